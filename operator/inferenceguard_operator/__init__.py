@@ -1,0 +1,1 @@
+"""The control plane: resources become policies and Envoy config, served over xDS."""

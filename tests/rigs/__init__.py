@@ -1,0 +1,1 @@
+"""Real programs and scripted stand-ins that tests start and stop."""
