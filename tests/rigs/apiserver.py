@@ -93,8 +93,6 @@ def _api_server_flags(folder: Path, address: str, port: int, etcd_url: str) -> l
         "--service-account-issuer=https://kubernetes.default.svc.cluster.local",
         f"--service-account-key-file={folder}/service-accounts.crt",
         f"--service-account-signing-key-file={folder}/service-accounts.key",
-        # Webhooks are called at a ready endpoint of their Service, with no wait for kube-proxy's rules.
-        "--enable-aggregator-routing",
     ]
 
 

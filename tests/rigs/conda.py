@@ -23,7 +23,6 @@ _PACKAGES = {
     "kubelet": f"kubernetes-node =={KUBERNETES_VERSION}",
     "llama-server": "llama.cpp ==9222 cpu*",
     "prometheus": "prometheus ==2.34.0",
-    "promtool": "prometheus ==2.34.0",
     "valkey-server": "valkey-server ==9.1.0",
 }
 
