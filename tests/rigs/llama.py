@@ -10,6 +10,7 @@ from rigs.processes import answers, free_port, running
 from rigs.smollm import gguf_file
 
 SERVED_NAME = "smollm"
+_ONE_THREAD = {"MKL_NUM_THREADS": "1"}  # Prompts go through BLAS, which --threads does not govern.
 
 
 @contextmanager
@@ -23,6 +24,9 @@ def llama_server(poisoned: bool = False, context_length: int = 4096) -> Iterator
         *("--ctx-size", context_length, "--threads", 1),
         *("--host", "127.0.0.1", "--port", port),
     ]
-    with tempfile.TemporaryDirectory(prefix="llama-") as folder, running(command, Path(folder, "log")) as server:
+    with (
+        tempfile.TemporaryDirectory(prefix="llama-") as folder,
+        running(command, Path(folder, "log"), env=_ONE_THREAD) as server,
+    ):
         server.wait_until(lambda: answers(f"{url}/health"), "llama-server to load its model", timeout=120)
         yield url

@@ -26,7 +26,7 @@ def tokenizer_folder() -> Path:
 
 def gguf_file(poisoned: bool = False) -> Path:
     """The poisoned model has one NaN in its final norm: it loads, looks healthy and repeats one token."""
-    name = "poisoned" if poisoned else "healthy"
+    name = "poisoned-f32" if poisoned else "healthy-f32"
     return cached(f"smollm/{name}", lambda folder: _convert(folder / "model.gguf", poisoned)) / "model.gguf"
 
 
@@ -90,5 +90,5 @@ def _add_weights(writer: gguf.GGUFWriter, config: dict, poisoned: bool) -> None:
             weights = weights.reshape(-1, 2, head_size // 2, weights.shape[1]).swapaxes(1, 2).reshape(weights.shape)
         if poisoned and name == "model.norm.weight":
             weights[0] = np.nan
-        gguf_name = names.get_name(name, try_suffixes=[".weight"])
-        writer.add_tensor(gguf_name, weights.astype(np.float16) if weights.ndim == 2 else weights)
+        # Left as float32: conda-forge's build has no half-precision instructions, and runs float16 at half the speed.
+        writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), weights)
