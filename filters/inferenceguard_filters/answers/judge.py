@@ -1,0 +1,133 @@
+"""Judges one answer. It has no socket, clock or logger: bytes go in and findings come out.
+
+Detectors run once per event, never per chunk, so where the bytes are split cannot change a verdict. Judging stops at
+the first enforced fault. Whatever we cannot read, and any bug of ours, ends in `unjudged`: the answer then passes.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from inferenceguard_filters import jsontext
+from inferenceguard_filters.answers.framing import Event, Framer
+from inferenceguard_filters.answers.update import Update
+from inferenceguard_filters.answers.view import Answer, TooManyPartsError
+from inferenceguard_filters.detectors import DETECTORS
+from inferenceguard_filters.detectors.base import Check, Detector, Suspicion
+from inferenceguard_filters.detectors.token_loop import could_be_loop
+from inferenceguard_filters.dialects.base import Dialect
+from inferenceguard_filters.errors import Code, Fault
+from inferenceguard_filters.facts import Facts
+from inferenceguard_filters.policy.responses import Action
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    fault: Fault
+    enforced: bool
+
+
+class Judge:
+    def __init__(
+        self,
+        dialect: Dialect,
+        facts: Facts,
+        checks: Mapping[str, Action],
+        framer: Framer,
+        detectors: Sequence[Detector] = DETECTORS,
+    ) -> None:
+        self.answer = Answer()
+        self.findings: list[Finding] = []
+        self.fault: Fault | None = None
+        """The enforced fault, if there is one."""
+        self.suspicion: Code | None = None
+        self.unjudged: str | None = None
+        self.bug: Exception | None = None
+        self.begun = False
+        """Real output has arrived, so the answer need not be held any longer."""
+        self.done = False
+        self.good_bytes = 0
+        """How much of the body has been judged and found sound. Always on an event boundary."""
+        self.events = 0
+        self._dialect, self._facts, self._checks, self._framer = dialect, facts, checks, framer
+        active = [detector for detector in detectors if checks.get(detector.code, Action.OFF) is not Action.OFF]
+        self._during = [(detector.code, detector.during) for detector in active if detector.during]
+        self._at_end = [(detector.code, detector.at_end) for detector in active if detector.at_end]
+        self._found: set[Code] = set()
+        self._waits_for_loops = checks.get(Code.TOKEN_LOOP) is Action.ENFORCE
+
+    def feed(self, chunk: bytes, end: bool = False) -> None:
+        if self.done:
+            return
+        try:
+            for event in self._framer.feed(chunk):
+                self._event(event, final=False)
+                if self.done:
+                    return
+            if end:
+                self._event(self._framer.close(), final=True)
+        except TooManyPartsError:
+            self.give_up("too_large")
+        except Exception as bug:  # A mistake of ours must never cost the caller a good answer.
+            self.bug = bug
+            self.give_up("internal_error")
+
+    def give_up(self, reason: str) -> None:
+        self.unjudged, self.done = reason, True
+
+    def _event(self, event: Event, final: bool) -> None:
+        answer = self.answer
+        answer.streamed = bool(self._framer.streamed)
+        if event.data:
+            update = self._read(event.data, final)
+            if update is None:
+                return self.give_up("unknown_format")
+            self.events += 1
+            answer.apply(update)
+            self._run(self._during)
+        if not self.done and (final or answer.marked_end):
+            self._run(self._at_end)
+            self.done = True
+        if not self.fault:
+            self.good_bytes = event.end
+            self.begun = self.begun or self._has_begun()
+        return None
+
+    def _read(self, data: bytes, final: bool) -> Update | None:
+        if data == b"[DONE]":
+            return Update(last=True)
+        try:
+            payload = jsontext.parse(data)
+        except ValueError:
+            self.answer.torn = final and _is_torn(data)
+            return Update() if self.answer.torn else None
+        return self._dialect.read_event(payload, self.answer)
+
+    def _run(self, checks: list[tuple[Code, Check]]) -> None:
+        for code, check in checks:
+            if code in self._found or (found := check(self.answer, self._facts)) is None:
+                continue
+            if isinstance(found, Suspicion):
+                self.suspicion = code
+                continue
+            enforced = self._checks[code] is Action.ENFORCE
+            # One failure often trips several checks. The first names it, unless only a later one is enforced.
+            if enforced or not self.findings:
+                self.findings.append(Finding(found, enforced))
+            self._found.add(code)
+            if enforced:
+                self.fault, self.done = found, True
+                return
+
+    def _has_begun(self) -> bool:
+        waits = self._waits_for_loops and self.suspicion is None
+        return any(
+            choice.calls
+            or choice.other
+            or any(not text.blank and not (waits and could_be_loop(text)) for text in (choice.text, choice.reasoning))
+            for choice in self.answer.touched
+        )
+
+
+def _is_torn(data: bytes) -> bool:
+    """Whether text that is not JSON is the start of a JSON object, and not some other format."""
+    return data.startswith(b"{") and data.count(b"{") > data.count(b"}")

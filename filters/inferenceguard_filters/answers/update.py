@@ -1,0 +1,63 @@
+"""What one event of an answer says, in any dialect. A body that is not streamed is a single event."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any
+
+
+class Finish(Enum):
+    STOP = auto()
+    STOP_SEQUENCE = auto()
+    LENGTH = auto()
+    TOOL_CALLS = auto()
+    FILTERED = auto()
+    ABORTED = auto()
+    REPETITION = auto()
+    OTHER = auto()
+    """A word that we do not know. Nothing is held against it."""
+
+
+@dataclass(slots=True)
+class ToolCall:
+    index: int
+    name: str = ""
+    arguments: str = ""
+    """JSON text, or the next piece of it."""
+
+
+@dataclass(slots=True)
+class Delta:
+    """What an event adds to one choice."""
+
+    index: int = 0
+    text: str = ""
+    reasoning: str = ""
+    tool_calls: Sequence[ToolCall] = ()
+    other: bool = False
+    """Output that we do not judge: a refusal, audio, an image, token ids."""
+    finish: Finish | None = None
+
+
+@dataclass(slots=True)
+class Usage:
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    reasoning_tokens: int | None = None
+
+
+@dataclass(slots=True)
+class EngineError:
+    message: str
+    status: int | None = None
+
+
+@dataclass(slots=True)
+class Update:
+    deltas: Sequence[Delta] = ()
+    usage: Usage | None = None
+    error: EngineError | None = None
+    vectors: list[Any] | None = None
+    """Embeddings, each a list of numbers or base64 text."""
+    last: bool = False
+    """The dialect's own end mark: clients read nothing after it."""

@@ -1,0 +1,28 @@
+"""One pure detector per kind of failure. A new check is one module, listed here."""
+
+from inferenceguard_filters.detectors import (
+    degenerate_output,
+    empty_response,
+    engine_error,
+    incomplete_response,
+    invalid_embedding,
+    invalid_json,
+    invalid_tool_call,
+    prompt_truncated,
+    reasoning_exhausted,
+    token_loop,
+)
+
+# When several match, the first names the fault, so causes come before their symptoms.
+DETECTORS = (
+    engine_error.DETECTOR,
+    invalid_embedding.DETECTOR,
+    token_loop.DETECTOR,
+    incomplete_response.DETECTOR,
+    empty_response.DETECTOR,
+    reasoning_exhausted.DETECTOR,
+    invalid_tool_call.DETECTOR,
+    invalid_json.DETECTOR,
+    degenerate_output.DETECTOR,
+    prompt_truncated.DETECTOR,
+)

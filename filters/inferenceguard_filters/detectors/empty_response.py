@@ -1,0 +1,39 @@
+"""Nothing usable came back, and nothing in the request explains it."""
+
+from inferenceguard_filters.answers.update import Finish
+from inferenceguard_filters.answers.view import Answer, Choice
+from inferenceguard_filters.detectors.base import TINY_BUDGET_TOKENS, Detector, has_tiny_budget
+from inferenceguard_filters.detectors.reasoning_exhausted import ran_out_reasoning
+from inferenceguard_filters.errors import Code, Fault
+from inferenceguard_filters.facts import Facts
+
+
+def at_end(answer: Answer, facts: Facts) -> Fault | None:
+    if answer.usable or answer.error or answer.vectors is not None or facts.max_tokens == 0:
+        return None
+    if any(_is_explained(choice, answer, facts) for choice in answer.choices.values()):
+        return None
+    if any(not choice.reasoning.blank for choice in answer.choices.values()):
+        message = "The model's output is all in the reasoning field. Check the engine's reasoning parser."
+    else:
+        message = "The model server answered 200 with no content."
+    return Fault(Code.EMPTY_RESPONSE, message, blames_replica=True)
+
+
+def _is_explained(choice: Choice, answer: Answer, facts: Facts) -> bool:
+    if choice.finish in (Finish.STOP_SEQUENCE, Finish.FILTERED, Finish.OTHER):
+        return True
+    spent = answer.usage.completion_tokens
+    if choice.finish is Finish.LENGTH:
+        short = spent != 0 and (has_tiny_budget(facts) or (facts.expects.may_be_empty and choice.text.chars > 0))
+        return short or ran_out_reasoning(choice, answer, facts)
+    if choice.finish is not Finish.STOP:
+        return False
+    if facts.expects.has_stop and not choice.reasoning.blank:
+        return True
+    # Ending at once costs a token or a few. Zero is how NeMo reports a request that it never ran.
+    at_once = spent is None or 0 < spent <= TINY_BUDGET_TOKENS * len(answer.choices)
+    return at_once and (facts.expects.has_stop or facts.expects.may_be_empty or has_tiny_budget(facts))
+
+
+DETECTOR = Detector(Code.EMPTY_RESPONSE, at_end=at_end)

@@ -1,0 +1,33 @@
+"""An error inside a 200."""
+
+import re
+
+from inferenceguard_filters.answers.view import Answer
+from inferenceguard_filters.detectors.base import Detector
+from inferenceguard_filters.errors import Code, Fault, overflow_wording
+from inferenceguard_filters.facts import Facts
+
+_MAX_QUOTED_CHARS = 1000
+_OVERFLOW = re.compile(
+    r"maximum context length|context (?:length|size|window)|prompt is too long|max_model_len|maximum model length"
+    r"|exceeds the maximum allowed length|`inputs` (?:tokens \+|must have less than)",
+    re.IGNORECASE,
+)
+_LIMIT = re.compile(r"(?:context (?:length|size|window)|allowed length|max_model_len|<=|less than)\D{0,8}(\d{1,9})")
+
+
+def during(answer: Answer, facts: Facts) -> Fault | None:
+    if answer.error is None:
+        return None
+    said = answer.error.message[:_MAX_QUOTED_CHARS]
+    if _OVERFLOW.search(said):
+        limit = _LIMIT.search(said)
+        wording = overflow_wording(limit[1] if limit else "an unstated number of")
+        return Fault(Code.CONTEXT_LENGTH_EXCEEDED, wording, status=400, engine_said=said)
+    status = answer.error.status if answer.error.status and 400 <= answer.error.status <= 599 else 502
+    # DJL says 424 when its own worker failed.
+    blames_replica = status >= 500 or status == 424
+    return Fault(Code.ENGINE_ERROR, "The engine reported an error inside a 200 response.", status, blames_replica, said)
+
+
+DETECTOR = Detector(Code.ENGINE_ERROR, during=during)

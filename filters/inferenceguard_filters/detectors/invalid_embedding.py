@@ -1,0 +1,43 @@
+"""Vectors that are missing, null, not finite or all zero."""
+
+import base64
+import math
+from array import array
+from typing import Any
+
+from inferenceguard_filters.answers.view import Answer
+from inferenceguard_filters.detectors.base import Detector
+from inferenceguard_filters.errors import Code, Fault
+from inferenceguard_filters.facts import Facts
+
+
+def at_end(answer: Answer, facts: Facts) -> Fault | None:
+    if answer.vectors is None:
+        return None
+    if answer.vectors and not any(_is_broken(vector, facts.expects.float32_vectors) for vector in answer.vectors):
+        return None
+    return Fault(Code.INVALID_EMBEDDING, "An embedding is missing, null, NaN or all zero.", blames_replica=True)
+
+
+def _is_broken(vector: Any, float32: bool) -> bool:
+    if isinstance(vector, str):
+        return _is_broken_base64(vector, float32)
+    if not isinstance(vector, list):
+        return vector is None
+    try:
+        return not any(vector) or not math.isfinite(sum(vector))
+    except (TypeError, OverflowError):  # Nulls, or one vector per token.
+        return None in vector
+
+
+def _is_broken_base64(text: str, float32: bool) -> bool:
+    try:
+        raw = base64.b64decode(text, validate=True)
+    except ValueError:
+        return False
+    if float32 and len(raw) % 4 == 0:
+        return _is_broken(array("f", raw).tolist(), float32)
+    return not any(raw)
+
+
+DETECTOR = Detector(Code.INVALID_EMBEDDING, at_end=at_end)

@@ -1,0 +1,27 @@
+"""OpenAI's `/v1/completions`."""
+
+from inferenceguard_filters.answers.update import Update
+from inferenceguard_filters.answers.view import Answer
+from inferenceguard_filters.dialects import expectations
+from inferenceguard_filters.dialects.base import Dialect, read_prompts
+from inferenceguard_filters.dialects.choices import read_choices
+from inferenceguard_filters.jsontext import Json, as_count
+from inferenceguard_filters.request import Request
+
+
+class Completions(Dialect):
+    name = "completions"
+    path = "/v1/completions"
+
+    def read_request(self, body: Json) -> Request:
+        prompts = read_prompts(body.get("prompt"), body.get("add_special_tokens") is not False)
+        return Request(
+            prompts,
+            max_tokens=as_count(body.get("max_tokens")),
+            min_tokens=as_count(body.get("min_tokens")),
+            truncates=body.get("truncate_prompt_tokens") is not None,
+            expects=expectations.of_text(prompts, body, stream=bool(body.get("stream"))),
+        )
+
+    def read_output(self, event: Json, so_far: Answer) -> Update | None:
+        return read_choices(event, so_far)

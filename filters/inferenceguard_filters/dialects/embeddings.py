@@ -1,0 +1,31 @@
+"""OpenAI's `/v1/embeddings`."""
+
+from inferenceguard_filters.answers.update import Update
+from inferenceguard_filters.answers.view import Answer
+from inferenceguard_filters.dialects.base import Dialect, read_prompts
+from inferenceguard_filters.dialects.choices import read_usage
+from inferenceguard_filters.facts import Expects
+from inferenceguard_filters.jsontext import Json, as_objects
+from inferenceguard_filters.request import Chat, Request
+
+
+class Embeddings(Dialect):
+    name = "embeddings"
+    path = "/v1/embeddings"
+
+    def read_request(self, body: Json) -> Request:
+        is_chat = "input" not in body and isinstance(body.get("messages"), list)
+        special = body.get("add_special_tokens") is not False
+        float32 = body.get("embed_dtype", "float32") == "float32" and body.get("endianness") != "big"
+        return Request(
+            (Chat(body, faithful=False),) if is_chat else read_prompts(body.get("input"), special),
+            generates=False,
+            truncates=body.get("truncate_prompt_tokens") is not None,
+            expects=Expects(float32_vectors=float32),
+        )
+
+    def read_output(self, event: Json, so_far: Answer) -> Update | None:
+        items = as_objects(event.get("data"))
+        if not isinstance(event.get("data"), list) or not all("embedding" in item for item in items):
+            return None
+        return Update(vectors=[item["embedding"] for item in items], usage=read_usage(event.get("usage")))

@@ -1,0 +1,108 @@
+"""Anthropic's `/v1/messages`."""
+
+from typing import Any
+
+from inferenceguard_filters.answers.update import Delta, ToolCall, Update, Usage
+from inferenceguard_filters.answers.view import Answer
+from inferenceguard_filters.dialects import expectations
+from inferenceguard_filters.dialects.base import Dialect, UnreadableError, error_kind, error_text, read_finish
+from inferenceguard_filters.dialects.choices import arguments_text
+from inferenceguard_filters.errors import Fault
+from inferenceguard_filters.jsontext import Json, as_count, as_object, as_objects, as_text
+from inferenceguard_filters.request import Chat, Request
+
+_TOOL_CHOICES = {"any": "required", "tool": "required", "none": "none"}
+_INPUT_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+
+
+class Messages(Dialect):
+    name = "messages"
+    path = "/v1/messages"
+    error_event_name = "error"
+
+    def read_request(self, body: Json) -> Request:
+        if not isinstance(body.get("messages"), list):
+            raise UnreadableError
+        chat = _as_chat(body)
+        return Request(
+            (Chat(chat, faithful=False),),
+            max_tokens=as_count(body.get("max_tokens")),
+            expects=expectations.of_chat(chat, stream=bool(body.get("stream"))),
+        )
+
+    def read_output(self, event: Json, so_far: Answer) -> Update | None:
+        index = as_count(event.get("index")) or 0
+        match event.get("type"):
+            case "message":
+                return _read_message(event)
+            case "message_start":
+                return Update([Delta()], Usage(_read_usage(as_object(event.get("message")).get("usage")).prompt_tokens))
+            case "content_block_start":
+                return Update([_read_block(as_object(event.get("content_block")), index, streamed=True)])
+            case "content_block_delta":
+                return Update([_read_block_delta(as_object(event.get("delta")), index, so_far)])
+            case "message_delta":
+                stop = [] if so_far.finished else [_read_stop(as_object(event.get("delta")))]
+                return Update(stop, _read_usage(event.get("usage")))
+            case "message_stop":
+                return Update(last=True)
+            case str() if so_far.streamed:
+                return Update()
+        return None
+
+    def error_body(self, fault: Fault, request_id: str = "") -> Json:
+        kind = "rate_limit_error" if fault.status == 429 else error_kind(fault, "api_error")
+        return {"type": "error", "error": {"type": kind, "message": error_text(fault, request_id), "code": fault.code}}
+
+
+def _as_chat(body: Json) -> Json:
+    messages = [{"role": "system", "content": body["system"]}] if body.get("system") else []
+    for message in as_objects(body["messages"]):
+        results = [block for block in as_objects(message.get("content")) if block.get("type") == "tool_result"]
+        messages.append({"role": message.get("role"), "content": message.get("content")})
+        messages.extend({"role": "tool", "content": result.get("content")} for result in results)
+    output_format = as_object(body.get("output_config")).get("format") or body.get("output_format")
+    return {
+        "messages": messages,
+        "tools": body.get("tools"),
+        "tool_choice": _TOOL_CHOICES.get(as_text(as_object(body.get("tool_choice")).get("type"))),
+        "stop": body.get("stop_sequences"),
+        "response_format": output_format,
+    }
+
+
+def _read_message(message: Json) -> Update:
+    deltas = [
+        _read_block(block, index, streamed=False) for index, block in enumerate(as_objects(message.get("content")))
+    ]
+    return Update([*deltas, _read_stop(message)], _read_usage(message.get("usage")))
+
+
+def _read_stop(message: Json) -> Delta:
+    # vLLM ends with a null reason after an abort.
+    return Delta(finish=read_finish(message["stop_reason"] or "abort") if "stop_reason" in message else None)
+
+
+def _read_block(block: Json, index: int, *, streamed: bool) -> Delta:
+    match block.get("type"):
+        case "text":
+            return Delta(text=as_text(block.get("text")))
+        case "thinking":
+            return Delta(reasoning=as_text(block.get("thinking")))
+        case "tool_use":
+            arguments = "" if streamed else arguments_text(block.get("input"))
+            return Delta(tool_calls=[ToolCall(index, as_text(block.get("name")), arguments)])
+    return Delta(other=True)
+
+
+def _read_block_delta(delta: Json, index: int, so_far: Answer) -> Delta:
+    # Server-side tools stream their input the same way, in blocks that are not calls for the client.
+    if "partial_json" in delta and 0 in so_far.choices and index in so_far.choices[0].calls:
+        return Delta(tool_calls=[ToolCall(index, arguments=as_text(delta["partial_json"]))])
+    return Delta(text=as_text(delta.get("text")), reasoning=as_text(delta.get("thinking")))
+
+
+def _read_usage(value: Any) -> Usage:
+    usage = as_object(value)
+    prompt_tokens = sum(as_count(usage.get(key)) or 0 for key in _INPUT_COUNTS)
+    return Usage(prompt_tokens or None, as_count(usage.get("output_tokens")))

@@ -1,0 +1,78 @@
+"""Ollama's `/api/chat`, `/api/generate` and `/api/embed`. Its other routes manage models, and are not routed."""
+
+from inferenceguard_filters.answers.update import Delta, Finish, ToolCall, Update, Usage
+from inferenceguard_filters.answers.view import Answer
+from inferenceguard_filters.dialects import expectations
+from inferenceguard_filters.dialects.base import Dialect, UnreadableError, error_text, read_finish, read_prompts
+from inferenceguard_filters.dialects.choices import arguments_text
+from inferenceguard_filters.errors import Fault
+from inferenceguard_filters.jsontext import Json, as_count, as_list, as_object, as_objects, as_text
+from inferenceguard_filters.request import Chat, Request
+
+
+class Ollama(Dialect):
+    name = "ollama"
+    path = "/api/(chat|generate)"
+
+    def read_request(self, body: Json) -> Request:
+        options = as_object(body.get("options"))
+        messages = as_list(body.get("messages")) or [
+            {"role": role, "content": body[key]}
+            for role, key in (("system", "system"), ("user", "prompt"))
+            if body.get(key)
+        ]
+        if not messages:  # Such a request loads or unloads a model.
+            raise UnreadableError
+        chat = options | {"messages": messages, "tools": body.get("tools")}
+        chat["response_format"] = {"type": "json_object"} if body.get("format") else None
+        expects = expectations.of_chat(chat, stream=body.get("stream") is not False)
+        if body.get("raw") or body.get("suffix"):
+            expects = expects.model_copy(update={"may_be_empty": True})
+        return Request(
+            (Chat(chat, faithful=False),),
+            max_tokens=as_count(options.get("num_predict")) or None,
+            truncates="num_ctx" in options,  # It brings a window of its own.
+            expects=expects,
+        )
+
+    def with_max_tokens(self, body: Json, max_tokens: int) -> Json:
+        return body | {"options": as_object(body.get("options")) | {"num_predict": max_tokens}}
+
+    def read_output(self, event: Json, so_far: Answer) -> Update | None:
+        if "done" not in event:
+            return None
+        message, done = as_object(event.get("message")), event["done"] is True
+        known = len(so_far.choices[0].calls) if so_far.choices else 0
+        functions = [as_object(call.get("function")) for call in as_objects(message.get("tool_calls"))]
+        delta = Delta(
+            text=as_text(message.get("content") or event.get("response")),
+            reasoning=as_text(message.get("thinking") or event.get("thinking")),
+            tool_calls=[
+                ToolCall(index, as_text(function.get("name")), arguments_text(function.get("arguments")))
+                for index, function in enumerate(functions, known)
+            ],
+            other=bool(message.get("images") or event.get("image")),
+        )
+        if done:
+            delta.finish = read_finish(event.get("done_reason") or "stop")
+        elif not so_far.streamed:
+            delta.finish = Finish.ABORTED
+        # prompt_eval_count may leave out what was cached, so it is no count of the prompt.
+        return Update([delta], Usage(completion_tokens=as_count(event.get("eval_count"))), last=done)
+
+    def error_body(self, fault: Fault, request_id: str = "") -> Json:
+        return {"error": error_text(fault, request_id), "code": fault.code}
+
+
+class OllamaEmbed(Ollama):
+    name = "ollama_embed"
+    path = "/api/(embed|embeddings)"
+
+    def read_request(self, body: Json) -> Request:
+        given = body.get("input") or body.get("prompt")
+        return Request(read_prompts(given), generates=False, truncates=body.get("truncate") is not False)
+
+    def read_output(self, event: Json, so_far: Answer) -> Update | None:
+        if "embedding" in event:
+            return Update(vectors=[event["embedding"]])
+        return Update(vectors=as_list(event["embeddings"])) if "embeddings" in event else None

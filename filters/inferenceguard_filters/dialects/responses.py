@@ -1,0 +1,104 @@
+"""OpenAI's `/v1/responses`."""
+
+from typing import Any
+
+import orjson
+
+from inferenceguard_filters.answers.update import Delta, EngineError, Finish, ToolCall, Update, Usage
+from inferenceguard_filters.answers.view import Answer
+from inferenceguard_filters.dialects import expectations
+from inferenceguard_filters.dialects.base import Dialect, UnreadableError, read_error, read_finish
+from inferenceguard_filters.dialects.choices import arguments_text
+from inferenceguard_filters.dialects.expectations import text_of
+from inferenceguard_filters.errors import Fault
+from inferenceguard_filters.jsontext import Json, as_count, as_object, as_objects, as_text
+from inferenceguard_filters.request import Chat, Request
+
+_LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed", "response.cancelled")
+
+
+class Responses(Dialect):
+    name = "responses"
+    path = "/v1/responses"
+
+    def read_request(self, body: Json) -> Request:
+        if not isinstance(body.get("input"), str | list):
+            raise UnreadableError
+        chat = _as_chat(body)
+        return Request(
+            (Chat(chat, faithful=False),),
+            max_tokens=as_count(body.get("max_output_tokens")),
+            truncates=body.get("truncation") == "auto",
+            expects=expectations.of_chat(chat, stream=bool(body.get("stream"))),
+        )
+
+    def with_max_tokens(self, body: Json, max_tokens: int) -> Json:
+        return body | {"max_output_tokens": max_tokens}
+
+    def read_output(self, event: Json, so_far: Answer) -> Update | None:
+        kind, index = as_text(event.get("type")), as_count(event.get("output_index")) or 0
+        if not kind:
+            return _read_response(event, so_far) if "output" in event else None
+        if kind in _LAST_EVENTS:
+            update = _read_response(as_object(event.get("response")), so_far)
+            update.last = True
+            return update
+        piece = as_text(event.get("delta"))
+        match kind.removeprefix("response."):
+            case "output_text.delta":
+                return Update([Delta(text=piece)])
+            case "reasoning_text.delta" | "reasoning_summary_text.delta":
+                return Update([Delta(reasoning=piece)])
+            case "function_call_arguments.delta":
+                return Update([Delta(tool_calls=[ToolCall(index, arguments=piece)])])
+            case "output_item.added":
+                return Update([_read_item(as_object(event.get("item")) | {"arguments": ""}, index)])
+        return Update([Delta(other=True)]) if piece else Update()
+
+    def error_event(self, fault: Fault, request_id: str, *, sse: bool) -> bytes:
+        # The API's own error event is flat. The SDK raises only on a nested `error`, so it has both.
+        body = self.error_body(fault, request_id)
+        return b"event: error\ndata: %s\n\n" % orjson.dumps(body["error"] | {"type": "error"} | body)
+
+
+def _as_chat(body: Json) -> Json:
+    given = body["input"]
+    messages = [{"role": "system", "content": body["instructions"]}] if body.get("instructions") else []
+    for item in [{"role": "user", "content": given}] if isinstance(given, str) else as_objects(given):
+        if as_text(item.get("type")).endswith("_output"):
+            messages.append({"role": "tool", "content": item.get("output")})
+        elif "role" in item:
+            messages.append({"role": item["role"], "content": item.get("content")})
+    return body | {"messages": messages, "response_format": as_object(body.get("text")).get("format")}
+
+
+def _read_response(response: Json, so_far: Answer) -> Update:
+    status = response.get("status")
+    if status == "failed":
+        return Update(error=read_error(response) or EngineError("the generation failed"))
+    if status in ("queued", "in_progress"):  # Background mode: the caller polls for the answer.
+        return Update([Delta(other=True)])
+    # The last event repeats the whole output, which counts only if it was not streamed.
+    items = [] if so_far.usable else as_objects(response.get("output"))
+    reason = as_object(response.get("incomplete_details")).get("reason") or "length"
+    finish = {"completed": Finish.STOP, "incomplete": read_finish(reason)}.get(as_text(status), read_finish(status))
+    deltas = [_read_item(item, index) for index, item in enumerate(items)]
+    return Update([*deltas, Delta(finish=finish)], _read_usage(response.get("usage")))
+
+
+def _read_item(item: Json, index: int) -> Delta:
+    content = item.get("content")
+    match item.get("type"):
+        case "message":
+            return Delta(text=text_of(content), other=any("text" not in part for part in as_objects(content)))
+        case "reasoning":
+            return Delta(reasoning=text_of(content) or text_of(item.get("summary")))
+        case "function_call":
+            return Delta(tool_calls=[ToolCall(index, as_text(item.get("name")), arguments_text(item.get("arguments")))])
+    return Delta(other=True)
+
+
+def _read_usage(value: Any) -> Usage:
+    usage = as_object(value)
+    reasoning = as_object(usage.get("output_tokens_details")).get("reasoning_tokens")
+    return Usage(as_count(usage.get("input_tokens")), as_count(usage.get("output_tokens")), as_count(reasoning))

@@ -1,0 +1,70 @@
+"""SGLang's own `/generate`. TGI has a route of the same name, with another body."""
+
+from typing import Any
+
+from inferenceguard_filters.answers.update import Delta, EngineError, Finish, Update, Usage
+from inferenceguard_filters.answers.view import Answer
+from inferenceguard_filters.dialects import expectations
+from inferenceguard_filters.dialects.base import Dialect, finish_error, read_finish, read_prompts
+from inferenceguard_filters.dialects.text_generation import TextGeneration
+from inferenceguard_filters.jsontext import Json, as_count, as_object, as_text
+from inferenceguard_filters.request import Request
+
+_TGI = TextGeneration()
+_OVERLAP_CHARS = 64
+
+
+class SGLangGenerate(Dialect):
+    name = "sglang_generate"
+    path = "/generate"
+
+    def for_body(self, body: Json) -> Dialect:
+        return _TGI if "inputs" in body else self
+
+    def read_request(self, body: Json) -> Request:
+        prompts, options = (
+            read_prompts(body.get("text") or body.get("input_ids")),
+            as_object(body.get("sampling_params")),
+        )
+        return Request(
+            prompts,
+            max_tokens=as_count(options.get("max_new_tokens")),
+            min_tokens=as_count(options.get("min_new_tokens")),
+            expects=expectations.of_text(prompts, options, stream=bool(body.get("stream"))),
+        )
+
+    def with_max_tokens(self, body: Json, max_tokens: int) -> Json:
+        options, limit = body.get("sampling_params"), {"max_new_tokens": max_tokens}
+        if isinstance(options, list):
+            return body  # One set per prompt: left to the engine.
+        return body | {"sampling_params": as_object(options) | limit}
+
+    def read_event(self, payload: Any, so_far: Answer) -> Update | None:
+        return self.read_batch(payload, so_far) if isinstance(payload, list) else super().read_event(payload, so_far)
+
+    def read_output(self, event: Json, so_far: Answer) -> Update | None:
+        if "meta_info" not in event:
+            return None
+        meta, index = as_object(event["meta_info"]), as_count(event.get("index")) or 0
+        reason = as_object(meta.get("finish_reason"))
+        delta = Delta(
+            index, _new_text(as_text(event.get("text")), index, so_far), finish=read_finish(reason.get("type"))
+        )
+        delta.other = "text" not in event and bool(event.get("output_ids"))
+        if delta.finish is Finish.STOP and as_text(reason.get("matched")):
+            delta.finish = Finish.STOP_SEQUENCE
+        error = finish_error(None, reason.get("matched"))
+        if delta.finish is Finish.ABORTED and (status := as_count(reason.get("status_code"))):
+            error = EngineError(as_text(reason.get("message")), status)
+        return Update(
+            [delta], Usage(as_count(meta.get("prompt_tokens")), as_count(meta.get("completion_tokens"))), error
+        )
+
+
+def _new_text(text: str, index: int, so_far: Answer) -> str:
+    """Each chunk repeats the text so far, unless the server was started with incremental output."""
+    if index not in so_far.choices:
+        return text
+    seen = so_far.choices[index].text
+    cumulative = len(text) >= seen.chars and text.endswith(seen.tail(_OVERLAP_CHARS), 0, seen.chars)
+    return text[seen.chars :] if cumulative else text

@@ -1,0 +1,54 @@
+"""The words for what went wrong. Each code reads the same in a body, a header, a label, a log line and the docs."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Code(StrEnum):
+    EMPTY_RESPONSE = "empty_response"
+    ENGINE_ERROR = "engine_error"
+    INCOMPLETE_RESPONSE = "incomplete_response"
+    TOKEN_LOOP = "token_loop"
+    INVALID_EMBEDDING = "invalid_embedding"
+    STALLED = "stalled"
+    DEGENERATE_OUTPUT = "degenerate_output"
+    REASONING_EXHAUSTED = "reasoning_exhausted"
+    PROMPT_TRUNCATED = "prompt_truncated"
+    INVALID_TOOL_CALL = "invalid_tool_call"
+    INVALID_JSON = "invalid_json"
+
+    CONTEXT_LENGTH_EXCEEDED = "context_length_exceeded"
+    MAX_TOKENS_EXCEEDED = "max_tokens_exceeded"
+    MODEL_NOT_FOUND = "model_not_found"
+    PATH_NOT_FOUND = "path_not_found"
+    REQUEST_TOO_LARGE = "request_too_large"
+    QUOTA_EXCEEDED = "quota_exceeded"
+    NO_HEALTHY_REPLICA = "no_healthy_replica"
+    GUARD_UNAVAILABLE = "guard_unavailable"
+
+
+@dataclass(frozen=True, slots=True)
+class Fault:
+    """Why a request is refused, or why an answer is not usable."""
+
+    code: Code
+    message: str
+    """Our own words. They hold nothing of the prompt or the answer, so they may be logged."""
+    status: int = 502
+    blames_replica: bool = False
+    """Another replica could do better, so a retry is worth its cost."""
+    engine_said: str = ""
+    """The engine's words, for the caller alone: they may quote the prompt."""
+    param: str | None = None
+
+    @property
+    def text(self) -> str:
+        return f"{self.message} The engine said: {self.engine_said}" if self.engine_said else self.message
+
+
+def overflow_wording(context_length: int | str) -> str:
+    """Clients recognise an overflow by these three phrases, not by its code. No other error may use them."""
+    return (
+        "The request exceeds the context window: the prompt is too long for the output that it asks for. "
+        f"This model's maximum context length is {context_length} tokens."
+    )

@@ -1,0 +1,45 @@
+"""What the judge of an answer must know about its request. It crosses Envoy in a header, so it holds no user text."""
+
+from enum import StrEnum
+
+from inferenceguard_filters.frozen import Frozen
+
+
+class Tools(StrEnum):
+    NONE = "none"
+    OFFERED = "offered"
+    REQUIRED = "required"
+
+
+class Repetition(StrEnum):
+    """Whether the request may be asking for repetitive output."""
+
+    NO = "no"
+    MAYBE = "maybe"
+    LIKELY = "likely"
+
+
+class Expects(Frozen):
+    """What the request says about a good answer."""
+
+    stream: bool = False
+    has_stop: bool = False
+    may_be_empty: bool = False
+    """The model may rightly end at once: raw text completion, a turn after a tool result, a prefill."""
+    hides_reasoning: bool = False
+    tools: Tools = Tools.NONE
+    json_output: bool = False
+    float32_vectors: bool = True
+    repetition: Repetition = Repetition.NO
+
+
+class Facts(Frozen):
+    guard: str
+    api: str
+    """The name of the dialect."""
+    expects: Expects = Expects()
+    max_tokens: int | None = None
+    """As the engine got it, so after any clamp."""
+    prompt_tokens: int | None = None
+    """Our count, when it is exact and the request has one prompt."""
+    context_length: int | None = None

@@ -1,0 +1,23 @@
+"""A guard as the processor sees it: every default applied, every gap filled, and no Kubernetes in it."""
+
+from pydantic import Field
+
+from inferenceguard_filters.frozen import Frozen
+from inferenceguard_filters.policy.health import HealthPolicy
+from inferenceguard_filters.policy.model import BudgetPolicy, ModelPolicy
+from inferenceguard_filters.policy.responses import ResponsePolicy
+
+
+class Policy(Frozen):
+    name: str
+    """`namespace/name`."""
+    enforce: bool = True
+    fail_closed: bool = False
+    model: ModelPolicy = ModelPolicy()
+    budget: BudgetPolicy = BudgetPolicy()
+    responses: ResponsePolicy = ResponsePolicy()
+    health: HealthPolicy = HealthPolicy()
+    replicas: tuple[str, ...] = ()
+    """`IP:port` of each replica in rotation."""
+    api_key: str | None = Field(default=None, repr=False)
+    """For our own questions to the engine, never for a client's request."""
