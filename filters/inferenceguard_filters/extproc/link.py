@@ -1,0 +1,105 @@
+"""One gRPC stream to Envoy, as a filter sees it: a way to reply, and alarms."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import grpc
+
+from inferenceguard_filters import wire
+from inferenceguard_filters.extproc import messages
+from inferenceguard_filters.extproc.messages import Message, Reply
+
+_ASK_FOR_TIME_AFTER_SECONDS = wire.MESSAGE_TIMEOUT_SECONDS / 4
+
+
+class CannotJudgeError(Exception):
+    """Fails the stream, so that Envoy applies the route's `failurePolicy`."""
+
+
+class Filter(Protocol):
+    @property
+    def finished(self) -> bool:
+        """Nothing more to say. The stream is closed, and Envoy forwards whatever is unanswered."""
+
+    async def handle(self, phase: str, message: Message) -> Sequence[Reply]: ...
+
+    def close(self) -> None: ...
+
+
+class Alarm:
+    """A deadline that is cheap to push back, which a stream does at every chunk."""
+
+    def __init__(self, link: "Link", ring: Callable[[], Sequence[Reply]]) -> None:
+        self._link, self._ring = link, ring
+        self._due: float | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        self._timer_due = 0.0
+
+    def set(self, seconds: float) -> None:
+        self._due = time.monotonic() + seconds
+        if self._timer is None or self._due < self._timer_due:
+            self._start(self._due)
+
+    def clear(self) -> None:
+        self._due = None
+
+    def close(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+
+    def _start(self, due: float) -> None:
+        self.close()
+        self._timer_due = due
+        self._timer = asyncio.get_running_loop().call_later(due - time.monotonic(), self._wake)
+
+    def _wake(self) -> None:
+        self._timer = None
+        if self._due is not None and self._due > self._timer_due:
+            self._start(self._due)
+        elif self._due is not None:
+            self._due = None
+            self._link.send_later(self._ring())
+
+
+class Link:
+    def __init__(self, context: Any) -> None:
+        self._context = context
+        self._writing = asyncio.Lock()
+        self._alarms: list[Alarm] = []
+        self._tasks: list[asyncio.Task[None]] = []
+        self._more_time = self.alarm(lambda: [messages.MORE_TIME])
+
+    def alarm(self, ring: Callable[[], Sequence[Reply]]) -> Alarm:
+        self._alarms.append(Alarm(self, ring))
+        return self._alarms[-1]
+
+    def owes_reply(self, owes: bool) -> None:
+        """Envoy gives up on a message after a short timeout, and each new chunk restarts that timeout.
+
+        Asking for more time costs a message, so we ask only once a reply has been owed for a while.
+        """
+        if owes:
+            self._more_time.set(_ASK_FOR_TIME_AFTER_SECONDS)
+        else:
+            self._more_time.clear()
+
+    async def send(self, replies: Sequence[Reply]) -> None:
+        async with self._writing:
+            for reply in replies:
+                await self._context.write(reply)
+
+    def send_later(self, replies: Sequence[Reply]) -> None:
+        self._tasks = [task for task in self._tasks if not task.done()]
+        self._tasks.append(asyncio.create_task(self._send_if_open(replies)))
+
+    def close(self) -> None:
+        for alarm in self._alarms:
+            alarm.close()
+        self._alarms.clear()
+
+    async def _send_if_open(self, replies: Sequence[Reply]) -> None:
+        with contextlib.suppress(grpc.aio.BaseError, asyncio.InvalidStateError):
+            await self.send(replies)

@@ -1,0 +1,73 @@
+"""Reading and building ext_proc messages."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import orjson
+from envoy.config.core.v3.base_pb2 import HeaderValueOption
+from envoy.service.ext_proc.v3.external_processor_pb2 import ProcessingResponse
+
+from inferenceguard_filters import wire
+from inferenceguard_filters.dialects.base import Dialect
+from inferenceguard_filters.errors import Fault
+
+Message = Any
+"""The generated protobuf classes have no type information."""
+Reply = bytes
+"""Serialised, so that the replies that never change are built once."""
+
+
+def _reply(**fields: Any) -> Reply:
+    serialised: bytes = ProcessingResponse(**fields).SerializeToString()
+    return serialised
+
+
+def proceed(phase: str, headers: Mapping[str, str] | None = None, body: bytes | None = None) -> Reply:
+    """Answers the message of that phase, setting these headers and replacing its body."""
+    common: dict[str, Any] = {}
+    if headers:
+        common["header_mutation"] = _mutation(headers)
+    if body is not None:
+        common["body_mutation"] = {"body": body} if body else {"clear_body": True}
+    return _reply(**{phase: {"response": common}})
+
+
+def error(dialect: Dialect, fault: Fault, request_id: str, headers: Mapping[str, str]) -> Reply:
+    """Ends the exchange and cancels the generation. Once headers have gone out, Envoy cuts the connection instead."""
+    headers = {"content-type": "application/json", wire.ERROR: fault.code, **headers}
+    return _reply(
+        immediate_response={
+            "status": {"code": fault.status},
+            "headers": _mutation(headers),
+            "body": orjson.dumps(dialect.error_body(fault, request_id)),
+            "details": f"inferenceguard_{fault.code}",
+        }
+    )
+
+
+def headers_of(message: Message) -> dict[str, str]:
+    return {header.key: header.raw_value.decode("latin-1") for header in message.headers.headers}
+
+
+def attribute(message: Message, name: str) -> str:
+    for attributes in message.attributes.values():
+        if name in attributes.fields:
+            return str(attributes.fields[name].string_value)
+    return ""
+
+
+def _mutation(headers: Mapping[str, str]) -> dict[str, Any]:
+    overwrite = HeaderValueOption.OVERWRITE_IF_EXISTS_OR_ADD
+    return {
+        "set_headers": [
+            {"header": {"key": key, "raw_value": value.encode()}, "append_action": overwrite}
+            for key, value in headers.items()
+        ]
+    }
+
+
+REQUEST_HEADERS_OK = proceed("request_headers")
+RESPONSE_HEADERS_OK = proceed("response_headers")
+CHUNK_OK = proceed("response_body")
+DROP_CHUNK = proceed("response_body", body=b"")
+MORE_TIME = _reply(override_message_timeout={"seconds": wire.MAX_MESSAGE_TIMEOUT_SECONDS})

@@ -1,0 +1,56 @@
+"""The gRPC server. Envoy opens one stream per filter and request, and says in metadata which filter it is."""
+
+from typing import Any
+
+import grpc
+from envoy.service.ext_proc.v3.external_processor_pb2 import ProcessingRequest
+
+from inferenceguard_filters import wire
+from inferenceguard_filters.extproc.attempt import Attempt
+from inferenceguard_filters.extproc.front import Front
+from inferenceguard_filters.extproc.link import CannotJudgeError, Filter, Link
+from inferenceguard_filters.state import State
+
+_EOF = grpc.aio.EOF
+_OPTIONS = (
+    # Without these, large requests and streams older than a few pings silently fail open.
+    ("grpc.max_receive_message_length", 2 * wire.MAX_REQUEST_BYTES),
+    ("grpc.http2.min_ping_interval_without_data_ms", 500),
+    ("grpc.http2.max_ping_strikes", 0),
+    ("grpc.keepalive_permit_without_calls", 1),
+    ("grpc.server.max_pending_requests", 20_000),
+    ("grpc.server.max_pending_requests_hard_limit", 20_000),
+    ("grpc.so_reuseport", 0),
+)
+
+
+def create_server(state: State) -> grpc.aio.Server:
+    async def process(_: Any, context: Any) -> None:
+        metadata = dict(context.invocation_metadata())
+        link = Link(context)
+        handler: Filter
+        if metadata.get(wire.FILTER) == "attempt":
+            handler = Attempt(state, link)
+        else:
+            handler = Front(state, link, metadata.get(wire.GUARD, ""))
+        try:
+            await _converse(context, link, handler)
+        except CannotJudgeError as error:
+            await context.abort(grpc.StatusCode.UNAVAILABLE, str(error))
+        except grpc.aio.BaseError:
+            pass  # Envoy went away, because the client did.
+        except Exception as bug:
+            state.telemetry.bug(metadata.get(wire.GUARD, ""), "", bug)
+            await context.abort(grpc.StatusCode.INTERNAL, "internal error")
+        finally:
+            link.close()
+            handler.close()
+
+    method: Any = grpc.stream_stream_rpc_method_handler(process, request_deserializer=ProcessingRequest.FromString)
+    service = grpc.method_handlers_generic_handler("envoy.service.ext_proc.v3.ExternalProcessor", {"Process": method})
+    return grpc.aio.server(handlers=[service], options=_OPTIONS)
+
+
+async def _converse(context: Any, link: Link, handler: Filter) -> None:
+    while not handler.finished and (message := await context.read()) is not _EOF:
+        await link.send(await handler.handle(message.WhichOneof("request"), message))

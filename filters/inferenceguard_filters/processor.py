@@ -1,0 +1,59 @@
+"""The processor as a program: an ext_proc server, its metrics, and its link to the control plane."""
+
+import asyncio
+import signal
+from dataclasses import dataclass
+
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
+
+from inferenceguard_filters import control
+from inferenceguard_filters.extproc.server import create_server
+from inferenceguard_filters.state import State
+from inferenceguard_filters.telemetry import Telemetry
+
+_MAX_LOADING_SECONDS = 60
+"""One guard's slow download must not keep a new processor from serving the others."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    listen: str
+    metrics: tuple[str, int]
+    plane: control.ControlPlane
+    drain_seconds: float
+
+
+async def serve(settings: Settings) -> None:
+    """Serves until SIGTERM or SIGINT, then lets open streams finish."""
+    registry = CollectorRegistry()
+    ProcessCollector(registry=registry)
+    state = State(Telemetry(registry))
+    server, status = create_server(state), health.aio.HealthServicer()
+    health_pb2_grpc.add_HealthServicer_to_server(status, server)
+    await status.set("", health_pb2.HealthCheckResponse.NOT_SERVING)
+    server.add_insecure_port(settings.listen)
+    start_http_server(settings.metrics[1], settings.metrics[0], registry)
+    await server.start()
+
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    async with asyncio.TaskGroup() as group:
+        tasks = [group.create_task(control.follow(settings.plane, state)), group.create_task(_open(state, status))]
+        await stop.wait()
+        await status.enter_graceful_shutdown()
+        await server.stop(settings.drain_seconds)
+        for task in tasks:
+            task.cancel()
+    await state.close()
+
+
+async def _open(state: State, status: health.aio.HealthServicer) -> None:
+    """Reports health once there are policies and their tokenizers have loaded."""
+    while state.version is None:
+        await asyncio.sleep(0.02)
+    give_up = asyncio.get_running_loop().time() + _MAX_LOADING_SECONDS
+    while not state.loaded and asyncio.get_running_loop().time() < give_up:
+        await asyncio.sleep(0.02)
+    await status.set("", health_pb2.HealthCheckResponse.SERVING)

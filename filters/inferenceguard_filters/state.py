@@ -1,0 +1,40 @@
+"""What the streams of one processor share."""
+
+import asyncio
+from collections import deque
+
+from inferenceguard_filters.admission import Admitter
+from inferenceguard_filters.policy import Policy
+from inferenceguard_filters.reports import Outcome
+from inferenceguard_filters.telemetry import Telemetry
+
+_MAX_UNSENT_OUTCOMES = 2000
+
+
+class State:
+    def __init__(self, telemetry: Telemetry) -> None:
+        self.telemetry = telemetry
+        self.news = asyncio.Event()
+        """Set when there is something to report."""
+        self.admitter = Admitter(self.news.set)
+        self.policies: dict[str, Policy] = {}
+        self.version: str | None = None
+        self.outcomes: deque[Outcome] = deque(maxlen=_MAX_UNSENT_OUTCOMES)
+
+    def apply(self, version: str, policies: list[Policy]) -> None:
+        self.policies, self.version = {policy.name: policy for policy in policies}, version
+        self.admitter.prepare(policies)
+        self.telemetry.keep_only(policies)
+        self.news.set()
+
+    def record(self, outcome: Outcome) -> None:
+        self.outcomes.append(outcome)
+        self.news.set()
+
+    @property
+    def loaded(self) -> bool:
+        states = (self.admitter.state(policy) for policy in self.policies.values())
+        return self.version is not None and all(state.reason != "Loading" for state in states)
+
+    async def close(self) -> None:
+        await self.admitter.close()

@@ -1,0 +1,24 @@
+"""Names that Envoy's config and the processor must agree on."""
+
+PREFIX = "x-inferenceguard-"
+
+# Part of the public contract.
+ERROR = PREFIX + "error"
+MAX_TOKENS = PREFIX + "max-tokens"
+
+# gRPC metadata that says which filter is calling, and for which guard.
+FILTER = PREFIX + "filter"
+GUARD = PREFIX + "guard"
+
+# Headers that never leave Envoy.
+FACTS = PREFIX + "facts"
+JUDGE = PREFIX + "judge"
+RETRY = PREFIX + "retry"
+ATTEMPT_COUNT = "x-envoy-attempt-count"
+
+REPLICA_ATTRIBUTE = "destination.address"
+"""On the internal listener, the connection's restored destination is the replica."""
+
+MAX_REQUEST_BYTES = 32 << 20
+MESSAGE_TIMEOUT_SECONDS = 2
+MAX_MESSAGE_TIMEOUT_SECONDS = 3600
