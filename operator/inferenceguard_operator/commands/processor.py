@@ -1,0 +1,33 @@
+"""Run the external processor that Envoy calls. The chart and `run` start it for you."""
+
+import argparse
+import socket
+from pathlib import Path
+
+from inferenceguard_operator.addresses import Address
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--control-plane", required=True, metavar="TARGET", help="the xDS server, as HOST:PORT or unix:PATH")
+    add("--tls-folder", type=Path, metavar="PATH", help="ca.crt, tls.crt and tls.key, for the control plane")
+    add("--listen", type=Address.parse, default="127.0.0.1:9002", metavar="HOST:PORT", help="default: %(default)s")
+    add("--metrics", type=Address.parse, default="127.0.0.1:9090", metavar="HOST:PORT", help="default: %(default)s")
+    add("--node", default=socket.gethostname(), help="this processor's name; default: the host name")
+    add("--drain-seconds", type=float, default=30, metavar="N", help="time for open streams at exit; default: 30")
+
+
+def execute(arguments: argparse.Namespace) -> None:
+    import uvloop
+
+    from inferenceguard_filters import logs, processor
+    from inferenceguard_filters.control import ControlPlane
+    from inferenceguard_operator.local.network import reserve
+
+    for address, flag in ((arguments.listen, "--listen"), (arguments.metrics, "--metrics")):
+        reserve(address, flag).close()
+    plane = ControlPlane(arguments.control_plane, arguments.node, arguments.tls_folder)
+    logs.configure()
+    uvloop.run(
+        processor.serve(processor.Settings(str(arguments.listen), arguments.metrics, plane, arguments.drain_seconds))
+    )

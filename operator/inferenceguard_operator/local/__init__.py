@@ -1,0 +1,1 @@
+"""`inferenceguard run`: the operator's pipeline, with a file and flags in place of the API server."""

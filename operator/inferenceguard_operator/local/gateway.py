@@ -1,0 +1,160 @@
+"""One guard in front of some upstreams, kept in step with its file and with what the engines say."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import AsyncIterator
+from typing import IO
+
+import aiohttp
+
+from inferenceguard_filters.policy import Policy
+from inferenceguard_operator.addresses import Address
+from inferenceguard_operator.discovery import Discovered, discover
+from inferenceguard_operator.local import network
+from inferenceguard_operator.local.dataplane import DataPlane
+from inferenceguard_operator.local.sources import API_KEY_VARIABLE, Options, local_guard
+from inferenceguard_operator.plan import Plan, plan_for
+from inferenceguard_operator.problems import UserError
+from inferenceguard_operator.spec import Guard, files
+
+_log = logging.getLogger(__name__)
+
+_FILE_POLL_SECONDS = 0.25
+_REFRESH_SECONDS = 15
+
+
+class Gateway:
+    def __init__(self, options: Options, plane: DataPlane, session: aiohttp.ClientSession, guard: Guard) -> None:
+        self.plane = plane
+        self._options, self._session, self._guard = options, session, guard
+        self._replicas: dict[Address, str] = {}
+        self._discovered = Discovered()
+        self._plan: Plan | None = None
+        self._tried: dict[tuple[str | None, str | None], str | None] = {}
+        self._said: set[str] = set()
+
+    @classmethod
+    @contextlib.asynccontextmanager
+    async def started(cls, options: Options, log: IO[bytes] | None = None) -> AsyncIterator["Gateway"]:
+        """Yields once it is listening and ready to judge."""
+        guard = local_guard(options, files.read_bytes(options.file) if options.file else None)
+        with network.reserve(options.listen, "--listen") as port:
+            await _require_an_upstream(options.upstreams)
+            listen = Address(*port.getsockname()[:2])
+            async with aiohttp.ClientSession() as session, DataPlane.started(listen, log) as plane:
+                gateway = cls(options, plane, session, guard)
+                await gateway._look_at_upstreams()
+                gateway._plan = await gateway._checked_plan(guard)
+                await plane.open(gateway._plan, port.close)
+                yield gateway
+
+    @property
+    def policy(self) -> Policy:
+        assert self._plan
+        return self._plan.policy
+
+    async def serve(self) -> None:
+        """Runs until cancelled. Raises if Envoy stops."""
+        tasks = [asyncio.create_task(job) for job in (self.plane.supervise(), self._follow())]
+        try:
+            await asyncio.gather(*tasks)
+        finally:
+            for task in tasks:
+                task.cancel()
+
+    async def _follow(self) -> None:
+        seen = handled = None
+        refreshed = time.monotonic()
+        while True:
+            await asyncio.sleep(_FILE_POLL_SECONDS)
+            try:
+                before, seen = seen, files.read_bytes(self._options.file) if self._options.file else None
+                # An editor may be halfway through saving, so a change counts once it has been read twice.
+                if seen == before and seen != handled:
+                    handled = seen
+                    await self._reload(local_guard(self._options, seen))
+            except UserError as error:
+                self._warn_once(f"{error} (The last good guard stays in force.)")
+            if time.monotonic() - refreshed > _REFRESH_SECONDS:
+                await self._refresh()
+                refreshed = time.monotonic()
+
+    async def _reload(self, guard: Guard) -> None:
+        if guard != self._guard:
+            self._tried = {source: problem for source, problem in self._tried.items() if problem is None}
+            await self._apply(guard)
+            self._said.clear()
+            _log.info("Reloaded %s.", self._options.file)
+
+    async def _refresh(self) -> None:
+        await self._look_at_upstreams()
+        try:
+            await self._apply(self._guard)
+        except UserError as error:
+            self._warn_once(str(error))
+
+    async def _apply(self, guard: Guard) -> None:
+        plan = await self._checked_plan(guard)
+        await self.plane.apply(plan)
+        self._guard, self._plan = guard, plan
+
+    async def _look_at_upstreams(self) -> None:
+        upstreams = self._options.upstreams
+        for upstream, (address, problem) in zip(upstreams, await _probe_all(upstreams), strict=True):
+            if problem:
+                self._warn_once(f"Cannot reach http://{upstream}: {problem}.")
+            if address and (not problem or upstream not in self._replicas):
+                self._replicas[upstream] = str(address)
+        replicas = list(self._replicas.values())
+        self._discovered = await discover(self._session, replicas, self._options.api_key, self._discovered)
+
+    async def _checked_plan(self, guard: Guard) -> Plan:
+        """A tokenizer that the user named must load. One that the engine named may be a folder that only it has."""
+        learned, replicas = self._discovered.model, list(self._replicas.values())
+        plan = plan_for(guard, learned, replicas, self._options.api_key)
+        if problem := await self._tokenizer_problem(plan.policy):
+            if guard.spec.model.tokenizer or guard.spec.model.chat_template:
+                raise UserError(problem)
+            self._warn_once(problem)
+            plan = plan_for(guard, learned.model_copy(update={"tokenizer": None}), replicas, self._options.api_key)
+        for gap in (*self._discovered.notes, *_gaps(plan.policy, self._discovered)):
+            self._warn_once(gap)
+        return plan
+
+    async def _tokenizer_problem(self, policy: Policy) -> str | None:
+        source = (policy.model.tokenizer, policy.model.chat_template)
+        if source not in self._tried:
+            state = await self.plane.try_out(policy)
+            failed = {known: problem for known, problem in self._tried.items() if problem}
+            live = {(self.policy.model.tokenizer, self.policy.model.chat_template): None} if self._plan else {}
+            self._tried = failed | live | {source: state.message if state.reason == "TokenizerFailed" else None}
+        return self._tried[source]
+
+    def _warn_once(self, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            _log.warning(message)
+
+
+async def _probe_all(upstreams: tuple[Address, ...]) -> list[tuple[Address | None, str | None]]:
+    return await asyncio.gather(*map(network.probe, upstreams))
+
+
+async def _require_an_upstream(upstreams: tuple[Address, ...]) -> None:
+    problems = [problem for _, problem in await _probe_all(upstreams)]
+    if all(problems):
+        causes = "; ".join(f"http://{upstream}: {why}" for upstream, why in zip(upstreams, problems, strict=True))
+        raise UserError(f"Cannot reach {causes}. Start the model server, or correct --upstream.")
+
+
+def _gaps(policy: Policy, discovered: Discovered) -> list[str]:
+    gaps = []
+    if discovered.unauthorized:
+        gaps.append(f"The engine refused our questions. Put its API key in {API_KEY_VARIABLE}.")
+    if policy.model.tokenizer is None:
+        gaps.append("The tokenizer is missing, so prompts are not counted. Answers are still judged. Give --tokenizer.")
+    if policy.model.context_length is None:
+        gaps.append("The context length is missing, so overflows are not caught. Give --context-length.")
+    return gaps

@@ -1,0 +1,57 @@
+"""Where a local guard's settings come from: flags first, then the file, then the engine."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from inferenceguard_operator.addresses import Address
+from inferenceguard_operator.problems import UserError
+from inferenceguard_operator.spec import API_VERSION, KIND, Guard, files
+from inferenceguard_operator.spec.validation import validate
+
+API_KEY_VARIABLE = "INFERENCEGUARD_API_KEY"
+_PLACEHOLDER_BACKEND = {"service": {"name": "upstream", "port": 80}}
+
+
+@dataclass(frozen=True)
+class Options:
+    upstreams: tuple[Address, ...]
+    listen: Address
+    file: Path | None = None
+    tokenizer: str | None = None
+    context_length: int | None = None
+    api_key: str | None = None
+    metrics: Address | None = None
+    drain_seconds: float = 30
+
+
+def local_guard(options: Options, content: bytes | None) -> Guard:
+    """`content` is the file's. `--upstream` stands in for the backend's Service, and every host is served."""
+    if content is None:
+        document = {"apiVersion": API_VERSION, "kind": KIND, "metadata": {"name": "local"}}
+        guard = validate(document | {"spec": {"backend": _PLACEHOLDER_BACKEND}})
+    else:
+        guard = _only(files.parse_guards(content, str(options.file), _PLACEHOLDER_BACKEND), options)
+    model = guard.spec.model
+    tokenizer = _located(options.tokenizer, Path()) or _located(model.tokenizer, (options.file or Path()).parent)
+    flags = {"tokenizer": tokenizer, "context_length": options.context_length or model.context_length}
+    spec = guard.spec.model_copy(update={"model": model.model_copy(update=flags), "hostnames": []})
+    return guard.model_copy(update={"spec": spec})
+
+
+def _only(guards: list[Guard], options: Options) -> Guard:
+    if len(guards) > 1:
+        names = ", ".join(guard.metadata.name for guard in guards)
+        raise UserError(f"{options.file} holds {len(guards)} guards ({names}), and `run` serves one. Keep one.")
+    return guards[0]
+
+
+def _located(tokenizer: str | None, base: Path) -> str | None:
+    """A folder becomes absolute. Anything else is a hub id."""
+    if tokenizer is None:
+        return None
+    folder = base / Path(tokenizer).expanduser()
+    if folder.is_dir():
+        return str(folder.resolve())
+    if tokenizer.startswith(("/", ".", "~")):
+        raise UserError(f"The tokenizer {tokenizer} is not a folder. Give the folder of tokenizer.json, or a hub id.")
+    return tokenizer

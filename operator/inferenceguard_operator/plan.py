@@ -1,0 +1,55 @@
+"""Resource → plan: one guard with its defaults applied and its gaps filled. Everything downstream reads only this."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from inferenceguard_filters.policy import Policy
+from inferenceguard_filters.policy.model import BudgetPolicy, ModelPolicy
+from inferenceguard_filters.policy.responses import DEFAULT_CHECKS, Action, ResponsePolicy
+from inferenceguard_operator.spec import FailurePolicy, Guard, Mode, Spec
+from inferenceguard_operator.spec.base import seconds
+from inferenceguard_operator.spec.model import Model
+
+
+@dataclass(frozen=True)
+class Plan:
+    policy: Policy
+    """For the processors. Envoy's endpoints are its `replicas`."""
+    hostnames: tuple[str, ...] = ()
+    extra_paths: tuple[str, ...] = ()
+    retries: int = 1
+
+
+def plan_for(guard: Guard, learned: ModelPolicy, replicas: Sequence[str], api_key: str | None = None) -> Plan:
+    """What the spec says wins over what was `learned` from the engine."""
+    spec = guard.spec
+    enforce = spec.mode is Mode.ENFORCE
+    policy = Policy(
+        name=guard.key,
+        enforce=enforce,
+        fail_closed=enforce and spec.failure_policy is FailurePolicy.FAIL_CLOSED,
+        model=_model(spec.model, learned),
+        budget=BudgetPolicy(**spec.budget.model_dump()),
+        responses=_responses(spec),
+        replicas=tuple(sorted(set(replicas))),
+        api_key=api_key,
+    )
+    return Plan(policy, tuple(dict.fromkeys(spec.hostnames)), tuple(spec.backend.extra_paths), spec.responses.retries)
+
+
+def _model(given: Model, learned: ModelPolicy) -> ModelPolicy:
+    stated = given.model_dump() | {"names": tuple(dict.fromkeys(given.names))}
+    return learned.model_copy(update={field: value for field, value in stated.items() if value})
+
+
+def _responses(spec: Spec) -> ResponsePolicy:
+    checks = {code.value: spec.responses.checks.get(code, default) for code, default in DEFAULT_CHECKS.items()}
+    if spec.mode is Mode.OBSERVE:
+        checks = {code: Action.OFF if action is Action.OFF else Action.OBSERVE for code, action in checks.items()}
+    return ResponsePolicy(
+        watch=spec.responses.watch,
+        first_output_timeout_seconds=seconds(spec.responses.first_output_timeout),
+        idle_timeout_seconds=seconds(spec.responses.idle_timeout),
+        timeout_seconds=seconds(spec.responses.timeout),
+        checks=checks,
+    )

@@ -1,0 +1,65 @@
+"""The InferenceGuard resource. This one model validates files, and yields the CRD and the reference page."""
+
+from enum import StrEnum
+from typing import Annotated, Any, Literal
+
+from pydantic import ConfigDict, Field
+
+from inferenceguard_operator.spec.backend import Backend
+from inferenceguard_operator.spec.base import Name, Part
+from inferenceguard_operator.spec.health import Health
+from inferenceguard_operator.spec.model import Budget, Model
+from inferenceguard_operator.spec.responses import Responses
+
+API_VERSION = "inferenceguard.io/v1alpha1"
+KIND = "InferenceGuard"
+
+Hostname = Annotated[str, Field(pattern=r"^(\*\.)?[a-z0-9]([-a-z0-9.]*[a-z0-9])?$", max_length=253)]
+
+
+class Mode(StrEnum):
+    ENFORCE = "Enforce"
+    OBSERVE = "Observe"
+
+
+class FailurePolicy(StrEnum):
+    FAIL_OPEN = "FailOpen"
+    FAIL_CLOSED = "FailClosed"
+
+
+class Spec(Part):
+    backend: Backend
+    """The model server."""
+    hostnames: list[Hostname] = Field(default=[], max_length=16)
+    """The hosts on the bundled gateway that reach this guard. Empty means any host, chosen by the request's model."""
+    model: Model = Model()
+    """What the engine serves. Whatever is left out is asked of the engine."""
+    mode: Mode = Mode.ENFORCE
+    """Observe counts and logs, and changes no traffic."""
+    failure_policy: FailurePolicy = FailurePolicy.FAIL_OPEN
+    """What happens when the processor is down or cannot judge: traffic passes unchecked, or gets a 503."""
+    budget: Budget = Budget()
+    """Limits on a request's tokens."""
+    responses: Responses = Responses()
+    """How answers are judged and retried."""
+    health: Health = Health()
+    """How a replica that has gone bad is found, and what is done with it."""
+
+
+class Metadata(Part):
+    model_config = ConfigDict(extra="ignore")
+
+    name: Name
+    namespace: Name = "default"
+
+
+class Guard(Part):
+    api_version: Literal["inferenceguard.io/v1alpha1"]
+    kind: Literal["InferenceGuard"]
+    metadata: Metadata
+    spec: Spec
+    status: Any = Field(default=None, exclude=True)
+
+    @property
+    def key(self) -> str:
+        return f"{self.metadata.namespace}/{self.metadata.name}"

@@ -1,0 +1,30 @@
+from typing import Annotated
+
+from pydantic import Field
+
+from inferenceguard_operator.spec.base import Name, Part
+
+ExtraPath = Annotated[str, Field(pattern=r"^/[-A-Za-z0-9._~/:]*$", max_length=256)]
+
+
+class ServiceRef(Part):
+    name: Name
+    """The Service's name, in the guard's namespace."""
+    port: int = Field(ge=1, le=65535, strict=True)
+    """The Service's port."""
+
+
+class SecretKeyRef(Part):
+    name: Name
+    """The Secret's name, in the guard's namespace."""
+    key: str = Field(default="api-key", min_length=1, max_length=253)
+    """The key within the Secret."""
+
+
+class Backend(Part):
+    service: ServiceRef
+    """The Service in front of the model's replicas."""
+    api_key_secret_ref: SecretKeyRef | None = None
+    """The engine's API key, for the guard's own questions to it. It is never added to a client's request."""
+    extra_paths: list[ExtraPath] = Field(default=[], max_length=32)
+    """More engine paths to let through, unjudged, such as /tokenize. Each matches exactly."""

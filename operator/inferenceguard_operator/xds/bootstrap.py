@@ -1,0 +1,40 @@
+"""Envoy's start-up file: where the control plane is, and little else."""
+
+from inferenceguard_filters.jsontext import Json
+from inferenceguard_operator.xds.clusters import ADS, http_options, load_assignment
+from inferenceguard_operator.xds.protos import extension
+
+_RUNTIME = {
+    "re2.max_program_size.error_level": 2000,
+    "overload.global_downstream_max_connections": 1_000_000,
+}
+
+
+def bootstrap(control_plane: Json, admin: Json) -> Json:
+    """Both arguments are Envoy addresses."""
+    # With no first config Envoy waits, unready, rather than serve 404s.
+    wait = ADS | {"initial_fetch_timeout": "0s"}
+    cluster = {
+        "name": "control-plane",
+        "load_assignment": load_assignment("control-plane", [control_plane]),
+        **http_options(explicit_http_config={"http2_protocol_options": {}}),
+    }
+    return {
+        "node": {"id": "envoy", "cluster": "gateway"},
+        "admin": {"address": admin},
+        "bootstrap_extensions": [
+            extension("envoy.bootstrap.internal_listener", "bootstrap.internal_listener.v3.InternalListener")
+        ],
+        "layered_runtime": {"layers": [{"name": "static", "static_layer": _RUNTIME}]},
+        "dynamic_resources": {
+            "ads_config": {
+                "api_type": "GRPC",
+                "transport_api_version": "V3",
+                "set_node_on_first_message_only": True,
+                "grpc_services": [{"envoy_grpc": {"cluster_name": "control-plane"}}],
+            },
+            "cds_config": wait,
+            "lds_config": wait,
+        },
+        "static_resources": {"clusters": [cluster]},
+    }

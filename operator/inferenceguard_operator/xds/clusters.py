@@ -1,0 +1,132 @@
+"""Clusters and their endpoints."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from inferenceguard_filters import wire
+from inferenceguard_filters.errors import Code
+from inferenceguard_filters.jsontext import Json
+from inferenceguard_filters.policy import Policy
+from inferenceguard_operator.addresses import Address
+from inferenceguard_operator.xds.protos import extension, socket_address, typed
+
+PROCESSORS = "processors"
+REPLICAS = "replicas"
+ATTEMPT_LISTENER = "attempt"
+ADS = {"ads": {}, "resource_api_version": "V3"}
+BUFFER_BYTES = 4 << 20
+
+_ORIGINAL_DST = "envoy.filters.listener.original_dst"
+_UNLIMITED = dict.fromkeys(("max_connections", "max_pending_requests", "max_requests"), 1_000_000)
+# Concurrent retries in a pool. When every replica fails, they at most double its load, whatever `retries` says.
+_RETRY_BUDGET = {"budget_percent": {"value": 50}, "min_retry_concurrency": 64}
+
+
+def cluster_name(guard: str) -> str:
+    return f"guard/{guard}"
+
+
+def guard_cluster(guard: str) -> Json:
+    """Balances over a guard's replicas. Each endpoint is the internal listener, told which replica to dial."""
+    transport = extension(
+        "envoy.transport_sockets.internal_upstream",
+        "transport_sockets.internal_upstream.v3.InternalUpstreamTransport",
+        passthrough_metadata=[{"kind": {"host": {}}, "name": _ORIGINAL_DST}],
+        transport_socket=extension("envoy.transport_sockets.raw_buffer", "transport_sockets.raw_buffer.v3.RawBuffer"),
+    )
+    # A prompt can cause a fault anywhere, so only a replica that cannot be reached is ejected here.
+    unreachable = {"headers": [{"name": wire.ERROR, "string_match": {"exact": Code.NO_HEALTHY_REPLICA}}]}
+    return {
+        "name": cluster_name(guard),
+        "type": "EDS",
+        "eds_cluster_config": {"eds_config": ADS},
+        # A replica that fails fast looks idle, so least-request would favour it, for retries too.
+        "lb_policy": "ROUND_ROBIN",
+        "transport_socket": transport,
+        "per_connection_buffer_limit_bytes": BUFFER_BYTES,
+        "circuit_breakers": {"thresholds": [_UNLIMITED | {"retry_budget": _RETRY_BUDGET}]},
+        "common_lb_config": {"healthy_panic_threshold": {"value": 1}},
+        "outlier_detection": {
+            "consecutive_5xx": 2,
+            "interval": "1s",
+            "base_ejection_time": "3s",
+            "max_ejection_time": "30s",
+            "max_ejection_percent": 100,
+            "enforcing_success_rate": 0,
+        },
+        **http_options(
+            explicit_http_config={"http_protocol_options": {}},
+            outlier_detection={"error_matcher": {"http_response_headers_match": unreachable}},
+        ),
+    }
+
+
+def guard_endpoints(policy: Policy) -> Json:
+    endpoints = [
+        {
+            "endpoint": {
+                "address": {
+                    "envoy_internal_address": {"server_listener_name": ATTEMPT_LISTENER, "endpoint_id": replica}
+                }
+            },
+            "metadata": {"filter_metadata": {_ORIGINAL_DST: {"local": replica}}},
+        }
+        for replica in policy.replicas
+    ]
+    return {"cluster_name": cluster_name(policy.name), "endpoints": [{"lb_endpoints": endpoints}]}
+
+
+def replicas_cluster() -> Json:
+    return {
+        "name": REPLICAS,
+        "type": "ORIGINAL_DST",
+        "lb_policy": "CLUSTER_PROVIDED",
+        "connect_timeout": "3s",
+        "cleanup_interval": "60s",
+        "per_connection_buffer_limit_bytes": BUFFER_BYTES,
+        "circuit_breakers": {"thresholds": [_UNLIMITED]},
+        # uvicorn and llama.cpp close an idle connection after 5 s. Closing first avoids a race with them.
+        **http_options(
+            explicit_http_config={"http_protocol_options": {}}, common_http_protocol_options={"idle_timeout": "4s"}
+        ),
+    }
+
+
+def processors_cluster() -> Json:
+    # It takes both the pings and the health check to get a paused processor out of the path.
+    check = {
+        "grpc_health_check": {},
+        "timeout": "2s",
+        "interval": "1s",
+        "no_traffic_interval": "0.2s",
+        "no_traffic_healthy_interval": "1s",
+        "unhealthy_interval": "0.2s",
+        "unhealthy_threshold": 1,
+        "healthy_threshold": 1,
+    }
+    http2 = {"connection_keepalive": {"interval": "1s", "timeout": "2s"}}
+    return {
+        "name": PROCESSORS,
+        "type": "EDS",
+        "eds_cluster_config": {"eds_config": ADS},
+        "connect_timeout": "1s",
+        "health_checks": [check],
+        "ignore_health_on_host_removal": True,
+        "common_lb_config": {"healthy_panic_threshold": {"value": 0}},
+        "circuit_breakers": {"thresholds": [_UNLIMITED]},
+        **http_options(explicit_http_config={"http2_protocol_options": http2}),
+    }
+
+
+def processor_endpoints(processors: Sequence[Address]) -> Json:
+    return load_assignment(PROCESSORS, [socket_address(address) for address in sorted(processors)])
+
+
+def load_assignment(cluster: str, addresses: Sequence[Json]) -> Json:
+    endpoints = [{"endpoint": {"address": address}} for address in addresses]
+    return {"cluster_name": cluster, "endpoints": [{"lb_endpoints": endpoints}]}
+
+
+def http_options(**settings: Any) -> Json:
+    name = "envoy.extensions.upstreams.http.v3.HttpProtocolOptions"
+    return {"typed_extension_protocol_options": {name: typed(name, **settings)}}

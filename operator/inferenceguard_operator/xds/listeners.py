@@ -1,0 +1,93 @@
+"""The two listeners. They hold nothing about any guard: a listener change drains its connections and long streams."""
+
+from typing import Any
+
+from inferenceguard_filters import wire
+from inferenceguard_filters.jsontext import Json
+from inferenceguard_operator.addresses import Address
+from inferenceguard_operator.xds import filters
+from inferenceguard_operator.xds.clusters import ADS, ATTEMPT_LISTENER, BUFFER_BYTES, REPLICAS
+from inferenceguard_operator.xds.local_replies import local_reply_config
+from inferenceguard_operator.xds.protos import extension, socket_address
+
+PUBLIC = "public"
+
+
+def public_listener(address: Address) -> Json:
+    drop_our_headers = extension(
+        "envoy.http.early_header_mutation.header_mutation",
+        "http.early_header_mutation.header_mutation.v3.HeaderMutation",
+        mutations=[{"remove_on_match": {"key_matcher": {"prefix": wire.PREFIX}}}],
+    )
+    chain = _chain(
+        PUBLIC,
+        rds={"route_config_name": PUBLIC, "config_source": ADS},
+        http_filters=[filters.model_filter(), filters.front_filter(), filters.ROUTER],
+        early_header_mutation_extensions=[drop_our_headers],
+        local_reply_config=local_reply_config(behind_router=False),
+        # Every client is external, so Envoy drops its x-envoy-* headers, which could change retries and timeouts.
+        use_remote_address=True,
+        preserve_external_request_id=True,
+        always_set_request_id_in_response=True,
+        normalize_path=True,
+        merge_slashes=True,
+        path_with_escaped_slashes_action="REJECT_REQUEST",
+        request_headers_timeout="60s",
+    )
+    return {
+        "name": PUBLIC,
+        "address": socket_address(address),
+        "enable_reuse_port": False,
+        "per_connection_buffer_limit_bytes": BUFFER_BYTES,
+        "filter_chains": [chain],
+    }
+
+
+def attempt_listener() -> Json:
+    """Sits behind the router, so its filter runs once per attempt. As an upstream filter, ext_proc crashes Envoy."""
+    routes = [
+        _attempt_route("open", filters.ext_proc_on(fail_closed=False)),
+        _attempt_route("closed", filters.ext_proc_on(fail_closed=True)),
+        _attempt_route("off", filters.ext_proc_off()),
+    ]
+    chain = _chain(
+        ATTEMPT_LISTENER,
+        route_config={
+            "virtual_hosts": [{"name": "replicas", "domains": ["*"], "routes": routes}],
+            "request_headers_to_remove": [wire.FACTS, wire.JUDGE, wire.ATTEMPT_COUNT],
+            "response_headers_to_remove": [wire.RETRY],
+        },
+        http_filters=[filters.attempt_filter(), filters.ROUTER],
+        local_reply_config=local_reply_config(behind_router=True),
+        stream_idle_timeout="0s",
+        generate_request_id=False,
+    )
+    original_dst = extension("envoy.filters.listener.original_dst", "filters.listener.original_dst.v3.OriginalDst")
+    return {
+        "name": ATTEMPT_LISTENER,
+        "internal_listener": {},
+        "listener_filters": [original_dst],
+        "per_connection_buffer_limit_bytes": BUFFER_BYTES,
+        "filter_chains": [chain],
+    }
+
+
+def _attempt_route(judge: str, ext_proc: Json) -> Json:
+    return {
+        "match": {"prefix": "/", "headers": [{"name": wire.JUDGE, "string_match": {"exact": judge}}]},
+        "route": {"cluster": REPLICAS, "timeout": "0s"},
+        "typed_per_filter_config": {filters.ATTEMPT_FILTER: ext_proc},
+    }
+
+
+def _chain(stat_prefix: str, **settings: Any) -> Json:
+    manager = extension(
+        "envoy.filters.network.http_connection_manager",
+        "filters.network.http_connection_manager.v3.HttpConnectionManager",
+        stat_prefix=stat_prefix,
+        server_header_transformation="PASS_THROUGH",
+        # Any delay truncates the answers of slow readers that sent `Connection: close`.
+        delayed_close_timeout="0s",
+        **settings,
+    )
+    return {"filters": [manager]}

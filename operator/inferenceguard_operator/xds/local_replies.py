@@ -1,0 +1,52 @@
+"""The errors that Envoy makes by itself, in the same form as ours. One body suits OpenAI and Anthropic clients."""
+
+import json
+
+from inferenceguard_filters import wire
+from inferenceguard_filters.errors import Code
+from inferenceguard_filters.jsontext import Json
+from inferenceguard_operator.xds.protos import extension, set_header
+
+
+def error_body(code: Code, status: int, message: str) -> str:
+    kind = "invalid_request_error" if status < 500 else "server_error"
+    error = {"message": f"{message} (InferenceGuard: {code})", "type": kind, "param": None, "code": code}
+    return json.dumps({"type": "error", "error": error})
+
+
+def local_reply_config(*, behind_router: bool) -> Json:
+    """Behind the router, a replica that cannot be reached or that hangs up is worth a retry."""
+    retry = [set_header(wire.RETRY, "1")] if behind_router else []
+    too_large = f"The request is larger than {wire.MAX_REQUEST_BYTES >> 20} MiB. Send less."
+    unavailable = "The guard cannot judge requests now, and its failurePolicy is FailClosed. Try again shortly."
+    return {
+        "mappers": [
+            _mapper(_details("ext_proc_error"), Code.GUARD_UNAVAILABLE, 503, unavailable),
+            _mapper(_details("request_payload_too_large"), Code.REQUEST_TOO_LARGE, 413, too_large),
+            _mapper(_flags("UH", "UF", "NC"), Code.NO_HEALTHY_REPLICA, 503, "No model server can be reached.", retry),
+            _mapper(_flags("UC", "UR", "UPE"), Code.INCOMPLETE_RESPONSE, 502, "The model server hung up.", retry),
+        ]
+    }
+
+
+def _flags(*flags: str) -> Json:
+    return {"response_flag_filter": {"flags": list(flags)}}
+
+
+def _details(prefix: str) -> Json:
+    expression = f"response.code_details.startsWith('{prefix}')"
+    name = "envoy.access_loggers.extension_filters.cel"
+    return {
+        "extension_filter": extension(name, "access_loggers.filters.cel.v3.ExpressionFilter", expression=expression)
+    }
+
+
+def _mapper(when: Json, code: Code, status: int, message: str, headers: list[Json] | None = None) -> Json:
+    as_json = {"text_format_source": {"inline_string": "%LOCAL_REPLY_BODY%"}, "content_type": "application/json"}
+    return {
+        "filter": when,
+        "status_code": status,
+        "body": {"inline_string": error_body(code, status, message)},
+        "body_format_override": as_json,
+        "headers_to_add": [set_header(wire.ERROR, code), *(headers or [])],
+    }

@@ -1,0 +1,70 @@
+"""Envoy's message types, and turning our dictionaries into them. Parsing refuses any field that Envoy lacks."""
+
+import functools
+import importlib
+from typing import Any
+
+import orjson
+from google.protobuf import descriptor_pool, json_format, message_factory
+
+from inferenceguard_filters.jsontext import Json
+from inferenceguard_operator.addresses import Address
+
+_PREFIX = "type.googleapis.com/"
+_MODULES = {
+    "envoy.config.cluster.v3.Cluster": "cluster",
+    "envoy.config.endpoint.v3.ClusterLoadAssignment": "endpoint",
+    "envoy.config.listener.v3.Listener": "listener",
+    "envoy.config.route.v3.RouteConfiguration": "route",
+    "envoy.config.route.v3.FilterConfig": "route_components",
+    "envoy.extensions.access_loggers.filters.cel.v3.ExpressionFilter": "cel",
+    "envoy.extensions.filters.http.ext_proc.v3.ExternalProcessor": "ext_proc",
+    "envoy.extensions.filters.http.json_to_metadata.v3.JsonToMetadata": "json_to_metadata",
+    "envoy.extensions.filters.http.router.v3.Router": "router",
+    "envoy.extensions.filters.listener.original_dst.v3.OriginalDst": "original_dst",
+    "envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager": "http_connection_manager",
+    "envoy.extensions.http.early_header_mutation.header_mutation.v3.HeaderMutation": "header_mutation",
+    "envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate": "previous_hosts",
+    "envoy.extensions.transport_sockets.internal_upstream.v3.InternalUpstreamTransport": "internal_upstream",
+    "envoy.extensions.transport_sockets.raw_buffer.v3.RawBuffer": "raw_buffer",
+    "envoy.extensions.transport_sockets.tls.v3.UpstreamTlsContext": "tls",
+    "envoy.extensions.upstreams.http.v3.HttpProtocolOptions": "http_protocol_options",
+}
+CLUSTER, ENDPOINTS, LISTENER, ROUTES = (_PREFIX + name for name in list(_MODULES)[:4])
+
+
+def typed(name: str, **fields: Any) -> Json:
+    """A `google.protobuf.Any` in its JSON form. `name` is the message's full name, less `envoy.extensions.`."""
+    full_name = name if name.startswith("envoy.") else f"envoy.extensions.{name}"
+    return {"@type": _PREFIX + full_name, **fields}
+
+
+def extension(name: str, type_name: str, **fields: Any) -> Json:
+    return {"name": name, "typed_config": typed(type_name, **fields)}
+
+
+def socket_address(address: Address) -> Json:
+    return {"socket_address": {"address": address.host, "port_value": address.port}}
+
+
+def set_header(key: str, value: str) -> Json:
+    return {"header": {"key": key, "value": value}, "append_action": "OVERWRITE_IF_EXISTS_OR_ADD"}
+
+
+def serialise(type_url: str, resource: Json) -> bytes:
+    return _serialise(type_url, orjson.dumps(resource))
+
+
+@functools.lru_cache(maxsize=4096)
+def _serialise(type_url: str, resource: bytes) -> bytes:
+    """Parsing is slow, and most resources are the same from one snapshot to the next."""
+    _register()
+    descriptor = descriptor_pool.Default().FindMessageTypeByName(type_url.removeprefix(_PREFIX))
+    message = json_format.Parse(resource, message_factory.GetMessageClass(descriptor)())
+    return message.SerializeToString(deterministic=True)
+
+
+@functools.cache
+def _register() -> None:
+    for name, module in _MODULES.items():
+        importlib.import_module(f"{name.rpartition('.')[0]}.{module}_pb2")

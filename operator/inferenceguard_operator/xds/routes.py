@@ -1,0 +1,93 @@
+"""Routes: which paths reach an engine, and with which of a guard's settings.
+
+Only inference paths are routed. Engines also serve admin paths that their API key does not cover.
+"""
+
+import math
+from collections.abc import Sequence
+
+from inferenceguard_filters import dialects, wire
+from inferenceguard_filters.errors import Code
+from inferenceguard_filters.jsontext import Json
+from inferenceguard_operator.plan import Plan
+from inferenceguard_operator.xds import filters
+from inferenceguard_operator.xds.clusters import cluster_name
+from inferenceguard_operator.xds.listeners import PUBLIC
+from inferenceguard_operator.xds.local_replies import error_body
+from inferenceguard_operator.xds.protos import extension, set_header
+
+_WRITES = {"name": ":method", "string_match": {"safe_regex": {"regex": "POST|PUT"}}}
+_READS = {"name": ":method", "string_match": {"exact": "GET"}}
+_PREFLIGHT = {"name": ":method", "string_match": {"exact": "OPTIONS"}}
+_IDLE_MARGIN_SECONDS = 60
+
+
+def route_config(plans: Sequence[Plan]) -> Json:
+    return {
+        "name": PUBLIC,
+        "virtual_hosts": [_virtual_host(plan) for plan in plans],
+        "ignore_port_in_host_matching": True,
+        "response_headers_to_remove": [wire.RETRY],
+    }
+
+
+def _virtual_host(plan: Plan) -> Json:
+    paths = {"safe_regex": {"regex": dialects.routed_paths(plan.policy.model.engine)}}
+    routes = [
+        _judged(plan, paths | {"headers": [_WRITES]}),
+        _unjudged(plan, paths | {"headers": [_PREFLIGHT]}),
+        _unjudged(plan, {"safe_regex": {"regex": "/health|/v1/models(/.*)?"}, "headers": [_READS]}),
+        *(_unjudged(plan, {"path": path}) for path in plan.extra_paths),
+        _refusal({"prefix": "/"}, Code.PATH_NOT_FOUND, "No such route. Add other paths to backend.extraPaths."),
+    ]
+    return {
+        "name": plan.policy.name,
+        "domains": list(plan.hostnames) or ["*"],
+        "include_request_attempt_count": True,
+        "request_body_buffer_limit": wire.MAX_REQUEST_BYTES,
+        "routes": routes,
+    }
+
+
+def _judged(plan: Plan, match: Json) -> Json:
+    policy = plan.policy
+    previous_hosts = extension(
+        "envoy.retry_host_predicates.previous_hosts", "retry.host.previous_hosts.v3.PreviousHostsPredicate"
+    )
+    retry = {
+        "retry_on": "retriable-headers,reset",
+        "retriable_headers": [{"name": wire.RETRY, "present_match": True}],
+        "num_retries": plan.retries,
+        "retry_host_predicate": [previous_hosts],
+        "host_selection_retry_max_attempts": 5,
+        "retry_back_off": {"base_interval": "0.005s"},
+    }
+    route = _route(plan, match, "closed" if policy.fail_closed else "open")
+    route["route"]["retry_policy"] = retry
+    ext_proc = filters.ext_proc_on(fail_closed=policy.fail_closed, guard=policy.name)
+    return route | {"typed_per_filter_config": {filters.FRONT_FILTER: ext_proc}}
+
+
+def _unjudged(plan: Plan, match: Json) -> Json:
+    return _route(plan, match, "off") | {"typed_per_filter_config": {filters.FRONT_FILTER: filters.ext_proc_off()}}
+
+
+def _route(plan: Plan, match: Json, judge: str) -> Json:
+    # The processor keeps the deadlines. Envoy's own only frees a stream that the processor is not watching.
+    responses = plan.policy.responses
+    longest = max(responses.timeout_seconds, responses.first_output_timeout_seconds, responses.idle_timeout_seconds)
+    idle_timeout = f"{math.ceil(longest) + _IDLE_MARGIN_SECONDS}s"
+    return {
+        "match": match,
+        "route": {"cluster": cluster_name(plan.policy.name), "timeout": "0s", "idle_timeout": idle_timeout},
+        "request_headers_to_add": [set_header(wire.JUDGE, judge)],
+    }
+
+
+def _refusal(match: Json, code: Code, message: str) -> Json:
+    return {
+        "match": match,
+        "direct_response": {"status": 404, "body": {"inline_string": error_body(code, 404, message)}},
+        "response_headers_to_add": [set_header("content-type", "application/json"), set_header(wire.ERROR, code)],
+        "typed_per_filter_config": {filters.FRONT_FILTER: filters.ext_proc_off()},
+    }

@@ -1,0 +1,59 @@
+"""Everything that the data plane is told, built whole from the plans each time."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from inferenceguard_filters.jsontext import Json
+from inferenceguard_filters.policy import Policy
+from inferenceguard_filters.reports import POLICY_TYPE_URL
+from inferenceguard_operator.addresses import Address
+from inferenceguard_operator.plan import Plan
+from inferenceguard_operator.xds import clusters, listeners, protos, routes
+
+
+@dataclass(frozen=True)
+class Resources:
+    """All the resources of one type, serialised, by name."""
+
+    by_name: Mapping[str, bytes]
+    version: str
+    """A hash of the content, so every operator replica gives the same config the same version."""
+
+    @classmethod
+    def of(cls, by_name: Mapping[str, bytes]) -> "Resources":
+        digest = hashlib.sha256()
+        for name in sorted(by_name):
+            digest.update(by_name[name])
+        return cls(by_name, digest.hexdigest()[:16])
+
+
+Snapshot = dict[str, Resources]
+"""By type URL."""
+
+
+def envoy_config(plans: Sequence[Plan], listen: Address, processors: Sequence[Address]) -> dict[str, list[Json]]:
+    policies = [plan.policy for plan in plans]
+    shared = [clusters.processors_cluster(), clusters.replicas_cluster()]
+    return {
+        protos.CLUSTER: [*shared, *(clusters.guard_cluster(policy.name) for policy in policies)],
+        protos.ENDPOINTS: [clusters.processor_endpoints(processors), *map(clusters.guard_endpoints, policies)],
+        protos.LISTENER: [listeners.attempt_listener(), listeners.public_listener(listen)],
+        protos.ROUTES: [routes.route_config(plans)],
+    }
+
+
+def policy_snapshot(policies: Sequence[Policy]) -> Snapshot:
+    return {POLICY_TYPE_URL: Resources.of({policy.name: policy.model_dump_json().encode() for policy in policies})}
+
+
+def build(plans: Sequence[Plan], listen: Address, processors: Sequence[Address]) -> Snapshot:
+    envoy = {
+        type_url: Resources.of({_name(item): protos.serialise(type_url, item) for item in items})
+        for type_url, items in envoy_config(plans, listen, processors).items()
+    }
+    return policy_snapshot([plan.policy for plan in plans]) | envoy
+
+
+def _name(resource: Json) -> str:
+    return str(resource.get("name") or resource["cluster_name"])
