@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
-_DURATION = r"^([0-9]{1,6}(ms|s|m|h)){1,4}$"
+DURATION_PATTERN = r"^([0-9]{1,6}(ms|s|m|h)){1,4}$"
 _UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 
 
@@ -26,11 +26,11 @@ def _above_zero(duration: str) -> str:
     return duration
 
 
-Duration = Annotated[str, Field(pattern=_DURATION, max_length=32), AfterValidator(_above_zero)]
+Duration = Annotated[str, Field(pattern=DURATION_PATTERN, max_length=32), AfterValidator(_above_zero)]
 Name = Annotated[str, Field(pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$", max_length=253)]
 Tokens = Annotated[int, Field(ge=1, le=2**31 - 1, strict=True)]
 
 PATTERN_HINTS = {
-    _DURATION: "must be a duration such as 500ms, 30s or 1h30m",
+    DURATION_PATTERN: "must be a duration such as 500ms, 30s or 1h30m",
     r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$": "must be lower-case letters, digits, '-' and '.'",
 }

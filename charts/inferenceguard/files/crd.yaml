@@ -1,0 +1,369 @@
+# Written by scripts/generate. Edit the source, not this file.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: inferenceguards.inferenceguard.io
+spec:
+  group: inferenceguard.io
+  scope: Namespaced
+  names:
+    kind: InferenceGuard
+    plural: inferenceguards
+    singular: inferenceguard
+    shortNames:
+    - ig
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Mode
+      type: string
+      jsonPath: .spec.mode
+      priority: 0
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Programmed")].status
+      priority: 0
+    - name: Replicas
+      type: integer
+      jsonPath: .status.readyReplicas
+      priority: 0
+    - name: Context
+      type: integer
+      jsonPath: .status.contextLength
+      priority: 0
+    - name: Counting
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Counting")].reason
+      priority: 0
+    - name: Address
+      type: string
+      jsonPath: .status.address
+      priority: 1
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+      priority: 0
+    schema:
+      openAPIV3Schema:
+        description: 'Guards a model server: checks token budgets, and turns silent failures into retries or errors.'
+        type: object
+        required:
+        - spec
+        properties:
+          spec:
+            required:
+            - backend
+            type: object
+            properties:
+              backend:
+                required:
+                - service
+                type: object
+                description: The model server.
+                properties:
+                  service:
+                    required:
+                    - name
+                    - port
+                    type: object
+                    description: The Service in front of the model's replicas.
+                    properties:
+                      name:
+                        description: The Service's name, in the guard's namespace.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                      port:
+                        description: The Service's port.
+                        maximum: 65535
+                        minimum: 1
+                        type: integer
+                  apiKeySecretRef:
+                    required:
+                    - name
+                    type: object
+                    description: The engine's API key, for the guard's own questions to it. It is never added to a client's
+                      request.
+                    properties:
+                      name:
+                        description: The Secret's name, in the guard's namespace.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                      key:
+                        default: api-key
+                        description: The key within the Secret.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                  extraPaths:
+                    description: More engine paths to let through, unjudged, such as /tokenize. Each matches exactly.
+                    maxItems: 32
+                    type: array
+                    items:
+                      maxLength: 256
+                      pattern: ^/[-A-Za-z0-9._~/:]*$
+                      type: string
+              hostnames:
+                description: The hosts on the bundled gateway that reach this guard. Empty means any host, chosen by the request's
+                  model.
+                maxItems: 16
+                type: array
+                items:
+                  maxLength: 253
+                  pattern: ^(\*\.)?[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                  type: string
+              model:
+                type: object
+                default: {}
+                description: What the engine serves. Whatever is left out is asked of the engine.
+                properties:
+                  names:
+                    description: The values of `model` that clients send.
+                    maxItems: 64
+                    type: array
+                    items:
+                      maxLength: 256
+                      minLength: 1
+                      type: string
+                  tokenizer:
+                    maxLength: 512
+                    minLength: 1
+                    type: string
+                    description: A Hugging Face id with an optional `@revision`, or a folder.
+                  chatTemplate:
+                    maxLength: 131072
+                    minLength: 1
+                    type: string
+                    description: Jinja text, when the engine was given a template of its own.
+                  contextLength:
+                    maximum: 2147483647
+                    minimum: 1
+                    type: integer
+                    description: The most tokens that the engine takes, prompt and output together.
+                  engine:
+                    enum:
+                    - vLLM
+                    - SGLang
+                    - DJL
+                    - NeMo
+                    - TGI
+                    - TensorRT-LLM
+                    - llama.cpp
+                    - Ollama
+                    - Generic
+                    type: string
+                    description: Whose rules apply to counting and budgets.
+              mode:
+                enum:
+                - Enforce
+                - Observe
+                type: string
+                default: Enforce
+                description: Observe counts and logs, and changes no traffic.
+              failurePolicy:
+                enum:
+                - FailOpen
+                - FailClosed
+                type: string
+                default: FailOpen
+                description: 'What happens when the processor is down or cannot judge: traffic passes unchecked, or gets a
+                  503.'
+              budget:
+                type: object
+                default: {}
+                description: Limits on a request's tokens.
+                properties:
+                  onOverflow:
+                    enum:
+                    - Auto
+                    - Reject
+                    - Clamp
+                    type: string
+                    default: Auto
+                    description: What happens when the prompt and max_tokens do not fit together. Reject answers 400. Clamp
+                      lowers max_tokens to what fits. Auto rejects, but clamps where the engine is known to serve such requests
+                      itself.
+                  minOutputTokens:
+                    default: 16
+                    description: Clamp rejects when fewer output tokens than this fit.
+                    maximum: 2147483647
+                    minimum: 1
+                    type: integer
+                  maxOutputTokens:
+                    maximum: 2147483647
+                    minimum: 1
+                    type: integer
+                    description: A ceiling of your own on output tokens.
+                x-kubernetes-validations:
+                - rule: '!has(self.maxOutputTokens) || self.minOutputTokens <= self.maxOutputTokens'
+                  message: minOutputTokens (16 unless set) must not be above maxOutputTokens
+              responses:
+                type: object
+                default: {}
+                description: How answers are judged and retried.
+                properties:
+                  watch:
+                    enum:
+                    - WholeStream
+                    - FirstOutput
+                    type: string
+                    default: WholeStream
+                    description: WholeStream judges every chunk. FirstOutput lets go of a stream once it has begun well, which
+                      costs less.
+                  retries:
+                    default: 1
+                    description: How many other replicas to try after a fault that points at a replica.
+                    maximum: 5
+                    minimum: 0
+                    type: integer
+                  firstOutputTimeout:
+                    default: 300s
+                    description: How long a stream may take to its first output. At most 1h.
+                    maxLength: 32
+                    pattern: ^([0-9]{1,6}(ms|s|m|h)){1,4}$
+                    type: string
+                    x-kubernetes-validations:
+                    - rule: duration(self) > duration('0s')
+                      message: must be longer than zero
+                    - rule: duration(self) <= duration('1h')
+                      message: must be at most 1h
+                  idleTimeout:
+                    default: 120s
+                    description: How long a stream may pause after that. At most 1h.
+                    maxLength: 32
+                    pattern: ^([0-9]{1,6}(ms|s|m|h)){1,4}$
+                    type: string
+                    x-kubernetes-validations:
+                    - rule: duration(self) > duration('0s')
+                      message: must be longer than zero
+                    - rule: duration(self) <= duration('1h')
+                      message: must be at most 1h
+                  timeout:
+                    default: 3600s
+                    description: How long an answer that is not streamed may take.
+                    maxLength: 32
+                    pattern: ^([0-9]{1,6}(ms|s|m|h)){1,4}$
+                    type: string
+                    x-kubernetes-validations:
+                    - rule: duration(self) > duration('0s')
+                      message: must be longer than zero
+                  checks:
+                    description: Enforce, Observe or "Off", by error code. A code that is left out keeps its default.
+                    maxProperties: 32
+                    type: object
+                    additionalProperties:
+                      enum:
+                      - Enforce
+                      - Observe
+                      - 'Off'
+                      type: string
+                    x-kubernetes-validations:
+                    - rule: self.all(code, code in ["empty_response", "engine_error", "incomplete_response", "token_loop",
+                        "invalid_embedding", "stalled", "degenerate_output", "reasoning_exhausted", "prompt_truncated", "invalid_tool_call",
+                        "invalid_json"])
+                      message: each key must be one of empty_response, engine_error, incomplete_response, token_loop, invalid_embedding,
+                        stalled, degenerate_output, reasoning_exhausted, prompt_truncated, invalid_tool_call, invalid_json
+              health:
+                type: object
+                default: {}
+                description: How a replica that has gone bad is found, and what is done with it.
+                properties:
+                  interval:
+                    default: 60s
+                    description: How often each replica gets the canaries.
+                    maxLength: 32
+                    pattern: ^([0-9]{1,6}(ms|s|m|h)){1,4}$
+                    type: string
+                    x-kubernetes-validations:
+                    - rule: duration(self) > duration('0s')
+                      message: must be longer than zero
+            description: What to guard, and how.
+          status:
+            type: object
+            properties:
+              observedGeneration:
+                type: integer
+                description: The generation of the spec that this status describes.
+              conditions:
+                description: Whether the guard is accepted, in force and counting.
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+                items:
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - observedGeneration
+                  - lastTransitionTime
+                  type: object
+                  properties:
+                    type:
+                      description: Accepted, Programmed or Counting.
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    reason:
+                      description: Why, in one word.
+                      type: string
+                    message:
+                      description: The cause and the fix.
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec that it describes.
+                      type: integer
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      format: date-time
+                      type: string
+              address:
+                type: string
+                description: 'Where to send traffic: the guard''s own Service, which takes any Host header and any model name.'
+              gatewayPort:
+                type: integer
+                description: The port on the gateway's pods behind that Service.
+              claims:
+                description: What the guard holds on the gateway's shared address. No other guard can take it.
+                type: array
+                items:
+                  required:
+                  - hostname
+                  type: object
+                  properties:
+                    hostname:
+                      description: A host on the bundled gateway, or `*` for any.
+                      type: string
+                    models:
+                      description: The model names that reach this guard there.
+                      type: array
+                      items:
+                        type: string
+              readyReplicas:
+                type: integer
+                description: How many replicas get traffic.
+              contextLength:
+                type: integer
+                description: The context length in force, in tokens.
+              discovered:
+                type: object
+                description: What the engine said of itself, such as `names`, `tokenizer`, `contextLength` and `engine`. It
+                  is kept while no replica answers.
+                x-kubernetes-preserve-unknown-fields: true
+              notes:
+                description: What could not be learned, and fields that cannot take effect.
+                type: array
+                items:
+                  type: string
+            description: What the operator has made of it.

@@ -1,0 +1,5 @@
+"""The operator. Kubernetes lives only here.
+
+`watches` fills a `cache`. `model.build` turns the whole cache into one `Guarded` for each guard, with no I/O.
+`controller` hands those to the `publisher`, then has `writer` store what `status` and `services` derive from them.
+"""

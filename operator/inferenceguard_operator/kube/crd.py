@@ -1,0 +1,152 @@
+"""The CustomResourceDefinition, derived from the typed spec.
+
+A part adds CEL rules with `json_schema_extra={"x-kubernetes-validations": [...]}`, or in `_RULES` here.
+"""
+
+import json
+
+from pydantic import BaseModel
+
+from inferenceguard_filters.jsontext import Json
+from inferenceguard_filters.policy.responses import DEFAULT_CHECKS
+from inferenceguard_operator.kube.schema import Status
+from inferenceguard_operator.spec import API_VERSION, KIND, Spec
+from inferenceguard_operator.spec.base import DURATION_PATTERN
+
+GROUP, _, VERSION = API_VERSION.partition("/")
+PLURAL = "inferenceguards"
+NAME = f"{PLURAL}.{GROUP}"
+
+_VALIDATIONS = "x-kubernetes-validations"
+_KEPT = {
+    *("type", "description", "default", "enum", "format", "pattern", "required", "minimum", "maximum"),
+    *("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties"),
+}
+_AT_MOST_AN_HOUR = ("duration(self) <= duration('1h')", "must be at most 1h")
+_CHECKS = [code.value for code in DEFAULT_CHECKS]
+_RULES = {
+    "spec.budget": (
+        "!has(self.maxOutputTokens) || self.minOutputTokens <= self.maxOutputTokens",
+        "minOutputTokens (16 unless set) must not be above maxOutputTokens",
+    ),
+    "spec.responses.firstOutputTimeout": _AT_MOST_AN_HOUR,
+    "spec.responses.idleTimeout": _AT_MOST_AN_HOUR,
+    "spec.responses.checks": (
+        f"self.all(code, code in {json.dumps(_CHECKS)})",
+        f"each key must be one of {', '.join(_CHECKS)}",
+    ),
+}
+_COLUMNS = (
+    ("Mode", "string", ".spec.mode", 0),
+    ("Ready", "string", '.status.conditions[?(@.type=="Programmed")].status', 0),
+    ("Replicas", "integer", ".status.readyReplicas", 0),
+    ("Context", "integer", ".status.contextLength", 0),
+    ("Counting", "string", '.status.conditions[?(@.type=="Counting")].reason', 0),
+    ("Address", "string", ".status.address", 1),
+    ("Age", "date", ".metadata.creationTimestamp", 0),
+)
+
+
+def definition() -> Json:
+    columns = [{"name": name, "type": kind, "jsonPath": path, "priority": wide} for name, kind, path, wide in _COLUMNS]
+    version = {
+        "name": VERSION,
+        "served": True,
+        "storage": True,
+        "subresources": {"status": {}},
+        "additionalPrinterColumns": columns,
+        "schema": {"openAPIV3Schema": schema()},
+    }
+    names = {"kind": KIND, "plural": PLURAL, "singular": KIND.lower(), "shortNames": ["ig"]}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": NAME},
+        "spec": {"group": GROUP, "scope": "Namespaced", "names": names, "versions": [version]},
+    }
+
+
+def schema() -> Json:
+    return {
+        "description": "Guards a model server: checks token budgets, and turns silent failures into retries or errors.",
+        "type": "object",
+        "required": ["spec"],
+        "properties": {
+            "spec": structural(Spec, "spec") | {"description": "What to guard, and how."},
+            "status": structural(Status, "status") | {"description": "What the operator has made of it."},
+        },
+    }
+
+
+def structural(model: type[BaseModel], path: str) -> Json:
+    """Kubernetes takes a subset of JSON Schema: no references, no nulls, and a type on every field."""
+    root = model.model_json_schema()
+    return _convert(root, root.get("$defs", {}), path)
+
+
+def _convert(node: Json, definitions: Json, path: str) -> Json:
+    node = _flattened(node, definitions)
+    result = {key: value for key, value in node.items() if key in _KEPT or key.startswith("x-kubernetes-")}
+    if "description" in node:
+        result["description"] = " ".join(node["description"].split())
+    if "const" in node:
+        result["enum"] = [node["const"]]
+    for bound in ("Minimum", "Maximum"):
+        if f"exclusive{bound}" in node:
+            result |= {bound.lower(): node[f"exclusive{bound}"], f"exclusive{bound}": True}
+    result |= _children(node, definitions, path)
+    if (default := _default(result)) is None:
+        result.pop("default", None)
+    else:
+        result["default"] = default
+    rules = [("duration(self) > duration('0s')", "must be longer than zero")] * (
+        node.get("pattern") == DURATION_PATTERN
+    )
+    for rule, message in [*rules, *filter(None, [_RULES.get(path)])]:
+        result[_VALIDATIONS] = [*result.get(_VALIDATIONS, []), {"rule": rule, "message": message}]
+    return result
+
+
+def _flattened(node: Json, definitions: Json) -> Json:
+    outer = {key: value for key, value in node.items() if key not in ("$ref", "anyOf")}
+    if "$ref" in node:
+        inner = _flattened(definitions[node["$ref"].rpartition("/")[2]], definitions)
+    elif "anyOf" in node:
+        inner = _either([_flattened(option, definitions) for option in node["anyOf"] if option.get("type") != "null"])
+    else:
+        return node
+    rules = [*inner.get(_VALIDATIONS, []), *outer.get(_VALIDATIONS, [])]
+    return inner | outer | ({_VALIDATIONS: rules} if rules else {})
+
+
+def _either(options: list[Json]) -> Json:
+    if len(options) == 1:
+        return options[0]
+    if sorted(option.get("type", "") for option in options) != ["integer", "string"]:
+        raise TypeError(f"The only union that a CRD can hold is integer or string, not {options}.")
+    limits = {key: value for option in options for key, value in option.items() if key != "type"}
+    return limits | {"x-kubernetes-int-or-string": True}
+
+
+def _children(node: Json, definitions: Json, path: str) -> Json:
+    if "properties" in node:
+        fields = {name: _convert(field, definitions, f"{path}.{name}") for name, field in node["properties"].items()}
+        more = {"x-kubernetes-preserve-unknown-fields": True} if node.get("additionalProperties") is True else {}
+        return {"properties": fields} | more
+    if node.get("type") == "array":
+        return {"items": _convert(node.get("items", {}), definitions, f"{path}[]")}
+    values = node.get("additionalProperties") or next(iter(node.get("patternProperties", {}).values()), None)
+    if isinstance(values, dict):
+        return {"additionalProperties": _convert(values, definitions, f"{path}.*")}
+    is_free = node.get("type", "object") == "object" and "x-kubernetes-int-or-string" not in node
+    return {"x-kubernetes-preserve-unknown-fields": True} if is_free else {}
+
+
+def _default(node: Json) -> object:
+    """A part defaults to `{}`, which its fields' defaults then fill. An empty list or map is left out."""
+    default = node.get("default")
+    if "properties" in node and isinstance(default, dict):
+        fields = node["properties"]
+        stated = {name: _default(fields[name] | {"default": value}) for name, value in default.items()}
+        return {name: value for name, value in stated.items() if value not in (None, fields[name].get("default"))}
+    return None if default in ([], {}) else default

@@ -1,0 +1,53 @@
+"""The shape of a guard's status. Like the spec, it yields its part of the CRD and of the reference page."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from inferenceguard_operator.spec.base import Part
+
+
+class Condition(Part):
+    type: str
+    """Accepted, Programmed or Counting."""
+    status: Literal["True", "False", "Unknown"]
+    """Whether it holds."""
+    reason: str
+    """Why, in one word."""
+    message: str
+    """The cause and the fix."""
+    observed_generation: int
+    """The generation of the spec that it describes."""
+    last_transition_time: str = Field(json_schema_extra={"format": "date-time"})
+    """When `status` last changed."""
+
+
+class Claim(Part):
+    hostname: str
+    """A host on the bundled gateway, or `*` for any."""
+    models: list[str] = []
+    """The model names that reach this guard there."""
+
+
+class Status(Part):
+    observed_generation: int | None = None
+    """The generation of the spec that this status describes."""
+    conditions: list[Condition] = Field(
+        default=[], json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]}
+    )
+    """Whether the guard is accepted, in force and counting."""
+    address: str | None = None
+    """Where to send traffic: the guard's own Service, which takes any Host header and any model name."""
+    gateway_port: int | None = None
+    """The port on the gateway's pods behind that Service."""
+    claims: list[Claim] = []
+    """What the guard holds on the gateway's shared address. No other guard can take it."""
+    ready_replicas: int | None = None
+    """How many replicas get traffic."""
+    context_length: int | None = None
+    """The context length in force, in tokens."""
+    discovered: dict[str, Any] | None = None
+    """What the engine said of itself, such as `names`, `tokenizer`, `contextLength` and `engine`. It is kept while no
+    replica answers."""
+    notes: list[str] = []
+    """What could not be learned, and fields that cannot take effect."""
