@@ -1,0 +1,1 @@
+"""`inferenceguard demo`. The replicas are scripted; the gateway in front of them is the real one."""
