@@ -1,0 +1,119 @@
+"""`mode`, `checks`, `watch`, the deadlines, and `failurePolicy`."""
+
+import threading
+
+import pytest
+
+from rigs.client import question
+from rigs.engine import GOOD_TOKENS, Engine, chat_stream, chunk, empty, healthy, stream_reply
+from rigs.gateway import gateway
+from rigs.processes import wait_until
+
+STREAM = question(stream=True, max_tokens=500)
+QUICK = {"firstOutputTimeout": "1s", "idleTimeout": "1s", "timeout": "1s"}
+
+
+def until(condition):
+    return lambda: wait_until(condition, "the test to let the engine go on")
+
+
+@pytest.mark.parametrize(
+    "reason",
+    [
+        pytest.param("mode", marks=pytest.mark.spec({"mode": "Observe"})),
+        pytest.param("check", marks=pytest.mark.spec({"responses": {"checks": {"empty_response": "Observe"}}})),
+    ],
+)
+def test_an_observed_fault_is_counted_and_neither_retried_nor_changed(pair, reason):
+    before = pair.metric("inferenceguard_faults_total", code="empty_response", enforced="false")
+    for engine in pair.engines:
+        engine.play(empty)
+    seen = pair.ask(STREAM)
+    (received,) = [request for engine in pair.engines for request in engine.received]
+    assert (seen.status, seen.body) == (200, empty(received).body)
+    assert pair.metric("inferenceguard_faults_total", code="empty_response", enforced="false") == before + 1
+
+
+@pytest.mark.spec({"mode": "Observe", "budget": {"onOverflow": "Clamp"}})
+def test_observe_holds_nothing_back_and_clamps_nothing(single):
+    (engine,), arrived = single.engines, threading.Event()
+    reply = chat_stream([until(arrived.is_set), "!"])
+    engine.play(reply)
+    request = STREAM | {"max_tokens": 9999}
+    assert single.ask(request, on_piece=lambda _: arrived.set()).body == reply.body
+    assert engine.received[0].json == request
+
+
+@pytest.mark.spec({"responses": {"watch": "FirstOutput"}})
+def test_first_output_catches_a_bad_start_and_then_lets_go(single):
+    (engine,), arrived = single.engines, threading.Event()
+    engine.play(empty)
+    assert single.ask(STREAM).code == "empty_response"
+    reply = chat_stream([*GOOD_TOKENS, until(arrived.is_set), *(f" {n}" for n in range(200))], "abort", gap_seconds=0)
+    engine.play(reply)
+    assert single.ask(STREAM, on_piece=lambda _: arrived.set()).body == reply.body
+
+
+@pytest.mark.spec({"responses": QUICK})
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_replica_that_sends_not_even_headers_is_left_for_another(pair, stream):
+    over = threading.Event()
+    pair.engines[0].play(lambda request: over.wait(60) and healthy(request))
+    try:
+        assert [pair.ask(question(stream=stream)).status for _ in range(2)] == [200, 200]
+        assert len(pair.engines[1].received) == 2
+    finally:
+        over.set()
+
+
+@pytest.mark.spec({"responses": QUICK})
+def test_keep_alive_comments_are_not_output(single):
+    single.engines[0].play(stream_reply([b": ping\n\n"] * 3000, gap_seconds=0.02))
+    seen = single.ask(STREAM)
+    assert (seen.status, seen.code) == (504, "stalled")
+
+
+@pytest.mark.spec({"responses": QUICK | {"idleTimeout": "2s"}})
+def test_a_slow_steady_stream_outlives_every_deadline(single):
+    reply = chat_stream([f" {number}" for number in range(30)], gap_seconds=0.1)
+    single.engines[0].play(reply)
+    assert single.ask(STREAM).body == reply.body
+
+
+@pytest.mark.spec({"responses": QUICK})
+def test_a_stall_in_mid_stream_cuts_the_connection(single):
+    (engine,) = single.engines
+    engine.play(stream_reply([chunk({"content": token}) for token in GOOD_TOKENS], then="hang"))
+    seen = single.ask(STREAM)
+    assert (seen.status, seen.cut, seen.body) == (200, True, engine.script.body)
+    wait_until(lambda: engine.received[0].cancelled, "the generation to be stopped")
+
+
+def test_failure_policy_when_the_processor_is_paused_or_killed():
+    with Engine(empty) as engine, gateway(engine) as running:
+
+        def recovered():
+            engine.play(empty)
+            return running.ask(question()).code == "empty_response"
+
+        running.processor().suspend()
+        assert running.ask(question()).status == 200
+        running.processor().resume()
+        assert running.failed_open() > 0
+        wait_until(recovered, "the resumed processor")
+
+        arrived = threading.Event()
+        reply = chat_stream([*GOOD_TOKENS, until(arrived.is_set), running.processor().kill, *GOOD_TOKENS * 20])
+        engine.play(reply)
+        assert running.ask(STREAM, on_piece=lambda _: arrived.set()).body == reply.body
+        wait_until(recovered, "a new processor")
+
+        running.configure({"failurePolicy": "FailClosed"})
+        engine.play(healthy)
+        running.processor().suspend()
+        refusals = [running.ask(question()) for _ in range(3)]
+        running.processor().resume()
+        assert {(seen.status, seen.code, seen.json["error"]["code"]) for seen in refusals} == {
+            (503, "guard_unavailable", "guard_unavailable")
+        }
+        assert not engine.received

@@ -1,0 +1,148 @@
+"""`inferenceguard run` as a program: starting, refusing, reloading and stopping."""
+
+import json
+import signal
+import socket
+import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+
+from rigs.client import question
+from rigs.engine import GOOD_TOKENS, Engine, chat_stream, empty, json_reply
+from rigs.gateway import COMMAND, gateway, guard_document
+from rigs.processes import free_port, wait_until
+from rigs.smollm import tokenizer_folder
+
+OVER_BUDGET = question(max_tokens=600)
+
+
+@pytest.fixture
+def engine():
+    with Engine() as running:
+        yield running
+
+
+def refusal(*flags):
+    done = subprocess.run([*COMMAND, "run", *map(str, flags)], capture_output=True, text=True, timeout=120)
+    assert done.returncode == 1
+    (message,) = done.stderr.splitlines()
+    return message
+
+
+def listen():
+    return "--listen", f"127.0.0.1:{free_port()}"
+
+
+def gone(processes):
+    def alive(process):
+        try:
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    return not any(map(alive, processes))
+
+
+def test_a_malformed_file_gets_one_message(engine, tmp_path):
+    (tmp_path / "guard.yaml").write_text(json.dumps(guard_document({"budget": {"onOverflw": "Clamp"}})))
+    message = refusal("-f", tmp_path / "guard.yaml", "--upstream", engine.url, *listen())
+    assert message.endswith("guard.yaml: spec.budget.onOverflw is not a field: did you mean onOverflow?")
+
+
+def test_an_unknown_tokenizer_gets_one_message(engine):
+    message = refusal("--tokenizer", "inferenceguard-tests/no-such-model", "--upstream", engine.url, *listen())
+    assert "tokenizer" in message
+    assert "inferenceguard-tests/no-such-model" in message
+
+
+def test_a_busy_port_gets_one_message(engine):
+    with socket.create_server(("127.0.0.1", 0)) as busy:
+        message = refusal("--upstream", engine.url, "--listen", f"127.0.0.1:{busy.getsockname()[1]}")
+    assert message.endswith("Address already in use. Choose another with --listen.")
+
+
+def test_a_dead_upstream_gets_one_message():
+    url = f"http://127.0.0.1:{free_port()}"
+    assert f"Cannot reach {url}: connection refused. Start the model server" in refusal("--upstream", url, *listen())
+
+
+def test_with_no_file_it_asks_the_engine():
+    model = {"id": "demo", "owned_by": "vllm", "root": str(tokenizer_folder()), "max_model_len": 512}
+    with Engine(models=[model]) as engine:
+        listing = engine.pages["/v1/models"]
+        engine.pages["/v1/models"] = lambda request: (
+            listing if request.headers.get("authorization") == "Bearer sesame" else json_reply({}, 401)
+        )
+        upstream = engine.url.replace("127.0.0.1", "localhost") + "/v1"
+        with gateway(upstream, use_file=False, env={"INFERENCEGUARD_API_KEY": "sesame"}) as running:
+            assert "maximum context length is 512 tokens" in running.ask(OVER_BUDGET).json["error"]["message"]
+            assert running.ask(question()).status == 200
+            assert "authorization" not in engine.received[0].headers
+            assert running.ask(question(), "/invocations").code == "path_not_found"
+            assert "sesame" not in running.program.output()
+
+
+def test_it_names_what_is_missing_and_still_judges_answers(engine):
+    engine.pages["/v1/models"] = json_reply({}, 401)
+    engine.play(empty)
+    with gateway(engine, use_file=False) as running:
+        for fix in ("INFERENCEGUARD_API_KEY", "--tokenizer", "--context-length"):
+            assert fix in running.program.output()
+        assert running.ask(question()).code == "empty_response"
+
+
+def test_flags_win_over_the_file(engine):
+    with gateway(engine, flags=["--context-length", "512"]) as running:
+        assert running.ask(OVER_BUDGET).code == "context_length_exceeded"
+
+
+@pytest.mark.spec({"model": {"contextLength": 512}})
+@pytest.mark.parametrize(
+    "edit",
+    [
+        pytest.param("spec: [", id="not-yaml"),
+        pytest.param(json.dumps(guard_document({"model": {"tokenizer": "inferenceguard-tests/none"}})), id="tokenizer"),
+    ],
+)
+def test_a_bad_edit_keeps_the_last_good_guard(single, edit):
+    good, warnings = single.file.read_text(), single.program.output().count("last good guard")
+    single.file.write_text(edit)
+    wait_until(lambda: single.program.output().count("last good guard") > warnings, "the warning")
+    single.file.write_text(good)
+    assert single.ask(question(" tide" * 400, max_tokens=200)).code == "context_length_exceeded"
+
+
+def test_an_edit_does_not_break_a_live_stream(single):
+    edit = {"failurePolicy": "FailClosed", "responses": {"retries": 2}}
+    reply = chat_stream([*GOOD_TOKENS, lambda: single.configure(edit), *GOOD_TOKENS])
+    single.engines[0].play(reply)
+    assert single.ask(question(stream=True)).body == reply.body
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_drains_and_leaves_no_process(engine, number):
+    begun, resume = threading.Event(), threading.Event()
+    reply = chat_stream([*GOOD_TOKENS, lambda: resume.wait(60), *GOOD_TOKENS])
+    engine.play(reply)
+    with gateway(engine) as running, ThreadPoolExecutor() as pool:
+        children = running.children()
+        answer = pool.submit(running.ask, question(stream=True), on_piece=lambda _: begun.set())
+        assert begun.wait(60)
+        running.program.process.send_signal(number)
+        wait_until(lambda: running.ask(method="GET", path="/health").cut, "new connections to be refused")
+        resume.set()
+        assert (answer.result().body, answer.result().cut) == (reply.body, False)
+        assert running.program.process.wait(60) == 0
+        assert "Traceback" not in running.program.output()
+        wait_until(lambda: gone(children), "the children to end")
+
+
+def test_even_sigkill_leaves_no_process(engine):
+    with gateway(engine) as running:
+        children = running.children()
+        running.program.process.kill()
+        assert len(children) >= 2
+        wait_until(lambda: gone(children), "the children to end")

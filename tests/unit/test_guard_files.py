@@ -1,0 +1,66 @@
+import json
+
+import pytest
+import yaml
+
+from inferenceguard_operator.problems import UserError
+from inferenceguard_operator.spec import files
+
+GUARD = """\
+apiVersion: inferenceguard.io/v1alpha1
+kind: InferenceGuard
+metadata: {name: llama, labels: {team: a}}
+spec:
+  backend: {service: {name: llama, port: 8000}}
+  model:
+    contextLength: 4096
+"""
+BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 40))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        pytest.param(GUARD.encode("utf-8-sig"), id="bom"),
+        pytest.param(GUARD.encode("utf-16"), id="utf-16"),
+        pytest.param(GUARD.replace("\n", "\r\n").encode(), id="crlf"),
+        pytest.param(f"---\nkind: Service\n---\n{GUARD}---\n# end\n".encode(), id="several-documents"),
+        pytest.param(json.dumps(yaml.safe_load(GUARD), indent="\t").encode(), id="json-with-tabs"),
+        pytest.param(json.dumps({"kind": "List", "items": [yaml.safe_load(GUARD)]}).encode(), id="kubectl-list"),
+        pytest.param(f"{GUARD}  budget:\nstatus: {{conditions: []}}\n".encode(), id="empty-section-and-status"),
+    ],
+)
+def test_a_file_as_people_save_it(content):
+    (guard,) = files.parse_guards(content, "guard.yaml")
+    assert (guard.key, guard.spec.model.context_length) == ("default/llama", 4096)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (GUARD.replace("contextLength", "contextLenght"), "did you mean contextLength?"),
+        (GUARD.replace("port: 8000", "prot: 8000"), "spec.backend.service.prot is not a field: did you mean port?"),
+        (GUARD.replace("4096", "4k"), "spec.model.contextLength: should be a valid integer"),
+        (GUARD + "  mode: enforce\n", "should be 'Enforce' or 'Observe'"),
+        (GUARD + "  model: {}\n", "line 8: model is set twice"),
+        (GUARD + "  responses: {timeout: 5 min}\n", "must be a duration such as"),
+        (GUARD + "  responses: {checks: {token_loop: Off}}\n", 'put "Off" in quotes'),
+        (GUARD + "  responses: {checks: {loop: Observe}}\n", "'loop' is not a check"),
+        (GUARD + "\tmode: Observe\n", "not valid YAML: line 8"),
+        ("kind: Service\n", "holds no document with `kind: InferenceGuard`"),
+        ("[" * 10_000, "more than 64 levels deep"),
+        (BOMB, "more than 200000 values"),
+        ("a: &a [*a]", "more than 200000 values"),
+    ],
+    ids=lambda value: value[-30:],
+)
+def test_a_bad_file_is_refused_with_the_cause(text, message):
+    with pytest.raises(UserError, match=r"^guard\.yaml") as raised:
+        files.parse_guards(text.encode(), "guard.yaml")
+    assert message in str(raised.value)
+
+
+def test_a_file_over_the_size_limit_is_refused(tmp_path):
+    (tmp_path / "big").write_bytes(b"#" * (files.MAX_FILE_BYTES + 1))
+    with pytest.raises(UserError, match="larger than 4 MiB"):
+        files.read_guards(tmp_path / "big")
