@@ -30,6 +30,7 @@ class Expects(Frozen):
     tools: Tools = Tools.NONE
     json_output: bool = False
     float32_vectors: bool = True
+    min_vectors: int = 1
     repetition: Repetition = Repetition.NO
 
 
@@ -42,4 +43,8 @@ class Facts(Frozen):
     """As the engine got it, so after any clamp."""
     prompt_tokens: int | None = None
     """Our count, when it is exact and the request has one prompt."""
+    prompt_at_least: int | None = None
+    """A lower bound, where there is no exact count."""
+    doubted_prompt_tokens: int | None = None
+    """Our count while the guard does not trust its counts. No detector reads it."""
     context_length: int | None = None

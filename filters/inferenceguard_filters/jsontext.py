@@ -1,11 +1,15 @@
 """Reading JSON that others wrote: quickly, as leniently as the engines do, and without trusting its shape."""
 
 import json
+import re
 from typing import Any
 
 import orjson
 
 Json = dict[str, Any]
+
+_CUT_VALUE = re.compile(r"[\w\\.+-]{0,12}")
+"""What is left when text ends inside a number, a literal or an escape."""
 
 
 def parse(text: bytes | str) -> Any:
@@ -22,11 +26,27 @@ def parse(text: bytes | str) -> Any:
 
 
 def is_json(text: str) -> bool:
+    """Whether a caller's parser would take it. What is too deep to tell gets the benefit of the doubt."""
     try:
-        parse(text)
+        json.loads(text, parse_int=str)
     except ValueError:
         return False
+    except RecursionError:
+        pass
     return True
+
+
+def is_cut_short(data: bytes) -> bool:
+    """Whether this is the start of a JSON object or array, as against whole JSON or some other format."""
+    text = data.decode(errors="replace")
+    try:
+        json.loads(text, strict=False, parse_int=str)
+    except json.JSONDecodeError as error:
+        ran_out = error.msg.startswith("Unterminated string") or _CUT_VALUE.fullmatch(text, error.pos)
+        return text.startswith(("{", "[")) and bool(ran_out)
+    except RecursionError:
+        pass
+    return False
 
 
 def as_object(value: Any) -> Json:

@@ -15,8 +15,11 @@ _ASKS = re.compile(
     r"|exclam|ausrufe|восклица|感叹|感嘆|느낌표|\bbangs\b|!!!|[\"'`“‘「]!|[\d\s]\s?[x×*]\s?\d\d"
 )
 _HINTS = re.compile(
-    r"\d\d|hundred|thousand|million|dozen|zero|\bones\b|\bpad|\bfill|\bblank|matrix|array|pattern|sequence|\bascii"
+    r"\b(?!19\d\d\b|20[0-3][1-9]\b|20[12]0\b)\d\d|\de\d|\dk\b|[\^*]\d|hundred|thousand|million|dozen"
+    r"|zero|\bones\b|\bpad|\bfill|\bblank|matrix|array|pattern|sequence|\bascii"
     r"|\bdraw|\bline of|\brow of|\bcopy|\becho|continu|\bagain|\bmore\b|\bkeep|base64|binary"
+    r"|(?:twen|thir|for|fif|six|seven|eigh|nine)ty\b|as (?:long|many|much) as|\blots of|string of|\blaugh|\bsing\b"
+    r"|\bsong|lyric|chorus|divider|separator|banner|border|duplicat|placeholder|filler|dummy|\bpoly|homopolymer"
     r"|[^\x00-\u024f\u2000-\u206f]|(.{1,8})\1{7}"
 )
 

@@ -11,6 +11,9 @@ class UndecodableError(ValueError):
 
 
 class Identity:
+    ended = False
+    """The encoding's own end has been read: once that is sent, nothing can follow it."""
+
     def decode(self, raw: bytes, max_bytes: int) -> bytes:
         return raw
 
@@ -36,6 +39,7 @@ class Gzip(Identity):
             raise UndecodableError from error
         if self._reader.unconsumed_tail or self._reader.unused_data:
             raise UndecodableError
+        self.ended = self._reader.eof
         return plain
 
     def sent(self, raw: bytes, plain: bytes) -> None:
@@ -44,6 +48,8 @@ class Gzip(Identity):
         self._last_sent = (self._last_sent + raw[-4:])[-4:]
 
     def ending(self, plain: bytes) -> bytes | None:
+        if not self._last_sent:
+            return zlib.compress(plain, wbits=31)
         # A new deflate block can only start where the engine flushed.
         if self._last_sent != _FLUSH_MARK:
             return None

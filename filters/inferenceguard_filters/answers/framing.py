@@ -4,19 +4,13 @@ Everything stays in bytes until an event is whole, because a chunk may end insid
 the offset at which it ends, so that a bad stream can be cut between two events.
 """
 
-import re
-from typing import NamedTuple
-
-_LINE_END = re.compile(rb"\r\n|\n|\r")
-_SSE_STARTS = (b"data:", b"event:", b"id:", b"retry:", b":")
+_FIELDS = (b"event:", b"id:", b"retry:")
+_SSE_STARTS = (b"data:", b":", *_FIELDS)
 _BOM = b"\xef\xbb\xbf"
 _LINE_TYPES = ("application/jsonlines", "application/x-ndjson", "application/jsonl", "application/ndjson")
 
-
-class Event(NamedTuple):
-    data: bytes
-    """Empty for a comment or a blank line."""
-    end: int
+Event = tuple[bytes, int, bool]
+"""Its data (empty for a comment or a blank line), the offset of its end, and whether its framing calls it an error."""
 
 
 class Framer:
@@ -28,7 +22,10 @@ class Framer:
         self._offset = 0
         self._data: list[bytes] = []
         self._in_event = False
+        self._in_bare_json = False
+        self._is_error = False
         self._after_cr = False
+        self._blank = True
 
     @classmethod
     def for_content_type(cls, content_type: str, stream_requested: bool) -> "Framer | None":
@@ -42,63 +39,78 @@ class Framer:
         return None
 
     def feed(self, chunk: bytes) -> list[Event]:
-        if self.streamed is None and b"\n" in chunk:
+        if self.streamed is None:
             chunk = self._sniff(chunk)
         if not self.streamed:
             self._partial += chunk
             return []
-        events: list[Event] = []
-        start = 0
-        if self._after_cr and chunk.startswith(b"\n"):  # The second half of a CRLF.
-            start = 1
-            if not self._in_event:
-                events.append(Event(b"", self._offset + 1))
-        for match in _LINE_END.finditer(chunk, start):
-            line = chunk[start : match.start()]
-            if self._partial:
-                line = bytes(self._partial) + line
-                self._partial.clear()
-            start = match.end()
-            if (data := self._line(line)) is not None:
-                events.append(Event(data, self._offset + start))
-        self._partial += chunk[start:]
-        self._offset += len(chunk)
-        self._after_cr = chunk.endswith(b"\r") if chunk else self._after_cr
-        return events
+        lines = chunk.splitlines(keepends=True)
+        is_usual = len(lines) == 2 and lines[1] == b"\n" and chunk[:5] == b"data:"
+        if is_usual and not (self._partial or self._in_event or self._after_cr):
+            self._offset += len(chunk)
+            return [(chunk[5:].strip(), self._offset, False)]
+        return [event for line in lines if (event := self._piece(line))]
 
     def close(self) -> Event:
         """Whatever was left without its line ending."""
         rest = bytes(self._partial)
         if not self.streamed:
-            return Event(rest.strip(), len(rest))
-        return Event(self._line(rest) or self._line(b"") or b"", self._offset)
+            return rest.strip(), len(rest), False
+        return self._line(rest) or self._dispatch()
 
     def _sniff(self, chunk: bytes) -> bytes:
         # Some engines label a stream as JSON, and some ignore `stream` and send one document.
-        body = bytes(self._partial) + chunk
-        first_line, ended, _ = body.lstrip().partition(b"\n")
-        if not ended:
+        text = chunk.lstrip() if self._blank else chunk
+        self._blank = self._blank and not text
+        if b"\n" not in text:
             return chunk
+        body = bytes(self._partial) + chunk
         self._partial.clear()
+        first_line = body.lstrip().partition(b"\n")[0]
         self.sse = first_line.startswith(_SSE_STARTS)
         self.streamed = self.sse or first_line.rstrip().endswith(b"}")
         return body
 
-    def _line(self, line: bytes) -> bytes | None:
-        """The data of the event that this line completes, or None while the event goes on."""
+    def _piece(self, piece: bytes) -> Event | None:
+        """Takes a line, or the part of one that a chunk holds."""
+        self._offset += len(piece)
+        after_cr, self._after_cr = self._after_cr, piece.endswith(b"\r")
+        if after_cr and piece == b"\n":  # The second half of a CRLF.
+            return None if self._in_event else self._dispatch()
+        line = piece.rstrip(b"\r\n")
+        if len(line) == len(piece):
+            self._partial += piece
+            return None
+        if self._partial:
+            line = bytes(self._partial) + line
+            self._partial.clear()
+        return self._line(line)
+
+    def _line(self, line: bytes) -> Event | None:
+        """The event that this line completes, if any."""
         line = line.removeprefix(_BOM)
+        if not line:
+            return self._dispatch()
         if line.startswith(b"data:"):
             self._data.append(line[5:])
-        elif not line:
-            data, self._data, self._in_event = b"\n".join(self._data).strip(), [], False
-            return data
-        elif not self._in_event and not line.startswith(_SSE_STARTS[1:4]):
+        elif line.startswith(_FIELDS):
+            self._is_error = self._is_error or line.replace(b" ", b"") == b"event:error"
+        elif self._in_bare_json or (line == b"{" and not self._in_event):
+            self._in_bare_json = True
+            self._data.append(line)
+        elif not self._in_event:
             return self._unframed(line.strip())
         self._in_event = True
         return None
 
-    def _unframed(self, line: bytes) -> bytes:
-        # SSE clients drop both of these, which is how such errors stay silent. The first is llama.cpp's.
-        if line.startswith(b"error: {"):
-            return b'{"error":%s}' % line[6:]
-        return b"" if line.startswith(b":") else line
+    def _dispatch(self) -> Event:
+        event = b"\n".join(self._data).strip(), self._offset, self._is_error
+        self._data.clear()
+        self._in_event = self._in_bare_json = self._is_error = False
+        return event
+
+    def _unframed(self, line: bytes) -> Event:
+        # SSE clients drop such lines, which is how errors in them stay silent. The `error:` field is llama.cpp's.
+        if line.startswith(b"error:"):
+            return line[6:].strip(), self._offset, True
+        return b"" if line.startswith(b":") else line, self._offset, False

@@ -30,14 +30,14 @@ class Gate:
         self._framer = framer or Framer(streamed=False)
         self._decoder = decoder or encoding.Identity()
         self._enforces = Action.ENFORCE in policy.checks.values()
+        self._known = framer is not None and decoder is not None
         self._held: deque[tuple[bytes, bytes]] = deque()
+        self._held_bytes = 0
         self._sent_bytes = 0
         self._received_bytes = 0
         self.judge = Judge(dialect, facts, policy.checks, self._framer)
         self.open = not self._enforces
         """The response headers may go out."""
-        if framer is None or decoder is None:
-            self.judge.give_up("unknown_format")
 
     @property
     def held(self) -> int:
@@ -50,18 +50,17 @@ class Gate:
     def feed(self, raw: bytes | None, end: bool = False) -> int:
         """Takes one chunk, if any, and returns how many of the held chunks may now go out unchanged, oldest first."""
         judge = self.judge
-        try:
-            plain = self._decoder.decode(raw or b"", MAX_HELD_BYTES)
-        except encoding.UndecodableError:
-            plain = b""
+        if not self._known and (raw or not end):  # No body at all is an empty answer in any format.
             judge.give_up("unknown_format")
+        plain = b""
         if raw is not None:
+            plain = self._decode(raw)
             self._held.append((raw, plain))
-        self._received_bytes += len(plain)
+            self._held_bytes += max(len(raw), len(plain))
+            self._received_bytes += len(plain)
         judge.feed(plain, end)
-        judged_from = self._sent_bytes if self._enforces else judge.good_bytes
-        if not judge.done and self._received_bytes - judged_from > MAX_HELD_BYTES:
-            judge.give_up("too_large")
+        if self._held_bytes > MAX_HELD_BYTES or not self._enforces:
+            self._make_room()
         if judge.fault:
             return 0
         self.open = self.open or judge.begun or judge.done
@@ -72,12 +71,41 @@ class Gate:
         sound = b"".join(plain for _, plain in self._held)[: self.judge.good_bytes - self._sent_bytes]
         return self._decoder.ending(sound + self._dialect.error_event(fault, request_id, sse=self._framer.sse))
 
+    def _decode(self, raw: bytes) -> bytes:
+        try:
+            return b"" if self.judge.done else self._decoder.decode(raw, MAX_HELD_BYTES)
+        except encoding.UndecodableError:
+            self.judge.give_up("unknown_format")
+            return b""
+
+    def _make_room(self) -> None:
+        """Sound events can go out early, at the cost of a retry. One that is still arriving cannot be judged."""
+        if self.judge.done:
+            return
+        self.open = True
+        stuck = self._enforces and not self._sendable()
+        if stuck or self._received_bytes - self.judge.good_bytes > MAX_HELD_BYTES:
+            self.judge.give_up("too_large")
+
+    def _sendable(self) -> int:
+        if self.judge.done or not self._enforces:
+            return len(self._held)
+        if self._decoder.ended:
+            return 0
+        # A chunk that decodes to nothing waits for the next: it may be the start of the encoding's end.
+        room, count = self.judge.good_bytes - self._sent_bytes, 0
+        for position, (_, plain) in enumerate(self._held, 1):
+            if not room or (room := room - len(plain)) < 0:
+                break
+            if plain:
+                count = position
+        return count
+
     def _release(self) -> int:
-        everything = self.judge.done or not self._enforces
-        count = 0
-        while self._held and (everything or self._sent_bytes + len(self._held[0][1]) <= self.judge.good_bytes):
+        count = self._sendable()
+        for _ in range(count):
             raw, plain = self._held.popleft()
             self._decoder.sent(raw, plain)
             self._sent_bytes += len(plain)
-            count += 1
+            self._held_bytes -= max(len(raw), len(plain))
         return count

@@ -1,6 +1,6 @@
 """Judges one answer. It has no socket, clock or logger: bytes go in and findings come out.
 
-Detectors run once per event, never per chunk, so where the bytes are split cannot change a verdict. Judging stops at
+Detectors run after events, never after chunks, so where the bytes are split cannot change a verdict. Judging stops at
 the first enforced fault. Whatever we cannot read, and any bug of ours, ends in `unjudged`: the answer then passes.
 """
 
@@ -9,12 +9,12 @@ from dataclasses import dataclass
 
 from inferenceguard_filters import jsontext
 from inferenceguard_filters.answers.framing import Event, Framer
-from inferenceguard_filters.answers.update import Update
+from inferenceguard_filters.answers.update import EngineError, Update
 from inferenceguard_filters.answers.view import Answer, TooManyPartsError
 from inferenceguard_filters.detectors import DETECTORS
-from inferenceguard_filters.detectors.base import Check, Detector, Suspicion
+from inferenceguard_filters.detectors.base import STRIDE_PIECES, Check, Detector, Suspicion
 from inferenceguard_filters.detectors.token_loop import could_be_loop
-from inferenceguard_filters.dialects.base import Dialect
+from inferenceguard_filters.dialects.base import Dialect, read_error
 from inferenceguard_filters.errors import Code, Fault
 from inferenceguard_filters.facts import Facts
 from inferenceguard_filters.policy.responses import Action
@@ -48,11 +48,14 @@ class Judge:
         self.good_bytes = 0
         """How much of the body has been judged and found sound. Always on an event boundary."""
         self.events = 0
+        """Those that show the engine at work. A ping does not."""
         self._dialect, self._facts, self._checks, self._framer = dialect, facts, checks, framer
         active = [detector for detector in detectors if checks.get(detector.code, Action.OFF) is not Action.OFF]
         self._during = [(detector.code, detector.during) for detector in active if detector.during]
         self._at_end = [(detector.code, detector.at_end) for detector in active if detector.at_end]
         self._found: set[Code] = set()
+        self._next_look = STRIDE_PIECES
+        self._skipped = False
         self._waits_for_loops = checks.get(Code.TOKEN_LOOP) is Action.ENFORCE
 
     def feed(self, chunk: bytes, end: bool = False) -> None:
@@ -72,25 +75,30 @@ class Judge:
             self.give_up("internal_error")
 
     def give_up(self, reason: str) -> None:
-        self.unjudged, self.done = reason, True
+        if not self.done:
+            self.unjudged, self.done = reason, True
 
     def _event(self, event: Event, final: bool) -> None:
+        data, end, is_error = event
         answer = self.answer
         answer.streamed = bool(self._framer.streamed)
-        if event.data:
-            update = self._read(event.data, final)
-            if update is None:
-                return self.give_up("unknown_format")
-            self.events += 1
-            answer.apply(update)
-            self._run(self._during)
-        if not self.done and (final or answer.marked_end):
+        if data and (update := self._read_error(data) if is_error else self._read(data, final)):
+            self.events += bool(update.deltas)
+            if answer.apply(update) or answer.pieces >= self._next_look:
+                self._next_look = answer.pieces + STRIDE_PIECES
+                self._run(self._during)
+        if (final or answer.marked_end) and not self.done:
+            self._conclude()
+        if not self.fault:
+            self.good_bytes = end
+            self.begun = self.begun or self._has_begun()
+
+    def _conclude(self) -> None:
+        if self._skipped and (self.answer.finished or self.answer.marked_end):
+            self.give_up("unknown_format")
+        else:
             self._run(self._at_end)
             self.done = True
-        if not self.fault:
-            self.good_bytes = event.end
-            self.begun = self.begun or self._has_begun()
-        return None
 
     def _read(self, data: bytes, final: bool) -> Update | None:
         if data == b"[DONE]":
@@ -98,9 +106,30 @@ class Judge:
         try:
             payload = jsontext.parse(data)
         except ValueError:
-            self.answer.torn = final and _is_torn(data)
-            return Update() if self.answer.torn else None
-        return self._dialect.read_event(payload, self.answer)
+            if final and (self.events or jsontext.is_cut_short(data)):
+                self.answer.torn = True
+            else:
+                self._unreadable()
+            return None
+        update = self._dialect.read_event(payload, self.answer) if payload else Update()
+        if update is None:
+            self._unreadable()
+        return update
+
+    def _read_error(self, data: bytes) -> Update:
+        try:
+            payload = jsontext.parse(data)
+        except ValueError:
+            return Update(error=EngineError(data.decode(errors="replace")))
+        error = read_error(jsontext.as_object(payload)) or read_error({"error": payload})
+        return Update(error=error or EngineError(""))
+
+    def _unreadable(self) -> None:
+        """After output, a stray line is often the engine's last words, so we stay to see if the answer is cut."""
+        if self.answer.chars:
+            self._skipped = self.begun = True
+        else:
+            self.give_up("unknown_format")
 
     def _run(self, checks: list[tuple[Code, Check]]) -> None:
         for code, check in checks:
@@ -126,8 +155,3 @@ class Judge:
             or any(not text.blank and not (waits and could_be_loop(text)) for text in (choice.text, choice.reasoning))
             for choice in self.answer.touched
         )
-
-
-def _is_torn(data: bytes) -> bool:
-    """Whether text that is not JSON is the start of a JSON object, and not some other format."""
-    return data.startswith(b"{") and data.count(b"{") > data.count(b"}")

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from inferenceguard_filters.answers.update import Delta, EngineError, Finish, Update, Usage
 
+HEAD_CHARS = 256
 TAIL_CHARS = 4096
 MAX_KEPT_CHARS = 1 << 20
 """Across the whole answer. Past it only tails are kept, and checks that need a whole text stand down."""
@@ -18,20 +19,25 @@ class TooManyPartsError(ValueError):
 class Prose:
     """A text that arrives in pieces."""
 
-    __slots__ = ("_kept", "_recent", "blank", "chars", "complete", "first_piece", "pieces")
+    __slots__ = ("_kept", "_recent", "blank", "chars", "complete", "head", "last_piece", "pieces", "streak")
 
     def __init__(self) -> None:
         self.chars = 0
         self.pieces = 0
         self.blank = True
         self.complete = True
-        self.first_piece = ""
+        self.head = ""
+        self.last_piece = ""
+        self.streak = 0
+        """How many times in a row the last piece has come."""
         self._kept: list[str] = []
         self._recent = ""
 
     def add(self, piece: str, keep: bool) -> None:
-        if not self.pieces:
-            self.first_piece = piece[:TAIL_CHARS]
+        if self.chars < HEAD_CHARS:
+            self.head += piece[: HEAD_CHARS - self.chars]
+        self.streak = self.streak + 1 if piece == self.last_piece else 1
+        self.last_piece = piece[:HEAD_CHARS]
         self.chars += len(piece)
         self.pieces += 1
         self.blank = self.blank and piece.isspace()
@@ -54,6 +60,8 @@ class Prose:
 @dataclass(slots=True)
 class Call:
     name: str = ""
+    times_named: int = 0
+    """More than once where an engine gives all its calls one index."""
     arguments: Prose = field(default_factory=Prose)
 
 
@@ -69,6 +77,13 @@ class Choice:
     def usable(self) -> bool:
         # A tool call or a refusal is a complete answer, though it has no text.
         return not self.text.blank or bool(self.calls) or self.other
+
+    @property
+    def latest(self) -> Prose:
+        """What the model was writing last: it reasons, then speaks, then calls tools."""
+        if self.calls:
+            return next(reversed(self.calls.values())).arguments
+        return self.reasoning if self.text.blank and self.reasoning.chars > self.text.chars else self.text
 
 
 @dataclass(slots=True)
@@ -89,16 +104,25 @@ class Answer:
     """Pieces of output. Engines stream about one token a piece."""
     _calls: int = 0
 
-    def apply(self, update: Update) -> None:
-        self.touched = [self._extend(delta) for delta in update.deltas]
-        self.error = self.error or update.error
-        self.marked_end = self.marked_end or update.last
+    def apply(self, update: Update) -> bool:
+        """Returns whether the event did more than add output."""
+        notable = False
+        self.touched = touched = []
+        for delta in update.deltas:
+            touched.append(self._extend(delta))
+            notable = notable or delta.finish is not None
+        if update.last:
+            self.marked_end = True
         if update.vectors is not None:
             self.vectors = update.vectors
+        if update.error:
+            self.error, notable = self.error or update.error, True
         if update.usage:
+            notable = notable or update.usage.prompt_tokens not in (None, self.usage.prompt_tokens)
             for name in Usage.__slots__:
                 if (value := getattr(update.usage, name)) is not None:
                     setattr(self.usage, name, value)
+        return notable
 
     @property
     def usable(self) -> bool:
@@ -122,6 +146,7 @@ class Answer:
         for piece in delta.tool_calls:
             call = self._call(choice, piece.index)
             call.name = call.name or piece.name[:256]
+            call.times_named += bool(piece.name)
             if piece.arguments:
                 self._add(call.arguments, piece.arguments)
         choice.other = choice.other or delta.other

@@ -20,9 +20,9 @@ DETECTORS = (
     token_loop.DETECTOR,
     incomplete_response.DETECTOR,
     empty_response.DETECTOR,
-    reasoning_exhausted.DETECTOR,
     invalid_tool_call.DETECTOR,
     invalid_json.DETECTOR,
     degenerate_output.DETECTOR,
+    reasoning_exhausted.DETECTOR,
     prompt_truncated.DETECTOR,
 )

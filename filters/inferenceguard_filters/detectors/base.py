@@ -7,6 +7,7 @@ from inferenceguard_filters.facts import Facts
 
 TINY_BUDGET_TOKENS = 16
 """Markup that the engine strips, such as a think tag or a Harmony header, can use up a budget this small."""
+STRIDE_PIECES = 8
 
 
 class Suspicion:
@@ -20,9 +21,17 @@ Check = Callable[[Answer, Facts], Fault | Suspicion | None]
 class Detector:
     code: Code
     during: Check | None = None
-    """Runs after every event, so its cost must not grow with the answer."""
+    """Runs on an error, a finish or a prompt count, and every STRIDE_PIECES. Its cost must not grow with the answer."""
     at_end: Check | None = None
 
 
-def has_tiny_budget(facts: Facts) -> bool:
-    return facts.max_tokens is not None and facts.max_tokens <= TINY_BUDGET_TOKENS
+def allowed_tokens(answer: Answer, facts: Facts) -> int | None:
+    """A prompt that nearly fills the window rightly leaves little room, whatever max_tokens says."""
+    prompt_tokens = answer.usage.prompt_tokens or facts.prompt_tokens or facts.prompt_at_least
+    room = facts.context_length - prompt_tokens if facts.context_length and prompt_tokens else None
+    return min((limit for limit in (facts.max_tokens, room) if limit is not None), default=None)
+
+
+def has_tiny_budget(answer: Answer, facts: Facts) -> bool:
+    allowed = allowed_tokens(answer, facts)
+    return allowed is not None and allowed <= TINY_BUDGET_TOKENS

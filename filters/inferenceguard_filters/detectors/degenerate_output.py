@@ -1,52 +1,93 @@
-"""A passage that repeats until the budget runs out, or the token soup of a corrupt cache."""
+"""A passage that repeats until the budget runs out, or garbage.
+
+Data repeats and words do not. So a few copies of a sentence are a loop, while rows of zeros, rules and DNA must go on
+for far longer.
+"""
 
 import re
-import unicodedata
 
 from inferenceguard_filters.answers.update import Finish
 from inferenceguard_filters.answers.view import Answer, Choice, Prose
-from inferenceguard_filters.detectors.base import Detector, Suspicion
+from inferenceguard_filters.detectors.base import STRIDE_PIECES, Detector, Suspicion
+from inferenceguard_filters.detectors.garbage import is_garbage
 from inferenceguard_filters.detectors.periods import unit_of
+from inferenceguard_filters.detectors.token_loop import LOOP_TOKENS
 from inferenceguard_filters.errors import Code, Fault
 from inferenceguard_filters.facts import Facts, Repetition
 
-_SPANS_CHARS = (600, 1500, 4000)
-_MIN_REPEATS = 5
-_SOUP_SAMPLE_CHARS = 1000
-_WORD = re.compile(r"[^\W\d_]{2,}")
-_ONE_SCRIPT = {"HIRAGANA": "CJK", "KATAKANA": "CJK", "KATAKANA-HIRAGANA": "CJK", "IDEOGRAPHIC": "CJK"}
+# Each is a run and its longest unit. They are in bytes, since a Chinese character says as much as three letters.
+_WORD_RUNS = ((200, 12), (400, 66), (600, 120), (1000, 250), (2000, 500), (4000, 1000))
+_FILLER_RUN = (300, 4)
+_DATA_RUN = (4000, 500)
+_STREAM_RUN = (2000, 250)
+_STREAM_STRIDE_PIECES = 64
+_GARBAGE_SAMPLE_CHARS = 1000
+_LIST_NUMBER = re.compile(r"^\d{1,4}(?=[.)] [^\W\d]+ [^\W\d])", re.MULTILINE)
+_DATA_WORD = re.compile(
+    r"(?i:none|null|nan|true|false|n/a)|[ACGTUN]{2,}|[\\0]x[0-9a-fA-F]+|\b[0-9a-fA-F]{2}\b|\w*\d\w*"
+)
+_LETTER = re.compile(r"[^\W\d_]")
+
+
+def during(answer: Answer, facts: Facts) -> Fault | Suspicion | None:
+    for choice in answer.choices.values():
+        if choice.finish or not _is_running_loop(choice.latest):
+            return None
+    return _loop_verdict(facts) if answer.choices else None
 
 
 def at_end(answer: Answer, facts: Facts) -> Fault | Suspicion | None:
     choices = answer.choices.values()
-    if choices and all(_is_soup(choice.text) or _is_soup(choice.reasoning) for choice in choices):
+    if choices and all(map(_has_garbage, choices)):
+        if facts.expects.repetition is Repetition.LIKELY:  # A load test that ignores the end of text gets anything.
+            return Suspicion()
         return Fault(Code.DEGENERATE_OUTPUT, "The output is a jumble of unrelated tokens.", blames_replica=True)
-    if not choices or not all(map(_loops, choices)):
-        return None
+    if choices and all(choice.finish is Finish.LENGTH and _ends_in_loop(choice.latest) for choice in choices):
+        return _loop_verdict(facts)
+    return None
+
+
+def _loop_verdict(facts: Facts) -> Fault | Suspicion:
     if facts.expects.repetition is not Repetition.NO:
         return Suspicion()
-    return Fault(Code.DEGENERATE_OUTPUT, "The model repeated one passage until its limit.", blames_replica=True)
+    return Fault(Code.DEGENERATE_OUTPUT, "The model repeated one passage over and over.", blames_replica=True)
 
 
-def _loops(choice: Choice) -> bool:
-    prose = choice.text if choice.text.chars else choice.reasoning
-    return choice.finish is Finish.LENGTH and any(
-        prose.chars >= span and unit_of(prose.tail(span), span // _MIN_REPEATS) for span in _SPANS_CHARS
-    )
+def _has_garbage(choice: Choice) -> bool:
+    return is_garbage(choice.latest.tail(_GARBAGE_SAMPLE_CHARS))
 
 
-def _is_soup(prose: Prose) -> bool:
-    """Multilingual text changes script between words. Random tokens change it inside them."""
-    sample = prose.tail(_SOUP_SAMPLE_CHARS)
-    if sample.isascii() or len(words := _WORD.findall(sample)) < 30:
-        return False
-    mixed = [scripts for word in words if len(scripts := frozenset(map(_script, word))) > 1]
-    return len(mixed) >= len(words) / 6 and len(set(mixed)) >= 8
+def _is_running_loop(prose: Prose) -> bool:
+    """The answer may yet end well, so this asks for more than `_ends_in_loop`."""
+    if prose.streak >= LOOP_TOKENS and prose.last_piece[0] == " " and _is_words(prose.last_piece):
+        return True
+    due = prose.chars >= _STREAM_RUN[0] and prose.pieces % _STREAM_STRIDE_PIECES < STRIDE_PIECES
+    return due and _is_words(_unit(prose.tail(_STREAM_RUN[0]).encode(errors="replace"), *_STREAM_RUN))
 
 
-def _script(letter: str) -> str:
-    name = unicodedata.name(letter, "").partition(" ")[0]
-    return _ONE_SCRIPT.get(name, name)
+def _ends_in_loop(prose: Prose) -> bool:
+    text = _LIST_NUMBER.sub("", prose.tail())
+    # The limit may fall inside a list's next number.
+    tail = (text.rpartition("\n")[0] if len(text) < len(prose.tail()) else text).encode(errors="replace")
+    if any(_is_words(_unit(tail, *run)) for run in _WORD_RUNS) or _unit(tail, *_DATA_RUN):
+        return True
+    return _is_filler(_unit(tail, *_FILLER_RUN)) or (prose.streak >= 2 * LOOP_TOKENS and _is_filler(prose.last_piece))
 
 
-DETECTOR = Detector(Code.DEGENERATE_OUTPUT, at_end=at_end)
+def _unit(tail: bytes, run_bytes: int, max_unit_bytes: int) -> str:
+    """Twice over, so that no word or character is split at its ends."""
+    unit = unit_of(tail[-run_bytes:], max_unit_bytes) if len(tail) >= run_bytes else None
+    return (unit * 2).decode(errors="ignore") if unit else ""
+
+
+def _is_words(unit: str) -> bool:
+    letters = len(_LETTER.findall(_DATA_WORD.sub("", unit)))
+    return letters > 0 and letters >= 0.6 * len("".join(unit.split()))
+
+
+def _is_filler(unit: str) -> bool:
+    """White space, punctuation or emoji, with no value in it."""
+    return bool(unit) and not any(character.isalnum() or character == "," for character in unit)
+
+
+DETECTOR = Detector(Code.DEGENERATE_OUTPUT, during=during, at_end=at_end)

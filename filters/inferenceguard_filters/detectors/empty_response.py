@@ -5,7 +5,7 @@ from inferenceguard_filters.answers.view import Answer, Choice
 from inferenceguard_filters.detectors.base import TINY_BUDGET_TOKENS, Detector, has_tiny_budget
 from inferenceguard_filters.detectors.reasoning_exhausted import ran_out_reasoning
 from inferenceguard_filters.errors import Code, Fault
-from inferenceguard_filters.facts import Facts
+from inferenceguard_filters.facts import Facts, Repetition
 
 
 def at_end(answer: Answer, facts: Facts) -> Fault | None:
@@ -23,9 +23,11 @@ def at_end(answer: Answer, facts: Facts) -> Fault | None:
 def _is_explained(choice: Choice, answer: Answer, facts: Facts) -> bool:
     if choice.finish in (Finish.STOP_SEQUENCE, Finish.FILTERED, Finish.OTHER):
         return True
-    spent = answer.usage.completion_tokens
+    if choice.finish and choice.text.chars > TINY_BUDGET_TOKENS and facts.expects.repetition is Repetition.LIKELY:
+        return True  # White space is what was asked for.
+    spent, tiny = answer.usage.completion_tokens, has_tiny_budget(answer, facts)
     if choice.finish is Finish.LENGTH:
-        short = spent != 0 and (has_tiny_budget(facts) or (facts.expects.may_be_empty and choice.text.chars > 0))
+        short = spent != 0 and (tiny or (facts.expects.may_be_empty and choice.text.chars > 0))
         return short or ran_out_reasoning(choice, answer, facts)
     if choice.finish is not Finish.STOP:
         return False
@@ -33,7 +35,7 @@ def _is_explained(choice: Choice, answer: Answer, facts: Facts) -> bool:
         return True
     # Ending at once costs a token or a few. Zero is how NeMo reports a request that it never ran.
     at_once = spent is None or 0 < spent <= TINY_BUDGET_TOKENS * len(answer.choices)
-    return at_once and (facts.expects.has_stop or facts.expects.may_be_empty or has_tiny_budget(facts))
+    return at_once and (facts.expects.has_stop or facts.expects.may_be_empty or tiny)
 
 
 DETECTOR = Detector(Code.EMPTY_RESPONSE, at_end=at_end)

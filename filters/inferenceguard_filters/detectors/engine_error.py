@@ -8,12 +8,16 @@ from inferenceguard_filters.errors import Code, Fault, overflow_wording
 from inferenceguard_filters.facts import Facts
 
 _MAX_QUOTED_CHARS = 1000
+# Naming a limit is not enough: advice on running out of memory does that too.
 _OVERFLOW = re.compile(
-    r"maximum context length|context (?:length|size|window)|prompt is too long|max_model_len|maximum model length"
-    r"|exceeds the maximum allowed length|`inputs` (?:tokens \+|must have less than)",
+    r"maximum context length|prompt is too long|context.length.exceeded|`inputs` (?:tokens \+|must have less than)"
+    r"|(?:exceed|longer than|greater than|larger than|too long for)[^.]{0,40}"
+    r"(?:context (?:length|size|window|limit)|max_model_len|max_seq_len|maximum (?:model|allowed) length)",
     re.IGNORECASE,
 )
-_LIMIT = re.compile(r"(?:context (?:length|size|window)|allowed length|max_model_len|<=|less than)\D{0,8}(\d{1,9})")
+_LIMIT = re.compile(
+    r"(?:context (?:length|size|window)|(?:allowed|model) length|max_model_len|<=|less than)\D{0,8}(\d{1,9})"
+)
 
 
 def during(answer: Answer, facts: Facts) -> Fault | None:

@@ -10,11 +10,14 @@ from inferenceguard_filters.detectors.base import Detector
 from inferenceguard_filters.errors import Code, Fault
 from inferenceguard_filters.facts import Facts
 
+_NOT_NUMBERS = (None, "NaN", "nan", "Infinity", "-Infinity")
+
 
 def at_end(answer: Answer, facts: Facts) -> Fault | None:
     if answer.vectors is None:
         return None
-    if answer.vectors and not any(_is_broken(vector, facts.expects.float32_vectors) for vector in answer.vectors):
+    enough = len(answer.vectors) >= facts.expects.min_vectors
+    if enough and not any(_is_broken(vector, facts.expects.float32_vectors) for vector in answer.vectors):
         return None
     return Fault(Code.INVALID_EMBEDDING, "An embedding is missing, null, NaN or all zero.", blames_replica=True)
 
@@ -26,8 +29,13 @@ def _is_broken(vector: Any, float32: bool) -> bool:
         return vector is None
     try:
         return not any(vector) or not math.isfinite(sum(vector))
-    except (TypeError, OverflowError):  # Nulls, or one vector per token.
-        return None in vector
+    except (TypeError, OverflowError):  # Nulls, "NaN" in quotes, or one vector per token.
+        return any(map(_is_not_a_number, vector))
+
+
+def _is_not_a_number(item: Any) -> bool:
+    values = item if isinstance(item, list) else [item]
+    return any(value in _NOT_NUMBERS or (isinstance(value, float) and not math.isfinite(value)) for value in values)
 
 
 def _is_broken_base64(text: str, float32: bool) -> bool:

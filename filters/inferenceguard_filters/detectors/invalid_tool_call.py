@@ -10,13 +10,24 @@ from inferenceguard_filters.facts import Facts, Tools
 from inferenceguard_filters.jsontext import is_json
 
 # Each marker must be followed by the start of a call: an answer may well mention one.
-_LEAK = re.compile(
-    r"(?:<tool_call>|<\|python_tag\|>|\[TOOL_CALLS\]|<\|tool_call\|>)\s{0,8}(?:[\[{]|<function|[\w.-]{1,64}\s?[\[{<(])"
-    r"|<function=[\w.-]{1,64}>|<\|channel\|>(?:commentary|analysis|final)|<｜tool▁calls?▁begin｜>"
-    r"|<\|tool_calls?(?:_section)?_begin\|>|<(?:minimax|seed):tool_call>"
+_MARKED_CALL = re.compile(
+    r"(?:<tool_calls?>|<TOOLCALL>|<\|python_(?:tag|start)\|>|\[TOOL_CALLS\]|<\|tool_call\|?>|<\|START_ACTION\|>"
+    r"|<start_function_call>|<function_call>|<\|plugin\|>|\bfunctools(?=\[\{))"
+    r'\s{0,8}(?:\[?\s{0,8}\{\s{0,8}["\']|<function|\[?[\w.:-]{1,64}(?:[{(]|\[ARGS\]|\s?<arg_key>))'
+    r'|<function=[\w.-]{1,64}>\s{0,8}[{<]|<(?:｜DSML｜)?invoke name="[\w.-]{1,64}">'
+    r"|<\|channel\|>(?:commentary|analysis|final)(?: to=| ?<\|)|commentary to=functions\.\w"
+    r"|<｜tool▁call▁begin｜>\w|<\|tool_call_begin\|>\s?\w"
 )
-_BARE_CALL = re.compile(r'\s*\[?\s*\{\s*"name"\s*:\s*"[\w.-]{1,64}"\s*,\s*"(?:arguments|parameters)"\s*:')
+_BARE_CALL = re.compile(
+    r'(?:```(?:json)?\s{0,8})?\[?\s{0,8}\{\s{0,8}(?:"type": ?"function",\s{0,8}(?:"function": ?\{\s{0,8})?)?'
+    r'"name": ?"[\w.-]{1,64}",\s{0,8}"(?:arguments|parameters)":'
+    r"|\[[\w.]{1,64}\(\w{1,64}=[^\n]*\)\]\Z"
+)
+_HARMONY = re.compile(
+    r"(?:<\|start\|>assistant)?<\|channel\|>\w+<\|message\|>|analysis[A-Z].*assistantfinal", re.DOTALL
+)
 _CODE = re.compile(r"```.*?(?:```|\Z)|`[^`\n]*`", re.DOTALL)
+_CALL_ENDS = (">", "}", "]", ")")
 
 
 def at_end(answer: Answer, facts: Facts) -> Fault | None:
@@ -28,28 +39,38 @@ def _problem(choice: Choice, facts: Facts) -> str | None:
     if choice.finish in (Finish.LENGTH, Finish.FILTERED, Finish.STOP_SEQUENCE) or choice.other:
         return None
     if choice.calls:
-        return "A tool call has no name, or its arguments do not parse." if _any_broken(choice) else None
+        broken = any(map(_is_broken, choice.calls.values()))
+        return "A tool call has no proper name, or its arguments do not parse." if broken else None
     if choice.finish is Finish.TOOL_CALLS:
         return "The engine reported tool calls and sent none."
-    if facts.expects.tools is not Tools.NONE and _leaks(choice.text.whole() or "", facts):
-        return "A tool call came back as plain text. Check the engine's tool-call parser."
+    if _leaks((choice.text.whole() or "").strip(), facts):
+        return "A tool call or its markup came back as plain text. Check the engine's tool-call parser."
     if facts.expects.tools is Tools.REQUIRED:
         return "The request required a tool call, and the answer has none."
     return None
 
 
-def _any_broken(choice: Choice) -> bool:
-    return any(map(_is_broken, choice.calls.values()))
-
-
 def _is_broken(call: Call) -> bool:
+    if not call.name or "<|" in call.name:
+        return True
     arguments = call.arguments.whole()
-    return not call.name or (arguments is not None and not call.arguments.blank and not is_json(arguments))
+    if arguments is None or call.arguments.blank or is_json(arguments):
+        return False
+    return call.times_named == 1 or not is_json("[" + arguments.replace("}{", "},{") + "]")
 
 
 def _leaks(text: str, facts: Facts) -> bool:
-    bare = not facts.expects.json_output and _BARE_CALL.match(text)
-    return bool(bare or (_LEAK.search(text) and _LEAK.search(_CODE.sub("", text))))
+    if facts.expects.tools is Tools.NONE:
+        # A caller that offers no tools may describe some in its prompt, and parse the calls itself.
+        return not facts.expects.may_be_empty and bool(_HARMONY.match(text))
+    if facts.expects.json_output and is_json(text):
+        return False
+    if _HARMONY.match(text) or _MARKED_CALL.match(text):
+        return True
+    if _BARE_CALL.match(text):
+        return text.endswith((*_CALL_ENDS, "```"))
+    # A model stops after a call. An answer that goes on in prose is explaining one.
+    return text.endswith(_CALL_ENDS) and bool(_MARKED_CALL.search(text) and _MARKED_CALL.search(_CODE.sub("", text)))
 
 
 DETECTOR = Detector(Code.INVALID_TOOL_CALL, at_end=at_end)

@@ -9,11 +9,11 @@ from inferenceguard_filters.facts import Facts
 
 def ran_out_reasoning(choice: Choice, answer: Answer, facts: Facts) -> bool:
     reasoned = not choice.reasoning.blank or facts.expects.hides_reasoning or bool(answer.usage.reasoning_tokens)
-    return choice.finish is Finish.LENGTH and reasoned
+    return choice.finish is Finish.LENGTH and reasoned and (answer.usage.completion_tokens != 0 or answer.chars > 0)
 
 
 def at_end(answer: Answer, facts: Facts) -> Fault | None:
-    if answer.usable or has_tiny_budget(facts):
+    if answer.usable or has_tiny_budget(answer, facts):
         return None
     if not any(ran_out_reasoning(choice, answer, facts) for choice in answer.choices.values()):
         return None

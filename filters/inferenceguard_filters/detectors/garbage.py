@@ -1,0 +1,50 @@
+"""Telling the token soup of a corrupt cache from text in several languages."""
+
+import functools
+import itertools
+import re
+import unicodedata
+
+_MIN_JOINS = 6
+_MIN_PAIRS = 4
+_CHARS_PER_JOIN = 80
+_UNPRINTABLE = re.compile(r"[\ufffd\x00-\x07\x0e-\x1a\x1c-\x1f]")
+_SCRIPTS = {
+    **dict.fromkeys(("CJK", "HIRAGANA", "KATAKANA"), "CJK"),
+    **{name: name for name in ("LATIN", "GREEK", "CYRILLIC", "ARABIC", "HEBREW", "HANGUL", "THAI", "DEVANAGARI")},
+}
+_SPACELESS = ("CJK", "THAI", "HANGUL")
+"""Their writers join foreign words to their own."""
+
+
+def is_garbage(sample: str) -> bool:
+    unprintable = len(_UNPRINTABLE.findall(sample))
+    return unprintable >= max(24, len(sample) / 4) or (not sample.isascii() and _is_soup(sample))
+
+
+def _is_soup(sample: str) -> bool:
+    """Multilingual text changes script between words. Random tokens change it inside them, in many ways."""
+    if len(set(map(_script, set(sample))) - {None}) < _MIN_PAIRS:
+        return False
+    scripts = list(map(_script, sample))
+    letters = len(scripts) - scripts.count(None)
+    hosts = {script for script in _SPACELESS if scripts.count(script) > letters / 5}
+    joins = [
+        frozenset(pair)
+        for pair in itertools.pairwise(scripts)
+        if pair[0] != pair[1] and all(pair) and not hosts & {*pair}
+    ]
+    enough = len(joins) >= max(_MIN_JOINS, len(sample) / _CHARS_PER_JOIN) and len(set(joins)) >= _MIN_PAIRS
+    return enough and _has_words(sample, scripts)
+
+
+def _has_words(sample: str, scripts: list[str | None]) -> bool:
+    """Tables of characters mix scripts too, but in order."""
+    foreign = [letter for letter, script in zip(sample, scripts, strict=True) if script not in (None, "LATIN")]
+    falls = sum(first > second for first, second in itertools.pairwise(foreign))
+    return falls > len(foreign) / 3
+
+
+@functools.lru_cache(maxsize=8192)
+def _script(letter: str) -> str | None:
+    return _SCRIPTS.get(unicodedata.name(letter, "").partition(" ")[0]) if letter.isalpha() else None
