@@ -273,15 +273,116 @@ spec:
                 default: {}
                 description: How a replica that has gone bad is found, and what is done with it.
                 properties:
+                  action:
+                    enum:
+                    - Report
+                    - Quarantine
+                    - Restart
+                    type: string
+                    default: Quarantine
+                    description: 'What is done with a group that is found bad: only report it, take it out of rotation, or
+                      also restart it.'
                   interval:
                     default: 60s
-                    description: How often each replica gets the canaries.
+                    description: How often each replica gets the canaries. It also gets them when it appears, and at once
+                      on suspicion.
                     maxLength: 32
                     pattern: ^([0-9]{1,6}(ms|s|m|h)){1,4}$
                     type: string
                     x-kubernetes-validations:
+                    - message: must be at least 100ms
+                      rule: duration(self) >= duration('100ms')
                     - rule: duration(self) > duration('0s')
                       message: must be longer than zero
+                  failureThreshold:
+                    default: 3
+                    description: How many failures in a row of one canary convict a group. A canary that fails now and then
+                      needs more.
+                    maximum: 100
+                    minimum: 1
+                    type: integer
+                  successThreshold:
+                    default: 3
+                    description: How many passes in a row of every canary release a group.
+                    maximum: 100
+                    minimum: 1
+                    type: integer
+                  maxQuarantined:
+                    maxLength: 4
+                    x-kubernetes-int-or-string: true
+                    default: 34%
+                    description: How many groups may be out of rotation, as a number or a percentage. At least one may, and
+                      never the last.
+                    x-kubernetes-validations:
+                    - message: must be a number of groups from 1, or a percentage from 1% to 100%
+                      rule: 'type(self) == int ? self >= 1 : self.matches(''^(100|[1-9][0-9]?)%$'')'
+                  maxRestartsPerHour:
+                    default: 1
+                    description: How many of this guard's groups may be restarted in any hour.
+                    maximum: 60
+                    minimum: 1
+                    type: integer
+                  whenAllFail:
+                    enum:
+                    - Report
+                    - Reject
+                    type: string
+                    default: Report
+                    description: 'When every replica fails a canary: only raise the alarm, or also answer requests like it
+                      with a 503.'
+                  canaries:
+                    maxItems: 16
+                    type: array
+                    description: Requests with known answers, in place of the built-in ones. List a built-in one by name alone
+                      to keep it.
+                    items:
+                      required:
+                      - name
+                      type: object
+                      properties:
+                        name:
+                          description: Its name in status, events and metrics. With no request, the built-in canary of that
+                            name.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                          type: string
+                        request:
+                          type: object
+                          description: The request's body, at most 256 KiB. The model's name and an output limit are added
+                            if it has none.
+                          x-kubernetes-preserve-unknown-fields: true
+                        path:
+                          maxLength: 256
+                          pattern: ^/[-A-Za-z0-9_/]*$
+                          type: string
+                          description: The inference path to send it to. Left out, it is chat, completions or embeddings,
+                            going by the body.
+                        repeat:
+                          default: 1
+                          description: How many times it is sent in a row. Every answer must pass. Faults of the prefix cache
+                            need at least 2.
+                          maximum: 10
+                          minimum: 1
+                          type: integer
+                        expect:
+                          type: object
+                          default: {}
+                          description: What a right answer holds. Left out, any answer passes in which the checks find no
+                            fault.
+                          x-kubernetes-validations:
+                          - message: give toolCall or matches, not both
+                            rule: '!(has(self.toolCall) && has(self.matches))'
+                          properties:
+                            toolCall:
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                              description: The name of a tool that the answer must call.
+                            matches:
+                              maxLength: 512
+                              minLength: 1
+                              type: string
+                              description: A regular expression, in Python's syntax, that must be found in the answer's text.
             description: What to guard, and how.
           status:
             type: object

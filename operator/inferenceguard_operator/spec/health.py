@@ -1,6 +1,151 @@
-from inferenceguard_operator.spec.base import Duration, Part
+import json
+import math
+import re
+from enum import StrEnum
+from typing import Annotated, Any, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from inferenceguard_filters import dialects
+from inferenceguard_filters.dialects.base import UnreadableError
+from inferenceguard_operator.spec.base import Duration, Name, Part, seconds
+
+BUILT_IN = ("answer", "long-prefix", "tool-call", "embedding", "completion", "any-answer")
+_MAX_REQUEST_BYTES = 256 << 10
+_MAX_UNROLLED = 10_000
+_PATH_BY_KEY = {"messages": "/v1/chat/completions", "prompt": "/v1/completions", "input": "/v1/embeddings"}
+_SHARE = "must be a number of groups from 1, or a percentage from 1% to 100%"
+_NEEDS_REQUEST = f"needs a request, unless it names a built-in canary ({', '.join(BUILT_IN)}) and sets nothing else"
+_ONE_EXPECTATION = "give toolCall or matches, not both"
+
+
+def _rule(rule: str, message: str) -> dict[str, Any]:
+    return {"x-kubernetes-validations": [{"rule": rule, "message": message}]}
+
+
+class HealthAction(StrEnum):
+    REPORT = "Report"
+    QUARANTINE = "Quarantine"
+    RESTART = "Restart"
+
+
+class WhenAllFail(StrEnum):
+    REPORT = "Report"
+    REJECT = "Reject"
+
+
+class Expect(Part):
+    tool_call: str | None = Field(default=None, min_length=1, max_length=256)
+    """The name of a tool that the answer must call."""
+    matches: str | None = Field(default=None, min_length=1, max_length=512)
+    """A regular expression, in Python's syntax, that must be found in the answer's text."""
+
+    @field_validator("matches")
+    @classmethod
+    def _is_a_modest_pattern(cls, pattern: str | None) -> str | None:
+        if pattern is None:
+            return None
+        try:
+            re.compile(pattern)
+        except (re.error, OverflowError, RecursionError) as error:
+            raise ValueError(f"is not a regular expression: {error}") from None
+        # Matching has a time limit, but compiling has none, and it unrolls counted repeats.
+        if re.search(r"\(\?[a-zA-Z]*x", pattern):
+            raise ValueError("must not use the x flag; write it without spaces and comments")
+        counts = [(before, max(1, int(count))) for before, count in re.findall(r"(?s)(?<=(.))\{(\d+)", pattern)]
+        nested = math.prod(count for before, count in counts if before in ")}")
+        if nested * max((count for before, count in counts if before not in ")}"), default=1) > _MAX_UNROLLED:
+            raise ValueError(f"has counted repeats that multiply to more than {_MAX_UNROLLED}; use + or *")
+        return pattern
+
+    @model_validator(mode="after")
+    def _expects_one_thing(self) -> Self:
+        if self.tool_call and self.matches:
+            raise ValueError(_ONE_EXPECTATION)
+        return self
+
+
+class Canary(Part):
+    name: Name
+    """Its name in status, events and metrics. With no request, the built-in canary of that name."""
+    request: dict[str, Any] | None = Field(
+        default=None, json_schema_extra={"x-kubernetes-preserve-unknown-fields": True}
+    )
+    """The request's body, at most 256 KiB. The model's name and an output limit are added if it has none."""
+    path: str | None = Field(default=None, pattern=r"^/[-A-Za-z0-9_/]*$", max_length=256)
+    """The inference path to send it to. Left out, it is chat, completions or embeddings, going by the body."""
+    repeat: int = Field(default=1, ge=1, le=10, strict=True)
+    """How many times it is sent in a row. Every answer must pass. Faults of the prefix cache need at least 2."""
+    expect: Expect = Field(
+        default=Expect(), json_schema_extra=_rule("!(has(self.toolCall) && has(self.matches))", _ONE_EXPECTATION)
+    )
+    """What a right answer holds. Left out, any answer passes in which the checks find no fault."""
+
+    @property
+    def route(self) -> str:
+        return self.path or next((path for key, path in _PATH_BY_KEY.items() if key in (self.request or {})), "")
+
+    @model_validator(mode="after")
+    def _can_be_sent(self) -> Self:
+        if self.request is None:
+            if self.name not in BUILT_IN or (self.path, self.repeat, self.expect) != (None, 1, Expect()):
+                raise ValueError(_NEEDS_REQUEST)
+            return self
+        dialect = dialects.for_path(self.route)
+        if dialect is None:
+            raise ValueError("its request needs messages, prompt or input, or its path must be an inference path")
+        try:
+            size = len(json.dumps(self.request))
+            dialect.for_body(self.request).read_request(self.request)
+        except (UnreadableError, TypeError, RecursionError):
+            raise ValueError(f"its request is not a JSON body that {self.route} takes") from None
+        if size > _MAX_REQUEST_BYTES:
+            raise ValueError("its request must be at most 256 KiB")
+        return self
 
 
 class Health(Part):
-    interval: Duration = "60s"
-    """How often each replica gets the canaries."""
+    action: HealthAction = HealthAction.QUARANTINE
+    """What is done with a group that is found bad: only report it, take it out of rotation, or also restart it."""
+    interval: Duration = Field(
+        default="60s", json_schema_extra=_rule("duration(self) >= duration('100ms')", "must be at least 100ms")
+    )
+    """How often each replica gets the canaries. It also gets them when it appears, and at once on suspicion."""
+    failure_threshold: int = Field(default=3, ge=1, le=100, strict=True)
+    """How many failures in a row of one canary convict a group. A canary that fails now and then needs more."""
+    success_threshold: int = Field(default=3, ge=1, le=100, strict=True)
+    """How many passes in a row of every canary release a group."""
+    max_quarantined: int | Annotated[str, Field(max_length=4)] = Field(
+        default="34%",
+        json_schema_extra=_rule("type(self) == int ? self >= 1 : self.matches('^(100|[1-9][0-9]?)%$')", _SHARE),
+    )
+    """How many groups may be out of rotation, as a number or a percentage. At least one may, and never the last."""
+    max_restarts_per_hour: int = Field(default=1, ge=1, le=60, strict=True)
+    """How many of this guard's groups may be restarted in any hour."""
+    when_all_fail: WhenAllFail = WhenAllFail.REPORT
+    """When every replica fails a canary: only raise the alarm, or also answer requests like it with a 503."""
+    canaries: list[Canary] | None = Field(default=None, max_length=16)
+    """Requests with known answers, in place of the built-in ones. List a built-in one by name alone to keep it."""
+
+    @field_validator("interval")
+    @classmethod
+    def _is_not_a_flood(cls, duration: str) -> str:
+        if seconds(duration) < 0.1:
+            raise ValueError("must be at least 100ms")
+        return duration
+
+    @field_validator("max_quarantined", mode="before")
+    @classmethod
+    def _is_a_share(cls, share: Any) -> Any:
+        is_percentage = isinstance(share, str) and re.fullmatch("(100|[1-9][0-9]?)%", share)
+        if not (is_percentage or (type(share) is int and share >= 1)):
+            raise ValueError(_SHARE)
+        return share
+
+    @field_validator("canaries")
+    @classmethod
+    def _names_differ(cls, canaries: list[Canary] | None) -> list[Canary] | None:
+        names = [canary.name for canary in canaries or ()]
+        if twice := next((name for name in names if names.count(name) > 1), None):
+            raise ValueError(f"two are named {twice}; rename one")
+        return canaries
