@@ -1,0 +1,136 @@
+"""Requests with known answers: the built-in ones, and the user's made ready to send."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+
+from inferenceguard_filters import dialects
+from inferenceguard_filters.dialects.base import Dialect
+from inferenceguard_filters.facts import Facts, Tools
+from inferenceguard_filters.jsontext import Json
+from inferenceguard_filters.policy.model import Engine, ModelPolicy
+from inferenceguard_operator.spec import health as spec
+
+_CHAT = "/v1/chat/completions"
+_DAYS = "List the days of the week in order, starting with Monday."
+_DAYS_IN_ORDER = r"(?is)tuesday.{1,40}wednesday.{1,40}thursday"
+_NOTE = "The library opens in the morning and closes in the evening, and visitors may borrow books at the front desk. "
+_NOTE_TOKENS = 32
+"""More than it takes in any common vocabulary."""
+_MAX_PREFIX_TOKENS = 3072
+_OUTPUT_TOKENS = 1024
+"""Room to reason first. Other models stop long before."""
+_ASSUMED_WINDOW_TOKENS = 2048
+_WEATHER = {
+    "name": "get_weather",
+    "description": "Get the current weather in a city.",
+    "parameters": {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]},
+}
+_SENTENCES = ["A cat sleeps on the sofa.", "A kitten is napping on the couch.", "Interest rates rose last quarter."]
+
+
+class Like(StrEnum):
+    """The requests that a canary stands for."""
+
+    ALL = "all"
+    TOOLS = "tools"
+    LONG = "long"
+
+
+@dataclass(frozen=True)
+class Canary:
+    name: str
+    path: str
+    body: Json
+    model: ModelPolicy
+    repeat: int = 1
+    tool_call: str | None = None
+    matches: str | None = None
+    built_in: bool = True
+    until_proven: str | None = None
+    """It is a fallback, dropped once the model has passed the canary of this name."""
+
+    @cached_property
+    def key(self) -> str:
+        """Changes with the question and with the model, so that neither inherits the other's record."""
+        content = [self.path, self.body, self.repeat, self.tool_call, self.matches, self.model.tokenizer]
+        return f"{self.name}:{hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:8]}"
+
+    @cached_property
+    def dialect(self) -> Dialect:
+        return _dialect(self.path, self.body)
+
+    @cached_property
+    def facts(self) -> Facts:
+        request = self.dialect.read_request(self.body)
+        return Facts(guard="", api=self.dialect.name, expects=request.expects, max_tokens=request.max_tokens)
+
+    @property
+    def like(self) -> Like:
+        if self.facts.expects.tools is not Tools.NONE:
+            return Like.TOOLS
+        return Like.LONG if self.built_in and self.name == "long-prefix" else Like.ALL
+
+
+def canaries_for(health: spec.Health, model: ModelPolicy) -> list[Canary]:
+    built_in = _built_in(model)
+    if health.canaries is None:
+        return built_in
+    kept = {given.name for given in health.canaries if given.request is None}
+    own = [_own(given, given.request, model) for given in health.canaries if given.request is not None]
+    return [canary for canary in built_in if canary.name in kept] + own
+
+
+def _own(given: spec.Canary, request: Json, model: ModelPolicy) -> Canary:
+    body = _naming(model) | request
+    dialect = _dialect(given.route, body)
+    read = dialect.read_request(body)
+    if read.generates and read.max_tokens is None:  # Or a looping replica would only ever time out.
+        body = dialect.with_max_tokens(body, _output_tokens(model))
+    expect = given.expect
+    return Canary(given.name, given.route, body, model, given.repeat, expect.tool_call, expect.matches, built_in=False)
+
+
+def _built_in(model: ModelPolicy) -> list[Canary]:
+    # Streamed, a loop is cut short after a few dozen tokens. Not every NeMo backend can stream.
+    stream = model.engine is not Engine.NEMO
+    options = _naming(model) | {"temperature": 0, "max_tokens": _output_tokens(model), "stream": stream}
+
+    def chat(text: str) -> Json:
+        return options | {"messages": [{"role": "user", "content": text}]}
+
+    notes = _NOTE * (min(_window(model) // 2, _MAX_PREFIX_TOKENS) // _NOTE_TOKENS)
+    long = chat(f"{notes}\n\nNow something else. {_DAYS}")
+    weather = chat("What is the weather in Paris right now? Use the tool.")
+    weather["tools"] = [{"type": "function", "function": _WEATHER}]
+    text = options | {"prompt": "The days of the week, in order, are Sunday, Monday,", "max_tokens": 32}
+    return [
+        Canary("answer", _CHAT, chat(_DAYS), model, matches=_DAYS_IN_ORDER),
+        Canary("tool-call", _CHAT, weather, model, tool_call="get_weather"),
+        # The second time, it is served from the prefix cache.
+        Canary("long-prefix", _CHAT, long, model, repeat=2, matches=_DAYS_IN_ORDER),
+        Canary("embedding", "/v1/embeddings", _naming(model) | {"input": _SENTENCES}, model),
+        # For base models, and for models too narrow to know the answer, which must at least say something.
+        Canary("completion", "/v1/completions", text, model, matches=_DAYS_IN_ORDER, until_proven="answer"),
+        Canary("any-answer", _CHAT, chat("Say hello in one sentence."), model, until_proven="answer"),
+    ]
+
+
+def _dialect(path: str, body: Json) -> Dialect:
+    dialect = dialects.for_path(path)
+    assert dialect
+    return dialect.for_body(body)
+
+
+def _naming(model: ModelPolicy) -> Json:
+    return {"model": model.names[0]} if model.names else {}
+
+
+def _window(model: ModelPolicy) -> int:
+    return model.context_length or _ASSUMED_WINDOW_TOKENS
+
+
+def _output_tokens(model: ModelPolicy) -> int:
+    return max(1, min(_OUTPUT_TOKENS, _window(model) // 4))

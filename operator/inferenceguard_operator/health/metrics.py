@@ -1,0 +1,44 @@
+"""Metric names are public API. Series are built at each scrape, so those of a guard or a group go when it does."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+from inferenceguard_operator.health import status
+from inferenceguard_operator.health.pool import Pool
+from inferenceguard_operator.health.records import Reason
+
+
+@dataclass
+class Counts:
+    canaries: Counter[tuple[str, str]] = field(default_factory=Counter)
+    """By name and verdict."""
+    events: Counter[Reason] = field(default_factory=Counter)
+
+
+def families(guards: Mapping[str, tuple[Pool, Counts]]) -> Iterator[Metric]:
+    groups = _gauge("groups", "Groups in each state.", "state")
+    bad = _gauge("bad_group_info", "1 for each group that is failing or quarantined.", "group", "nodes", "reason")
+    all_fail = _gauge("all_replicas_fail", "1 while every replica fails the canary.", "canary")
+    canaries = CounterMetricFamily("inferenceguard_canaries", "Canaries run.", labels=("guard", "canary", "result"))
+    events = CounterMetricFamily("inferenceguard_health_events", "Findings and actions.", labels=("guard", "reason"))
+    for guard, (pool, counts) in guards.items():
+        rows = status.rows(pool)
+        for state in status.State:
+            groups.add_metric((guard, state), sum(row["state"] == state for row in rows))
+        for row in rows:
+            if row["state"] in (status.State.FAILING, status.State.QUARANTINED):
+                bad.add_metric((guard, row["group"], ",".join(row["nodes"]), row["reason"]), 1)
+        for canary in pool.trials.canaries:
+            all_fail.add_metric((guard, canary.name), int(canary.key in pool.trials.all_fail))
+        for labels, count in counts.canaries.items():
+            canaries.add_metric((guard, *labels), count)
+        for reason in Reason:
+            events.add_metric((guard, reason), counts.events[reason])
+    yield from (groups, bad, all_fail, canaries, events)
+
+
+def _gauge(name: str, text: str, *labels: str) -> GaugeMetricFamily:
+    return GaugeMetricFamily(f"inferenceguard_{name}", text, labels=("guard", *labels))

@@ -1,0 +1,193 @@
+"""Runs the canaries of every guard, and keeps each guard's pool. Call it only from its event loop."""
+
+import asyncio
+import logging
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import aiohttp
+from prometheus_client.core import Metric
+from prometheus_client.registry import Collector
+from pydantic import ValidationError
+
+from inferenceguard_filters.jsontext import Json
+from inferenceguard_filters.logs import describe_bug
+from inferenceguard_filters.policy import Policy
+from inferenceguard_filters.policy.health import HealthPolicy
+from inferenceguard_filters.reports import Outcome
+from inferenceguard_operator.health import metrics, status
+from inferenceguard_operator.health.canaries import Canary, canaries_for
+from inferenceguard_operator.health.groups import Group
+from inferenceguard_operator.health.pool import Pool
+from inferenceguard_operator.health.probe import probe
+from inferenceguard_operator.health.records import Event, Record, Restart, Saved
+from inferenceguard_operator.health.results import Result, Verdict
+from inferenceguard_operator.spec.health import Health
+
+_log = logging.getLogger(__name__)
+
+_TICK_SECONDS = 0.1
+_MAX_IN_FLIGHT = 128
+_MAX_IN_FLIGHT_PER_GUARD = 8
+"""So that one guard's slow replicas cannot hold up the canaries of the others."""
+
+
+@dataclass(frozen=True)
+class View:
+    """All that the rest of the control plane needs of one guard's health."""
+
+    replicas: tuple[str, ...]
+    """`IP:port` of each replica in rotation."""
+    policy: HealthPolicy
+    condition: Json
+    rows: list[Json]
+    """For `status.replicas`."""
+    saved: Json
+    """To keep in status, and to give to `Monitor.watch` after a restart."""
+
+    def applied_to(self, policy: Policy) -> Policy:
+        return policy.model_copy(update={"replicas": self.replicas, "health": self.policy})
+
+
+@dataclass
+class _Watched:
+    pool: Pool = field(default_factory=Pool)
+    counts: metrics.Counts = field(default_factory=metrics.Counts)
+    api_key: str | None = None
+    busy: set[str] = field(default_factory=set)
+    """The groups that have a canary in flight. Each gets one at a time."""
+    view: View | None = None
+    stale: bool = False
+
+
+class Monitor(Collector):
+    """The callbacks get the guard's name, must not block, and are called only while `run` runs."""
+
+    def __init__(self, clock: Callable[[], float] = time.time) -> None:
+        self.on_change: Callable[[str], None] = lambda guard: None
+        self.on_event: Callable[[str, Event], None] = lambda guard, event: None
+        self.on_restart: Callable[[str, Restart], None] = lambda guard, restart: None
+        self._clock = clock
+        self._guards: dict[str, _Watched] = {}
+        self._running = False
+
+    def watch(self, policy: Policy, health: Health, groups: Sequence[Group], saved: Json | None = None) -> View:
+        """Adds or updates a guard. Of `policy`, only the name, mode, model and API key are read.
+
+        `saved` is taken for a guard that is new to us, and always while `run` is not running: an operator that is not
+        the leader thereby follows the leader's decisions.
+        """
+        follows = saved is not None and (policy.name not in self._guards or not self._running)
+        watched = self._guards.setdefault(policy.name, _Watched())
+        pool, watched.api_key = watched.pool, policy.api_key
+        if follows:
+            pool.restore(_read(saved, policy.name))
+        canaries = canaries_for(health, policy.model)
+        pool.configure(health, policy.enforce, canaries, groups)
+        if follows:  # Whoever saved it has told of it.
+            pool.events.clear()
+        names = {canary.name for canary in canaries}
+        watched.counts.canaries = Counter({key: n for key, n in watched.counts.canaries.items() if key[0] in names})
+        watched.view = _view(pool)
+        return watched.view
+
+    def keep_only(self, guards: Iterable[str]) -> None:
+        for name in self._guards.keys() - set(guards):
+            del self._guards[name]
+
+    def view(self, guard: str) -> View:
+        return _view(self._guards[guard].pool)
+
+    def note(self, outcomes: Iterable[Outcome]) -> None:
+        """Outcomes count only where `run` runs, so they must reach the leader."""
+        now = self._clock()
+        for outcome in outcomes if self._running else ():
+            if watched := self._guards.get(outcome.guard):
+                watched.pool.note_outcome(outcome, now)
+
+    def collect(self) -> Iterator[Metric]:
+        return metrics.families({name: (one.pool, one.counts) for name, one in self._guards.items()})
+
+    async def run(self) -> None:
+        """Runs until cancelled, and may then be run again."""
+        # A fresh connection each time: engines close idle ones, and a reused one would fail now and then.
+        connector = aiohttp.TCPConnector(limit=0, force_close=True)
+        self._running = True
+        try:
+            async with (
+                aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar()) as session,
+                asyncio.TaskGroup() as tasks,
+            ):
+                while True:
+                    self._tick(session, tasks)
+                    await asyncio.sleep(_TICK_SECONDS)
+        finally:
+            self._running = False
+            for watched in self._guards.values():
+                watched.busy.clear()
+
+    def _tick(self, session: aiohttp.ClientSession, tasks: asyncio.TaskGroup) -> None:
+        now = self._clock()
+        for name, watched in list(self._guards.items()):
+            self._publish(name, watched, watched.pool.advance(now))
+        room = _MAX_IN_FLIGHT - sum(len(watched.busy) for watched in self._guards.values())
+        waiting = [(watched, record) for watched in self._guards.values() for record in _waiting(watched, now)]
+        for watched, record in sorted(waiting, key=lambda entry: entry[0].pool.next_due(entry[1])):
+            if room > 0 and len(watched.busy) < _MAX_IN_FLIGHT_PER_GUARD:
+                room -= 1
+                watched.busy.add(record.group.uid)
+                tasks.create_task(self._round(session, watched, record))
+
+    async def _round(self, session: aiohttp.ClientSession, watched: _Watched, record: Record) -> None:
+        pool, uid = watched.pool, record.group.uid
+        for canary in pool.due(record, self._clock()):
+            if canary in pool.trials.canaries and pool.records.get(uid) is record and record.group.addresses:
+                sent_at = self._clock()
+                result = await _probe(session, record.group, canary, watched.api_key)
+                pool.note_canary(uid, canary, result, sent_at, self._clock())
+                watched.counts.canaries[canary.name, result.verdict] += 1
+                watched.stale = True
+        watched.busy.discard(uid)
+
+    def _publish(self, name: str, watched: _Watched, restarts: list[Restart]) -> None:
+        events, watched.pool.events = watched.pool.events, []
+        if events or watched.stale:
+            before, watched.view, watched.stale = watched.view, _view(watched.pool), False
+            if watched.view != before:
+                self.on_change(name)
+        for event in events:
+            watched.counts.events[event.reason] += 1
+            fields = {"guard": name, "reason": event.reason, "group": event.group.name if event.group else None}
+            level = logging.WARNING if event.type == "Warning" else logging.INFO
+            _log.log(level, event.message, extra={"fields": fields})
+            self.on_event(name, event)
+        for restart in restarts:
+            self.on_restart(name, restart)
+
+
+def _waiting(watched: _Watched, now: float) -> list[Record]:
+    pool = watched.pool
+    return [record for record in pool.serving if record.group.uid not in watched.busy and pool.next_due(record) <= now]
+
+
+async def _probe(session: aiohttp.ClientSession, group: Group, canary: Canary, api_key: str | None) -> Result:
+    try:
+        return await probe(session, group.addresses, canary, api_key)
+    except Exception as bug:  # A mistake of ours must convict nobody, and must not stop the other guards' canaries.
+        _log.error("A canary failed with an error of ours.", extra={"fields": {"error": describe_bug(bug)}})
+        return Result(Verdict.INCONCLUSIVE, "an error of ours")
+
+
+def _view(pool: Pool) -> View:
+    saved = pool.save().model_dump(mode="json", by_alias=True, exclude_none=True)
+    return View(pool.replicas, pool.policy, status.condition(pool), status.rows(pool), saved)
+
+
+def _read(saved: Json | None, guard: str) -> Saved:
+    try:
+        return Saved.model_validate(saved)
+    except ValidationError:
+        _log.warning("The saved health cannot be read, so it starts afresh.", extra={"fields": {"guard": guard}})
+        return Saved()

@@ -1,0 +1,223 @@
+"""The health of one guard's groups. It has no socket or clock: results and times go in, and decisions come out.
+
+A conviction is a finding, and is made in every mode. Which groups are out of rotation is worked out afresh from the
+convictions after each change, so the limits hold whatever happens to the pods.
+"""
+
+import math
+from collections.abc import Sequence
+
+from inferenceguard_filters.policy.health import HealthPolicy
+from inferenceguard_filters.reports import Outcome
+from inferenceguard_operator.health.canaries import Canary, Like
+from inferenceguard_operator.health.groups import Group
+from inferenceguard_operator.health.records import Conviction, Event, History, Reason, Record, Restart, Saved
+from inferenceguard_operator.health.results import Result
+from inferenceguard_operator.health.retries import Rescues
+from inferenceguard_operator.health.trials import Trials
+from inferenceguard_operator.spec.health import Health, HealthAction, WhenAllFail
+
+_HOUR_SECONDS = 3600
+_PROBATION_SECONDS = 24 * _HOUR_SECONDS
+_BLIND_HOLD_INTERVALS = 10
+"""For a group that only live traffic can show to be bad. Passing canaries says little of it, so time must pass."""
+_MAX_HOLD_INTERVALS = 120
+_DRAIN_SECONDS = 30
+
+
+class Pool:
+    def __init__(self) -> None:
+        self.health, self.enforce = Health(), True
+        self.trials = Trials()
+        self.records: dict[str, Record] = {}
+        self.serving: list[Record] = []
+        self.out: set[str] = set()
+        """The UIDs of the groups that are out of rotation."""
+        self.events: list[Event] = []
+        """For the caller to empty."""
+        self._by_address: dict[str, Record] = {}
+        self._rescues = Rescues()
+        self._restarts: list[float] = []
+
+    def configure(self, health: Health, enforce: bool, canaries: Sequence[Canary], groups: Sequence[Group]) -> None:
+        self.health, self.enforce = health, enforce
+        before = self.trials.interval
+        self.trials.configure(health, canaries)
+        self.records = {group.uid: self._record_of(group) for group in groups}
+        self.serving = [record for record in self.records.values() if record.group.addresses]
+        self._by_address = {address: record for record in self.serving for address in record.group.addresses}
+        keys = {canary.key for canary in canaries}
+        for record in self.records.values():
+            for key in record.tracks.keys() - keys:
+                del record.tracks[key]
+            for track in record.tracks.values() if self.trials.interval < before else ():
+                track.due_at = -math.inf
+        self._rotate()
+
+    def restore(self, saved: Saved) -> None:
+        """Follow it with `configure`, which drops what no longer applies."""
+        self.trials.proven, self.trials.all_fail = list(saved.proven), set(saved.all_fail)
+        self._restarts, self.out = list(saved.restarts), set(saved.quarantined)
+        self.records = {one.uid: Record(Group("", one.uid, ()), one.model_copy(deep=True)) for one in saved.groups}
+
+    def save(self) -> Saved:
+        histories = [record.history for record in self.records.values()]
+        return Saved(
+            groups=[history.model_copy(deep=True) for history in histories if history.strikes or len(histories) == 1],
+            quarantined=sorted(self.out),
+            proven=self.trials.proven,
+            all_fail=sorted(self.trials.all_fail),
+            restarts=self._restarts,
+        )
+
+    def next_due(self, record: Record) -> float:
+        return min([record.tracks[canary.key].due_at for canary in self.trials.canaries], default=math.inf)
+
+    def due(self, record: Record, now: float) -> list[Canary]:
+        return [canary for canary in self.trials.canaries if record.tracks[canary.key].due_at <= now]
+
+    def note_canary(self, uid: str, canary: Canary, result: Result, sent_at: float, now: float) -> None:
+        record = self.records.get(uid)
+        if record is None or not any(canary.key == current.key for current in self.trials.canaries):
+            return
+        alarmed = canary.key in self.trials.all_fail
+        if self.trials.note(record, self.serving, canary, result, sent_at, now):
+            failures = record.tracks[canary.key].failures
+            evidence = f"It failed the canary {canary.name} {failures} times in a row ({result.reason}); a peer passed."
+            self._convict(record, Reason.CANARY_FAILED, evidence, now, canary.name)
+        if alarmed != (canary.key in self.trials.all_fail):
+            self._announce(canary, result)
+        if record.history.conviction:
+            self._rotate()
+
+    def note_outcome(self, outcome: Outcome, now: float) -> None:
+        record = self._by_address.get(outcome.replica)
+        if record is None:
+            return
+        if outcome.code and not record.history.conviction:
+            self.trials.suspect(record, now)
+        for uid, code in self._rescues.losers(outcome, record.group.uid).items():
+            if uid in self.records and uid not in self.out:
+                self._lose(self.records[uid], code, now)
+
+    def advance(self, now: float) -> list[Restart]:
+        """Releases the groups whose time has come, and returns the restarts to carry out."""
+        for record in self.records.values():
+            history = record.history
+            if history.conviction and self._has_recovered(record, history.conviction, now):
+                history.conviction, history.recovered_at = None, now
+                self._tell(Reason.RECOVERED, record, "is no longer held to be bad.")
+                self._rotate()
+            elif history.strikes and not history.conviction and now - history.recovered_at > _PROBATION_SECONDS:
+                history.strikes = 0
+        if not self.enforce or self.health.action is not HealthAction.RESTART:
+            return []
+        return [self._restart(record, now) for record in self.serving if self._should_restart(record, now)]
+
+    @property
+    def replicas(self) -> tuple[str, ...]:
+        return tuple(sorted(address for address, one in self._by_address.items() if one.group.uid not in self.out))
+
+    @property
+    def policy(self) -> HealthPolicy:
+        if not self.enforce or self.health.when_all_fail is not WhenAllFail.REJECT:
+            return HealthPolicy()
+        failing = {canary.like for canary in self.trials.canaries if canary.key in self.trials.all_fail}
+        return HealthPolicy(refuses_all=Like.ALL in failing, refuses_tools=Like.TOOLS in failing)
+
+    def _record_of(self, group: Group) -> Record:
+        record = self.records.get(group.uid) or Record(group, History(uid=group.uid))
+        restored = not record.group.name
+        if group.quarantine_by_hand is False and record.group.quarantine_by_hand is not False and not restored:
+            record = Record(group, History(uid=group.uid, has_passed=record.history.has_passed))
+        record.group = group
+        return record
+
+    def _lose(self, record: Record, code: str, now: float) -> None:
+        history, size = record.history, max(2, len(self.serving) - len(self.out))
+        for peer in self.serving if not history.conviction else ():
+            if peer is not record and peer.group.uid not in self.out:
+                peer.tally.see_a_peer_lose(size, now)
+        if not record.tally.lose(size, now, on_probation=history.strikes > 0):
+            return
+        if history.conviction:  # It is still in rotation, and still failing.
+            blind_hold = _BLIND_HOLD_INTERVALS * self.trials.interval
+            if history.conviction.held_until < now + blind_hold / 2:
+                history.conviction.held_until = now + blind_hold
+            record.tally.clear()
+        else:
+            evidence = f"{record.tally.losses} requests failed on it ({code}) and succeeded when retried on a peer."
+            self._convict(record, Reason.RETRIES_SUCCEED_ELSEWHERE, evidence, now)
+
+    def _convict(self, record: Record, reason: Reason, evidence: str, now: float, canary: str | None = None) -> None:
+        history = record.history
+        relapse = self.health.success_threshold if history.strikes else 0
+        intervals = (relapse if canary else _BLIND_HOLD_INTERVALS) * 2 ** min(history.strikes, 8)
+        held_until = now + min(intervals, _MAX_HOLD_INTERVALS) * self.trials.interval
+        history.conviction = Conviction(
+            reason=reason, evidence=evidence, since=now, held_until=held_until, canary=canary
+        )
+        history.strikes += 1
+        record.tally.clear()
+        for track in record.tracks.values():
+            track.passes = 0
+        self._tell(reason, record, f"has gone bad. {evidence}")
+        self._rotate()
+
+    def _has_recovered(self, record: Record, conviction: Conviction, now: float) -> bool:
+        failing = self.trials.failing(record)
+        if conviction.canary and failing and all(canary.key in self.trials.all_fail for canary in failing):
+            return True  # It is no worse than its peers after all.
+        return now >= conviction.held_until and self.trials.clears(record, conviction.canary)
+
+    def _rotate(self) -> None:
+        out = {record.group.uid for record in self._to_keep_out()}
+        for uid, record in self.records.items():
+            if uid in out and uid not in self.out:
+                conviction = record.history.conviction
+                why = conviction.evidence if conviction else "Its annotation asks for that."
+                self._tell(Reason.QUARANTINED, record, f"is out of rotation. {why}")
+            elif uid in self.out and uid not in out and record.group.addresses:
+                self._tell(Reason.RELEASED, record, "is back in rotation.")
+        self.out = out
+
+    def _to_keep_out(self) -> list[Record]:
+        if not self.enforce:
+            return []
+        share, size = self.health.max_quarantined, len(self.serving)
+        limit = share if isinstance(share, int) else max(1, size * int(share[:-1]) // 100)
+        by_hand = [record for record in self.serving if record.group.quarantine_by_hand]
+        convicted = [one for one in self.serving if one.history.conviction and one.group.quarantine_by_hand is None]
+        # Where there is not room for all, one that fails canaries goes before one that is only serving its time.
+        convicted.sort(key=lambda one: (not self.trials.failing(one), one.group.uid not in self.out, one.group.name))
+        room = 0 if self.health.action is HealthAction.REPORT else max(0, limit - len(by_hand))
+        return (by_hand + convicted[:room])[: max(0, size - 1)]
+
+    def _should_restart(self, record: Record, now: float) -> bool:
+        group, history = record.group, record.history
+        if history.conviction:
+            drained = now - history.conviction.since >= min(_DRAIN_SECONDS, self.trials.interval)
+            wanted = group.uid in self.out and drained
+        else:
+            wanted = len(self.records) == 1 and not self.trials.all_fail.isdisjoint(history.has_passed)
+        if not wanted or not group.to_delete or group.quarantine_by_hand is not None:
+            return False
+        just_tried = history.restarted_at is not None and now - history.restarted_at < _HOUR_SECONDS
+        recent = sum(now - at < _HOUR_SECONDS for at in self._restarts)
+        return not just_tried and recent < self.health.max_restarts_per_hour
+
+    def _restart(self, record: Record, now: float) -> Restart:
+        record.history.restarted_at = now
+        self._restarts = [at for at in self._restarts if now - at < _HOUR_SECONDS] + [now]
+        self._tell(Reason.RESTARTING, record, "is being restarted.")
+        return Restart(record.group.name, record.group.to_delete)
+
+    def _announce(self, canary: Canary, result: Result) -> None:
+        if canary.key in self.trials.all_fail:
+            message = f"Every replica fails the canary {canary.name} ({result.reason}). Nobody is quarantined for it."
+            self.events.append(Event(Reason.ALL_REPLICAS_FAIL, message))
+        else:
+            self.events.append(Event(Reason.CANARY_PASSES_AGAIN, f"A replica passes the canary {canary.name} again."))
+
+    def _tell(self, reason: Reason, record: Record, text: str) -> None:
+        self.events.append(Event(reason, f"{record.group.title} {text}", record.group))

@@ -1,0 +1,118 @@
+"""What one canary showed. A reason is in our own words: it holds nothing of the answer, so it may be logged."""
+
+import math
+from enum import StrEnum
+from typing import NamedTuple
+
+import regex  # type: ignore[import-untyped]
+
+from inferenceguard_filters import jsontext
+from inferenceguard_filters.answers.judge import Judge
+from inferenceguard_filters.answers.update import Finish
+from inferenceguard_filters.answers.view import Answer, Choice
+from inferenceguard_filters.detectors.reasoning_exhausted import ran_out_reasoning
+from inferenceguard_filters.errors import Code
+from inferenceguard_operator.health.canaries import Canary
+
+_MATCH_SECONDS = 0.1
+_BROKEN_STATUSES = (424, 500)
+"""DJL says 424 when its worker failed. 502 to 504 come from a queue, a proxy or a model that is still loading."""
+_REFUSED_STATUSES = (400, 404, 405, 413, 415, 422, 501)
+
+
+class Verdict(StrEnum):
+    PASSED = "passed"
+    BROKEN = "broken"
+    """The checks found a fault."""
+    WRONG = "wrong"
+    """A sound answer, but not the expected one."""
+    REFUSED = "refused"
+    """The engine does not take such requests, and says so."""
+    INCONCLUSIVE = "inconclusive"
+
+
+class Result(NamedTuple):
+    verdict: Verdict
+    reason: str = ""
+
+    @property
+    def failed(self) -> bool:
+        return self.verdict is Verdict.BROKEN or self.verdict is Verdict.WRONG
+
+
+PASSED = Result(Verdict.PASSED)
+
+
+def of_status(status: int) -> Result:
+    if status in _BROKEN_STATUSES:
+        return Result(Verdict.BROKEN, f"status {status}")
+    return Result(Verdict.REFUSED if status in _REFUSED_STATUSES else Verdict.INCONCLUSIVE, f"status {status}")
+
+
+def of_answer(canary: Canary, judge: Judge) -> Result:
+    answer = judge.answer
+    if judge.unjudged:
+        return Result(Verdict.INCONCLUSIVE, "an answer that we cannot read")
+    if any(choice.finish is Finish.ABORTED for choice in answer.choices.values()):
+        return Result(Verdict.INCONCLUSIVE, "aborted by the engine")  # Which is how some shed load.
+    if fault := judge.fault:
+        stated = answer.error.status if answer.error else None
+        if stated or not fault.blames_replica:
+            return of_status(stated or fault.status)
+        return Result(Verdict.BROKEN, fault.code)
+    try:
+        miss = miss_in(canary, answer)
+    except TimeoutError:
+        return Result(Verdict.INCONCLUSIVE, "expect.matches took too long; simplify it")
+    if miss is None:
+        return PASSED
+    if judge.suspicion is Code.TOKEN_LOOP or any(finding.fault.blames_replica for finding in judge.findings):
+        return Result(Verdict.BROKEN, judge.suspicion or judge.findings[0].fault.code)
+    if any(_was_still_reasoning(choice, answer, canary) for choice in answer.choices.values()):
+        return Result(Verdict.INCONCLUSIVE, "the model was still reasoning at the output limit")
+    return Result(Verdict.WRONG, miss)
+
+
+def miss_in(canary: Canary, answer: Answer) -> str | None:
+    """How the answer falls short of what is expected, if it does."""
+    choices = answer.choices.values()
+    if canary.tool_call:
+        calls = [call for choice in choices for call in choice.calls.values() if call.name == canary.tool_call]
+        sound = any(jsontext.is_json(call.arguments.whole() or "{}") for call in calls)
+        return None if sound else "no call of the expected tool"
+    if canary.matches:
+        # For our own questions, a model that names the answer while reasoning has shown that it works.
+        texts = [choice.text for choice in choices] + [choice.reasoning for choice in choices if canary.built_in]
+        found = any(_search(canary.matches, text.whole() or text.tail()) for text in texts[:8])
+        return None if found else "not the expected answer"
+    if canary.built_in and canary.dialect.name == "embeddings":
+        return None if _first_two_are_closest(answer.vectors or []) else "vectors that do not follow meaning"
+    reasoned = any(not choice.reasoning.blank for choice in choices)
+    return None if answer.usable or answer.vectors or reasoned else "no content"
+
+
+def _search(pattern: str, text: str) -> bool:
+    try:
+        return bool(regex.search(pattern, text, timeout=_MATCH_SECONDS, concurrent=True))
+    except (regex.error, MemoryError, RecursionError):
+        raise TimeoutError from None
+
+
+def _was_still_reasoning(choice: Choice, answer: Answer, canary: Canary) -> bool:
+    text = choice.text.whole() or ""
+    # With no reasoning parser, the thoughts are in the text.
+    unparsed = choice.finish is Finish.LENGTH and "<think>" in text and "</think>" not in text
+    return unparsed or ran_out_reasoning(choice, answer, canary.facts)
+
+
+def _first_two_are_closest(vectors: list[object]) -> bool:
+    try:
+        first, similar, other = (_unit([float(x) for x in jsontext.as_list(vector)]) for vector in vectors)
+        return math.dist(first, similar) < math.dist(first, other)
+    except (ValueError, TypeError, ArithmeticError):
+        return False
+
+
+def _unit(vector: list[float]) -> list[float]:
+    length = math.hypot(*vector)
+    return [x / length for x in vector]

@@ -1,0 +1,82 @@
+"""Conviction by live traffic: requests keep failing on one group and succeeding when retried on another.
+
+Only such a *rescue* is evidence. A request that fails everywhere says nothing of any group, and one that fails by
+chance is as likely to do so on each. So each group keeps a running log-likelihood ratio (a CUSUM) of "it loses far more
+often than its peers" against "losses fall evenly". The bar rises with the losses that its peers have had lately,
+because a noisy pool gives chance more tries.
+"""
+
+import math
+from collections import OrderedDict
+from dataclasses import dataclass
+
+from inferenceguard_filters.errors import Code
+from inferenceguard_filters.reports import Outcome
+
+_MAX_OPEN_REQUESTS = 2048
+_MAX_ATTEMPTS = 6
+_MAY_BE_LOAD = (Code.STALLED, Code.ENGINE_ERROR)
+"""A busy replica gives these too, so they are left to the canaries."""
+_BAD_RATE_RATIO = 20
+_ODDS = 1e5
+_ODDS_ON_PROBATION = 1e3
+_NOISE_HALF_LIFE_SECONDS = 6 * 3600
+
+
+class Rescues:
+    """Joins the attempts of a request, which may be reported in any order.
+
+    A client chooses its request id. So only a hash is kept, of a bounded number, and an id that turns up in two
+    requests at once counts for nothing.
+    """
+
+    def __init__(self) -> None:
+        self._open: OrderedDict[int, dict[int, tuple[str, str | None]] | None] = OrderedDict()
+
+    def losers(self, outcome: Outcome, group: str) -> dict[str, str]:
+        """The groups that failed a request which this outcome shows to have been rescued, each with its fault."""
+        if outcome.suspicion_only or not outcome.request_id or not 1 <= outcome.attempt <= _MAX_ATTEMPTS:
+            return {}
+        key = hash(outcome.request_id)
+        attempts = self._open.setdefault(key, {})
+        if len(self._open) > _MAX_OPEN_REQUESTS:
+            self._open.popitem(last=False)
+        if attempts is None or outcome.attempt in attempts:
+            self._open[key] = None
+            return {}
+        attempts[outcome.attempt] = (group, outcome.code)
+        last = max(attempts)
+        rescuer, code = attempts[last]
+        if code is not None or len(attempts) < last:
+            return {}
+        del self._open[key]
+        return {
+            uid: fault for uid, fault in attempts.values() if fault and fault not in _MAY_BE_LOAD and uid != rescuer
+        }
+
+
+@dataclass(slots=True)
+class Tally:
+    score: float = 0
+    losses: int = 0
+    """Since the score was last zero."""
+    _noise: float = 0
+    _noise_at: float = 0
+
+    def lose(self, pool_size: int, now: float, on_probation: bool) -> bool:
+        """Whether the evidence now convicts."""
+        self.score += math.log(_BAD_RATE_RATIO * pool_size / (_BAD_RATE_RATIO + pool_size - 1))
+        self.losses += 1
+        return self.score >= math.log((_ODDS_ON_PROBATION if on_probation else _ODDS) * (1 + self._faded(now)) ** 2)
+
+    def see_a_peer_lose(self, pool_size: int, now: float) -> None:
+        self._noise, self._noise_at = self._faded(now) + 1, now
+        self.score += math.log(pool_size / (_BAD_RATE_RATIO + pool_size - 1))
+        if self.score <= 0:
+            self.clear()
+
+    def clear(self) -> None:
+        self.score = self.losses = 0
+
+    def _faded(self, now: float) -> float:
+        return self._noise * math.pow(0.5, max(0, now - self._noise_at) / _NOISE_HALF_LIFE_SECONDS)

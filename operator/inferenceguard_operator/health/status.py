@@ -1,0 +1,109 @@
+"""A pool's health, worded for `status`. It changes only when a finding does, so it costs few writes."""
+
+from enum import StrEnum
+
+from inferenceguard_filters.jsontext import Json
+from inferenceguard_operator.health.pool import Pool
+from inferenceguard_operator.health.records import Reason, Record
+from inferenceguard_operator.spec.health import HealthAction
+
+_MAX_NAMED_GROUPS = 5
+
+
+class State(StrEnum):
+    HEALTHY = "Healthy"
+    UNVERIFIED = "Unverified"
+    """In rotation, and it has yet to pass a canary."""
+    FAILING = "Failing"
+    """Found bad, and still in rotation."""
+    QUARANTINED = "Quarantined"
+    NOT_READY = "NotReady"
+
+
+def rows(pool: Pool) -> list[Json]:
+    found = []
+    for record in pool.records.values():
+        state, reason, message = _standing(pool, record)
+        group = record.group
+        found.append(
+            {
+                "group": group.name,
+                "nodes": list(group.nodes),
+                "state": state.value,
+                "reason": reason,
+                "message": message,
+            }
+        )
+    return found
+
+
+def condition(pool: Pool) -> Json:
+    """`Healthy`, without the times and the generation."""
+    status, reason, message = _overall(pool)
+    return {"type": "Healthy", "status": status, "reason": reason, "message": " ".join([message, *_notes(pool)])}
+
+
+def _standing(pool: Pool, record: Record) -> tuple[State, str, str]:
+    group, conviction, out = record.group, record.history.conviction, record.group.uid in pool.out
+    if not group.addresses:
+        return State.NOT_READY, "NotReady", "No pod that serves is ready."
+    if group.quarantine_by_hand and out:
+        return State.QUARANTINED, "Annotated", "Its annotation keeps it out of rotation."
+    if conviction and out:
+        return State.QUARANTINED, conviction.reason.value, conviction.evidence
+    if conviction:
+        return State.FAILING, conviction.reason.value, f"{conviction.evidence} {_why_still_in(pool, record)}"
+    if group.quarantine_by_hand:
+        return State.FAILING, "Annotated", f"Its annotation asks for quarantine. {_why_still_in(pool, record)}"
+    if names := _failed_by_all(pool):
+        return State.FAILING, Reason.ALL_REPLICAS_FAIL.value, f"Like every replica, it fails the canary {names}."
+    if record.history.has_passed:
+        return State.HEALTHY, "CanariesPassed", ""
+    return State.UNVERIFIED, "NoCanaryPassed", "It has yet to pass a canary."
+
+
+def _why_still_in(pool: Pool, record: Record) -> str:
+    by_hand = record.group.quarantine_by_hand
+    if not pool.enforce:
+        cause = "the mode is Observe"
+    elif by_hand is False:
+        cause = "its annotation says so"
+    elif pool.health.action is HealthAction.REPORT and not by_hand:
+        cause = "health.action is Report"
+    elif len(pool.serving) - len(pool.out) == 1:
+        cause = "it is the last"
+    else:
+        cause = "health.maxQuarantined is reached"
+    return f"It stays in rotation because {cause}."
+
+
+def _overall(pool: Pool) -> tuple[str, str, str]:
+    if not pool.serving:
+        return "False", "NoReplicas", "No replica is ready."
+    if names := _failed_by_all(pool):
+        return "False", Reason.ALL_REPLICAS_FAIL.value, f"Every replica fails the canary {names}."
+    bad = [record for record in pool.serving if record.history.conviction or record.group.uid in pool.out]
+    if bad:
+        named = " ".join(f"{one.group.title}: {_standing(pool, one)[2]}" for one in bad[:_MAX_NAMED_GROUPS])
+        reason = "ReplicasQuarantined" if all(record.group.uid in pool.out for record in bad) else "ReplicasFailing"
+        return "False", reason, f"{len(bad)} of {len(pool.serving)} groups. {named}"
+    if pool.trials.canaries and not any(record.history.has_passed for record in pool.serving):
+        return "Unknown", "NoCanaryPassed", "No replica has passed a canary yet."
+    return "True", "ReplicasHealthy", "No group is known to be bad."
+
+
+def _failed_by_all(pool: Pool) -> str:
+    return ", ".join(canary.name for canary in pool.trials.canaries if canary.key in pool.trials.all_fail)
+
+
+def _notes(pool: Pool) -> list[str]:
+    notes, unproven = [], []
+    for canary in pool.trials.canaries:
+        results = (record.tracks[canary.key].last for record in pool.serving)
+        if canary.key not in pool.trials.proven and canary.key not in pool.trials.all_fail:
+            unproven += [f"{canary.name} ({last.reason})" for last in results if last][:1]
+    if unproven:
+        notes.append(f"Never passed by this model, so held against nobody: {', '.join(unproven)}.")
+    if pool.health.action is HealthAction.RESTART and not all(record.group.to_delete for record in pool.serving):
+        notes.append("A replica that no controller would bring back is quarantined, not restarted.")
+    return notes

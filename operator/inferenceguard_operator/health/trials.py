@@ -1,0 +1,154 @@
+"""Conviction by canary, and when each canary is next due.
+
+A group is convicted when it keeps failing a canary that a peer passed *in the meantime*. An older pass proves nothing:
+the whole deployment may have broken since. A canary that every group fails convicts nobody. A built-in one that this
+model has never passed counts for nothing, and one that fails now and then needs a longer run of failures.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from inferenceguard_operator.health.canaries import Canary
+from inferenceguard_operator.health.records import Record, Track
+from inferenceguard_operator.health.results import Result, Verdict
+from inferenceguard_operator.spec.base import seconds
+from inferenceguard_operator.spec.health import Health
+
+_QUICK_SECONDS = 0.5
+_WITNESSES = 2
+_CHANCE = 1e-10
+"""How unlikely a run of failures must be, at the rate at which the canary fails by chance."""
+_MAX_RUN = 32
+_EXTRA_QUICK_TRIES = 8
+_PASSES_TO_TRUST_WORDING = 8
+"""One lucky pass does not show that the model knows a built-in canary's answer."""
+_REMEMBERED_PASSES = 20_000
+_MAX_PROVEN = 64
+_REFUSED_INTERVALS = 10
+_SUSPICION_GAP_SECONDS = 10
+_SUSPICION_BURST = 3
+
+
+@dataclass(slots=True)
+class _Reliability:
+    passes: int = 0
+    flakes: float = 0
+    """Runs of failures that ended by themselves."""
+
+
+class Trials:
+    def __init__(self) -> None:
+        self.proven: list[str] = []
+        self.all_fail: set[str] = set()
+        self.canaries: list[Canary] = []
+        """The ones in use."""
+        self._given: Sequence[Canary] = ()
+        self._reliability: defaultdict[str, _Reliability] = defaultdict(_Reliability)
+        self.configure(Health(), ())
+
+    def configure(self, health: Health, canaries: Sequence[Canary]) -> None:
+        self._health, self._given = health, canaries
+        self.interval = seconds(health.interval)
+        self._quick = min(_QUICK_SECONDS, self.interval / 4)
+        proven = {canary.name for canary in canaries if canary.key in self.proven}
+        self.canaries = [canary for canary in canaries if canary.until_proven not in proven]
+        keys = {canary.key for canary in self.canaries}
+        self.all_fail &= keys
+        for key in self._reliability.keys() - keys:
+            del self._reliability[key]
+
+    def counts(self, canary: Canary) -> bool:
+        return not canary.built_in or canary.key in self.proven
+
+    def suspect(self, record: Record, now: float) -> None:
+        """A tenant can raise suspicion at will, so the canaries that it buys are rationed."""
+        start = max(now, record.suspicion_paid_until - (_SUSPICION_BURST - 1) * _SUSPICION_GAP_SECONDS)
+        tracks = [record.tracks[canary.key] for canary in self.canaries if self.counts(canary)]
+        if later := [track for track in tracks if track.due_at > start]:
+            record.suspicion_paid_until = max(now, record.suspicion_paid_until) + _SUSPICION_GAP_SECONDS
+            for track in later:
+                track.due_at = start
+
+    def note(
+        self, record: Record, serving: Sequence[Record], canary: Canary, result: Result, sent_at: float, now: float
+    ) -> bool:
+        """Whether this result convicts the group."""
+        track = record.tracks[canary.key]
+        track.last, track.due_at = result, now + self.interval
+        if result.verdict is Verdict.PASSED:
+            self._passed(record, track, serving, canary, sent_at, now)
+        elif result.failed:
+            track.passes, track.failures = 0, track.failures + 1
+            track.failing_since = min(track.failing_since, now)
+            return self.counts(canary) and self._failed(record, serving, canary, result, sent_at, now)
+        elif result.verdict is Verdict.REFUSED and not self.counts(canary):
+            track.due_at = now + self.interval * _REFUSED_INTERVALS
+        return False
+
+    def clears(self, record: Record, convicted_by: str | None) -> bool:
+        """Whether the canaries have nothing left against a convicted group."""
+        for canary in self.canaries:
+            track = record.tracks[canary.key]
+            tells = track.last is None or track.last.verdict is Verdict.PASSED or track.failures > 0
+            needed = canary.name == convicted_by or (self.counts(canary) and tells)
+            if needed and canary.key not in self.all_fail and track.passes < self._health.success_threshold:
+                return False
+        return True
+
+    def failing(self, record: Record) -> list[Canary]:
+        return [canary for canary in self.canaries if record.tracks[canary.key].failures and self.counts(canary)]
+
+    def _passed(
+        self, record: Record, track: Track, serving: Sequence[Record], canary: Canary, sent_at: float, now: float
+    ) -> None:
+        key, reliability = canary.key, self._reliability[canary.key]
+        reliability.passes += 1
+        reliability.flakes += bool(track.failures) and not record.history.conviction
+        if reliability.passes > _REMEMBERED_PASSES:
+            reliability.passes, reliability.flakes = reliability.passes // 2, reliability.flakes / 2
+        track.passes, track.passed_at, track.failures, track.failing_since = track.passes + 1, sent_at, 0, math.inf
+        if key not in record.history.has_passed:
+            record.history.has_passed = [*record.history.has_passed, key][-_MAX_PROVEN:]
+        if key not in self.proven:
+            self.proven = [*self.proven, key][-_MAX_PROVEN:]
+            self.configure(self._health, self._given)
+        if key in self.all_fail and track.passes < self._health.success_threshold:
+            track.due_at = now + self._quick
+            return
+        self.all_fail.discard(key)
+        for peer in serving:
+            theirs = peer.tracks[key]
+            if theirs.failures and not peer.history.conviction:
+                theirs.due_at = min(theirs.due_at, now + self._quick)
+
+    def _failed(
+        self, record: Record, serving: Sequence[Record], canary: Canary, result: Result, sent_at: float, now: float
+    ) -> bool:
+        key, run = canary.key, self._run_needed(canary)
+        track = record.tracks[key]
+        peers = [peer.tracks[key] for peer in serving if peer is not record]
+        if track.failures >= run and all(peer.failures >= run for peer in peers):
+            self.all_fail.add(key)
+        if key in self.all_fail or record.history.conviction:
+            return False
+        witnessed = any(peer.passes and track.failing_since <= peer.passed_at <= sent_at for peer in peers)
+        doubtful = canary.built_in and result.verdict is Verdict.WRONG
+        trusted = not doubtful or self._reliability[key].passes >= _PASSES_TO_TRUST_WORDING
+        if track.failures >= run and witnessed and trusted:
+            return True
+        if track.failures < run + _EXTRA_QUICK_TRIES or witnessed:
+            track.due_at = now + self._quick
+            for peer in sorted((peer for peer in peers if not peer.failures), key=lambda one: one.due_at)[:_WITNESSES]:
+                peer.due_at = min(peer.due_at, now)
+        for peer in peers:  # One that is already convicted is otherwise asked too seldom to complete "all fail".
+            if 0 < peer.failures < run:
+                peer.due_at = min(peer.due_at, now + self._quick)
+        return False
+
+    def _run_needed(self, canary: Canary) -> int:
+        reliability = self._reliability[canary.key]
+        rate = reliability.flakes / (reliability.passes + 1)
+        by_chance = math.ceil(math.log(_CHANCE) / math.log(rate)) if rate else 0
+        return max(self._health.failure_threshold, min(by_chance, _MAX_RUN))
