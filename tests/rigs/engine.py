@@ -99,8 +99,8 @@ empty = answer_with([], "length")
 class Engine(http.server.ThreadingHTTPServer):
     """`script` is a Reply, or a function from a Received to one. `pages` answers GETs by path.
 
-    `received` holds the POSTs that came through the gateway. `probes` holds the guard's own, such as canaries, which
-    `probe_script` answers if it is set.
+    `received` holds the POSTs that came through the gateway. `probes` holds the guard's own questions, which
+    `probe_script` answers if it is set. `canaries` holds its canaries, which `canary_script` answers.
     """
 
     daemon_threads = True
@@ -110,7 +110,8 @@ class Engine(http.server.ThreadingHTTPServer):
         super().__init__(address, _Handler)
         self.script, self.probe_script = script, None
         self.pages = {"/v1/models": json_reply({"object": "list", "data": list(models)}), "/health": json_reply({})}
-        self.received, self.probes = [], []
+        self.canary_script = healthy
+        self.received, self.probes, self.canaries = [], [], []
         self.address = f"{address[0]}:{self.server_port}"
         self.url = f"http://{self.address}"
         self.connections = set()
@@ -148,11 +149,14 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 
     def do_POST(self):
         request, server = self._read(), self.server
+        if request.headers.get("user-agent") == "inferenceguard-canary":
+            server.canaries.append(request)
+            return self._answer(request, server.canary_script)
         is_probe = "x-forwarded-proto" not in request.headers and request.headers.get("user-agent", "").startswith(
             ("inferenceguard", "Python/")
         )
         (server.probes if is_probe else server.received).append(request)
-        self._answer(request, server.probe_script if is_probe and server.probe_script else server.script)
+        return self._answer(request, server.probe_script if is_probe and server.probe_script else server.script)
 
     def _read(self):
         body = self.rfile.read(int(self.headers.get("content-length", 0)))

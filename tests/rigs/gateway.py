@@ -22,11 +22,14 @@ def merged(base, patch):
     return base | {key: merged(base.get(key, {}), new) if isinstance(new, dict) else new for key, new in patch.items()}
 
 
-def guard_document(spec=None):
-    """The model `demo`, with SmolLM2's tokenizer and a 4096-token window, and `spec` merged over it."""
+def guard_document(spec=None, name="demo"):
+    """The model `demo`, with SmolLM2's tokenizer and a 4096-token window, and `spec` merged over it.
+
+    Most tests script faults on purpose, so nobody is quarantined unless `spec` asks for that.
+    """
     model = {"names": ["demo"], "tokenizer": str(tokenizer_folder()), "contextLength": 4096}
-    base = {"backend": {"service": {"name": "demo", "port": 8000}}, "model": model}
-    head = {"apiVersion": "inferenceguard.io/v1alpha1", "kind": "InferenceGuard", "metadata": {"name": "demo"}}
+    base = {"backend": {"service": {"name": "demo", "port": 8000}}, "model": model, "health": {"action": "Report"}}
+    head = {"apiVersion": "inferenceguard.io/v1alpha1", "kind": "InferenceGuard", "metadata": {"name": name}}
     return head | {"spec": merged(base, spec or {})}
 
 
@@ -40,9 +43,9 @@ class Gateway:
     def ask(self, request=None, *args, **options):
         return client.ask(self.url, request, *args, **options)
 
-    def configure(self, spec=None):
+    def configure(self, spec=None, name="demo"):
         """Edits the file, and waits until the edit is in force."""
-        text = json.dumps(guard_document(spec))
+        text = json.dumps(guard_document(spec, name))
         if text != self.file.read_text():
             reloads = self.program.output().count("Reloaded")
             self.file.write_text(text)

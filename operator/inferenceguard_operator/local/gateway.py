@@ -2,22 +2,26 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import logging
 import time
 from collections.abc import AsyncIterator
 from typing import IO
 
 import aiohttp
+from prometheus_client import generate_latest
 
 from inferenceguard_filters.policy import Policy
 from inferenceguard_operator.addresses import Address
 from inferenceguard_operator.discovery import Discovered, discover
+from inferenceguard_operator.health import Group, Monitor, View
 from inferenceguard_operator.local import network
 from inferenceguard_operator.local.dataplane import DataPlane
 from inferenceguard_operator.local.sources import API_KEY_VARIABLE, Options, local_guard
 from inferenceguard_operator.plan import Plan, plan_for
 from inferenceguard_operator.problems import UserError
 from inferenceguard_operator.spec import Guard, files
+from inferenceguard_operator.spec.health import HealthAction
 
 _log = logging.getLogger(__name__)
 
@@ -34,6 +38,11 @@ class Gateway:
         self._plan: Plan | None = None
         self._tried: dict[tuple[str | None, str | None], str | None] = {}
         self._said: set[str] = set()
+        self._applying = asyncio.Lock()
+        self._health_changed = asyncio.Event()
+        self._monitor = Monitor()
+        self._monitor.on_change = lambda _: self._health_changed.set()
+        plane.on_outcomes = self._monitor.note
 
     @classmethod
     @contextlib.asynccontextmanager
@@ -46,7 +55,7 @@ class Gateway:
             async with aiohttp.ClientSession() as session, DataPlane.started(listen, log) as plane:
                 gateway = cls(options, plane, session, guard)
                 await gateway._look_at_upstreams()
-                gateway._plan = await gateway._checked_plan(guard)
+                gateway._plan = gateway._watched(guard, await gateway._checked_plan(guard))
                 await plane.open(gateway._plan, port.close)
                 yield gateway
 
@@ -55,9 +64,17 @@ class Gateway:
         assert self._plan
         return self._plan.policy
 
+    @property
+    def health(self) -> View:
+        return self._monitor.view(self.policy.name)
+
+    async def scrape(self) -> bytes:
+        return await self.plane.scrape() + generate_latest(self._monitor)
+
     async def serve(self) -> None:
         """Runs until cancelled. Raises if Envoy stops."""
-        tasks = [asyncio.create_task(job) for job in (self.plane.supervise(), self._follow())]
+        jobs = (self.plane.supervise(), self._follow(), self._monitor.run(), self._follow_health())
+        tasks = [asyncio.create_task(job) for job in jobs]
         try:
             await asyncio.gather(*tasks)
         finally:
@@ -81,6 +98,16 @@ class Gateway:
                 await self._refresh()
                 refreshed = time.monotonic()
 
+    async def _follow_health(self) -> None:
+        while await self._health_changed.wait():
+            self._health_changed.clear()
+            async with self._applying:
+                assert self._plan
+                plan = dataclasses.replace(self._plan, policy=self.health.applied_to(self.policy))
+                if plan != self._plan:
+                    await self.plane.apply(plan)
+                    self._plan = plan
+
     async def _reload(self, guard: Guard) -> None:
         if guard != self._guard:
             self._tried = {source: problem for source, problem in self._tried.items() if problem is None}
@@ -96,9 +123,18 @@ class Gateway:
             self._warn_once(str(error))
 
     async def _apply(self, guard: Guard) -> None:
-        plan = await self._checked_plan(guard)
-        await self.plane.apply(plan)
-        self._guard, self._plan = guard, plan
+        async with self._applying:
+            plan = self._watched(guard, await self._checked_plan(guard))
+            await self.plane.apply(plan)
+            self._guard, self._plan = guard, plan
+            self._monitor.keep_only([plan.policy.name])
+
+    def _watched(self, guard: Guard, plan: Plan) -> Plan:
+        """Each upstream is a group of one."""
+        if guard.spec.health.action is HealthAction.RESTART:
+            self._warn_once("`run` cannot restart a server, so health.action Restart only quarantines.")
+        view = self._monitor.watch(plan.policy, guard.spec.health, [Group.at(one) for one in plan.policy.replicas])
+        return dataclasses.replace(plan, policy=view.applied_to(plan.policy))
 
     async def _look_at_upstreams(self) -> None:
         upstreams = self._options.upstreams
