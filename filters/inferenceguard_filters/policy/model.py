@@ -32,6 +32,12 @@ class ModelPolicy(Frozen):
     engine: Engine | None = None
     """None until a replica has answered."""
     engine_version: str | None = None
+    max_prompt_tokens: int | None = None
+    """The longest prompt that the engine takes, where it has a limit below the window."""
+    reserved_tokens: int = 0
+    """What the engine keeps of the window for itself, as SGLang does for speculative decoding."""
+    model_type: str | None = None
+    """As in the model's config.json. Left out, it is read from beside the tokenizer."""
 
 
 class BudgetPolicy(Frozen):
