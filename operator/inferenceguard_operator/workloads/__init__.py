@@ -6,10 +6,10 @@ from dataclasses import replace
 
 from inferenceguard_filters.jsontext import Json, as_objects, as_text
 from inferenceguard_filters.policy.model import Engine, ModelPolicy
-from inferenceguard_operator.workloads.engines import LAUNCHERS, Launcher, Reading
+from inferenceguard_operator.workloads.engines import LAUNCHERS, Launcher, Reading, tokenizer_source
 from inferenceguard_operator.workloads.launch import Launch, launches
 
-__all__ = ["engine_settings", "limit_setting"]
+__all__ = ["engine_settings", "limit_setting", "tokenizer_source"]
 
 
 def engine_settings(pod_spec: Json) -> ModelPolicy:

@@ -1,0 +1,127 @@
+"""Asks replicas what they serve, and makes one model of their answers."""
+
+import asyncio
+import contextlib
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import aiohttp
+
+from inferenceguard_filters.jsontext import Json
+from inferenceguard_filters.policy.model import Engine, ModelPolicy
+from inferenceguard_operator.discovery import untrusted
+from inferenceguard_operator.discovery.asking import Asker, NoAnswer, Refused
+from inferenceguard_operator.discovery.replica import Replica, examine
+from inferenceguard_operator.workloads import engine_settings
+
+__all__ = ["Discovered", "Replica", "discover"]
+
+MAX_CONCURRENT_REPLICAS = 16
+DEADLINE_SECONDS = 20
+_COMPARED = {
+    "engine": "engine",
+    "engine_version": "engine version",
+    "tokenizer": "tokenizer",
+    "chat_template": "chat template",
+}
+
+
+@dataclass(frozen=True)
+class Discovered:
+    """What a guard's replicas said of themselves."""
+
+    model: ModelPolicy = ModelPolicy()
+    """`tokenizer` is the engine's own word, unchecked: it may be a folder that only the engine has."""
+    unauthorized: bool = False
+    """A replica wanted an API key, or another one."""
+    notes: tuple[str, ...] = ()
+    """Sentences for status: what could not be learned, and where replicas differ."""
+    replicas: Mapping[str, Replica] = field(default_factory=dict)
+    """The last answer of each current replica that has given one, by address."""
+
+
+async def discover(
+    session: aiohttp.ClientSession,
+    replicas: Sequence[str],
+    api_key: str | None,
+    previous: Discovered | None = None,
+    pods: Mapping[str, Json] | None = None,
+) -> Discovered:
+    """Never raises. While no replica answers, what was learned before stands. `pods` has Pod specs by address."""
+    previous = previous or Discovered()
+    settings = {address: _pod_settings((pods or {}).get(address, {})) for address in sorted(replicas)}
+    answers, unauthorized = await _ask_all(session, settings, api_key, previous.replicas)
+    known = {address: found for address in settings if (found := answers.get(address, previous.replicas.get(address)))}
+    if known:
+        models = [replica.model for replica in known.values()]
+        model = _merged(models, previous.model)
+        return Discovered(model, unauthorized, (*_differences(models), *_gaps(model, known)), known)
+    described = [model for model in settings.values() if model.engine]
+    if previous.model.engine or not described:
+        return Discovered(previous.model, unauthorized)
+    return Discovered(_merged(described, previous.model).model_copy(update={"engine": None}), unauthorized)
+
+
+def _pod_settings(pod_spec: Json) -> ModelPolicy:
+    found = engine_settings(pod_spec)
+    checked = {"names": untrusted.names(found.names), "chat_template": untrusted.template(found.chat_template)}
+    return found.model_copy(update=checked)
+
+
+async def _ask_all(
+    session: aiohttp.ClientSession, pods: Mapping[str, ModelPolicy], api_key: str | None, before: Mapping[str, Replica]
+) -> tuple[dict[str, Replica], bool]:
+    answers: dict[str, Replica] = {}
+    refused: set[str] = set()
+    # In a fixed order, the same hung replicas would use up the deadline every time.
+    queue = iter(random.sample(list(pods), len(pods)))
+
+    async def work() -> None:
+        for address in queue:
+            try:
+                answers[address] = await examine(Asker(session, address, api_key), pods[address], before.get(address))
+            except Refused:
+                refused.add(address)
+            except NoAnswer:
+                pass
+
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(DEADLINE_SECONDS):
+            await asyncio.gather(*(work() for _ in range(MAX_CONCURRENT_REPLICAS)))
+    return answers, bool(refused)
+
+
+def _merged(models: list[ModelPolicy], previous: ModelPolicy) -> ModelPolicy:
+    """The way of counting changes once in a rollout: when the last replica that had the old one is gone."""
+    lead = max(models, key=lambda model: (bool(model.tokenizer), _counting(model) == _counting(previous)))
+    limits = {
+        name: min(filter(None, (getattr(model, name) for model in models)), default=None)
+        for name in ("context_length", "max_prompt_tokens")
+    }
+    names = untrusted.names(name for model in (lead, *models) for name in model.names)
+    return lead.model_copy(update=limits | {"names": names})
+
+
+def _counting(model: ModelPolicy) -> tuple[object, ...]:
+    return tuple(getattr(model, name) for name in _COMPARED)
+
+
+def _differences(models: list[ModelPolicy]) -> Iterator[str]:
+    for name, label in (("context_length", "context length"), ("max_prompt_tokens", "longest prompt")):
+        if len(limits := {getattr(model, name) for model in models} - {None}) > 1:
+            yield f"Replicas differ in {label}, from {min(limits)} to {max(limits)} tokens. The smallest applies."
+    for name, label in _COMPARED.items():
+        if len({getattr(model, name) for model in models} - {None}) > 1:
+            yield f"Replicas differ in {label}, so counts may be off on some of them."
+    if len({frozenset(model.names) for model in models}) > 1:
+        yield "Replicas differ in the model names that they serve. A request may reach one that lacks its model."
+
+
+def _gaps(model: ModelPolicy, known: Mapping[str, Replica]) -> Iterator[str]:
+    if not all(replica.complete for replica in known.values()):
+        yield "A replica listed its models but did not answer further questions. Its real limit may be lower."
+    if len(model.names) == untrusted.MAX_NAMES:
+        yield f"Only the first {untrusted.MAX_NAMES} model names are used."
+    if model.engine is Engine.DJL and model.context_length:
+        yield "The context length was read from the Pod's environment, which DJL's serving.properties overrides."
