@@ -383,6 +383,65 @@ spec:
                               minLength: 1
                               type: string
                               description: A regular expression, in Python's syntax, that must be found in the answer's text.
+              quotas:
+                description: Token budgets per caller.
+                maxItems: 8
+                type: array
+                x-kubernetes-validations:
+                - message: each quota needs a name of its own
+                  rule: self.all(a, self.exists_one(b, a.name == b.name))
+                items:
+                  required:
+                  - name
+                  - key
+                  - tokens
+                  - per
+                  type: object
+                  properties:
+                    name:
+                      description: Guards in one namespace that use the same name share the counters.
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                      type: string
+                    key:
+                      required:
+                      - header
+                      type: object
+                      description: Each value of the key has a budget of its own.
+                      properties:
+                        header:
+                          description: The request header that names the caller. It must come from your own authentication.
+                          maxLength: 128
+                          pattern: ^[-A-Za-z0-9_]+$
+                          type: string
+                    tokens:
+                      description: Input plus output tokens, for each key in each period.
+                      maximum: 1000000000000000
+                      minimum: 1
+                      type: integer
+                    per:
+                      description: The period. It starts with a key's first request.
+                      maxLength: 32
+                      pattern: ^([0-9]{1,6}(ms|s|m|h)){1,4}$
+                      type: string
+                      x-kubernetes-validations:
+                      - rule: duration(self) > duration('0s')
+                        message: must be longer than zero
+                    overrides:
+                      description: Other budgets, by key. Write a secret key as `sha256:` and its SHA-256 in hex.
+                      maxProperties: 1000
+                      type: object
+                      additionalProperties:
+                        maximum: 1000000000000000
+                        minimum: 0
+                        type: integer
+                    onMissingKey:
+                      enum:
+                      - Shared
+                      - Reject
+                      type: string
+                      default: Shared
+                      description: Requests without the header share one budget, or get a 400.
             description: What to guard, and how.
           status:
             type: object

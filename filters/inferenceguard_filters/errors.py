@@ -23,6 +23,7 @@ class Code(StrEnum):
     PATH_NOT_FOUND = "path_not_found"
     REQUEST_TOO_LARGE = "request_too_large"
     QUOTA_EXCEEDED = "quota_exceeded"
+    QUOTA_KEY_MISSING = "quota_key_missing"
     NO_HEALTHY_REPLICA = "no_healthy_replica"
     GUARD_UNAVAILABLE = "guard_unavailable"
 

@@ -4,11 +4,13 @@ import asyncio
 import signal
 from dataclasses import dataclass
 
+import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
 
 from inferenceguard_filters import control
 from inferenceguard_filters.extproc.server import create_server
+from inferenceguard_filters.quotas.store import Store
 from inferenceguard_filters.state import State
 from inferenceguard_filters.telemetry import Telemetry
 
@@ -22,31 +24,40 @@ class Settings:
     metrics: tuple[str, int]
     plane: control.ControlPlane
     drain_seconds: float
+    store: Store
+    attached_listen: str | None = None
 
 
 async def serve(settings: Settings) -> None:
     """Serves until SIGTERM or SIGINT, then lets open streams finish."""
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
-    state = State(Telemetry(registry))
-    server, status = create_server(state), health.aio.HealthServicer()
-    health_pb2_grpc.add_HealthServicer_to_server(status, server)
-    await status.set("", health_pb2.HealthCheckResponse.NOT_SERVING)
-    server.add_insecure_port(settings.listen)
     start_http_server(settings.metrics[1], settings.metrics[0], registry)
-    await server.start()
+    state, status = State(Telemetry(registry), settings.store), health.aio.HealthServicer()
+    await status.set("", health_pb2.HealthCheckResponse.NOT_SERVING)
+    servers = [await _start(create_server(state), settings.listen, status)]
+    if settings.attached_listen:
+        servers.append(await _start(create_server(state, attached=True), settings.attached_listen, status))
 
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     async with asyncio.TaskGroup() as group:
-        tasks = [group.create_task(control.follow(settings.plane, state)), group.create_task(_open(state, status))]
+        jobs = (control.follow(settings.plane, state), state.accounts.keep_leases(), _open(state, status))
+        tasks = [group.create_task(job) for job in jobs]
         await stop.wait()
         await status.enter_graceful_shutdown()
-        await server.stop(settings.drain_seconds)
+        await asyncio.gather(*(server.stop(settings.drain_seconds) for server in servers))
         for task in tasks:
             task.cancel()
     await state.close()
+
+
+async def _start(server: grpc.aio.Server, address: str, status: health.aio.HealthServicer) -> grpc.aio.Server:
+    health_pb2_grpc.add_HealthServicer_to_server(status, server)
+    server.add_insecure_port(address)
+    await server.start()
+    return server
 
 
 async def _open(state: State, status: health.aio.HealthServicer) -> None:

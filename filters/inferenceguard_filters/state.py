@@ -1,28 +1,36 @@
 """What the streams of one processor share."""
 
 import asyncio
+import functools
+import re
 from collections import deque
 
 from inferenceguard_filters.admission import Admitter
 from inferenceguard_filters.policy import Policy
+from inferenceguard_filters.quotas.accounts import Accounts
+from inferenceguard_filters.quotas.store import Store
 from inferenceguard_filters.reports import Outcome
 from inferenceguard_filters.telemetry import Telemetry
 
 _MAX_UNSENT_OUTCOMES = 2000
+_MAX_CACHED_ROUTES = 10_000
 
 
 class State:
-    def __init__(self, telemetry: Telemetry) -> None:
+    def __init__(self, telemetry: Telemetry, store: Store) -> None:
         self.telemetry = telemetry
         self.news = asyncio.Event()
         """Set when there is something to report."""
         self.admitter = Admitter(self.news.set)
+        self.accounts = Accounts(store, telemetry)
+        self.policy_for_route = functools.lru_cache(_MAX_CACHED_ROUTES)(self._find_route)
         self.policies: dict[str, Policy] = {}
         self.version: str | None = None
         self.outcomes: deque[Outcome] = deque(maxlen=_MAX_UNSENT_OUTCOMES)
 
     def apply(self, version: str, policies: list[Policy]) -> None:
         self.policies, self.version = {policy.name: policy for policy in policies}, version
+        self.policy_for_route.cache_clear()
         self.admitter.prepare(policies)
         self.telemetry.keep_only(policies)
         self.news.set()
@@ -37,4 +45,9 @@ class State:
         return self.version is not None and all(state.reason != "Loading" for state in states)
 
     async def close(self) -> None:
+        await self.accounts.close()
         await self.admitter.close()
+
+    def _find_route(self, route: str) -> Policy | None:
+        policies = self.policies.values()
+        return next((policy for policy in policies if any(re.fullmatch(one, route) for one in policy.routes)), None)

@@ -31,6 +31,7 @@ class Telemetry:
         self.rescues = self._counter("rescues", "Good answers that came from a retry.")
         self.clamps = self._counter("clamps", "Requests whose output limit was lowered.", "enforced")
         self.unjudged = self._counter("unjudged", "Requests and answers that passed unchecked.", "stage", "reason")
+        self.quota_tokens = self._counter("quota_tokens", "Tokens charged to a quota.", "quota")
         self._faults = self._counter("faults", "Bad answers, one per attempt.", "replica", "code", "enforced")
         self._refusals = self._counter("refusals", "Requests refused before the engine.", "code", "enforced")
         self.check_seconds = self._histogram(

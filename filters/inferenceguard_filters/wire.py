@@ -18,6 +18,8 @@ ATTEMPT_COUNT = "x-envoy-attempt-count"
 
 REPLICA_ATTRIBUTE = "destination.address"
 """On the internal listener, the connection's restored destination is the replica."""
+UPSTREAM_ATTRIBUTE = "upstream.address"
+ROUTE_ATTRIBUTE = "xds.route_name"
 
 MAX_REQUEST_BYTES = 32 << 20
 MESSAGE_TIMEOUT_SECONDS = 2

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 
 from inferenceguard_filters.policy import Policy
 from inferenceguard_filters.policy.model import BudgetPolicy, ModelPolicy
+from inferenceguard_filters.policy.quotas import QuotaPolicy, override_digest
 from inferenceguard_filters.policy.responses import DEFAULT_CHECKS, Action, ResponsePolicy
 from inferenceguard_operator.spec import FailurePolicy, Guard, Mode, Spec
 from inferenceguard_operator.spec.base import seconds
 from inferenceguard_operator.spec.model import Model
+from inferenceguard_operator.spec.quotas import OnMissingKey, Quota
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ def plan_for(guard: Guard, learned: ModelPolicy, replicas: Sequence[str], api_ke
         model=_model(spec.model, learned),
         budget=BudgetPolicy(**spec.budget.model_dump()),
         responses=_responses(spec),
+        quotas=tuple(map(_quota, spec.quotas)),
         replicas=tuple(sorted(set(replicas))),
         api_key=api_key,
     )
@@ -52,4 +55,15 @@ def _responses(spec: Spec) -> ResponsePolicy:
         idle_timeout_seconds=seconds(spec.responses.idle_timeout),
         timeout_seconds=seconds(spec.responses.timeout),
         checks=checks,
+    )
+
+
+def _quota(quota: Quota) -> QuotaPolicy:
+    return QuotaPolicy(
+        name=quota.name,
+        header=quota.key.header.lower(),
+        tokens=quota.tokens,
+        per_seconds=seconds(quota.per),
+        overrides={override_digest(key): tokens for key, tokens in quota.overrides.items()},
+        requires_key=quota.on_missing_key is OnMissingKey.REJECT,
     )

@@ -1,20 +1,29 @@
-"""The books of one attempt: its metrics, its log lines, and what the control plane hears of it."""
+"""The books of one attempt: its metrics, its log lines, its charge, and what the control plane hears of it."""
 
 import time
 
 from inferenceguard_filters.answers.judge import Finding, Judge
+from inferenceguard_filters.answers.view import Answer
 from inferenceguard_filters.errors import Fault
-from inferenceguard_filters.facts import Facts
+from inferenceguard_filters.extproc.intake import Handoff
 from inferenceguard_filters.policy import Policy
+from inferenceguard_filters.policy.model import Engine
+from inferenceguard_filters.quotas.claims import Ticket
 from inferenceguard_filters.reports import Outcome
 from inferenceguard_filters.state import State
 
+_CHARS_PER_TOKEN = 4
+
 
 class Ledger:
-    def __init__(self, state: State, policy: Policy, facts: Facts, request_id: str, replica: str, attempt: int) -> None:
-        self.request_id, self.replica, self.attempt = request_id, replica, attempt
+    def __init__(self, state: State, policy: Policy, handoff: Handoff, request_id: str) -> None:
+        self.request_id = request_id
+        self.replica = ""
+        self.attempt = 1
         self.busy_seconds = 0.0
-        self._state, self._policy, self._facts = state, policy, facts
+        self._state, self._policy, self._facts = state, policy, handoff.facts
+        if handoff.ticket:
+            state.accounts.hold(self, handoff.ticket)
         self._started = time.monotonic()
         self._noted = 0
         self._faulty = False
@@ -35,9 +44,13 @@ class Ledger:
             self._report(fault.code)
         self._faulty = True
 
-    def close(self, judge: Judge | None) -> None:
+    def close(self, judge: Judge | None, *, delivered: bool, failed: bool) -> None:
+        """An attempt that delivered nothing leaves the reservation to the next one, or to the request side."""
+        ticket = self._state.accounts.let_go(self)
         if judge is None:
             return
+        if ticket and delivered:
+            self._state.accounts.settle(self._policy.name, ticket, 0 if failed else self._tokens_used(ticket, judge))
         telemetry, guard = self._state.telemetry, self._policy.name
         telemetry.check_seconds.labels(guard, "response").observe(self.busy_seconds)
         if judge.bug:
@@ -59,6 +72,20 @@ class Ledger:
             telemetry.rescues.labels(guard).inc()
         if self.attempt > 1 or judge.suspicion:
             self._report(judge.suspicion, suspicion_only=judge.suspicion is not None)
+
+    async def _tokens_used(self, ticket: Ticket, judge: Judge) -> int:
+        answer, usage = judge.answer, judge.answer.usage
+        if judge.unjudged:
+            return max(claim.tokens for claim in ticket.claims)
+        # NeMo's usage counts words. A stream that was left early may have reported only a first count of its output.
+        trusted = self._policy.model.engine is not Engine.NEMO
+        prompt = usage.prompt_tokens if trusted and usage.prompt_tokens else ticket.prompt_tokens
+        if trusted and usage.completion_tokens is not None and (judge.done or answer.finished):
+            return prompt + usage.completion_tokens
+        return prompt + await self._count_output(answer)
+
+    async def _count_output(self, answer: Answer) -> int:
+        return max(answer.pieces, answer.chars // _CHARS_PER_TOKEN)
 
     def _report(self, code: str | None, suspicion_only: bool = False) -> None:
         self._state.record(

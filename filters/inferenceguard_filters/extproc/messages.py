@@ -1,6 +1,6 @@
 """Reading and building ext_proc messages."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import orjson
@@ -32,6 +32,24 @@ def proceed(phase: str, headers: Mapping[str, str] | None = None, body: bytes | 
     return _reply(**{phase: {"response": common}})
 
 
+def start(remove_headers: Sequence[str], response_body_mode: str | None = None) -> Reply:
+    """Answers the request headers. This is the only reply that can change how the response body is sent to us."""
+    reply: dict[str, Any] = {"request_headers": {"response": {"header_mutation": {"remove_headers": remove_headers}}}}
+    if response_body_mode:
+        reply["mode_override"] = {
+            "request_body_mode": "BUFFERED",
+            "response_header_mode": "SEND",
+            "response_body_mode": response_body_mode,
+            "response_trailer_mode": "SEND",
+        }
+    return _reply(**reply)
+
+
+def duplex_chunk(body: bytes, end: bool) -> Reply:
+    mutation = {"streamed_response": {"body": body, "end_of_stream": end}}
+    return _reply(response_body={"response": {"body_mutation": mutation}})
+
+
 def error(dialect: Dialect, fault: Fault, request_id: str, headers: Mapping[str, str]) -> Reply:
     """Ends the exchange and cancels the generation. Once headers have gone out, Envoy cuts the connection instead."""
     headers = {"content-type": "application/json", wire.ERROR: fault.code, **headers}
@@ -46,7 +64,12 @@ def error(dialect: Dialect, fault: Fault, request_id: str, headers: Mapping[str,
 
 
 def headers_of(message: Message) -> dict[str, str]:
-    return {header.key: header.raw_value.decode("latin-1") for header in message.headers.headers}
+    return {header.key: header.raw_value.decode(errors="replace") for header in message.headers.headers}
+
+
+def request_id(headers: Mapping[str, str]) -> str:
+    """A client may choose it, so it is cut to a size fit for logs."""
+    return headers.get("x-request-id", "")[:128]
 
 
 def attribute(message: Message, name: str) -> str:
@@ -68,6 +91,8 @@ def _mutation(headers: Mapping[str, str]) -> dict[str, Any]:
 
 REQUEST_HEADERS_OK = proceed("request_headers")
 RESPONSE_HEADERS_OK = proceed("response_headers")
+REQUEST_TRAILERS_OK = _reply(request_trailers={})
+RESPONSE_TRAILERS_OK = _reply(response_trailers={})
 CHUNK_OK = proceed("response_body")
 DROP_CHUNK = proceed("response_body", body=b"")
 MORE_TIME = _reply(override_message_timeout={"seconds": wire.MAX_MESSAGE_TIMEOUT_SECONDS})

@@ -6,6 +6,7 @@ import grpc
 from envoy.service.ext_proc.v3.external_processor_pb2 import ProcessingRequest
 
 from inferenceguard_filters import wire
+from inferenceguard_filters.extproc.attached import Attached
 from inferenceguard_filters.extproc.attempt import Attempt
 from inferenceguard_filters.extproc.front import Front
 from inferenceguard_filters.extproc.link import CannotJudgeError, Filter, Link
@@ -24,12 +25,16 @@ _OPTIONS = (
 )
 
 
-def create_server(state: State) -> grpc.aio.Server:
+def create_server(state: State, *, attached: bool = False) -> grpc.aio.Server:
+    """Other gateways get a server of their own: what an attempt filter says can convict a replica."""
+
     async def process(_: Any, context: Any) -> None:
         metadata = dict(context.invocation_metadata())
         link = Link(context)
         handler: Filter
-        if metadata.get(wire.FILTER) == "attempt":
+        if attached:
+            handler = Attached(state, link, metadata.get(wire.GUARD, ""))
+        elif metadata.get(wire.FILTER) == "attempt":
             handler = Attempt(state, link)
         else:
             handler = Front(state, link, metadata.get(wire.GUARD, ""))

@@ -5,6 +5,7 @@ from pydantic import Field
 from inferenceguard_filters.frozen import Frozen
 from inferenceguard_filters.policy.health import HealthPolicy
 from inferenceguard_filters.policy.model import BudgetPolicy, ModelPolicy
+from inferenceguard_filters.policy.quotas import QuotaPolicy
 from inferenceguard_filters.policy.responses import ResponsePolicy
 
 
@@ -17,6 +18,9 @@ class Policy(Frozen):
     budget: BudgetPolicy = BudgetPolicy()
     responses: ResponsePolicy = ResponsePolicy()
     health: HealthPolicy = HealthPolicy()
+    quotas: tuple[QuotaPolicy, ...] = ()
+    routes: tuple[str, ...] = ()
+    """Regular expressions for the names of this guard's routes on other gateways."""
     replicas: tuple[str, ...] = ()
     """`IP:port` of each replica in rotation."""
     api_key: str | None = Field(default=None, repr=False)

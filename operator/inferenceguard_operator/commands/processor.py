@@ -4,6 +4,7 @@ import argparse
 import socket
 from pathlib import Path
 
+from inferenceguard_operator import quota_store
 from inferenceguard_operator.addresses import Address
 
 
@@ -13,6 +14,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--tls-folder", type=Path, metavar="PATH", help="ca.crt, tls.crt and tls.key, for the control plane")
     add("--listen", type=Address.parse, default="127.0.0.1:9002", metavar="HOST:PORT", help="default: %(default)s")
     add("--metrics", type=Address.parse, default="127.0.0.1:9090", metavar="HOST:PORT", help="default: %(default)s")
+    add("--attached-listen", type=Address.parse, metavar="HOST:PORT", help="for a filter on a gateway of your own")
+    quota_store.add_flag(parser)
     add("--node", default=socket.gethostname(), help="this processor's name; default: the host name")
     add("--drain-seconds", type=float, default=30, metavar="N", help="time for open streams at exit; default: 30")
 
@@ -24,10 +27,21 @@ def execute(arguments: argparse.Namespace) -> None:
     from inferenceguard_filters.control import ControlPlane
     from inferenceguard_operator.local.network import reserve
 
-    for address, flag in ((arguments.listen, "--listen"), (arguments.metrics, "--metrics")):
-        reserve(address, flag).close()
-    plane = ControlPlane(arguments.control_plane, arguments.node, arguments.tls_folder)
-    logs.configure()
-    uvloop.run(
-        processor.serve(processor.Settings(str(arguments.listen), arguments.metrics, plane, arguments.drain_seconds))
+    ports = {
+        "--listen": arguments.listen,
+        "--metrics": arguments.metrics,
+        "--attached-listen": arguments.attached_listen,
+    }
+    for flag, address in ports.items():
+        if address:
+            reserve(address, flag).close()
+    settings = processor.Settings(
+        listen=str(arguments.listen),
+        metrics=arguments.metrics,
+        plane=ControlPlane(arguments.control_plane, arguments.node, arguments.tls_folder),
+        drain_seconds=arguments.drain_seconds,
+        store=quota_store.open_store(arguments.quota_store),
+        attached_listen=str(arguments.attached_listen) if arguments.attached_listen else None,
     )
+    logs.configure()
+    uvloop.run(processor.serve(settings))

@@ -11,6 +11,7 @@ import argparse
 import os
 from pathlib import Path
 
+from inferenceguard_operator import quota_store
 from inferenceguard_operator.addresses import Address
 
 
@@ -22,6 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--tokenizer", metavar="ID", help="a Hugging Face id, with an optional @revision, or a folder")
     add("--context-length", type=_positive, metavar="TOKENS", help="the engine's limit on prompt plus output")
     add("--metrics", type=Address.parse, metavar="HOST:PORT", help="for Prometheus; default: a free port on loopback")
+    quota_store.add_flag(parser)
     add("--drain-seconds", type=float, default=30, metavar="N", help="time for open requests at exit; default: 30")
 
 
@@ -43,6 +45,9 @@ def execute(arguments: argparse.Namespace) -> None:
         metrics=arguments.metrics,
         drain_seconds=arguments.drain_seconds,
     )
+    if arguments.quota_store:
+        quota_store.open_store(arguments.quota_store)  # A bad URL is refused here, before anything starts.
+        os.environ[quota_store.URL_VARIABLE] = arguments.quota_store
     logs.configure()
     asyncio.run(run(options))
 

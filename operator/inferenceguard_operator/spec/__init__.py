@@ -9,6 +9,7 @@ from inferenceguard_operator.spec.backend import Backend
 from inferenceguard_operator.spec.base import Name, Part
 from inferenceguard_operator.spec.health import Health
 from inferenceguard_operator.spec.model import Budget, Model
+from inferenceguard_operator.spec.quotas import Quotas
 from inferenceguard_operator.spec.responses import Responses
 
 API_VERSION = "inferenceguard.io/v1alpha1"
@@ -44,6 +45,8 @@ class Spec(Part):
     """How answers are judged and retried."""
     health: Health = Health()
     """How a replica that has gone bad is found, and what is done with it."""
+    quotas: Quotas = []
+    """Token budgets per caller."""
 
 
 class Metadata(Part):

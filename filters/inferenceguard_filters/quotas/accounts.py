@@ -1,0 +1,105 @@
+"""A processor's dealings with the quota store. Only reserving makes a request wait, and never for long."""
+
+import asyncio
+import contextlib
+import logging
+import secrets
+import time
+from collections.abc import Awaitable, Coroutine, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from inferenceguard_filters.errors import Fault
+from inferenceguard_filters.policy import Policy
+from inferenceguard_filters.quotas import claims
+from inferenceguard_filters.quotas.claims import Demand, Ticket
+from inferenceguard_filters.quotas.store import LEASE_SECONDS, Store, StoreError
+from inferenceguard_filters.telemetry import Telemetry
+
+_log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+RESERVE_TIMEOUT_SECONDS = 0.5
+_REST_SECONDS = 1.0
+"""After a failure the store is left alone for this long, so an outage delays few requests."""
+_BACKGROUND_TIMEOUT_SECONDS = 5.0
+
+
+@dataclass(frozen=True, slots=True)
+class Reservation:
+    ticket: Ticket | None
+    fault: Fault | None = None
+    headers: Mapping[str, str] = field(default_factory=dict)
+
+
+class Accounts:
+    def __init__(self, store: Store, telemetry: Telemetry) -> None:
+        self._store, self._telemetry = store, telemetry
+        self._held: dict[object, Ticket] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._failed_at: float | None = None
+
+    async def reserve(self, policy: Policy, headers: Mapping[str, str], demand: Demand) -> Reservation:
+        """Raises StoreError. Under Observe it always reserves, and the fault is what enforcing would have said."""
+        wanted, fault = claims.claims_for(policy, headers, demand)
+        if fault and policy.enforce:
+            return Reservation(None, fault)
+        if self._failed_at is not None and time.monotonic() - self._failed_at < _REST_SECONDS:
+            raise StoreError("it failed a moment ago")
+        ticket = Ticket(id=secrets.token_hex(8), claims=wanted, prompt_tokens=demand.prompt_tokens)
+        balances = await self._guarded(self._store.reserve(ticket, force=not policy.enforce), RESERVE_TIMEOUT_SECONDS)
+        shortage, rate_headers = claims.verdict(wanted, balances)
+        return Reservation(None if shortage and policy.enforce else ticket, fault or shortage, rate_headers)
+
+    def hold(self, holder: object, ticket: Ticket) -> None:
+        """Keeps the ticket's lease alive until the holder lets go."""
+        self._held[holder] = ticket
+
+    def let_go(self, holder: object) -> Ticket | None:
+        return self._held.pop(holder, None)
+
+    def settle(self, guard: str, ticket: Ticket, tokens: int | Awaitable[int]) -> None:
+        self._in_background(self._settle(guard, ticket, tokens))
+
+    async def keep_leases(self) -> None:
+        while True:
+            await asyncio.sleep(LEASE_SECONDS / 3)
+            if tickets := {ticket.id: ticket for ticket in self._held.values()}:
+                self._in_background(self._renew(list(tickets.values())))
+
+    async def close(self) -> None:
+        await asyncio.gather(*self._tasks)
+        await self._store.close()
+
+    async def _settle(self, guard: str, ticket: Ticket, tokens: int | Awaitable[int]) -> None:
+        charge = tokens if isinstance(tokens, int) else await tokens
+        try:
+            await self._guarded(self._store.settle(ticket, charge), _BACKGROUND_TIMEOUT_SECONDS)
+        except StoreError:
+            self._telemetry.unjudged.labels(guard, "quota", "not_charged").inc()
+        else:
+            for claim in ticket.claims:
+                self._telemetry.quota_tokens.labels(guard, claim.quota).inc(charge)
+
+    async def _renew(self, tickets: list[Ticket]) -> None:
+        with contextlib.suppress(StoreError):
+            await self._guarded(self._store.renew(tickets), _BACKGROUND_TIMEOUT_SECONDS)
+
+    async def _guarded(self, call: Awaitable[T], timeout_seconds: float) -> T:
+        try:
+            async with asyncio.timeout(timeout_seconds):
+                result = await call
+        except (StoreError, TimeoutError) as error:
+            if self._failed_at is None:
+                _log.error("The quota store is not answering: %s", str(error) or "timed out")
+            self._failed_at = time.monotonic()
+            raise StoreError from error
+        if self._failed_at is not None:
+            _log.info("The quota store is answering again.")
+            self._failed_at = None
+        return result
+
+    def _in_background(self, job: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(job)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)

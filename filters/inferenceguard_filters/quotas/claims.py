@@ -1,0 +1,126 @@
+"""What a request claims from each quota, and how a refusal is worded."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from inferenceguard_filters.errors import Code, Fault
+from inferenceguard_filters.frozen import Frozen
+from inferenceguard_filters.policy import Policy
+from inferenceguard_filters.policy.quotas import QuotaPolicy, key_digest
+
+OPEN_ENDED_TOKENS = 1024
+"""Reserved for an answer with no limit. Reserving the whole window would let one such request lock a team out."""
+
+
+@dataclass(frozen=True, slots=True)
+class Demand:
+    prompt_tokens: int
+    prompt_is_exact: bool
+    asked_tokens: int | None
+    """The output that the caller asked for, over all samples."""
+    ceiling_tokens: int | None = None
+    """The limit that we wrote into a request that had none."""
+
+
+class Claim(Frozen):
+    quota: str
+    counter: str
+    """`{namespace}:quota:digest`. The braces keep one request's counters in one slot of a cluster."""
+    tokens: int
+    limit: int
+    per_seconds: float
+
+
+class Ticket(Frozen):
+    """A reservation. It travels with the request, since another processor may be the one to settle it."""
+
+    id: str
+    claims: tuple[Claim, ...]
+    prompt_tokens: int
+
+
+@dataclass(frozen=True, slots=True)
+class Balance:
+    """One counter, before the claim on it."""
+
+    spent: int
+    reserved: int
+    resets_in_seconds: float
+
+    def fits(self, claim: Claim) -> bool:
+        return self.spent + self.reserved + claim.tokens <= claim.limit
+
+
+def claims_for(policy: Policy, headers: Mapping[str, str], demand: Demand) -> tuple[tuple[Claim, ...], Fault | None]:
+    """The claims, and the reason to refuse the request whatever the counters hold, if there is one."""
+    claims, faults = [], []
+    for quota in policy.quotas:
+        key = headers.get(quota.header, "").strip()
+        digest = key_digest(key) if key else "shared"
+        limit = quota.overrides.get(digest, quota.tokens)
+        claims.append(
+            Claim(
+                quota=quota.name,
+                counter=f"{{{policy.name.partition('/')[0]}}}:{quota.name}:{digest}",
+                tokens=max(1, min(limit, demand.prompt_tokens + _allowance(demand, limit))),
+                limit=limit,
+                per_seconds=quota.per_seconds,
+            )
+        )
+        faults.append(_missing_key(quota) if quota.requires_key and not key else _never_fits(quota, limit, demand))
+    return tuple(claims), next(filter(None, faults), None)
+
+
+def verdict(claims: Sequence[Claim], balances: Sequence[Balance]) -> tuple[Fault | None, dict[str, str]]:
+    """The refusal, if any, and OpenAI's rate-limit headers for the quota that is tightest."""
+    pairs = list(zip(claims, balances, strict=True))
+    short = [(claim, balance) for claim, balance in pairs if not balance.fits(claim)]
+    if not short:
+        claim, balance = min(pairs, key=lambda pair: _left(*pair) - pair[0].tokens)
+        return None, _headers(claim, balance, _left(claim, balance) - claim.tokens)
+    claim, balance = max(short, key=lambda pair: _wait_seconds(*pair))
+    left, wait = _left(claim, balance), _wait_seconds(claim, balance)
+    message = (
+        f"The request needs {claim.tokens} tokens, and the quota {claim.quota} has {left} of {claim.limit} left. "
+        f"Try again in {wait} s, or lower max_tokens."
+    )
+    return Fault(Code.QUOTA_EXCEEDED, message, 429), _headers(claim, balance, left) | {"retry-after": str(wait)}
+
+
+def _allowance(demand: Demand, limit: int) -> int:
+    if demand.asked_tokens is not None:
+        return demand.asked_tokens
+    return demand.ceiling_tokens or min(OPEN_ENDED_TOKENS, limit // 10)
+
+
+def _never_fits(quota: QuotaPolicy, limit: int, demand: Demand) -> Fault | None:
+    at_least = (demand.prompt_tokens if demand.prompt_is_exact else 1) + (demand.asked_tokens or 0)
+    if at_least <= limit:
+        return None
+    message = (
+        f"The request can never fit the quota {quota.name}: it needs at least {at_least} tokens, and the whole quota "
+        f"is {limit}. Lower max_tokens or shorten the prompt."
+    )
+    return Fault(Code.QUOTA_EXCEEDED, message, 400)
+
+
+def _missing_key(quota: QuotaPolicy) -> Fault:
+    return Fault(Code.QUOTA_KEY_MISSING, f"The quota {quota.name} needs the header {quota.header}. Send it.", 400)
+
+
+def _left(claim: Claim, balance: Balance) -> int:
+    return max(0, claim.limit - balance.spent - balance.reserved)
+
+
+def _wait_seconds(claim: Claim, balance: Balance) -> int:
+    """If only reservations are in the way, room may come as soon as one of them settles."""
+    return 1 if balance.spent + claim.tokens <= claim.limit else max(1, math.ceil(balance.resets_in_seconds))
+
+
+def _headers(claim: Claim, balance: Balance, left: int) -> dict[str, str]:
+    return {
+        "x-ratelimit-limit-tokens": str(claim.limit),
+        "x-ratelimit-remaining-tokens": str(left),
+        "x-ratelimit-reset-tokens": f"{math.ceil(balance.resets_in_seconds)}s",
+    }

@@ -1,0 +1,71 @@
+-- Every change to quota counters. docs/quotas.md gives the key layout.
+--
+-- KEYS: spent, reserved and leases, for each claim in turn.
+-- ARGV: operation, ticket id, lease in ms, a number (reserve: 1 to force; settle: the tokens to charge),
+--       then tokens, limit and window in ms, for each claim in turn.
+
+local operation, id, lease_ms, number = ARGV[1], ARGV[2], tonumber(ARGV[3]), ARGV[4]
+local time = redis.call('TIME') -- The store's clock, so that processors need not agree on one.
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
+
+local claims = {}
+for i = 0, #KEYS / 3 - 1 do
+  claims[i + 1] = {
+    spent = KEYS[3 * i + 1], reserved = KEYS[3 * i + 2], leases = KEYS[3 * i + 3],
+    tokens = ARGV[3 * i + 5], limit = tonumber(ARGV[3 * i + 6]), window_ms = ARGV[3 * i + 7],
+    lease = id .. ':' .. ARGV[3 * i + 5],
+  }
+end
+
+local function end_lease(claim, lease)
+  if redis.call('ZREM', claim.leases, lease) == 0 then return end
+  local left = redis.call('DECRBY', claim.reserved, string.match(lease, '%d+$'))
+  if left <= 0 or redis.call('EXISTS', claim.leases) == 0 then redis.call('DEL', claim.reserved) end
+end
+
+local function extend(claim)
+  redis.call('ZADD', claim.leases, now + lease_ms, claim.lease)
+  redis.call('PEXPIRE', claim.leases, lease_ms)
+  redis.call('PEXPIRE', claim.reserved, lease_ms)
+end
+
+local function open_window(claim)
+  redis.call('SET', claim.spent, 0, 'PX', claim.window_ms, 'NX')
+  -- The quota's `per` may have been shortened since the window opened.
+  if redis.call('PTTL', claim.spent) > tonumber(claim.window_ms) then
+    redis.call('PEXPIRE', claim.spent, claim.window_ms)
+  end
+end
+
+if operation == 'renew' then
+  for _, claim in ipairs(claims) do
+    if redis.call('ZSCORE', claim.leases, claim.lease) then extend(claim) end
+  end
+  return {}
+end
+
+if operation == 'settle' then
+  for _, claim in ipairs(claims) do
+    end_lease(claim, claim.lease)
+    open_window(claim)
+    redis.call('INCRBY', claim.spent, number)
+  end
+  return {}
+end
+
+local balances, fits = {}, true
+for i, claim in ipairs(claims) do
+  for _, lapsed in ipairs(redis.call('ZRANGEBYSCORE', claim.leases, '-inf', now)) do end_lease(claim, lapsed) end
+  open_window(claim)
+  local spent = tonumber(redis.call('GET', claim.spent))
+  local reserved = tonumber(redis.call('GET', claim.reserved) or 0)
+  balances[i] = {spent, reserved, redis.call('PTTL', claim.spent)}
+  fits = fits and spent + reserved + claim.tokens <= claim.limit
+end
+if fits or number == '1' then
+  for _, claim in ipairs(claims) do
+    redis.call('INCRBY', claim.reserved, claim.tokens)
+    extend(claim)
+  end
+end
+return balances

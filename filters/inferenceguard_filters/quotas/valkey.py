@@ -1,0 +1,53 @@
+"""Counters in Valkey or Redis, shared by every processor."""
+
+from collections.abc import Sequence
+from importlib.resources import files
+from typing import Any
+
+import redis.asyncio as redis
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
+
+from inferenceguard_filters.quotas.claims import Balance, Ticket
+from inferenceguard_filters.quotas.store import LEASE_SECONDS, StoreError
+
+KEY_PREFIX = "inferenceguard:v1:"
+"""Stored counters must open in every later release. A new layout takes a new version, and a migration."""
+_MAX_CONNECTIONS = 32
+
+
+class ValkeyStore:
+    def __init__(self, url: str, password: str | None = None, lease_seconds: float = LEASE_SECONDS) -> None:
+        """Raises ValueError on a bad URL."""
+        # The client must not resend a command whose reply was lost: a charge would count twice.
+        pool = redis.BlockingConnectionPool.from_url(
+            url, password=password, max_connections=_MAX_CONNECTIONS, timeout=None, retry=Retry(NoBackoff(), 0)
+        )
+        self._client = redis.Redis.from_pool(pool)
+        self._script = self._client.register_script(files(__package__).joinpath("counters.lua").read_text())
+        self._lease_ms = round(lease_seconds * 1000)
+
+    async def reserve(self, ticket: Ticket, *, force: bool) -> list[Balance]:
+        rows = await self._run("reserve", ticket, int(force))
+        return [Balance(spent, reserved, resets_in_ms / 1000) for spent, reserved, resets_in_ms in rows]
+
+    async def renew(self, tickets: Sequence[Ticket]) -> None:
+        for ticket in tickets:
+            await self._run("renew", ticket, 0)
+
+    async def settle(self, ticket: Ticket, tokens: int) -> None:
+        await self._run("settle", ticket, tokens)
+
+    async def close(self) -> None:
+        await self._client.aclose()
+
+    async def _run(self, operation: str, ticket: Ticket, number: int) -> Any:
+        keys: list[str] = []
+        arguments: list[str | int] = [operation, ticket.id, self._lease_ms, number]
+        for claim in ticket.claims:
+            keys += [f"{KEY_PREFIX}{claim.counter}:{part}" for part in ("spent", "reserved", "leases")]
+            arguments += [claim.tokens, claim.limit, round(claim.per_seconds * 1000)]
+        try:
+            return await self._script(keys, arguments)
+        except (redis.RedisError, OSError) as error:
+            raise StoreError(str(error)) from error
