@@ -1,6 +1,7 @@
 """Requests with known answers: the built-in ones, and the user's made ready to send."""
 
 import hashlib
+import itertools
 import json
 from dataclasses import dataclass
 from enum import StrEnum
@@ -16,9 +17,10 @@ from inferenceguard_operator.spec import health as spec
 _CHAT = "/v1/chat/completions"
 _DAYS = "List the days of the week in order, starting with Monday."
 _DAYS_IN_ORDER = r"(?is)tuesday.{1,40}wednesday.{1,40}thursday"
-_NOTE = "The library opens in the morning and closes in the evening, and visitors may borrow books at the front desk. "
-_NOTE_TOKENS = 32
-"""More than it takes in any common vocabulary."""
+_GOODS = ("apples", "lamps", "bicycles", "blankets", "kettles", "maps", "violins")
+_TOWNS = ("Lisbon", "Oslo", "Cairo", "Lima", "Hanoi")
+_NOTE_TOKENS = 24
+"""More than one line of notes takes in any common vocabulary."""
 _MAX_PREFIX_TOKENS = 3072
 _OUTPUT_TOKENS = 1024
 """Room to reason first. Other models stop long before."""
@@ -98,11 +100,11 @@ def _built_in(model: ModelPolicy) -> list[Canary]:
     stream = model.engine is not Engine.NEMO
     options = _naming(model) | {"temperature": 0, "max_tokens": _output_tokens(model), "stream": stream}
 
-    def chat(text: str) -> Json:
-        return options | {"messages": [{"role": "user", "content": text}]}
+    def chat(*turns: str) -> Json:
+        roles = itertools.cycle(("user", "assistant"))
+        return options | {"messages": [{"role": next(roles), "content": turn} for turn in turns]}
 
-    notes = _NOTE * (min(_window(model) // 2, _MAX_PREFIX_TOKENS) // _NOTE_TOKENS)
-    long = chat(f"{notes}\n\nNow something else. {_DAYS}")
+    long = chat(_notes(min(_window(model) // 2, _MAX_PREFIX_TOKENS)), "Noted.", _DAYS)
     weather = chat("What is the weather in Paris right now? Use the tool.")
     weather["tools"] = [{"type": "function", "function": _WEATHER}]
     text = options | {"prompt": "The days of the week, in order, are Sunday, Monday,", "max_tokens": 32}
@@ -116,6 +118,14 @@ def _built_in(model: ModelPolicy) -> list[Canary]:
         Canary("completion", "/v1/completions", text, model, matches=_DAYS_IN_ORDER, until_proven="answer"),
         Canary("any-answer", _CHAT, chat("Say hello in one sentence."), model, until_proven="answer"),
     ]
+
+
+def _notes(tokens: int) -> str:
+    """The lines differ, because a prompt that repeats itself sets a small model looping."""
+    lines = zip(range(1, tokens // _NOTE_TOKENS + 1), itertools.cycle(_GOODS), itertools.cycle(_TOWNS))
+    return "\n".join(
+        f"Order {n} is for {goods}, and it goes by road to the shop in {town}." for n, goods, town in lines
+    )
 
 
 def _dialect(path: str, body: Json) -> Dialect:

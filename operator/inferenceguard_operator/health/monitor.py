@@ -29,6 +29,7 @@ from inferenceguard_operator.spec.health import Health
 _log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 0.1
+_BUSY_TICK_SECONDS = 0.02
 _MAX_IN_FLIGHT = 128
 _MAX_IN_FLIGHT_PER_GUARD = 8
 """So that one guard's slow replicas cannot hold up the canaries of the others."""
@@ -122,7 +123,8 @@ class Monitor(Collector):
             ):
                 while True:
                     self._tick(session, tasks)
-                    await asyncio.sleep(_TICK_SECONDS)
+                    busy = any(watched.busy for watched in self._guards.values())
+                    await asyncio.sleep(_BUSY_TICK_SECONDS if busy else _TICK_SECONDS)
         finally:
             self._running = False
             for watched in self._guards.values():
@@ -142,8 +144,9 @@ class Monitor(Collector):
 
     async def _round(self, session: aiohttp.ClientSession, watched: _Watched, record: Record) -> None:
         pool, uid = watched.pool, record.group.uid
-        for canary in pool.due(record, self._clock()):
-            if canary in pool.trials.canaries and pool.records.get(uid) is record and record.group.addresses:
+        for _ in pool.due(record, self._clock()):
+            canary = pool.most_urgent(record, self._clock())
+            if canary and pool.records.get(uid) is record and record.group.addresses:
                 sent_at = self._clock()
                 result = await _probe(session, record.group, canary, watched.api_key)
                 pool.note_canary(uid, canary, result, sent_at, self._clock())

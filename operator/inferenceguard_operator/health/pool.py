@@ -76,9 +76,15 @@ class Pool:
     def due(self, record: Record, now: float) -> list[Canary]:
         return [canary for canary in self.trials.canaries if record.tracks[canary.key].due_at <= now]
 
+    def most_urgent(self, record: Record, now: float) -> Canary | None:
+        def urgency(canary: Canary) -> tuple[bool, float]:
+            return not self.trials.is_contested(record, canary), record.tracks[canary.key].due_at
+
+        return min(self.due(record, now), key=urgency, default=None)
+
     def note_canary(self, uid: str, canary: Canary, result: Result, sent_at: float, now: float) -> None:
         record = self.records.get(uid)
-        if record is None or not any(canary.key == current.key for current in self.trials.canaries):
+        if record is None or canary.key not in self.trials.keys:
             return
         alarmed = canary.key in self.trials.all_fail
         if self.trials.note(record, self.serving, canary, result, sent_at, now):

@@ -22,8 +22,6 @@ _CHANCE = 1e-10
 """How unlikely a run of failures must be, at the rate at which the canary fails by chance."""
 _MAX_RUN = 32
 _EXTRA_QUICK_TRIES = 8
-_PASSES_TO_TRUST_WORDING = 8
-"""One lucky pass does not show that the model knows a built-in canary's answer."""
 _REMEMBERED_PASSES = 20_000
 _MAX_PROVEN = 64
 _REFUSED_INTERVALS = 10
@@ -51,12 +49,12 @@ class Trials:
     def configure(self, health: Health, canaries: Sequence[Canary]) -> None:
         self._health, self._given = health, canaries
         self.interval = seconds(health.interval)
-        self._quick = min(_QUICK_SECONDS, self.interval / 4)
+        self._quick = min(_QUICK_SECONDS, self.interval / 20)
         proven = {canary.name for canary in canaries if canary.key in self.proven}
         self.canaries = [canary for canary in canaries if canary.until_proven not in proven]
-        keys = {canary.key for canary in self.canaries}
-        self.all_fail &= keys
-        for key in self._reliability.keys() - keys:
+        self.keys = {canary.key for canary in self.canaries}
+        self.all_fail &= self.keys
+        for key in self._reliability.keys() - self.keys:
             del self._reliability[key]
 
     def counts(self, canary: Canary) -> bool:
@@ -97,6 +95,11 @@ class Trials:
                 return False
         return True
 
+    def is_contested(self, record: Record, canary: Canary) -> bool:
+        """Whether this canary's next result may convict the group."""
+        settled = record.history.conviction or canary.key in self.all_fail
+        return bool(record.tracks[canary.key].failures) and self.counts(canary) and not settled
+
     def failing(self, record: Record) -> list[Canary]:
         return [canary for canary in self.canaries if record.tracks[canary.key].failures and self.counts(canary)]
 
@@ -105,9 +108,12 @@ class Trials:
     ) -> None:
         key, reliability = canary.key, self._reliability[canary.key]
         reliability.passes += 1
-        reliability.flakes += bool(track.failures) and not record.history.conviction
+        if track.failures and not record.history.conviction:
+            reliability.flakes += 1
         if reliability.passes > _REMEMBERED_PASSES:
             reliability.passes, reliability.flakes = reliability.passes // 2, reliability.flakes / 2
+        if track.failures >= self._health.failure_threshold:
+            _forgive_shared_failures(serving, key)
         track.passes, track.passed_at, track.failures, track.failing_since = track.passes + 1, sent_at, 0, math.inf
         if key not in record.history.has_passed:
             record.history.has_passed = [*record.history.has_passed, key][-_MAX_PROVEN:]
@@ -126,7 +132,7 @@ class Trials:
     def _failed(
         self, record: Record, serving: Sequence[Record], canary: Canary, result: Result, sent_at: float, now: float
     ) -> bool:
-        key, run = canary.key, self._run_needed(canary)
+        key, run = canary.key, self._run_needed(canary, result)
         track = record.tracks[key]
         peers = [peer.tracks[key] for peer in serving if peer is not record]
         if track.failures >= run and all(peer.failures >= run for peer in peers):
@@ -134,9 +140,7 @@ class Trials:
         if key in self.all_fail or record.history.conviction:
             return False
         witnessed = any(peer.passes and track.failing_since <= peer.passed_at <= sent_at for peer in peers)
-        doubtful = canary.built_in and result.verdict is Verdict.WRONG
-        trusted = not doubtful or self._reliability[key].passes >= _PASSES_TO_TRUST_WORDING
-        if track.failures >= run and witnessed and trusted:
+        if track.failures >= run and witnessed:
             return True
         if track.failures < run + _EXTRA_QUICK_TRIES or witnessed:
             track.due_at = now + self._quick
@@ -147,8 +151,17 @@ class Trials:
                 peer.due_at = min(peer.due_at, now + self._quick)
         return False
 
-    def _run_needed(self, canary: Canary) -> int:
+    def _run_needed(self, canary: Canary, result: Result) -> int:
         reliability = self._reliability[canary.key]
-        rate = reliability.flakes / (reliability.passes + 1)
+        # A few lucky passes do not show that the model knows the answer to a question of ours.
+        doubted = reliability.flakes or (canary.built_in and result.verdict is Verdict.WRONG)
+        rate = (reliability.flakes + 1) / (reliability.passes + 2) if doubted else 0
         by_chance = math.ceil(math.log(_CHANCE) / math.log(rate)) if rate else 0
         return max(self._health.failure_threshold, min(by_chance, _MAX_RUN))
+
+
+def _forgive_shared_failures(serving: Sequence[Record], key: str) -> None:
+    """When an outage ends, one unlucky answer must not convict a group on the failures that its peers had too."""
+    for record in serving:
+        track = record.tracks[key]
+        track.failures = min(track.failures, 1)

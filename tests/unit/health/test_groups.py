@@ -1,0 +1,94 @@
+import pytest
+
+from inferenceguard_operator.health import groups_of
+
+LWS = "leaderworkerset.sigs.k8s.io/"
+
+
+def pod(name, owner=("ReplicaSet", "web"), labels=None, annotations=None, ready=True, container=None, **metadata):
+    owners = [{"kind": owner[0], "name": owner[1], "controller": True}] if owner else None
+    metadata |= {"labels": labels, "annotations": annotations, "ownerReferences": owners}
+    return {
+        "metadata": {"name": name, "uid": f"uid-{name}", **metadata},
+        "spec": {"nodeName": f"node-{name}", "containers": [container or {}]},
+        "status": {"conditions": [{"type": "Ready", "status": str(ready)}]},
+    }
+
+
+def lws(group, worker, **options):
+    labels = {f"{LWS}name": "llm", f"{LWS}group-index": str(group), f"{LWS}worker-index": str(worker)}
+    return pod(f"llm-{group}" + (f"-{worker}" if worker else ""), ("StatefulSet", "llm"), labels, **options)
+
+
+def stateful(count, **options):
+    return [pod(f"llm-{ordinal}", ("StatefulSet", "llm"), **options) for ordinal in range(count)]
+
+
+def grouped(pods, selected=None):
+    return groups_of(pods, {name: f"{name}:80" for name in selected or [one["metadata"]["name"] for one in pods]})
+
+
+def deleted(group):
+    return [ref.name for ref in group.to_delete]
+
+
+@pytest.mark.parametrize("selected", [None, ["llm-0", "llm-1", "llm-2"]], ids=["every-pod", "leaders-only"])
+def test_a_leader_worker_set_serves_from_its_leaders_and_restarts_by_them(selected):
+    groups = grouped([lws(group, worker) for group in range(3) for worker in (3, 1, 0, 2)], selected)
+    assert [(one.name, one.uid, one.addresses) for one in groups] == [
+        (f"llm-{index}", f"uid-llm-{index}", (f"llm-{index}:80",)) for index in range(3)
+    ]
+    assert groups[1].nodes == ("node-llm-1", "node-llm-1-1", "node-llm-1-2", "node-llm-1-3")
+    assert deleted(groups[1]) == ["llm-1"]
+
+
+@pytest.mark.parametrize("state", [{"ready": False}, {"deletionTimestamp": "2026-01-01T00:00:00Z"}])
+def test_a_follower_never_stands_in_for_its_leader(state):
+    assert grouped([lws(0, 0, **state), lws(0, 1)])[0].addresses == ()
+
+
+@pytest.mark.parametrize(
+    ("options", "serving"),
+    [
+        pytest.param({}, [0, 1, 2, 3], id="independent-replicas"),
+        pytest.param({"container": {"args": ["--tensor-parallel-size", "8"]}}, [0, 1, 2, 3], id="one-node-each"),
+        pytest.param({"container": {"args": ["--nnodes", "1"]}}, [0, 1, 2, 3], id="nnodes-1"),
+        pytest.param({"container": {"args": ["--nnodes=2"]}}, [0, 2], id="nnodes-2"),
+        pytest.param({"container": {"command": ["sh", "-c", "serve --nnodes 4 --node-rank $R"]}}, [0], id="script"),
+        pytest.param({"container": {"args": ["--nnodes", "$(N)"], "env": [{"name": "N", "value": "2"}]}}, [0, 2]),
+        pytest.param({"container": {"args": ["--nnodes", "${N}"]}}, [0], id="unknown-size"),
+        pytest.param({"annotations": {"inferenceguard.io/group-size": "4"}}, [0], id="annotated"),
+        pytest.param({"annotations": {"inferenceguard.io/group-size": "many"}}, [0, 1, 2, 3], id="bad-annotation"),
+    ],
+)
+def test_a_stateful_set_is_joined_only_on_evidence(options, serving):
+    groups = grouped(stateful(4, **options))
+    assert [group.addresses for group in groups] == [(f"llm-{ordinal}:80",) for ordinal in serving]
+    assert [name for group in groups for name in deleted(group)] == [f"llm-{ordinal}" for ordinal in range(4)]
+
+
+def test_ray_hosts_are_one_group_and_the_head_is_never_deleted():
+    def host(index, serves):
+        labels = {"ray.io/cluster": "c", "ray.io/worker-group-replica-name": "gpu-x", "ray.io/serve": serves}
+        return pod(f"w{index}", ("RayCluster", "c"), labels | {"ray.io/replica-host-index": str(index)})
+
+    head = pod("head", ("RayCluster", "c"), {"ray.io/node-type": "head"})
+    workers, alone = grouped([host(0, "false"), host(1, "true"), head])
+    assert (workers.name, workers.addresses, deleted(workers)) == ("c-gpu-x", ("w1:80",), ["w0", "w1"])
+    assert (alone.addresses, deleted(alone)) == (("head:80",), [])
+
+
+def test_a_bare_pod_is_never_deleted_and_other_pods_are_ignored():
+    (group,) = grouped([pod("bare", owner=None), pod("database")], ["bare"])
+    assert (group.addresses, group.to_delete) == (("bare:80",), ())
+
+
+def test_a_worker_may_be_marked_as_serving():
+    pods = [lws(0, 0), lws(0, 1, annotations={"inferenceguard.io/serves": "true"})]
+    assert grouped(pods)[0].addresses == ("llm-0:80", "llm-0-1:80")
+
+
+@pytest.mark.parametrize(("value", "wish"), [("true", True), ("false", False), ("perhaps", None)])
+def test_the_annotation_on_any_member_speaks_for_the_group(value, wish):
+    pods = [lws(0, 0), lws(0, 1, annotations={"inferenceguard.io/quarantine": value})]
+    assert grouped(pods)[0].quarantine_by_hand is wish
