@@ -1,0 +1,96 @@
+"""Reading Gateway API objects, and the policies that attach to them."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from inferenceguard_filters.jsontext import Json, as_list, as_object, as_objects, as_text
+
+GATEWAY_API = "gateway.networking.k8s.io"
+
+
+@dataclass(frozen=True)
+class Kind:
+    group: str
+    version: str
+    name: str
+    plural: str
+
+    @property
+    def api_version(self) -> str:
+        return f"{self.group}/{self.version}"
+
+
+HTTP_ROUTE = Kind(GATEWAY_API, "v1", "HTTPRoute", "httproutes")
+GATEWAY = Kind(GATEWAY_API, "v1", "Gateway", "gateways")
+GATEWAY_CLASS = Kind(GATEWAY_API, "v1", "GatewayClass", "gatewayclasses")
+REFERENCE_GRANT = Kind(GATEWAY_API, "v1beta1", "ReferenceGrant", "referencegrants")
+GUARD = Kind("inferenceguard.io", "v1alpha1", "InferenceGuard", "inferenceguards")
+
+
+def dig(value: Any, *path: str) -> Any:
+    for key in path:
+        value = as_object(value).get(key)
+    return value
+
+
+def name_of(thing: Json) -> str:
+    return as_text(dig(thing, "metadata", "name"))
+
+
+def namespace_of(thing: Json) -> str:
+    return as_text(dig(thing, "metadata", "namespace"))
+
+
+def title(thing: Json) -> str:
+    return f"{thing['kind']} {namespace_of(thing)}/{name_of(thing)}"
+
+
+def seniority(thing: Json) -> tuple[str, str, str]:
+    """Gateway API's order for conflicts: the smallest wins. What has not been created yet comes last."""
+    return as_text(dig(thing, "metadata", "creationTimestamp")) or "~", namespace_of(thing), name_of(thing)
+
+
+def rules_of(route: Json) -> list[Json]:
+    return as_objects(dig(route, "spec", "rules"))
+
+
+class Cluster:
+    def __init__(self, objects: Iterable[Json]) -> None:
+        self._by_kind: dict[tuple[str, str], dict[tuple[str, str], Json]] = defaultdict(dict)
+        for thing in sorted(objects, key=seniority):
+            group = as_text(thing.get("apiVersion")).partition("/")[0]
+            self._by_kind[group, as_text(thing.get("kind"))][namespace_of(thing), name_of(thing)] = thing
+
+    def all(self, kind: Kind) -> list[Json]:
+        """Oldest first."""
+        return list(self._by_kind[kind.group, kind.name].values())
+
+    def get(self, kind: Kind, namespace: str, name: str) -> Json | None:
+        return self._by_kind[kind.group, kind.name].get((namespace, name))
+
+    def current(self, wanted: Json) -> Json | None:
+        group = wanted["apiVersion"].partition("/")[0]
+        return self._by_kind[group, wanted["kind"]].get((namespace_of(wanted), name_of(wanted)))
+
+
+def sections_targeted(policy: Json, target: Json) -> set[str | None]:
+    """The rules or listeners of `target` that `policy` names or selects. None stands for the whole of it."""
+    spec, local = as_object(policy.get("spec")), namespace_of(policy) == namespace_of(target)
+    references = as_objects([spec.get("targetRef"), *as_list(spec.get("targetRefs"))])
+    found = [reference for reference in references if local and reference.get("name") == name_of(target)]
+    for selector in as_objects(spec.get("targetSelectors")):
+        in_reach = local or dig(selector, "namespaces", "from") not in (None, "Same")
+        if in_reach and all(_label_tests(selector, as_object(dig(target, "metadata", "labels")))):
+            found.append(selector)
+    return {one.get("sectionName") for one in found if one.get("kind") == target["kind"]}
+
+
+def _label_tests(selector: Json, labels: Json) -> Iterator[bool]:
+    for key, value in as_object(selector.get("matchLabels")).items():
+        yield labels.get(key) == value
+    for test in as_objects(selector.get("matchExpressions")):
+        operator, key = test.get("operator"), as_text(test.get("key"))
+        holds = labels.get(key) in as_list(test.get("values")) if operator in ("In", "NotIn") else key in labels
+        yield holds == (operator in ("In", "Exists"))

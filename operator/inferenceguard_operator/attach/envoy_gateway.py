@@ -1,0 +1,100 @@
+"""Envoy Gateway: one EnvoyExtensionPolicy on the routes."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from inferenceguard_filters import wire
+from inferenceguard_filters.jsontext import Json, as_objects
+from inferenceguard_operator.attach import base
+from inferenceguard_operator.attach.base import Binding, Job, Refusal
+from inferenceguard_operator.attach.cluster import Kind, dig, name_of, namespace_of, sections_targeted
+
+EXTENSION_POLICY = Kind("gateway.envoyproxy.io", "v1alpha1", "EnvoyExtensionPolicy", "envoyextensionpolicies")
+CLIENT_POLICY = Kind("gateway.envoyproxy.io", "v1alpha1", "ClientTrafficPolicy", "clienttrafficpolicies")
+BACKEND_POLICY = Kind("gateway.envoyproxy.io", "v1alpha1", "BackendTrafficPolicy", "backendtrafficpolicies")
+
+_MESSAGE_TIMEOUT = "15s"
+"""There is no field that would let the processor ask for more time, so this must cover its slowest count."""
+_DEFAULT_BUFFER_BYTES, _DEFAULT_WINDOW_BYTES = 32 << 10, 64 << 10
+_UNITS = {"": 1, "k": 10**3, "M": 10**6, "G": 10**9, "Ki": 2**10, "Mi": 2**20, "Gi": 2**30}
+_RAISE_BUFFER = (
+    "Set connection.bufferLimit and http2.initialStreamWindowSize to 32Mi in the ClientTrafficPolicy of the Gateway, "
+    "and in any that targets one of its listeners on that port."
+)
+
+
+def _objects(job: Job, bindings: Sequence[Binding]) -> list[Json]:
+    breakers = dict.fromkeys(("maxParallelRequests", "maxPendingRequests"), base.MAX_PARALLEL_REQUESTS)
+    ext_proc = {
+        "backendRefs": [job.processor.reference],
+        "backendSettings": {"circuitBreaker": breakers},
+        "failOpen": not job.policy.fail_closed,
+        "messageTimeout": _MESSAGE_TIMEOUT,
+        "processingMode": {
+            "allowModeOverride": True,
+            "request": {"body": "Buffered", "attributes": [wire.ROUTE_ATTRIBUTE]},
+            "response": {"body": "Buffered", "attributes": [wire.UPSTREAM_ATTRIBUTE]},
+        },
+    }
+    spec = {"targetRefs": base.route_references(bindings), "extProc": [ext_proc]}
+    return [*job.grants(EXTENSION_POLICY), job.make(EXTENSION_POLICY, spec)]
+
+
+def _route_patterns(binding: Binding) -> Iterator[str]:
+    rules = "|".join(map(str, binding.rules)) if binding.section else r"\d+"
+    route = re.escape(f"httproute/{namespace_of(binding.route)}/{name_of(binding.route)}")
+    yield rf"{route}/rule/(?:{rules})/match/-?\d+/.*"  # A rule with no matches has match -1.
+
+
+def _refusals(job: Job, binding: Binding) -> Iterator[Refusal]:
+    # `mergeType` could keep a Gateway's policy, but before 1.9 it is pruned and that policy silently stops applying.
+    for other in job.others(EXTENSION_POLICY):
+        if binding.on_route(other) or binding.on_gateway(other):
+            yield base.displacement(binding, other, "Make that policy target other routes only")
+    yield from base.buffer_refusals(binding, _buffer_bytes(job, binding), _RAISE_BUFFER)
+
+
+def _limits(job: Job, binding: Binding) -> Iterator[str]:
+    yield base.DUPLEX_LIMIT
+    yield from base.buffer_limits(_buffer_bytes(job, binding), _RAISE_BUFFER)
+    policies = job.cluster.all(BACKEND_POLICY)
+    applied = [one for one in policies if binding.on_route(one)] or [one for one in policies if binding.on_gateway(one)]
+    timeouts = [dig(one, "spec", "timeout", "http", "requestTimeout") for one in applied]
+    yield from base.timeout_limits(binding, any(timeouts))
+    yield from base.picker_limits(binding)
+
+
+def _buffer_bytes(job: Job, binding: Binding) -> int:
+    """Listeners on one port share an Envoy listener, which takes its buffer from the first of them."""
+    everyone = as_objects(dig(binding.gateway, "spec", "listeners"))
+    firsts = [next(one for one in everyone if one.get("port") == own.get("port")) for own in binding.listeners]
+    specs = [_client_settings(job, binding.gateway, listener) for listener in (*binding.listeners, *firsts)]
+    buffers = [_bytes(dig(spec, "connection", "bufferLimit")) or _DEFAULT_BUFFER_BYTES for spec in specs]
+    windows = [_bytes(dig(spec, "http2", "initialStreamWindowSize")) or _DEFAULT_WINDOW_BYTES for spec in specs]
+    return min(buffers + windows, default=_DEFAULT_BUFFER_BYTES)
+
+
+def _client_settings(job: Job, gateway: Json, listener: Json) -> Any:
+    """One policy applies whole: the oldest on the listener, else the oldest on the Gateway."""
+    for section in (listener.get("name"), None):
+        for policy in job.cluster.all(CLIENT_POLICY):
+            if namespace_of(policy) == namespace_of(gateway) and section in sections_targeted(policy, gateway):
+                return policy.get("spec")
+    return None
+
+
+def _bytes(quantity: object) -> int | None:
+    found = re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]+)?)([kMG]|[KMG]i|)", str(quantity))
+    return int(float(found[1]) * _UNITS[found[2]]) if found else None
+
+
+TRANSLATOR = base.Translator(
+    controller_name="gateway.envoyproxy.io/gatewayclass-controller",
+    creates=(EXTENSION_POLICY,),
+    reads=(CLIENT_POLICY, BACKEND_POLICY),
+    refusals=_refusals,
+    objects=_objects,
+    route_patterns=_route_patterns,
+    limits=_limits,
+)
