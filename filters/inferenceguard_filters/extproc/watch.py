@@ -35,7 +35,7 @@ class AnswerWatch:
         self.response_headers: Mapping[str, str] = {}
         self._link, self._facts, self._ledger, self._body = link, handoff.facts, ledger, body
         self._rules = policy.responses if handoff.judged else _NO_CHECKS
-        self._has_peers, self._behind_router = len(policy.replicas) > 1, behind_router
+        self._replicas, self._behind_router = policy.replicas, behind_router
         # A quota needs the usage, which comes last.
         self._leaves_early = self._rules.watch is Watch.FIRST_OUTPUT and handoff.ticket is None
         self._dialect = dialects.DIALECTS[handoff.facts.api]
@@ -143,7 +143,7 @@ class AnswerWatch:
 
     def _retry_headers(self, fault: Fault) -> dict[str, str]:
         """Envoy retries when another replica could help. The caller's SDK should only where Envoy has not."""
-        retriable = fault.blames_replica and self._has_peers
+        retriable = fault.blames_replica and any(replica != self._ledger.replica for replica in self._replicas)
         headers = {wire.RETRY: "1"} if retriable and self._behind_router else {}
         if self._ledger.attempt > 1 or not (retriable or fault.status in (429, 503)):
             headers["x-should-retry"] = "false"

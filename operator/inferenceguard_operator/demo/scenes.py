@@ -7,6 +7,7 @@ from inferenceguard_filters.errors import Code
 from inferenceguard_filters.jsontext import Json
 from inferenceguard_operator.demo import replicas
 from inferenceguard_operator.demo.replicas import Behaviour
+from inferenceguard_operator.spec import API_VERSION, KIND
 
 
 @dataclass(frozen=True)
@@ -17,12 +18,15 @@ class Scene:
     """One per replica. The first is the one that is asked without the guard."""
     expected: Code | None
     """None when the caller should get a good answer."""
+    needs_canary: bool = False
+    """No single answer shows the fault, so the guard must first find the replica."""
 
 
 def _ask(text: str = "Why do tides change?", **fields: Any) -> Json:
     return {"model": "demo", "messages": [{"role": "user", "content": text}], **fields}
 
 
+_TOOL_REQUEST = _ask("What is the weather in Oslo?", tools=[{"type": "function", "function": {"name": "weather"}}])
 _HEALTHY = (replicas.healthy,) * 3
 
 SCENES = (
@@ -56,4 +60,17 @@ SCENES = (
         (replicas.looping, *_HEALTHY[1:]),
         None,
     ),
+    Scene(
+        "One multi-node group of three answers another question when given tools (SGLang)",
+        _TOOL_REQUEST,
+        (replicas.off_topic, *_HEALTHY[1:]),
+        None,
+        needs_canary=True,
+    ),
 )
+
+
+def guard() -> Json:
+    canary = {"name": "tools", "request": _TOOL_REQUEST, "expect": {"toolCall": "weather"}}
+    health = {"interval": "1s", "canaries": [canary]}
+    return {"apiVersion": API_VERSION, "kind": KIND, "metadata": {"name": "demo"}, "spec": {"health": health}}

@@ -17,13 +17,14 @@ from inferenceguard_filters import wire
 from inferenceguard_filters.jsontext import Json
 from inferenceguard_operator.addresses import Address
 from inferenceguard_operator.demo.replicas import Replica, healthy, write_tokenizer
-from inferenceguard_operator.demo.scenes import SCENES, Scene
+from inferenceguard_operator.demo.scenes import SCENES, Scene, guard
 from inferenceguard_operator.local import network
 from inferenceguard_operator.local.gateway import Gateway
 from inferenceguard_operator.local.run import cancel_on_signals
 from inferenceguard_operator.local.sources import Options
 
 _MAX_SHOWN_CHARS = 40
+_QUARANTINE_PATIENCE_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -33,32 +34,59 @@ class Seen:
     text: str
 
 
+@dataclass(frozen=True)
+class Stage:
+    pool: list[Replica]
+    gateway: Gateway
+    listen: Address
+
+
 async def show() -> int:
     cancel_on_signals()
     logging.disable(logging.WARNING)
     print("Starting Envoy and the processor in front of three scripted replicas.", flush=True)
     with contextlib.suppress(asyncio.CancelledError):
         async with contextlib.AsyncExitStack() as stack:
-            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            write_tokenizer(folder)
-            pool = [await stack.enter_async_context(Replica().serving()) for _ in range(3)]
-            (listen,) = network.free_addresses(1)
-            options = Options(tuple(replica.address for replica in pool), listen, tokenizer=str(folder))
-            log = stack.enter_context((folder / "log").open("wb"))
-            await stack.enter_async_context(Gateway.started(options, log))
-            results = [await _play(number, scene, pool, listen) for number, scene in enumerate(SCENES, 1)]
+            stage = await _set_stage(stack)
+            results = [await _play(number, scene, stage) for number, scene in enumerate(SCENES, 1)]
         print(_next_steps() if all(results) else "\nThe guard did not do what it should. Please report this output.")
         return 0 if all(results) else 1
     return 130
 
 
-async def _play(number: int, scene: Scene, pool: list[Replica], gateway: Address) -> bool:
+async def _set_stage(stack: contextlib.AsyncExitStack) -> Stage:
+    folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+    write_tokenizer(folder)
+    file = folder / "guard.json"
+    file.write_text(json.dumps(guard()))
+    pool = [await stack.enter_async_context(Replica().serving()) for _ in range(3)]
+    (listen,) = network.free_addresses(1)
+    options = Options(tuple(replica.address for replica in pool), listen, file, tokenizer=str(folder))
+    log = stack.enter_context((folder / "log").open("wb"))
+    return Stage(pool, await stack.enter_async_context(Gateway.started(options, log)), listen)
+
+
+async def _await_quarantine(stage: Stage) -> None:
+    """Canaries start only here: in the other scenes the replicas change their ways at every request."""
+    serving = asyncio.create_task(stage.gateway.serve())
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(_QUARANTINE_PATIENCE_SECONDS):
+            while str(stage.pool[0].address) in stage.gateway.policy.replicas:
+                await asyncio.sleep(0.05)
+        print("   It fails a known-answer canary that its peers pass, and leaves rotation.")
+    serving.cancel()
+
+
+async def _play(number: int, scene: Scene, stage: Stage) -> bool:
+    pool = stage.pool
     print(f"\n{number}. {scene.title}")
     for replica, behaviour in zip(pool, scene.behaviours, strict=True):
         replica.behaviour = behaviour
     _print_row("without", await _ask(pool[0].address, scene.request))
+    if scene.needs_canary:
+        await _await_quarantine(stage)
     # One request per replica, so that the bad one surely gets its turn.
-    answers = [await _ask(gateway, scene.request) for _ in (pool if scene.expected is None else pool[:1])]
+    answers = [await _ask(stage.listen, scene.request) for _ in (pool if scene.expected is None else pool[:1])]
     for replica in pool:
         replica.behaviour = healthy
     good = await _ask(pool[0].address, scene.request)

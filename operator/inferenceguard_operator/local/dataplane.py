@@ -3,9 +3,7 @@
 import asyncio
 import contextlib
 import json
-import logging
 import os
-import sys
 import tempfile
 from asyncio.subprocess import Process
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -17,8 +15,10 @@ import aiohttp
 from inferenceguard_filters.counting.state import CountingState
 from inferenceguard_filters.policy import Policy
 from inferenceguard_filters.reports import POLICY_TYPE_URL, Outcome, Report
+from inferenceguard_operator import quota_store
 from inferenceguard_operator.addresses import Address
-from inferenceguard_operator.local import children, network
+from inferenceguard_operator.local import children
+from inferenceguard_operator.local.processors import Processors
 from inferenceguard_operator.plan import Plan
 from inferenceguard_operator.problems import UserError
 from inferenceguard_operator.xds import snapshot
@@ -26,8 +26,6 @@ from inferenceguard_operator.xds.bootstrap import bootstrap
 from inferenceguard_operator.xds.clusters import PROCESSORS
 from inferenceguard_operator.xds.protos import LISTENER
 from inferenceguard_operator.xds.server import XdsServer
-
-_log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.02
 _MAX_SOCKET_FOLDER_CHARS = 60
@@ -37,24 +35,25 @@ _MAX_SOCKET_FOLDER_CHARS = 60
 class DataPlane:
     """xDS and Envoy's admin API are on Unix sockets in a private folder, so other users cannot reach them."""
 
-    def __init__(self, folder: Path, listen: Address, log: IO[bytes] | None) -> None:
+    def __init__(self, folder: Path, listen: Address, log: IO[bytes] | None, workers: int) -> None:
         self.on_outcomes: Callable[[Sequence[Outcome]], None] = lambda _: None
         self._folder, self._listen, self._log = folder, listen, log
-        self._grpc, self._metrics = network.free_addresses(2)
+        self._processors = Processors(workers, f"unix:{folder}/xds", log)
         self._xds = XdsServer(self._on_report)
         self._admin = aiohttp.ClientSession("http://envoy", connector=aiohttp.UnixConnector(str(folder / "admin")))
         self._live: list[Policy] = []
         self._counting: tuple[str, dict[str, CountingState]] = ("", {})
         self._envoy: Process | None = None
-        self._processor: Process | None = None
 
     @classmethod
     @contextlib.asynccontextmanager
-    async def started(cls, listen: Address, log: IO[bytes] | None = None) -> AsyncIterator["DataPlane"]:
+    async def started(
+        cls, listen: Address, log: IO[bytes] | None = None, workers: int = 1
+    ) -> AsyncIterator["DataPlane"]:
         envoy = children.find_envoy()
         parent = None if len(tempfile.gettempdir()) < _MAX_SOCKET_FOLDER_CHARS else "/tmp"
         with tempfile.TemporaryDirectory(prefix="inferenceguard-", dir=parent) as folder:
-            plane = cls(Path(folder), listen, log)
+            plane = cls(Path(folder), listen, log, workers)
             try:
                 await plane._start(envoy)
                 yield plane
@@ -71,18 +70,22 @@ class DataPlane:
 
     async def apply(self, plan: Plan) -> None:
         """Returns once Envoy and the processor have both accepted it."""
+        if plan.policy.quotas and len(self._processors.addresses) > 1 and not os.environ.get(quota_store.URL_VARIABLE):
+            raise UserError(
+                "Several workers cannot share quotas in memory. Give --quota-store, or leave out --workers."
+            )
         self._live = [plan.policy]
-        self._xds.publish(snapshot.build([plan], self._listen, [self._grpc]))
+        self._xds.publish(snapshot.build([plan], self._listen, self._processors.addresses))
         await self._until(lambda: self._xds.acknowledged() or bool(self._xds.refusals()))
         if refusals := self._xds.refusals():
             raise UserError(f"Envoy refused its configuration: {refusals[0]}")
 
     async def open(self, plan: Plan, release_port: Callable[[], None]) -> None:
         """Envoy gets its listeners only once it finds the processor healthy, so no request arrives unjudged."""
-        config = snapshot.build([plan], self._listen, [self._grpc])
+        config = snapshot.build([plan], self._listen, self._processors.addresses)
         self._xds.publish({type_url: resources for type_url, resources in config.items() if type_url != LISTENER})
-        await self._until_stat(f"cluster.{PROCESSORS}.membership_healthy")
-        await self._until_stat(f"cluster.{PROCESSORS}.health_check.success")
+        for stat in ("health_check.success", "membership_healthy"):
+            await self._until_stat(f"cluster.{PROCESSORS}.{stat}", len(self._processors.addresses))
         release_port()
         await self.apply(plan)
         await self._until_stat("listener_manager.workers_started")
@@ -92,9 +95,7 @@ class DataPlane:
         while True:
             await asyncio.sleep(0.5)
             self._check_envoy()
-            if self._processor and self._processor.returncode is not None:
-                _log.error("The processor stopped with status %s. Starting another.", self._processor.returncode)
-                await self._start_processor()
+            await self._processors.start_missing()
 
     async def drain(self) -> None:
         """Stops taking connections, and returns when the open requests have finished."""
@@ -110,31 +111,24 @@ class DataPlane:
         text = b""
         with contextlib.suppress(aiohttp.ClientError, TimeoutError):
             async with self._admin.get("/stats/prometheus", params=wanted) as response:
-                text += await response.read()
-            patience = aiohttp.ClientTimeout(total=2)
-            async with aiohttp.request("GET", f"http://{self._metrics}/metrics", timeout=patience) as response:
-                text += await response.read()
-        return text
+                text = await response.read()
+        return text + await self._processors.scrape()
 
     async def _start(self, envoy: str) -> None:
         self._xds.grpc.add_insecure_port(f"unix:{self._folder}/xds")
         await self._xds.grpc.start()
-        await self._start_processor()
+        await self._processors.start_missing()
         config = self._folder / "envoy.json"
         xds, admin = ({"pipe": {"path": str(self._folder / name)}} for name in ("xds", "admin"))
         config.write_text(json.dumps(bootstrap(xds, admin)))
-        workers = str(max(1, min(4, (os.cpu_count() or 1) // 2)))
-        flags = ("--log-level", "error", "--disable-hot-restart", "--concurrency", workers)
+        threads = str(len(self._processors.addresses))
+        flags = ("--log-level", "error", "--disable-hot-restart", "--concurrency", threads)
         self._envoy = await children.start((envoy, "-c", str(config), *flags), self._log)
 
-    async def _start_processor(self) -> None:
-        flags = ("--listen", str(self._grpc), "--metrics", str(self._metrics), "--drain-seconds", "0")
-        command = (sys.executable, "-P", "-m", "inferenceguard_operator", "processor", *flags)
-        self._processor = await children.start((*command, "--control-plane", f"unix:{self._folder}/xds"), self._log)
-
     async def _stop(self) -> None:
-        for process in filter(None, (self._envoy, self._processor)):
-            await children.stop(process)
+        if self._envoy:
+            await children.stop(self._envoy)
+        await self._processors.stop()
         await self._xds.grpc.stop(None)
         await self._admin.close()
 
@@ -152,14 +146,14 @@ class DataPlane:
         while not done():
             await self._pause()
 
-    async def _until_stat(self, name: str) -> None:
-        while not await self._stat(name):
+    async def _until_stat(self, name: str, at_least: int = 1) -> None:
+        while (await self._stat(name) or 0) < at_least:
             await self._pause()
 
     async def _pause(self) -> None:
         self._check_envoy()
-        if not self._live and self._processor and self._processor.returncode is not None:
-            raise UserError(f"The processor stopped with status {self._processor.returncode} as it started.")
+        if not self._live and (statuses := self._processors.exit_statuses()):
+            raise UserError(f"The processor stopped with status {statuses[0]} as it started.")
         if not self._live and (refusals := self._xds.refusals()):
             raise UserError(f"Envoy refused its configuration: {refusals[0]}")
         await asyncio.sleep(_POLL_SECONDS)

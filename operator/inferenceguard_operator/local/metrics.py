@@ -2,10 +2,12 @@
 
 import contextlib
 import socket
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from dataclasses import dataclass
 
 from aiohttp import web
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, Metric, generate_latest
+from prometheus_client.parser import text_string_to_metric_families
 
 
 @contextlib.asynccontextmanager
@@ -22,3 +24,22 @@ async def serving(port: socket.socket, scrape: Callable[[], Awaitable[bytes]]) -
         yield
     finally:
         await runner.cleanup()
+
+
+def by_worker(pages: Sequence[bytes]) -> bytes:
+    """One page from several. A `worker` label keeps them apart: a sum would fall whenever one of them restarts."""
+    families: dict[str, Metric] = {}
+    for worker, page in enumerate(pages):
+        for family in text_string_to_metric_families(page.decode()):
+            merged = families.setdefault(family.name, Metric(family.name, family.documentation, family.type))
+            for sample in family.samples:
+                merged.add_sample(sample.name, sample.labels | {"worker": str(worker)}, sample.value)
+    return generate_latest(_Collected(list(families.values())))
+
+
+@dataclass
+class _Collected:
+    families: list[Metric]
+
+    def collect(self) -> list[Metric]:
+        return self.families

@@ -24,7 +24,7 @@ async def run(options: Options) -> None:
         contextlib.suppress(asyncio.CancelledError),
         network.reserve(options.metrics or Address("127.0.0.1", 0), "--metrics") as metrics_port,
     ):
-        async with Gateway.started(options) as gateway, metrics.serving(metrics_port, gateway.plane.scrape):
+        async with Gateway.started(options) as gateway, metrics.serving(metrics_port, gateway.scrape):
             print(_summary(gateway, options, Address(*metrics_port.getsockname()[:2])), file=sys.stderr, flush=True)
             with contextlib.suppress(asyncio.CancelledError):
                 await gateway.serve()

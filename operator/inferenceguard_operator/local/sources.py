@@ -22,6 +22,7 @@ class Options:
     api_key: str | None = None
     metrics: Address | None = None
     drain_seconds: float = 30
+    workers: int = 1
 
 
 def local_guard(options: Options, content: bytes | None) -> Guard:

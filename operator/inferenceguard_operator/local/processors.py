@@ -1,0 +1,52 @@
+"""The processor's worker processes. Each has its own port, and Envoy spreads streams over them in turn."""
+
+import asyncio
+import logging
+import sys
+from asyncio.subprocess import Process
+from typing import IO
+
+import aiohttp
+
+from inferenceguard_operator.addresses import Address
+from inferenceguard_operator.local import children, metrics, network
+
+_log = logging.getLogger(__name__)
+
+_SCRAPE_TIMEOUT = aiohttp.ClientTimeout(total=2)
+
+
+class Processors:
+    def __init__(self, count: int, control_plane: str, log: IO[bytes] | None) -> None:
+        ports = network.free_addresses(2 * count)
+        self.addresses, self._metrics = ports[:count], ports[count:]
+        self._control_plane, self._log = control_plane, log
+        self._processes: dict[int, Process] = {}
+
+    async def start_missing(self) -> None:
+        for index, address in enumerate(self.addresses):
+            if (process := self._processes.get(index)) and process.returncode is None:
+                continue
+            if process:
+                _log.error("A processor stopped with status %s. Starting another.", process.returncode)
+            command = [sys.executable, "-P", "-m", "inferenceguard_operator", "processor", "--drain-seconds", "0"]
+            command += ["--listen", str(address), "--metrics", str(self._metrics[index]), "--node", f"worker-{index}"]
+            self._processes[index] = await children.start([*command, "--control-plane", self._control_plane], self._log)
+
+    def exit_statuses(self) -> list[int]:
+        return [process.returncode for process in self._processes.values() if process.returncode is not None]
+
+    async def scrape(self) -> bytes:
+        pages = await asyncio.gather(*map(_scrape, self._metrics))
+        return pages[0] if len(pages) == 1 else metrics.by_worker(pages)
+
+    async def stop(self) -> None:
+        await asyncio.gather(*map(children.stop, self._processes.values()))
+
+
+async def _scrape(address: Address) -> bytes:
+    try:
+        async with aiohttp.request("GET", f"http://{address}/metrics", timeout=_SCRAPE_TIMEOUT) as response:
+            return await response.read()
+    except (aiohttp.ClientError, TimeoutError):
+        return b""
