@@ -1,20 +1,35 @@
-"""The request side, as the ext_proc adapter sees it: a body goes in, and what to do with it comes out."""
+"""The request side, as the ext_proc adapter sees it: a body goes in, and what to do with it comes out.
+
+A small request whose proven bound fits is settled here, on the event loop. Any other goes whole to a counting process.
+"""
 
 import asyncio
-import json
+import dataclasses
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from inferenceguard_filters import budget, jsontext
-from inferenceguard_filters.counting.pool import CountingError, Pool, Source
+from inferenceguard_filters import assessment, clamp
+from inferenceguard_filters.assessment import Assessment, Reading, Rules
+from inferenceguard_filters.counting import questions
+from inferenceguard_filters.counting.bounds import Shape, shape_of
+from inferenceguard_filters.counting.drift import Drift
+from inferenceguard_filters.counting.jobs import Assess, Assessed, CountText, Source
+from inferenceguard_filters.counting.library import Entry, Library
+from inferenceguard_filters.counting.pool import Lane
+from inferenceguard_filters.counting.process import CountingError
+from inferenceguard_filters.counting.remote import Remote
 from inferenceguard_filters.counting.state import CountingState
 from inferenceguard_filters.dialects.base import Dialect
-from inferenceguard_filters.errors import Fault
+from inferenceguard_filters.errors import Code, Fault
 from inferenceguard_filters.facts import Facts
 from inferenceguard_filters.policy import Policy
-from inferenceguard_filters.request import Request
+from inferenceguard_filters.policy.responses import Action
+from inferenceguard_filters.request import Chat, Count, Text
 
 MAX_ADMISSION_SECONDS = 10.0
+SMALL_BODY_BYTES = 32 << 10
+LARGE_BODY_BYTES = 768 << 10
+"""Above this, a body takes its guard's own lane."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,94 +44,216 @@ class Admission:
     prompt_estimate: int = 0
     """All the prompts together: the count where there is one, else a fair guess."""
     samples: int = 1
-    """How many outputs the request asks for: its prompts times `n`."""
+    """How many outputs the request asks for: its prompts times `n`. Zero for embeddings."""
     unjudged: str | None = None
     """Why the budget could not be checked. "counting_failed" is our own failure, so `failurePolicy` applies."""
+
+
+class _Guard:
+    """What is remembered of one guard for as long as it counts in the same way."""
+
+    def __init__(self, policy: Policy, entry: Entry) -> None:
+        self.policy, self.rules, self.entry = policy, Rules.of(policy), entry
+        self.drift, self.remote = Drift(), Remote()
+        self.large_lanes: dict[bool, Lane] = {}
+        """By whether the tokenizer had loaded."""
+
+    @property
+    def may_ask(self) -> bool:
+        return bool(self.policy.replicas) and questions.can_ask(self.rules.profile)
+
+    def close(self) -> None:
+        for lane in self.large_lanes.values():
+            lane.close()
 
 
 class Admitter:
     def __init__(self, on_change: Callable[[], None] = lambda: None) -> None:
         self._on_change = on_change
-        self._pool = Pool()
-        self._loads: dict[Source, asyncio.Task[CountingState]] = {}
+        self._library = Library(on_change)
+        self._guards: dict[str, _Guard] = {}
 
     def prepare(self, policies: Iterable[Policy]) -> None:
         """Starts loading what these policies need, and forgets the rest. It returns at once."""
-        sources = {source for policy in policies if (source := _source(policy))}
-        self._loads = {source: self._loads.get(source) or self._start_loading(source) for source in sources}
+        before, self._guards = self._guards, {}
+        for policy in policies:
+            entry, guard = self._library.entry(Source.of(policy.model)), before.get(policy.name)
+            if guard and guard.entry is entry:
+                del before[policy.name]
+                guard.policy, guard.rules = policy, Rules.of(policy)
+            self._guards[policy.name] = guard if guard and guard.entry is entry else _Guard(policy, entry)
+        for guard in before.values():
+            guard.close()
+        self._library.keep_only({guard.entry.source for guard in self._guards.values()})
 
     def state(self, policy: Policy) -> CountingState:
-        source = _source(policy)
-        if source is None:
-            return CountingState(reason="NoTokenizer", message="No tokenizer is known, so prompts are not counted.")
-        load = self._loads.get(source)
-        return load.result() if load and load.done() else CountingState(reason="Loading")
+        guard = self._guards.get(policy.name)
+        if guard is None:
+            return CountingState(reason="Loading")
+        entry, asks = (
+            guard.entry,
+            " Near the limit the engine is asked." if questions.can_ask(guard.rules.profile) else "",
+        )
+        if not entry.source.tokenizer:
+            return CountingState(reason="NoTokenizer", message=f"No tokenizer is known. Set model.tokenizer.{asks}")
+        if not entry.ready:
+            return CountingState(reason="TokenizerFailed" if entry.problem else "Loading", message=entry.problem)
+        if guard.drift.drifting:
+            return CountingState(reason="Drifting", message=guard.drift.describe())
+        if entry.ready.doubt:
+            return CountingState(reason="Estimated", message=f"Chats get a lower bound: {entry.ready.doubt}.{asks}")
+        return CountingState(reason="Exact")
 
     async def admit(self, policy: Policy, dialect: Dialect, raw: bytes, *, must_count: bool = False) -> Admission:
         """Returns within MAX_ADMISSION_SECONDS. `must_count` asks for a count even where the request surely fits."""
+        guard, reading, shape = self._guards[policy.name], None, None
+        if len(raw) <= SMALL_BODY_BYTES:
+            try:
+                reading = assessment.read(dialect, raw, guard.rules)
+                shape = _shape(reading)
+                verdict = _without_counting(guard, reading, shape)
+            except (ValueError, RecursionError):
+                return Admission(None, unjudged="unreadable")
+            if verdict and not _counts_anyway(guard, must_count):
+                return _admission(guard, raw, Assessed(verdict))
         try:
-            body = jsontext.parse(raw)
-            if not isinstance(body, dict):
-                raise ValueError("not an object")
-            dialect = dialect.for_body(body)
-            request = dialect.read_request(body)
-        except ValueError:
-            return Admission(None, unjudged="unreadable")
-        longest, unjudged = await self._count(policy, request)
-        facts = Facts(
-            guard=policy.name,
-            api=dialect.name,
-            expects=request.expects,
-            max_tokens=request.max_tokens,
-            prompt_tokens=longest if len(request.prompts) == 1 and not request.truncates else None,
-            context_length=policy.model.context_length,
-        )
-        decision = budget.decide(request, longest, policy.model.context_length, policy.budget)
-        clamp = decision.max_tokens if isinstance(decision, budget.Clamp) else None
-        return Admission(
-            facts,
-            fault=decision if isinstance(decision, Fault) else None,
-            clamped_body=None if clamp is None else json.dumps(dialect.with_max_tokens(body, clamp)).encode(),
-            clamped_to=clamp,
-            prompt_estimate=facts.prompt_tokens or len(raw) // 4,
-            samples=len(request.prompts) * (jsontext.as_count(body.get("n")) or 1),
-            unjudged=unjudged,
-        )
+            async with asyncio.timeout(MAX_ADMISSION_SECONDS):
+                return _admission(guard, raw, await self._assess_apart(guard, dialect, raw, shape))
+        except (TimeoutError, CountingError):
+            if reading is None:
+                return Admission(None, prompt_estimate=len(raw) // 4, unjudged="counting_failed")
+            admission = _admission(guard, raw, Assessed(verdict or _uncounted(reading)))
+            return admission if verdict else dataclasses.replace(admission, unjudged="counting_failed")
+
+    async def count_text(self, policy: Policy, text: str) -> int | None:
+        """The tokens of bare text, such as an answer's. None if they cannot be counted."""
+        guard, payload = self._guards.get(policy.name), text.encode(errors="replace")
+        if guard is None or not guard.entry.ready:
+            return None
+        try:
+            async with asyncio.timeout(MAX_ADMISSION_SECONDS):
+                tokens: int | None = (await self._lane(guard, payload).run(CountText(), payload))[0]
+        except (TimeoutError, CountingError):
+            return None
+        return tokens
 
     def compare(self, policy: Policy, facts: Facts, reported_prompt_tokens: int) -> int | None:
         """Takes the count that an answer reported. Returns its drift from ours, or None if they cannot be compared."""
-        return None if facts.prompt_tokens is None else reported_prompt_tokens - facts.prompt_tokens
+        guard, ours = self._guards.get(policy.name), facts.doubted_prompt_tokens or facts.prompt_tokens
+        if guard is None or ours is None or not guard.rules.profile.reports_tokens:
+            return None
+        was_drifting = guard.drift.drifting
+        guard.drift.note(ours, reported_prompt_tokens)
+        if guard.drift.drifting != was_drifting:
+            self._on_change()
+        return reported_prompt_tokens - ours
 
     async def close(self) -> None:
-        for load in self._loads.values():
-            load.cancel()
-        await self._pool.close()
+        await self._library.close()
 
-    async def _count(self, policy: Policy, request: Request) -> tuple[int | None, str | None]:
-        source = _source(policy)
-        if source is None or self.state(policy).reason != "Exact":
-            return None, "no_tokenizer"
-        try:
-            async with asyncio.timeout(MAX_ADMISSION_SECONDS):
-                counts = await self._pool.count(source, request.prompts)
-        except TimeoutError:
-            return None, "counting_failed"
-        except (CountingError, RecursionError):
-            return None, "unreadable"
-        return (None, "inexact") if None in counts else (max(count or 0 for count in counts), None)
+    async def _assess_apart(self, guard: _Guard, dialect: Dialect, raw: bytes, shape: Shape | None) -> Assessed:
+        entry = guard.entry
+        await entry.wait_if_new()
+        prove = bool(shape and entry.ready and entry.ready.expansion and shape.key not in entry.proofs)
+        job = Assess(dialect.name, guard.rules, not guard.drift.drifting, prove, guard.may_ask)
+        lane = self._lane(guard, raw)
+        answer, question = await _run(lane, job, raw)
+        if shape and prove:
+            entry.proofs.learn(shape.key, answer.proof)
+        if question and guard.may_ask and (tokens := await guard.remote.count(guard.policy, answer.route, question)):
+            better, _ = await _run(lane, Assess(dialect.name, guard.rules, engine_count=tokens), raw)
+            return dataclasses.replace(better, doubted_count=answer.doubted_count)
+        return answer
 
-    def _start_loading(self, source: Source) -> asyncio.Task[CountingState]:
-        task = asyncio.create_task(self._load(source))
-        task.add_done_callback(lambda _: self._on_change())
-        return task
-
-    async def _load(self, source: Source) -> CountingState:
-        try:
-            await self._pool.count(source, ())
-        except CountingError as error:
-            return CountingState(reason="TokenizerFailed", message=f"Cannot load the tokenizer {source[0]}: {error}")
-        return CountingState(reason="Exact")
+    def _lane(self, guard: _Guard, payload: bytes) -> Lane:
+        entry, loaded = guard.entry, bool(guard.entry.ready)
+        if len(payload) <= LARGE_BODY_BYTES:
+            return entry.lane
+        if loaded not in guard.large_lanes:
+            guard.large_lanes[loaded] = Lane(self._library.pool, entry.source, entry.vocabulary, resident=False)
+        return guard.large_lanes[loaded]
 
 
-def _source(policy: Policy) -> Source | None:
-    return (policy.model.tokenizer, policy.model.chat_template) if policy.model.tokenizer else None
+async def _run(lane: Lane, job: Assess, raw: bytes) -> tuple[Assessed, bytes]:
+    return await lane.run(job, raw)
+
+
+def _shape(reading: Reading) -> Shape | None:
+    prompt = reading.request.prompts[0]
+    return shape_of(prompt) if isinstance(prompt, Chat) else None
+
+
+def _uncounted(reading: Reading) -> Assessment | None:
+    try:
+        return reading.assess(reading.uncounted())
+    except RecursionError:
+        return None
+
+
+def _without_counting(guard: _Guard, reading: Reading, shape: Shape | None) -> Assessment | None:
+    """The verdict, if no count could change it."""
+    entry = guard.entry
+    if reading.window is None or (not entry.ready and entry.tried.is_set()):
+        verdict = reading.assess(reading.uncounted())
+        return verdict if verdict.settled or not guard.may_ask else None
+    expansion, counts = entry.ready and entry.ready.expansion, reading.uncounted()
+    for index, prompt in enumerate(reading.request.prompts):
+        bound = counts[index].low if counts[index].exact else None
+        if expansion and isinstance(prompt, Text) and prompt.complete:
+            bound = expansion.weigh(prompt.text) + expansion.extra
+        elif expansion and shape and (proof := entry.proofs.get(shape.key)):
+            bound = proof.bound(shape.texts, expansion)
+        if bound is None or not reading.surely_fits(bound):
+            return None
+        counts[index] = counts[index] if counts[index].exact else Count(0, bound)
+    return reading.assess(counts)
+
+
+def _counts_anyway(guard: _Guard, must_count: bool) -> bool:
+    if not guard.entry.ready:
+        return False
+    truncation = guard.policy.responses.checks.get(Code.PROMPT_TRUNCATED)
+    if (
+        must_count
+        or truncation is Action.ENFORCE
+        or (truncation is Action.OBSERVE and guard.rules.profile.cuts_prompts)
+    ):
+        return True
+    return guard.rules.profile.reports_tokens and guard.entry.lane.idle and guard.drift.wants_sample()
+
+
+def _admission(guard: _Guard, raw: bytes, assessed: Assessed) -> Admission:
+    verdict = assessed.assessment
+    if verdict is None:
+        return Admission(None, prompt_estimate=len(raw) // 4, unjudged="unreadable")
+    longest = verdict.longest
+    comparable = verdict.one_prompt and guard.rules.profile.reports_tokens
+    facts = Facts(
+        guard=guard.policy.name,
+        api=verdict.api,
+        expects=verdict.expects,
+        max_tokens=verdict.output.wanted if verdict.output else None,
+        prompt_tokens=longest.low if comparable and longest.exact else None,
+        prompt_at_least=longest.low or None if comparable and not longest.exact else None,
+        doubted_prompt_tokens=assessed.doubted_count if comparable else None,
+        context_length=guard.policy.model.context_length,
+    )
+    return Admission(
+        facts,
+        fault=verdict.fault,
+        clamped_body=clamp.apply(raw, verdict.edits) if verdict.edits else None,
+        clamped_to=verdict.clamped_to,
+        prompt_estimate=verdict.estimate,
+        samples=verdict.samples,
+        unjudged=_unjudged(guard, verdict),
+    )
+
+
+def _unjudged(guard: _Guard, verdict: Assessment) -> str | None:
+    if verdict.fault or verdict.longest.exact:
+        return None
+    if not guard.entry.source.tokenizer:
+        return None if verdict.settled and guard.may_ask else "no_tokenizer"
+    if verdict.settled:
+        return None
+    return "inexact" if guard.entry.ready else "counting_failed"

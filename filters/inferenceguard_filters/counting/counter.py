@@ -1,47 +1,142 @@
-"""Counts with transformers. Only worker processes import this: it is slow to load, and a template can run away."""
+"""Counts prompts by an engine's rules. Only counting processes and commands use it: a template can run away."""
 
-import json
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass
 
-from transformers import AutoTokenizer
+import jinja2
+import orjson
 
-from inferenceguard_filters.dialects.expectations import text_of
-from inferenceguard_filters.jsontext import Json, as_object, as_objects
-from inferenceguard_filters.request import Chat, Prompt, Text
+from inferenceguard_filters.counting import proof
+from inferenceguard_filters.counting.bounds import Proof, Shape
+from inferenceguard_filters.counting.conversation import media_in, parts_of
+from inferenceguard_filters.counting.encoder import Encoder
+from inferenceguard_filters.counting.jobs import Source
+from inferenceguard_filters.counting.renderer import Renderer
+from inferenceguard_filters.counting.vocabulary import LoadError, Vocabulary
+from inferenceguard_filters.dialects.as_chat import BILLING_HEADER
+from inferenceguard_filters.engines import Rendering
+from inferenceguard_filters.jsontext import as_objects, as_text
+from inferenceguard_filters.request import Chat, Count, Prompt, Text, TokenIds
+
+_LARGE_CHARS = 1 << 20
+_CHUNK_CHARS = 1 << 17
+_MAX_WINDOW = 2 << 20
+"""Counting stops at twice this when the window is not known."""
+_SEAM_TOKENS = 4
+"""What a text may lose by merging with the text around it."""
+_TEMPLATE_ALLOWANCE = 512
+_MEDIA_ALLOWANCE = 16_384
+
+
+@dataclass(frozen=True, slots=True)
+class Counted:
+    count: Count
+    doubt: str = ""
+    """Why it is not exact."""
+
+
+class _TooLongError(Exception):
+    def __init__(self, at_least: int) -> None:
+        self.at_least = at_least
 
 
 class Counter:
-    def __init__(self, tokenizer: str, chat_template: str | None) -> None:
-        name, _, revision = (tokenizer, "", "") if Path(tokenizer).is_absolute() else tokenizer.partition("@")
-        self._tokenizer: Any = AutoTokenizer.from_pretrained(name, revision=revision or None, trust_remote_code=False)
-        self._template = chat_template
+    def __init__(self, vocabulary: Vocabulary, source: Source) -> None:
+        self._vocabulary, self._profile = vocabulary, source.profile
+        self.expansion = vocabulary.expansion
+        try:
+            self.renderer = Renderer(vocabulary, source.chat_template, source.profile, source.model_type)
+        except jinja2.TemplateSyntaxError as error:
+            where = f"line {error.lineno}: {(error.message or '').rstrip('.')}"
+            raise LoadError(f"the chat template does not parse ({where}), so fix or set model.chatTemplate") from None
+        used = "".join([*(one.text for one in self.renderer.templates.values()), *vocabulary.special_tokens.values()])
+        self._encoder = Encoder(vocabulary, [token for token in vocabulary.boundaries if token in used])
 
-    def count(self, prompt: Prompt) -> int | None:
-        """The exact count, or None where there is none to be had."""
-        if isinstance(prompt, Text):
-            return len(self._tokenizer.encode(prompt.text, add_special_tokens=prompt.add_special_tokens))
-        if not isinstance(prompt, Chat):
-            return prompt.count
-        messages = as_objects(prompt.body["messages"])
-        parts = [part for message in messages for part in as_objects(message.get("content"))]
-        if not prompt.faithful or prompt.body.get("chat_template") or any("text" not in part for part in parts):
-            return None
-        options = {k: v for k, v in as_object(prompt.body.get("chat_template_kwargs")).items() if k != "chat_template"}
-        text = self._tokenizer.apply_chat_template(
-            [_normalised(message) for message in messages],
-            tools=prompt.body.get("tools") or None,
-            chat_template=self._template,
-            add_generation_prompt=prompt.body.get("add_generation_prompt", True),
-            continue_final_message=prompt.body.get("continue_final_message", False),
-            tokenize=False,
-            **options,
-        )
-        return len(self._tokenizer.encode(text, add_special_tokens=False))
+    def count(self, prompt: Prompt, window: int | None = None) -> Counted:
+        """A prompt far above `window` is counted only until that is certain."""
+        if isinstance(prompt, TokenIds):
+            return Counted(Count.of(prompt.count))
+        enough = 2 * (window or _MAX_WINDOW)
+        try:
+            return self._text(prompt, enough) if isinstance(prompt, Text) else self._chat(prompt, enough)
+        except _TooLongError as stop:
+            return Counted(Count(stop.at_least, 1 << 31), "it is far too long to count to the end")
+        except UnicodeError:
+            return Counted(Count(0, 1 << 31), "it holds half a surrogate pair")
+
+    def prove(self, shape: Shape) -> Proof | None:
+        return proof.prove(shape, self.renderer, self._vocabulary)
+
+    def _text(self, prompt: Text, enough: int) -> Counted:
+        tokens = self._tokens(prompt.text, enough)
+        if not prompt.complete:
+            return Counted(Count(max(tokens - _SEAM_TOKENS, 0), tokens + _MEDIA_ALLOWANCE), "the engine adds to it")
+        added = prompt.add_special_tokens and self._profile.rendering is not Rendering.MEGATRON
+        return Counted(Count.of(tokens + added * self._vocabulary.added))
+
+    def _chat(self, chat: Chat, enough: int) -> Counted:
+        try:
+            template, conversation = self.renderer.prepare(chat)
+            text = self.renderer.render(template, conversation)
+        except MemoryError:
+            raise
+        except Exception:
+            return Counted(self._estimate(chat, None, enough), self.renderer.doubt or "the template refuses it")
+        if conversation.doubt:
+            return Counted(self._estimate(chat, text, enough), conversation.doubt)
+        prefill = conversation.prefill
+        if not self._vocabulary.adds_bos:
+            prefill = prefill.removeprefix(self._vocabulary.special_tokens.get("bos_token", ""))
+        added = conversation.add_special_tokens * self._vocabulary.added
+        return Counted(Count.of(self._tokens(text, enough) + self._tokens(prefill, enough) + added))
+
+    def _estimate(self, chat: Chat, rendered: str | None, enough: int) -> Count:
+        low = 0
+        for text in _kept_texts(chat, rendered):
+            low += max(self._tokens(text, enough) - _SEAM_TOKENS, 0)
+            if low > 2 * enough:
+                raise _TooLongError(low)
+        whole = low if rendered is None else self._guess(rendered, enough)
+        # Engines may print tools and calls that the template leaves out.
+        calls = [message.get("tool_calls") for message in as_objects(chat.body["messages"])]
+        unseen = _json_bytes([chat.body.get("tools"), calls]) // 2 + _MEDIA_ALLOWANCE * len(media_in(chat.body))
+        high = max(low, whole) * 9 // 8 + _TEMPLATE_ALLOWANCE + unseen
+        return Count(min(low, whole), high if chat.complete else 1 << 31, guess=whole)
+
+    def _guess(self, text: str, enough: int) -> int:
+        try:
+            return self._tokens(text, enough)
+        except _TooLongError as stop:
+            return 2 * stop.at_least
+
+    def _tokens(self, text: str, enough: int) -> int:
+        # Text of a usual density reaches `enough` well within this length. Shorter text is cheap to count whole.
+        if len(text) > max(_LARGE_CHARS, 4 * enough):
+            seen = 0
+            for start in range(0, len(text), _CHUNK_CHARS):
+                seen += self._encoder.count(text[start : start + _CHUNK_CHARS])
+                if seen > enough + 2:
+                    raise _TooLongError(seen // 2)  # Cutting anywhere adds a few tokens, never as many again.
+        return self._encoder.count(text)
 
 
-def _normalised(message: Json) -> Json:
-    message = message | {"content": text_of(message.get("content"))}
-    for call in as_objects(message.get("tool_calls")):
-        call["function"]["arguments"] = json.loads(call["function"].get("arguments") or "{}")
-    return message
+def _kept_texts(chat: Chat, rendered: str | None) -> Iterator[str]:
+    """The text that every renderer keeps: no markup, no tools, no past reasoning, nothing that the template drops."""
+    position = 0
+    for message in as_objects(chat.body["messages"]):
+        role = message.get("role")
+        for part in parts_of(message.get("content")):
+            text = as_text(part.get("text")) if part.get("type") in ("text", "input_text") else ""
+            text = text.partition("\n")[2] if text.startswith(BILLING_HEADER) else text
+            text = (text.rpartition("</think>")[2] if role == "assistant" else text).strip()
+            found = position if rendered is None or role == "user" else rendered.find(text[-64:], position)
+            if found >= 0:
+                position = found
+                yield text
+
+
+def _json_bytes(value: object) -> int:
+    try:
+        return len(orjson.dumps(value))
+    except TypeError:
+        return _MEDIA_ALLOWANCE

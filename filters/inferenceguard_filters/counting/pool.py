@@ -1,65 +1,170 @@
-"""Runs counting in processes of its own, so that it never blocks a stream and can be stopped."""
+"""Counting processes, in lanes. A lane has its own queue and its own processes, so a slow job holds up no other lane.
+
+Lanes share only a limit on the number of processes. At that limit, the one that has idled longest gives way.
+"""
 
 import asyncio
-import os
-import pickle
-import struct
-import sys
-from asyncio.subprocess import PIPE, Process
+import contextlib
+from asyncio.subprocess import Process
+from dataclasses import dataclass
+from typing import Any
 
-from inferenceguard_filters.request import Prompt
+from inferenceguard_filters.counting.jobs import Ready, Source
+from inferenceguard_filters.counting.process import CountingError, ProcessLostError, exchange, started
 
-Source = tuple[str, str | None]
-"""A tokenizer, and the chat template that replaces its own."""
+MAX_PROCESSES = 16
+_PER_LANE = 2
+_WAIT_BEFORE_GROWING_SECONDS = 0.1
+_IDLE_SECONDS = 300
+_SET_UP_SECONDS = 60
+_JOB_SECONDS = 8
 
 
-class CountingError(Exception):
-    pass
+@dataclass(slots=True)
+class _Job:
+    message: object
+    payload: bytes
+    result: "asyncio.Future[tuple[Any, bytes]]"
+    taken: bool = False
 
 
 class Pool:
-    def __init__(self, size: int = 2) -> None:
-        self._idle: asyncio.LifoQueue[Process | None] = asyncio.LifoQueue()
-        for _ in range(size):
-            self._idle.put_nowait(None)
+    def __init__(self, size: int = MAX_PROCESSES) -> None:
+        self.slots = asyncio.Semaphore(size)
+        self.waiting = 0
+        self.closed = False
+        self.idle: dict[asyncio.Task[None], set[asyncio.Task[None]]] = {}
+        """Each with the runners of its lane, longest idle first."""
+        self.tasks: set[asyncio.Task[None]] = set()
 
-    async def count(self, source: Source, prompts: tuple[Prompt, ...]) -> list[int | None]:
-        job = pickle.dumps((source, prompts))
-        worker = await self._idle.get()
+    async def take_slot(self) -> None:
+        if self.slots.locked() and self.idle:
+            runner = next(iter(self.idle))
+            self.idle.pop(runner).discard(runner)
+            runner.cancel()
+        self.waiting += 1
         try:
-            worker = worker or await _spawn()
-            result = await _ask(worker, job)
-        except BaseException:
-            if worker and worker.returncode is None:
-                worker.kill()
-            worker = None
-            raise
+            await self.slots.acquire()
         finally:
-            self._idle.put_nowait(worker)
-        if isinstance(result, str):
-            raise CountingError(result)
-        return result
+            self.waiting -= 1
 
     async def close(self) -> None:
-        while not self._idle.empty():
-            if (worker := self._idle.get_nowait()) and worker.returncode is None:
-                worker.kill()
-                await worker.wait()
+        self.closed = True
+        for task in self.tasks:
+            task.cancel()
+        await asyncio.gather(*self.tasks, return_exceptions=True)
 
 
-async def _spawn() -> Process:
-    quiet = {"TRANSFORMERS_VERBOSITY": "critical", "HF_HUB_VERBOSITY": "error", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
-    command = (sys.executable, "-P", "-m", "inferenceguard_filters.counting.worker")
-    return await asyncio.create_subprocess_exec(*command, stdin=PIPE, stdout=PIPE, env=os.environ | quiet)
+class Lane:
+    def __init__(self, pool: Pool, source: Source, vocabulary: bytes, resident: bool) -> None:
+        """A `resident` lane keeps one process while it is idle."""
+        self._pool, self._source, self._vocabulary, self._resident = pool, source, vocabulary, resident
+        self._queue: asyncio.Queue[_Job] = asyncio.Queue()
+        self._runners: set[asyncio.Task[None]] = set()
+        self._closed = False
+
+    @property
+    def idle(self) -> bool:
+        return self._queue.empty() and any(runner in self._pool.idle for runner in self._runners)
+
+    async def warm_up(self) -> Ready:
+        ready: Ready = (await self.run(None, b""))[0]
+        return ready
+
+    async def run(self, message: object, payload: bytes) -> tuple[Any, bytes]:
+        """Raises CountingError. A caller may give up at any time, and costs the lane nothing by it."""
+        try:
+            return await self._run(message, payload)
+        except ProcessLostError:  # It may have been killed while it was idle, through no fault of this job.
+            return await self._run(message, payload)
+
+    def close(self) -> None:
+        """Jobs in the queue are still served, and then the processes end."""
+        self._closed = True
+        for runner in [runner for runner in self._runners if self.idle and runner in self._pool.idle]:
+            self._runners.discard(runner)
+            runner.cancel()
+
+    async def _run(self, message: object, payload: bytes) -> tuple[Any, bytes]:
+        loop = asyncio.get_running_loop()
+        job = _Job(message, payload, loop.create_future())
+        self._queue.put_nowait(job)
+        self._grow(1)
+        timer = loop.call_later(_WAIT_BEFORE_GROWING_SECONDS, self._relieve, job)
+        try:
+            return await job.result
+        finally:
+            timer.cancel()
+            job.payload = b""
+
+    def _relieve(self, job: _Job) -> None:
+        if not job.taken and job.message is not None and not self._pool.slots.locked():
+            self._grow(_PER_LANE)
+
+    def _grow(self, size: int) -> None:
+        if len(self._runners) < size:
+            task = asyncio.create_task(self._keep_process())
+            self._runners.add(task)
+            self._pool.tasks.add(task)
+            task.add_done_callback(self._pool.tasks.discard)
+
+    async def _keep_process(self) -> None:
+        runner = asyncio.current_task()
+        assert runner
+        await self._pool.take_slot()
+        try:
+            async with started() as process:
+                try:
+                    async with asyncio.timeout(_SET_UP_SECONDS):
+                        ready, _ = await exchange(process, self._source, self._vocabulary)
+                    await self._serve(runner, process, ready)
+                except TimeoutError:
+                    raise CountingError("the chat template takes too long to compile, so simplify it") from None
+        except CountingError as error:
+            while len(self._runners) <= 1 and not self._queue.empty():
+                _settle(self._queue.get_nowait(), error)
+        finally:
+            self._runners.discard(runner)
+            self._pool.slots.release()
+            if not self._queue.empty() and not self._pool.closed:
+                self._grow(1)
+
+    async def _serve(self, runner: asyncio.Task[None], process: Process, ready: Ready) -> None:
+        while job := await self._next(runner):
+            job.taken = True
+            if job.result.done() or job.message is None:
+                _settle(job, (ready, b""))
+                continue
+            try:
+                async with asyncio.timeout(_JOB_SECONDS):
+                    _settle(job, await exchange(process, job.message, job.payload))
+            except (TimeoutError, ProcessLostError) as error:
+                _settle(job, error if isinstance(error, ProcessLostError) else CountingError("counting took too long"))
+                return
+            except CountingError as error:
+                _settle(job, error)
+
+    async def _next(self, runner: asyncio.Task[None]) -> _Job | None:
+        """None when the process should end."""
+        if not self._queue.empty():
+            return self._queue.get_nowait()
+        while not self._pool.waiting and not self._closed:
+            self._pool.idle[runner] = self._runners
+            try:
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(_IDLE_SECONDS):
+                        return await self._queue.get()
+            finally:
+                self._pool.idle.pop(runner, None)
+            if not self._resident or len(self._runners) > 1:
+                break
+        return None
 
 
-async def _ask(worker: Process, job: bytes) -> list[int | None] | str:
-    assert worker.stdin
-    assert worker.stdout
-    worker.stdin.write(struct.pack("!I", len(job)) + job)
-    try:
-        (size,) = struct.unpack("!I", await worker.stdout.readexactly(4))
-        result: list[int | None] | str = pickle.loads(await worker.stdout.readexactly(size))
-    except asyncio.IncompleteReadError:
-        raise CountingError("the counting process died") from None
-    return result
+def _settle(job: _Job, outcome: tuple[Any, bytes] | CountingError) -> None:
+    if job.result.done():
+        return
+    if isinstance(outcome, CountingError):
+        job.result.set_exception(outcome)
+    else:
+        job.result.set_result(outcome)

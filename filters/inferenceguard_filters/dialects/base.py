@@ -9,7 +9,7 @@ import orjson
 from inferenceguard_filters.answers.update import Delta, EngineError, Finish, Update
 from inferenceguard_filters.answers.view import Answer
 from inferenceguard_filters.errors import Fault
-from inferenceguard_filters.jsontext import Json, as_count, as_text
+from inferenceguard_filters.jsontext import Json, as_count, as_object, as_text
 from inferenceguard_filters.request import Prompt, Request, Text, TokenIds
 
 _FINISHES = {
@@ -21,6 +21,8 @@ _FINISHES = {
     "stop_sequence": Finish.STOP_SEQUENCE,
     "repetition": Finish.REPETITION,
 }
+_ERROR_KEYS = frozenset(("error", "detail", "message"))
+_FLAT_KEYS = frozenset(("message", "type", "param", "code", "status", "status_code", "success", "request_id"))
 
 
 class UnreadableError(ValueError):
@@ -43,7 +45,14 @@ class Dialect(ABC):
     def read_request(self, body: Json) -> Request: ...
 
     def with_max_tokens(self, body: Json, max_tokens: int) -> Json:
-        return body | {"max_tokens": max_tokens}
+        """For a request of our own. A client's is edited in place, by `clamp`."""
+        request = self.read_request(body)
+        if not request.limits:
+            return body
+        *parents, name = request.winner(request.limits)
+        return body | (
+            {parents[0]: as_object(body.get(parents[0])) | {name: max_tokens}} if parents else {name: max_tokens}
+        )
 
     def read_event(self, payload: Any, so_far: Answer) -> Update | None:
         """None for a payload that is not of this dialect."""
@@ -95,16 +104,18 @@ def error_text(fault: Fault, request_id: str) -> str:
 
 def read_error(payload: Json) -> EngineError | None:
     """An error in any engine's spelling: nested, flat, a bare string, or FastAPI's `detail`."""
+    if _ERROR_KEYS.isdisjoint(payload) and payload.get("object") != "error" and payload.get("type") != "error":
+        return None
     error = payload.get("error")
-    if isinstance(error, dict) and error:
+    if isinstance(error, dict) and any(error.values()):
         return EngineError(as_text(error.get("message")), _status(error) or _status(payload))
-    if isinstance(error, str) and (error or "code" in payload):
+    if isinstance(error, str) and (error or _status(payload)):
         return EngineError(error or as_text(payload.get("message")), _status(payload))
-    if payload.get("object") == "error" or payload.get("type") == "error":
+    if error is True or payload.get("object") == "error" or payload.get("type") == "error":
         return EngineError(as_text(payload.get("message")), _status(payload))
-    if "detail" in payload and len(payload) == 1:
-        return EngineError(as_text(payload["detail"]))
-    if "message" in payload and payload.keys() <= {"message", "type", "param", "code"} and _status(payload):
+    if "detail" in payload and (len(payload) == 1 or _status(payload)):
+        return EngineError(as_text(payload["detail"]), _status(payload))
+    if "message" in payload and payload.keys() <= _FLAT_KEYS and _status(payload):
         return EngineError(as_text(payload["message"]), _status(payload))
     return None
 
@@ -128,14 +139,16 @@ def finish_error(word: Any, matched_stop: Any = None) -> EngineError | None:
     return EngineError("the generation failed") if word == "error" else None
 
 
-def read_prompts(value: Any, add_special_tokens: bool = True) -> tuple[Prompt, ...]:
+def read_prompts(value: Any, add_special_tokens: bool = True, *, complete: bool = True) -> tuple[Prompt, ...]:
     """Text or token ids, alone or in a list."""
     if isinstance(value, str):
-        return (Text(value, add_special_tokens),)
+        return (Text(value, add_special_tokens, complete),)
     if not isinstance(value, list) or not value:
         raise UnreadableError
     if isinstance(value[0], int):
         return (TokenIds(len(value)),)
     if not all(isinstance(item, str | list) for item in value):
         raise UnreadableError
-    return tuple(Text(item, add_special_tokens) if isinstance(item, str) else TokenIds(len(item)) for item in value)
+    return tuple(
+        Text(item, add_special_tokens, complete) if isinstance(item, str) else TokenIds(len(item)) for item in value
+    )

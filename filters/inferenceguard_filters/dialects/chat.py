@@ -5,10 +5,8 @@ from inferenceguard_filters.answers.view import Answer
 from inferenceguard_filters.dialects import expectations
 from inferenceguard_filters.dialects.base import Dialect, UnreadableError
 from inferenceguard_filters.dialects.choices import read_choices
-from inferenceguard_filters.jsontext import Json, as_count
-from inferenceguard_filters.request import Chat, Request
-
-_LIMITS = ("max_completion_tokens", "max_tokens")
+from inferenceguard_filters.jsontext import Json, as_count, as_object
+from inferenceguard_filters.request import Chat, Request, TokenIds, limits_in
 
 
 class ChatCompletions(Dialect):
@@ -18,18 +16,16 @@ class ChatCompletions(Dialect):
     def read_request(self, body: Json) -> Request:
         if not isinstance(body.get("messages"), list):
             raise UnreadableError
-        limit = next((body[key] for key in _LIMITS if body.get(key) is not None), None)
+        # vLLM and SGLang each have a field of token ids that replaces the messages.
+        ids = body.get("input_ids") or as_object(body.get("kv_transfer_params")).get("prompt_token_ids")
         return Request(
-            (Chat(body),),
-            max_tokens=as_count(limit),
+            (TokenIds(len(ids)) if isinstance(ids, list) else Chat(body),),
+            limits=limits_in(body, "n_predict", "max_completion_tokens", "max_tokens"),
+            choices=as_count(body.get("n")) or 1,
             min_tokens=as_count(body.get("min_tokens")),
             truncates=body.get("truncate_prompt_tokens") is not None,
             expects=expectations.of_chat(body, stream=bool(body.get("stream"))),
         )
-
-    def with_max_tokens(self, body: Json, max_tokens: int) -> Json:
-        given = [key for key in _LIMITS if body.get(key) is not None]
-        return body | dict.fromkeys(given or ["max_tokens"], max_tokens)
 
     def read_output(self, event: Json, so_far: Answer) -> Update | None:
         return read_choices(event, so_far)

@@ -1,20 +1,20 @@
 """Answers in OpenAI's `choices` form, which chat and completions share."""
 
+import json
 from typing import Any
-
-import orjson
 
 from inferenceguard_filters.answers.update import Delta, Finish, ToolCall, Update, Usage
 from inferenceguard_filters.answers.view import Answer
-from inferenceguard_filters.dialects.base import finish_error, read_finish
+from inferenceguard_filters.dialects.base import finish_error, read_error, read_finish
 from inferenceguard_filters.dialects.expectations import text_of
 from inferenceguard_filters.jsontext import Json, as_count, as_list, as_object, as_objects, as_text
 
+_OBJECTS = ("chat.completion", "chat.completion.chunk", "text_completion")
 _READ_KEYS = frozenset(("role", "content", "reasoning", "reasoning_content", "tool_calls", "function_call", "name"))
 
 
 def read_choices(event: Json, so_far: Answer) -> Update | None:
-    if "choices" not in event and "usage" not in event:
+    if "choices" not in event and "usage" not in event and event.get("object") not in _OBJECTS:
         # Between chunks, engines send pings and progress reports of their own.
         return Update() if so_far.streamed and (so_far.choices or event.get("type") == "ping") else None
     update = Update(usage=read_usage(event.get("usage")))
@@ -24,8 +24,12 @@ def read_choices(event: Json, so_far: Answer) -> Update | None:
             return None
         deltas.append(_delta(choice, position))
         if word := choice.get("finish_reason"):
-            update.error = update.error or finish_error(word, choice.get("matched_stop"))
-    if "choices" not in event and not so_far.streamed:
+            update.error = (
+                update.error
+                or read_error({"error": choice.get("error")})
+                or finish_error(word, choice.get("matched_stop"))
+            )
+    if "choices" not in event and not so_far.streamed and event.get("object") not in _OBJECTS:
         return None
     update.deltas = deltas
     return update
@@ -35,11 +39,15 @@ def read_usage(usage: Any) -> Usage | None:
     if not isinstance(usage, dict):
         return None
     reasoning = as_object(usage.get("completion_tokens_details")).get("reasoning_tokens")
-    return Usage(as_count(usage.get("prompt_tokens")), as_count(usage.get("completion_tokens")), as_count(reasoning))
+    read = as_count(usage.get("prompt_tokens"))
+    cached = as_count(as_object(usage.get("prompt_tokens_details")).get("cached_tokens"))
+    if read and cached and cached > read:  # This engine leaves what was cached out of its count.
+        read += cached
+    return Usage(read, as_count(usage.get("completion_tokens")), as_count(reasoning))
 
 
 def arguments_text(arguments: Any) -> str:
-    return arguments if isinstance(arguments, str) else "" if arguments is None else orjson.dumps(arguments).decode()
+    return arguments if isinstance(arguments, str) else "" if arguments is None else json.dumps(arguments)
 
 
 def _delta(choice: Json, position: int) -> Delta:

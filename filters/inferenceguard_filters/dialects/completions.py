@@ -6,7 +6,7 @@ from inferenceguard_filters.dialects import expectations
 from inferenceguard_filters.dialects.base import Dialect, read_prompts
 from inferenceguard_filters.dialects.choices import read_choices
 from inferenceguard_filters.jsontext import Json, as_count
-from inferenceguard_filters.request import Request
+from inferenceguard_filters.request import Request, limits_in
 
 
 class Completions(Dialect):
@@ -14,10 +14,12 @@ class Completions(Dialect):
     path = "/v1/completions"
 
     def read_request(self, body: Json) -> Request:
-        prompts = read_prompts(body.get("prompt"), body.get("add_special_tokens") is not False)
+        complete = not (body.get("suffix") or body.get("prompt_embeds"))
+        prompts = read_prompts(body.get("prompt"), body.get("add_special_tokens") is not False, complete=complete)
         return Request(
             prompts,
-            max_tokens=as_count(body.get("max_tokens")),
+            limits=limits_in(body, "n_predict", "max_tokens"),
+            choices=as_count(body.get("n")) or 1,
             min_tokens=as_count(body.get("min_tokens")),
             truncates=body.get("truncate_prompt_tokens") is not None,
             expects=expectations.of_text(prompts, body, stream=bool(body.get("stream"))),

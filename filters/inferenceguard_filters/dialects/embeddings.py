@@ -17,11 +17,12 @@ class Embeddings(Dialect):
         is_chat = "input" not in body and isinstance(body.get("messages"), list)
         special = body.get("add_special_tokens") is not False
         float32 = body.get("embed_dtype", "float32") == "float32" and body.get("endianness") != "big"
+        prompts = (Chat(body, self.name, complete=False),) if is_chat else read_prompts(body.get("input"), special)
         return Request(
-            (Chat(body, faithful=False),) if is_chat else read_prompts(body.get("input"), special),
+            prompts,
             generates=False,
             truncates=body.get("truncate_prompt_tokens") is not None,
-            expects=Expects(float32_vectors=float32),
+            expects=Expects(float32_vectors=float32, min_vectors=len(prompts)),
         )
 
     def read_output(self, event: Json, so_far: Answer) -> Update | None:

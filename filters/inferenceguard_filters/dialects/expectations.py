@@ -67,4 +67,7 @@ def _tools(chat: Json) -> Tools:
 
 
 def _wants_json(options: Json) -> bool:
-    return as_object(options.get("response_format")).get("type") in ("json_object", "json_schema")
+    guided = _has_any(options, ("guided_json", "json_schema")) or as_object(options.get("structured_outputs")).get(
+        "json"
+    )
+    return bool(guided) or as_object(options.get("response_format")).get("type") in ("json_object", "json_schema")

@@ -4,14 +4,13 @@ from typing import Any
 
 from inferenceguard_filters.answers.update import Delta, ToolCall, Update, Usage
 from inferenceguard_filters.answers.view import Answer
-from inferenceguard_filters.dialects import expectations
+from inferenceguard_filters.dialects import as_chat, expectations
 from inferenceguard_filters.dialects.base import Dialect, UnreadableError, error_kind, error_text, read_finish
 from inferenceguard_filters.dialects.choices import arguments_text
 from inferenceguard_filters.errors import Fault
 from inferenceguard_filters.jsontext import Json, as_count, as_object, as_objects, as_text
-from inferenceguard_filters.request import Chat, Request
+from inferenceguard_filters.request import Request, limits_in
 
-_TOOL_CHOICES = {"any": "required", "tool": "required", "none": "none"}
 _INPUT_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 
 
@@ -23,11 +22,12 @@ class Messages(Dialect):
     def read_request(self, body: Json) -> Request:
         if not isinstance(body.get("messages"), list):
             raise UnreadableError
-        chat = _as_chat(body)
+        chat = as_chat.from_messages(body)
         return Request(
-            (Chat(chat, faithful=False),),
-            max_tokens=as_count(body.get("max_tokens")),
-            expects=expectations.of_chat(chat, stream=bool(body.get("stream"))),
+            (chat,),
+            limits=limits_in(body, "max_tokens"),
+            min_tokens=as_count(body.get("min_tokens")),
+            expects=expectations.of_chat(chat.body, stream=bool(body.get("stream"))),
         )
 
     def read_output(self, event: Json, so_far: Answer) -> Update | None:
@@ -53,22 +53,6 @@ class Messages(Dialect):
     def error_body(self, fault: Fault, request_id: str = "") -> Json:
         kind = "rate_limit_error" if fault.status == 429 else error_kind(fault, "api_error")
         return {"type": "error", "error": {"type": kind, "message": error_text(fault, request_id), "code": fault.code}}
-
-
-def _as_chat(body: Json) -> Json:
-    messages = [{"role": "system", "content": body["system"]}] if body.get("system") else []
-    for message in as_objects(body["messages"]):
-        results = [block for block in as_objects(message.get("content")) if block.get("type") == "tool_result"]
-        messages.append({"role": message.get("role"), "content": message.get("content")})
-        messages.extend({"role": "tool", "content": result.get("content")} for result in results)
-    output_format = as_object(body.get("output_config")).get("format") or body.get("output_format")
-    return {
-        "messages": messages,
-        "tools": body.get("tools"),
-        "tool_choice": _TOOL_CHOICES.get(as_text(as_object(body.get("tool_choice")).get("type"))),
-        "stop": body.get("stop_sequences"),
-        "response_format": output_format,
-    }
 
 
 def _read_message(message: Json) -> Update:

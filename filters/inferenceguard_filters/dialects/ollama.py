@@ -7,7 +7,7 @@ from inferenceguard_filters.dialects.base import Dialect, UnreadableError, error
 from inferenceguard_filters.dialects.choices import arguments_text
 from inferenceguard_filters.errors import Fault
 from inferenceguard_filters.jsontext import Json, as_count, as_list, as_object, as_objects, as_text
-from inferenceguard_filters.request import Chat, Request
+from inferenceguard_filters.request import Chat, Request, Text, limits_in
 
 
 class Ollama(Dialect):
@@ -28,15 +28,15 @@ class Ollama(Dialect):
         expects = expectations.of_chat(chat, stream=body.get("stream") is not False)
         if body.get("raw") or body.get("suffix"):
             expects = expects.model_copy(update={"may_be_empty": True})
+        extras = ("images", "suffix", "context", "template", "think")
+        complete = not any(body.get(key) for key in extras)
+        raw = Text(as_text(body.get("prompt")), complete=complete)
         return Request(
-            (Chat(chat, faithful=False),),
-            max_tokens=as_count(options.get("num_predict")) or None,
+            (raw if body.get("raw") else Chat(chat, self.name, complete),),
+            limits=limits_in(body, "num_predict", under="options"),
             truncates="num_ctx" in options,  # It brings a window of its own.
             expects=expects,
         )
-
-    def with_max_tokens(self, body: Json, max_tokens: int) -> Json:
-        return body | {"options": as_object(body.get("options")) | {"num_predict": max_tokens}}
 
     def read_output(self, event: Json, so_far: Answer) -> Update | None:
         if "done" not in event:

@@ -6,13 +6,13 @@ import orjson
 
 from inferenceguard_filters.answers.update import Delta, EngineError, Finish, ToolCall, Update, Usage
 from inferenceguard_filters.answers.view import Answer
-from inferenceguard_filters.dialects import expectations
+from inferenceguard_filters.dialects import as_chat, expectations
 from inferenceguard_filters.dialects.base import Dialect, UnreadableError, read_error, read_finish
 from inferenceguard_filters.dialects.choices import arguments_text
 from inferenceguard_filters.dialects.expectations import text_of
 from inferenceguard_filters.errors import Fault
 from inferenceguard_filters.jsontext import Json, as_count, as_object, as_objects, as_text
-from inferenceguard_filters.request import Chat, Request
+from inferenceguard_filters.request import Request, limits_in
 
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed", "response.cancelled")
 
@@ -24,16 +24,13 @@ class Responses(Dialect):
     def read_request(self, body: Json) -> Request:
         if not isinstance(body.get("input"), str | list):
             raise UnreadableError
-        chat = _as_chat(body)
+        chat = as_chat.from_responses(body)
         return Request(
-            (Chat(chat, faithful=False),),
-            max_tokens=as_count(body.get("max_output_tokens")),
+            (chat,),
+            limits=limits_in(body, "max_output_tokens"),
             truncates=body.get("truncation") == "auto",
-            expects=expectations.of_chat(chat, stream=bool(body.get("stream"))),
+            expects=expectations.of_chat(chat.body, stream=bool(body.get("stream"))),
         )
-
-    def with_max_tokens(self, body: Json, max_tokens: int) -> Json:
-        return body | {"max_output_tokens": max_tokens}
 
     def read_output(self, event: Json, so_far: Answer) -> Update | None:
         kind, index = as_text(event.get("type")), as_count(event.get("output_index")) or 0
@@ -59,17 +56,6 @@ class Responses(Dialect):
         # The API's own error event is flat. The SDK raises only on a nested `error`, so it has both.
         body = self.error_body(fault, request_id)
         return b"event: error\ndata: %s\n\n" % orjson.dumps(body["error"] | {"type": "error"} | body)
-
-
-def _as_chat(body: Json) -> Json:
-    given = body["input"]
-    messages = [{"role": "system", "content": body["instructions"]}] if body.get("instructions") else []
-    for item in [{"role": "user", "content": given}] if isinstance(given, str) else as_objects(given):
-        if as_text(item.get("type")).endswith("_output"):
-            messages.append({"role": "tool", "content": item.get("output")})
-        elif "role" in item:
-            messages.append({"role": item["role"], "content": item.get("content")})
-    return body | {"messages": messages, "response_format": as_object(body.get("text")).get("format")}
 
 
 def _read_response(response: Json, so_far: Answer) -> Update:

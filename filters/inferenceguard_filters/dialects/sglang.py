@@ -7,11 +7,12 @@ from inferenceguard_filters.answers.view import Answer
 from inferenceguard_filters.dialects import expectations
 from inferenceguard_filters.dialects.base import Dialect, finish_error, read_finish, read_prompts
 from inferenceguard_filters.dialects.text_generation import TextGeneration
-from inferenceguard_filters.jsontext import Json, as_count, as_object, as_text
-from inferenceguard_filters.request import Request
+from inferenceguard_filters.jsontext import Json, as_count, as_list, as_object, as_text
+from inferenceguard_filters.request import Request, limits_in
 
 _TGI = TextGeneration()
 _OVERLAP_CHARS = 64
+_ADDITIONS = ("image_data", "audio_data", "video_data", "session_params")
 
 
 class SGLangGenerate(Dialect):
@@ -22,22 +23,18 @@ class SGLangGenerate(Dialect):
         return _TGI if "inputs" in body else self
 
     def read_request(self, body: Json) -> Request:
-        prompts, options = (
-            read_prompts(body.get("text") or body.get("input_ids")),
-            as_object(body.get("sampling_params")),
-        )
+        complete = not any(body.get(key) for key in _ADDITIONS)
+        prompts = read_prompts(body.get("text") or body.get("input_ids"), complete=complete)
+        options = as_object(body.get("sampling_params"))
+        one_set_per_prompt = isinstance(body.get("sampling_params"), list)
         return Request(
             prompts,
-            max_tokens=as_count(options.get("max_new_tokens")),
+            limits={} if one_set_per_prompt else limits_in(body, "max_new_tokens", under="sampling_params"),
+            null_is_unlimited=True,
+            choices=as_count(options.get("n")) or 1,
             min_tokens=as_count(options.get("min_new_tokens")),
             expects=expectations.of_text(prompts, options, stream=bool(body.get("stream"))),
         )
-
-    def with_max_tokens(self, body: Json, max_tokens: int) -> Json:
-        options, limit = body.get("sampling_params"), {"max_new_tokens": max_tokens}
-        if isinstance(options, list):
-            return body  # One set per prompt: left to the engine.
-        return body | {"sampling_params": as_object(options) | limit}
 
     def read_event(self, payload: Any, so_far: Answer) -> Update | None:
         return self.read_batch(payload, so_far) if isinstance(payload, list) else super().read_event(payload, so_far)
@@ -47,8 +44,11 @@ class SGLangGenerate(Dialect):
             return None
         meta, index = as_object(event["meta_info"]), as_count(event.get("index")) or 0
         reason = as_object(meta.get("finish_reason"))
+        text, ids = as_text(event.get("text")), as_list(event.get("output_ids"))
+        # In a loop, a new piece looks just like the text so far. The ids tell them apart.
+        is_piece = len(ids) == 1 < (as_count(meta.get("completion_tokens")) or 0)
         delta = Delta(
-            index, _new_text(as_text(event.get("text")), index, so_far), finish=read_finish(reason.get("type"))
+            index, text if is_piece else _new_text(text, index, so_far), finish=read_finish(reason.get("type"))
         )
         delta.other = "text" not in event and bool(event.get("output_ids"))
         if delta.finish is Finish.STOP and as_text(reason.get("matched")):

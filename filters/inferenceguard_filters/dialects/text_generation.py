@@ -8,7 +8,7 @@ from inferenceguard_filters.dialects import expectations
 from inferenceguard_filters.dialects.base import Dialect, error_text, finish_error, read_finish, read_prompts
 from inferenceguard_filters.errors import Fault
 from inferenceguard_filters.jsontext import Json, as_count, as_object, as_text
-from inferenceguard_filters.request import Request
+from inferenceguard_filters.request import Request, limits_in
 
 
 class TextGeneration(Dialect):
@@ -19,16 +19,12 @@ class TextGeneration(Dialect):
         prompts, parameters = read_prompts(body.get("inputs")), as_object(body.get("parameters"))
         return Request(
             prompts,
-            max_tokens=as_count(parameters.get("max_new_tokens", parameters.get("max_tokens"))),
+            limits=limits_in(body, "max_tokens", "max_new_tokens", under="parameters"),
+            choices=as_count(parameters.get("best_of") or parameters.get("n")) or 1,
             min_tokens=as_count(parameters.get("min_tokens")),
             truncates=bool(parameters.get("truncate")),
             expects=expectations.of_text(prompts, parameters, stream=bool(body.get("stream"))),
         )
-
-    def with_max_tokens(self, body: Json, max_tokens: int) -> Json:
-        parameters = as_object(body.get("parameters"))
-        given = [key for key in ("max_new_tokens", "max_tokens") if key in parameters]
-        return body | {"parameters": parameters | dict.fromkeys(given or ["max_new_tokens"], max_tokens)}
 
     def read_event(self, payload: Any, so_far: Answer) -> Update | None:
         return self.read_batch(payload, so_far) if isinstance(payload, list) else super().read_event(payload, so_far)

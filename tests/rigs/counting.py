@@ -1,0 +1,85 @@
+"""Counting in the test's own process, and an Admitter with real counting processes."""
+
+import asyncio
+import contextlib
+import functools
+import json
+from pathlib import Path
+
+from inferenceguard_filters import assessment, dialects
+from inferenceguard_filters.admission import Admitter
+from inferenceguard_filters.counting import loader
+from inferenceguard_filters.counting.counter import Counter
+from inferenceguard_filters.counting.jobs import Source
+from inferenceguard_filters.policy import Policy
+from inferenceguard_filters.policy.model import BudgetPolicy, ModelPolicy
+from rigs.client import CHAT
+from rigs.smollm import tokenizer_folder
+
+DATA = Path(__file__).parents[1] / "data" / "counts"
+TEMPLATES = {"builtin": None} | {file.stem: file.read_text() for file in sorted(DATA.glob("templates/*.jinja"))}
+
+
+def policy(name="demo", budget=None, checks=None, replicas=(), api_key=None, **model):
+    model = {"tokenizer": str(tokenizer_folder()), "context_length": 4096} | model
+    responses = {"checks": checks} if checks else {}
+    return Policy(
+        name=name,
+        model=ModelPolicy(**model),
+        budget=BudgetPolicy(**budget or {}),
+        responses=responses,
+        replicas=replicas,
+        api_key=api_key,
+    )
+
+
+vocabulary = functools.cache(loader.load)
+
+
+@functools.cache
+def _counter(source):
+    return Counter(vocabulary(source.tokenizer, source.profile.tokenizer_as_file), source)
+
+
+def counter(guard):
+    return _counter(Source.of(guard.model))
+
+
+def read(guard, request, path=CHAT):
+    raw = request if isinstance(request, bytes) else json.dumps(request).encode()
+    return assessment.read(dialects.for_path(path), raw, assessment.Rules.of(guard))
+
+
+def counts(guard, request, path=CHAT):
+    prompts = read(guard, request, path).request.prompts
+    return [counter(guard).count(prompt, guard.model.context_length).count for prompt in prompts]
+
+
+def assess(guard, request, path=CHAT):
+    return read(guard, request, path).assess(counts(guard, request, path))
+
+
+async def until(condition, seconds=120):
+    async with asyncio.timeout(seconds):
+        while not condition():
+            await asyncio.sleep(0.02)
+
+
+async def prepare(admitter, *guards):
+    admitter.prepare(guards)
+    await until(lambda: all(admitter.state(guard).reason != "Loading" for guard in guards))
+
+
+@contextlib.asynccontextmanager
+async def admitting(*guards):
+    admitter = Admitter()
+    try:
+        await prepare(admitter, *guards)
+        yield admitter
+    finally:
+        await admitter.close()
+
+
+async def admit(admitter, guard, request, path=CHAT, **options):
+    raw = request if isinstance(request, bytes) else json.dumps(request).encode()
+    return await admitter.admit(guard, dialects.for_path(path), raw, **options)
