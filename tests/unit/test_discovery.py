@@ -84,6 +84,11 @@ ENGINES = {
         None,
         VLLM | {"chat_template": TEMPLATE, "tokenizer": "org/t"},
     ),
+    "a-folder-in-the-hub-cache": (
+        vllm(root=f"/cache/hub/models--org--m/snapshots/{'a' * 40}"),
+        None,
+        VLLM | {"tokenizer": f"org/m@{'a' * 40}"},
+    ),
     "the-engines-limit-and-the-pods-tokenizer": (
         vllm(),
         pod("vllm serve org/m --max-model-len 9 --tokenizer org/t --tokenizer-revision v2"),

@@ -59,6 +59,9 @@ def tokenizer_source(source: str | None, revision: str | None = None) -> str | N
     """A hub id or an absolute folder. A bucket, a GGUF file and a relative path are of no use outside the engine."""
     if not source or len(source) > 400 or source.endswith((".gguf", ".nemo")):
         return None
+    if cached := re.fullmatch(r"/.*/models--([^/]+)/snapshots/([0-9a-f]{40})/?", source):
+        # vLLM names the folder in its own hub cache, which says what to fetch.
+        source, revision = cached[1].replace("--", "/"), cached[2]
     if re.fullmatch(r"/[\w./@+=-]*", source, re.ASCII) and ".." not in source:
         return source
     if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", source, re.ASCII):
