@@ -13,7 +13,8 @@ from inferenceguard_operator.xds.protos import extension, socket_address
 PUBLIC = "public"
 
 
-def public_listener(address: Address) -> Json:
+def public_listener(address: Address, name: str = PUBLIC) -> Json:
+    """Its routes have the same name."""
     drop_our_headers = extension(
         "envoy.http.early_header_mutation.header_mutation",
         "http.early_header_mutation.header_mutation.v3.HeaderMutation",
@@ -21,7 +22,7 @@ def public_listener(address: Address) -> Json:
     )
     chain = _chain(
         PUBLIC,
-        rds={"route_config_name": PUBLIC, "config_source": ADS},
+        rds={"route_config_name": name, "config_source": ADS | {"initial_fetch_timeout": "0s"}},
         http_filters=[filters.model_filter(), filters.front_filter(), filters.ROUTER],
         early_header_mutation_extensions=[drop_our_headers],
         local_reply_config=local_reply_config(behind_router=False),
@@ -29,13 +30,16 @@ def public_listener(address: Address) -> Json:
         use_remote_address=True,
         preserve_external_request_id=True,
         always_set_request_id_in_response=True,
+        strip_any_host_port=True,
+        strip_trailing_host_dot=True,
         normalize_path=True,
         merge_slashes=True,
         path_with_escaped_slashes_action="REJECT_REQUEST",
         request_headers_timeout="60s",
     )
     return {
-        "name": PUBLIC,
+        "name": name,
+        "stat_prefix": PUBLIC,
         "address": socket_address(address),
         "enable_reuse_port": False,
         "per_connection_buffer_limit_bytes": BUFFER_BYTES,

@@ -31,6 +31,7 @@ _MODULES = {
     "envoy.extensions.upstreams.http.v3.HttpProtocolOptions": "http_protocol_options",
 }
 CLUSTER, ENDPOINTS, LISTENER, ROUTES = (_PREFIX + name for name in list(_MODULES)[:4])
+_HOST = _PREFIX + "envoy.config.route.v3.VirtualHost"
 
 
 def typed(name: str, **fields: Any) -> Json:
@@ -52,19 +53,25 @@ def set_header(key: str, value: str) -> Json:
 
 
 def serialise(type_url: str, resource: Json) -> bytes:
-    return _serialise(type_url, orjson.dumps(resource))
+    if type_url != ROUTES:
+        return _serialise(type_url, orjson.dumps(resource))
+    # One table holds every guard's routes, so each route is parsed, and remembered, by itself.
+    table = _message(ROUTES).FromString(_serialise(ROUTES, orjson.dumps(resource | {"virtual_hosts": []})))
+    for host in resource["virtual_hosts"]:
+        parts = [host | {"routes": []}, *({"routes": [route]} for route in host["routes"])]
+        table.virtual_hosts.add().MergeFromString(b"".join(_serialise(_HOST, orjson.dumps(part)) for part in parts))
+    return bytes(table.SerializeToString(deterministic=True))
 
 
-@functools.lru_cache(maxsize=4096)
+@functools.lru_cache(maxsize=16384)
 def _serialise(type_url: str, resource: bytes) -> bytes:
     """Parsing is slow, and most resources are the same from one snapshot to the next."""
-    _register()
-    descriptor = descriptor_pool.Default().FindMessageTypeByName(type_url.removeprefix(_PREFIX))
-    message = json_format.Parse(resource, message_factory.GetMessageClass(descriptor)())
-    return message.SerializeToString(deterministic=True)
+    return bytes(json_format.Parse(resource, _message(type_url)()).SerializeToString(deterministic=True))
 
 
 @functools.cache
-def _register() -> None:
+def _message(type_url: str) -> Any:
     for name, module in _MODULES.items():
         importlib.import_module(f"{name.rpartition('.')[0]}.{module}_pb2")
+    descriptor = descriptor_pool.Default().FindMessageTypeByName(type_url.removeprefix(_PREFIX))
+    return message_factory.GetMessageClass(descriptor)

@@ -12,41 +12,56 @@ from inferenceguard_filters.jsontext import Json
 from inferenceguard_operator.plan import Plan
 from inferenceguard_operator.xds import filters
 from inferenceguard_operator.xds.clusters import cluster_name
-from inferenceguard_operator.xds.listeners import PUBLIC
 from inferenceguard_operator.xds.local_replies import error_body
 from inferenceguard_operator.xds.protos import extension, set_header
 
 _WRITES = {"name": ":method", "string_match": {"safe_regex": {"regex": "POST|PUT"}}}
-_READS = {"name": ":method", "string_match": {"exact": "GET"}}
+READS = {"name": ":method", "string_match": {"exact": "GET"}}
 _PREFLIGHT = {"name": ":method", "string_match": {"exact": "OPTIONS"}}
 _IDLE_MARGIN_SECONDS = 60
 
 
-def route_config(plans: Sequence[Plan]) -> Json:
+def route_config(name: str, virtual_hosts: Sequence[Json]) -> Json:
     return {
-        "name": PUBLIC,
-        "virtual_hosts": [_virtual_host(plan) for plan in plans],
+        "name": name,
+        "virtual_hosts": list(virtual_hosts),
         "ignore_port_in_host_matching": True,
         "response_headers_to_remove": [wire.RETRY],
     }
 
 
-def _virtual_host(plan: Plan) -> Json:
-    paths = {"safe_regex": {"regex": dialects.routed_paths(plan.policy.model.engine)}}
-    routes = [
-        _judged(plan, paths | {"headers": [_WRITES]}),
-        _unjudged(plan, paths | {"headers": [_PREFLIGHT]}),
-        _unjudged(plan, {"safe_regex": {"regex": "/health|/v1/models(/.*)?"}, "headers": [_READS]}),
-        *(_unjudged(plan, {"path": path}) for path in plan.extra_paths),
-        _refusal({"prefix": "/"}, Code.PATH_NOT_FOUND, "No such route. Add other paths to backend.extraPaths."),
-    ]
+def virtual_host(name: str, domains: Sequence[str], routes: Sequence[Json]) -> Json:
     return {
-        "name": plan.policy.name,
-        "domains": list(plan.hostnames) or ["*"],
+        "name": name,
+        "domains": list(domains) or ["*"],
         "include_request_attempt_count": True,
         "request_body_buffer_limit": wire.MAX_REQUEST_BYTES,
-        "routes": routes,
+        "routes": list(routes),
     }
+
+
+def guard_routes(plan: Plan) -> list[Json]:
+    """For a guard that has a host or a port to itself. The last route matches everything."""
+    return [
+        *body_routes(plan),
+        _unjudged(plan, _inference_paths(plan) | {"headers": [_PREFLIGHT]}),
+        _unjudged(plan, {"safe_regex": {"regex": "/health|/v1/models(/.*)?"}, "headers": [READS]}),
+        no_such_path(),
+    ]
+
+
+def body_routes(plan: Plan) -> list[Json]:
+    """The routes whose requests may name a model."""
+    extra = (_unjudged(plan, {"path": path}) for path in plan.extra_paths)
+    return [_judged(plan, _inference_paths(plan) | {"headers": [_WRITES]}), *extra]
+
+
+def no_such_path() -> Json:
+    return refusal({"prefix": "/"}, Code.PATH_NOT_FOUND, "No such route. Add other paths to backend.extraPaths.")
+
+
+def _inference_paths(plan: Plan) -> Json:
+    return {"safe_regex": {"regex": dialects.routed_paths(plan.policy.model.engine)}}
 
 
 def _judged(plan: Plan, match: Json) -> Json:
@@ -84,10 +99,16 @@ def _route(plan: Plan, match: Json, judge: str) -> Json:
     }
 
 
-def _refusal(match: Json, code: Code, message: str) -> Json:
+def refusal(match: Json, code: Code, message: str) -> Json:
+    route = direct(match, 404, error_body(code, 404, message))
+    route["response_headers_to_add"].append(set_header(wire.ERROR, code))
+    return route
+
+
+def direct(match: Json, status: int, body: str) -> Json:
     return {
         "match": match,
-        "direct_response": {"status": 404, "body": {"inline_string": error_body(code, 404, message)}},
-        "response_headers_to_add": [set_header("content-type", "application/json"), set_header(wire.ERROR, code)],
+        "direct_response": {"status": status, "body": {"inline_string": body}},
+        "response_headers_to_add": [set_header("content-type", "application/json")],
         "typed_per_filter_config": {filters.FRONT_FILTER: filters.ext_proc_off()},
     }

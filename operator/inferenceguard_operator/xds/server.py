@@ -2,7 +2,7 @@
 
 import asyncio
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,11 +11,13 @@ from envoy.service.discovery.v3.discovery_pb2 import DiscoveryRequest, Discovery
 
 from inferenceguard_filters import reports
 from inferenceguard_operator.xds import protos
-from inferenceguard_operator.xds.snapshot import Snapshot
+from inferenceguard_operator.xds.snapshot import Resources, Snapshot
 
 _EOF = grpc.aio.EOF
 # What is referred to goes before what refers to it.
 _ORDER = (reports.POLICY_TYPE_URL, protos.CLUSTER, protos.ENDPOINTS, protos.LISTENER, protos.ROUTES)
+_SENT_IN_PART = (protos.ENDPOINTS, protos.ROUTES)
+"""Envoy keeps a resource of these types that a response leaves out, so only what changed is sent."""
 _OPTIONS = (
     ("grpc.so_reuseport", 0),
     ("grpc.http2.max_ping_strikes", 0),
@@ -34,6 +36,8 @@ class Subscription:
     acked: str | None = None
     refusal: str | None = None
     """The message of a NACK of what was last sent."""
+    held: Mapping[str, bytes] = field(default_factory=dict)
+    """What the peer has been sent so far, by name."""
 
 
 @dataclass(eq=False)
@@ -76,6 +80,18 @@ class XdsServer:
                 return False
         return True
 
+    def answered(self) -> bool:
+        """Whether every subscriber has accepted or refused what is published."""
+        return all(
+            subscription.acked == resources.version or (subscription.refusal and subscription.sent == resources.version)
+            for peer in self.peers
+            for type_url, subscription in peer.subscriptions.items()
+            if (resources := self.snapshot.get(type_url))
+        )
+
+    def subscribers(self, type_url: str) -> set[str]:
+        return {peer.node for peer in self.peers if type_url in peer.subscriptions}
+
     def refusals(self) -> list[str]:
         return sorted({sub.refusal for peer in self.peers for sub in peer.subscriptions.values() if sub.refusal})
 
@@ -102,10 +118,13 @@ class XdsServer:
             refused = request.HasField("error_detail")
             subscription.refusal = request.error_detail.message if refused else None
             subscription.acked = subscription.acked if refused else request.version_info
+            subscription.held = {} if refused else subscription.held
             self._on_ack()
         names = frozenset(request.resource_names)
         if names - subscription.names:
-            subscription.sent = None
+            subscription.sent, subscription.acked, subscription.nonce = None, None, ""
+        if names:
+            subscription.held = {name: value for name, value in subscription.held.items() if name in names}
         subscription.names = names
         peer.wake.set()
 
@@ -117,14 +136,23 @@ class XdsServer:
                 subscription, resources = peer.subscriptions.get(type_url), snapshot.get(type_url)
                 if subscription is None or resources is None or subscription.sent == resources.version:
                     continue
-                subscription.sent, subscription.nonce = resources.version, str(next(self._nonces))
-                response = DiscoveryResponse(
-                    type_url=type_url, version_info=resources.version, nonce=subscription.nonce
-                )
-                for name, value in resources.by_name.items():
-                    if not subscription.names or name in subscription.names:
-                        response.resources.add(type_url=type_url, value=value)
                 try:
-                    await context.write(response)
+                    await context.write(self._response(peer, type_url, resources))
                 except (grpc.aio.BaseError, asyncio.InvalidStateError):
                     return
+
+    def _response(self, peer: Peer, type_url: str, resources: Resources) -> Any:
+        subscription = peer.subscriptions[type_url]
+        names = subscription.names
+        wanted = {name: value for name, value in resources.by_name.items() if not names or name in names}
+        changed = {name: value for name, value in wanted.items() if subscription.held.get(name) != value}
+        subscription.sent, subscription.nonce, subscription.refusal = resources.version, str(next(self._nonces)), None
+        subscription.held = wanted
+        if type_url == protos.CLUSTER and (endpoints := peer.subscriptions.get(protos.ENDPOINTS)):
+            # A changed cluster stays out of use until Envoy gets its endpoints again.
+            endpoints.held = {name: value for name, value in endpoints.held.items() if name not in changed}
+            endpoints.sent = None if endpoints.names & changed.keys() else endpoints.sent
+        response = DiscoveryResponse(type_url=type_url, version_info=resources.version, nonce=subscription.nonce)
+        for value in (changed if type_url in _SENT_IN_PART else wanted).values():
+            response.resources.add(type_url=type_url, value=value)
+        return response

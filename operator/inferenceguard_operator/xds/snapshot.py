@@ -32,14 +32,25 @@ Snapshot = dict[str, Resources]
 """By type URL."""
 
 
-def envoy_config(plans: Sequence[Plan], listen: Address, processors: Sequence[Address]) -> dict[str, list[Json]]:
+Config = dict[str, list[Json]]
+"""Envoy's resources before they are serialised, by type URL."""
+
+
+def envoy_config(plans: Sequence[Plan], listen: Address, processors: Sequence[Address]) -> Config:
+    """For guards that each have their hosts to themselves. `shared` has the config of a gateway with many."""
+    hosts = [routes.virtual_host(plan.policy.name, plan.hostnames, routes.guard_routes(plan)) for plan in plans]
+    return backends(plans, processors) | {
+        protos.LISTENER: [listeners.attempt_listener(), listeners.public_listener(listen)],
+        protos.ROUTES: [routes.route_config(listeners.PUBLIC, hosts)],
+    }
+
+
+def backends(plans: Sequence[Plan], processors: Sequence[Address]) -> Config:
     policies = [plan.policy for plan in plans]
     shared = [clusters.processors_cluster(), clusters.replicas_cluster()]
     return {
         protos.CLUSTER: [*shared, *(clusters.guard_cluster(policy.name) for policy in policies)],
         protos.ENDPOINTS: [clusters.processor_endpoints(processors), *map(clusters.guard_endpoints, policies)],
-        protos.LISTENER: [listeners.attempt_listener(), listeners.public_listener(listen)],
-        protos.ROUTES: [routes.route_config(plans)],
     }
 
 
@@ -47,12 +58,15 @@ def policy_snapshot(policies: Sequence[Policy]) -> Snapshot:
     return {POLICY_TYPE_URL: Resources.of({policy.name: policy.model_dump_json().encode() for policy in policies})}
 
 
-def build(plans: Sequence[Plan], listen: Address, processors: Sequence[Address]) -> Snapshot:
-    envoy = {
+def serialised(config: Config) -> Snapshot:
+    return {
         type_url: Resources.of({_name(item): protos.serialise(type_url, item) for item in items})
-        for type_url, items in envoy_config(plans, listen, processors).items()
+        for type_url, items in config.items()
     }
-    return policy_snapshot([plan.policy for plan in plans]) | envoy
+
+
+def build(plans: Sequence[Plan], listen: Address, processors: Sequence[Address]) -> Snapshot:
+    return policy_snapshot([plan.policy for plan in plans]) | serialised(envoy_config(plans, listen, processors))
 
 
 def _name(resource: Json) -> str:

@@ -1,0 +1,32 @@
+{{- range $component := list "operator" "gateway" }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  {{- include "inferenceguard.metadata" (list $ $component) | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      {{- include "inferenceguard.selector" (list $ $component) | nindent 6 }}
+{{- end }}
+{{- with .Values.gateway.autoscaling }}
+{{- if .enabled }}
+---
+apiVersion: autoscaling/v2
+kind: HorizontalPodAutoscaler
+metadata:
+  {{- include "inferenceguard.metadata" (list $ "gateway") | nindent 2 }}
+spec:
+  scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: {{ include "inferenceguard.name" $ }}-gateway}
+  minReplicas: {{ .minReplicas }}
+  maxReplicas: {{ .maxReplicas }}
+  metrics:
+  - type: ContainerResource
+    containerResource:
+      name: cpu
+      container: processor
+      target: {type: AverageValue, averageValue: {{ quote .processorCPU }}}
+{{- end }}
+{{- end }}

@@ -1,0 +1,96 @@
+# What the names of the chart's objects start with. Empty means the release's name.
+fullnameOverride: ""
+
+# The operator and the processor. Build it from the Dockerfile and push it: see docs/install.md.
+image:
+  repository: inferenceguard
+  tag: ""  # Empty means the chart's appVersion.
+  digest: ""
+  pullPolicy: IfNotPresent
+# Envoy 1.40 or later, with bash, which drains it. The distroless variant has none.
+envoyImage:
+  repository: envoyproxy/envoy
+  tag: v1.40.2
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# The namespaces whose guards may use the gateway. Globs such as team-* work.
+allowedNamespaces: ["*"]
+
+crds:
+  install: true  # And upgrade with the release.
+  keep: true  # An uninstall leaves the CRD, and so every guard.
+
+tokenizers:
+  # A Secret in the release's namespace with a Hugging Face token, for gated models. Every guard may use it.
+  hubTokenSecret:
+    name: ""
+    key: token
+  hubEndpoint: ""  # A mirror of the hub.
+  # Any volume source, such as {persistentVolumeClaim: {claimName: tokenizers}}. It is mounted at /tokenizers.
+  volume: {}
+  offline: false  # Never call the hub: the id org/model means /tokenizers/org/model.
+
+webhook:
+  enabled: true
+  warnOnWorkloads: true  # Deployments, StatefulSets and LeaderWorkerSets.
+
+certManager:
+  enabled: false  # Otherwise the operator makes its own certificates.
+
+networkPolicy:
+  enabled: false
+  gatewayFrom: []  # NetworkPolicy peers that may send requests. Empty means anyone.
+  metricsFrom: []  # Those that may read metrics. Empty means anyone.
+
+# For both pods. Where the platform assigns users, as OpenShift does, set runAsUser and runAsGroup to null.
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile:
+    type: RuntimeDefault
+
+operator:
+  replicas: 2
+  readSecrets: true  # False takes away its right to list Secrets, and backend.apiKeySecretRef with it.
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+    limits: {memory: 1Gi}
+  podAnnotations: {}
+  podLabels: {}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  priorityClassName: ""
+
+gateway:
+  replicas: 2
+  drainSeconds: 600  # The longest that open requests get when a pod stops or their guard is deleted.
+  shutdownDelaySeconds: 10  # How long a stopping pod still takes connections, while Services forget it.
+  service:
+    type: ClusterIP
+    port: 80
+    annotations: {}
+  autoscaling:
+    enabled: false
+    minReplicas: 2
+    maxReplicas: 10
+    processorCPU: 600m  # The average to aim for. A processor's event loop can use one core.
+  envoy:
+    concurrency: 2
+    resources:
+      requests: {cpu: 250m, memory: 256Mi}
+      limits: {memory: 2Gi}
+  processor:
+    env: []  # Such as HTTPS_PROXY, for the hub.
+    resources:
+      requests: {cpu: 500m, memory: 1Gi}
+      limits: {memory: 4Gi}
+  podAnnotations: {}
+  podLabels: {}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  priorityClassName: ""

@@ -1,0 +1,104 @@
+"""Plain JSON calls to the API server. The Kubernetes client finds the credentials; its typed models cost too much."""
+
+import contextlib
+import json
+import os
+import ssl
+from collections.abc import AsyncIterator
+from datetime import UTC, datetime
+from typing import Any
+
+import aiohttp
+import orjson
+from kubernetes.aio import config
+from kubernetes.aio.client.configuration import Configuration
+
+from inferenceguard_filters.jsontext import Json
+from inferenceguard_operator.problems import UserError
+
+_TIMEOUT = aiohttp.ClientTimeout(total=30, connect=10)
+_METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
+
+
+class ApiError(Exception):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+        """0 when the server did not answer."""
+
+
+def path(api_version: str, plural: str, namespace: str | None = None, name: str | None = None) -> str:
+    root = f"/apis/{api_version}" if "/" in api_version else f"/api/{api_version}"
+    return root + (f"/namespaces/{namespace}" if namespace else "") + f"/{plural}" + (f"/{name}" if name else "")
+
+
+def timestamp(timespec: str = "seconds") -> str:
+    return datetime.now(UTC).isoformat(timespec=timespec).replace("+00:00", "Z")
+
+
+class Api:
+    def __init__(self, configuration: Any, session: aiohttp.ClientSession) -> None:
+        self.configuration, self._session = configuration, session
+
+    @classmethod
+    @contextlib.asynccontextmanager
+    async def connected(cls, context: str | None = None) -> AsyncIterator["Api"]:
+        """With the pod's service account, or else with the kubeconfig."""
+        configuration = await _configuration(context)
+        tls = ssl.create_default_context(cafile=configuration.ssl_ca_cert)
+        tls.verify_flags &= (
+            ~ssl.VERIFY_X509_STRICT
+        )  # The authorities of older clusters lack extensions that it asks for.
+        if configuration.cert_file:
+            tls.load_cert_chain(configuration.cert_file, configuration.key_file)
+        connector = aiohttp.TCPConnector(ssl=tls if configuration.verify_ssl else False)
+        async with aiohttp.ClientSession(connector=connector, timeout=_TIMEOUT, proxy=configuration.proxy) as session:
+            yield cls(configuration, session)
+
+    async def authorization(self) -> dict[str, str]:
+        """Asked for at each call, since tokens expire."""
+        return {one["key"]: one["value"] for one in (await self.configuration.auth_settings()).values()}
+
+    async def call(self, method: str, path: str, body: object = None, accept: str = "*/*", **query: str) -> Json:
+        patch = "application/json-patch+json" if isinstance(body, list) else "application/merge-patch+json"
+        headers = {"content-type": patch if method == "PATCH" else "application/json", "accept": accept}
+        headers |= {"user-agent": "inferenceguard"} | await self.authorization()
+        url, data = self.configuration.host + path, None if body is None else json.dumps(body)
+        try:
+            async with self._session.request(method, url, data=data, headers=headers, params=query) as response:
+                content = await response.read()
+            answer = dict(orjson.loads(content)) if content.startswith(b"{") else {}
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise ApiError(0, f"Cannot reach {self.configuration.host}: {str(error) or 'timed out'}") from None
+        if not response.ok:
+            raise ApiError(response.status, answer.get("message") or f"{method} {path}: {response.status}")
+        return answer
+
+    async def get(self, path: str) -> Json | None:
+        try:
+            return await self.call("GET", path)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            return None
+
+    async def uids(self, path: str, labels: str = "") -> set[str]:
+        found, query = set(), {"labelSelector": labels, "limit": "500"}
+        while True:
+            page = await self.call("GET", path, None, _METADATA_ONLY, **query)
+            found |= {item["metadata"]["uid"] for item in page.get("items") or ()}
+            if not page["metadata"].get("continue"):
+                return found
+            query["continue"] = page["metadata"]["continue"]
+
+
+async def _configuration(context: str | None) -> Any:
+    configuration = Configuration()
+    try:
+        if "KUBERNETES_SERVICE_HOST" in os.environ and "KUBECONFIG" not in os.environ:
+            config.load_incluster_config(client_configuration=configuration)
+        else:
+            await config.load_kube_config(context=context, client_configuration=configuration, persist_config=False)
+    except (config.ConfigException, OSError) as error:
+        raise UserError(f"Cannot find a cluster: {error} Set KUBECONFIG.") from None
+    return configuration

@@ -1,0 +1,43 @@
+"""What discovery found for a guard, and its form in status, where it outlives replicas and operators."""
+
+from dataclasses import dataclass
+
+from pydantic import ValidationError
+from pydantic.alias_generators import to_camel
+
+from inferenceguard_filters.jsontext import Json
+from inferenceguard_filters.policy.model import ModelPolicy
+from inferenceguard_operator.discovery import Discovered
+from inferenceguard_operator.spec import Guard
+
+_FIELDS = {to_camel(name): name for name in ModelPolicy.model_fields}
+
+
+@dataclass(frozen=True)
+class Learned:
+    service: str
+    """`name:port`. It says nothing of any other backend."""
+    discovered: Discovered
+
+    def to_status(self) -> Json:
+        model = self.discovered.model.model_dump(mode="json", exclude_defaults=True)
+        more = {"unauthorized": self.discovered.unauthorized, "notes": list(self.discovered.notes)}
+        fields = {to_camel(name): value for name, value in model.items()}
+        return {"service": self.service, **fields, **{name: value for name, value in more.items() if value}}
+
+
+def service_of(guard: Guard) -> str:
+    return f"{guard.spec.backend.service.name}:{guard.spec.backend.service.port}"
+
+
+def recall(guard: Guard, status: Json, fresh: Learned | None) -> Learned | None:
+    service, stored = service_of(guard), status.get("discovered", {})
+    if fresh and fresh.service == service:
+        return fresh
+    if stored.get("service") != service:
+        return None
+    try:
+        model = ModelPolicy.model_validate({_FIELDS[name]: value for name, value in stored.items() if name in _FIELDS})
+    except ValidationError:
+        return None  # Another version of the operator wrote it.
+    return Learned(service, Discovered(model, bool(stored.get("unauthorized")), tuple(stored.get("notes", ()))))

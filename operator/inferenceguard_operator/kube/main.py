@@ -1,0 +1,97 @@
+"""The operator as a program: starts its parts in order, and stops if any of them does."""
+
+import asyncio
+import contextlib
+import logging
+import signal
+from dataclasses import dataclass
+
+import aiohttp
+
+from inferenceguard_operator.addresses import Address
+from inferenceguard_operator.kube import web
+from inferenceguard_operator.kube.api import Api
+from inferenceguard_operator.kube.certificates import Certificates
+from inferenceguard_operator.kube.controller import Controller
+from inferenceguard_operator.kube.lease import Lease
+from inferenceguard_operator.kube.relay import Relay
+from inferenceguard_operator.kube.settings import Settings
+from inferenceguard_operator.kube.watches import Watches
+from inferenceguard_operator.problems import UserError
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Instance:
+    """What sets one replica of the operator apart."""
+
+    name: str
+    advertise: str
+    xds: Address
+    webhook: Address
+    probes: Address
+    self_signed: bool
+
+
+async def run(settings: Settings, instance: Instance) -> None:
+    connector = aiohttp.TCPConnector(limit=0, force_close=True)
+    # Tenants' engines share this session, so it must not carry one's cookies to another.
+    engines = aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
+    async with engines, Api.connected() as api:
+        await _Operator(api, engines, settings, instance).run()
+
+
+class _Operator:
+    def __init__(self, api: Api, engines: aiohttp.ClientSession, settings: Settings, instance: Instance) -> None:
+        self._settings, self._instance, self._ready = settings, instance, False
+        self._certificates = Certificates(api, settings, self_signed=instance.self_signed)
+        self._controller = Controller(api, engines, settings, lambda: self._certificates.anchor, self._leading)
+        me = (instance.name, Address(instance.advertise, instance.xds.port))
+        self._lease = Lease(api, settings.namespace, settings.operator_name, me, self._controller.rebuild)
+        stores = self._controller.cache.stores(secrets=settings.read_secrets)
+        self._watches = Watches(api, stores, self._controller.on_change)
+
+    async def run(self) -> None:
+        async with web.serving(web.probes(self._controller, lambda: self._ready, self._leading), self._instance.probes):
+            watchers, stop = await self._watches.start(), asyncio.Event()
+            for number in (signal.SIGTERM, signal.SIGINT):  # These replace kopf's handlers.
+                asyncio.get_running_loop().add_signal_handler(number, stop.set)
+            tasks = [*watchers, asyncio.create_task(self._serve()), asyncio.create_task(stop.wait())]
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            self._ready = False
+            for task in tasks:
+                task.cancel()
+            await self._lease.release()
+            await self._controller.publisher.xds.grpc.stop(None)
+            await asyncio.wait(tasks, timeout=5)
+        for task in done:
+            task.result()
+        if not stop.is_set():
+            raise UserError("A watch of the cluster has stopped. The lines above say why.")
+
+    def _leading(self) -> bool:
+        return self._lease.leading
+
+    async def _serve(self) -> None:
+        controller = self._controller
+        await self._certificates.load()
+        await self._watches.filled()
+        async with asyncio.TaskGroup() as tasks, contextlib.AsyncExitStack() as servers:
+            tasks.create_task(controller.publish_for_ever())
+            await controller.published.wait()
+            await self._open_ports(servers)
+            for job in (self._certificates.follow(), self._watches.sweep(), controller.write_for_ever()):
+                tasks.create_task(job)
+            self._ready = True
+            _log.info("Ready, with %d guards.", len(controller.model))
+            await self._lease.campaign()
+
+    async def _open_ports(self, servers: contextlib.AsyncExitStack) -> None:
+        xds = self._controller.publisher.xds.grpc
+        port = xds.add_secure_port("127.0.0.1:0", self._certificates.xds_credentials())
+        await xds.start()
+        relay = Relay(Address("127.0.0.1", port), lambda: self._lease.other_leader)
+        servers.callback((await asyncio.start_server(relay.serve, *self._instance.xds)).close)
+        webhook = web.webhook(self._controller, self._settings)
+        await servers.enter_async_context(web.serving(webhook, self._instance.webhook, self._certificates.webhook))

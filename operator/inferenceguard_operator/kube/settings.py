@@ -1,0 +1,32 @@
+"""What the cluster's admin has decided. The chart passes it as flags."""
+
+import fnmatch
+from dataclasses import dataclass
+
+from inferenceguard_operator.addresses import Address
+
+
+@dataclass(frozen=True)
+class Settings:
+    namespace: str = "inferenceguard"
+    release: str = "inferenceguard"
+    """The chart's objects are named after it."""
+    allowed_namespaces: tuple[str, ...] = ("*",)
+    tokenizer_root: str | None = None
+    offline: bool = False
+    """Hub ids name folders under the root."""
+    read_secrets: bool = True
+    gateway: Address = Address("0.0.0.0", 8080)
+    """Envoy's shared port. Each guard's own port is on the same host."""
+    processors: tuple[Address, ...] = (Address("127.0.0.1", 9002),)
+
+    def allows(self, namespace: str) -> bool:
+        return any(fnmatch.fnmatchcase(namespace, pattern) for pattern in self.allowed_namespaces)
+
+    @property
+    def operator_name(self) -> str:
+        return f"{self.release}-operator"
+
+    @property
+    def gateway_name(self) -> str:
+        return f"{self.release}-gateway"

@@ -1,0 +1,141 @@
+"""A guard's status, derived from the model and from what the data plane has acknowledged, and the Events it merits."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from inferenceguard_filters.jsontext import Json
+from inferenceguard_operator.kube import services
+from inferenceguard_operator.kube.model import Guarded
+from inferenceguard_operator.kube.publisher import Delivery
+from inferenceguard_operator.xds.clusters import cluster_name
+
+_MAX_MESSAGE_CHARS = 1000
+_PASSING = ("Pending", "Loading")
+_COUNTING = {
+    "Loading": ("Unknown", "The tokenizer is loading."),
+    "Estimated": ("True", "Counts are lower bounds."),
+    "Exact": ("True", "Prompts are counted exactly."),
+}
+"""Worst first. Any other reason is worse still."""
+
+
+class Verdict(NamedTuple):
+    status: str
+    reason: str
+    message: str
+
+
+class Event(NamedTuple):
+    type: str
+    reason: str
+    message: str
+
+
+def derive(guarded: Guarded, delivery: Delivery, now: str, service_problem: str | None = None) -> Json:
+    resource, tenant = guarded.resource, guarded.tenant
+    verdicts = {
+        "Accepted": _accepted(guarded),
+        "Programmed": _programmed(guarded, delivery),
+        "Counting": _counting(guarded, delivery),
+    }
+    status: Json = {
+        "observedGeneration": resource.generation,
+        "conditions": [_condition(guarded, kind, verdict, now) for kind, verdict in verdicts.items()],
+        "discovered": guarded.learned.to_status() if guarded.learned else None,
+        "notes": [_clipped(note) for note in (*guarded.notes, service_problem) if note],
+    }
+    if guarded.plan:
+        policy = guarded.plan.policy
+        status |= {"readyReplicas": len(policy.replicas), "contextLength": policy.model.context_length}
+    if tenant and resource.guard:
+        host = f"{services.name_for(resource.name)}.{resource.namespace}.svc"
+        status |= {
+            "address": None if service_problem else f"http://{host}:{resource.guard.spec.backend.service.port}",
+            "gatewayPort": tenant.port,
+            "claims": [{"hostname": host, "models": list(names)} for host, names in tenant.claims.items()],
+        }
+    return {name: value for name, value in status.items() if value not in (None, [])}
+
+
+def events(before: Json, after: Json) -> Iterator[Event]:
+    """One for each condition whose reason is new, unless it is only on its way somewhere."""
+    reasons = {condition["type"]: condition["reason"] for condition in before.get("conditions", ())}
+    for condition in after["conditions"]:
+        kind, reason, message = condition["type"], condition["reason"], condition["message"]
+        if reason == reasons.get(kind) or reason in (*_PASSING, "NotAccepted"):
+            continue
+        if condition["status"] != "True":
+            yield Event("Warning", reason, message)
+        elif kind == "Programmed" or reasons.get(kind) not in (None, *_PASSING):
+            yield Event("Normal", reason, message)
+    if before.get("readyReplicas") and after.get("readyReplicas") == 0:
+        yield Event("Warning", "NoReplicas", "No replica is ready, so requests get a 503.")
+    for note in after.get("discovered", {}).get("notes", ()):
+        if note not in before.get("discovered", {}).get("notes", ()):
+            yield Event("Warning", "Discovery", _clipped(note))
+
+
+def _accepted(guarded: Guarded) -> Verdict:
+    if guarded.problems:
+        return Verdict("False", guarded.problems[0].reason, " ".join(problem.message for problem in guarded.problems))
+    return Verdict("True", "Accepted", "The spec is valid.")
+
+
+def _programmed(guarded: Guarded, delivery: Delivery) -> Verdict:
+    if guarded.plan is None:
+        return Verdict("False", "NotAccepted", "See the Accepted condition.")
+    if not delivery.connected:
+        return Verdict("False", "NoGateway", "No gateway pod is connected to the operator. Run `inferenceguard check`.")
+    before = _before(guarded, "Programmed")
+    in_force = before is not None and before.status == "True"
+    for refusal in delivery.refusals:
+        # Envoy applies the rest of what it is sent, when it refuses a listener or a cluster by name.
+        names_us, names_another = f"{cluster_name(guarded.resource.key)}:" in refusal, cluster_name("") in refusal
+        if names_us or not (names_another or in_force):
+            return Verdict("False", "Refused", f"The data plane refused the configuration: {refusal}")
+    if not in_force and not delivery.answered:
+        return Verdict("False", "Pending", "Waiting for the gateway's pods to acknowledge it.")
+    if not in_force and guarded.replicas and guarded.learned is None:
+        return Verdict("False", "Pending", "Asking the engine what it serves.")
+    if guarded.problems:
+        return Verdict("True", "PartiallyProgrammed", "In force, but for what the Accepted condition names.")
+    return Verdict("True", "Programmed", "Envoy and the processors have acknowledged it.")
+
+
+def _counting(guarded: Guarded, delivery: Delivery) -> Verdict:
+    if guarded.plan is None:
+        return Verdict("False", "NotAccepted", "See the Accepted condition.")
+    states = [found[guarded.resource.key] for found in delivery.counting if guarded.resource.key in found]
+    if not states or (guarded.learned is None and guarded.plan.policy.model.tokenizer is None):
+        return _before(guarded, "Counting") or Verdict("Unknown", "Pending", "Waiting for the engine or a processor.")
+    worst = min(states, key=lambda state: list(_COUNTING).index(state.reason) if state.reason in _COUNTING else -1)
+    status, message = _COUNTING.get(worst.reason, ("False", "Prompts are not counted."))
+    return Verdict(status, worst.reason, worst.message or message)
+
+
+def _stored(guarded: Guarded, kind: str) -> Json:
+    return next((one for one in guarded.resource.status.get("conditions", ()) if one["type"] == kind), {})
+
+
+def _before(guarded: Guarded, kind: str) -> Verdict | None:
+    """What status says now, if it is about this generation."""
+    stored = _stored(guarded, kind)
+    if stored.get("observedGeneration") != guarded.resource.generation:
+        return None
+    return Verdict(stored["status"], stored["reason"], stored["message"])
+
+
+def _condition(guarded: Guarded, kind: str, verdict: Verdict, now: str) -> Json:
+    stored = _stored(guarded, kind)
+    return {
+        "type": kind,
+        "status": verdict.status,
+        "reason": verdict.reason,
+        "message": _clipped(verdict.message),
+        "observedGeneration": guarded.resource.generation,
+        "lastTransitionTime": stored["lastTransitionTime"] if stored.get("status") == verdict.status else now,
+    }
+
+
+def _clipped(message: str) -> str:
+    return message if len(message) <= _MAX_MESSAGE_CHARS else message[: _MAX_MESSAGE_CHARS - 1] + "…"

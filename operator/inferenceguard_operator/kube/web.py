@@ -1,0 +1,96 @@
+"""The operator's HTTP side: the admission webhook, and probes and metrics."""
+
+import asyncio
+import contextlib
+import logging
+from collections import Counter
+from collections.abc import AsyncIterator, Callable
+from ssl import SSLContext
+
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, Gauge, ProcessCollector, generate_latest
+
+from inferenceguard_filters import logs
+from inferenceguard_filters.jsontext import Json, as_object, as_text
+from inferenceguard_filters.reports import POLICY_TYPE_URL
+from inferenceguard_operator.addresses import Address
+from inferenceguard_operator.kube import admission
+from inferenceguard_operator.kube.controller import Controller
+from inferenceguard_operator.kube.settings import Settings
+from inferenceguard_operator.spec import KIND
+from inferenceguard_operator.xds.protos import LISTENER
+
+_log = logging.getLogger(__name__)
+
+_MAX_REVIEW_BYTES = 8 << 20
+
+
+@contextlib.asynccontextmanager
+async def serving(app: web.Application, address: Address, tls: SSLContext | None = None) -> AsyncIterator[None]:
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    try:
+        await web.TCPSite(runner, *address, ssl_context=tls).start()
+        yield
+    finally:
+        await runner.cleanup()
+
+
+def webhook(controller: Controller, settings: Settings) -> web.Application:
+    async def validate(call: web.Request) -> web.Response:
+        try:
+            request = (await call.json())["request"]
+            response: Json = {"uid": request["uid"], "allowed": True}
+        except (ValueError, LookupError, TypeError, RecursionError):
+            raise web.HTTPBadRequest(text="Send an AdmissionReview.") from None
+        try:
+            review = await _review(request, controller, settings)
+        except Exception as bug:
+            _log.error("A review failed, so the object is allowed: %s", logs.describe_bug(bug))
+            review = admission.Review()
+        response["warnings"] = review.warnings
+        if review.refusals:
+            response |= {"allowed": False, "status": {"code": 400, "message": " ".join(review.refusals)}}
+        return web.json_response({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
+
+    app = web.Application(client_max_size=_MAX_REVIEW_BYTES)
+    app.router.add_post("/validate", validate)
+    return app
+
+
+async def _review(request: Json, controller: Controller, settings: Settings) -> admission.Review:
+    body = request["object"]
+    if request["kind"]["kind"] != KIND:
+        return admission.review_workload(body, request["namespace"], controller.cache)
+    if body["spec"] == as_object(request.get("oldObject")).get("spec"):
+        return admission.Review()  # Labels and finalizers may always change.
+    body["metadata"] = {"uid": "", "namespace": request["namespace"]} | body["metadata"]
+    review = admission.review_guard(body, controller.cache, settings, controller.model)
+    template = as_text(as_object(body["spec"].get("model")).get("chatTemplate"))
+    if template and not review.refusals and (problem := await asyncio.to_thread(admission.template_problem, template)):
+        review.refusals.append(problem)
+    return review
+
+
+def probes(controller: Controller, ready: Callable[[], bool], leading: Callable[[], bool]) -> web.Application:
+    registry, xds = CollectorRegistry(), controller.publisher.xds
+    ProcessCollector(registry=registry)
+    Gauge("inferenceguard_operator_leader", "1 on the leader.", registry=registry).set_function(leading)
+    peers = Gauge("inferenceguard_operator_peers", "Connected over xDS.", ["kind"], registry=registry)
+    peers.labels("envoy").set_function(lambda: sum(LISTENER in peer.subscriptions for peer in xds.peers))
+    peers.labels("processor").set_function(lambda: len(xds.subscribers(POLICY_TYPE_URL)))
+    guards = Gauge("inferenceguard_operator_guards", "By condition.", ["condition", "status"], registry=registry)
+
+    async def metrics(_: web.Request) -> web.Response:
+        conditions = (one for guarded in controller.model for one in guarded.resource.status.get("conditions", ()))
+        guards.clear()
+        for labels, count in Counter((one["type"], one["status"]) for one in conditions).items():
+            guards.labels(*labels).set(count)
+        return web.Response(body=generate_latest(registry), headers={"content-type": CONTENT_TYPE_PLAIN_0_0_4})
+
+    async def probe(call: web.Request) -> web.Response:
+        return web.Response(status=200 if call.path == "/healthz" or ready() else 503)
+
+    app = web.Application()
+    app.add_routes([web.get("/metrics", metrics), web.get("/healthz", probe), web.get("/readyz", probe)])
+    return app

@@ -1,0 +1,139 @@
+"""The gateway of a cluster: one shared port where host and model choose the guard, and a port for each guard.
+
+The shared port has a single virtual host whose routes match the Host header themselves. With a virtual host for
+each hostname, every guard that takes any host would be repeated in all of them.
+"""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from inferenceguard_filters import dialects
+from inferenceguard_filters.errors import Code
+from inferenceguard_filters.jsontext import Json
+from inferenceguard_operator.addresses import Address
+from inferenceguard_operator.plan import Plan
+from inferenceguard_operator.xds import filters, listeners, protos, routes
+from inferenceguard_operator.xds.clusters import cluster_name
+from inferenceguard_operator.xds.snapshot import Config
+
+ANY_HOST = "*"
+_MAX_MODEL_LIST_BYTES = 64 << 20
+_NO_SUCH_MODEL = "No model of that name is served at this host. GET /v1/models lists them."
+
+
+@dataclass(frozen=True)
+class Tenant:
+    plan: Plan
+    port: int
+    claims: Mapping[str, tuple[str, ...]]
+    """Model names by hostname. No two tenants have the same name on the same hostname."""
+
+    @property
+    def namespace(self) -> str:
+        return self.plan.policy.name.partition("/")[0]
+
+
+def covers(pattern: str, host: str) -> bool:
+    return pattern in (host, ANY_HOST) or (pattern.startswith("*.") and host.endswith(pattern[1:]))
+
+
+def frontends(tenants: Sequence[Tenant], listen: Address) -> Config:
+    """`tenants` come oldest first."""
+    own = {cluster_name(tenant.plan.policy.name): tenant for tenant in tenants}
+    return {
+        protos.LISTENER: [
+            listeners.attempt_listener(),
+            listeners.public_listener(listen),
+            *(listeners.public_listener(Address(listen.host, tenant.port), name) for name, tenant in own.items()),
+        ],
+        protos.ROUTES: [
+            _shared_table(tenants),
+            *(
+                routes.route_config(name, [routes.virtual_host(name, (), routes.guard_routes(tenant.plan))])
+                for name, tenant in own.items()
+            ),
+        ],
+    }
+
+
+def _shared_table(tenants: Sequence[Tenant]) -> Json:
+    by_host: defaultdict[str, list[Tenant]] = defaultdict(list)
+    for tenant in tenants:
+        for host in tenant.claims:
+            by_host[host].append(tenant)
+    hosts = {host: by_host[host] for host in sorted(by_host, key=_narrowest_first)}
+    sole = _sole_tenants(tenants, hosts)
+    if list(hosts) == list(sole) == [ANY_HOST]:
+        virtual_host = routes.virtual_host(listeners.PUBLIC, (), routes.guard_routes(sole[ANY_HOST].plan))
+    else:
+        virtual_host = routes.virtual_host(listeners.PUBLIC, (), list(_routes(tenants, hosts, sole)))
+        virtual_host["typed_per_filter_config"] = {filters.MODEL_FILTER: filters.enabled()}
+    table = routes.route_config(listeners.PUBLIC, [virtual_host])
+    return table | {"max_direct_response_body_size_bytes": _MAX_MODEL_LIST_BYTES}
+
+
+def _narrowest_first(host: str) -> tuple[bool, int, str]:
+    return host.startswith("*"), -len(host), host
+
+
+def _sole_tenants(tenants: Sequence[Tenant], hosts: Mapping[str, list[Tenant]]) -> dict[str, Tenant]:
+    """Who takes a host's requests whatever model they name. It is never taken from an older guard elsewhere."""
+    age = {tenant.port: position for position, tenant in enumerate(tenants)}
+    alone = {host: found[0] for host, found in hosts.items() if len(found) == 1}
+    broad = {host: tenant for host, tenant in alone.items() if host.startswith("*")}
+    return {
+        host: tenant
+        for host, tenant in alone.items()
+        if not any(
+            covers(pattern, host) and other.namespace != tenant.namespace and age[other.port] < age[tenant.port]
+            for pattern, other in broad.items()
+        )
+    }
+
+
+def _routes(tenants: Sequence[Tenant], hosts: Mapping[str, list[Tenant]], sole: Mapping[str, Tenant]) -> Iterator[Json]:
+    for host, found in hosts.items():
+        if host != ANY_HOST:
+            yield from (route for tenant in found for route in _by_model(tenant, host))
+    # In order of age, so that a new guard cannot take what an exact host's only guard has been getting.
+    for tenant in tenants:
+        yield from _by_model(tenant, ANY_HOST)
+        for host in tenant.claims:
+            if not host.startswith("*") and sole.get(host) is tenant:
+                yield from (_on(host, route) for route in routes.guard_routes(tenant.plan))
+    for host, found in ({**hosts} | {ANY_HOST: hosts.get(ANY_HOST, [])}).items():
+        if host not in sole:
+            yield from (_on(host, route) for route in _unmatched(host, found))
+        elif host.startswith("*"):
+            yield from (_on(host, route) for route in routes.guard_routes(sole[host].plan))
+
+
+def _by_model(tenant: Tenant, host: str) -> Iterator[Json]:
+    names = [{"string_match": {"exact": name}} for name in tenant.claims.get(host, ())]
+    value = names[0] if len(names) == 1 else {"or_match": {"value_matchers": names}}
+    model = {"filter": filters.METADATA_NAMESPACE, "path": [{"key": "model"}], "value": value}
+    for route in routes.body_routes(tenant.plan) if names else ():
+        yield _on(host, route | {"match": route["match"] | {"dynamic_metadata": [model]}})
+
+
+def _unmatched(host: str, tenants: Sequence[Tenant]) -> Iterator[Json]:
+    names = sorted(name for tenant in tenants for name in tenant.claims[host])
+    models = [{"id": name, "object": "model", "created": 0, "owned_by": "inferenceguard"} for name in names]
+    listing = json.dumps({"object": "list", "data": models})
+    yield routes.direct({"safe_regex": {"regex": "/v1/models/?"}, "headers": [routes.READS]}, 200, listing)
+    for model in models:
+        yield routes.direct({"path": f"/v1/models/{model['id']}", "headers": [routes.READS]}, 200, json.dumps(model))
+    yield routes.direct({"path": "/health", "headers": [routes.READS]}, 200, "{}")
+    asks_for_a_model = {"safe_regex": {"regex": f"{dialects.routed_paths(None)}|/v1/models/.*"}}
+    yield routes.refusal(asks_for_a_model, Code.MODEL_NOT_FOUND, _NO_SUCH_MODEL)
+    yield routes.no_such_path()
+
+
+def _on(host: str, route: Json) -> Json:
+    if host == ANY_HOST:
+        return route
+    test = {"suffix": host[1:]} if host.startswith("*") else {"exact": host}
+    authority = {"name": ":authority", "string_match": test | {"ignore_case": True}}
+    return route | {"match": route["match"] | {"headers": [authority, *route["match"].get("headers", [])]}}
