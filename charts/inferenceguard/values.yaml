@@ -44,6 +44,20 @@ networkPolicy:
   gatewayFrom: []  # NetworkPolicy peers that may send requests. Empty means anyone.
   metricsFrom: []  # Those that may read metrics. Empty means anyone.
 
+# These need the Prometheus Operator, and Grafana's dashboard sidecar.
+monitoring:
+  podMonitors:
+    enabled: false
+    interval: 30s
+    labels: {}  # Those that your Prometheus selects by, such as {release: kube-prometheus-stack}.
+  alerts:
+    enabled: false
+    labels: {}
+    runbookURL: docs/troubleshooting.md  # Where you publish that page. Each alert links to a section of it.
+  dashboard:
+    enabled: false
+    labels: {grafana_dashboard: "1"}
+
 # For both pods. Where the platform assigns users, as OpenShift does, set runAsUser and runAsGroup to null.
 podSecurityContext:
   runAsNonRoot: true
