@@ -12,7 +12,7 @@ from inferenceguard_filters.reports import Outcome
 from inferenceguard_operator.health.canaries import Canary, Like
 from inferenceguard_operator.health.groups import Group
 from inferenceguard_operator.health.records import Conviction, Event, History, Reason, Record, Restart, Saved
-from inferenceguard_operator.health.results import Result
+from inferenceguard_operator.health.results import UNREACHABLE, Result
 from inferenceguard_operator.health.retries import Rescues
 from inferenceguard_operator.health.trials import Trials
 from inferenceguard_operator.spec.health import Health, HealthAction, WhenAllFail
@@ -93,7 +93,8 @@ class Pool:
             self._convict(record, Reason.CANARY_FAILED, evidence, now, canary.name)
         if alarmed != (canary.key in self.trials.all_fail):
             self._announce(canary, result)
-        if record.history.conviction:
+        was_reachable, record.reachable = record.reachable, result != UNREACHABLE
+        if record.history.conviction or record.reachable != was_reachable:
             self._rotate()
 
     def note_outcome(self, outcome: Outcome, now: float) -> None:
@@ -197,7 +198,11 @@ class Pool:
         # Where there is not room for all, one that fails canaries goes before one that is only serving its time.
         convicted.sort(key=lambda one: (not self.trials.failing(one), one.group.uid not in self.out, one.group.name))
         room = 0 if self.health.action is HealthAction.REPORT else max(0, limit - len(by_hand))
-        return (by_hand + convicted[:room])[: max(0, size - 1)]
+        out = (by_hand + convicted[:room])[: max(0, size - 1)]
+        reachable = [record for record in out if record.reachable]
+        if reachable and len(reachable) == sum(record.reachable for record in self.serving):
+            out.remove(reachable[-1])  # A peer that is down does not stop this one from being the last.
+        return out
 
     def _should_restart(self, record: Record, now: float) -> bool:
         group, history = record.group, record.history

@@ -11,7 +11,7 @@ from inferenceguard_filters.errors import Code
 from inferenceguard_filters.policy.responses import DEFAULT_CHECKS, Action
 from inferenceguard_operator.health import results
 from inferenceguard_operator.health.canaries import Canary
-from inferenceguard_operator.health.results import PASSED, Result, Verdict
+from inferenceguard_operator.health.results import PASSED, UNREACHABLE, Result, Verdict
 
 USER_AGENT = "inferenceguard-canary"
 TIMEOUT_SECONDS = 60
@@ -56,7 +56,7 @@ async def _ask(
     except TimeoutError:
         return Result(Verdict.INCONCLUSIVE, "no answer in time")
     except (aiohttp.ClientError, ValueError):  # ValueError: a key that cannot go in a header.
-        return Result(Verdict.INCONCLUSIVE, "the connection failed")
+        return UNREACHABLE
     # In a thread, because a user's pattern may use all the time that it is given.
     return await asyncio.to_thread(results.of_answer, canary, judge)
 

@@ -97,4 +97,5 @@ class Record:
     history: History
     tracks: defaultdict[str, Track] = field(default_factory=lambda: defaultdict(Track))
     tally: Tally = field(default_factory=Tally)
+    reachable: bool = True
     suspicion_paid_until: float = -math.inf

@@ -41,6 +41,7 @@ class Result(NamedTuple):
 
 
 PASSED = Result(Verdict.PASSED)
+UNREACHABLE = Result(Verdict.INCONCLUSIVE, "the connection failed")
 
 
 def of_status(status: int) -> Result:

@@ -70,7 +70,7 @@ def _why_still_in(pool: Pool, record: Record) -> str:
         cause = "its annotation says so"
     elif pool.health.action is HealthAction.REPORT and not by_hand:
         cause = "health.action is Report"
-    elif len(pool.serving) - len(pool.out) == 1:
+    elif not any(one.reachable for one in pool.serving if one is not record and one.group.uid not in pool.out):
         cause = "it is the last"
     else:
         cause = "health.maxQuarantined is reached"

@@ -11,7 +11,7 @@ from inferenceguard_operator.health.canaries import canaries_for
 from inferenceguard_operator.health.groups import PodRef
 from inferenceguard_operator.health.pool import Pool
 from inferenceguard_operator.health.records import Saved
-from inferenceguard_operator.health.results import PASSED, Result, Verdict
+from inferenceguard_operator.health.results import PASSED, UNREACHABLE, Result, Verdict
 from inferenceguard_operator.health.retries import Rescues
 from inferenceguard_operator.spec.health import Health
 
@@ -213,6 +213,16 @@ def test_the_last_group_comes_back_when_its_peers_go():
     bench.regroup("a")
     assert bench.rotation == "a"
     assert "it is the last" in bench.condition["message"]
+
+
+def test_the_last_group_that_can_be_reached_comes_back_too():
+    bench = Bench("ab", faults={"a": off_topic}).wait(20)
+    assert bench.rotation == "b"
+    bench.faults["b"] = lambda _: UNREACHABLE
+    assert bench.wait(60).rotation == "ab"
+    assert "it is the last" in bench.condition["message"]
+    del bench.faults["b"]
+    assert bench.wait(60).rotation == "b"
 
 
 def test_a_rolling_update_convicts_nobody():
