@@ -3,6 +3,9 @@
 import json
 from pathlib import Path
 
+import pytest
+
+from rigs.client import ask
 from rigs.engine import Reply
 
 _FOLDER = Path(__file__).parents[1] / "data" / "cases"
@@ -13,6 +16,25 @@ def load(*names):
     """Sorted so that cases with the same spec are neighbours."""
     cases = [case for name in names for case in json.loads((_FOLDER / f"{name}.json").read_text())]
     return sorted(cases, key=lambda case: json.dumps(case.get("spec", {})))
+
+
+def marked(wanted):
+    """Parameters for a test whose gateway reads the `spec` mark."""
+    chosen = filter(wanted, load("core", "field"))
+    return [pytest.param(case, id=case["id"], marks=pytest.mark.spec(case.get("spec"))) for case in chosen]
+
+
+def play(case, url, engine):
+    """Asserts that a gateway with this one engine behind it does as the case expects."""
+    expect, reply = case["expect"], reply_of(case["upstream"])
+    engine.play(reply)
+    seen = ask(url, case["request"], case["path"])
+    if expect["outcome"] == "pass":
+        assert (seen.status, seen.cut, seen.body) == (200, False, reply.body)
+        assert [request.json for request in engine.received] == [case["request"] | expect.get("forwarded", {})]
+    else:
+        _check_failure(case, seen)
+        assert len(engine.received) == (1 if expect.get("reaches_engine", True) else 0)
 
 
 def reply_of(upstream):
@@ -26,8 +48,7 @@ def reply_of(upstream):
     )
 
 
-def check_failure(case, seen):
-    """Asserts that the client saw the failure as the case expects."""
+def _check_failure(case, seen):
     expect = case["expect"]
     assert seen.status == expect.get("status", seen.status)
     if seen.status == 200:

@@ -1,0 +1,62 @@
+"""The real processor, as the one filter of someone else's gateway. The test plays the operator."""
+
+import asyncio
+import contextlib
+import tempfile
+import threading
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from inferenceguard_filters.policy.model import ModelPolicy
+from inferenceguard_filters.reports import POLICY_TYPE_URL
+from inferenceguard_operator.plan import plan_for
+from inferenceguard_operator.spec import Guard
+from inferenceguard_operator.xds.server import XdsServer
+from inferenceguard_operator.xds.snapshot import policy_snapshot
+from rigs.gateway import COMMAND, guard_document
+from rigs.processes import free_port, running
+
+GUARD = "team/llama"
+
+
+@dataclass
+class Processor:
+    address: str
+    loop: asyncio.AbstractEventLoop
+    xds: XdsServer = None
+    program: object = None
+    reports: list = field(default_factory=list)
+
+    def configure(self, spec, replicas, routes):
+        """Returns once the processor has the policy and has loaded its tokenizer."""
+        document = guard_document(spec) | {"metadata": dict(zip(("namespace", "name"), GUARD.split("/"), strict=True))}
+        policy = plan_for(Guard.model_validate(document), ModelPolicy(), replicas).policy
+        snapshot = policy_snapshot([policy.model_copy(update={"routes": tuple(routes)})])
+        self.loop.call_soon_threadsafe(self.xds.publish, snapshot)
+        self.program.wait_until(lambda: self._loaded(snapshot[POLICY_TYPE_URL].version), "the policy")
+
+    def _loaded(self, version):
+        last = next((report for report in reversed(self.reports) if report.counting is not None), None)
+        return last and last.policy_version == version and last.counting[GUARD].reason != "Loading"
+
+
+@contextlib.contextmanager
+def attached_processor():
+    processor = Processor(f"127.0.0.1:{free_port()}", asyncio.new_event_loop())
+    control = f"127.0.0.1:{free_port()}"
+
+    async def start():
+        processor.xds = XdsServer(processor.reports.append)
+        processor.xds.grpc.add_insecure_port(control)
+        await processor.xds.grpc.start()
+
+    threading.Thread(target=processor.loop.run_forever, daemon=True).start()
+    asyncio.run_coroutine_threadsafe(start(), processor.loop).result()
+    command = [*COMMAND, "processor", "--control-plane", control, "--attached-listen", processor.address]
+    command += ["--listen", f"127.0.0.1:{free_port()}", "--metrics", f"127.0.0.1:{free_port()}", "--drain-seconds", 0]
+    try:
+        with tempfile.TemporaryDirectory() as folder, running(command, Path(folder, "log")) as processor.program:
+            yield processor
+    finally:
+        asyncio.run_coroutine_threadsafe(processor.xds.grpc.stop(None), processor.loop).result()
+        processor.loop.call_soon_threadsafe(processor.loop.stop)
