@@ -52,7 +52,7 @@ class Gateway:
         with network.reserve(options.listen, "--listen") as port:
             await _require_an_upstream(options.upstreams)
             listen = Address(*port.getsockname()[:2])
-            async with aiohttp.ClientSession() as session, DataPlane.started(listen, log) as plane:
+            async with aiohttp.ClientSession() as session, DataPlane.started(listen, log, options.workers) as plane:
                 gateway = cls(options, plane, session, guard)
                 await gateway._look_at_upstreams()
                 gateway._plan = gateway._watched(guard, await gateway._checked_plan(guard))
