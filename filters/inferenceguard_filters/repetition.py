@@ -15,12 +15,16 @@ _ASKS = re.compile(
     r"|exclam|ausrufe|восклица|感叹|感嘆|느낌표|\bbangs\b|!!!|[\"'`“‘「]!|[\d\s]\s?[x×*]\s?\d\d"
 )
 _HINTS = re.compile(
-    r"\b(?!19\d\d\b|20[0-3][1-9]\b|20[12]0\b)\d\d|\de\d|\dk\b|[\^*]\d|hundred|thousand|million|dozen"
-    r"|zero|\bones\b|\bpad|\bfill|\bblank|matrix|array|pattern|sequence|\bascii"
-    r"|\bdraw|\bline of|\brow of|\bcopy|\becho|continu|\bagain|\bmore\b|\bkeep|base64|binary"
-    r"|(?:twen|thir|for|fif|six|seven|eigh|nine)ty\b|as (?:long|many|much) as|\blots of|string of|\blaugh|\bsing\b"
-    r"|\bsong|lyric|chorus|divider|separator|banner|border|duplicat|placeholder|filler|dummy|\bpoly|homopolymer"
-    r"|[^\x00-\u024f\u2000-\u206f]|(.{1,8})\1{7}"
+    r"(?<!\d)(?!(?:19\d\d|20[12]\d)\b)\d\d|\de\d|\dk\b|[\^*]\d"  # Any number but a year.
+    r"|hundred|thousand|million|dozen|(?:twen|thir|for|fif|six|seven|eigh|nine)ty\b|as (?:long|many|much) as|\blots of"
+    r"|zero|\bones\b|\bpad|\bfill|\bblank|matrix|array|pattern|sequence|base64|binary|placeholder|dummy|poly-?[acgt]\b"
+    r"|\bascii|\bdraw|\b(?:line|row|string) of|divider|separator|banner|border"
+    r"|\bcopy|\becho|duplicat|continu|\bagain|\bmore\b|\bkeep|\blaugh|\bsing\b|\bsong|lyric|chorus"
+    r"|\b(?:veces|vezes|fois|volte|keer|kali|razy|kez|lần|gånger|kertaa)\b|(?:\b|ert|end|ig)mal\b"
+    r"|[十百千万萬遍次回個个零空画畫描唱歌笑继繼続续复複再填满滿长長]|[십백천번]|계속|다시"
+    r"|\bраз\b|\bсто\b|сот\b|дцат|десят|тысяч|нул|пуст|продолж|ещ[её]|нарис|много|длин"
+    # A script whose words for this we do not know, or a prompt that itself repeats.
+    r"|[\u0370-\u03ff\u0530-\u1dff]{3}|(.{1,8})\1{7}"
 )
 
 

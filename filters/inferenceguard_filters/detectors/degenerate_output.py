@@ -10,7 +10,7 @@ from inferenceguard_filters.answers.update import Finish
 from inferenceguard_filters.answers.view import Answer, Choice, Prose
 from inferenceguard_filters.detectors.base import STRIDE_PIECES, Detector, Suspicion
 from inferenceguard_filters.detectors.garbage import is_garbage
-from inferenceguard_filters.detectors.periods import unit_of
+from inferenceguard_filters.detectors.periods import is_mask, unit_of
 from inferenceguard_filters.detectors.token_loop import LOOP_TOKENS
 from inferenceguard_filters.errors import Code, Fault
 from inferenceguard_filters.facts import Facts, Repetition
@@ -19,12 +19,12 @@ from inferenceguard_filters.facts import Facts, Repetition
 _WORD_RUNS = ((200, 12), (400, 66), (600, 120), (1000, 250), (2000, 500), (4000, 1000))
 _FILLER_RUN = (300, 4)
 _DATA_RUN = (4000, 500)
-_STREAM_RUN = (2000, 250)
+_STREAM_RUNS = ((1000, 100), (2500, 400))
 _STREAM_STRIDE_PIECES = 64
 _GARBAGE_SAMPLE_CHARS = 1000
 _LIST_NUMBER = re.compile(r"^\d{1,4}(?=[.)] [^\W\d]+ [^\W\d])", re.MULTILINE)
 _DATA_WORD = re.compile(
-    r"(?i:none|null|nan|true|false|n/a)|[ACGTUN]{2,}|[\\0]x[0-9a-fA-F]+|\b[0-9a-fA-F]{2}\b|\w*\d\w*"
+    r"(?i:none|null|nan|true|false|n/a)|[ACGTUN]{2,}|([a-zA-Z])\1{2,}|[\\0]x[0-9a-fA-F]+|\b[0-9a-fA-F]{2}\b|\w*\d\w*"
 )
 _LETTER = re.compile(r"[^\W\d_]")
 
@@ -59,18 +59,22 @@ def _has_garbage(choice: Choice) -> bool:
 
 def _is_running_loop(prose: Prose) -> bool:
     """The answer may yet end well, so this asks for more than `_ends_in_loop`."""
-    if prose.streak >= LOOP_TOKENS and prose.last_piece[0] == " " and _is_words(prose.last_piece):
+    if prose.streak >= LOOP_TOKENS and _is_words(prose.last_piece * 2):
         return True
-    due = prose.chars >= _STREAM_RUN[0] and prose.pieces % _STREAM_STRIDE_PIECES < STRIDE_PIECES
-    return due and _is_words(_unit(prose.tail(_STREAM_RUN[0]).encode(errors="replace"), *_STREAM_RUN))
+    if prose.pieces < _STREAM_STRIDE_PIECES or prose.pieces % _STREAM_STRIDE_PIECES >= STRIDE_PIECES:
+        return False
+    tail = prose.tail().encode(errors="replace")
+    return any(_is_words(_unit(tail, *run)) for run in _STREAM_RUNS)
 
 
 def _ends_in_loop(prose: Prose) -> bool:
     text = _LIST_NUMBER.sub("", prose.tail())
     # The limit may fall inside a list's next number.
     tail = (text.rpartition("\n")[0] if len(text) < len(prose.tail()) else text).encode(errors="replace")
-    if any(_is_words(_unit(tail, *run)) for run in _WORD_RUNS) or _unit(tail, *_DATA_RUN):
+    if any(_is_words(_unit(tail, *run)) for run in _WORD_RUNS):
         return True
+    if unit := _unit(tail, *_DATA_RUN):
+        return not is_mask(unit)
     return _is_filler(_unit(tail, *_FILLER_RUN)) or (prose.streak >= 2 * LOOP_TOKENS and _is_filler(prose.last_piece))
 
 

@@ -16,3 +16,8 @@ def unit_of(text: AnyStr, max_length: int) -> AnyStr | None:
 def rotations(unit: str) -> list[str]:
     """A window on a loop may open anywhere in its unit."""
     return [unit[start:] + unit[:start] for start in range(len(unit))]
+
+
+def is_mask(unit: str) -> bool:
+    """DNA and protein files write N and X for what is unknown, thousands of times in a row."""
+    return set(unit) - {"\n"} in ({"N"}, {"X"})

@@ -9,8 +9,8 @@ import re
 
 from inferenceguard_filters.answers.update import Finish
 from inferenceguard_filters.answers.view import TAIL_CHARS, Answer, Choice, Prose
-from inferenceguard_filters.detectors.base import STRIDE_PIECES, Detector, Suspicion
-from inferenceguard_filters.detectors.periods import rotations, unit_of
+from inferenceguard_filters.detectors.base import STRIDE_PIECES, Detector, Suspicion, has_tiny_budget
+from inferenceguard_filters.detectors.periods import is_mask, rotations, unit_of
 from inferenceguard_filters.errors import Code, Fault
 from inferenceguard_filters.facts import Facts, Repetition
 
@@ -52,14 +52,16 @@ def at_end(answer: Answer, facts: Facts) -> Fault | Suspicion | None:
     if unit is None:
         return None
     asked = facts.expects.repetition
-    if asked is Repetition.LIKELY or (asked is Repetition.MAYBE and (stopped or not _is_nan_unit(unit))):
+    surely_nan = _is_nan_unit(unit) and not stopped
+    doubtful = asked is Repetition.MAYBE or has_tiny_budget(answer, facts) or _is_data(unit)
+    if asked is Repetition.LIKELY or (doubtful and not surely_nan):
         return Suspicion()
     return Fault(Code.TOKEN_LOOP, "The model produced one short unit over and over.", blames_replica=True)
 
 
 def _is_running_loop(prose: Prose) -> bool:
     # The first test is the cheap one, and rules out nearly every good answer.
-    return prose.pieces >= LOOP_TOKENS and unit_of(prose.tail(LOOP_TOKENS), MAX_UNIT_CHARS) is not None
+    return prose.pieces >= LOOP_TOKENS and unit_of(prose.tail(2 * MAX_UNIT_CHARS), MAX_UNIT_CHARS) is not None
 
 
 def _looping_unit(choice: Choice) -> str | None:
@@ -90,6 +92,11 @@ def _nan_run(prose: Prose) -> str | None:
     else:
         unit = unit_of(prose.tail(_NAN_RUN_CHARS), MAX_UNIT_CHARS) if prose.chars >= _NAN_RUN_CHARS else None
     return unit if unit and _is_nan_unit(unit) else None
+
+
+def _is_data(unit: str) -> bool:
+    is_drawing = len([line for line in unit.splitlines() if line.strip()]) > 1 and not any(map(str.isalpha, unit))
+    return is_drawing or is_mask(unit)
 
 
 def _is_nan_unit(unit: str) -> bool:
