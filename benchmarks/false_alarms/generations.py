@@ -14,10 +14,28 @@ from rigs.processes import answers, free_port, running
 from rigs.smollm import gguf_file
 
 SLOTS = 16
-TOPICS = (
-    "tides, volcanoes, bread, chess, Rome, bees, vaccines, jazz, glaciers, inflation, bicycles, coffee, the Moon, "
-    "compilers, whales, deserts, libraries, trains, sleep, rainbows"
-).split(", ")
+TOPICS = [
+    "tides",
+    "volcanoes",
+    "bread",
+    "chess",
+    "Rome",
+    "bees",
+    "vaccines",
+    "jazz",
+    "glaciers",
+    "inflation",
+    "bicycles",
+    "coffee",
+    "the Moon",
+    "compilers",
+    "whales",
+    "deserts",
+    "libraries",
+    "trains",
+    "sleep",
+    "rainbows",
+]
 ORDINARY = (
     "Explain {} in one sentence.",
     "Write a short poem about {}.",

@@ -43,7 +43,7 @@ def is_cut_short(data: bytes) -> bool:
         json.loads(text, strict=False, parse_int=str)
     except json.JSONDecodeError as error:
         ran_out = error.msg.startswith("Unterminated string") or _CUT_VALUE.fullmatch(text, error.pos)
-        return text.startswith(("{", "[")) and bool(ran_out)
+        return text.startswith(("{", "[")) and bool(ran_out) and error.msg != "Extra data"
     except RecursionError:
         pass
     return False

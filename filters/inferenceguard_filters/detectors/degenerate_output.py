@@ -8,16 +8,17 @@ import re
 
 from inferenceguard_filters.answers.update import Finish
 from inferenceguard_filters.answers.view import Answer, Choice, Prose
-from inferenceguard_filters.detectors.base import STRIDE_PIECES, Detector, Suspicion
+from inferenceguard_filters.detectors.base import STRIDE_PIECES, Detector, Suspicion, has_tiny_budget
 from inferenceguard_filters.detectors.garbage import is_garbage
-from inferenceguard_filters.detectors.periods import is_mask, unit_of
+from inferenceguard_filters.detectors.periods import is_drawing, is_mask, unit_of
 from inferenceguard_filters.detectors.token_loop import LOOP_TOKENS
 from inferenceguard_filters.errors import Code, Fault
 from inferenceguard_filters.facts import Facts, Repetition
 
 # Each is a run and its longest unit. They are in bytes, since a Chinese character says as much as three letters.
 _WORD_RUNS = ((200, 12), (400, 66), (600, 120), (1000, 250), (2000, 500), (4000, 1000))
-_FILLER_RUN = (300, 4)
+_FILLER_RUN = (200, 8)
+_RULE_RUN = (400, 8)
 _DATA_RUN = (4000, 500)
 _STREAM_RUNS = ((1000, 100), (2500, 400))
 _STREAM_STRIDE_PIECES = 64
@@ -26,6 +27,7 @@ _LIST_NUMBER = re.compile(r"^\d{1,4}(?=[.)] [^\W\d]+ [^\W\d])", re.MULTILINE)
 _DATA_WORD = re.compile(
     r"(?i:none|null|nan|true|false|n/a)|[ACGTUN]{2,}|([a-zA-Z])\1{2,}|[\\0]x[0-9a-fA-F]+|\b[0-9a-fA-F]{2}\b|\w*\d\w*"
 )
+_RULE = re.compile(r"[-=_*#~|+@\d\u2500-\u259f]")
 _LETTER = re.compile(r"[^\W\d_]")
 
 
@@ -38,11 +40,13 @@ def during(answer: Answer, facts: Facts) -> Fault | Suspicion | None:
 
 def at_end(answer: Answer, facts: Facts) -> Fault | Suspicion | None:
     choices = answer.choices.values()
-    if choices and all(map(_has_garbage, choices)):
+    if not choices or has_tiny_budget(answer, facts):  # Any long text is then the prompt, echoed.
+        return None
+    if all(map(_has_garbage, choices)):
         if facts.expects.repetition is Repetition.LIKELY:  # A load test that ignores the end of text gets anything.
             return Suspicion()
         return Fault(Code.DEGENERATE_OUTPUT, "The output is a jumble of unrelated tokens.", blames_replica=True)
-    if choices and all(choice.finish is Finish.LENGTH and _ends_in_loop(choice.latest) for choice in choices):
+    if all(choice.finish is Finish.LENGTH and _ends_in_loop(choice.latest) for choice in choices):
         return _loop_verdict(facts)
     return None
 
@@ -75,7 +79,10 @@ def _ends_in_loop(prose: Prose) -> bool:
         return True
     if unit := _unit(tail, *_DATA_RUN):
         return not is_mask(unit)
-    return _is_filler(_unit(tail, *_FILLER_RUN)) or (prose.streak >= 2 * LOOP_TOKENS and _is_filler(prose.last_piece))
+    unit = _unit(tail, *_FILLER_RUN)
+    if not unit or not _is_filler(unit) or is_drawing(unit):
+        return False
+    return not _RULE.search(unit) or bool(_unit(tail, *_RULE_RUN))
 
 
 def _unit(tail: bytes, run_bytes: int, max_unit_bytes: int) -> str:
@@ -90,8 +97,8 @@ def _is_words(unit: str) -> bool:
 
 
 def _is_filler(unit: str) -> bool:
-    """White space, punctuation or emoji, with no value in it."""
-    return bool(unit) and not any(character.isalnum() or character == "," for character in unit)
+    """White space, punctuation, emoji, or one digit with nothing between its copies."""
+    return (unit.isdigit() and unit == unit[0] * 2) or not any(mark.isalnum() or mark == "," for mark in unit)
 
 
 DETECTOR = Detector(Code.DEGENERATE_OUTPUT, during=during, at_end=at_end)

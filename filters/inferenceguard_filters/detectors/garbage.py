@@ -9,6 +9,8 @@ _MIN_JOINS = 6
 _MIN_PAIRS = 4
 _CHARS_PER_JOIN = 80
 _UNPRINTABLE = re.compile(r"[\ufffd\x00-\x07\x0e-\x1a\x1c-\x1f]")
+_RAW_TOKENS = re.compile(r"(?:[Ġ▁][A-Za-z]{1,24}[.,!?]?Ċ{0,2}){8}|(?:<(?:\|\w{1,40}\||unused\d{1,5})>){12}")
+"""A tokenizer's own marks for white space, or a run of special tokens."""
 _SCRIPTS = {
     **dict.fromkeys(("CJK", "HIRAGANA", "KATAKANA"), "CJK"),
     **{name: name for name in ("LATIN", "GREEK", "CYRILLIC", "ARABIC", "HEBREW", "HANGUL", "THAI", "DEVANAGARI")},
@@ -19,7 +21,10 @@ _SPACELESS = ("CJK", "THAI", "HANGUL")
 
 def is_garbage(sample: str) -> bool:
     unprintable = len(_UNPRINTABLE.findall(sample))
-    return unprintable >= max(24, len(sample) / 4) or (not sample.isascii() and _is_soup(sample))
+    raw = sum(map(len, _RAW_TOKENS.findall(sample)))
+    if unprintable >= max(24, len(sample) / 4) or raw > len(sample) / 2:
+        return True
+    return not sample.isascii() and _is_soup(sample)
 
 
 def _is_soup(sample: str) -> bool:

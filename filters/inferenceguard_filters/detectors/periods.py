@@ -21,3 +21,8 @@ def rotations(unit: str) -> list[str]:
 def is_mask(unit: str) -> bool:
     """DNA and protein files write N and X for what is unknown, thousands of times in a row."""
     return set(unit) - {"\n"} in ({"N"}, {"X"})
+
+
+def is_drawing(unit: str) -> bool:
+    """Several lines with no letter in them, as in text art or a grid."""
+    return sum(bool(line.strip()) for line in unit.splitlines()) > 1 and not any(map(str.isalpha, unit))

@@ -10,7 +10,7 @@ import re
 from inferenceguard_filters.answers.update import Finish
 from inferenceguard_filters.answers.view import TAIL_CHARS, Answer, Choice, Prose
 from inferenceguard_filters.detectors.base import STRIDE_PIECES, Detector, Suspicion, has_tiny_budget
-from inferenceguard_filters.detectors.periods import is_mask, rotations, unit_of
+from inferenceguard_filters.detectors.periods import is_drawing, is_mask, rotations, unit_of
 from inferenceguard_filters.errors import Code, Fault
 from inferenceguard_filters.facts import Facts, Repetition
 
@@ -18,6 +18,8 @@ MAX_UNIT_CHARS = 32
 LOOP_TOKENS = 56
 _MIN_REPEATS = 14
 _NAN_RUN_CHARS = 256
+_NAN_ENDING_CHARS = 96
+"""Less will do where the run went on until the limit."""
 # The argmax of NaN is token 0: "!" in GPT, Llama 3 and Qwen vocabularies, and a special token in most others.
 _NAN_UNIT = re.compile(r"!+|\x00+|\ufffd+| ?(?:<(?:unk|pad|s|[|｜][^<>]+[|｜])>|\[(?:PAD|UNK)\d*\])")
 # Ollama ends an answer, as if all were well, at about 30 equal tokens. Its sampler turns NaN into "G" or "@".
@@ -53,15 +55,16 @@ def at_end(answer: Answer, facts: Facts) -> Fault | Suspicion | None:
         return None
     asked = facts.expects.repetition
     surely_nan = _is_nan_unit(unit) and not stopped
-    doubtful = asked is Repetition.MAYBE or has_tiny_budget(answer, facts) or _is_data(unit)
+    doubtful = asked is Repetition.MAYBE or has_tiny_budget(answer, facts) or is_drawing(unit) or is_mask(unit)
     if asked is Repetition.LIKELY or (doubtful and not surely_nan):
         return Suspicion()
     return Fault(Code.TOKEN_LOOP, "The model produced one short unit over and over.", blames_replica=True)
 
 
 def _is_running_loop(prose: Prose) -> bool:
-    # The first test is the cheap one, and rules out nearly every good answer.
-    return prose.pieces >= LOOP_TOKENS and unit_of(prose.tail(2 * MAX_UNIT_CHARS), MAX_UNIT_CHARS) is not None
+    if unit_of(prose.tail(2 * MAX_UNIT_CHARS), MAX_UNIT_CHARS) is None:  # Cheap, and rules out most good answers.
+        return False
+    return prose.pieces >= LOOP_TOKENS or (prose.pieces > 1 and _nan_run(prose, _NAN_RUN_CHARS) is not None)
 
 
 def _looping_unit(choice: Choice) -> str | None:
@@ -73,7 +76,9 @@ def _looping_unit(choice: Choice) -> str | None:
         unit = _only_unit(prose, _ENDED_REPEATS)
         return unit if unit and (unit in _ENDED_UNITS or _is_nan_unit(unit)) else None
     if choice.finish in (Finish.LENGTH, None):
-        return _only_unit(prose, _MIN_REPEATS) or _nan_run(prose)
+        return _only_unit(prose, _MIN_REPEATS) or _nan_run(
+            prose, _NAN_ENDING_CHARS if choice.finish else _NAN_RUN_CHARS
+        )
     return None
 
 
@@ -86,17 +91,12 @@ def _only_unit(prose: Prose, min_repeats: int) -> str | None:
     return unit if prose.chars <= TAIL_CHARS or prose.head.lstrip() in tail else None
 
 
-def _nan_run(prose: Prose) -> str | None:
+def _nan_run(prose: Prose, min_chars: int) -> str | None:
     if prose.streak >= LOOP_TOKENS:
         unit = unit_of(prose.last_piece * 2, MAX_UNIT_CHARS)
     else:
-        unit = unit_of(prose.tail(_NAN_RUN_CHARS), MAX_UNIT_CHARS) if prose.chars >= _NAN_RUN_CHARS else None
+        unit = unit_of(prose.tail(min_chars), MAX_UNIT_CHARS) if prose.chars >= min_chars else None
     return unit if unit and _is_nan_unit(unit) else None
-
-
-def _is_data(unit: str) -> bool:
-    is_drawing = len([line for line in unit.splitlines() if line.strip()]) > 1 and not any(map(str.isalpha, unit))
-    return is_drawing or is_mask(unit)
 
 
 def _is_nan_unit(unit: str) -> bool:
