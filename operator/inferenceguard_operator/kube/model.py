@@ -37,7 +37,7 @@ def build(cache: Cache, settings: Settings, learned: Mapping[str, Learned]) -> l
     backends = Backends(cache)
     resources = sorted((resource for _, _, resource in cache.guards.items()), key=lambda one: (one.created, one.key))
     model = [resolve(resource, backends, settings, learned.get(resource.uid)) for resource in resources]
-    _place_on_gateway(model)
+    place_on_gateway(model)
     return model
 
 
@@ -98,7 +98,7 @@ def _gaps(guarded: Guarded, model: ModelPolicy) -> list[str]:
     return gaps
 
 
-def _place_on_gateway(model: list[Guarded]) -> None:
+def place_on_gateway(model: list[Guarded]) -> None:
     served = [(guarded, guarded.plan) for guarded in model if guarded.plan]
     bids = [claims.Bid(guarded.resource, plan.hostnames, plan.policy.model.names) for guarded, plan in served]
     claims.settle(bids)

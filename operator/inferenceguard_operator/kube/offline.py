@@ -1,0 +1,55 @@
+"""The operator's translation, fed from a file, for `inferenceguard render`."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+
+import yaml
+from pydantic import ValidationError
+
+from inferenceguard_filters.jsontext import Json
+from inferenceguard_filters.policy.model import ModelPolicy
+from inferenceguard_operator.kube.cache import Resource
+from inferenceguard_operator.kube.learned import recall
+from inferenceguard_operator.kube.model import Guarded, place_on_gateway
+from inferenceguard_operator.kube.schema import Status
+from inferenceguard_operator.kube.settings import Settings
+from inferenceguard_operator.plan import plan_for
+from inferenceguard_operator.problems import UserError
+from inferenceguard_operator.spec import Guard
+from inferenceguard_operator.xds import protos, shared, snapshot
+
+
+def render(guards: Sequence[Guard], replicas: Sequence[str]) -> tuple[dict[str, list[Json]], list[str]]:
+    """The config by section, and what would keep a guard from being accepted."""
+    if twice := [key for key, count in Counter(guard.key for guard in guards).items() if count > 1]:
+        raise UserError(f"The file holds {twice[0]} twice. Rename or remove one.")
+    model, settings = [_guarded(guard, replicas) for guard in guards], Settings()
+    place_on_gateway(model)
+    tenants = [guarded.tenant for guarded in model if guarded.tenant]
+    plans = [tenant.plan for tenant in tenants]
+    envoy = snapshot.backends(plans, settings.processors) | shared.frontends(tenants, settings.gateway)
+    config = {
+        "policies": [plan.policy.model_dump(mode="json", exclude_none=True) for plan in plans],
+        "clusters": envoy[protos.CLUSTER],
+        "endpoints": envoy[protos.ENDPOINTS],
+        "listeners": envoy[protos.LISTENER],
+        "routes": envoy[protos.ROUTES],
+    }
+    return config, [f"{guarded.resource.key}: {problem.message}" for guarded in model for problem in guarded.problems]
+
+
+def as_text(config: Json, form: str) -> str:
+    text = json.dumps(config, indent=2) + "\n"
+    # By way of JSON, so that enums become strings and shared parts are not written as aliases.
+    return text if form == "json" else yaml.safe_dump(json.loads(text), sort_keys=False, width=120)
+
+
+def _guarded(guard: Guard, replicas: Sequence[str]) -> Guarded:
+    try:
+        status = Status.model_validate(guard.status or {}).model_dump(by_alias=True, exclude_none=True)
+    except ValidationError:
+        raise UserError(f"The status of {guard.key} is not one that this version writes. Remove it.") from None
+    resource = Resource(guard.metadata.namespace, guard.metadata.name, guard.key, "", 1, "", status, guard, None)
+    learned = recall(guard, status, None)
+    return Guarded(resource, plan=plan_for(guard, learned.discovered.model if learned else ModelPolicy(), replicas))

@@ -1,0 +1,1512 @@
+# Written by scripts/generate. Edit the source, not this file.
+policies:
+- name: chat/llama
+  enforce: true
+  fail_closed: false
+  model:
+    names:
+    - llama
+    - llama-lora
+    context_length: 8192
+    engine: vLLM
+    reserved_tokens: 0
+  budget:
+    on_overflow: Auto
+    min_output_tokens: 16
+  responses:
+    watch: WholeStream
+    first_output_timeout_seconds: 300.0
+    idle_timeout_seconds: 120.0
+    timeout_seconds: 3600.0
+    checks:
+      empty_response: Enforce
+      engine_error: Enforce
+      incomplete_response: Enforce
+      token_loop: Enforce
+      invalid_embedding: Enforce
+      stalled: Enforce
+      degenerate_output: Observe
+      reasoning_exhausted: Observe
+      prompt_truncated: Observe
+      invalid_tool_call: Observe
+      invalid_json: Observe
+  health:
+    refuses_all: false
+    refuses_tools: false
+  quotas: []
+  routes: []
+  replicas:
+  - 192.0.2.1:8000
+- name: chat/coder
+  enforce: true
+  fail_closed: true
+  model:
+    names:
+    - coder
+    tokenizer: example/coder
+    context_length: 32768
+    engine: SGLang
+    reserved_tokens: 0
+  budget:
+    on_overflow: Auto
+    min_output_tokens: 16
+  responses:
+    watch: WholeStream
+    first_output_timeout_seconds: 300.0
+    idle_timeout_seconds: 120.0
+    timeout_seconds: 600.0
+    checks:
+      empty_response: Enforce
+      engine_error: Enforce
+      incomplete_response: Enforce
+      token_loop: Enforce
+      invalid_embedding: Enforce
+      stalled: Enforce
+      degenerate_output: Observe
+      reasoning_exhausted: Observe
+      prompt_truncated: Observe
+      invalid_tool_call: Observe
+      invalid_json: Observe
+  health:
+    refuses_all: false
+    refuses_tools: false
+  quotas: []
+  routes: []
+  replicas:
+  - 192.0.2.1:8000
+clusters:
+- name: processors
+  type: EDS
+  eds_cluster_config:
+    eds_config:
+      ads: {}
+      resource_api_version: V3
+  connect_timeout: 1s
+  health_checks:
+  - grpc_health_check: {}
+    timeout: 2s
+    interval: 1s
+    no_traffic_interval: 0.2s
+    no_traffic_healthy_interval: 1s
+    unhealthy_interval: 0.2s
+    unhealthy_threshold: 1
+    healthy_threshold: 1
+  ignore_health_on_host_removal: true
+  common_lb_config:
+    healthy_panic_threshold:
+      value: 0
+  circuit_breakers:
+    thresholds:
+    - max_connections: 1000000
+      max_pending_requests: 1000000
+      max_requests: 1000000
+  typed_extension_protocol_options:
+    envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+      '@type': type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+      explicit_http_config:
+        http2_protocol_options:
+          connection_keepalive:
+            interval: 1s
+            timeout: 2s
+- name: replicas
+  type: ORIGINAL_DST
+  lb_policy: CLUSTER_PROVIDED
+  connect_timeout: 3s
+  cleanup_interval: 60s
+  per_connection_buffer_limit_bytes: 4194304
+  circuit_breakers:
+    thresholds:
+    - max_connections: 1000000
+      max_pending_requests: 1000000
+      max_requests: 1000000
+  typed_extension_protocol_options:
+    envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+      '@type': type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+      explicit_http_config:
+        http_protocol_options: {}
+      common_http_protocol_options:
+        idle_timeout: 4s
+- name: guard/chat/llama
+  type: EDS
+  eds_cluster_config:
+    eds_config:
+      ads: {}
+      resource_api_version: V3
+  lb_policy: ROUND_ROBIN
+  transport_socket:
+    name: envoy.transport_sockets.internal_upstream
+    typed_config:
+      '@type': type.googleapis.com/envoy.extensions.transport_sockets.internal_upstream.v3.InternalUpstreamTransport
+      passthrough_metadata:
+      - kind:
+          host: {}
+        name: envoy.filters.listener.original_dst
+      transport_socket:
+        name: envoy.transport_sockets.raw_buffer
+        typed_config:
+          '@type': type.googleapis.com/envoy.extensions.transport_sockets.raw_buffer.v3.RawBuffer
+  per_connection_buffer_limit_bytes: 4194304
+  circuit_breakers:
+    thresholds:
+    - max_connections: 1000000
+      max_pending_requests: 1000000
+      max_requests: 1000000
+      retry_budget:
+        budget_percent:
+          value: 50
+        min_retry_concurrency: 64
+  common_lb_config:
+    healthy_panic_threshold:
+      value: 1
+  outlier_detection:
+    consecutive_5xx: 2
+    interval: 1s
+    base_ejection_time: 3s
+    max_ejection_time: 30s
+    max_ejection_percent: 100
+    enforcing_success_rate: 0
+  typed_extension_protocol_options:
+    envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+      '@type': type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+      explicit_http_config:
+        http_protocol_options: {}
+      outlier_detection:
+        error_matcher:
+          http_response_headers_match:
+            headers:
+            - name: x-inferenceguard-error
+              string_match:
+                exact: no_healthy_replica
+- name: guard/chat/coder
+  type: EDS
+  eds_cluster_config:
+    eds_config:
+      ads: {}
+      resource_api_version: V3
+  lb_policy: ROUND_ROBIN
+  transport_socket:
+    name: envoy.transport_sockets.internal_upstream
+    typed_config:
+      '@type': type.googleapis.com/envoy.extensions.transport_sockets.internal_upstream.v3.InternalUpstreamTransport
+      passthrough_metadata:
+      - kind:
+          host: {}
+        name: envoy.filters.listener.original_dst
+      transport_socket:
+        name: envoy.transport_sockets.raw_buffer
+        typed_config:
+          '@type': type.googleapis.com/envoy.extensions.transport_sockets.raw_buffer.v3.RawBuffer
+  per_connection_buffer_limit_bytes: 4194304
+  circuit_breakers:
+    thresholds:
+    - max_connections: 1000000
+      max_pending_requests: 1000000
+      max_requests: 1000000
+      retry_budget:
+        budget_percent:
+          value: 50
+        min_retry_concurrency: 64
+  common_lb_config:
+    healthy_panic_threshold:
+      value: 1
+  outlier_detection:
+    consecutive_5xx: 2
+    interval: 1s
+    base_ejection_time: 3s
+    max_ejection_time: 30s
+    max_ejection_percent: 100
+    enforcing_success_rate: 0
+  typed_extension_protocol_options:
+    envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+      '@type': type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+      explicit_http_config:
+        http_protocol_options: {}
+      outlier_detection:
+        error_matcher:
+          http_response_headers_match:
+            headers:
+            - name: x-inferenceguard-error
+              string_match:
+                exact: no_healthy_replica
+endpoints:
+- cluster_name: processors
+  endpoints:
+  - lb_endpoints:
+    - endpoint:
+        address:
+          socket_address:
+            address: 127.0.0.1
+            port_value: 9002
+- cluster_name: guard/chat/llama
+  endpoints:
+  - lb_endpoints:
+    - endpoint:
+        address:
+          envoy_internal_address:
+            server_listener_name: attempt
+            endpoint_id: 192.0.2.1:8000
+      metadata:
+        filter_metadata:
+          envoy.filters.listener.original_dst:
+            local: 192.0.2.1:8000
+- cluster_name: guard/chat/coder
+  endpoints:
+  - lb_endpoints:
+    - endpoint:
+        address:
+          envoy_internal_address:
+            server_listener_name: attempt
+            endpoint_id: 192.0.2.1:8000
+      metadata:
+        filter_metadata:
+          envoy.filters.listener.original_dst:
+            local: 192.0.2.1:8000
+listeners:
+- name: attempt
+  internal_listener: {}
+  listener_filters:
+  - name: envoy.filters.listener.original_dst
+    typed_config:
+      '@type': type.googleapis.com/envoy.extensions.filters.listener.original_dst.v3.OriginalDst
+  per_connection_buffer_limit_bytes: 4194304
+  filter_chains:
+  - filters:
+    - name: envoy.filters.network.http_connection_manager
+      typed_config:
+        '@type': type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
+        stat_prefix: attempt
+        server_header_transformation: PASS_THROUGH
+        delayed_close_timeout: 0s
+        route_config:
+          virtual_hosts:
+          - name: replicas
+            domains:
+            - '*'
+            routes:
+            - match:
+                prefix: /
+                headers:
+                - name: x-inferenceguard-judge
+                  string_match:
+                    exact: open
+              route:
+                cluster: replicas
+                timeout: 0s
+              typed_per_filter_config:
+                inferenceguard.attempt:
+                  '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExtProcPerRoute
+                  overrides:
+                    failure_mode_allow: true
+            - match:
+                prefix: /
+                headers:
+                - name: x-inferenceguard-judge
+                  string_match:
+                    exact: closed
+              route:
+                cluster: replicas
+                timeout: 0s
+              typed_per_filter_config:
+                inferenceguard.attempt:
+                  '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExtProcPerRoute
+                  overrides:
+                    failure_mode_allow: false
+            - match:
+                prefix: /
+                headers:
+                - name: x-inferenceguard-judge
+                  string_match:
+                    exact: 'off'
+              route:
+                cluster: replicas
+                timeout: 0s
+              typed_per_filter_config:
+                inferenceguard.attempt:
+                  '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExtProcPerRoute
+                  disabled: true
+          request_headers_to_remove:
+          - x-inferenceguard-facts
+          - x-inferenceguard-judge
+          - x-envoy-attempt-count
+          response_headers_to_remove:
+          - x-inferenceguard-retry
+        http_filters:
+        - name: inferenceguard.attempt
+          typed_config:
+            '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExternalProcessor
+            stat_prefix: attempt
+            grpc_service:
+              envoy_grpc:
+                cluster_name: processors
+              initial_metadata:
+              - key: x-inferenceguard-filter
+                value: attempt
+            failure_mode_allow: true
+            message_timeout: 2s
+            max_message_timeout: 3600s
+            processing_mode:
+              response_body_mode: STREAMED
+            send_body_without_waiting_for_header_response: true
+            request_attributes:
+            - destination.address
+        - name: envoy.filters.http.router
+          typed_config:
+            '@type': type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
+            suppress_envoy_headers: true
+        local_reply_config:
+          mappers:
+          - filter:
+              extension_filter:
+                name: envoy.access_loggers.extension_filters.cel
+                typed_config:
+                  '@type': type.googleapis.com/envoy.extensions.access_loggers.filters.cel.v3.ExpressionFilter
+                  expression: response.code_details.startsWith('ext_proc_error')
+            status_code: 503
+            body:
+              inline_string: '{"type": "error", "error": {"message": "The guard cannot judge requests now, and its failurePolicy
+                is FailClosed. Try again shortly. (InferenceGuard: guard_unavailable)", "type": "server_error", "param": null,
+                "code": "guard_unavailable"}}'
+            body_format_override:
+              text_format_source:
+                inline_string: '%LOCAL_REPLY_BODY%'
+              content_type: application/json
+            headers_to_add:
+            - header:
+                key: x-inferenceguard-error
+                value: guard_unavailable
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+          - filter:
+              extension_filter:
+                name: envoy.access_loggers.extension_filters.cel
+                typed_config:
+                  '@type': type.googleapis.com/envoy.extensions.access_loggers.filters.cel.v3.ExpressionFilter
+                  expression: response.code_details.startsWith('request_payload_too_large')
+            status_code: 413
+            body:
+              inline_string: '{"type": "error", "error": {"message": "The request is larger than 32 MiB. Send less. (InferenceGuard:
+                request_too_large)", "type": "invalid_request_error", "param": null, "code": "request_too_large"}}'
+            body_format_override:
+              text_format_source:
+                inline_string: '%LOCAL_REPLY_BODY%'
+              content_type: application/json
+            headers_to_add:
+            - header:
+                key: x-inferenceguard-error
+                value: request_too_large
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+          - filter:
+              response_flag_filter:
+                flags:
+                - UH
+                - UF
+                - NC
+            status_code: 503
+            body:
+              inline_string: '{"type": "error", "error": {"message": "No model server can be reached. (InferenceGuard: no_healthy_replica)",
+                "type": "server_error", "param": null, "code": "no_healthy_replica"}}'
+            body_format_override:
+              text_format_source:
+                inline_string: '%LOCAL_REPLY_BODY%'
+              content_type: application/json
+            headers_to_add:
+            - header:
+                key: x-inferenceguard-error
+                value: no_healthy_replica
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: x-inferenceguard-retry
+                value: '1'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+          - filter:
+              response_flag_filter:
+                flags:
+                - UC
+                - UR
+                - UPE
+            status_code: 502
+            body:
+              inline_string: '{"type": "error", "error": {"message": "The model server hung up. (InferenceGuard: incomplete_response)",
+                "type": "server_error", "param": null, "code": "incomplete_response"}}'
+            body_format_override:
+              text_format_source:
+                inline_string: '%LOCAL_REPLY_BODY%'
+              content_type: application/json
+            headers_to_add:
+            - header:
+                key: x-inferenceguard-error
+                value: incomplete_response
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: x-inferenceguard-retry
+                value: '1'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+        stream_idle_timeout: 0s
+        generate_request_id: false
+- name: public
+  stat_prefix: public
+  address:
+    socket_address:
+      address: 0.0.0.0
+      port_value: 8080
+  enable_reuse_port: false
+  per_connection_buffer_limit_bytes: 4194304
+  filter_chains:
+  - filters:
+    - name: envoy.filters.network.http_connection_manager
+      typed_config:
+        '@type': type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
+        stat_prefix: public
+        server_header_transformation: PASS_THROUGH
+        delayed_close_timeout: 0s
+        rds:
+          route_config_name: public
+          config_source:
+            ads: {}
+            resource_api_version: V3
+            initial_fetch_timeout: 0s
+        http_filters:
+        - name: inferenceguard.model
+          typed_config:
+            '@type': type.googleapis.com/envoy.extensions.filters.http.json_to_metadata.v3.JsonToMetadata
+            request_rules:
+              rules:
+              - selectors:
+                - key: model
+                on_present:
+                  metadata_namespace: inferenceguard
+                  key: model
+                  type: STRING
+              allow_empty_content_type: true
+              allow_content_types_regex:
+                regex: .*
+          disabled: true
+        - name: inferenceguard.front
+          typed_config:
+            '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExternalProcessor
+            stat_prefix: front
+            grpc_service:
+              envoy_grpc:
+                cluster_name: processors
+              initial_metadata:
+              - key: x-inferenceguard-filter
+                value: front
+            failure_mode_allow: true
+            message_timeout: 2s
+            max_message_timeout: 3600s
+            processing_mode:
+              request_body_mode: BUFFERED
+        - name: envoy.filters.http.router
+          typed_config:
+            '@type': type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
+            suppress_envoy_headers: true
+        early_header_mutation_extensions:
+        - name: envoy.http.early_header_mutation.header_mutation
+          typed_config:
+            '@type': type.googleapis.com/envoy.extensions.http.early_header_mutation.header_mutation.v3.HeaderMutation
+            mutations:
+            - remove_on_match:
+                key_matcher:
+                  prefix: x-inferenceguard-
+        local_reply_config:
+          mappers:
+          - filter:
+              extension_filter:
+                name: envoy.access_loggers.extension_filters.cel
+                typed_config:
+                  '@type': type.googleapis.com/envoy.extensions.access_loggers.filters.cel.v3.ExpressionFilter
+                  expression: response.code_details.startsWith('ext_proc_error')
+            status_code: 503
+            body:
+              inline_string: '{"type": "error", "error": {"message": "The guard cannot judge requests now, and its failurePolicy
+                is FailClosed. Try again shortly. (InferenceGuard: guard_unavailable)", "type": "server_error", "param": null,
+                "code": "guard_unavailable"}}'
+            body_format_override:
+              text_format_source:
+                inline_string: '%LOCAL_REPLY_BODY%'
+              content_type: application/json
+            headers_to_add:
+            - header:
+                key: x-inferenceguard-error
+                value: guard_unavailable
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+          - filter:
+              extension_filter:
+                name: envoy.access_loggers.extension_filters.cel
+                typed_config:
+                  '@type': type.googleapis.com/envoy.extensions.access_loggers.filters.cel.v3.ExpressionFilter
+                  expression: response.code_details.startsWith('request_payload_too_large')
+            status_code: 413
+            body:
+              inline_string: '{"type": "error", "error": {"message": "The request is larger than 32 MiB. Send less. (InferenceGuard:
+                request_too_large)", "type": "invalid_request_error", "param": null, "code": "request_too_large"}}'
+            body_format_override:
+              text_format_source:
+                inline_string: '%LOCAL_REPLY_BODY%'
+              content_type: application/json
+            headers_to_add:
+            - header:
+                key: x-inferenceguard-error
+                value: request_too_large
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+          - filter:
+              response_flag_filter:
+                flags:
+                - UH
+                - UF
+                - NC
+            status_code: 503
+            body:
+              inline_string: '{"type": "error", "error": {"message": "No model server can be reached. (InferenceGuard: no_healthy_replica)",
+                "type": "server_error", "param": null, "code": "no_healthy_replica"}}'
+            body_format_override:
+              text_format_source:
+                inline_string: '%LOCAL_REPLY_BODY%'
+              content_type: application/json
+            headers_to_add:
+            - header:
+                key: x-inferenceguard-error
+                value: no_healthy_replica
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+          - filter:
+              response_flag_filter:
+                flags:
+                - UC
+                - UR
+                - UPE
+            status_code: 502
+            body:
+              inline_string: '{"type": "error", "error": {"message": "The model server hung up. (InferenceGuard: incomplete_response)",
+                "type": "server_error", "param": null, "code": "incomplete_response"}}'
+            body_format_override:
+              text_format_source:
+                inline_string: '%LOCAL_REPLY_BODY%'
+              content_type: application/json
+            headers_to_add:
+            - header:
+                key: x-inferenceguard-error
+                value: incomplete_response
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+        use_remote_address: true
+        preserve_external_request_id: true
+        always_set_request_id_in_response: true
+        strip_any_host_port: true
+        strip_trailing_host_dot: true
+        normalize_path: true
+        merge_slashes: true
+        path_with_escaped_slashes_action: REJECT_REQUEST
+        request_headers_timeout: 60s
+- name: guard/chat/llama
+  stat_prefix: public
+  address:
+    socket_address:
+      address: 0.0.0.0
+      port_value: 15347
+  enable_reuse_port: false
+  per_connection_buffer_limit_bytes: 4194304
+  filter_chains:
+  - filters:
+    - name: envoy.filters.network.http_connection_manager
+      typed_config:
+        '@type': type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
+        stat_prefix: public
+        server_header_transformation: PASS_THROUGH
+        delayed_close_timeout: 0s
+        rds:
+          route_config_name: guard/chat/llama
+          config_source:
+            ads: {}
+            resource_api_version: V3
+            initial_fetch_timeout: 0s
+        http_filters:
+        - name: inferenceguard.model
+          typed_config:
+            '@type': type.googleapis.com/envoy.extensions.filters.http.json_to_metadata.v3.JsonToMetadata
+            request_rules:
+              rules:
+              - selectors:
+                - key: model
+                on_present:
+                  metadata_namespace: inferenceguard
+                  key: model
+                  type: STRING
+              allow_empty_content_type: true
+              allow_content_types_regex:
+                regex: .*
+          disabled: true
+        - name: inferenceguard.front
+          typed_config:
+            '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExternalProcessor
+            stat_prefix: front
+            grpc_service:
+              envoy_grpc:
+                cluster_name: processors
+              initial_metadata:
+              - key: x-inferenceguard-filter
+                value: front
+            failure_mode_allow: true
+            message_timeout: 2s
+            max_message_timeout: 3600s
+            processing_mode:
+              request_body_mode: BUFFERED
+        - name: envoy.filters.http.router
+          typed_config:
+            '@type': type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
+            suppress_envoy_headers: true
+        early_header_mutation_extensions:
+        - name: envoy.http.early_header_mutation.header_mutation
+          typed_config:
+            '@type': type.googleapis.com/envoy.extensions.http.early_header_mutation.header_mutation.v3.HeaderMutation
+            mutations:
+            - remove_on_match:
+                key_matcher:
+                  prefix: x-inferenceguard-
+        local_reply_config:
+          mappers:
+          - filter:
+              extension_filter:
+                name: envoy.access_loggers.extension_filters.cel
+                typed_config:
+                  '@type': type.googleapis.com/envoy.extensions.access_loggers.filters.cel.v3.ExpressionFilter
+                  expression: response.code_details.startsWith('ext_proc_error')
+            status_code: 503
+            body:
+              inline_string: '{"type": "error", "error": {"message": "The guard cannot judge requests now, and its failurePolicy
+                is FailClosed. Try again shortly. (InferenceGuard: guard_unavailable)", "type": "server_error", "param": null,
+                "code": "guard_unavailable"}}'
+            body_format_override:
+              text_format_source:
+                inline_string: '%LOCAL_REPLY_BODY%'
+              content_type: application/json
+            headers_to_add:
+            - header:
+                key: x-inferenceguard-error
+                value: guard_unavailable
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+          - filter:
+              extension_filter:
+                name: envoy.access_loggers.extension_filters.cel
+                typed_config:
+                  '@type': type.googleapis.com/envoy.extensions.access_loggers.filters.cel.v3.ExpressionFilter
+                  expression: response.code_details.startsWith('request_payload_too_large')
+            status_code: 413
+            body:
+              inline_string: '{"type": "error", "error": {"message": "The request is larger than 32 MiB. Send less. (InferenceGuard:
+                request_too_large)", "type": "invalid_request_error", "param": null, "code": "request_too_large"}}'
+            body_format_override:
+              text_format_source:
+                inline_string: '%LOCAL_REPLY_BODY%'
+              content_type: application/json
+            headers_to_add:
+            - header:
+                key: x-inferenceguard-error
+                value: request_too_large
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+          - filter:
+              response_flag_filter:
+                flags:
+                - UH
+                - UF
+                - NC
+            status_code: 503
+            body:
+              inline_string: '{"type": "error", "error": {"message": "No model server can be reached. (InferenceGuard: no_healthy_replica)",
+                "type": "server_error", "param": null, "code": "no_healthy_replica"}}'
+            body_format_override:
+              text_format_source:
+                inline_string: '%LOCAL_REPLY_BODY%'
+              content_type: application/json
+            headers_to_add:
+            - header:
+                key: x-inferenceguard-error
+                value: no_healthy_replica
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+          - filter:
+              response_flag_filter:
+                flags:
+                - UC
+                - UR
+                - UPE
+            status_code: 502
+            body:
+              inline_string: '{"type": "error", "error": {"message": "The model server hung up. (InferenceGuard: incomplete_response)",
+                "type": "server_error", "param": null, "code": "incomplete_response"}}'
+            body_format_override:
+              text_format_source:
+                inline_string: '%LOCAL_REPLY_BODY%'
+              content_type: application/json
+            headers_to_add:
+            - header:
+                key: x-inferenceguard-error
+                value: incomplete_response
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+        use_remote_address: true
+        preserve_external_request_id: true
+        always_set_request_id_in_response: true
+        strip_any_host_port: true
+        strip_trailing_host_dot: true
+        normalize_path: true
+        merge_slashes: true
+        path_with_escaped_slashes_action: REJECT_REQUEST
+        request_headers_timeout: 60s
+- name: guard/chat/coder
+  stat_prefix: public
+  address:
+    socket_address:
+      address: 0.0.0.0
+      port_value: 27633
+  enable_reuse_port: false
+  per_connection_buffer_limit_bytes: 4194304
+  filter_chains:
+  - filters:
+    - name: envoy.filters.network.http_connection_manager
+      typed_config:
+        '@type': type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
+        stat_prefix: public
+        server_header_transformation: PASS_THROUGH
+        delayed_close_timeout: 0s
+        rds:
+          route_config_name: guard/chat/coder
+          config_source:
+            ads: {}
+            resource_api_version: V3
+            initial_fetch_timeout: 0s
+        http_filters:
+        - name: inferenceguard.model
+          typed_config:
+            '@type': type.googleapis.com/envoy.extensions.filters.http.json_to_metadata.v3.JsonToMetadata
+            request_rules:
+              rules:
+              - selectors:
+                - key: model
+                on_present:
+                  metadata_namespace: inferenceguard
+                  key: model
+                  type: STRING
+              allow_empty_content_type: true
+              allow_content_types_regex:
+                regex: .*
+          disabled: true
+        - name: inferenceguard.front
+          typed_config:
+            '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExternalProcessor
+            stat_prefix: front
+            grpc_service:
+              envoy_grpc:
+                cluster_name: processors
+              initial_metadata:
+              - key: x-inferenceguard-filter
+                value: front
+            failure_mode_allow: true
+            message_timeout: 2s
+            max_message_timeout: 3600s
+            processing_mode:
+              request_body_mode: BUFFERED
+        - name: envoy.filters.http.router
+          typed_config:
+            '@type': type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
+            suppress_envoy_headers: true
+        early_header_mutation_extensions:
+        - name: envoy.http.early_header_mutation.header_mutation
+          typed_config:
+            '@type': type.googleapis.com/envoy.extensions.http.early_header_mutation.header_mutation.v3.HeaderMutation
+            mutations:
+            - remove_on_match:
+                key_matcher:
+                  prefix: x-inferenceguard-
+        local_reply_config:
+          mappers:
+          - filter:
+              extension_filter:
+                name: envoy.access_loggers.extension_filters.cel
+                typed_config:
+                  '@type': type.googleapis.com/envoy.extensions.access_loggers.filters.cel.v3.ExpressionFilter
+                  expression: response.code_details.startsWith('ext_proc_error')
+            status_code: 503
+            body:
+              inline_string: '{"type": "error", "error": {"message": "The guard cannot judge requests now, and its failurePolicy
+                is FailClosed. Try again shortly. (InferenceGuard: guard_unavailable)", "type": "server_error", "param": null,
+                "code": "guard_unavailable"}}'
+            body_format_override:
+              text_format_source:
+                inline_string: '%LOCAL_REPLY_BODY%'
+              content_type: application/json
+            headers_to_add:
+            - header:
+                key: x-inferenceguard-error
+                value: guard_unavailable
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+          - filter:
+              extension_filter:
+                name: envoy.access_loggers.extension_filters.cel
+                typed_config:
+                  '@type': type.googleapis.com/envoy.extensions.access_loggers.filters.cel.v3.ExpressionFilter
+                  expression: response.code_details.startsWith('request_payload_too_large')
+            status_code: 413
+            body:
+              inline_string: '{"type": "error", "error": {"message": "The request is larger than 32 MiB. Send less. (InferenceGuard:
+                request_too_large)", "type": "invalid_request_error", "param": null, "code": "request_too_large"}}'
+            body_format_override:
+              text_format_source:
+                inline_string: '%LOCAL_REPLY_BODY%'
+              content_type: application/json
+            headers_to_add:
+            - header:
+                key: x-inferenceguard-error
+                value: request_too_large
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+          - filter:
+              response_flag_filter:
+                flags:
+                - UH
+                - UF
+                - NC
+            status_code: 503
+            body:
+              inline_string: '{"type": "error", "error": {"message": "No model server can be reached. (InferenceGuard: no_healthy_replica)",
+                "type": "server_error", "param": null, "code": "no_healthy_replica"}}'
+            body_format_override:
+              text_format_source:
+                inline_string: '%LOCAL_REPLY_BODY%'
+              content_type: application/json
+            headers_to_add:
+            - header:
+                key: x-inferenceguard-error
+                value: no_healthy_replica
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+          - filter:
+              response_flag_filter:
+                flags:
+                - UC
+                - UR
+                - UPE
+            status_code: 502
+            body:
+              inline_string: '{"type": "error", "error": {"message": "The model server hung up. (InferenceGuard: incomplete_response)",
+                "type": "server_error", "param": null, "code": "incomplete_response"}}'
+            body_format_override:
+              text_format_source:
+                inline_string: '%LOCAL_REPLY_BODY%'
+              content_type: application/json
+            headers_to_add:
+            - header:
+                key: x-inferenceguard-error
+                value: incomplete_response
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+        use_remote_address: true
+        preserve_external_request_id: true
+        always_set_request_id_in_response: true
+        strip_any_host_port: true
+        strip_trailing_host_dot: true
+        normalize_path: true
+        merge_slashes: true
+        path_with_escaped_slashes_action: REJECT_REQUEST
+        request_headers_timeout: 60s
+routes:
+- name: public
+  virtual_hosts:
+  - name: public
+    domains:
+    - '*'
+    include_request_attempt_count: true
+    request_body_buffer_limit: 33554432
+    routes:
+    - match:
+        safe_regex:
+          regex: (/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/invocations|/predictions/[^/]+(/[^/]+)?|/models/[^/]+/invoke|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings))/?
+        headers:
+        - name: :authority
+          string_match:
+            exact: code.example.com
+            ignore_case: true
+        - name: :method
+          string_match:
+            safe_regex:
+              regex: POST|PUT
+        dynamic_metadata:
+        - filter: inferenceguard
+          path:
+          - key: model
+          value:
+            string_match:
+              exact: coder
+      route:
+        cluster: guard/chat/coder
+        timeout: 0s
+        idle_timeout: 660s
+        retry_policy:
+          retry_on: retriable-headers,reset
+          retriable_headers:
+          - name: x-inferenceguard-retry
+            present_match: true
+          num_retries: 2
+          retry_host_predicate:
+          - name: envoy.retry_host_predicates.previous_hosts
+            typed_config:
+              '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
+          host_selection_retry_max_attempts: 5
+          retry_back_off:
+            base_interval: 0.005s
+      request_headers_to_add:
+      - header:
+          key: x-inferenceguard-judge
+          value: closed
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      typed_per_filter_config:
+        inferenceguard.front:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExtProcPerRoute
+          overrides:
+            failure_mode_allow: false
+            grpc_initial_metadata:
+            - key: x-inferenceguard-guard
+              value: chat/coder
+    - match:
+        path: /tokenize
+        dynamic_metadata:
+        - filter: inferenceguard
+          path:
+          - key: model
+          value:
+            string_match:
+              exact: coder
+        headers:
+        - name: :authority
+          string_match:
+            exact: code.example.com
+            ignore_case: true
+      route:
+        cluster: guard/chat/coder
+        timeout: 0s
+        idle_timeout: 660s
+      request_headers_to_add:
+      - header:
+          key: x-inferenceguard-judge
+          value: 'off'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      typed_per_filter_config:
+        inferenceguard.front:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExtProcPerRoute
+          disabled: true
+    - match:
+        safe_regex:
+          regex: (/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings))/?
+        headers:
+        - name: :method
+          string_match:
+            safe_regex:
+              regex: POST|PUT
+        dynamic_metadata:
+        - filter: inferenceguard
+          path:
+          - key: model
+          value:
+            or_match:
+              value_matchers:
+              - string_match:
+                  exact: llama
+              - string_match:
+                  exact: llama-lora
+      route:
+        cluster: guard/chat/llama
+        timeout: 0s
+        idle_timeout: 3660s
+        retry_policy:
+          retry_on: retriable-headers,reset
+          retriable_headers:
+          - name: x-inferenceguard-retry
+            present_match: true
+          num_retries: 1
+          retry_host_predicate:
+          - name: envoy.retry_host_predicates.previous_hosts
+            typed_config:
+              '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
+          host_selection_retry_max_attempts: 5
+          retry_back_off:
+            base_interval: 0.005s
+      request_headers_to_add:
+      - header:
+          key: x-inferenceguard-judge
+          value: open
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      typed_per_filter_config:
+        inferenceguard.front:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExtProcPerRoute
+          overrides:
+            failure_mode_allow: true
+            grpc_initial_metadata:
+            - key: x-inferenceguard-guard
+              value: chat/llama
+    - match:
+        safe_regex:
+          regex: (/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/invocations|/predictions/[^/]+(/[^/]+)?|/models/[^/]+/invoke|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings))/?
+        headers:
+        - name: :authority
+          string_match:
+            exact: code.example.com
+            ignore_case: true
+        - name: :method
+          string_match:
+            safe_regex:
+              regex: POST|PUT
+      route:
+        cluster: guard/chat/coder
+        timeout: 0s
+        idle_timeout: 660s
+        retry_policy:
+          retry_on: retriable-headers,reset
+          retriable_headers:
+          - name: x-inferenceguard-retry
+            present_match: true
+          num_retries: 2
+          retry_host_predicate:
+          - name: envoy.retry_host_predicates.previous_hosts
+            typed_config:
+              '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
+          host_selection_retry_max_attempts: 5
+          retry_back_off:
+            base_interval: 0.005s
+      request_headers_to_add:
+      - header:
+          key: x-inferenceguard-judge
+          value: closed
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      typed_per_filter_config:
+        inferenceguard.front:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExtProcPerRoute
+          overrides:
+            failure_mode_allow: false
+            grpc_initial_metadata:
+            - key: x-inferenceguard-guard
+              value: chat/coder
+    - match:
+        path: /tokenize
+        headers:
+        - name: :authority
+          string_match:
+            exact: code.example.com
+            ignore_case: true
+      route:
+        cluster: guard/chat/coder
+        timeout: 0s
+        idle_timeout: 660s
+      request_headers_to_add:
+      - header:
+          key: x-inferenceguard-judge
+          value: 'off'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      typed_per_filter_config:
+        inferenceguard.front:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExtProcPerRoute
+          disabled: true
+    - match:
+        safe_regex:
+          regex: (/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/invocations|/predictions/[^/]+(/[^/]+)?|/models/[^/]+/invoke|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings))/?
+        headers:
+        - name: :authority
+          string_match:
+            exact: code.example.com
+            ignore_case: true
+        - name: :method
+          string_match:
+            exact: OPTIONS
+      route:
+        cluster: guard/chat/coder
+        timeout: 0s
+        idle_timeout: 660s
+      request_headers_to_add:
+      - header:
+          key: x-inferenceguard-judge
+          value: 'off'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      typed_per_filter_config:
+        inferenceguard.front:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExtProcPerRoute
+          disabled: true
+    - match:
+        safe_regex:
+          regex: /health|/v1/models(/.*)?
+        headers:
+        - name: :authority
+          string_match:
+            exact: code.example.com
+            ignore_case: true
+        - name: :method
+          string_match:
+            exact: GET
+      route:
+        cluster: guard/chat/coder
+        timeout: 0s
+        idle_timeout: 660s
+      request_headers_to_add:
+      - header:
+          key: x-inferenceguard-judge
+          value: 'off'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      typed_per_filter_config:
+        inferenceguard.front:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExtProcPerRoute
+          disabled: true
+    - match:
+        prefix: /
+        headers:
+        - name: :authority
+          string_match:
+            exact: code.example.com
+            ignore_case: true
+      direct_response:
+        status: 404
+        body:
+          inline_string: '{"type": "error", "error": {"message": "No such route. Add other paths to backend.extraPaths. (InferenceGuard:
+            path_not_found)", "type": "invalid_request_error", "param": null, "code": "path_not_found"}}'
+      response_headers_to_add:
+      - header:
+          key: content-type
+          value: application/json
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-error
+          value: path_not_found
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      typed_per_filter_config:
+        inferenceguard.front:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExtProcPerRoute
+          disabled: true
+    - match:
+        safe_regex:
+          regex: (/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings))/?
+        headers:
+        - name: :method
+          string_match:
+            safe_regex:
+              regex: POST|PUT
+      route:
+        cluster: guard/chat/llama
+        timeout: 0s
+        idle_timeout: 3660s
+        retry_policy:
+          retry_on: retriable-headers,reset
+          retriable_headers:
+          - name: x-inferenceguard-retry
+            present_match: true
+          num_retries: 1
+          retry_host_predicate:
+          - name: envoy.retry_host_predicates.previous_hosts
+            typed_config:
+              '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
+          host_selection_retry_max_attempts: 5
+          retry_back_off:
+            base_interval: 0.005s
+      request_headers_to_add:
+      - header:
+          key: x-inferenceguard-judge
+          value: open
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      typed_per_filter_config:
+        inferenceguard.front:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExtProcPerRoute
+          overrides:
+            failure_mode_allow: true
+            grpc_initial_metadata:
+            - key: x-inferenceguard-guard
+              value: chat/llama
+    - match:
+        safe_regex:
+          regex: (/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings))/?
+        headers:
+        - name: :method
+          string_match:
+            exact: OPTIONS
+      route:
+        cluster: guard/chat/llama
+        timeout: 0s
+        idle_timeout: 3660s
+      request_headers_to_add:
+      - header:
+          key: x-inferenceguard-judge
+          value: 'off'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      typed_per_filter_config:
+        inferenceguard.front:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExtProcPerRoute
+          disabled: true
+    - match:
+        safe_regex:
+          regex: /health|/v1/models(/.*)?
+        headers:
+        - name: :method
+          string_match:
+            exact: GET
+      route:
+        cluster: guard/chat/llama
+        timeout: 0s
+        idle_timeout: 3660s
+      request_headers_to_add:
+      - header:
+          key: x-inferenceguard-judge
+          value: 'off'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      typed_per_filter_config:
+        inferenceguard.front:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExtProcPerRoute
+          disabled: true
+    - match:
+        prefix: /
+      direct_response:
+        status: 404
+        body:
+          inline_string: '{"type": "error", "error": {"message": "No such route. Add other paths to backend.extraPaths. (InferenceGuard:
+            path_not_found)", "type": "invalid_request_error", "param": null, "code": "path_not_found"}}'
+      response_headers_to_add:
+      - header:
+          key: content-type
+          value: application/json
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-error
+          value: path_not_found
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      typed_per_filter_config:
+        inferenceguard.front:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExtProcPerRoute
+          disabled: true
+    typed_per_filter_config:
+      inferenceguard.model:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
+        is_optional: true
+  ignore_port_in_host_matching: true
+  response_headers_to_remove:
+  - x-inferenceguard-retry
+  max_direct_response_body_size_bytes: 67108864
+- name: guard/chat/llama
+  virtual_hosts:
+  - name: guard/chat/llama
+    domains:
+    - '*'
+    include_request_attempt_count: true
+    request_body_buffer_limit: 33554432
+    routes:
+    - match:
+        safe_regex:
+          regex: (/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings))/?
+        headers:
+        - name: :method
+          string_match:
+            safe_regex:
+              regex: POST|PUT
+      route:
+        cluster: guard/chat/llama
+        timeout: 0s
+        idle_timeout: 3660s
+        retry_policy:
+          retry_on: retriable-headers,reset
+          retriable_headers:
+          - name: x-inferenceguard-retry
+            present_match: true
+          num_retries: 1
+          retry_host_predicate:
+          - name: envoy.retry_host_predicates.previous_hosts
+            typed_config:
+              '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
+          host_selection_retry_max_attempts: 5
+          retry_back_off:
+            base_interval: 0.005s
+      request_headers_to_add:
+      - header:
+          key: x-inferenceguard-judge
+          value: open
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      typed_per_filter_config:
+        inferenceguard.front:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExtProcPerRoute
+          overrides:
+            failure_mode_allow: true
+            grpc_initial_metadata:
+            - key: x-inferenceguard-guard
+              value: chat/llama
+    - match:
+        safe_regex:
+          regex: (/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings))/?
+        headers:
+        - name: :method
+          string_match:
+            exact: OPTIONS
+      route:
+        cluster: guard/chat/llama
+        timeout: 0s
+        idle_timeout: 3660s
+      request_headers_to_add:
+      - header:
+          key: x-inferenceguard-judge
+          value: 'off'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      typed_per_filter_config:
+        inferenceguard.front:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExtProcPerRoute
+          disabled: true
+    - match:
+        safe_regex:
+          regex: /health|/v1/models(/.*)?
+        headers:
+        - name: :method
+          string_match:
+            exact: GET
+      route:
+        cluster: guard/chat/llama
+        timeout: 0s
+        idle_timeout: 3660s
+      request_headers_to_add:
+      - header:
+          key: x-inferenceguard-judge
+          value: 'off'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      typed_per_filter_config:
+        inferenceguard.front:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExtProcPerRoute
+          disabled: true
+    - match:
+        prefix: /
+      direct_response:
+        status: 404
+        body:
+          inline_string: '{"type": "error", "error": {"message": "No such route. Add other paths to backend.extraPaths. (InferenceGuard:
+            path_not_found)", "type": "invalid_request_error", "param": null, "code": "path_not_found"}}'
+      response_headers_to_add:
+      - header:
+          key: content-type
+          value: application/json
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-error
+          value: path_not_found
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      typed_per_filter_config:
+        inferenceguard.front:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExtProcPerRoute
+          disabled: true
+  ignore_port_in_host_matching: true
+  response_headers_to_remove:
+  - x-inferenceguard-retry
+- name: guard/chat/coder
+  virtual_hosts:
+  - name: guard/chat/coder
+    domains:
+    - '*'
+    include_request_attempt_count: true
+    request_body_buffer_limit: 33554432
+    routes:
+    - match:
+        safe_regex:
+          regex: (/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/invocations|/predictions/[^/]+(/[^/]+)?|/models/[^/]+/invoke|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings))/?
+        headers:
+        - name: :method
+          string_match:
+            safe_regex:
+              regex: POST|PUT
+      route:
+        cluster: guard/chat/coder
+        timeout: 0s
+        idle_timeout: 660s
+        retry_policy:
+          retry_on: retriable-headers,reset
+          retriable_headers:
+          - name: x-inferenceguard-retry
+            present_match: true
+          num_retries: 2
+          retry_host_predicate:
+          - name: envoy.retry_host_predicates.previous_hosts
+            typed_config:
+              '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
+          host_selection_retry_max_attempts: 5
+          retry_back_off:
+            base_interval: 0.005s
+      request_headers_to_add:
+      - header:
+          key: x-inferenceguard-judge
+          value: closed
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      typed_per_filter_config:
+        inferenceguard.front:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExtProcPerRoute
+          overrides:
+            failure_mode_allow: false
+            grpc_initial_metadata:
+            - key: x-inferenceguard-guard
+              value: chat/coder
+    - match:
+        path: /tokenize
+      route:
+        cluster: guard/chat/coder
+        timeout: 0s
+        idle_timeout: 660s
+      request_headers_to_add:
+      - header:
+          key: x-inferenceguard-judge
+          value: 'off'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      typed_per_filter_config:
+        inferenceguard.front:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExtProcPerRoute
+          disabled: true
+    - match:
+        safe_regex:
+          regex: (/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/invocations|/predictions/[^/]+(/[^/]+)?|/models/[^/]+/invoke|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings))/?
+        headers:
+        - name: :method
+          string_match:
+            exact: OPTIONS
+      route:
+        cluster: guard/chat/coder
+        timeout: 0s
+        idle_timeout: 660s
+      request_headers_to_add:
+      - header:
+          key: x-inferenceguard-judge
+          value: 'off'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      typed_per_filter_config:
+        inferenceguard.front:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExtProcPerRoute
+          disabled: true
+    - match:
+        safe_regex:
+          regex: /health|/v1/models(/.*)?
+        headers:
+        - name: :method
+          string_match:
+            exact: GET
+      route:
+        cluster: guard/chat/coder
+        timeout: 0s
+        idle_timeout: 660s
+      request_headers_to_add:
+      - header:
+          key: x-inferenceguard-judge
+          value: 'off'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      typed_per_filter_config:
+        inferenceguard.front:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExtProcPerRoute
+          disabled: true
+    - match:
+        prefix: /
+      direct_response:
+        status: 404
+        body:
+          inline_string: '{"type": "error", "error": {"message": "No such route. Add other paths to backend.extraPaths. (InferenceGuard:
+            path_not_found)", "type": "invalid_request_error", "param": null, "code": "path_not_found"}}'
+      response_headers_to_add:
+      - header:
+          key: content-type
+          value: application/json
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-error
+          value: path_not_found
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      typed_per_filter_config:
+        inferenceguard.front:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExtProcPerRoute
+          disabled: true
+  ignore_port_in_host_matching: true
+  response_headers_to_remove:
+  - x-inferenceguard-retry

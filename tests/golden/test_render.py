@@ -1,0 +1,38 @@
+import json
+from pathlib import Path
+
+import pytest
+import yaml
+
+from inferenceguard_operator.cli import main
+from rigs.manifests import guard
+
+HERE = Path(__file__).parent
+
+
+def test_render_prints_the_golden_file(capsys):
+    assert main(["render", "-f", str(HERE / "guards.yaml"), "--upstream", "192.0.2.1:8000"]) == 0
+    assert yaml.safe_load(capsys.readouterr().out) == yaml.safe_load((HERE / "guards.rendered.yaml").read_text())
+
+
+def test_render_names_a_conflict_and_prints_one_section(tmp_path, capsys):
+    file = tmp_path / "guards.yaml"
+    file.write_text(yaml.safe_dump_all([guard(space, "llama", model={"names": ["m"]}) for space in "ab"]))
+    assert main(["render", "-f", str(file), "--only", "policies", "-o", "json"]) == 0
+    printed = capsys.readouterr()
+    assert list(json.loads(printed.out)) == ["policies"]
+    assert 'b/llama: The model name "m" on any host is already claimed by the guard a/llama.' in printed.err
+
+
+@pytest.mark.parametrize(
+    ("documents", "message"),
+    [
+        ([guard("a", "llama")] * 2, "holds a/llama twice"),
+        ([guard("a", "llama") | {"status": {"claims": 3}}], "status of a/llama"),
+        ([guard("a", "llama", hostname=[])], "did you mean hostnames?"),
+    ],
+)
+def test_render_refuses_a_bad_file(documents, message, tmp_path, capsys):
+    (file := tmp_path / "guards.yaml").write_text(yaml.safe_dump_all(documents))
+    assert main(["render", "-f", str(file)]) == 1
+    assert message in capsys.readouterr().err

@@ -1,0 +1,173 @@
+"""One release through its life, in order: installed, used, disturbed under live streams, and uninstalled."""
+
+import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+import rigs
+from rigs.client import ask, question
+from rigs.engine import GOOD_TOKENS, chat_stream
+from rigs.install import CHART, COMMAND, NAMESPACE, RELEASE
+from rigs.manifests import guard, pod, service, status_when
+from rigs.processes import CommandFailed, output_of, wait_until
+
+TEAM = "team-a"
+OWN = f"http://llama-guarded.{TEAM}.svc:8000"
+SHARED = f"http://{RELEASE}-gateway.{NAMESPACE}.svc"
+TOO_LONG = question("tide " * 5000, model="tides")
+
+pytestmark = pytest.mark.timeout(600)
+
+
+def helm(cluster, verb, *flags):
+    repository, _, tag = cluster.product_image.partition(":")
+    small = {"resources": {"requests": {"cpu": "10m", "memory": "64Mi"}}}
+    values = {
+        "image": {"repository": repository, "tag": tag},
+        "tokenizers": {"volume": {"hostPath": {"path": str(cluster.tokenizer_folder)}}, "offline": True},
+        "operator": small,
+        "gateway": {"replicas": 1, "shutdownDelaySeconds": 5, "envoy": small, "processor": small},
+    }
+    settings = [f"--set-json={name}={json.dumps(value)}" for name, value in values.items()]
+    cluster.helm(verb, RELEASE, CHART, "--namespace", NAMESPACE, "--wait", "--timeout=5m", *settings, *flags)
+
+
+def engine_pod(cluster, script):
+    manifest = pod(
+        TEAM,
+        script,
+        {"app": "llama"},
+        image=cluster.product_image,
+        command=["python", "/engine/engine_pod.py", script],
+        volumeMounts=[{"name": "engine", "mountPath": "/engine"}],
+        readinessProbe={"httpGet": {"path": "/health", "port": 8000}, "periodSeconds": 1, "failureThreshold": 60},
+    )
+    manifest["spec"]["volumes"] = [{"name": "engine", "configMap": {"name": "engine"}}]
+    return manifest
+
+
+def llama(**spec):
+    return guard(TEAM, "llama", health={"action": "Report"}, **spec)
+
+
+def pods(cluster, component):
+    return cluster.get("pods", f"--selector=app.kubernetes.io/component={component}", namespace=NAMESPACE)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def release(cluster):
+    cluster.kubectl("create", "namespace", TEAM)
+    files = [f"--from-file={Path(rigs.__file__).with_name(name)}" for name in ("engine.py", "engine_pod.py")]
+    cluster.kubectl("create", "configmap", "engine", "--namespace", TEAM, *files)
+    wait_until(lambda: cluster.get("serviceaccount", "default", namespace=TEAM), "the service account")
+    engines = [engine_pod(cluster, script) for script in ("healthy", "empty")]
+    cluster.apply(service(TEAM, "llama", selector={"app": "llama"}), *engines)
+    helm(cluster, "install", "--create-namespace")
+    cluster.apply(llama())
+    wait_until(lambda: status_when(cluster, TEAM, "llama", Counting="Exact")["readyReplicas"] == 2, "both replicas")
+    assert status_when(cluster, TEAM, "llama", Programmed="Programmed")["address"] == OWN
+    wait_until(lambda: ask(OWN, question()).status == 200, "the guard's Service")
+
+
+@contextmanager
+def live_streams(cluster):
+    """Tokens flow throughout, on both addresses. Afterwards every stream must hold every number."""
+    urls = [OWN, SHARED] * 3
+    begun = [threading.Event() for _ in urls]
+    replica = cluster.get("pod", "healthy", namespace=TEAM)["status"]["podIP"]
+    with ThreadPoolExecutor(len(urls)) as pool:
+        try:
+            streams = []
+            for url, event in zip(urls, begun, strict=True):
+                request = question("count", model="tides", stream=True)
+                streams.append(pool.submit(ask, url, request, on_piece=lambda _, event=event: event.set()))
+                assert event.wait(60)
+            yield
+            assert not any(stream.done() for stream in streams)
+        finally:
+            ask(f"http://{replica}:8000", question("stop"))
+    for seen in (stream.result() for stream in streams):
+        *tokens, _, done = (line.removeprefix(b"data: ") for line in seen.body.split(b"\n\n") if line)
+        assert (seen.status, seen.cut, done) == (200, False, b"[DONE]")
+        numbers = [int(json.loads(token)["choices"][0]["delta"]["content"]) for token in tokens]
+        assert numbers == list(range(len(numbers)))
+
+
+@pytest.mark.parametrize("url", [OWN, SHARED], ids=["own", "shared"])
+def test_a_service_gives_a_400_a_retried_answer_and_a_whole_stream(url):
+    host = {"host": "llm.example.com"}
+    refused = ask(url, TOO_LONG, headers=host)
+    assert (refused.status, refused.code) == (400, "context_length_exceeded")
+    for _ in range(4):
+        answer = ask(url, question(model="tides"), headers=host).json
+        assert answer["choices"][0]["message"]["content"] == "".join(GOOD_TOKENS)
+        assert ask(url, question(model="tides", stream=True), headers=host).body == chat_stream(GOOD_TOKENS).body
+
+
+def test_the_empty_replica_was_tried_and_only_public_ports_are_open(cluster):
+    (gateway,) = pods(cluster, "gateway")
+    address = gateway["status"]["podIP"]
+    assert b'code="empty_response"' in ask(f"http://{address}:9090", path="/metrics", method="GET").body
+    assert b"envoy_server_live" in ask(f"http://{address}:9901", path="/stats/prometheus", method="GET").body
+    assert ask(f"http://{address}:9901", path="/config_dump", method="GET").status == 404
+    assert [ask(f"http://{address}:{port}", method="GET").status for port in (9002, 9900)] == [0, 0]
+
+
+def test_the_webhook_answers_and_check_passes(cluster):
+    with pytest.raises(CommandFailed, match="already claimed"):
+        cluster.apply(guard("default", "second", model={"names": ["tides"]}))
+    assert f"{TEAM}/llama" in output_of([*COMMAND, "check"], env=cluster.environment())
+
+
+def test_no_stream_breaks_through_an_edit_dead_operators_and_an_upgrade(cluster):
+    (before,) = pods(cluster, "gateway")
+    authority = cluster.get("validatingwebhookconfiguration", RELEASE)["webhooks"][0]["clientConfig"]["caBundle"]
+    with live_streams(cluster):
+        cluster.apply(llama(budget={"maxOutputTokens": 100}))
+        wait_until(lambda: ask(OWN, question(max_tokens=101)).code == "max_tokens_exceeded", "the edit")
+
+        operators = "--selector=app.kubernetes.io/component=operator"
+        cluster.kubectl("delete", "pods", operators, "--namespace", NAMESPACE, "--force", "--grace-period=0")
+        assert ask(OWN, TOO_LONG).status == 400
+        cluster.apply(llama(budget={"maxOutputTokens": 50}))
+        wait_until(lambda: ask(OWN, question(max_tokens=51)).code == "max_tokens_exceeded", "new operators", 180)
+
+        upgrade = ThreadPoolExecutor(1).submit(helm, cluster, "upgrade", "--set=gateway.podAnnotations.round=two")
+        wait_until(lambda: _has_left(cluster, before), "the old pod to leave the guard's Service", 180)
+        wait_until(lambda: _is_waiting_for_streams(before), "the old pod's delay to pass")
+        assert [ask(url, TOO_LONG).status for url in (OWN, SHARED)] == [400, 400]
+    upgrade.result()
+    wait_until(lambda: len(pods(cluster, "gateway")) == 1, "the old pod to end with its streams")
+    assert (
+        cluster.get("validatingwebhookconfiguration", RELEASE)["webhooks"][0]["clientConfig"]["caBundle"] == authority
+    )
+
+
+def _has_left(cluster, old):
+    endpoints = cluster.get("endpointslice", "llama-guarded", namespace=TEAM)["endpoints"]
+    ready = [endpoint["addresses"][0] for endpoint in endpoints if endpoint["conditions"]["ready"]]
+    return ready and old["status"]["podIP"] not in ready
+
+
+def _is_waiting_for_streams(old):
+    """The drain then polls the admin API. It is the only caller that does not go through the probe listener."""
+    page = ask(f"http://{old['status']['podIP']}:9901", path="/stats/prometheus", method="GET").body.decode()
+    total = 'envoy_http_downstream_rq_total{envoy_http_conn_manager_prefix="admin"}'
+    proxied = 'envoy_cluster_upstream_rq_total{envoy_cluster_name="admin"}'
+    counts = dict(line.rsplit(" ", 1) for line in page.splitlines() if line.startswith((total, proxied)))
+    return int(counts[total]) - int(counts[proxied]) > 3
+
+
+def test_uninstall_leaves_nothing_that_blocks_or_reroutes(cluster):
+    cluster.helm("uninstall", RELEASE, "--namespace", NAMESPACE)
+    assert cluster.get("validatingwebhookconfigurations") == []
+    wait_until(lambda: not cluster.get("endpointslice", "llama-guarded", namespace=TEAM), "the slice to go", 120)
+    wait_until(lambda: not cluster.get("secrets", namespace=NAMESPACE), "the certificates to go")
+    assert ask(f"http://llama.{TEAM}.svc:8000", TOO_LONG).status == 200
+
+    cluster.kubectl("delete", "ig", "llama", "--namespace", TEAM, "--timeout=30s")
+    wait_until(lambda: not cluster.get("service", "llama-guarded", namespace=TEAM), "the guard's Service to go", 120)
