@@ -11,10 +11,12 @@ import statistics
 import time
 
 from false_alarms import corpus, faults, generations
-from inferenceguard_filters.facts import Repetition
+from inferenceguard_filters.answers.gate import Gate
+from inferenceguard_filters.dialects import DIALECTS
+from inferenceguard_filters.facts import Facts, Repetition
 from inferenceguard_filters.repetition import asked_for
 from rigs import wires
-from rigs.judging import gate_for, judged, play
+from rigs.judging import STRICT, gate_for, judged, play
 from rigs.wires import Said
 
 PROMPTS = ("Show me the file.", "What does it say?", "Please go ahead.", "What did you find?")
@@ -84,9 +86,10 @@ def bad(options):
             for played in (whole, streamed):
                 caught[kind] += played.verdict in ("token_loop", "degenerate_output")
             wasted[kind].append(min(streamed.gate.judge.answer.pieces, faults.BUDGET) - sound * ("mid-answer" in kind))
-    print("| Fault | Caught | Tokens wasted, median | Most |\n|---|--:|--:|--:|")
+    print("| Fault | Caught | Tokens wasted, median | 99th percentile |\n|---|--:|--:|--:|")
     for kind, tokens in wasted.items():
-        print(f"| {kind} | {caught[kind] / (2 * count):.1%} | {statistics.median(tokens):.0f} | {max(tokens)} |")
+        median, worst = statistics.median(tokens), sorted(tokens)[len(tokens) * 99 // 100]
+        print(f"| {kind} | {caught[kind] / (2 * count):.1%} | {median:.0f} | {worst} |")
 
 
 def cost(options):
@@ -96,6 +99,18 @@ def cost(options):
     for name, api in wires.APIS.items():
         best = [min(_microseconds_a_chunk(api, text[:length]) for _ in range(3)) for length in lengths]
         print(f"| {name} | " + " | ".join(f"{figure:.1f}" for figure in best) + " |")
+    best = min(_microseconds_an_answer(text[:20]) for _ in range(20))
+    print(f"A chat answer of 20 tokens that is not streamed: {best:.0f} µs")
+
+
+def _microseconds_an_answer(text, count=100):
+    api = wires.Chat()
+    request, body = api.request(PROMPTS[0], 512), json.dumps(api.whole(Said(text))).encode()
+    facts = Facts(guard="demo", api="chat", expects=DIALECTS["chat"].read_request(request).expects, max_tokens=512)
+    started = time.process_time()
+    for _ in range(count):
+        assert Gate(DIALECTS["chat"], facts, STRICT, wires.JSON).feed(body, end=True), "it must pass"
+    return (time.process_time() - started) / count * 1e6
 
 
 def _microseconds_a_chunk(api, text):

@@ -67,6 +67,8 @@ def as_text(value: Any) -> str:
 
 def as_count(value: Any) -> int | None:
     """A whole number from zero up. Engines also take "100" and 100.0; a negative one means "no limit"."""
+    if type(value) is int and 0 <= value < 2**53:
+        return value
     if isinstance(value, str) and value.isascii() and value.isdigit() and len(value) < 100:
         value = int(value)
     if isinstance(value, float) and value.is_integer():

@@ -10,14 +10,18 @@ from inferenceguard_filters.facts import Repetition
 _EDGE_CHARS = 600
 
 _ASKS = re.compile(
-    r"repea?t|répét|repit|ripet|wiederhol|herhaal|powtórz|повтор|重复|重複|繰り返|반복|كرر|दोहरा|\btimes\b|\bcopies\b"
+    r"repea?t|répét|repit|ripet|wiederhol|herhaal|powtórz|повтор|重复|重複|繰り返|반복|كرر|दोहरा|\bcopies\b"
+    r"|(?:[\dk]|\b[nx]|teen|ty|dred|sand|lion|dozen|many|several|multiple|more|of)[ -]?times\b(?! \d)"
     r"|over and over|again and again|in a row|forever|endless|infinite|non-?stop|verbatim|\bspam|\bchant|\bscream"
-    r"|exclam|ausrufe|восклица|感叹|感嘆|느낌표|\bbangs\b|!!!|[\"'`“‘「]!|[\d\s]\s?[x×*]\s?\d\d"
+    r"|exclam|ausrufe|восклица|感叹|感嘆|느낌표|\bbangs\b|!!!|[\"'`“‘「(]!(?!=)|\D\s[x×*]\s?\d\d"
+    r"|(?:[\d:]|\b(?:of|with|only|print|write|type|output|character|symbol|sign|mark)) !(?!=)"
+    r"|\s! (?:\d|char|sym|sign|mark)"
 )
 _HINTS = re.compile(
     r"(?<!\d)(?!(?:19\d\d|20[12]\d)\b)\d\d|\de\d|\dk\b|[\^*]\d"  # Any number but a year.
     r"|hundred|thousand|million|dozen|(?:twen|thir|for|fif|six|seven|eigh|nine)ty\b|as (?:long|many|much) as|\blots of"
     r"|zero|\bones\b|\bpad|\bfill|\bblank|matrix|array|pattern|sequence|base64|binary|placeholder|dummy|poly-?[acgt]\b"
+    r"|\btimes\b|decimal|digits|googol|\bhash|\bhex"
     r"|\bascii|\bdraw|\b(?:line|row|string) of|divider|separator|banner|border"
     r"|\bcopy|\becho|duplicat|continu|\bagain|\bmore\b|\bkeep|\blaugh|\bsing\b|\bsong|lyric|chorus"
     r"|\b(?:veces|vezes|fois|volte|keer|kali|razy|kez|lần|gånger|kertaa)\b|(?:\b|ert|end|ig)mal\b"

@@ -29,6 +29,7 @@ class Gate:
         self._dialect = dialect
         self._framer = framer or Framer(streamed=False)
         self._decoder = decoder or encoding.Identity()
+        self._encoded = isinstance(decoder, encoding.Gzip)
         self._enforces = Action.ENFORCE in policy.checks.values()
         self._known = framer is not None and decoder is not None
         self._held: deque[tuple[bytes, bytes]] = deque()
@@ -52,24 +53,34 @@ class Gate:
         judge = self.judge
         if not self._known and (raw or not end):  # No body at all is an empty answer in any format.
             judge.give_up("unknown_format")
-        plain = b""
-        if raw is not None:
-            plain = self._decode(raw)
-            self._held.append((raw, plain))
-            self._held_bytes += max(len(raw), len(plain))
-            self._received_bytes += len(plain)
+        if raw is None and not end:
+            return self._settle()
+        plain = (self._decode(raw) if self._encoded else raw) if raw else b""
+        self._received_bytes += len(plain)
         judge.feed(plain, end)
+        if raw is None:
+            return self._settle()
+        is_sound = judge.good_bytes == self._received_bytes and raw and not judge.fault
+        if is_sound and self.open and not (self._held or self._encoded):  # Most chunks of most streams.
+            self._sent_bytes = self._received_bytes
+            return 1
+        self._held.append((raw, plain))
+        self._held_bytes += max(len(raw), len(plain))
+        return self._settle()
+
+    def ending(self, fault: Fault, request_id: str = "") -> bytes | None:
+        """What replaces the held chunks: their sound events, then one error event. None if it cannot be encoded."""
+        sound = b"".join(plain for _, plain in self._held)[: self.judge.good_bytes - self._sent_bytes]
+        return self._decoder.ending(sound + self._dialect.error_event(fault, request_id, sse=self._framer.sse))
+
+    def _settle(self) -> int:
+        judge = self.judge
         if self._held_bytes > MAX_HELD_BYTES or not self._enforces:
             self._make_room()
         if judge.fault:
             return 0
         self.open = self.open or judge.begun or judge.done
         return self._release() if self.open else 0
-
-    def ending(self, fault: Fault, request_id: str = "") -> bytes | None:
-        """What replaces the held chunks: their sound events, then one error event. None if it cannot be encoded."""
-        sound = b"".join(plain for _, plain in self._held)[: self.judge.good_bytes - self._sent_bytes]
-        return self._decoder.ending(sound + self._dialect.error_event(fault, request_id, sse=self._framer.sse))
 
     def _decode(self, raw: bytes) -> bytes:
         try:

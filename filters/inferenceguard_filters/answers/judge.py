@@ -12,12 +12,14 @@ from inferenceguard_filters.answers.framing import Event, Framer
 from inferenceguard_filters.answers.update import EngineError, Update
 from inferenceguard_filters.answers.view import Answer, TooManyPartsError
 from inferenceguard_filters.detectors import DETECTORS
-from inferenceguard_filters.detectors.base import STRIDE_PIECES, Check, Detector, Suspicion
+from inferenceguard_filters.detectors.base import STRIDE_PIECES, Detector, Suspicion
 from inferenceguard_filters.detectors.token_loop import could_be_loop
 from inferenceguard_filters.dialects.base import Dialect, read_error
 from inferenceguard_filters.errors import Code, Fault
 from inferenceguard_filters.facts import Facts
 from inferenceguard_filters.policy.responses import Action
+
+_OFF = Action.OFF
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,9 +52,7 @@ class Judge:
         self.events = 0
         """Those that show the engine at work. A ping does not."""
         self._dialect, self._facts, self._checks, self._framer = dialect, facts, checks, framer
-        active = [detector for detector in detectors if checks.get(detector.code, Action.OFF) is not Action.OFF]
-        self._during = [(detector.code, detector.during) for detector in active if detector.during]
-        self._at_end = [(detector.code, detector.at_end) for detector in active if detector.at_end]
+        self._detectors = detectors
         self._found: set[Code] = set()
         self._next_look = STRIDE_PIECES
         self._skipped = False
@@ -86,7 +86,7 @@ class Judge:
             self.events += bool(update.deltas)
             if answer.apply(update) or answer.pieces >= self._next_look:
                 self._next_look = answer.pieces + STRIDE_PIECES
-                self._run(self._during)
+                self._run(at_end=False)
         if (final or answer.marked_end) and not self.done:
             self._conclude()
         if not self.fault:
@@ -97,7 +97,7 @@ class Judge:
         if self._skipped and (self.answer.finished or self.answer.marked_end):
             self.give_up("unknown_format")
         else:
-            self._run(self._at_end)
+            self._run(at_end=True)
             self.done = True
 
     def _read(self, data: bytes, final: bool) -> Update | None:
@@ -131,9 +131,12 @@ class Judge:
         else:
             self.give_up("unknown_format")
 
-    def _run(self, checks: list[tuple[Code, Check]]) -> None:
-        for code, check in checks:
-            if code in self._found or (found := check(self.answer, self._facts)) is None:
+    def _run(self, *, at_end: bool) -> None:
+        for detector in self._detectors:
+            check, code = detector.at_end if at_end else detector.during, detector.code
+            if check is None or self._checks.get(code, _OFF) is _OFF or code in self._found:
+                continue
+            if (found := check(self.answer, self._facts)) is None:
                 continue
             if isinstance(found, Suspicion):
                 self.suspicion = code
@@ -148,7 +151,7 @@ class Judge:
                 return
 
     def _has_begun(self) -> bool:
-        waits = self._waits_for_loops and self.suspicion is None
+        waits = self._waits_for_loops and self.suspicion is None and not self.done
         return any(
             choice.calls
             or choice.other

@@ -29,7 +29,7 @@ def allowed_tokens(answer: Answer, facts: Facts) -> int | None:
     """A prompt that nearly fills the window rightly leaves little room, whatever max_tokens says."""
     prompt_tokens = answer.usage.prompt_tokens or facts.prompt_tokens or facts.prompt_at_least
     room = facts.context_length - prompt_tokens if facts.context_length and prompt_tokens else None
-    return min((limit for limit in (facts.max_tokens, room) if limit is not None), default=None)
+    return facts.max_tokens if room is None else room if facts.max_tokens is None else min(facts.max_tokens, room)
 
 
 def has_tiny_budget(answer: Answer, facts: Facts) -> bool:

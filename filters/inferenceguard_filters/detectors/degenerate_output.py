@@ -23,6 +23,7 @@ _DATA_RUN = (4000, 500)
 _STREAM_RUNS = ((1000, 100), (2500, 400))
 _STREAM_STRIDE_PIECES = 64
 _GARBAGE_SAMPLE_CHARS = 1000
+_SAME_CALLS = 8
 _LIST_NUMBER = re.compile(r"^\d{1,4}(?=[.)] [^\W\d]+ [^\W\d])", re.MULTILINE)
 _DATA_WORD = re.compile(
     r"(?i:none|null|nan|true|false|n/a)|[ACGTUN]{2,}|([a-zA-Z])\1{2,}|[\\0]x[0-9a-fA-F]+|\b[0-9a-fA-F]{2}\b|\w*\d\w*"
@@ -46,7 +47,9 @@ def at_end(answer: Answer, facts: Facts) -> Fault | Suspicion | None:
         if facts.expects.repetition is Repetition.LIKELY:  # A load test that ignores the end of text gets anything.
             return Suspicion()
         return Fault(Code.DEGENERATE_OUTPUT, "The output is a jumble of unrelated tokens.", blames_replica=True)
-    if all(choice.finish is Finish.LENGTH and _ends_in_loop(choice.latest) for choice in choices):
+    if all(
+        choice.finish is Finish.LENGTH and (_repeats_call(choice) or _ends_in_loop(choice.latest)) for choice in choices
+    ):
         return _loop_verdict(facts)
     return None
 
@@ -59,6 +62,11 @@ def _loop_verdict(facts: Facts) -> Fault | Suspicion:
 
 def _has_garbage(choice: Choice) -> bool:
     return is_garbage(choice.latest.tail(_GARBAGE_SAMPLE_CHARS))
+
+
+def _repeats_call(choice: Choice) -> bool:
+    whole_calls = list(choice.calls.values())[-_SAME_CALLS - 1 : -1]  # The limit cuts the last.
+    return len(whole_calls) == _SAME_CALLS and len({(call.name, call.arguments.tail()) for call in whole_calls}) == 1
 
 
 def _is_running_loop(prose: Prose) -> bool:

@@ -31,7 +31,8 @@ def _is_explained(choice: Choice, answer: Answer, facts: Facts) -> bool:
         return short or ran_out_reasoning(choice, answer, facts)
     if choice.finish is not Finish.STOP:
         return False
-    if facts.expects.has_stop and not choice.reasoning.blank:
+    # Some engines do not count a stop string, and NeMo counts only the words that it returns.
+    if facts.expects.has_stop and (spent == 0 or not choice.reasoning.blank):
         return True
     # Ending at once costs a token or a few. Zero is how NeMo reports a request that it never ran.
     at_once = spent is None or 0 < spent <= TINY_BUDGET_TOKENS * len(answer.choices)

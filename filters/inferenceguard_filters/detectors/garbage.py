@@ -20,6 +20,8 @@ _SPACELESS = ("CJK", "THAI", "HANGUL")
 
 
 def is_garbage(sample: str) -> bool:
+    if sample.isascii() and sample.isprintable() and "<" not in sample:
+        return False
     unprintable = len(_UNPRINTABLE.findall(sample))
     raw = sum(map(len, _RAW_TOKENS.findall(sample)))
     if unprintable >= max(24, len(sample) / 4) or raw > len(sample) / 2:

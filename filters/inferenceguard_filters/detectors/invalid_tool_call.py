@@ -31,8 +31,11 @@ _CALL_ENDS = (">", "}", "]", ")")
 
 
 def at_end(answer: Answer, facts: Facts) -> Fault | None:
-    problems = [_problem(choice, facts) for choice in answer.choices.values()]
-    return Fault(Code.INVALID_TOOL_CALL, problems[0]) if problems and all(problems) and problems[0] else None
+    problem = None
+    for choice in answer.choices.values():
+        if (problem := _problem(choice, facts)) is None:
+            return None
+    return Fault(Code.INVALID_TOOL_CALL, problem) if problem else None
 
 
 def _problem(choice: Choice, facts: Facts) -> str | None:
@@ -43,7 +46,7 @@ def _problem(choice: Choice, facts: Facts) -> str | None:
         return "A tool call has no proper name, or its arguments do not parse." if broken else None
     if choice.finish is Finish.TOOL_CALLS:
         return "The engine reported tool calls and sent none."
-    if _leaks((choice.text.whole() or "").strip(), facts):
+    if _leaks((choice.latest.whole() or "").strip(), facts):
         return "A tool call or its markup came back as plain text. Check the engine's tool-call parser."
     if facts.expects.tools is Tools.REQUIRED:
         return "The request required a tool call, and the answer has none."
@@ -54,8 +57,10 @@ def _is_broken(call: Call) -> bool:
     if not call.name or "<|" in call.name:
         return True
     arguments = call.arguments.whole()
-    if arguments is None or call.arguments.blank or is_json(arguments):
+    if arguments is None or call.arguments.blank:
         return False
+    if is_json(arguments):
+        return arguments.startswith('"{')  # Encoded twice, so the caller gets a string.
     return call.times_named == 1 or not is_json("[" + arguments.replace("}{", "},{") + "]")
 
 

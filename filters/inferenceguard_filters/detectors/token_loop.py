@@ -20,6 +20,8 @@ _MIN_REPEATS = 14
 _NAN_RUN_CHARS = 256
 _NAN_ENDING_CHARS = 96
 """Less will do where the run went on until the limit."""
+_RULE_MARKS = "-=_*#~─━═"
+_WIDEST_RULE_CHARS = 160
 # The argmax of NaN is token 0: "!" in GPT, Llama 3 and Qwen vocabularies, and a special token in most others.
 _NAN_UNIT = re.compile(r"!+|\x00+|\ufffd+| ?(?:<(?:unk|pad|s|[|｜][^<>]+[|｜])>|\[(?:PAD|UNK)\d*\])")
 # Ollama ends an answer, as if all were well, at about 30 equal tokens. Its sampler turns NaN into "G" or "@".
@@ -62,7 +64,10 @@ def at_end(answer: Answer, facts: Facts) -> Fault | Suspicion | None:
 
 
 def _is_running_loop(prose: Prose) -> bool:
-    if unit_of(prose.tail(2 * MAX_UNIT_CHARS), MAX_UNIT_CHARS) is None:  # Cheap, and rules out most good answers.
+    unit = prose.last_piece if prose.streak >= LOOP_TOKENS else unit_of(prose.tail(2 * MAX_UNIT_CHARS), MAX_UNIT_CHARS)
+    if unit is None:  # Cheap, and rules out most good answers.
+        return False
+    if prose.chars < _WIDEST_RULE_CHARS and not unit.strip(_RULE_MARKS):  # An answer may well open with a rule.
         return False
     return prose.pieces >= LOOP_TOKENS or (prose.pieces > 1 and _nan_run(prose, _NAN_RUN_CHARS) is not None)
 

@@ -17,7 +17,7 @@ _FINISHES = {
     **dict.fromkeys(("length", "max_tokens", "max_output_tokens", "model_context_window_exceeded"), Finish.LENGTH),
     **dict.fromkeys(("tool_calls", "function_call", "tool_use"), Finish.TOOL_CALLS),
     **dict.fromkeys(("content_filter", "refusal"), Finish.FILTERED),
-    **dict.fromkeys(("abort", "aborted", "cancelled", "server_interrupted", "timeout"), Finish.ABORTED),
+    **dict.fromkeys(("abort", "aborted", "cancelled", "server_interrupted", "timeout", "timed_out"), Finish.ABORTED),
     "stop_sequence": Finish.STOP_SEQUENCE,
     "repetition": Finish.REPETITION,
 }
@@ -115,7 +115,8 @@ def read_error(payload: Json) -> EngineError | None:
         return EngineError(as_text(payload.get("message")), _status(payload))
     if "detail" in payload and (len(payload) == 1 or _status(payload)):
         return EngineError(as_text(payload["detail"]), _status(payload))
-    if "message" in payload and payload.keys() <= _FLAT_KEYS and _status(payload):
+    failed = _status(payload) or payload.get("status") == "error" or payload.get("success") is False
+    if failed and "message" in payload and payload.keys() <= _FLAT_KEYS:
         return EngineError(as_text(payload["message"]), _status(payload))
     return None
 
@@ -136,7 +137,8 @@ def finish_error(word: Any, matched_stop: Any = None) -> EngineError | None:
     """Failures that engines report as a reason for finishing."""
     if matched_stop == "NaN happened":
         return EngineError("NaN happened")
-    return EngineError("the generation failed") if word == "error" else None
+    failed = word == "failed" or as_text(word).endswith("error")
+    return EngineError("the generation failed") if failed else None
 
 
 def read_prompts(value: Any, add_special_tokens: bool = True, *, complete: bool = True) -> tuple[Prompt, ...]:

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from inferenceguard_filters.answers.update import Delta, Finish, ToolCall, Update, Usage
+from inferenceguard_filters.answers.update import Delta, EngineError, Finish, ToolCall, Update, Usage
 from inferenceguard_filters.answers.view import Answer
 from inferenceguard_filters.dialects.base import finish_error, read_error, read_finish
 from inferenceguard_filters.dialects.expectations import text_of
@@ -14,40 +14,44 @@ _READ_KEYS = frozenset(("role", "content", "reasoning", "reasoning_content", "to
 
 
 def read_choices(event: Json, so_far: Answer) -> Update | None:
-    if "choices" not in event and "usage" not in event and event.get("object") not in _OBJECTS:
-        # Between chunks, engines send pings and progress reports of their own.
-        return Update() if so_far.streamed and (so_far.choices or event.get("type") == "ping") else None
-    update = Update(usage=read_usage(event.get("usage")))
-    deltas = []
-    for position, choice in enumerate(as_list(event.get("choices"))):
+    choices = event.get("choices")
+    if not isinstance(choices, list):
+        return _read_without_choices(event, so_far)
+    deltas: list[Delta] = []
+    error = None
+    for choice in choices:
         if not isinstance(choice, dict):
             return None
-        deltas.append(_delta(choice, position))
-        if word := choice.get("finish_reason"):
-            update.error = (
-                update.error
-                or read_error({"error": choice.get("error")})
-                or finish_error(word, choice.get("matched_stop"))
-            )
-    if "choices" not in event and not so_far.streamed and event.get("object") not in _OBJECTS:
-        return None
-    update.deltas = deltas
-    return update
+        delta = _delta(choice, len(deltas))
+        deltas.append(delta)
+        if choice.get("finish_reason") or "error" in choice:
+            delta.finish, failure = _read_ending(choice)
+            error = error or failure
+    return Update(deltas, read_usage(event["usage"]) if "usage" in event else None, error)
 
 
 def read_usage(usage: Any) -> Usage | None:
     if not isinstance(usage, dict):
         return None
-    reasoning = as_object(usage.get("completion_tokens_details")).get("reasoning_tokens")
-    read = as_count(usage.get("prompt_tokens"))
-    cached = as_count(as_object(usage.get("prompt_tokens_details")).get("cached_tokens"))
-    if read and cached and cached > read:  # This engine leaves what was cached out of its count.
-        read += cached
-    return Usage(read, as_count(usage.get("completion_tokens")), as_count(reasoning))
+    read = Usage(as_count(usage.get("prompt_tokens")), as_count(usage.get("completion_tokens")))
+    if details := usage.get("completion_tokens_details"):
+        read.reasoning_tokens = as_count(as_object(details).get("reasoning_tokens"))
+    if read.prompt_tokens and (details := usage.get("prompt_tokens_details")):
+        cached = as_count(as_object(details).get("cached_tokens")) or 0
+        if cached > read.prompt_tokens:  # This engine leaves what was cached out of its count.
+            read.prompt_tokens += cached
+    return read
 
 
 def arguments_text(arguments: Any) -> str:
     return arguments if isinstance(arguments, str) else "" if arguments is None else json.dumps(arguments)
+
+
+def _read_without_choices(event: Json, so_far: Answer) -> Update | None:
+    if "choices" in event or event.get("object") in _OBJECTS or (so_far.streamed and "usage" in event):
+        return Update(usage=read_usage(event.get("usage")))
+    # Between chunks, engines send pings and progress reports of their own.
+    return Update() if so_far.streamed and (so_far.choices or event.get("type") == "ping") else None
 
 
 def _delta(choice: Json, position: int) -> Delta:
@@ -55,25 +59,34 @@ def _delta(choice: Json, position: int) -> Delta:
     index = choice.get("index")
     delta = Delta(index if type(index) is int else position)
     content = message.get("content") or choice.get("text")
-    if isinstance(content, str):
+    if content and isinstance(content, str):
         delta.text = content
+        if len(message) <= 1:  # Most chunks of most streams.
+            return delta
     elif content:
         delta.text = text_of(content)
-        delta.other = not delta.text.strip()
-    delta.reasoning = as_text(message.get("reasoning") or message.get("reasoning_content"))
+        delta.other = not isinstance(content, list) or any("text" not in as_object(part) for part in content)
+    else:
+        delta.other = any(as_list(choice.get("token_ids")))  # Token 0 alone is what NaN gives.
+    if reasoning := message.get("reasoning") or message.get("reasoning_content"):
+        delta.reasoning = as_text(reasoning)
     if message.get("tool_calls") or message.get("function_call"):
         delta.tool_calls, custom = _tool_calls(message)
         delta.other = delta.other or custom
     # A refusal, audio, images or a field that some engine adds tomorrow: the caller may well have a use for it.
-    if not _READ_KEYS.issuperset(message):
-        delta.other = delta.other or any(value for key, value in message.items() if key not in _READ_KEYS)
-    if not content and choice.get("token_ids"):
-        delta.other = True
-    if word := choice.get("finish_reason"):
-        delta.finish = read_finish(word)
-        if delta.finish is Finish.STOP and as_text(choice.get("stop_reason") or choice.get("matched_stop")):
-            delta.finish = Finish.STOP_SEQUENCE
+    for key in message.keys() - _READ_KEYS:
+        value = message[key]
+        delta.other = delta.other or (any(value.values()) if isinstance(value, dict) else bool(value))
     return delta
+
+
+def _read_ending(choice: Json) -> tuple[Finish | None, EngineError | None]:
+    word = choice.get("finish_reason")
+    if isinstance(word, dict):  # SGLang's own form, which some routers pass on.
+        word = word.get("type")
+    finish, matched = read_finish(word), as_text(choice.get("stop_reason") or choice.get("matched_stop"))
+    error = read_error({"error": choice["error"]}) if "error" in choice else None
+    return Finish.STOP_SEQUENCE if finish is Finish.STOP and matched else finish, error or finish_error(word, matched)
 
 
 def _tool_calls(message: Json) -> tuple[list[ToolCall], bool]:

@@ -9,6 +9,9 @@ from inferenceguard_filters.errors import Fault
 from inferenceguard_filters.jsontext import Json, as_count, as_list, as_object, as_objects, as_text
 from inferenceguard_filters.request import Chat, Request, Text, limits_in
 
+_WINDOWS = tuple(1 << power for power in range(10, 19))
+_CUT_SLACK_TOKENS = 3
+
 
 class Ollama(Dialect):
     name = "ollama"
@@ -57,11 +60,20 @@ class Ollama(Dialect):
             delta.finish = read_finish(event.get("done_reason") or "stop")
         elif not so_far.streamed:
             delta.finish = Finish.ABORTED
-        # prompt_eval_count may leave out what was cached, so it is no count of the prompt.
-        return Update([delta], Usage(completion_tokens=as_count(event.get("eval_count"))), last=done)
+        return Update([delta], _read_usage(event) if done else None, last=done)
 
     def error_body(self, fault: Fault, request_id: str = "") -> Json:
         return {"error": error_text(fault, request_id), "code": fault.code}
+
+
+def _read_usage(event: Json) -> Usage:
+    """`prompt_eval_count` may leave out what was cached, so it is believed only where it looks like a cut.
+
+    Ollama cuts a prompt to its window or to half of it, give or take a few tokens, and windows are powers of two.
+    """
+    read = as_count(event.get("prompt_eval_count")) or 0
+    looks_cut = any(abs(read - window) <= _CUT_SLACK_TOKENS for window in _WINDOWS)
+    return Usage(read if looks_cut else None, as_count(event.get("eval_count")))
 
 
 class OllamaEmbed(Ollama):

@@ -37,7 +37,9 @@ class Responses(Dialect):
         if not kind:
             return _read_response(event, so_far) if "output" in event else None
         if kind in _LAST_EVENTS:
-            update = _read_response(as_object(event.get("response")), so_far)
+            update = _read_response(
+                {"status": kind.removeprefix("response.")} | as_object(event.get("response")), so_far
+            )
             update.last = True
             return update
         piece = as_text(event.get("delta"))
@@ -50,6 +52,11 @@ class Responses(Dialect):
                 return Update([Delta(tool_calls=[ToolCall(index, arguments=piece)])])
             case "output_item.added":
                 return Update([_read_item(as_object(event.get("item")) | {"arguments": ""}, index)])
+            case "output_item.done" if not so_far.usable:  # Some servers send whole items and no deltas.
+                item = as_object(event.get("item"))
+                return (
+                    Update() if item.get("type") == "reasoning" and so_far.chars else Update([_read_item(item, index)])
+                )
         return Update([Delta(other=True)]) if piece else Update()
 
     def error_event(self, fault: Fault, request_id: str, *, sse: bool) -> bytes:

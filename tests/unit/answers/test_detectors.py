@@ -54,6 +54,8 @@ def table(names, rows):
         "line-breaks-only": (Said(["\n"] * 512, "length"), "token_loop"),
         "ollama-stops-its-own-loop": (Said(["G"] * 31), "token_loop"),
         "a-rule": (Said(["-" * 16] * 5), "pass"),
+        "opens-with-a-rule-a-mark-at-a-time": (Said(["="] * 132 + START), "pass"),
+        "an-endless-rule": (Said(["="] * 512, "length"), "token_loop"),
         "a-banner-in-fortran": (Said([*START, *["!" * 8] * 10, *START]), "pass"),
         "masked-dna": (Said(["NN"] * 512, "length"), "pass"),
         "masked-protein": (Said((["X" * 10] * 6 + ["\n"]) * 73, "length"), "pass"),
@@ -117,6 +119,12 @@ def test_a_loop_is_cut_within_64_tokens(api, unit):
     assert (played.verdict, played.gate.judge.answer.pieces <= 64) == ("token_loop", True)
 
 
+@on(APIS)
+def test_a_replica_that_goes_bad_in_mid_answer_is_cut_within_64_tokens(api):
+    played = judged(api, Said(START + ["!"] * 500, "length"), stream=True)
+    assert (played.verdict, played.gate.judge.answer.pieces - len(START) <= 64) == ("token_loop", True)
+
+
 def test_a_loop_in_batches_of_tokens_is_cut_by_its_length():
     played = judged(APIS["chat"], Said(["!" * 20] * 100, "length"), stream=True, max_tokens=2000)
     assert (played.verdict, played.gate.judge.answer.pieces) == ("token_loop", 16)
@@ -143,6 +151,12 @@ def test_nothing_of_a_one_token_loop_is_sent_so_that_it_can_be_retried(api, star
         "by-example": ("la la la la la la la la la", " la", "pass"),
         "bangs-asked-for": ("Fill a page with exclamation marks.", "!", "pass"),
         "a-count-does-not-excuse-bangs": ("Name 10 harbours.", "!", "token_loop"),
+        "a-bare-bang": ("Print 300 ! and stop.", "!", "pass"),
+        "a-multiplier": ("Write ho x 200", "ho", "pass"),
+        "digits": ("Write out the decimal expansion of a third.", "3", "pass"),
+        "times-of-day": ("What are the tide times at Gull Point?", "!", "token_loop"),
+        "times-in-a-sum": ("What is 12 times 14, or 12 * 14?", "!", "token_loop"),
+        "not-equal": ("Is 3 != 4?", "!", "token_loop"),
         "a-year-is-no-count": ("Who won in 1998?", " the", "token_loop"),
         "an-ordinary-chinese-question": ("潮汐为什么会变化？", "的", "token_loop"),
     },
@@ -163,6 +177,7 @@ def test_repetition_that_may_be_asked_for_only_raises_suspicion(stream, prompt, 
         "a-full-window-and-a-think-tag": (Said([], "length", prompt_tokens=8191, spent=1), {}, "pass"),
         "the-engines-default-of-16": (Said(list("3.14159265358979"), "length"), {"max_tokens": None}, "pass"),
         "a-stop-string-at-once": (Said(spent=1), {"extra": {"stop": ["\n"]}}, "pass"),
+        "a-stop-string-that-is-not-counted": (Said(spent=0), {"extra": {"stop": ["\n"]}}, "pass"),
         "a-stop-string-excuses-no-more": (Said(spent=90), {"extra": {"stop": ["\n"]}}, "empty_response"),
         "hidden-reasoning": (
             Said([], "length", spent=512),
@@ -215,6 +230,12 @@ def test_leaked_calls(api, stream, text, leaks):
     assert played.verdict == ("invalid_tool_call" if leaks else "pass")
 
 
+def test_a_call_stranded_in_reasoning_after_a_tool_result():
+    api, said = APIS["chat"], Said(reasoning=["Again. ", f"<tool_call>{CALL}</tool_call>"])
+    extra = api.tools(required=False) | {"messages": [{"role": "tool", "content": "No such port."}]}
+    assert judged(api, said, stream=True, extra=extra).verdict == "invalid_tool_call"
+
+
 @table(
     ("text", "expected"),
     {
@@ -235,6 +256,7 @@ def test_markup_when_no_tools_were_offered(text, expected):
         "cut-and-says-so": (Said([], "length", arguments=['{"port": "Gu']), "pass"),
         "cut-and-called-finished": (Said([], "tool_calls", arguments=['{"port": "Gu']), "invalid_tool_call"),
         "sent-twice": (Said([], "tool_calls", arguments=["{}", "{}"]), "invalid_tool_call"),
+        "encoded-twice": (Said([], "tool_calls", arguments=['"{\\"port\\": 1}"']), "invalid_tool_call"),
         "missing": (Said(START), "invalid_tool_call"),
         "bangs-in-arguments": (Said([], "length", arguments=['{"port": "', *["!"] * 500]), "token_loop"),
         "cut-before-arguments": (Said([], None, arguments=[]), "incomplete_response"),

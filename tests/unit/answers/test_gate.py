@@ -64,6 +64,19 @@ def test_no_split_changes_the_verdict_or_the_bytes(api, verdict, stream, line_en
         assert played.sent == expected.sent or (played.fault and not played.gate.open), cuts
 
 
+@pytest.mark.parametrize("line_end", [b"\n", b"\r\n"], ids=["lf", "crlf"])
+@pytest.mark.parametrize(("finish", "verdict"), [("stop", "pass"), ("abort", "incomplete_response")])
+@pytest.mark.parametrize("api", APIS.values(), ids=APIS)
+def test_the_verdict_and_the_bytes_are_the_same_at_every_split(api, finish, verdict, line_end):
+    events = [event.replace(b"\n", line_end) for event in api.stream(Said(TOKENS[:3], finish))]
+    body, expected = b"".join(events), play(new_gate(api.stream_type, api), events)
+    assert expected.fault or expected.sent == body
+    for cut in range(len(body) + 1):
+        played = play(new_gate(api.stream_type, api), cut_at(body, [cut]))
+        assert played.verdict == verdict, cut
+        assert played.sent == expected.sent or (played.fault and not played.gate.open), cut
+
+
 @pytest.mark.parametrize("ending", [[], [DONE[:3]], [GOOD[3][:40]], [b"Internal Server Error\n"]], ids=repr)
 def test_a_cut_stream_ends_in_one_error_event_after_whole_events(ending):
     played = play(new_gate(), [*GOOD[:4], *ending])

@@ -44,6 +44,7 @@ def choice(index=0, finish="stop", **fields):
         "tgi-chat": ({"error": {"message": "boom", "http_status_code": 422}}, 422),
         "djl": ({"error": "", "code": 424, "message": "boom"}, 424),
         "ollama": ({"error": "boom"}, 502),
+        "a-status-word": ({"status": "error", "message": "boom"}, 502),
         "fastapi": ({"detail": "boom"}, 502),
         "problem-json": ({"title": "Busy", "detail": "boom", "status": 503}, 503),
         "anthropic": ({"type": "error", "error": {"type": "api_error", "message": "boom"}}, 502),
@@ -65,6 +66,7 @@ def test_errors_inside_a_200(api, error, status):
         "named-event": b'event: error\ndata: {"message": "boom"}\n\n',
         "named-event-of-text": b"event: error\ndata: boom\n\n",
         "llama-cpp": b'error: {"code": 500, "message": "boom"}\n\n',
+        "in-an-unfinished-choice": sse({"choices": [choice(finish=None, error={"message": "boom"})]}),
         "unframed": b'{"error": {"message": "boom"}}',
         "unframed-and-indented": json.dumps({"error": {"message": "boom"}}, indent=2).encode(),
         "in-a-choice": sse({"choices": [choice(finish="error", error={"message": "boom"})]}),
@@ -94,6 +96,7 @@ def test_an_overflow_inside_a_200_is_worded_as_one(message, limit):
 
 
 GOOD, EMPTY, LOOP = ({"content": text} for text in ("The moon.", "", "!" * 512))
+CALLS = {"tool_calls": [{"function": {"name": "roll_a_die", "arguments": "{}"}}] * 20}
 
 
 @table(
@@ -104,6 +107,14 @@ GOOD, EMPTY, LOOP = ({"content": text} for text in ("The moon.", "", "!" * 512))
         "talks-of-errors": ({"choices": [choice(message={"content": '{"error": "boom"}'})]}, "pass"),
         "out-of-memory": ({"error": "CUDA out of memory. Lower max_model_len."}, "engine_error"),
         "nan-happened": ({"choices": [choice(message=GOOD, matched_stop="NaN happened")]}, "engine_error"),
+        "a-finish-that-is-an-error": ({"choices": [choice(0, "internal_error", message=GOOD)]}, "engine_error"),
+        "a-finish-object": ({"choices": [choice(0, {"type": "abort"}, message=GOOD)]}, "incomplete_response"),
+        "an-empty-part": ({"choices": [choice(message={"content": [{"text": ""}]})]}, "empty_response"),
+        "an-empty-extra": ({"choices": [choice(message=EMPTY | {"extra": {"refusal": None}})]}, "empty_response"),
+        "only-token-ids": ({"choices": [choice(message=EMPTY, token_ids=[5, 0])]}, "pass"),
+        "only-token-0": ({"choices": [choice(0, "length", message=EMPTY, token_ids=[0] * 512)]}, "empty_response"),
+        "one-call-up-to-the-limit": ({"choices": [choice(0, "length", message=CALLS)]}, "degenerate_output"),
+        "one-call-many-times": ({"choices": [choice(0, "tool_calls", message=CALLS)]}, "pass"),
         "no-choices": ({"choices": []}, "empty_response"),
         "null-choices": ({"choices": None}, "empty_response"),
         "only-an-envelope": ({"id": "c1", "object": "chat.completion"}, "empty_response"),
@@ -133,6 +144,28 @@ def test_a_count_that_leaves_out_cached_tokens_is_no_truncation():
     usage = {"prompt_tokens": 12, "prompt_tokens_details": {"cached_tokens": 2988}}
     gate = gate_for(CHAT.path, CHAT.request(PROMPT, 512), JSON, prompt_tokens=3000)
     assert play(gate, [wires.line({"choices": [choice(message=GOOD)], "usage": usage})]).verdict == "pass"
+
+
+@pytest.mark.parametrize(("read", "expected"), [(2048, "prompt_truncated"), (1026, "prompt_truncated"), (700, "pass")])
+def test_ollamas_count_is_believed_where_it_stops_at_a_window(read, expected):
+    api = APIS["ollama"]
+    gate = gate_for(api.path, api.request(PROMPT, 512) | {"stream": False}, JSON, prompt_at_least=3000)
+    assert play(gate, [wires.line({"message": GOOD, "done": True, "prompt_eval_count": read})]).verdict == expected
+
+
+ITEM = {"type": "message", "content": [{"type": "output_text", "text": "Noon."}]}
+
+
+@table(
+    ("events", "expected"),
+    {
+        "whole-items": ([{"type": "response.output_item.done", "item": ITEM}, {"type": "response.completed"}], "pass"),
+        "no-items": ([{"type": "response.completed"}], "empty_response"),
+        "failed-with-no-status": ([{"type": "response.failed", "response": {"output": [ITEM]}}], "engine_error"),
+    },
+)
+def test_sparse_responses_streams(events, expected):
+    assert streamed([sse(event) for event in events], APIS["responses"]).verdict == expected
 
 
 @table(
