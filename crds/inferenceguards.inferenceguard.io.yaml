@@ -39,6 +39,10 @@ spec:
       type: string
       jsonPath: .status.conditions[?(@.type=="Counting")].reason
       priority: 0
+    - name: Healthy
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Healthy")].status
+      priority: 0
     - name: Address
       type: string
       jsonPath: .status.address
@@ -450,7 +454,7 @@ spec:
                 type: integer
                 description: The generation of the spec that this status describes.
               conditions:
-                description: Whether the guard is accepted, in force and counting.
+                description: Whether the guard is accepted, in force, counting and healthy.
                 type: array
                 x-kubernetes-list-map-keys:
                 - type
@@ -466,7 +470,7 @@ spec:
                   type: object
                   properties:
                     type:
-                      description: Accepted, Programmed or Counting.
+                      description: Accepted, Programmed, Counting or Healthy.
                       type: string
                     status:
                       description: Whether it holds.
@@ -513,6 +517,40 @@ spec:
               readyReplicas:
                 type: integer
                 description: How many replicas get traffic.
+              replicas:
+                description: Each replica's health.
+                type: array
+                items:
+                  required:
+                  - group
+                  - state
+                  - reason
+                  type: object
+                  properties:
+                    group:
+                      description: The Pod, or the group of Pods, that makes one replica.
+                      type: string
+                    nodes:
+                      description: Where its Pods run.
+                      type: array
+                      items:
+                        type: string
+                    state:
+                      description: Healthy, Unverified (it has yet to pass a canary), Failing (bad, and in rotation), Quarantined
+                        or NotReady.
+                      type: string
+                    reason:
+                      description: Why, in one word.
+                      type: string
+                    message:
+                      default: ''
+                      description: The evidence.
+                      type: string
+              health:
+                type: object
+                description: The operator's record of convictions and restarts, by Pod UID, which outlives it. Its form may
+                  change.
+                x-kubernetes-preserve-unknown-fields: true
               contextLength:
                 type: integer
                 description: The context length in force, in tokens.

@@ -32,6 +32,29 @@ tokenizers:
   volume: {}
   offline: false  # Never call the hub: the id org/model means /tokenizers/org/model.
 
+# Where quota counters live. With neither an address nor Valkey, each gateway pod counts by itself.
+quotas:
+  address: ""  # Your Valkey or Redis, as redis://HOST:PORT, or rediss:// for TLS.
+  # A Secret in the release's namespace. The bundled Valkey needs one, and takes its own password from it.
+  passwordSecret:
+    name: ""
+    key: password
+  valkey:
+    enabled: false  # One pod, which keeps counters in memory only.
+    image:
+      repository: valkey/valkey
+      tag: 9.1.0-alpine
+      digest: ""
+      pullPolicy: IfNotPresent
+    maxMemory: 128mb
+    resources:
+      requests: {cpu: 50m, memory: 64Mi}
+      limits: {memory: 256Mi}
+    nodeSelector: {}
+    tolerations: []
+    affinity: {}
+    priorityClassName: ""
+
 webhook:
   enabled: true
   warnOnWorkloads: true  # Deployments, StatefulSets and LeaderWorkerSets.
@@ -58,7 +81,7 @@ monitoring:
     enabled: false
     labels: {grafana_dashboard: "1"}
 
-# For both pods. Where the platform assigns users, as OpenShift does, set runAsUser and runAsGroup to null.
+# For every pod. Where the platform assigns users, as OpenShift does, set runAsUser and runAsGroup to null.
 podSecurityContext:
   runAsNonRoot: true
   runAsUser: 65532
@@ -69,6 +92,7 @@ podSecurityContext:
 operator:
   replicas: 2
   readSecrets: true  # False takes away its right to list Secrets, and backend.apiKeySecretRef with it.
+  allowRestart: false  # Lets it delete Pods, for guards whose health.action is Restart.
   resources:
     requests: {cpu: 100m, memory: 256Mi}
     limits: {memory: 1Gi}

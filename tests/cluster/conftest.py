@@ -1,13 +1,16 @@
 """These tests need a real API server and Envoy. They share one install, and each has namespaces of its own."""
 
 import itertools
+import os
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
 from rigs.apiserver import api_server
 from rigs.engine import Engine, healthy
 from rigs.install import Operator, installed
+from rigs.manifests import any_leader_worker_set
 from rigs.processes import wait_until
 from rigs.smollm import tokenizer_folder
 
@@ -32,6 +35,16 @@ def install(cluster, tmp_path_factory):
         yield install
         for operator in install.operators:
             assert "forbidden" not in operator.program.output(), "the chart's RBAC is missing a right"
+
+
+@pytest.fixture(scope="session")
+def leader_worker_sets(cluster):
+    """The real CRD if INFERENCEGUARD_TEST_CRDS names a folder with it, and otherwise one that takes any spec."""
+    if folder := os.environ.get("INFERENCEGUARD_TEST_CRDS"):
+        cluster.kubectl("create", "--filename", Path(folder, "leaderworkerset.x-k8s.io_leaderworkersets.yaml"))
+    else:
+        cluster.apply(any_leader_worker_set())
+    wait_until(lambda: cluster.kubectl("api-resources", "--api-group=leaderworkerset.x-k8s.io", "-o=name"), "the CRD")
 
 
 @pytest.fixture

@@ -70,32 +70,16 @@ def workload(kind, space, container):
     return head | {"spec": {"selector": {"matchLabels": {"app": "llama"}}, "template": template}}
 
 
-def any_leader_worker_set():
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    spec = {
-        "group": "leaderworkerset.x-k8s.io",
-        "scope": "Namespaced",
-        "names": {"kind": "LeaderWorkerSet", "plural": "leaderworkersets"},
-        "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
-    }
-    metadata = {"name": "leaderworkersets.leaderworkerset.x-k8s.io"}
-    return {
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": metadata,
-        "spec": spec,
-    }
-
-
 VLLM = {"image": "vllm/vllm-openai", "args": ["--model", "org/llama", "--max-model-len", "2048"]}
 SGLANG = {"image": "sglang", "command": ["python3", "-m", "sglang.launch_server", "--context-length=2048"]}
 NEMO = {"image": "nemo", "command": ["python", "deploy_ray_inframework.py", "--inference_max_seq_length", "2048"]}
 DJL = {"image": "deepjavalibrary/djl-serving", "env": [{"name": "OPTION_N_POSITIONS", "value": "2048"}]}
 
 
+@pytest.mark.usefixtures("leader_worker_sets")
 def test_a_workload_that_contradicts_its_guard_is_warned_and_allowed(cluster, team):
     space = team()
-    cluster.apply(any_leader_worker_set(), service(space, "llama", selector={"app": "llama"}))
+    cluster.apply(service(space, "llama", selector={"app": "llama"}))
     cluster.apply(guard(space, "llama", model={"contextLength": 4096}))
     status_when(cluster, space, "llama", Accepted="Accepted")
     for kind, container, flag in [

@@ -1,12 +1,16 @@
 import json
+import os
 import subprocess
 
 import pytest
+import redis
 import yaml
 
+from inferenceguard_operator.quota_store import PASSWORD_VARIABLE, URL_VARIABLE
+from rigs.conda import program
 from rigs.install import CHART, COMMAND, NAMESPACE, RELEASE
-from rigs.manifests import guard, status_when
-from rigs.processes import CommandFailed
+from rigs.manifests import endpoint_slice, guard, status_when
+from rigs.processes import CommandFailed, free_port, output_of, running, wait_until
 
 EVERYTHING = [
     "--set=gateway.autoscaling.enabled=true,networkPolicy.enabled=true,operator.readSecrets=false",
@@ -14,6 +18,7 @@ EVERYTHING = [
     "--set=tokenizers.volume.persistentVolumeClaim.claimName=tokenizers,imagePullSecrets[0].name=registry",
     f"--set=image.digest=sha256:{'0' * 64},gateway.nodeSelector.pool=cpu,gateway.podLabels.team=ml",
     "--set=gateway.processor.env[0].name=A,gateway.processor.env[0].value=b,crds.install=false",
+    "--set=operator.allowRestart=true,quotas.valkey.enabled=true,quotas.passwordSecret.name=valkey",
 ]
 
 
@@ -33,7 +38,7 @@ def test_every_option_yields_valid_objects_and_restricted_pods(cluster, install)
         objects.append({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
     manifest = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
     created = cluster.kubectl("create", "--dry-run=server", "--warnings-as-errors", "-f", "-", input=manifest)
-    assert created.count("pod/pod-") == 2
+    assert created.count("pod/pod-") == 3
 
 
 @pytest.mark.parametrize("flags", [[], ["--set=certManager.enabled=true"]], ids=["own", "cert-manager"])
@@ -48,19 +53,70 @@ def test_the_chart_renders_no_certificate_and_the_same_each_time(cluster, flags)
 
 @pytest.mark.parametrize(
     ("flag", "wording"),
-    [("--set=gateway.replica=3", "replica"), ("--set=tokenizers.offline=true", "needs tokenizers.volume")],
+    [
+        ("--set=gateway.replica=3", "replica"),
+        ("--set=tokenizers.offline=true", "needs tokenizers.volume"),
+        ("--set=quotas.valkey.enabled=true", "needs quotas.passwordSecret.name"),
+        ("--set=quotas.valkey.enabled=true,quotas.address=redis://a", "not both"),
+        ("--set=quotas.address=redis://:sesame@a", "holds a password"),
+        ("--set=quotas.address=http://a", "address"),
+    ],
 )
 def test_a_wrong_value_is_refused(cluster, flag, wording):
     with pytest.raises(CommandFailed, match=wording):
         rendered(cluster, flag)
 
 
-@pytest.mark.parametrize("right", ["create pods", "update secrets", "delete services", "patch inferenceguards"])
+@pytest.mark.parametrize(
+    "right", ["create pods", "delete pods", "update secrets", "delete services", "patch inferenceguards"]
+)
 def test_the_operator_lacks_a_right_that_it_does_not_need(cluster, install, right):
     account = f"--as=system:serviceaccount:{NAMESPACE}:{RELEASE}-operator"
     with pytest.raises(CommandFailed) as refused:
         cluster.kubectl("auth", "can-i", *right.split(), "--namespace=default", account)
     assert refused.value.stdout.strip() == "no"
+
+
+def test_the_processor_is_given_the_quota_store(cluster):
+    objects = rendered(cluster, "--set=quotas.address=rediss://store:6380/2,quotas.passwordSecret.name=store")
+    gateway, operator = (one["spec"]["template"]["spec"] for one in objects if one["kind"] == "Deployment")
+    variables = {one["name"]: one for one in gateway["initContainers"][0]["env"]}
+    assert variables[URL_VARIABLE]["value"] == "rediss://store:6380/2"
+    assert variables[PASSWORD_VARIABLE]["valueFrom"] == {"secretKeyRef": {"name": "store", "key": "password"}}
+    assert "--shared-quotas" in operator["containers"][0]["args"]
+
+
+@pytest.fixture
+def bundled_valkey(cluster):
+    """The container's own command, and more flags that keep it on loopback."""
+    objects = rendered(cluster, "--set=quotas.valkey.enabled=true,quotas.passwordSecret.name=valkey")
+    (pod,) = (one for one in objects if (one["kind"], one["metadata"]["name"]) == ("Deployment", "other-valkey"))
+    (container,), port = pod["spec"]["template"]["spec"]["containers"], free_port()
+    command = [*container["command"], *container["args"], "--bind", "127.0.0.1", "--port", port]
+    return command, {"PATH": f"{program('valkey-server').parent}:{os.environ['PATH']}"}, port
+
+
+def test_the_bundled_valkey_counts_only_for_those_with_the_password(bundled_valkey, tmp_path):
+    (command, path, port), password = bundled_valkey, 'o"pen $(sesame) #\n'
+    with running(command, tmp_path / "valkey.log", env=path | {"PASSWORD": password}) as valkey:
+        valkey.wait_until(lambda: "Ready to accept" in valkey.output(), "Valkey")
+        with redis.Redis("127.0.0.1", port, password=password) as client:
+            assert client.evalsha(client.script_load("return redis.call('incr', KEYS[1])"), 1, "spent") == 1
+        with redis.Redis("127.0.0.1", port, retry=None) as client, pytest.raises(redis.AuthenticationError):
+            client.get("spent")
+    with pytest.raises(CommandFailed, match="is empty"):
+        output_of(command, env=path | {"PASSWORD": ""}, timeout=30)
+
+
+def test_status_says_when_quota_counters_are_per_pod(cluster, team):
+    space = team()
+    cluster.apply(guard(space, "llama", quotas=[{"name": "a", "key": {"header": "x-team"}, "tokens": 9, "per": "1h"}]))
+    for pods in (["one", "two"], ["one"]):
+        cluster.apply(endpoint_slice(NAMESPACE, "gateway", f"{RELEASE}-gateway", 8080, pods))
+        wait_until(
+            lambda pods=pods: ("are per pod" in str(status_when(cluster, space, "llama")["notes"])) == (len(pods) > 1),
+            f"the notes for {pods}",
+        )
 
 
 def test_check_lists_every_problem(cluster, install, team):

@@ -24,7 +24,7 @@ def test_envoy_follows_a_guard_as_it_is_applied_changed_and_deleted(cluster, ins
     status = status_when(cluster, space, "llama", Accepted="Accepted", Programmed="Programmed", Counting="Exact")
     assert status["address"] == f"http://llama-guarded.{space}.svc:8000"
     assert status["claims"] == [{"hostname": "*", "models": ["tides"]}]
-    assert cluster.kubectl("get", "ig", "-n", space).split()[7:13] == ["llama", "Enforce", "True", "2", "4096", "Exact"]
+    assert cluster.kubectl("get", "ig", "-n", space).split()[8:14] == ["llama", "Enforce", "True", "2", "4096", "Exact"]
     for url in (install.url, own_url(status)):
         assert ask(url, question(TOO_LONG, model="tides")).code == "context_length_exceeded"
         answers = [ask(url, question(model="tides"), headers={"host": "any.example"}).json for _ in range(3)]
@@ -102,7 +102,7 @@ def test_losing_the_leader_loses_no_stream_and_nothing_learned(how, cluster, ins
     status = status_when(cluster, space, "llama", Programmed="Programmed", Counting="Exact")
     status_when(cluster, space, "idle", Programmed="Programmed")
     cluster.kubectl("delete", "endpointslice", "idle-0", "-n", space)
-    leader = next(one for one in install.operators if install.leader().endswith(f":{one.xds_port}"))
+    leader = install.leading()
 
     with held_streams(replica, [install.url, own_url(status)], "tides"):
         leader.program.process.send_signal(how)

@@ -29,7 +29,7 @@ def helm(cluster, verb, *flags):
     values = {
         "image": {"repository": repository, "tag": tag},
         "tokenizers": {"volume": {"hostPath": {"path": str(cluster.tokenizer_folder)}}, "offline": True},
-        "operator": small,
+        "operator": small | {"allowRestart": True},
         "gateway": {"replicas": 1, "shutdownDelaySeconds": 5, "envoy": small, "processor": small},
     }
     settings = [f"--set-json={name}={json.dumps(value)}" for name, value in values.items()]
@@ -61,7 +61,9 @@ def pods(cluster, component):
 @pytest.fixture(scope="module", autouse=True)
 def release(cluster):
     cluster.kubectl("create", "namespace", TEAM)
-    files = [f"--from-file={Path(rigs.__file__).with_name(name)}" for name in ("engine.py", "engine_pod.py")]
+    files = [
+        f"--from-file={Path(rigs.__file__).with_name(name)}" for name in ("engine.py", "engine_pod.py", "replicas.py")
+    ]
     cluster.kubectl("create", "configmap", "engine", "--namespace", TEAM, *files)
     wait_until(lambda: cluster.get("serviceaccount", "default", namespace=TEAM), "the service account")
     engines = [engine_pod(cluster, script) for script in ("healthy", "empty")]
@@ -121,6 +123,41 @@ def test_the_webhook_answers_and_check_passes(cluster):
     with pytest.raises(CommandFailed, match="already claimed"):
         cluster.apply(guard("default", "second", model={"names": ["tides"]}))
     assert f"{TEAM}/llama" in output_of([*COMMAND, "check"], env=cluster.environment())
+
+
+def test_a_group_that_goes_bad_is_restarted_whole(cluster):
+    """Two groups of two pods, under the real StatefulSet controller."""
+
+    def uids():
+        found = cluster.get("pods", "--selector=app=big", namespace=TEAM)
+        return {one["metadata"]["name"]: one["metadata"]["uid"] for one in found}
+
+    def states():
+        return [row["state"] for row in status_when(cluster, TEAM, "big").get("replicas", ())]
+
+    template = engine_pod(cluster, "big")
+    template["spec"]["containers"][0]["command"] = ["python", "/engine/replicas.py"]
+    metadata = {"labels": {"app": "big"}, "annotations": {"inferenceguard.io/group-size": "2"}}
+    spec = {"replicas": 4, "podManagementPolicy": "Parallel", "selector": {"matchLabels": metadata["labels"]}}
+    spec["template"] = {"metadata": metadata, "spec": template["spec"] | {"terminationGracePeriodSeconds": 1}}
+    group = {"apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": {"name": "big", "namespace": TEAM}}
+    cluster.apply(group | {"spec": spec}, service(TEAM, "big", selector=metadata["labels"]))
+    cluster.apply(guard(TEAM, "big", hostnames=["big.example.com"], health={"action": "Restart", "interval": "2s"}))
+    wait_until(lambda: states() == ["Healthy", "Healthy"] and len(uids()) == 4, "both groups", 120)
+    before, address = uids(), cluster.get("pod", "big-2", namespace=TEAM)["status"]["podIP"]
+
+    assert ask(f"http://{address}:8000", {}, path="/behave/null-content").status == 200
+
+    def replaced():
+        answer = ask(SHARED, question(), headers={"host": "big.example.com"}).json
+        assert answer["choices"][0]["message"]["content"] == "".join(GOOD_TOKENS)
+        changed = {name for name, uid in uids().items() if uid != before[name]}
+        return changed == {"big-2", "big-3"} and states() == ["Healthy", "Healthy"]
+
+    wait_until(replaced, "the bad group, and no other, to be replaced", 120)
+    reasons = [one["reason"] for one in cluster.get("events", "--field-selector=involvedObject.name=big", "-A")]
+    assert (reasons.count("Quarantined"), reasons.count("Restarting")) == (1, 1)
+    cluster.kubectl("delete", "ig/big", "statefulset/big", "--namespace", TEAM, "--wait=false")
 
 
 def test_no_stream_breaks_through_an_edit_dead_operators_and_an_upgrade(cluster):

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from inferenceguard_operator.local.children import find_envoy
 from rigs import manifests
+from rigs.client import ask
 from rigs.cluster import Cluster
 from rigs.processes import Running, answers, free_port, running, wait_until
 from rigs.smollm import tokenizer_folder
@@ -27,6 +28,9 @@ class Operator:
     probes_port: int = field(default_factory=free_port)
     program: Running | None = None
 
+    def metrics(self):
+        return ask(f"http://127.0.0.1:{self.probes_port}", path="/metrics", method="GET").body.decode()
+
 
 @dataclass
 class Install:
@@ -35,6 +39,7 @@ class Install:
     stack: ExitStack
     ports: dict = field(default_factory=lambda: {n: free_port() for n in ("gateway", "processor", "admin", "probes")})
     processor: Running | None = None
+    operators: list = field(default_factory=list)
 
     @property
     def url(self):
@@ -98,10 +103,13 @@ class Install:
             objects += [manifests.pod(namespace, pod, {"app": name}, **container)]
             objects += [manifests.endpoint_slice(namespace, pod, name, engine.server_port, [pod])]
         self.cluster.apply(*objects)
-        running_here = json.dumps({"status": {"phase": "Running", "podIP": "127.0.0.1"}})
-        for number in range(len(engines)):
-            pod = f"pod/{name}-{number}"
-            self.cluster.kubectl("patch", pod, "-n", namespace, "--subresource=status", "-p", running_here)
+        self.mark_running(namespace, *(f"{name}-{number}" for number in range(len(engines))))
+
+    def mark_running(self, namespace, *pods):
+        """What a kubelet would do."""
+        status = {"phase": "Running", "podIP": "127.0.0.1", "conditions": [{"type": "Ready", "status": "True"}]}
+        change = json.dumps({"status": status})
+        self.cluster.kubectl("patch", "pods", *pods, "-n", namespace, "--subresource=status", "-p", change)
 
     def create_namespace(self, name):
         account = {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default", "namespace": name}}
@@ -111,6 +119,10 @@ class Install:
     def leader(self):
         lease = self.cluster.get("lease", f"{RELEASE}-operator", namespace=NAMESPACE) or {"spec": {}}
         return lease["spec"].get("holderIdentity", "")
+
+    def leading(self):
+        holder = wait_until(self.leader, "a leader")
+        return next(one for one in self.operators if holder.endswith(f":{one.xds_port}"))
 
 
 @contextmanager

@@ -46,6 +46,23 @@ def endpoint_slice(namespace, name, service, port, pods):
     }
 
 
+def any_leader_worker_set():
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    spec = {
+        "group": "leaderworkerset.x-k8s.io",
+        "scope": "Namespaced",
+        "names": {"kind": "LeaderWorkerSet", "plural": "leaderworkersets"},
+        "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
+    }
+    metadata = {"name": "leaderworkersets.leaderworkerset.x-k8s.io"}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": metadata,
+        "spec": spec,
+    }
+
+
 def condition(status, kind):
     return next((one for one in status.get("conditions", ()) if one["type"] == kind), {})
 

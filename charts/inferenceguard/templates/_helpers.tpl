@@ -6,6 +6,15 @@
 {{ include "inferenceguard.name" . }}-operator.{{ .Release.Namespace }}.svc
 {{- end }}
 
+{{/* Empty when there is none. */}}
+{{- define "inferenceguard.quotaStore" -}}
+{{- if .Values.quotas.valkey.enabled -}}
+redis://{{ include "inferenceguard.name" . }}-valkey.{{ .Release.Namespace }}.svc:6379
+{{- else -}}
+{{ .Values.quotas.address }}
+{{- end }}
+{{- end }}
+
 {{/* These take (list $ COMPONENT). */}}
 {{- define "inferenceguard.selector" -}}
 app.kubernetes.io/name: inferenceguard
@@ -28,7 +37,7 @@ labels:
 
 {{- define "inferenceguard.pod" -}}
 {{- $root := first . }}
-{{- $values := get $root.Values (last .) -}}
+{{- $values := get $root.Values (last .) | default $root.Values.quotas.valkey -}}
 serviceAccountName: {{ include "inferenceguard.name" $root }}-{{ last . }}
 enableServiceLinks: false
 securityContext:

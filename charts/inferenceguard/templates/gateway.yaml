@@ -58,6 +58,12 @@ spec:
         - {name: HF_HUB_OFFLINE, value: "1"}
         {{- end }}
         {{- end }}
+        {{- with include "inferenceguard.quotaStore" . }}
+        - {name: INFERENCEGUARD_QUOTA_STORE, value: {{ quote . }}}
+        {{- if $.Values.quotas.passwordSecret.name }}
+        - {name: INFERENCEGUARD_QUOTA_STORE_PASSWORD, valueFrom: {secretKeyRef: {{ toJson $.Values.quotas.passwordSecret }}}}
+        {{- end }}
+        {{- end }}
         {{- range $gateway.processor.env }}
         - {{ toJson . }}
         {{- end }}

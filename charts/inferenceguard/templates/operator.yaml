@@ -45,6 +45,12 @@ spec:
         {{- if not .Values.operator.readSecrets }}
         - --no-secrets
         {{- end }}
+        {{- if .Values.operator.allowRestart }}
+        - --allow-restart
+        {{- end }}
+        {{- if include "inferenceguard.quotaStore" . }}
+        - --shared-quotas
+        {{- end }}
         {{- if .Values.certManager.enabled }}
         - --external-certificates
         {{- end }}

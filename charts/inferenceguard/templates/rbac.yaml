@@ -23,7 +23,7 @@ rules:
   verbs: [patch]
 - apiGroups: [""]
   resources: [pods]
-  verbs: [list, watch]
+  verbs: [list, watch{{ if .Values.operator.allowRestart }}, delete{{ end }}]
 {{- if .Values.operator.readSecrets }}
 # RBAC cannot select by label. The operator asks only for Secrets labelled inferenceguard.io/api-key=true.
 - apiGroups: [""]

@@ -17,6 +17,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--tokenizer-root", metavar="PATH", help="the only folder on the processors that guards may name")
     add("--offline", action="store_true", help="look for Hugging Face ids under the tokenizer root")
     add("--no-secrets", action="store_true", help="do not watch labelled Secrets")
+    add("--allow-restart", action="store_true", help="delete the Pods of a bad group, where its guard asks for that")
+    add("--shared-quotas", action="store_true", help="the processors have a quota store in common")
     add("--external-certificates", action="store_true", help="something else, such as cert-manager, makes them")
     add("--name", default=socket.gethostname(), help="this replica's name; default: the host name")
     add("--advertise", default="127.0.0.1", metavar="IP", help=f"where other replicas reach this one; {_DEFAULT}")
@@ -47,6 +49,8 @@ def execute(arguments: argparse.Namespace) -> None:
         tokenizer_root=arguments.tokenizer_root,
         offline=arguments.offline,
         read_secrets=not arguments.no_secrets,
+        allow_restart=arguments.allow_restart,
+        shared_quotas=arguments.shared_quotas,
         gateway=arguments.gateway,
         processors=tuple(arguments.processor or Settings.processors),
     )

@@ -3,7 +3,8 @@
 import posixpath
 import re
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from inferenceguard_operator.addresses import Address
@@ -29,16 +30,29 @@ class Replica:
     pod: Pod
 
 
+@dataclass(frozen=True, slots=True)
+class Fleet:
+    """What is behind a guard's Service."""
+
+    replicas: tuple[Replica, ...] = ()
+    """The Pods that are ready and take requests."""
+    addresses: Mapping[str, str] = field(default_factory=dict)
+    """Of every Pod that the Service selects, by name."""
+    pods: tuple[Pod, ...] = ()
+    """Every member of their groups."""
+
+
 class Backends:
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
         self._slices: defaultdict[tuple[str, str], list[Slice]] = defaultdict(list)
         self._pods_by_ip: dict[str, dict[str | None, Pod]] = {}
+        self._pods_by_group: dict[str, defaultdict[str, list[Pod]]] = {}
         for namespace, _, found in cache.slices.items():
             self._slices[namespace, found.service].append(found)
 
-    def replicas(self, guard: Guard) -> tuple[Replica, ...] | Problem:
-        """The ready ones. Anyone may write any address into an EndpointSlice, so the address is the Pod's own."""
+    def fleet(self, guard: Guard) -> Fleet | Problem:
+        """Anyone may write any address into an EndpointSlice, so the address is the Pod's own."""
         namespace, wanted = guard.metadata.namespace, guard.spec.backend.service
         service = self._cache.services.get(namespace, wanted.name)
         if service is None:
@@ -48,14 +62,20 @@ class Backends:
         if (port_name := service.port_names.get(wanted.port)) is None:
             ports = ", ".join(map(str, service.port_names)) or "none"
             return Problem("TargetNotFound", f"The Service {wanted.name} has no port {wanted.port}. It has {ports}.")
-        found = {
-            str(Address(pod.ip, each.ports[port_name])): pod
+        found = [
+            (str(Address(pod.ip, each.ports[port_name])), pod, endpoint.ready)
             for each in self._slices[namespace, wanted.name]
             for endpoint in each.endpoints
-            if endpoint.ready and port_name in each.ports
+            if port_name in each.ports
             if (pod := self._pod(namespace, endpoint.pod, endpoint.address)) and pod.ip
-        }
-        return tuple(Replica(address, found[address]) for address in sorted(found))
+        ]
+        serving = {address: pod for address, pod, ready in found if ready and pod.serves}
+        groups = sorted({pod.group for _, pod, _ in found if pod.group})
+        return Fleet(
+            replicas=tuple(Replica(address, serving[address]) for address in sorted(serving)),
+            addresses={pod.name: address for address, pod, _ in found},
+            pods=tuple(pod for group in groups for pod in self._members(namespace, group)),
+        )
 
     def api_key(self, guard: Guard) -> str | Problem | None:
         if (wanted := guard.spec.backend.api_key_secret_ref) is None:
@@ -69,6 +89,14 @@ class Backends:
         if not _API_KEY.fullmatch(key := secret[wanted.key].strip()):
             return Problem("Invalid", f"{wanted.key} in the Secret {wanted.name} must be one word of printable ASCII.")
         return key.decode()
+
+    def _members(self, namespace: str, group: str) -> list[Pod]:
+        if namespace not in self._pods_by_group:
+            members = self._pods_by_group[namespace] = defaultdict(list)
+            for pod in self._cache.pods.within(namespace):
+                if pod.group:
+                    members[pod.group].append(pod)
+        return self._pods_by_group[namespace][group]
 
     def _pod(self, namespace: str, name: str | None, address: str) -> Pod | None:
         if name:

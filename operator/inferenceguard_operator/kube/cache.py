@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 import orjson
 
 from inferenceguard_filters.jsontext import Json
+from inferenceguard_operator.health import groups_of
 from inferenceguard_operator.kube import crd
 from inferenceguard_operator.problems import UserError
 from inferenceguard_operator.spec import API_VERSION, KIND, Guard
@@ -78,11 +79,29 @@ class Pod:
     labels: Mapping[str, str]
     annotations: Mapping[str, str]
     packed_spec: bytes
+    owner: tuple[str, str] | None
+    """The kind and the name of its controller."""
+    ready: bool
+    group: str | None = None
+    """The replica that it is part of. None once it is ending."""
+    serves: bool = False
+    """Whether it is ready, and is a member of its group that takes requests."""
 
     @property
     def spec(self) -> Json:
         """Only its containers' names, images, commands, arguments, environments and ports."""
         return dict(orjson.loads(self.packed_spec))
+
+    @property
+    def body(self) -> Json:
+        """As much of the object as `groups_of` reads."""
+        owners = [{"kind": self.owner[0], "name": self.owner[1], "controller": True}] if self.owner else []
+        metadata = {"name": self.name, "uid": self.uid, "labels": self.labels, "annotations": self.annotations}
+        return {
+            "metadata": metadata | {"ownerReferences": owners},
+            "spec": self.spec | {"nodeName": self.node},
+            "status": {"conditions": [{"type": "Ready", "status": str(self.ready)}]},
+        }
 
 
 class Store(Generic[T]):
@@ -180,16 +199,25 @@ def _endpoint(endpoint: Json) -> Endpoint:
 def _pod(body: Json, _: Pod | None) -> Pod:
     metadata, spec, status = body["metadata"], body["spec"], body.get("status", {})
     containers = [{field: one[field] for field in _CONTAINER_FIELDS if field in one} for one in spec["containers"]]
-    return Pod(
+    owners = [(one["kind"], one["name"]) for one in metadata.get("ownerReferences") or () if one.get("controller")]
+    ended = status.get("phase") in ("Succeeded", "Failed")
+    pod = Pod(
         name=metadata["name"],
         uid=metadata["uid"],
-        ip=None if status.get("phase") in ("Succeeded", "Failed") else status.get("podIP"),
+        ip=None if ended else status.get("podIP"),
         node=spec.get("nodeName"),
         labels=metadata.get("labels", {}),
         annotations={key: value for key, value in metadata.get("annotations", {}).items() if key != _LAST_APPLIED},
         # orjson's result keeps its whole buffer, which is several times larger. The copy does not.
         packed_spec=bytes(memoryview(orjson.dumps({"containers": containers}))),
+        owner=owners[0] if owners else None,
+        ready=all(one["status"] == "True" for one in status.get("conditions") or () if one["type"] == "Ready"),
     )
+    if ended or metadata.get("deletionTimestamp"):
+        return pod
+    # A Pod alone shows its place in its group, so this is worked out once and not at every rebuild.
+    (alone,) = groups_of([pod.body], {pod.name: pod.name})
+    return replace(pod, group=alone.name, serves=bool(alone.addresses))
 
 
 def _secret(body: Json, _: Mapping[str, bytes] | None) -> Mapping[str, bytes]:

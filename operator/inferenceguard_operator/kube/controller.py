@@ -15,6 +15,7 @@ from inferenceguard_filters.jsontext import Json
 from inferenceguard_operator.kube import model
 from inferenceguard_operator.kube.api import Api
 from inferenceguard_operator.kube.cache import Cache, Store
+from inferenceguard_operator.kube.health import Examiner
 from inferenceguard_operator.kube.publisher import Delivery, Publisher
 from inferenceguard_operator.kube.scout import Scout
 from inferenceguard_operator.kube.settings import Settings
@@ -43,6 +44,8 @@ class Controller:
         self.published = asyncio.Event()
         self.publisher = Publisher(settings, self._news.set, self.rebuild)
         self.writer = Writer(api, self.cache, settings, anchor, leading)
+        self.examiner = Examiner(settings, leading, self.rebuild, self._news.set)
+        self.publisher.on_outcomes = self.examiner.monitor.note
         self._scout = Scout(engines, self.rebuild)
         self._settings, self._leading = settings, leading
         self._publishing = False
@@ -50,16 +53,15 @@ class Controller:
         self._patient_until = 0.0
 
     def on_change(self, store: Store[Any], namespace: str) -> None:
-        if store is self.cache.guards or next(self.cache.guards.within(namespace), None):
+        ours = store is self.cache.guards or namespace == self._settings.namespace
+        if ours or next(self.cache.guards.within(namespace), None):
             self._stale.set()
-        elif namespace == self._settings.namespace:
-            self._news.set()
 
     async def publish_for_ever(self) -> None:
         """Call it only once the cache is filled."""
         while True:
             self._stale.clear()
-            built = model.build(self.cache, self._settings, self._scout.learned)
+            built = model.build(self.cache, self._settings, self._scout.learned, self.examiner.examine)
             self._scout.follow(built if self._leading() else ())
             self._publishing = True
             await self.publisher.publish(built)
@@ -77,7 +79,7 @@ class Controller:
             if self._leading():
                 if not self._publishing:
                     self._scout.follow(self.model)
-                await self.writer.write(self.model, self._known_delivery())
+                await self.writer.write(self.model, self._known_delivery(), self.examiner.take_unsent())
             else:
                 self._patient_until = 0
             with contextlib.suppress(TimeoutError):

@@ -42,6 +42,7 @@ _COLUMNS = (
     ("Replicas", "integer", ".status.readyReplicas", 0),
     ("Context", "integer", ".status.contextLength", 0),
     ("Counting", "string", '.status.conditions[?(@.type=="Counting")].reason', 0),
+    ("Healthy", "string", '.status.conditions[?(@.type=="Healthy")].status', 0),
     ("Address", "string", ".status.address", 1),
     ("Age", "date", ".metadata.creationTimestamp", 0),
 )

@@ -83,6 +83,7 @@ class _Operator:
             await self._open_ports(servers)
             for job in (self._certificates.follow(), self._watches.sweep(), controller.write_for_ever()):
                 tasks.create_task(job)
+            tasks.create_task(controller.examiner.run_while_leading())
             self._ready = True
             _log.info("Ready, with %d guards.", len(controller.model))
             await self._lease.campaign()

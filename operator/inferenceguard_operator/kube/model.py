@@ -1,11 +1,13 @@
 """The whole cache → what each guard comes to. It does no I/O, and is run again after every change."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from inferenceguard_filters.policy.model import ModelPolicy
-from inferenceguard_operator.kube import claims
-from inferenceguard_operator.kube.backends import Backends, Problem, Replica, tokenizer_rule, tokenizer_source
+from inferenceguard_operator.health import View
+from inferenceguard_operator.health.groups import SERVES
+from inferenceguard_operator.kube import claims, services
+from inferenceguard_operator.kube.backends import Backends, Fleet, Problem, Replica, tokenizer_rule, tokenizer_source
 from inferenceguard_operator.kube.cache import Cache, Resource
 from inferenceguard_operator.kube.learned import Learned, recall
 from inferenceguard_operator.kube.settings import Settings
@@ -16,6 +18,10 @@ from inferenceguard_operator.xds.shared import Tenant
 MAX_NAMES = 256
 _MAX_NAME_CHARS = 256
 _MAX_CONFLICTS_SHOWN = 3
+_QUOTAS_PER_POD = (
+    "Quota counters are per pod, so a key can spend its budget on each of the gateway's {} pods. "
+    "Ask for a store in the chart's quotas."
+)
 
 
 @dataclass
@@ -23,21 +29,33 @@ class Guarded:
     resource: Resource
     problems: list[Problem] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    replicas: tuple[Replica, ...] = ()
-    """Every ready replica of the Service. Those that get traffic are in the plan's policy."""
+    fleet: Fleet = field(default_factory=Fleet)
+    health: View | None = None
     learned: Learned | None = None
     plan: Plan | None = None
     """None if the guard cannot be served at all."""
     tenant: Tenant | None = None
     """Its place on the bundled gateway."""
 
+    @property
+    def replicas(self) -> tuple[Replica, ...]:
+        """Quarantined or not. Those that get traffic are in the plan's policy."""
+        return self.fleet.replicas
 
-def build(cache: Cache, settings: Settings, learned: Mapping[str, Learned]) -> list[Guarded]:
-    """Oldest first. `learned` is by UID, and is fresher than what status remembers."""
+
+def build(
+    cache: Cache, settings: Settings, learned: Mapping[str, Learned], examine: Callable[[Sequence[Guarded]], None]
+) -> list[Guarded]:
+    """Oldest first. `learned` is by UID, and is fresher than what status remembers. `examine` adds health."""
     backends = Backends(cache)
     resources = sorted((resource for _, _, resource in cache.guards.items()), key=lambda one: (one.created, one.key))
     model = [resolve(resource, backends, settings, learned.get(resource.uid)) for resource in resources]
+    examine(model)
     place_on_gateway(model)
+    if not settings.shared_quotas and (pods := len(services.gateway_endpoints(cache, settings))) > 1:
+        for guarded in model:
+            if guarded.plan and guarded.plan.policy.quotas:
+                guarded.notes.append(_QUOTAS_PER_POD.format(pods))
     return model
 
 
@@ -51,9 +69,9 @@ def resolve(resource: Resource, backends: Backends, settings: Settings, learned:
         guarded.problems.append(Problem("Invalid", f"{resource.problem}.{kept}"))
     if guard is None:
         return guarded
-    replicas, api_key = backends.replicas(guard), backends.api_key(guard)
-    guarded.problems += [found for found in (replicas, api_key) if isinstance(found, Problem)]
-    guarded.replicas = () if isinstance(replicas, Problem) else replicas
+    fleet, api_key = backends.fleet(guard), backends.api_key(guard)
+    guarded.problems += [found for found in (fleet, api_key) if isinstance(found, Problem)]
+    guarded.fleet = Fleet() if isinstance(fleet, Problem) else fleet
     guarded.learned = recall(guard, resource.status, learned)
     in_rotation = [replica.address for replica in guarded.replicas]
     guard, discovered = _with_allowed_tokenizer(guard, _discovered(guarded), settings, guarded)
@@ -87,6 +105,9 @@ def _with_allowed_tokenizer(
 
 def _gaps(guarded: Guarded, model: ModelPolicy) -> list[str]:
     gaps = [] if guarded.replicas else ["The Service has no ready Pod in this namespace, so requests get a 503."]
+    selected = [pod for pod in guarded.fleet.pods if pod.name in guarded.fleet.addresses] if gaps else []
+    if any(pod.ready and not pod.serves for pod in selected):
+        gaps = [f"No ready Pod of the Service leads a group, so requests get a 503. If others serve, set {SERVES}."]
     if guarded.learned:
         gaps += guarded.learned.discovered.notes
         if guarded.learned.discovered.unauthorized:

@@ -9,7 +9,7 @@ from inferenceguard_operator.spec.base import Part
 
 class Condition(Part):
     type: str
-    """Accepted, Programmed or Counting."""
+    """Accepted, Programmed, Counting or Healthy."""
     status: Literal["True", "False", "Unknown"]
     """Whether it holds."""
     reason: str
@@ -29,13 +29,26 @@ class Claim(Part):
     """The model names that reach this guard there."""
 
 
+class Replica(Part):
+    group: str
+    """The Pod, or the group of Pods, that makes one replica."""
+    nodes: list[str] = []
+    """Where its Pods run."""
+    state: str
+    """Healthy, Unverified (it has yet to pass a canary), Failing (bad, and in rotation), Quarantined or NotReady."""
+    reason: str
+    """Why, in one word."""
+    message: str = ""
+    """The evidence."""
+
+
 class Status(Part):
     observed_generation: int | None = None
     """The generation of the spec that this status describes."""
     conditions: list[Condition] = Field(
         default=[], json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]}
     )
-    """Whether the guard is accepted, in force and counting."""
+    """Whether the guard is accepted, in force, counting and healthy."""
     address: str | None = None
     """Where to send traffic: the guard's own Service, which takes any Host header and any model name."""
     gateway_port: int | None = None
@@ -44,6 +57,10 @@ class Status(Part):
     """What the guard holds on the gateway's shared address. No other guard can take it."""
     ready_replicas: int | None = None
     """How many replicas get traffic."""
+    replicas: list[Replica] = []
+    """Each replica's health."""
+    health: dict[str, Any] | None = None
+    """The operator's record of convictions and restarts, by Pod UID, which outlives it. Its form may change."""
     context_length: int | None = None
     """The context length in force, in tokens."""
     discovered: dict[str, Any] | None = None

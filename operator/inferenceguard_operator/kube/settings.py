@@ -16,6 +16,9 @@ class Settings:
     offline: bool = False
     """Hub ids name folders under the root."""
     read_secrets: bool = True
+    allow_restart: bool = False
+    shared_quotas: bool = False
+    """The processors count in one store."""
     gateway: Address = Address("0.0.0.0", 8080)
     """Envoy's shared port. Each guard's own port is on the same host."""
     processors: tuple[Address, ...] = (Address("127.0.0.1", 9002),)

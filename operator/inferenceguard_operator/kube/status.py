@@ -37,16 +37,19 @@ def derive(guarded: Guarded, delivery: Delivery, now: str, service_problem: str 
         "Accepted": _accepted(guarded),
         "Programmed": _programmed(guarded, delivery),
         "Counting": _counting(guarded, delivery),
+        "Healthy": _healthy(guarded),
     }
     status: Json = {
         "observedGeneration": resource.generation,
         "conditions": [_condition(guarded, kind, verdict, now) for kind, verdict in verdicts.items()],
         "discovered": guarded.learned.to_status() if guarded.learned else None,
-        "notes": [_clipped(note) for note in (*guarded.notes, service_problem) if note],
+        "notes": [clipped(note) for note in (*guarded.notes, service_problem) if note],
     }
     if guarded.plan:
         policy = guarded.plan.policy
         status |= {"readyReplicas": len(policy.replicas), "contextLength": policy.model.context_length}
+    if guarded.health:
+        status |= {"replicas": guarded.health.rows, "health": guarded.health.saved}
     if tenant and resource.guard:
         host = f"{services.name_for(resource.name)}.{resource.namespace}.svc"
         status |= {
@@ -58,11 +61,11 @@ def derive(guarded: Guarded, delivery: Delivery, now: str, service_problem: str 
 
 
 def events(before: Json, after: Json) -> Iterator[Event]:
-    """One for each condition whose reason is new, unless it is only on its way somewhere."""
+    """One for each condition whose reason is new, unless it is only on its way somewhere. Health has its own."""
     reasons = {condition["type"]: condition["reason"] for condition in before.get("conditions", ())}
     for condition in after["conditions"]:
         kind, reason, message = condition["type"], condition["reason"], condition["message"]
-        if reason == reasons.get(kind) or reason in (*_PASSING, "NotAccepted"):
+        if kind == "Healthy" or reason == reasons.get(kind) or reason in (*_PASSING, "NotAccepted"):
             continue
         if condition["status"] != "True":
             yield Event("Warning", reason, message)
@@ -72,7 +75,7 @@ def events(before: Json, after: Json) -> Iterator[Event]:
         yield Event("Warning", "NoReplicas", "No replica is ready, so requests get a 503.")
     for note in after.get("discovered", {}).get("notes", ()):
         if note not in before.get("discovered", {}).get("notes", ()):
-            yield Event("Warning", "Discovery", _clipped(note))
+            yield Event("Warning", "Discovery", note)
 
 
 def _accepted(guarded: Guarded) -> Verdict:
@@ -113,6 +116,14 @@ def _counting(guarded: Guarded, delivery: Delivery) -> Verdict:
     return Verdict(status, worst.reason, worst.message or message)
 
 
+def _healthy(guarded: Guarded) -> Verdict:
+    if guarded.health is None:
+        return Verdict("False", "NotAccepted", "See the Accepted condition.")
+    if guarded.replicas and guarded.learned is None:
+        return Verdict("Unknown", "Pending", "Asking the engine what it serves.")
+    return Verdict(*(guarded.health.condition[field] for field in Verdict._fields))
+
+
 def _stored(guarded: Guarded, kind: str) -> Json:
     return next((one for one in guarded.resource.status.get("conditions", ()) if one["type"] == kind), {})
 
@@ -131,11 +142,11 @@ def _condition(guarded: Guarded, kind: str, verdict: Verdict, now: str) -> Json:
         "type": kind,
         "status": verdict.status,
         "reason": verdict.reason,
-        "message": _clipped(verdict.message),
+        "message": clipped(verdict.message),
         "observedGeneration": guarded.resource.generation,
         "lastTransitionTime": stored["lastTransitionTime"] if stored.get("status") == verdict.status else now,
     }
 
 
-def _clipped(message: str) -> str:
+def clipped(message: str) -> str:
     return message if len(message) <= _MAX_MESSAGE_CHARS else message[: _MAX_MESSAGE_CHARS - 1] + "…"

@@ -86,7 +86,9 @@ def probes(controller: Controller, ready: Callable[[], bool], leading: Callable[
         guards.clear()
         for labels, count in Counter((one["type"], one["status"]) for one in conditions).items():
             guards.labels(*labels).set(count)
-        return web.Response(body=generate_latest(registry), headers={"content-type": CONTENT_TYPE_PLAIN_0_0_4})
+        # A follower runs no canaries, and its series would be counted a second time.
+        health = generate_latest(controller.examiner.monitor) if leading() else b""
+        return web.Response(body=generate_latest(registry) + health, headers={"content-type": CONTENT_TYPE_PLAIN_0_0_4})
 
     async def probe(call: web.Request) -> web.Response:
         return web.Response(status=200 if call.path == "/healthz" or ready() else 503)

@@ -1,4 +1,4 @@
-"""Everything that the leader writes for a guard: its Service, its status and its Events. Only differences are sent."""
+"""All that the leader writes for a guard: its Service, status, Events and restarts. Only differences are sent."""
 
 import asyncio
 import logging
@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from inferenceguard_filters.jsontext import Json
+from inferenceguard_operator import health
 from inferenceguard_operator.kube import crd, services, status
 from inferenceguard_operator.kube.api import Api, ApiError, path, timestamp
 from inferenceguard_operator.kube.cache import Cache, Endpoint, Resource, Store
@@ -34,7 +35,12 @@ class Writer:
         """Why the API server would not take a guard's Service, by UID."""
         self._jobs: list[Coroutine[Any, Any, None]] = []
 
-    async def write(self, model: Sequence[Guarded], delivery: Delivery | None) -> None:
+    async def write(
+        self,
+        model: Sequence[Guarded],
+        delivery: Delivery | None,
+        deeds: Sequence[tuple[Guarded, health.Event | health.Restart]],
+    ) -> None:
         """With no `delivery`, status is left as it is."""
         self._recent = {target: one for target, one in self._recent.items() if one[1] > time.monotonic()}
         self._refused = {uid: why for uid, why in self._refused.items() if uid in self._cache.guards.places}
@@ -56,6 +62,8 @@ class Writer:
                 self._queue(where, None, partial(self._api.call, "DELETE", where))
         jobs, self._jobs = self._jobs, []
         await asyncio.gather(*jobs)
+        # After status, which records a restart, so that the next leader keeps to the same hourly limit.
+        await asyncio.gather(*(self._attempt(partial(self._carry_out, one.resource, deed)) for one, deed in deeds))
 
     async def event(self, resource: Resource, event: status.Event) -> None:
         about = {"apiVersion": API_VERSION, "kind": KIND, "namespace": resource.namespace, "name": resource.name}
@@ -66,7 +74,7 @@ class Writer:
             "firstTimestamp": timestamp(),
             "lastTimestamp": timestamp(),
             "count": 1,
-            **event._asdict(),
+            **event._replace(message=status.clipped(event.message))._asdict(),
         }
         await self._api.call("POST", path("v1", "events", resource.namespace), body)
 
@@ -86,6 +94,10 @@ class Writer:
             self._jobs.append(self._run(target, content, job))
 
     async def _run(self, target: str, content: object, job: Callable[[], Coroutine[Any, Any, object]]) -> None:
+        await self._attempt(job)
+        self._recent[target] = (content, time.monotonic() + _REPEAT_SECONDS)
+
+    async def _attempt(self, job: Callable[[], Coroutine[Any, Any, object]]) -> None:
         async with self._slots:
             try:
                 if self._leading():
@@ -93,8 +105,23 @@ class Writer:
             except ApiError as error:
                 # These two mean that the cache is behind, and its next event brings us back here.
                 if error.status not in (404, 409):
-                    _log.warning("A write failed and will be tried again: %s", error)
-            self._recent[target] = (content, time.monotonic() + _REPEAT_SECONDS)
+                    _log.warning("A write failed: %s", error)
+
+    async def _carry_out(self, resource: Resource, deed: health.Event | health.Restart) -> None:
+        if isinstance(deed, health.Event):
+            await self.event(resource, status.Event(deed.type, deed.reason.value, deed.message))
+        else:
+            await asyncio.gather(*(self._delete_pod(resource, deed.group, *pod) for pod in deed.pods))
+
+    async def _delete_pod(self, resource: Resource, group: str, name: str, uid: str) -> None:
+        # In the foreground, a leader is replaced only once the workers that it owns are gone.
+        options = {"preconditions": {"uid": uid}, "propagationPolicy": "Foreground"}
+        try:
+            await self._api.call("DELETE", path("v1", "pods", resource.namespace, name), options)
+        except ApiError as error:
+            if error.status not in (404, 409):
+                message = f"{group} was not restarted: {error}. Delete its Pod {name} yourself."
+                await self.event(resource, status.Event("Warning", "RestartFailed", message))
 
     async def _put(self, store: Store[Any], namespace: str, body: Json) -> None:
         name = body["metadata"]["name"]

@@ -1,0 +1,65 @@
+"""Groups of four pods with LeaderWorkerSet's labels. The Service selects them all, as a careless one would."""
+
+from rigs import manifests, replicas
+from rigs.client import ask, question
+from rigs.engine import GOOD_TOKENS
+from rigs.manifests import guard, status_when
+from rigs.processes import wait_until
+
+
+class Fleet:
+    def __init__(self, install, space, stack):
+        self.install, self.cluster, self.space, self._stack = install, install.cluster, space, stack
+        self.followers = stack.enter_context(replicas.Replica(replicas.follower))
+        self.leaders = {}
+
+    def start(self, groups, **health):
+        self.cluster.apply(manifests.service(self.space, "big"))
+        self.add(*range(groups))
+        self.cluster.apply(guard(self.space, "big", health=health))
+        self.url = f"http://127.0.0.1:{self.status(Programmed='Programmed')['gatewayPort']}"
+        self.wait_for(*["Healthy"] * groups)
+
+    def add(self, *groups):
+        pods, slices = [], []
+        for group in groups:
+            self.leaders[group] = leader = self._stack.enter_context(replicas.Replica())
+            members = [self._pod(group, rank) for rank in range(4)]
+            names = [pod["metadata"]["name"] for pod in members]
+            pods += members
+            slices += [
+                manifests.endpoint_slice(self.space, f"leader-{group}", "big", leader.server_port, names[:1]),
+                manifests.endpoint_slice(self.space, f"workers-{group}", "big", self.followers.server_port, names[1:]),
+            ]
+        self.cluster.apply(*pods)
+        self.install.mark_running(self.space, *(pod["metadata"]["name"] for pod in pods))
+        self.cluster.apply(*slices)
+
+    def _pod(self, group, rank):
+        labels = {"name": "big", "group-index": str(group), "worker-index": str(rank)}
+        labels = {f"leaderworkerset.sigs.k8s.io/{key}": value for key, value in labels.items()}
+        pod = manifests.pod(self.space, f"big-{group}-{rank}" if rank else f"big-{group}", labels)
+        owner = {"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "big", "uid": "big", "controller": True}
+        pod["metadata"]["ownerReferences"] = [owner]
+        pod["spec"] |= {"nodeName": f"gpu-{group}{rank}", "terminationGracePeriodSeconds": 0}
+        return pod
+
+    def status(self, **reasons):
+        return status_when(self.cluster, self.space, "big", **reasons)
+
+    def wait_for(self, *states):
+        """Until status says so, and Envoy has just the groups that it leaves in."""
+        wait_until(lambda: tuple(row["state"] for row in self.status().get("replicas", ())) == states, str(states))
+        kept = {group for group, state in zip(self.leaders, states, strict=True) if state in ("Healthy", "Failing")}
+        wait_until(lambda: self.in_rotation() == kept, f"Envoy to have groups {kept}")
+        return self.status()
+
+    def in_rotation(self):
+        lines = [line for line in self.install.admin("/clusters").splitlines() if f"/{self.space}/big::" in line]
+        return {group for group, leader in self.leaders.items() if any(f"{leader.address}::" in one for one in lines)}
+
+    def events(self, reason):
+        return [one["message"] for one in self.cluster.get("events", namespace=self.space) if one["reason"] == reason]
+
+    def ask_plainly(self):
+        assert ask(self.url, question()).json["choices"][0]["message"]["content"] == "".join(GOOD_TOKENS)
