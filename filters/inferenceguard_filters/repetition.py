@@ -18,10 +18,11 @@ _ASKS = re.compile(
     r"|\s! (?:\d|char|sym|sign|mark)"
 )
 _HINTS = re.compile(
-    r"(?<!\d)(?!(?:19\d\d|20[12]\d)\b)\d\d|\de\d|\dk\b|[\^*]\d"  # Any number but a year.
+    # Any number but a year, a stated value, a price or a term of a sum.
+    r"(?<![\d+#$])(?<!\bis )(?<!\bwas )(?<!\+ )(?!(?:19\d\d|20[12]\d)\b)\d\d|\de\d|\dk\b|[\^*]\d"
     r"|hundred|thousand|million|dozen|(?:twen|thir|for|fif|six|seven|eigh|nine)ty\b|as (?:long|many|much) as|\blots of"
     r"|zero|\bones\b|\bpad|\bfill|\bblank|matrix|array|pattern|sequence|base64|binary|placeholder|dummy|poly-?[acgt]\b"
-    r"|\btimes\b|decimal|digits|googol|\bhash|\bhex"
+    r"|\btimes\b|decimal|digits|googol|\bhash|\bhex|\bpower\b|\blogs?\b|[dr]na\b|nucleot|genom|telomer"
     r"|\bascii|\bdraw|\b(?:line|row|string) of|divider|separator|banner|border"
     r"|\bcopy|\becho|duplicat|continu|\bagain|\bmore\b|\bkeep|\blaugh|\bsing\b|\bsong|lyric|chorus"
     r"|\b(?:veces|vezes|fois|volte|keer|kali|razy|kez|lần|gånger|kertaa)\b|(?:\b|ert|end|ig)mal\b"

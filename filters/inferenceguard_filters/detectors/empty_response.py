@@ -1,5 +1,7 @@
 """Nothing usable came back, and nothing in the request explains it."""
 
+import re
+
 from inferenceguard_filters.answers.update import Finish
 from inferenceguard_filters.answers.view import Answer, Choice
 from inferenceguard_filters.detectors.base import TINY_BUDGET_TOKENS, Detector, has_tiny_budget
@@ -7,9 +9,13 @@ from inferenceguard_filters.detectors.reasoning_exhausted import ran_out_reasoni
 from inferenceguard_filters.errors import Code, Fault
 from inferenceguard_filters.facts import Facts, Repetition
 
+_EMPTY_THOUGHT = re.compile(r"\s*+<think>\s*+</think>\s*+")
+
 
 def at_end(answer: Answer, facts: Facts) -> Fault | None:
-    if answer.usable or answer.error or answer.vectors is not None or facts.max_tokens == 0:
+    if answer.error or answer.vectors is not None or facts.max_tokens == 0:
+        return None
+    if any(choice.usable and not _is_empty_thought(choice) for choice in answer.choices.values()):
         return None
     if any(_is_explained(choice, answer, facts) for choice in answer.choices.values()):
         return None
@@ -18,6 +24,11 @@ def at_end(answer: Answer, facts: Facts) -> Fault | None:
     else:
         message = "The model server answered 200 with no content."
     return Fault(Code.EMPTY_RESPONSE, message, blames_replica=True)
+
+
+def _is_empty_thought(choice: Choice) -> bool:
+    """What nothing looks like on an engine that has no reasoning parser."""
+    return not (choice.calls or choice.other) and _EMPTY_THOUGHT.fullmatch(choice.text.tail()) is not None
 
 
 def _is_explained(choice: Choice, answer: Answer, facts: Facts) -> bool:

@@ -17,10 +17,13 @@ _MARKED_CALL = re.compile(
     r'|<function=[\w.-]{1,64}>\s{0,8}[{<]|<(?:｜DSML｜)?invoke name="[\w.-]{1,64}">'
     r"|<\|channel\|>(?:commentary|analysis|final)(?: to=| ?<\|)|commentary to=functions\.\w"
     r"|<｜tool▁call▁begin｜>\w|<\|tool_call_begin\|>\s?\w"
+    r"|\}\s{0,8}</tool_call>\Z"  # The parser took only the opening tag.
 )
 _BARE_CALL = re.compile(
-    r'(?:```(?:json)?\s{0,8})?\[?\s{0,8}\{\s{0,8}(?:"type": ?"function",\s{0,8}(?:"function": ?\{\s{0,8})?)?'
+    r"(?:```(?:json|tool_call)?|<tools>)?\s{0,8}\[?\s{0,8}\{\s{0,8}"
+    r'(?:"type": ?"function",\s{0,8}(?:"function": ?\{\s{0,8})?)?'
     r'"name": ?"[\w.-]{1,64}",\s{0,8}"(?:arguments|parameters)":'
+    r'|\{\s{0,8}"arguments": ?\{[^\n]*\},\s{0,8}"name": ?"[\w.-]{1,64}"\s{0,8}\}\Z|```tool_code\s[\w.]{1,64}\('
     r"|\[[\w.]{1,64}\(\w{1,64}=[^\n]*\)\]\Z"
 )
 _HARMONY = re.compile(

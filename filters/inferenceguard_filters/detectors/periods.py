@@ -23,6 +23,11 @@ def is_mask(unit: str) -> bool:
     return set(unit) - {"\n"} in ({"N"}, {"X"})
 
 
+def is_tandem_repeat(unit: str) -> bool:
+    """Genomes hold long runs of a few bases, such as CAG."""
+    return len(set(unit)) > 1 and not unit.strip("ACGTU")
+
+
 def is_drawing(unit: str) -> bool:
     """Several lines with no letter in them, as in text art or a grid."""
     return sum(bool(line.strip()) for line in unit.splitlines()) > 1 and not any(map(str.isalpha, unit))

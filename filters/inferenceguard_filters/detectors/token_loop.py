@@ -10,7 +10,7 @@ import re
 from inferenceguard_filters.answers.update import Finish
 from inferenceguard_filters.answers.view import TAIL_CHARS, Answer, Choice, Prose
 from inferenceguard_filters.detectors.base import STRIDE_PIECES, Detector, Suspicion, has_tiny_budget
-from inferenceguard_filters.detectors.periods import is_drawing, is_mask, rotations, unit_of
+from inferenceguard_filters.detectors.periods import is_drawing, is_mask, is_tandem_repeat, rotations, unit_of
 from inferenceguard_filters.errors import Code, Fault
 from inferenceguard_filters.facts import Facts, Repetition
 
@@ -27,6 +27,8 @@ _NAN_UNIT = re.compile(r"!+|\x00+|\ufffd+| ?(?:<(?:unk|pad|s|[|｜][^<>]+[|｜])
 # Ollama ends an answer, as if all were well, at about 30 equal tokens. Its sampler turns NaN into "G" or "@".
 _ENDED_UNITS = ("G", "@")
 _ENDED_REPEATS = 28
+_WORD = re.compile(r"[a-z]{2,} ")
+_ENDED_WORDS = 100
 
 
 def could_be_loop(prose: Prose) -> bool:
@@ -57,7 +59,8 @@ def at_end(answer: Answer, facts: Facts) -> Fault | Suspicion | None:
         return None
     asked = facts.expects.repetition
     surely_nan = _is_nan_unit(unit) and not stopped
-    doubtful = asked is Repetition.MAYBE or has_tiny_budget(answer, facts) or is_drawing(unit) or is_mask(unit)
+    is_data = is_drawing(unit) or is_mask(unit) or is_tandem_repeat(unit)
+    doubtful = asked is Repetition.MAYBE or has_tiny_budget(answer, facts) or is_data
     if asked is Repetition.LIKELY or (doubtful and not surely_nan):
         return Suspicion()
     return Fault(Code.TOKEN_LOOP, "The model produced one short unit over and over.", blames_replica=True)
@@ -79,6 +82,8 @@ def _looping_unit(choice: Choice) -> str | None:
         return ""
     if choice.finish is Finish.STOP:
         unit = _only_unit(prose, _ENDED_REPEATS)
+        if unit and _WORD.fullmatch(unit) and prose.chars >= _ENDED_WORDS * len(unit):
+            return unit
         return unit if unit and (unit in _ENDED_UNITS or _is_nan_unit(unit)) else None
     if choice.finish in (Finish.LENGTH, None):
         return _only_unit(prose, _MIN_REPEATS) or _nan_run(

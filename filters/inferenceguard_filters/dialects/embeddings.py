@@ -27,6 +27,8 @@ class Embeddings(Dialect):
 
     def read_output(self, event: Json, so_far: Answer) -> Update | None:
         items = as_objects(event.get("data"))
-        if not isinstance(event.get("data"), list) or not all("embedding" in item for item in items):
+        has_list = "data" in event and isinstance(event["data"], list | None)
+        # Some servers leave out a field that is null.
+        if not has_list or not all("embedding" in item or item.keys() <= {"object", "index"} for item in items):
             return None
-        return Update(vectors=[item["embedding"] for item in items], usage=read_usage(event.get("usage")))
+        return Update(vectors=[item.get("embedding") for item in items], usage=read_usage(event.get("usage")))

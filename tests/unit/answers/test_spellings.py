@@ -254,6 +254,7 @@ def test_embeddings(vector, sound):
     assert whole({"embeddings": [[1.0], vector]}, "/api/embed", request).verdict == expected
 
 
-def test_every_input_needs_its_vector():
-    played = whole({"data": [{"embedding": [1.0]}]}, "/v1/embeddings", {"input": ["low", "high"]})
+@pytest.mark.parametrize("data", [None, [{"embedding": [1.0]}], [{"embedding": [1.0]}, {"index": 1}]], ids=repr)
+def test_every_input_needs_its_vector(data):
+    played = whole({"data": data}, "/v1/embeddings", {"input": ["low", "high"]})
     assert played.verdict == "invalid_embedding"
