@@ -18,17 +18,18 @@ _names = itertools.count()
 
 
 @contextlib.contextmanager
-def _before_replicas(count):
+def _before_replicas(count, flags=()):
     with contextlib.ExitStack() as stack:
         engines = [stack.enter_context(replicas.Replica()) for _ in range(count)]
-        running = stack.enter_context(gateway(*engines))
+        running = stack.enter_context(gateway(*engines, flags=flags))
         running.engines = engines
         yield running
 
 
 @pytest.fixture(scope="module")
 def shared():
-    with _before_replicas(3) as running:
+    """Two processors, so that the evidence is gathered from more than one."""
+    with _before_replicas(3, ["--workers", "2"]) as running:
         yield running
 
 
@@ -141,6 +142,18 @@ def test_a_replica_that_turns_requests_away_is_not_convicted(three, behaviour):
     assert len({three.ask(question()).status for _ in range(30)}) == 2
     wait_until(lambda: canaries(three, canary="answer", result="inconclusive") >= 5, "canaries to be turned away")
     assert_nobody_was_convicted(three)
+
+
+def test_the_last_replica_stays_when_it_goes_bad_too(shared):
+    running = fresh(shared, {"maxQuarantined": "100%"})
+    *others, last = running.engines
+    for replica in others:
+        replica.behaviour = replicas.off_topic
+    wait_until(lambda: groups(running, "Quarantined") == 2, "two quarantines")
+    last.behaviour = replicas.off_topic
+    wait_until(lambda: running.metric("inferenceguard_all_replicas_fail", canary="tool-call"), "the alarm")
+    wait_until(lambda: all(gets_traffic(running, replica) for replica in running.engines), "all to be back")
+    assert (events(running, "Quarantined"), events(running, "Released")) == (2, 2)
 
 
 def test_observe_reports_and_changes_nothing(shared):

@@ -119,6 +119,8 @@ class Pool:
                 history.strikes = 0
         if not self.enforce or self.health.action is not HealthAction.RESTART:
             return []
+        for uid, record in self.records.items():
+            record.out_since = (record.out_since or now) if uid in self.out else None
         return [self._restart(record, now) for record in self.serving if self._should_restart(record, now)]
 
     @property
@@ -207,8 +209,8 @@ class Pool:
     def _should_restart(self, record: Record, now: float) -> bool:
         group, history = record.group, record.history
         if history.conviction:
-            drained = now - history.conviction.since >= min(_DRAIN_SECONDS, self.trials.interval)
-            wanted = group.uid in self.out and drained
+            drain = min(_DRAIN_SECONDS, self.trials.interval)
+            wanted = record.out_since is not None and now - record.out_since >= drain
         else:
             wanted = len(self.records) == 1 and not self.trials.all_fail.isdisjoint(history.has_passed)
         if not wanted or not group.to_delete or group.quarantine_by_hand is not None:

@@ -98,4 +98,6 @@ class Record:
     tracks: defaultdict[str, Track] = field(default_factory=lambda: defaultdict(Track))
     tally: Tally = field(default_factory=Tally)
     reachable: bool = True
+    out_since: float | None = None
+    """Later than its conviction, if it had to wait for room."""
     suspicion_paid_until: float = -math.inf

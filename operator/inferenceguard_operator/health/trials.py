@@ -34,6 +34,8 @@ class _Reliability:
     passes: int = 0
     flakes: float = 0
     """Runs of failures that ended by themselves."""
+    someone_fails: bool = False
+    """While it is false, a pass need not look at every peer, which in a large pool is most of the work."""
 
 
 class Trials:
@@ -80,6 +82,7 @@ class Trials:
         elif result.failed:
             track.passes, track.failures = 0, track.failures + 1
             track.failing_since = min(track.failing_since, now)
+            self._reliability[canary.key].someone_fails = True
             return self.counts(canary) and self._failed(record, serving, canary, result, sent_at, now)
         elif result.verdict is Verdict.REFUSED and not self.counts(canary):
             track.due_at = now + self.interval * _REFUSED_INTERVALS
@@ -124,9 +127,10 @@ class Trials:
             track.due_at = now + self._quick
             return
         self.all_fail.discard(key)
-        for peer in serving:
-            theirs = peer.tracks[key]
-            if theirs.failures and not peer.history.conviction:
+        if reliability.someone_fails:
+            failing = [peer for peer in serving if peer.tracks[key].failures]
+            reliability.someone_fails = bool(failing)
+            for theirs in (peer.tracks[key] for peer in failing if not peer.history.conviction):
                 theirs.due_at = min(theirs.due_at, now + self._quick)
 
     def _failed(

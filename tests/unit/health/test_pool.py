@@ -1,6 +1,8 @@
 import dataclasses
 import itertools
 import random
+import runpy
+from pathlib import Path
 
 import pytest
 
@@ -269,6 +271,14 @@ def test_restarts_wait_for_streams_and_are_rationed():
     assert bench.wait(700).restarts == ["a", "b"]
 
 
+def test_a_group_that_waited_for_room_still_gets_time_for_its_streams():
+    bench = Bench(faults=dict.fromkeys("ab", broken), action="Restart", maxRestartsPerHour=5).wait(100)
+    assert (bench.rotation, bench.restarts) == ("bc", ["a"])
+    bench.regroup("bcx")
+    assert (bench.wait(20).rotation, bench.restarts) == ("cx", ["a"])
+    assert bench.wait(20).restarts == ["a", "b"]
+
+
 def test_a_lone_group_is_restarted_only_if_it_once_passed():
     bench = Bench("a", action="Restart")
     bench.faults = dict.fromkeys("ax", broken)
@@ -287,3 +297,10 @@ def test_state_survives_a_restart_and_belongs_to_the_uid():
     assert (bench.wait(600).rotation, bench.restarts, bench.reasons) == ("bc", ["a"], [])
     bench.regroup("bcx")
     assert (bench.rotation, bench.pool.save().groups) == ("bcx", [])
+
+
+def test_a_small_simulation_takes_out_every_bad_group_and_no_other():
+    simulation = runpy.run_path(Path(__file__).parents[3] / "benchmarks/health_simulation.py")
+    totals, delays = simulation["simulate"](groups=9, days=3, seed=1)
+    assert set(delays) == set(simulation["FAULTS"])
+    assert not any(totals[name] for name in simulation["MUST_BE_ZERO"])

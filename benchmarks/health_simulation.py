@@ -1,0 +1,238 @@
+"""A seeded week of the health logic: how soon bad groups are taken out, and whether a good one ever is.
+
+    python benchmarks/health_simulation.py [--groups 1000] [--days 7] [--seed 1]
+
+Only the replicas and the clock are simulated. The settings are the defaults. It fails if a good group is convicted,
+or a bad one is missed.
+"""
+
+import argparse
+import heapq
+import itertools
+import math
+import random
+import statistics
+import sys
+from collections import Counter, defaultdict
+
+from inferenceguard_filters.policy.model import ModelPolicy
+from inferenceguard_filters.reports import Outcome
+from inferenceguard_operator.health.canaries import canaries_for
+from inferenceguard_operator.health.groups import Group
+from inferenceguard_operator.health.pool import Pool
+from inferenceguard_operator.health.records import Reason
+from inferenceguard_operator.health.results import PASSED, Result, Verdict
+from inferenceguard_operator.spec.health import Health
+
+HOUR, DAY = 3600, 86400
+SIZES = (2, 3, 4, 8, 16)
+CANARY_FLAKE_RATES = (0, 0.001, 0.01, 0.05)
+CHANCE_FAULTS_PER_HOUR = (1, 10, 60)
+REQUESTS_PER_GROUP_SECOND = 2
+ROUND_SECONDS = 1
+FAULTS = ("Null content", "Null content, passes every canary", "Off topic with tools")
+WRONGFUL, MISSED, STUCK = MUST_BE_ZERO = (
+    "Good groups convicted",
+    "Bad groups never taken out",
+    "Groups still out 3 h after mending",
+)
+CANARIES = canaries_for(Health(), ModelPolicy(names=("model",)))[:3]
+EMPTY, WRONG = Result(Verdict.BROKEN, "empty_response"), Result(Verdict.WRONG, "not the expected answer")
+BUSY = Result(Verdict.INCONCLUSIVE, "status 429")
+
+
+class World:
+    """One guard. One of its groups goes bad about once a day, for an hour, and one at a time."""
+
+    def __init__(self, size, chance, totals, delays):
+        self.chance, self.totals, self.delays = chance, totals, delays
+        self.flake_rate, self.fault_rate = chance.choice(CANARY_FLAKE_RATES), chance.choice(CHANCE_FAULTS_PER_HOUR)
+        self.pool, self.now, self.agenda, self.ids = Pool(), 0.0, [], itertools.count()
+        self.wakes, self.overloaded, self.outage = {}, None, False
+        self.bad = self.fault = self.bad_since = None
+        self.groups = [Group.at(f"group-{next(self.ids)}") for _ in range(size)]
+        self.configure()
+        self.every(HOUR / self.fault_rate, self.chance_fault)
+        self.every(DAY, lambda: self.burst(500, self.chance_fault))
+        self.every(DAY, lambda: self.burst(500, self.poison))
+        self.every(DAY, self.overload)
+        self.every(7 * DAY, self.break_everything)
+        self.every(7 * DAY, self.roll)
+        self.every(DAY, self.go_bad)
+
+    def run(self, seconds):
+        while self.agenda[0][0] < seconds:
+            self.now, _, action, arguments = heapq.heappop(self.agenda)
+            action(*arguments)
+
+    def after(self, seconds, action, *arguments):
+        heapq.heappush(self.agenda, (self.now + seconds, next(self.ids), action, arguments))
+
+    def every(self, mean_seconds, action):
+        def again():
+            action()
+            self.every(mean_seconds, action)
+
+        self.after(self.chance.expovariate(1 / mean_seconds), again)
+
+    def configure(self):
+        self.pool.configure(Health(), True, CANARIES, self.groups)
+        self.settle()
+
+    def settle(self):
+        self.pool.advance(self.now)
+        for event in self.pool.events:
+            if event.reason in (Reason.CANARY_FAILED, Reason.RETRIES_SUCCEED_ELSEWHERE):
+                self.score(event)
+        self.pool.events.clear()
+        if self.bad_since is not None and self.bad in self.pool.out:
+            self.delays[self.fault].append(self.now - self.bad_since)
+            self.bad_since = None
+        for record in self.pool.serving:
+            self.schedule(record)
+
+    def score(self, event):
+        if event.group.uid != self.bad:
+            self.totals[WRONGFUL] += 1
+            print(f"Wrongly, at {self.now:.0f} s: {event.message}", file=sys.stderr)
+
+    def schedule(self, record):
+        start = max(self.pool.next_due(record), self.now)
+        if start < self.wakes.get(record.group.uid, math.inf):
+            self.wakes[record.group.uid] = start
+            self.after(start - self.now + ROUND_SECONDS, self.round, record, start)
+
+    def round(self, record, start):
+        pool, uid = self.pool, record.group.uid
+        if self.wakes.get(uid) != start or uid not in pool.records:
+            return
+        del self.wakes[uid]
+        eventful = record.history.conviction or pool.trials.all_fail
+        for canary in pool.due(record, start):
+            result = self.answer(uid, canary)
+            eventful = eventful or result.failed
+            pool.note_canary(uid, canary, result, start, self.now)
+            self.totals["Canaries"] += 1
+        if eventful or pool.events:
+            self.settle()
+        else:
+            self.schedule(record)
+
+    def answer(self, uid, canary):
+        luck = self.chance.random()
+        if uid == self.overloaded or luck > 0.99:
+            return BUSY
+        if self.outage or luck < self.flake_rate / 10 or (uid == self.bad and self.fault == FAULTS[0]):
+            return EMPTY
+        if luck < self.flake_rate or (uid == self.bad and self.fault == FAULTS[2] and canary.tool_call):
+            return WRONG
+        return PASSED
+
+    def request(self, first, code, retry_code=None):
+        others = [replica for replica in self.pool.replicas if replica != first]
+        attempts = [(first, code)]
+        if others:
+            second = self.chance.choice(others)
+            broken = self.outage or (second == self.bad and self.fault != FAULTS[2])
+            attempts.append((second, "empty_response" if broken else retry_code))
+        request_id = str(next(self.ids))
+        for number, (replica, fault) in enumerate(attempts, 1):
+            outcome = Outcome(guard="guard", replica=replica, request_id=request_id, attempt=number, code=fault)
+            self.pool.note_outcome(outcome, self.now)
+        self.totals["Live faults"] += 1
+        self.settle()
+
+    def chance_fault(self):
+        self.request(self.chance.choice(self.pool.replicas), "empty_response")
+
+    def poison(self):
+        self.request(self.chance.choice(self.pool.replicas), "empty_response", "empty_response")
+
+    def burst(self, count, action):
+        for _ in range(count):
+            self.after(self.chance.uniform(0, 300), action)
+
+    def overload(self):
+        slow = self.chance.choice(self.groups).uid
+        if slow != self.bad:
+            self.overloaded = slow
+            self.burst(100, lambda: self.request(slow, "stalled"))
+            self.after(300, setattr, self, "overloaded", None)
+
+    def break_everything(self):
+        if self.bad is None:
+            self.outage = True
+            self.after(600, setattr, self, "outage", False)
+
+    def roll(self):
+        for index in range(len(self.groups)):
+            self.after(120 * index, self.replace, index)
+
+    def replace(self, index):
+        if self.groups[index].uid != self.bad:
+            self.groups[index] = Group.at(f"group-{next(self.ids)}")
+            self.configure()
+
+    def go_bad(self):
+        if self.bad is None and not (self.outage or self.overloaded or self.pool.out):
+            self.bad, self.fault = self.chance.choice(self.groups).uid, self.chance.choice(FAULTS)
+            self.bad_since = self.now
+            self.after(HOUR, self.mend)
+            if self.fault != FAULTS[2]:
+                self.bad_traffic(self.bad)
+
+    def bad_traffic(self, uid):
+        if uid == self.bad:
+            if uid not in self.pool.out:
+                self.request(uid, "empty_response")
+            self.after(self.chance.expovariate(REQUESTS_PER_GROUP_SECOND), self.bad_traffic, uid)
+
+    def mend(self):
+        self.totals[MISSED] += self.bad_since is not None
+        self.after(3 * HOUR, self.check_return, self.bad)
+        self.bad = self.bad_since = None
+
+    def check_return(self, uid):
+        record = self.pool.records.get(uid)
+        conviction = record and record.history.conviction
+        self.totals[STUCK] += bool(conviction and conviction.since < self.now - 3 * HOUR)
+
+
+def simulate(groups, days, seed):
+    totals, delays = Counter(), defaultdict(list)
+    for number, size in enumerate(itertools.cycle(SIZES)):
+        left = groups - totals["Groups"]
+        if not left:
+            return totals, delays
+        size = size if left - size > 1 else left
+        totals.update(Groups=size, Guards=1)
+        World(size, random.Random(f"{seed}/{number}"), totals, delays).run(days * DAY)
+    raise AssertionError
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--groups", type=int, default=1000)
+    parser.add_argument("--days", type=float, default=7)
+    parser.add_argument("--seed", type=int, default=1)
+    options = parser.parse_args()
+    if options.groups < 2:
+        parser.error("--groups must be at least 2, because the last group is never taken out")
+    totals, delays = simulate(options.groups, options.days, options.seed)
+    report(totals, delays)
+    sys.exit(any(totals[name] for name in MUST_BE_ZERO))
+
+
+def report(totals, delays):
+    print("| Fault | Taken out | Median | p99 | Worst |\n|---|---|---|---|---|")
+    for fault, seconds in sorted(delays.items()):
+        seconds.sort()
+        times = (statistics.median(seconds), seconds[int(0.99 * len(seconds))], seconds[-1])
+        print(f"| {fault} | {len(seconds):,} | {' | '.join(f'{time:.1f} s' for time in times)} |")
+    print("\n| Count | |\n|---|---|")
+    for name in ("Guards", "Groups", "Canaries", "Live faults", *MUST_BE_ZERO):
+        print(f"| {name} | {totals[name]:,} |")
+
+
+if __name__ == "__main__":
+    main()
