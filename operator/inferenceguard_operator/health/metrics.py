@@ -9,6 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from inferenceguard_operator.health import status
 from inferenceguard_operator.health.pool import Pool
 from inferenceguard_operator.health.records import Reason
+from inferenceguard_operator.health.results import Verdict
 
 
 @dataclass
@@ -33,7 +34,9 @@ def families(guards: Mapping[str, tuple[Pool, Counts]]) -> Iterator[Metric]:
                 bad.add_metric((guard, row["group"], ",".join(row["nodes"]), row["reason"]), 1)
         for canary in pool.trials.canaries:
             all_fail.add_metric((guard, canary.name), int(canary.key in pool.trials.all_fail))
-        for labels, count in counts.canaries.items():
+        # From zero, because increase() cannot see the event that creates a series.
+        zeros = {(canary.name, verdict.value): 0 for canary in pool.trials.canaries for verdict in Verdict}
+        for labels, count in {**zeros, **counts.canaries}.items():
             canaries.add_metric((guard, *labels), count)
         for reason in Reason:
             events.add_metric((guard, reason), counts.events[reason])

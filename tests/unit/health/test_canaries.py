@@ -141,5 +141,7 @@ async def test_the_monitor_asks_for_a_restart_and_a_standby_follows_its_saved_st
     standby = Monitor()
     assert len(standby.watch(policy, health, groups, {"groups": "nonsense"}).replicas) == 2
     assert standby.watch(policy, health, groups, view.saved).replicas == view.replicas
+    series = [sample for family in standby.collect() for sample in family.samples]
+    assert [one.value for one in series if one.labels.get("canary") == "answer" and "result" in one.labels] == [0] * 5
     standby.keep_only([])
     assert not any(family.samples for family in standby.collect())
