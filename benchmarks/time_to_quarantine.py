@@ -2,8 +2,8 @@
 
     python benchmarks/time_to_quarantine.py [--runs 5]
 
-Three scripted replicas get one request every 50 ms. The time runs from the moment that one goes bad to the last request
-that reaches it. A failure is an answer to a caller that is an error or has no content.
+One caller sends plain requests to three scripted replicas, 50 ms apart. The time runs from the moment that one goes bad
+to the last request that reaches it. A failure is an answer to the caller that is an error or has no content.
 """
 
 import argparse
@@ -23,9 +23,9 @@ from rigs.processes import wait_until
 GAP_SECONDS = 0.05
 QUIET_REQUESTS = 12
 CASES = (
-    (replicas.null_content, "60s"),
-    (replicas.null_content_but_for_canaries, "60s"),
-    (replicas.off_topic, "2s"),
+    ("Null content", replicas.null_content, "60s"),
+    ("Null content, passes every canary", replicas.null_content_but_for_canaries, "60s"),
+    ("Off topic with tools", replicas.off_topic, "2s"),
 )
 
 
@@ -53,11 +53,12 @@ def main():
     with contextlib.ExitStack() as stack:
         engines = [stack.enter_context(replicas.Replica()) for _ in range(3)]
         running = stack.enter_context(gateway(*engines))
-        for case, (behaviour, interval) in enumerate(CASES):
+        print("| Fault | `interval` | Median | Worst | Failures seen by callers |\n|---|---|---|---|---|")
+        for case, (title, behaviour, interval) in enumerate(CASES):
             results = [measure(running, engines[0], behaviour, interval, f"g{case}-{run}") for run in range(runs)]
             seconds, failures = zip(*results, strict=True)
-            times = f"median {statistics.median(seconds):.1f} s, worst {max(seconds):.1f} s"
-            print(f"{behaviour.__name__}, interval {interval}: {times}, {sum(failures)} failures", flush=True)
+            times = f"{statistics.median(seconds):.1f} s | {max(seconds):.1f} s"
+            print(f"| {title} | {interval} | {times} | {sum(failures)} |", flush=True)
 
 
 if __name__ == "__main__":
