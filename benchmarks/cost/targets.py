@@ -1,0 +1,79 @@
+"""The things that are compared, each started in front of the same engine."""
+
+import contextlib
+import json
+import secrets
+import subprocess
+import sys
+import venv
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from rigs.gateway import gateway
+from rigs.processes import answers, free_port, running
+from rigs.valkey import Valkey
+
+CONTEXT_LENGTH = 131072
+API_KEY = f"sk-{secrets.token_hex(32)}"
+"""LiteLLM will not start without one. Every target is sent it."""
+PEERS = ("litellm[proxy]==1.108.22", "sglang-router==0.3.2")
+_CHECKS = ("degenerate_output", "reasoning_exhausted", "prompt_truncated", "invalid_tool_call", "invalid_json")
+
+
+@dataclass(frozen=True)
+class Target:
+    url: str
+    pid: int | None
+    """The root of the processes whose CPU time counts."""
+
+
+@contextlib.contextmanager
+def guard(engine: str, tokenizer: Path, watch: str = "WholeStream", store: Valkey | None = None) -> Iterator[Target]:
+    spec = {
+        "model": {"contextLength": CONTEXT_LENGTH, "tokenizer": str(tokenizer), "engine": "vLLM"},
+        "responses": {"watch": watch, "checks": dict.fromkeys(_CHECKS, "Enforce")},
+        "quotas": [{"name": "all", "key": {"header": "x-team"}, "tokens": 10**12, "per": "1h"}] if store else [],
+    }
+    flags = ["--quota-store", store.url] if store else []
+    with gateway(engine, spec=spec, flags=flags, env={"INFERENCEGUARD_QUOTA_STORE_PASSWORD": "sesame"}) as started:
+        yield Target(started.url, started.program.process.pid)
+        assert started.failed_open() == started.metric("inferenceguard_unjudged_total") == 0
+
+
+@contextlib.contextmanager
+def litellm(engine: str, peers: Path, folder: Path) -> Iterator[Target]:
+    model = {
+        "model_name": "demo",
+        "litellm_params": {"model": "openai/demo", "api_base": f"{engine}/v1", "api_key": "none"},
+        "model_info": {"max_input_tokens": CONTEXT_LENGTH},
+    }
+    config = folder / "litellm.yaml"
+    config.write_text(json.dumps({"model_list": [model], "router_settings": {"enable_pre_call_checks": True}}))
+    command = [peers / "bin/litellm", "--config", config]
+    env = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_MASTER_KEY": API_KEY}
+    yield from _peer(command, "/health/liveliness", folder, env)
+
+
+@contextlib.contextmanager
+def sglang_router(engine: str, peers: Path, folder: Path) -> Iterator[Target]:
+    command = [peers / "bin/python", "-m", "sglang_router.launch_router", "--worker-urls", engine]
+    command += ["--policy", "round_robin", "--log-level", "warn"]
+    command += ["--prometheus-host", "127.0.0.1", "--prometheus-port", free_port()]
+    yield from _peer(command, "/readiness", folder, {"HF_HUB_OFFLINE": "1"})
+
+
+def install_peers(folder: Path) -> Path:
+    """They get an environment of their own, since their pins differ from ours."""
+    if not (folder / "bin/litellm").exists():
+        print(f"Installing {' and '.join(PEERS)} into {folder}.", file=sys.stderr)
+        venv.create(folder, with_pip=True)
+        subprocess.run([folder / "bin/pip", "install", "--quiet", *PEERS], check=True)
+    return folder
+
+
+def _peer(command: list[object], ready_path: str, folder: Path, env: dict[str, str]) -> Iterator[Target]:
+    url = f"http://127.0.0.1:{(port := free_port())}"
+    with running([*command, "--host", "127.0.0.1", "--port", port], folder / f"{port}.log", env=env) as program:
+        program.wait_until(lambda: answers(url + ready_path), "the peer", timeout=180)
+        yield Target(url, program.process.pid)

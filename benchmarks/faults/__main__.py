@@ -1,0 +1,76 @@
+"""Harms each part of an install under load, and fails if a caller is harmed: `python benchmarks/faults`."""
+
+import argparse
+import asyncio
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).parents[2] / "tests"))
+
+import load
+import scenes
+from stage import Stage, staged
+
+_PROGRAMS = ("envoy", "processor", "operator")
+
+
+async def play(stage: Stage, scene: Callable[[Stage, float], None], seconds: float) -> Counter[str]:
+    before = stage.unjudged()
+    async with load.traffic(stage.url, rude=scene is scenes.slow_and_vanishing_clients) as tally:
+        await asyncio.sleep(1)
+        await asyncio.to_thread(scene, stage, seconds)
+        await asyncio.sleep(1)
+    stage.until_idle()
+    tally["unjudged"] = round(stage.unjudged() - before)
+    return tally
+
+
+def is_sound(tally: Counter[str], may_fail_open: bool) -> bool:
+    harmed = tally[load.REFUSED] + tally[load.CUT] + tally[load.CORRUPTED]
+    explained = tally["unjudged"] if may_fail_open else 0
+    return harmed == 0 and tally[load.SILENT] <= explained and tally[load.WHOLE] > 0
+
+
+def faults(stage: Stage, seconds: float) -> bool:
+    columns, sound = (*load.OUTCOMES, "unjudged"), True
+    print(_row("Fault", *map(str.capitalize, columns)), _row(*["---"] * (len(columns) + 1)), sep="\n")
+    for scene in (*scenes.WITH_A_PROCESSOR, *scenes.WITHOUT_A_PROCESSOR):
+        tally = asyncio.run(play(stage, scene, seconds))
+        print(_row(scene.__name__.replace("_", " "), *(tally[column] for column in columns)), flush=True)
+        sound &= is_sound(tally, may_fail_open=scene in scenes.WITHOUT_A_PROCESSOR)
+    return sound
+
+
+def soak(stage: Stage, minutes: float) -> bool:
+    """The faults that end no program, over and over, with each program's resident memory after each round."""
+    started, total = time.monotonic(), Counter[str]()
+    print(_row("Minute", "Requests", *(f"{name}, MB" for name in _PROGRAMS)), _row(*["---"] * 5), sep="\n")
+    while time.monotonic() - started < minutes * 60:
+        for scene, seconds in scenes.SOAK:
+            total += asyncio.run(play(stage, scene, seconds))
+        minute = (time.monotonic() - started) / 60
+        print(_row(round(minute), total.total(), *(round(stage.megabytes(name)) for name in _PROGRAMS)), flush=True)
+    print(dict(total))
+    return is_sound(total, may_fail_open=False)
+
+
+def _row(*cells: object) -> str:
+    return f"| {' | '.join(map(str, cells))} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=float, default=10, help="the length of each fault; default: 10")
+    parser.add_argument("--soak", type=float, metavar="MINUTES", help="watch memory instead")
+    arguments = parser.parse_args()
+    with staged() as stage:
+        scenes.cut_off_hub(stage)
+        sound = soak(stage, arguments.soak) if arguments.soak else faults(stage, arguments.seconds)
+        stage.program("envoy")  # Nothing restarts it, so this raises if it has crashed.
+    sys.exit(0 if sound else "A good answer was harmed, or an empty one passed without being counted.")
+
+
+main()

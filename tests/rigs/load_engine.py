@@ -1,0 +1,95 @@
+"""A stand-in engine that is cheap enough for load, as a program: `load_engine.py PORT`.
+
+The answer depends only on the request's `user` and `max_tokens`, so a client can check every byte of it.
+A `user` that starts with "doomed" gets an empty answer. POST /mode/NAME makes the engine misbehave from then on.
+"""
+
+import asyncio
+import contextlib
+import json
+import sys
+import zlib
+
+import uvloop
+from aiohttp import web
+
+TOKENS_PER_SECOND = 50
+_WORDS = "the moon pulls on sea and tide turns twice a day while boats rest near old harbour wall 潮汐".split()  # noqa: SIM905
+_HEAD = {"id": "chatcmpl-1", "created": 1, "model": "demo"}
+
+
+def words(seed, count):
+    return [" " + _WORDS[zlib.crc32(f"{seed}:{index}".encode()) % len(_WORDS)] for index in range(count)]
+
+
+def frames(tokens):
+    deltas = [({"role": "assistant", "content": ""}, None), *(({"content": one}, None) for one in tokens), ({}, "stop")]
+    for delta, finish in deltas:
+        choice = {"index": 0, "delta": delta, "logprobs": None, "finish_reason": finish}
+        yield f"data: {json.dumps(_HEAD | {'object': 'chat.completion.chunk', 'choices': [choice]})}\n\n".encode()
+    yield b"data: [DONE]\n\n"
+
+
+def document(tokens):
+    choice = {"index": 0, "message": {"role": "assistant", "content": "".join(tokens)}, "finish_reason": "stop"}
+    usage = {"prompt_tokens": 0, "completion_tokens": len(tokens), "total_tokens": len(tokens)}
+    return json.dumps(_HEAD | {"object": "chat.completion", "choices": [choice], "usage": usage}).encode()
+
+
+def expected(request):
+    tokens = words(request.get("user"), request["max_tokens"])
+    return b"".join(frames(tokens)) if request.get("stream") else document(tokens)
+
+
+class _Engine:
+    mode = "healthy"
+
+    async def set_mode(self, http):
+        self.mode = http.match_info["name"]
+        return web.Response()
+
+    async def models(self, _):
+        return web.json_response({"object": "list", "data": [{"id": "demo", "object": "model"}]})
+
+    async def chat(self, http):
+        request = json.loads(await http.read())
+        if self.mode == "hang":
+            await asyncio.sleep(600)
+        if self.mode == "reset":
+            http.transport.abort()
+        empty = self.mode == "empty" or str(request.get("user")).startswith("doomed")
+        tokens = [] if empty else words(request.get("user"), request.get("max_tokens") or 8)
+        if not request.get("stream"):
+            return web.Response(body=document(tokens), content_type="application/json")
+        response = web.StreamResponse(headers={"content-type": "text/event-stream"})
+        with contextlib.suppress(ConnectionError):
+            await response.prepare(http)
+            for frame in frames(tokens):
+                await response.write(frame)
+                await asyncio.sleep(1 / request.get("tokens_per_second", TOKENS_PER_SECOND))
+        return response
+
+
+@contextlib.contextmanager
+def load_engine(folder, port=None):
+    """Yields the running program and its URL."""
+    from rigs.processes import answers, free_port, running
+
+    url = f"http://127.0.0.1:{(port := port or free_port())}"
+    with running([sys.executable, "-P", __file__, port], folder / f"engine-{port}.log") as program:
+        program.wait_until(lambda: answers(f"{url}/health"), "the engine")
+        yield program, url
+
+
+def main(port):
+    engine, app = _Engine(), web.Application(client_max_size=64 << 20)
+    app.router.add_get("/v1/models", engine.models)
+    app.router.add_get("/health", engine.models)
+    app.router.add_post("/v1/chat/completions", engine.chat)
+    app.router.add_post("/mode/{name}", engine.set_mode)
+    options = {"access_log": None, "handler_cancellation": True, "backlog": 4096, "shutdown_timeout": 0.1}
+    web.run_app(app, host="127.0.0.1", port=port, loop=uvloop.new_event_loop(), **options)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))
