@@ -110,7 +110,7 @@ def _on_overflow(
     if not clamps or room < max(policy.min_output_tokens, output.least):
         return _overflow(output, prompt, window)
     if prompt.exact:
-        return Clamp(room)
+        return Clamp(max(room - profile.clamp_margin, output.least, 1))
     # The room is not known, so the engine has the last word, unless the limit is wrong whatever the prompt.
     if limit > window.total and not served:
         return Clamp(window.total) if lowers_itself else _overflow(output, prompt, window)

@@ -51,6 +51,8 @@ class Profile:
     """Prompt and output together must leave this much of the window."""
     prompt_reserve: int = 0
     """The prompt alone must leave this much."""
+    clamp_margin: int = 0
+    """What a clamp leaves spare, where the engine's back ends differ by a BOS."""
     serves_with_room: int | None = None
     """With this much room, it lowers an output limit that does not fit, instead of failing. None: never."""
     serves_above_window: bool = True
@@ -118,6 +120,7 @@ _PROFILES = (
     Profile(
         Engine.NEMO,
         Rendering.MEGATRON,
+        clamp_margin=1,
         default_output={"chat": 512, "completions": 256},
         limit_fields=("max_tokens",),
         reports_tokens=False,

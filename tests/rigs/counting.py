@@ -5,6 +5,10 @@ import contextlib
 import functools
 import json
 from pathlib import Path
+from types import SimpleNamespace
+
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
 
 from inferenceguard_filters import assessment, dialects
 from inferenceguard_filters.admission import Admitter
@@ -83,3 +87,17 @@ async def admitting(*guards):
 async def admit(admitter, guard, request, path=CHAT, **options):
     raw = request if isinstance(request, bytes) else json.dumps(request).encode()
     return await admitter.admit(guard, dialects.for_path(path), raw, **options)
+
+
+@contextlib.asynccontextmanager
+async def stub(status, body, headers=None):
+    """A server with one answer to everything. It keeps the path, headers and body of each request."""
+    seen = SimpleNamespace(requests=[], address=None)
+
+    async def answer(request):
+        seen.requests.append((request.path, request.headers, await request.read()))
+        return web.json_response(body, status=status, headers=headers)
+
+    async with RawTestServer(answer) as server:
+        seen.address = f"127.0.0.1:{server.port}"
+        yield seen

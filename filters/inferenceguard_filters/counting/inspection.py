@@ -86,8 +86,17 @@ def fast_agrees(backend: str, reference: Any, description: Json) -> bool:
     texts = pieces + ["".join(rng.choices(pieces, k=rng.randint(2, 8))) for _ in range(400)]
     try:
         fast = fastokens.Tokenizer.from_json_str(backend)
-        return all(fast.encode(text).ids == reference.encode(text, add_special_tokens=False).ids for text in texts)
+        answers = {text: ids for text in texts if (ids := _ids(fast, text)) is not None}
+        same = all(ids == reference.encode(text, add_special_tokens=False).ids for text, ids in answers.items())
+        return same and len(answers) > len(texts) / 2
     except (KeyboardInterrupt, SystemExit):
         raise
     except BaseException:  # A panic in Rust is not an Exception.
         return False
+
+
+def _ids(fast: Any, text: str) -> Any:
+    try:
+        return fast.encode(text).ids
+    except ValueError:  # Refusing is no disagreement: the reference counts such text.
+        return None

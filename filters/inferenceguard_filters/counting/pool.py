@@ -51,7 +51,8 @@ class Pool:
     async def close(self) -> None:
         self.closed = True
         for task in self.tasks:
-            task.cancel()
+            if not task.cancelling():  # A second cancel would cut short its wait for the process.
+                task.cancel()
         await asyncio.gather(*self.tasks, return_exceptions=True)
 
 

@@ -219,8 +219,6 @@ class _Instrument(NodeTransformer):
                 node.node = _through("_opened", node.node)
             case nodes.For():
                 node.iter = _through("_opened", node.iter)
-            case nodes.Assign(target=nodes.Tuple()):
-                node.node = _through("_opened", node.node)
             case nodes.Pair():
                 node.key = _through("_opened", node.key)
         return node

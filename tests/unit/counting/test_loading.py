@@ -1,0 +1,122 @@
+import json
+import re
+import shutil
+import socket
+import subprocess
+import sys
+
+import pytest
+from tokenizers import Tokenizer, processors
+
+from inferenceguard_filters.counting import loader
+from inferenceguard_filters.counting.vocabulary import LoadError
+from rigs.client import CHAT, question
+from rigs.counting import admitting, counts, policy, stub, until
+from rigs.smollm import tokenizer_folder
+
+
+def _copy(folder, **config):
+    shutil.copytree(tokenizer_folder(), folder, dirs_exist_ok=True)
+    file = folder / "tokenizer_config.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | config))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def with_bos(tmp_path_factory):
+    folder = _copy(tmp_path_factory.mktemp("bos"), tokenizer_class="PreTrainedTokenizerFast")
+    (folder / "config.json").unlink()
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer.post_processor = processors.TemplateProcessing("<|im_start|> $A", special_tokens=[("<|im_start|>", 1)])
+    tokenizer.enable_truncation(1)
+    tokenizer.save(str(folder / "tokenizer.json"))
+    return str(folder)
+
+
+@pytest.mark.parametrize(
+    ("engine", "path", "request_", "bos"),
+    [
+        ("vLLM", CHAT, question(" tide"), 1),
+        ("vLLM", CHAT, question(" tide", add_special_tokens=True), 2),
+        ("vLLM", "/v1/responses", {"input": " tide"}, 2),
+        ("vLLM", "/v1/completions", {"prompt": " tide"}, 1),
+        ("vLLM", "/v1/completions", {"prompt": " tide", "add_special_tokens": False}, 0),
+        ("SGLang", CHAT, question(" tide", add_special_tokens=True), 1),
+        ("llama.cpp", CHAT, question(" tide"), 1),
+        ("NeMo", CHAT, question(" tide"), 0),
+    ],
+)
+def test_each_route_has_its_own_number_of_bos_tokens(with_bos, engine, path, request_, bos):
+    guard = policy(engine=engine, tokenizer=with_bos, chat_template="{{ bos_token }}{{ messages[0].content }}")
+    (count,) = counts(guard, request_, path)
+    assert (count.exact, count.low) == (True, bos + 1)
+
+
+def test_a_bad_folder_is_named_with_its_fix(tmp_path):
+    with pytest.raises(LoadError, match="no such folder"):
+        loader.load(str(tmp_path / "missing"), False)
+    with pytest.raises(LoadError, match=r"no tokenizer\.json"):
+        loader.load(str(tmp_path), False)
+    (_copy(tmp_path) / "tokenizer.json").write_text("{")
+    with pytest.raises(LoadError, match="cannot be read"):
+        loader.load(str(tmp_path), False)
+
+
+def test_a_models_own_code_is_never_run(tmp_path):
+    _copy(tmp_path, tokenizer_class="Own", auto_map={"AutoTokenizer": ["own.Own", None]})
+    (tmp_path / "config.json").unlink()
+    (tmp_path / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    with pytest.raises(LoadError, match="never run"):
+        loader.load(str(tmp_path), False)
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.fixture
+def hub(monkeypatch, tmp_path):
+    """Points counting processes at an empty cache, and at the hub that the test names."""
+    for name in ("HF_HUB_CACHE", "HF_HUB_OFFLINE", "HF_TOKEN"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("HF_HOME", str(tmp_path))
+    return lambda address: monkeypatch.setenv("HF_ENDPOINT", f"http://{address}")
+
+
+@pytest.mark.parametrize(
+    ("status", "code", "advice"),
+    [(401, "RepoNotFound", "check the id"), (401, "GatedRepo", "accept its licence.*HF_TOKEN")],
+)
+async def test_the_hubs_refusal_is_explained_and_a_relative_folder_is_not_used(
+    hub, monkeypatch, tmp_path, status, code, advice
+):
+    monkeypatch.chdir(_copy(tmp_path / "team" / "model").parents[1])
+    guard = policy(tokenizer="team/model")
+    async with stub(status, {}, {"x-error-code": code}) as server:
+        hub(server.address)
+        async with admitting(guard) as admitter:
+            state = admitter.state(guard)
+    assert state.reason == "TokenizerFailed"
+    assert re.fullmatch(f"Cannot count with the tokenizer team/model: [^.]*{advice}[^.]*\\.", state.message)
+
+
+async def test_a_cached_tokenizer_loads_while_the_hub_hangs(hub, tmp_path):
+    repository = tmp_path / "hub" / "models--team--model"
+    _copy(repository / "snapshots" / ("a" * 40))
+    (repository / "refs").mkdir()
+    (repository / "refs" / "main").write_text("a" * 40)
+    guard = policy(tokenizer="team/model")
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        hub(f"127.0.0.1:{silent.getsockname()[1]}")
+        async with admitting(guard) as admitter:
+            assert admitter.state(guard).reason == "Exact"
+
+
+async def test_a_failed_load_is_tried_again(tmp_path):
+    guard = policy(tokenizer=str(tmp_path))
+    async with admitting(guard) as admitter:
+        assert admitter.state(guard).reason == "TokenizerFailed"
+        _copy(tmp_path)
+        await until(lambda: admitter.state(guard).reason == "Exact")
+
+
+def test_neither_the_processor_nor_a_counting_process_imports_transformers():
+    code = "import sys, inferenceguard_filters.processor, inferenceguard_filters.counting.worker; print(*sys.modules)"
+    assert "transformers" not in subprocess.check_output([sys.executable, "-c", code], text=True).split()
