@@ -12,7 +12,7 @@ from inferenceguard_filters import assessment, clamp
 from inferenceguard_filters.assessment import Assessment, Reading, Rules
 from inferenceguard_filters.counting import questions
 from inferenceguard_filters.counting.bounds import Shape, shape_of
-from inferenceguard_filters.counting.drift import Drift
+from inferenceguard_filters.counting.drift import MIN_LOST_TOKENS, Drift
 from inferenceguard_filters.counting.jobs import Assess, Assessed, CountText, Source
 from inferenceguard_filters.counting.library import Entry, Library
 from inferenceguard_filters.counting.pool import Lane
@@ -42,7 +42,10 @@ class Admission:
     clamped_body: bytes | None = None
     clamped_to: int | None = None
     prompt_estimate: int = 0
-    """All the prompts together: the count where there is one, else a fair guess."""
+    """All the prompts together: their count where it is exact, and otherwise more. For reserving."""
+    prompt_guess: int = 0
+    """The same where the count is exact, and otherwise the likeliest figure. For charging."""
+    longest_prompt: Count | None = None
     samples: int = 1
     """How many outputs the request asks for: its prompts times `n`. Zero for embeddings."""
     unjudged: str | None = None
@@ -113,15 +116,15 @@ class Admitter:
                 shape = _shape(reading)
                 verdict = _without_counting(guard, reading, shape)
             except (ValueError, RecursionError):
-                return Admission(None, unjudged="unreadable")
-            if verdict and not _counts_anyway(guard, must_count):
+                return _unread(raw, "unreadable")
+            if verdict and not _counts_anyway(guard, verdict, must_count):
                 return _admission(guard, raw, Assessed(verdict))
         try:
             async with asyncio.timeout(MAX_ADMISSION_SECONDS):
                 return _admission(guard, raw, await self._assess_apart(guard, dialect, raw, shape))
         except (TimeoutError, CountingError):
             if reading is None:
-                return Admission(None, prompt_estimate=len(raw) // 4, unjudged="counting_failed")
+                return _unread(raw, "counting_failed")
             admission = _admission(guard, raw, Assessed(verdict or _uncounted(reading)))
             return admission if verdict else dataclasses.replace(admission, unjudged="counting_failed")
 
@@ -209,23 +212,26 @@ def _without_counting(guard: _Guard, reading: Reading, shape: Shape | None) -> A
     return reading.assess(counts)
 
 
-def _counts_anyway(guard: _Guard, must_count: bool) -> bool:
-    if not guard.entry.ready:
+def _counts_anyway(guard: _Guard, verdict: Assessment, must_count: bool) -> bool:
+    if not guard.entry.ready or verdict.longest.exact:
         return False
-    truncation = guard.policy.responses.checks.get(Code.PROMPT_TRUNCATED)
-    if (
-        must_count
-        or truncation is Action.ENFORCE
-        or (truncation is Action.OBSERVE and guard.rules.profile.cuts_prompts)
-    ):
+    if must_count:
         return True
-    return guard.rules.profile.reports_tokens and guard.entry.lane.idle and guard.drift.wants_sample()
+    if not (verdict.one_prompt and guard.rules.profile.reports_tokens):
+        return False
+    return _may_show_truncation(guard, verdict.longest) or (guard.entry.lane.idle and guard.drift.wants_sample())
+
+
+def _may_show_truncation(guard: _Guard, prompt: Count) -> bool:
+    action = guard.policy.responses.checks.get(Code.PROMPT_TRUNCATED)
+    watched = action is Action.ENFORCE or (action is Action.OBSERVE and guard.rules.profile.cuts_prompts)
+    return watched and prompt.high > MIN_LOST_TOKENS
 
 
 def _admission(guard: _Guard, raw: bytes, assessed: Assessed) -> Admission:
     verdict = assessed.assessment
     if verdict is None:
-        return Admission(None, prompt_estimate=len(raw) // 4, unjudged="unreadable")
+        return _unread(raw, "unreadable")
     longest = verdict.longest
     comparable = verdict.one_prompt and guard.rules.profile.reports_tokens
     facts = Facts(
@@ -243,10 +249,16 @@ def _admission(guard: _Guard, raw: bytes, assessed: Assessed) -> Admission:
         fault=verdict.fault,
         clamped_body=clamp.apply(raw, verdict.edits) if verdict.edits else None,
         clamped_to=verdict.clamped_to,
-        prompt_estimate=verdict.estimate,
+        prompt_estimate=verdict.at_most,
+        prompt_guess=verdict.estimate,
+        longest_prompt=longest,
         samples=verdict.samples,
         unjudged=_unjudged(guard, verdict),
     )
+
+
+def _unread(raw: bytes, reason: str) -> Admission:
+    return Admission(None, prompt_estimate=len(raw), prompt_guess=len(raw) // 4, unjudged=reason)
 
 
 def _unjudged(guard: _Guard, verdict: Assessment) -> str | None:

@@ -13,10 +13,12 @@ from inferenceguard_filters.facts import Expects
 from inferenceguard_filters.jsontext import Json, as_count
 from inferenceguard_filters.policy import Policy
 from inferenceguard_filters.policy.model import BudgetPolicy, Engine
-from inferenceguard_filters.request import ABSENT, Count, Path, Request, TokenIds
+from inferenceguard_filters.request import ABSENT, Count, Path, Prompt, Request, Text, TokenIds
 
 _OPENAI = ("chat", "completions")
 _TEMPLATE_ALLOWANCE = 1024
+_SPECIAL_ALLOWANCE = 8
+_USUAL_WINDOW = 131_072
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +50,8 @@ class Assessment:
     longest: Count
     estimate: int
     """Of all the prompts together."""
+    at_most: int
+    """Likewise, but erring only upwards."""
     one_prompt: bool
     """The engine's usage should equal the count."""
     samples: int
@@ -76,15 +80,14 @@ class Reading:
 
     def uncounted(self) -> list[Count]:
         """What can be said with no tokenizer."""
-        prompts = self.request.prompts
-        unknown = Count(0, len(self.raw) + _TEMPLATE_ALLOWANCE)
-        return [Count.of(prompt.count) if isinstance(prompt, TokenIds) else unknown for prompt in prompts]
+        return [self._uncounted(prompt) for prompt in self.request.prompts]
 
     def assess(self, counts: Sequence[Count]) -> Assessment:
         """`counts` has one for each prompt."""
         request, exact = self.request, all(count.exact for count in counts)
         guess = max((count.guess for count in counts if count.guess is not None), default=None)
-        longest = Count(max(count.low for count in counts), max(count.high for count in counts), exact, guess)
+        doubt = next((count.doubt for count in counts if count.doubt), "")
+        longest = Count(max(count.low for count in counts), max(count.high for count in counts), exact, guess, doubt)
         decision = budget.decide(self.output, longest, self.window, self.rules.budget, self.rules.profile)
         limit = decision.max_tokens if isinstance(decision, Clamp) else None
         return Assessment(
@@ -93,6 +96,7 @@ class Reading:
             self.output,
             longest,
             estimate=sum(count.guess or count.low for count in counts) or len(self.raw) // 4,
+            at_most=sum(map(self._at_most, request.prompts, counts)),
             one_prompt=len(counts) == 1 and not request.truncates,
             samples=len(counts) * request.choices if request.generates else 0,
             settled=exact or self.surely_fits(longest.high),
@@ -100,6 +104,20 @@ class Reading:
             clamped_to=limit,
             edits=() if limit is None else clamp.edits_for(self.raw, self._fields_to_lower(limit), limit),
         )
+
+    def _uncounted(self, prompt: Prompt) -> Count:
+        if isinstance(prompt, TokenIds):
+            return Count.of(prompt.count)
+        if isinstance(prompt, Text) and prompt.complete:
+            return Count(0, len(prompt.text.encode(errors="surrogatepass")) + _SPECIAL_ALLOWANCE)
+        return Count(0, len(self.raw) + _TEMPLATE_ALLOWANCE)
+
+    def _at_most(self, prompt: Prompt, count: Count) -> int:
+        if isinstance(prompt, TokenIds) or count.exact:
+            return count.low
+        # Whatever the engine adds, it reads no more than its window.
+        limit = self.rules.window.length if self.rules.window else max(_USUAL_WINDOW, len(self.raw))
+        return max(count.low, min(count.high, limit) if prompt.complete else limit)
 
     def _fields_to_lower(self, limit: int) -> list[Path]:
         """The field that the engine reads, and any other that says more: engines differ on which wins."""

@@ -8,6 +8,8 @@ from inferenceguard_filters.facts import Expects
 from inferenceguard_filters.jsontext import Json, as_count, as_object
 
 ABSENT = object()
+UNBOUNDED = 1 << 31
+"""The upper end of a count that has none."""
 Path = tuple[str, ...]
 """The keys that lead to a field of the body."""
 
@@ -81,6 +83,8 @@ class Count:
     exact: bool = False
     guess: int | None = None
     """The likeliest figure, where it is not exact."""
+    doubt: str = ""
+    """Why it is not exact, if it was counted."""
 
     @staticmethod
     def of(tokens: int) -> "Count":

@@ -56,7 +56,7 @@ def read(guard, request, path=CHAT):
 
 def counts(guard, request, path=CHAT):
     prompts = read(guard, request, path).request.prompts
-    return [counter(guard).count(prompt, guard.model.context_length).count for prompt in prompts]
+    return [counter(guard).count(prompt, guard.model.context_length) for prompt in prompts]
 
 
 def assess(guard, request, path=CHAT):

@@ -1,7 +1,6 @@
 """Counts prompts by an engine's rules. Only counting processes and commands use it: a template can run away."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import jinja2
 import orjson
@@ -16,7 +15,7 @@ from inferenceguard_filters.counting.vocabulary import LoadError, Vocabulary
 from inferenceguard_filters.dialects.as_chat import BILLING_HEADER
 from inferenceguard_filters.engines import Rendering
 from inferenceguard_filters.jsontext import as_objects, as_text
-from inferenceguard_filters.request import Chat, Count, Prompt, Text, TokenIds
+from inferenceguard_filters.request import UNBOUNDED, Chat, Count, Prompt, Text, TokenIds
 
 _LARGE_CHARS = 1 << 20
 _CHUNK_CHARS = 1 << 17
@@ -26,13 +25,6 @@ _SEAM_TOKENS = 4
 """What a text may lose by merging with the text around it."""
 _TEMPLATE_ALLOWANCE = 512
 _MEDIA_ALLOWANCE = 16_384
-
-
-@dataclass(frozen=True, slots=True)
-class Counted:
-    count: Count
-    doubt: str = ""
-    """Why it is not exact."""
 
 
 class _TooLongError(Exception):
@@ -52,45 +44,45 @@ class Counter:
         used = "".join([*(one.text for one in self.renderer.templates.values()), *vocabulary.special_tokens.values()])
         self._encoder = Encoder(vocabulary, [token for token in vocabulary.boundaries if token in used])
 
-    def count(self, prompt: Prompt, window: int | None = None) -> Counted:
+    def count(self, prompt: Prompt, window: int | None = None) -> Count:
         """A prompt far above `window` is counted only until that is certain."""
         if isinstance(prompt, TokenIds):
-            return Counted(Count.of(prompt.count))
+            return Count.of(prompt.count)
         enough = 2 * (window or _MAX_WINDOW)
         try:
             return self._text(prompt, enough) if isinstance(prompt, Text) else self._chat(prompt, enough)
         except _TooLongError as stop:
-            return Counted(Count(stop.at_least, 1 << 31), "it is far too long to count to the end")
+            return Count(stop.at_least, UNBOUNDED, doubt="it is far too long to count to the end")
         except UnicodeError:
-            return Counted(Count(0, 1 << 31), "it holds half a surrogate pair")
+            return Count(0, UNBOUNDED, doubt="it holds half a surrogate pair")
 
     def prove(self, shape: Shape) -> Proof | None:
-        return proof.prove(shape, self.renderer, self._vocabulary)
+        return proof.prove(shape, self.renderer, self.expansion, self._encoder)
 
-    def _text(self, prompt: Text, enough: int) -> Counted:
+    def _text(self, prompt: Text, enough: int) -> Count:
         tokens = self._tokens(prompt.text, enough)
         if not prompt.complete:
-            return Counted(Count(max(tokens - _SEAM_TOKENS, 0), tokens + _MEDIA_ALLOWANCE), "the engine adds to it")
+            return Count(max(tokens - _SEAM_TOKENS, 0), tokens + _MEDIA_ALLOWANCE, doubt="the engine adds to it")
         added = prompt.add_special_tokens and self._profile.rendering is not Rendering.MEGATRON
-        return Counted(Count.of(tokens + added * self._vocabulary.added))
+        return Count.of(tokens + added * self._vocabulary.added)
 
-    def _chat(self, chat: Chat, enough: int) -> Counted:
+    def _chat(self, chat: Chat, enough: int) -> Count:
         try:
             template, conversation = self.renderer.prepare(chat)
             text = self.renderer.render(template, conversation)
         except MemoryError:
             raise
         except Exception:
-            return Counted(self._estimate(chat, None, enough), self.renderer.doubt or "the template refuses it")
+            return self._estimate(chat, None, enough, self.renderer.doubt or "the template refuses it")
         if conversation.doubt:
-            return Counted(self._estimate(chat, text, enough), conversation.doubt)
+            return self._estimate(chat, text, enough, conversation.doubt)
         prefill = conversation.prefill
         if not self._vocabulary.adds_bos:
             prefill = prefill.removeprefix(self._vocabulary.special_tokens.get("bos_token", ""))
         added = conversation.add_special_tokens * self._vocabulary.added
-        return Counted(Count.of(self._tokens(text, enough) + self._tokens(prefill, enough) + added))
+        return Count.of(self._tokens(text, enough) + self._tokens(prefill, enough) + added)
 
-    def _estimate(self, chat: Chat, rendered: str | None, enough: int) -> Count:
+    def _estimate(self, chat: Chat, rendered: str | None, enough: int, doubt: str) -> Count:
         low = 0
         for text in _kept_texts(chat, rendered):
             low += max(self._tokens(text, enough) - _SEAM_TOKENS, 0)
@@ -101,7 +93,7 @@ class Counter:
         calls = [message.get("tool_calls") for message in as_objects(chat.body["messages"])]
         unseen = _json_bytes([chat.body.get("tools"), calls]) // 2 + _MEDIA_ALLOWANCE * len(media_in(chat.body))
         high = max(low, whole) * 9 // 8 + _TEMPLATE_ALLOWANCE + unseen
-        return Count(min(low, whole), high if chat.complete else 1 << 31, guess=whole)
+        return Count(min(low, whole), high if chat.complete else UNBOUNDED, guess=whole, doubt=doubt)
 
     def _guess(self, text: str, enough: int) -> int:
         try:

@@ -2,11 +2,12 @@
 
 from collections import deque
 
+MIN_LOST_TOKENS = 256
+"""An engine that read fewer tokens than were sent, by less than this, is not taken to have cut the prompt."""
 _MIN_ANSWERS = 20
 _MAX_ANSWERS = 40
 _SAMPLE_EVERY = 32
 _BURST = 8
-_MIN_TRUNCATION_TOKENS = 256
 _MAX_TRUNCATED_SHARE = 0.75
 
 
@@ -27,7 +28,7 @@ class Drift:
 
     def note(self, ours: int, theirs: int) -> None:
         difference = theirs - ours
-        if difference <= -_MIN_TRUNCATION_TOKENS and theirs <= ours * _MAX_TRUNCATED_SHARE:
+        if difference <= -MIN_LOST_TOKENS and theirs <= ours * _MAX_TRUNCATED_SHARE:
             return  # An engine that cuts prompts short must not talk us out of noticing it.
         self._recent.append(difference)
         self.drifting = len(self._recent) >= _MIN_ANSWERS and 2 * self._off > len(self._recent)

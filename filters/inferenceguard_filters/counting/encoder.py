@@ -3,7 +3,7 @@
 import functools
 import itertools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import fastokens
@@ -27,8 +27,12 @@ class Encoder:
 
     def count(self, text: str) -> int:
         """Without special tokens. Raises UnicodeError for half a surrogate pair, which no tokenizer takes."""
+        return sum(map(self._remembered, self.pieces(text)))
+
+    def pieces(self, text: str) -> Iterator[str]:
+        """Each has the same tokens alone as it has in the text."""
         cuts = [0, *(found.start() for found in self._boundary.finditer(text)), len(text)]
-        return sum(self._remembered(text[start:end]) for start, end in itertools.pairwise(cuts))
+        return (text[start:end] for start, end in itertools.pairwise(cuts))
 
     def _remembered(self, piece: str) -> int:
         key = hash(piece if piece.isascii() else piece.encode())

@@ -26,6 +26,7 @@ class _Job:
     payload: bytes
     result: "asyncio.Future[tuple[Any, bytes]]"
     taken: bool = False
+    timer: asyncio.TimerHandle | None = None
 
 
 class Pool:
@@ -63,6 +64,7 @@ class Lane:
         self._queue: asyncio.Queue[_Job] = asyncio.Queue()
         self._runners: set[asyncio.Task[None]] = set()
         self._closed = False
+        self._busy = 0
 
     @property
     def idle(self) -> bool:
@@ -91,16 +93,20 @@ class Lane:
         job = _Job(message, payload, loop.create_future())
         self._queue.put_nowait(job)
         self._grow(1)
-        timer = loop.call_later(_WAIT_BEFORE_GROWING_SECONDS, self._relieve, job)
+        job.timer = loop.call_later(_WAIT_BEFORE_GROWING_SECONDS, self._relieve, job)
         try:
             return await job.result
         finally:
-            timer.cancel()
+            job.timer.cancel()
             job.payload = b""
 
     def _relieve(self, job: _Job) -> None:
-        if not job.taken and job.message is not None and not self._pool.slots.locked():
+        if job.taken or job.message is None:
+            return
+        if self._busy and not self._pool.slots.locked():
             self._grow(_PER_LANE)
+        else:  # A second process would start no sooner than the one that is starting.
+            job.timer = asyncio.get_running_loop().call_later(_WAIT_BEFORE_GROWING_SECONDS, self._relieve, job)
 
     def _grow(self, size: int) -> None:
         if len(self._runners) < size:
@@ -136,6 +142,7 @@ class Lane:
             if job.result.done() or job.message is None:
                 _settle(job, (ready, b""))
                 continue
+            self._busy += 1
             try:
                 async with asyncio.timeout(_JOB_SECONDS):
                     _settle(job, await exchange(process, job.message, job.payload))
@@ -144,6 +151,8 @@ class Lane:
                 return
             except CountingError as error:
                 _settle(job, error)
+            finally:
+                self._busy -= 1
 
     async def _next(self, runner: asyncio.Task[None]) -> _Job | None:
         """None when the process should end."""

@@ -8,8 +8,8 @@ must be one whose result is the same for any text, or no longer:
 - trimming white space;
 - looking for a fixed string in one text, which is answered "not there" and becomes a condition of the proof.
 
-Anything else ends the attempt, and such chats are counted instead. What is left is fixed text and marks, and the
-tokenizer's own bound turns their bytes into tokens.
+Anything else ends the attempt, and such chats are counted instead. What is left is fixed text and marks. Stretches
+with no mark are counted, and for the others the tokenizer's own bound turns bytes into tokens.
 """
 
 import functools
@@ -25,9 +25,10 @@ from jinja2.utils import Namespace
 from jinja2.visitor import NodeTransformer
 
 from inferenceguard_filters.counting.bounds import FIRST_MARK, MAX_TEXTS, Proof, Shape
+from inferenceguard_filters.counting.encoder import Encoder
 from inferenceguard_filters.counting.renderer import Renderer
 from inferenceguard_filters.counting.templates import Environment, Template, render
-from inferenceguard_filters.counting.vocabulary import Vocabulary
+from inferenceguard_filters.counting.vocabulary import Expansion
 from inferenceguard_filters.dialects.as_chat import BILLING_HEADER
 
 _DATE = chr(FIRST_MARK + MAX_TEXTS)
@@ -54,8 +55,7 @@ class _UnprovableError(Exception):
     pass
 
 
-def prove(shape: Shape, renderer: Renderer, vocabulary: Vocabulary) -> Proof | None:
-    expansion = vocabulary.expansion
+def prove(shape: Shape, renderer: Renderer, expansion: Expansion | None, encoder: Encoder) -> Proof | None:
     try:
         template, conversation = renderer.prepare(shape.chat)
         # A mark from anywhere else would be weighed as a text.
@@ -67,11 +67,15 @@ def prove(shape: Shape, renderer: Renderer, vocabulary: Vocabulary) -> Proof | N
         watcher, compiled = _watched(template)
         watcher.absent = {BILLING_HEADER}
         text = render(compiled, conversation, renderer.special_tokens)
+        fixed = sum(
+            expansion.weigh(_MARK.sub("", piece)) if _MARK.search(piece) else encoder.count(piece)
+            for piece in encoder.pieces(text)
+        )
     except MemoryError:
         raise
     except Exception:
         return None
-    fixed = expansion.weigh(_MARK.sub("", text)) + text.count(_DATE) * _MAX_DATE_BYTES * expansion.non_ascii
+    fixed += text.count(_DATE) * _MAX_DATE_BYTES * expansion.non_ascii
     copies = tuple(text.count(chr(FIRST_MARK + index)) for index in range(len(shape.texts)))
     return Proof(fixed + expansion.extra, copies, tuple(watcher.absent))
 

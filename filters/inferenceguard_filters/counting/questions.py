@@ -1,5 +1,7 @@
 """Words a request as a question for the engine's own tokenize route."""
 
+import json
+
 import orjson
 
 from inferenceguard_filters.assessment import Reading
@@ -10,6 +12,8 @@ from inferenceguard_filters.policy.model import Engine
 from inferenceguard_filters.request import Chat, Text
 
 MAX_QUESTION_BYTES = 8 << 20
+RENDER_ROUTE = "/apply-template"
+"""llama.cpp answers with the prompt's text, which takes a second question. Only its newest builds count a chat."""
 _VLLM_FIELDS = (
     *("tools", "documents", "chat_template_kwargs", "reasoning_effort", "add_generation_prompt"),
     *("continue_final_message", "add_special_tokens", "mm_processor_kwargs", "media_io_kwargs", "response_format"),
@@ -36,6 +40,11 @@ def question_for(reading: Reading) -> tuple[str, bytes] | None:
         return asked and (asked[0], orjson.dumps({"model": reading.body.get("model")} | asked[1]))
     except TypeError:
         return None
+
+
+def follow_up(rendered: Json) -> tuple[str, bytes]:
+    """The question about what RENDER_ROUTE answered."""
+    return "/tokenize", json.dumps({"content": rendered.get("prompt"), "add_special": True}).encode()
 
 
 def _is_harmless(chat: Json, engine: Engine) -> bool:
@@ -73,7 +82,7 @@ def _of_chat(chat: Chat, body: Json, engine: Engine) -> tuple[str, Json] | None:
         return "/tokenize", fields | {
             "messages": [_with_reasoning(message) for message in as_objects(body["messages"])]
         }
-    routes = {Engine.LLAMA_CPP: "/v1/chat/completions/input_tokens", Engine.TGI: "/chat_tokenize"}
+    routes = {Engine.LLAMA_CPP: RENDER_ROUTE, Engine.TGI: "/chat_tokenize"}
     return routes.get(engine, "/tokenize"), {key: value for key, value in body.items() if not key.startswith("stream")}
 
 

@@ -2,10 +2,11 @@
 
 import random
 import time
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from inferenceguard_filters import jsontext
-from inferenceguard_filters.jsontext import as_count, as_object
+from inferenceguard_filters.counting import questions
+from inferenceguard_filters.jsontext import as_count, as_object, as_text
 from inferenceguard_filters.policy import Policy
 
 if TYPE_CHECKING:
@@ -25,6 +26,12 @@ class Remote:
         self._open = 0
 
     async def count(self, policy: Policy, route: str, question: bytes) -> int | None:
+        answer = await self._ask(policy, route, question)
+        if route == questions.RENDER_ROUTE and as_text(as_object(answer).get("prompt")):
+            answer = await self._ask(policy, *questions.follow_up(answer))
+        return _count_in(answer)
+
+    async def _ask(self, policy: Policy, route: str, question: bytes) -> Any:
         import aiohttp  # Slow to import, and most processors never ask.
 
         if self._open >= _MAX_OPEN_QUESTIONS or time.monotonic() < self._paused_until.get(route, 0):
@@ -38,7 +45,7 @@ class Remote:
                 "POST", url, data=question, headers=headers, timeout=timeout, allow_redirects=False
             ) as response:
                 if response.status == 200:
-                    return await _read_count(response)
+                    return await _read(response)
                 if response.status not in (401, 403, 404, 405, 501):
                     return None  # It is about this request, which the engine will refuse too.
         except (aiohttp.ClientError, TimeoutError, ValueError):
@@ -49,13 +56,16 @@ class Remote:
         return None
 
 
-async def _read_count(response: "aiohttp.ClientResponse") -> int | None:
+async def _read(response: "aiohttp.ClientResponse") -> Any:
     text = bytearray()
     async for piece in response.content.iter_any():
         text += piece
         if len(text) > _MAX_ANSWER_BYTES:
             return None
-    answer = jsontext.parse(bytes(text))
+    return jsontext.parse(bytes(text))
+
+
+def _count_in(answer: Any) -> int | None:
     fields = as_object(answer)
     tokens = answer if isinstance(answer, list) else fields.get("tokens") or fields.get("tokenize_response")
     stated = as_count(fields.get("count", fields.get("input_tokens")))

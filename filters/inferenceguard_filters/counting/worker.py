@@ -76,15 +76,13 @@ class Worker:
         return Assessed(verdict, doubted, proof, route), question
 
     def _count_text(self, text: bytes) -> int | None:
-        return self._counter.count(Text(text.decode(), add_special_tokens=False)).count.low if self._counter else None
+        return self._counter.count(Text(text.decode(), add_special_tokens=False)).low if self._counter else None
 
     def _count(self, reading: Reading) -> list[Count]:
         if self._counter is None:
             return reading.uncounted()
         window = reading.rules.window
-        return [
-            self._counter.count(prompt, window.length if window else None).count for prompt in reading.request.prompts
-        ]
+        return [self._counter.count(prompt, window.length if window else None) for prompt in reading.request.prompts]
 
 
 def _limit_memory() -> None:

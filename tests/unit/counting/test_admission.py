@@ -3,6 +3,7 @@
 import asyncio
 import json
 import random
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -10,8 +11,9 @@ import pytest_asyncio
 
 from inferenceguard_filters.counting import pool
 from inferenceguard_filters.counting.jobs import CountText, Source
+from inferenceguard_filters.detectors import prompt_truncated
 from rigs.client import CHAT, question
-from rigs.counting import DATA, admit, admitting, policy, prepare, stub, until
+from rigs.counting import DATA, TEMPLATES, admit, admitting, counts, policy, prepare, stub, until
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -65,15 +67,31 @@ async def test_a_short_request_of_a_known_shape_needs_no_process(using):
 
 
 async def test_what_fits_is_counted_now_and_then_or_on_demand(using):
-    sampled, strict = policy("sampled"), policy("strict", checks={"prompt_truncated": "Enforce"})
-    admitter = await using(sampled, strict)
+    sampled = policy("sampled")
+    admitter = await using(sampled)
 
     async def counted(guard, **options):
         return [(await admit(admitter, guard, question(), **options)).facts.prompt_tokens for _ in range(100)].count(35)
 
     assert await counted(sampled) >= 20
     assert 1 <= await counted(sampled) <= 5
-    assert await counted(sampled, must_count=True) == await counted(strict) == 100
+    assert await counted(sampled, must_count=True) == 100
+
+
+async def test_the_truncation_check_gets_a_count_whenever_it_could_fire(using):
+    guard = policy("strict", checks={"prompt_truncated": "Enforce"})
+    admitter = await using(guard)
+
+    async def facts(text):
+        return [(await admit(admitter, guard, question(text))).facts for _ in range(60)]
+
+    await facts("Hi")
+    assert sum(one.prompt_tokens is not None for one in await facts("Hi")) <= 2
+    cut = SimpleNamespace(usage=SimpleNamespace(prompt_tokens=1))
+    for length in range(200, 240):
+        request = question(("1a" * length)[:length])
+        fired = prompt_truncated.during(cut, (await admit(admitter, guard, request)).facts)
+        assert bool(fired) == (counts(guard, request)[0].low > 256), length
 
 
 async def test_quotas_get_a_count_and_the_number_of_outputs(using):
@@ -84,6 +102,18 @@ async def test_quotas_get_a_count_and_the_number_of_outputs(using):
     assert (admission.prompt_estimate, admission.samples, admission.facts.prompt_tokens) == (3, 6, None)
     assert (await admit(admitter, PLAIN, {"input": "tide"}, "/v1/embeddings")).samples == 0
     assert await admitter.count_text(PLAIN, " tide" * 7) == 7
+
+
+@pytest.mark.parametrize("model", [{"engine": "Generic"}, {"engine": "Ollama"}, {"tokenizer": None}], ids=str)
+async def test_a_quotas_estimate_is_never_under_what_vllm_counted(using, model):
+    guard = policy("quota", chat_template=TEMPLATES["qwen"], **model)
+    admitter, rows = await using(guard), map(json.loads, (DATA / "vllm-0.35.0.jsonl").read_bytes().splitlines())
+    for row in rows:
+        if row["template"] == "qwen" and (theirs := row["prompt_tokens"]):
+            admission = await admit(admitter, guard, row["request"], row["path"], must_count=True)
+            assert admission.prompt_estimate >= (sum(theirs) if isinstance(theirs, list) else theirs), row["id"]
+    stored = await admit(admitter, guard, {"input": "Go on", "previous_response_id": "r"}, "/v1/responses")
+    assert stored.prompt_guess < 100 < stored.prompt_estimate == 4096
 
 
 async def test_counts_that_drift_are_not_trusted_until_they_agree_again(using):

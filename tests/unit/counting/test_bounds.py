@@ -51,11 +51,17 @@ def test_the_bound_is_never_under_the_count(template, engine, turns):
     request = {"messages": [{"role": role, "content": text} for role, text in turns]}
     proof, shape = _proof(guard, request)
     bound = proof.bound(shape.texts, counter(guard).expansion)
-    renderer = counter(guard).renderer
+    (count,) = counts(guard, request)
     if bound is None:
         assert any("</think>" in text for _, text in turns)
     else:
-        assert bound >= len(renderer.render(*renderer.prepare(Chat(request))).encode()) >= counts(guard, request)[0].low
+        assert bound >= (count.low if count.exact else count.guess)
+
+
+def test_the_bound_is_tight_where_each_byte_is_a_token():
+    guard, request = policy(engine="vLLM"), question("1a2b3c" * 50)
+    proof, shape = _proof(guard, request)
+    assert 0 <= proof.bound(shape.texts, counter(guard).expansion) - counts(guard, request)[0].low < 20
 
 
 def _on(expression):

@@ -1,0 +1,164 @@
+"""Budgets through real Envoy: every API's overflow and clamp, and work that must hold nobody up."""
+
+import json
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import anthropic
+import openai
+import pytest
+
+from rigs.cases import OVERFLOW_PHRASES
+from rigs.client import CHAT, question
+from rigs.engine import json_reply
+from rigs.processes import wait_until
+
+LONG = "Summarise:" + " tide" * 4002
+"""4006 tokens as it is, and 4036 as a chat."""
+TURNS = [{"role": "user", "content": LONG}]
+OVERFLOW = "context_length_exceeded"
+DJL = {"model": {"engine": "DJL"}}
+"""The one engine to which every route is open."""
+
+OPENAI = {"error": {"message": "...", "type": "invalid_request_error", "param": "...", "code": OVERFLOW}}
+ANTHROPIC = {"type": "error", "error": {"type": "invalid_request_error", "message": "...", "code": OVERFLOW}}
+TGI = {"error": "...", "error_type": OVERFLOW, "code": 400}
+OLLAMA = {"error": "...", "code": OVERFLOW}
+APIS = {
+    "chat": (CHAT, {"messages": TURNS, "max_completion_tokens": 1024}, OPENAI, 60),
+    "completions": ("/v1/completions", {"prompt": ["Hi", LONG], "max_tokens": 1024}, OPENAI, 90),
+    "token-ids": ("/v1/completions/", {"prompt": [7] * 4000, "max_tokens": 1024}, OPENAI, 96),
+    "responses": ("/v1/responses", {"input": LONG, "max_output_tokens": 1024}, OPENAI, 60),
+    "messages": ("/v1/messages", {"messages": TURNS, "max_tokens": 1024}, ANTHROPIC, 60),
+    "invocations-chat": ("/invocations", {"messages": TURNS, "max_tokens": 1024}, OPENAI, 60),
+    "invocations": ("/invocations", {"inputs": LONG, "parameters": {"max_new_tokens": 1024}}, TGI, 90),
+    "predictions": ("/predictions/demo", {"inputs": LONG, "parameters": {"max_new_tokens": 1024}}, TGI, 90),
+    "tgi": ("/generate", {"inputs": LONG, "parameters": {"max_new_tokens": 1024}}, TGI, 90),
+    "tgi-stream": ("/generate_stream", {"inputs": LONG, "parameters": {"max_new_tokens": 1024}}, TGI, 90),
+    "sglang": ("/generate", {"text": LONG, "sampling_params": {"max_new_tokens": 1024}}, OPENAI, 90),
+    "ollama-chat": ("/api/chat", {"messages": TURNS, "options": {"num_predict": 1024}}, OLLAMA, 60),
+    "ollama-generate": ("/api/generate", {"prompt": LONG, "options": {"num_predict": 1024}}, OLLAMA, 60),
+}
+EMBEDDINGS = {
+    "embeddings": ("/v1/embeddings", {"input": ["Hi", LONG * 2]}, OPENAI),
+    "ollama-embed": ("/api/embed", {"input": LONG * 2, "truncate": False}, OLLAMA),
+}
+REFUSALS = {name: case[:3] for name, case in APIS.items()} | EMBEDDINGS
+
+
+def _shape(body):
+    words = ("message", "param", "error")
+    return {
+        key: _shape(value) if isinstance(value, dict) else "..." if key in words else value
+        for key, value in body.items()
+    }
+
+
+@pytest.mark.spec(DJL)
+@pytest.mark.parametrize(("path", "body", "shape"), REFUSALS.values(), ids=REFUSALS)
+def test_an_overflow_is_refused_in_the_shape_of_its_api(single, path, body, shape):
+    seen = single.ask({"model": "demo"} | body, path)
+    assert (seen.status, seen.code, seen.headers["x-should-retry"]) == (400, OVERFLOW, "false")
+    assert _shape(seen.json) == shape
+    assert all(phrase in seen.body for phrase in OVERFLOW_PHRASES)
+    assert single.engines[0].received == []
+
+
+@pytest.mark.spec(DJL)
+@pytest.mark.parametrize("stream", [False, True])
+def test_the_real_sdks_raise_their_own_error(single, stream):
+    with openai.OpenAI(base_url=f"{single.url}/v1", api_key="none") as client:
+        with pytest.raises(openai.BadRequestError, match="Set max_tokens to 60 or less") as chat:
+            client.chat.completions.create(model="demo", messages=TURNS, max_tokens=61, stream=stream)
+        with pytest.raises(openai.BadRequestError, match="Set max_output_tokens to 60 or less") as responses:
+            client.responses.create(model="demo", input=LONG, max_output_tokens=61, stream=stream)
+    assert chat.value.code == responses.value.code == OVERFLOW
+    with (
+        anthropic.Anthropic(base_url=single.url, api_key="none") as client,
+        pytest.raises(anthropic.BadRequestError, match="prompt is too long"),
+    ):
+        client.messages.create(model="demo", messages=TURNS, max_tokens=61, stream=stream)
+
+
+@pytest.mark.spec(DJL | {"budget": {"onOverflow": "Clamp"}})
+@pytest.mark.parametrize(("path", "body", "_", "room"), APIS.values(), ids=APIS)
+def test_a_clamp_changes_the_limit_of_its_api_and_no_other_byte(single, path, body, _, room):
+    (engine,), raw = single.engines, json.dumps({"model": "demo", "note": "é"} | body, indent=1).encode()
+    engine.play(json_reply({"served": True}))
+    seen = single.ask(raw, path)
+    assert (seen.status, seen.headers["x-inferenceguard-max-tokens"]) == (200, str(room))
+    assert [request.body for request in engine.received] == [raw.replace(b"1024", b"%d" % room)]
+
+
+def _counting_processes(gateway):
+    return {child for child in gateway.processor().children() if "counting.worker" in " ".join(child.cmdline())}
+
+
+def _others_are_judged(gateway):
+    assert gateway.ask(question()).status == 200
+    assert gateway.ask(question(LONG, max_tokens=4090)).code == OVERFLOW
+
+
+RUNAWAY = (
+    "{% if 'spin' in messages[0].content %}"
+    "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}"
+    "{% endif %}{{ messages[0].content }}"
+)
+
+
+@pytest.mark.parametrize(
+    "status",
+    [
+        pytest.param(200, marks=pytest.mark.spec({"model": {"chatTemplate": RUNAWAY}})),
+        pytest.param(503, marks=pytest.mark.spec({"model": {"chatTemplate": RUNAWAY}, "failurePolicy": "FailClosed"})),
+    ],
+)
+def test_a_runaway_template_is_stopped_and_the_failure_policy_applies(single, status):
+    before = single.metric("inferenceguard_unjudged_total", reason="counting_failed")
+    assert single.ask(question("spin")).status == status
+    assert single.metric("inferenceguard_unjudged_total", reason="counting_failed") == before + 1
+    _others_are_judged(single)
+
+
+def _cpu_seconds(processes):
+    return {process: sum(process.cpu_times()[:2]) for process in processes}
+
+
+def _at_rest(processes):
+    return all(process.cpu_percent(0.1) == 0 and process.status() == "sleeping" for process in processes)
+
+
+@pytest.mark.spec({"model": {"chatTemplate": RUNAWAY}})
+def test_a_runaway_template_delays_no_other_request(single):
+    _others_are_judged(single)
+    workers = _counting_processes(single)
+    wait_until(lambda: _at_rest(workers), "the counting processes to be idle")
+    idle = _cpu_seconds(workers)
+    with ThreadPoolExecutor() as pool:
+        slow = pool.submit(single.ask, question("spin"))
+        wait_until(lambda: any(now > idle[one] + 0.05 for one, now in _cpu_seconds(idle).items()), "it to spin")
+        spinning = max(idle, key=lambda one: _cpu_seconds([one])[one] - idle[one])
+        spinning.suspend()  # Its limit is on CPU time, so now it lasts however loaded the machine is.
+        try:
+            _others_are_judged(single)
+            assert not slow.done()
+        finally:
+            spinning.resume()
+
+
+def test_a_30_mb_prompt_is_refused_early_and_delays_no_other_request(single):
+    _others_are_judged(single)
+    before = _counting_processes(single)
+    with ThreadPoolExecutor() as pool:
+        huge = pool.submit(single.ask, question("tide " * 6_000_000))
+        wait_until(lambda: _counting_processes(single) - before, "a process of its own")
+        (own,) = _counting_processes(single) - before
+        own.suspend()
+        try:
+            _others_are_judged(single)
+            assert not huge.done()
+        finally:
+            own.resume()
+    seen = huge.result()
+    assert (seen.status, seen.code) == (400, OVERFLOW)
+    assert 4096 < int(re.search(rb"has at least (\d+) tokens", seen.body)[1]) < 100_000
