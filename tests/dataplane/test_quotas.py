@@ -117,6 +117,12 @@ def test_a_stream_with_no_usage_is_charged_on_our_own_count_and_not_altered(flee
     assert [received.json for engine in fleet.engines for received in engine.received] == [request]
 
 
+def test_text_that_comes_in_one_piece_is_counted_with_the_tokenizer(fleet):
+    fleet.play(chat_stream([digits := "3141592653589793238462643383279502884197"]))  # SmolLM2 has a token a digit.
+    fleet.first.ask(question(stream=True), headers=TEAM)
+    assert fleet.settled() == PROMPT_TOKENS + len(digits)
+
+
 def test_a_client_that_hangs_up_pays_for_what_it_got(fleet):
     def hang_up(seen):
         if b"sea" in seen.body and seen.body.count(b"data:") > len(GOOD_TOKENS):

@@ -3,7 +3,7 @@
 import time
 
 from inferenceguard_filters.answers.judge import Finding, Judge
-from inferenceguard_filters.answers.view import Answer
+from inferenceguard_filters.answers.view import Answer, Choice, Prose
 from inferenceguard_filters.errors import Fault
 from inferenceguard_filters.extproc.intake import Handoff
 from inferenceguard_filters.policy import Policy
@@ -85,7 +85,12 @@ class Ledger:
         return prompt + await self._count_output(answer)
 
     async def _count_output(self, answer: Answer) -> int:
-        return max(answer.pieces, answer.chars // _CHARS_PER_TOKEN)
+        """Without a tokenizer, or the whole text, it is a guess. A stream has at least a token in each piece."""
+        texts = [prose.whole() for choice in answer.choices.values() for prose in _proses(choice)]
+        counted = None
+        if None not in texts:
+            counted = await self._state.admitter.count_text(self._policy, "".join(filter(None, texts)))
+        return max(answer.pieces, answer.chars // _CHARS_PER_TOKEN if counted is None else counted)
 
     def _report(self, code: str | None, suspicion_only: bool = False) -> None:
         self._state.record(
@@ -98,3 +103,7 @@ class Ledger:
                 suspicion_only=suspicion_only,
             )
         )
+
+
+def _proses(choice: Choice) -> tuple[Prose, ...]:
+    return choice.reasoning, choice.text, *(call.arguments for call in choice.calls.values())
