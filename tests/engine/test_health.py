@@ -1,0 +1,25 @@
+"""The built-in canaries against a real engine, with no settings at all."""
+
+from rigs.client import question
+from rigs.gateway import gateway
+from rigs.llama import SERVED_NAME, llama_server
+from rigs.processes import wait_until
+
+WINDOW = 256
+"""Small, because the canaries are sized by it and run on a CPU."""
+
+
+def test_the_poisoned_server_is_quarantined_with_no_traffic_and_the_healthy_one_is_not():
+    with (
+        llama_server(context_length=WINDOW) as healthy,
+        llama_server(poisoned=True, context_length=WINDOW) as poisoned,
+        gateway(healthy, poisoned, use_file=False) as running,
+    ):
+        wait_until(lambda: running.metric("inferenceguard_groups", state="Quarantined"), "the quarantine", timeout=600)
+        for _ in range(4):
+            assert running.ask(question(model=SERVED_NAME, max_tokens=8, temperature=0)).status == 200
+        assert running.metric("inferenceguard_faults_total") == 0
+        # The healthy model is too small to call a tool, and that is held against nobody.
+        assert running.metric("inferenceguard_canaries_total", canary="tool-call", result="wrong")
+        findings = [(line["reason"], f"http://{line['group']}") for line in running.log_lines() if "group" in line]
+        assert findings == [("CanaryFailed", poisoned), ("Quarantined", poisoned)]
