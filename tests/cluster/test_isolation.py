@@ -20,6 +20,7 @@ def says(word):
 
 def answered_by(url, model, host="gateway.example", **fields):
     seen = ask(url, question(model=model, **fields), headers={"host": host})
+    assert seen.code or seen.status == 200, seen
     return seen.code or seen.json["choices"][0]["message"]["content"].removeprefix("I am ")
 
 
@@ -58,7 +59,9 @@ def test_host_and_model_choose_the_guard(cluster, install, team, engine):
     assert listed(install.url, "a.example.org") == ["delta", "gamma"]
     assert ask(install.url, path="/v1/models/org/alpha", method="GET").json["id"] == "org/alpha"
     assert ask(install.url, question(model="org/alpha"), path="/sleep").code == "path_not_found"
-    assert ask(install.url, b"not json").code == "model_not_found"
+    nameless = [b"not json", b"", b"[]", b"3", b"{}", b'{"model": {}}', b'{"model": null}', b'{"model": ""}']
+    nameless += [json.dumps({"model": "m" * 5000}).encode()]
+    assert [ask(install.url, body).code for body in nameless] == ["model_not_found"] * len(nameless)
     assert answered_by(install.url, "org/alpha", text="tide " * 5000) == "context_length_exceeded"
     assert answered_by(install.url, "org/alpha", user="x" * (8 << 20)) == "first"
 

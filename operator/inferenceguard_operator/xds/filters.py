@@ -11,6 +11,8 @@ MODEL_FILTER = "inferenceguard.model"
 FRONT_FILTER = "inferenceguard.front"
 ATTEMPT_FILTER = "inferenceguard.attempt"
 METADATA_NAMESPACE = "inferenceguard"
+BODY_READ = "read"
+"""A key in that namespace, set once the model filter is done, whatever it found."""
 
 ROUTER = extension("envoy.filters.http.router", "filters.http.router.v3.Router", suppress_envoy_headers=True)
 
@@ -21,7 +23,9 @@ def model_filter() -> Json:
         "selectors": [{"key": "model"}],
         "on_present": {"metadata_namespace": METADATA_NAMESPACE, "key": "model", "type": "STRING"},
     }
-    rules = {"rules": [rule], "allow_empty_content_type": True, "allow_content_types_regex": {"regex": ".*"}}
+    mark = {"metadata_namespace": METADATA_NAMESPACE, "key": BODY_READ, "value": "yes"}
+    always = {"selectors": rule["selectors"], "on_present": mark, "on_missing": mark, "on_error": mark}
+    rules = {"rules": [rule, always], "allow_empty_content_type": True, "allow_content_types_regex": {"regex": ".*"}}
     lift = extension(MODEL_FILTER, "filters.http.json_to_metadata.v3.JsonToMetadata", request_rules=rules)
     return lift | {"disabled": True}
 
