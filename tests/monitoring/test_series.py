@@ -1,0 +1,120 @@
+"""Which series exist, and for how long."""
+
+import re
+from pathlib import Path
+
+import pytest
+from prometheus_client import CollectorRegistry
+
+from inferenceguard_filters import telemetry
+from inferenceguard_filters.answers.update import Usage
+from inferenceguard_filters.errors import Code, Fault
+from inferenceguard_filters.policy import Policy
+
+EMPTY = Fault(Code.EMPTY_RESPONSE, "Nothing came back.")
+QUOTA = {"name": "teams", "header": "x-team", "tokens": 100, "per_seconds": 60}
+
+
+class Metrics(telemetry.Telemetry):
+    def __init__(self):
+        self.now, self.registry = 0, CollectorRegistry()
+        super().__init__(self.registry, lambda: self.now)
+
+    def apply(self, **policy):
+        self.keep_only([Policy(name="team/llama", **policy)])
+
+    def samples(self, name=""):
+        return [one for family in self.registry.collect() for one in family.samples if name in one.name]
+
+    def values(self, label):
+        return {one.labels[label] for one in self.samples() if label in one.labels}
+
+    def faults(self):
+        return {one.labels["replica"]: one.value for one in self.samples("faults") if one.value}
+
+
+@pytest.fixture
+def metrics():
+    return Metrics()
+
+
+@pytest.mark.parametrize("enforce", [True, False])
+def test_no_event_of_a_guard_makes_a_new_counter(metrics, enforce):
+    checks = dict.fromkeys((Code.EMPTY_RESPONSE, Code.ENGINE_ERROR), "Enforce" if enforce else "Observe")
+    metrics.apply(enforce=enforce, replicas=["a:1"], quotas=[QUOTA], responses={"checks": checks})
+    before = metrics.samples("_total")
+    for code in (*checks, Code.CONTEXT_LENGTH_EXCEEDED):
+        metrics.fault("team/llama", "id", Fault(code, ""), enforce, "a:1", 1)
+    metrics.refusal("team/llama", "id", Fault(Code.QUOTA_EXCEEDED, ""), enforce)
+    metrics.requests.labels("team/llama", "messages").inc()
+    metrics.rescues.labels("team/llama").inc()
+    metrics.clamps.labels("team/llama", telemetry.label(enforce)).inc()
+    metrics.quota_tokens.labels("team/llama", "teams").inc()
+    metrics.unjudged.labels("team/llama", "quota", "not_charged").inc()
+    after = metrics.samples("_total")
+    assert [one.labels for one in after] == [one.labels for one in before]
+    assert (sum(one.value for one in before), sum(one.value for one in after)) == (0, 9)
+
+
+def test_every_reason_for_not_judging_starts_at_zero():
+    source = "".join(path.read_text() for path in Path(telemetry.__file__).parent.rglob("*.py"))
+    used = set(re.findall(r'(?:give_up\(|unjudged=|_passes_unchecked\("\w+", )"(\w+)"', source))
+    assert len(used) > 4
+    assert used <= {reason for reasons in telemetry.UNJUDGED.values() for reason in reasons}
+
+
+def test_a_quarantined_replicas_faults_stay_to_be_scraped_and_then_go(metrics):
+    metrics.apply(replicas=["a:1", "b:1"])
+    metrics.fault("team/llama", "id", EMPTY, True, "a:1", 1)
+    metrics.apply(replicas=["b:1"])
+    metrics.now = 300
+    metrics.fault("team/llama", "id", EMPTY, True, "a:1", 1)
+    metrics.apply(replicas=["b:1", "c:1"])
+    assert metrics.faults() == {"a:1": 2}
+    metrics.now = 700
+    metrics.apply(replicas=["b:1", "c:1"])
+    assert metrics.values("replica") == {"b:1", "c:1"}
+
+
+def test_a_replica_that_returns_keeps_its_count(metrics):
+    metrics.apply(replicas=["a:1"])
+    metrics.fault("team/llama", "id", EMPTY, True, "a:1", 1)
+    for metrics.now, replicas in ((1, []), (2, ["a:1"]), (5000, ["a:1"])):
+        metrics.apply(replicas=replicas)
+    assert metrics.faults() == {"a:1": 1}
+
+
+def test_churn_does_not_grow_the_series(metrics):
+    counts = []
+    for turn in range(40):
+        metrics.now = turn * 100
+        metrics.apply(replicas=[f"{turn}:1"], quotas=[QUOTA | {"name": f"q{turn}"}], model={"names": [f"m{turn}"]})
+        metrics.answered("team/llama", 1, Usage(3, 4))
+        counts.append(len(metrics.samples()))
+    assert len(set(counts[10:])) == 1
+
+
+def test_an_address_that_is_no_replica_is_not_a_label(metrics):
+    metrics.apply(replicas=["a:1"])
+    metrics.fault("team/llama", "id", EMPTY, True, "elsewhere:1", 1)
+    assert metrics.faults() == {"": 1}
+
+
+def test_a_stream_that_outlives_its_guard_does_not_bring_it_back(metrics):
+    metrics.apply(replicas=["a:1"])
+    metrics.answered("team/llama", 1, Usage(3, 4))
+    metrics.keep_only([])
+    metrics.answered("team/llama", 1, Usage(3, 4))
+    metrics.fault("team/llama", "id", EMPTY, True, "a:1", 1)
+    assert metrics.values("guard") == {""}
+
+    metrics.apply(replicas=["a:1"])
+    metrics.fault("team/llama", "id", EMPTY, True, "a:1", 1)
+    assert metrics.faults() == {"": 1, "a:1": 1}
+
+
+def test_the_model_labels_follow_the_policy(metrics):
+    for model, labels in (({}, ("generic", "")), ({"engine": "vLLM", "names": ["llama", "lora"]}, ("vllm", "llama"))):
+        metrics.apply(model=model)
+        metrics.answered("team/llama", 1, Usage(3, 4))
+        assert (*metrics.values("gen_ai_provider_name"), *metrics.values("gen_ai_request_model")) == labels
