@@ -1,0 +1,96 @@
+# A plain Prometheus rule file. `critical` means that callers are failing, or soon will be; `warning` is a ticket.
+# The operator's gauges are read with `max`, so that a change of leader neither doubles an alert nor renames it.
+groups:
+- name: inferenceguard
+  rules:
+  - alert: InferenceGuardBadAnswers
+    # The checks that are enforced by default, whatever the mode: under Observe the caller gets the bad answer itself.
+    expr: |
+      (
+        sum by (namespace, guard) (increase(inferenceguard_faults_total{code=~"empty_response|engine_error|incomplete_response|token_loop|invalid_embedding|stalled"}[5m]))
+        - sum by (namespace, guard) (increase(inferenceguard_rescues_total[5m]))
+        >= 5
+      )
+      / sum by (namespace, guard) (increase(inferenceguard_requests_total[5m])) > 0.05
+    for: 10m
+    labels: {severity: critical}
+    annotations:
+      summary: Callers of {{ $labels.guard }} get bad answers that no retry rescues.
+      runbook_url: docs/troubleshooting.md#inferenceguardbadanswers
+
+  - alert: InferenceGuardAllReplicasFail
+    expr: max by (namespace, guard, canary) (inferenceguard_all_replicas_fail) == 1
+    for: 5m
+    labels: {severity: critical}
+    annotations:
+      summary: Every replica of {{ $labels.guard }} fails the canary {{ $labels.canary }}.
+      runbook_url: docs/troubleshooting.md#inferenceguardallreplicasfail
+
+  - alert: InferenceGuardNoReplicas
+    # A model that is scaled to zero, and that nobody asks for, is no emergency.
+    expr: |
+      max by (namespace, guard) (inferenceguard_groups{state=~"Healthy|Unverified|Failing"}) == 0
+      and sum by (namespace, guard) (rate(inferenceguard_requests_total[5m])) > 0
+    for: 10m
+    labels: {severity: critical}
+    annotations:
+      summary: Requests arrive for {{ $labels.guard }}, and it has no replica in rotation.
+      runbook_url: docs/troubleshooting.md#inferenceguardnoreplicas
+
+  - alert: InferenceGuardGatewayDown
+    expr: max by (namespace, kind) (inferenceguard_operator_peers) == 0
+    for: 5m
+    labels: {severity: critical}
+    annotations:
+      summary: No gateway pod's {{ $labels.kind }} is connected to the operator.
+      runbook_url: docs/troubleshooting.md#inferenceguardgatewaydown
+
+  - alert: InferenceGuardOperatorDown
+    expr: absent(inferenceguard_operator_leader == 1)
+    for: 10m
+    labels: {severity: critical}
+    annotations:
+      summary: No operator is leading, so canaries have stopped and the gateway's list of replicas may be going stale.
+      runbook_url: docs/troubleshooting.md#inferenceguardoperatordown
+
+  - alert: InferenceGuardReplicaBad
+    # AllReplicasFail has an alert of its own, and whoever annotated a pod knows about it.
+    expr: max by (namespace, guard, group, nodes) (inferenceguard_bad_group_info{reason!~"AllReplicasFail|Annotated"}) == 1
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: The replica {{ $labels.group }} of {{ $labels.guard }} gives bad answers. Its nodes are [{{ $labels.nodes }}].
+      runbook_url: docs/troubleshooting.md#inferenceguardreplicabad
+
+  - alert: InferenceGuardFailingOpen
+    # Longer than the window, so that one restart of a processor does not fire it.
+    expr: |
+      sum by (namespace, pod) (rate(envoy_http_ext_proc_front_failure_mode_allowed[5m])) > 0
+      or sum by (namespace, pod) (rate(envoy_http_ext_proc_attempt_failure_mode_allowed[5m])) > 0
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: The processor in {{ $labels.pod }} does not answer, so requests pass unjudged.
+      runbook_url: docs/troubleshooting.md#inferenceguardfailingopen
+
+  - alert: InferenceGuardUnjudged
+    # Not the reasons that a caller's own request, or a choice in the spec, explains.
+    expr: |
+      (
+        sum by (namespace, guard, stage, reason) (increase(inferenceguard_unjudged_total{reason!~"unreadable|inexact|no_tokenizer"}[15m]))
+        >= 5
+      )
+      / on (namespace, guard) group_left sum by (namespace, guard) (increase(inferenceguard_requests_total[15m])) > 0.05
+    for: 20m
+    labels: {severity: warning}
+    annotations:
+      summary: The {{ $labels.stage }} checks of {{ $labels.guard }} are being skipped ({{ $labels.reason }}).
+      runbook_url: docs/troubleshooting.md#inferenceguardunjudged
+
+  - alert: InferenceGuardNotInForce
+    expr: max by (namespace, condition) (inferenceguard_operator_guards{condition=~"Accepted|Programmed", status="False"}) > 0
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: '{{ $labels.condition }} is False on {{ $value }} of the guards.'
+      runbook_url: docs/troubleshooting.md#inferenceguardnotinforce

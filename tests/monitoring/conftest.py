@@ -1,0 +1,117 @@
+"""One run with faults, under a real Prometheus: the chart's programs on a real API server."""
+
+import os
+import signal
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from rigs.apiserver import api_server
+from rigs.client import ask, question
+from rigs.engine import GOOD_TOKENS, Engine, Reply, answer_with, empty
+from rigs.install import Operator, installed
+from rigs.manifests import guard, status_when
+from rigs.processes import wait_until
+from rigs.prometheus import EVERYTHING, Prometheus, prometheus, scrape_jobs
+from rigs.smollm import tokenizer_folder
+
+_KINDS = {"podmonitors": "PodMonitor", "prometheusrules": "PrometheusRule"}
+_GROUP = "monitoring.coreos.com"
+# The usage is not what the tokenizer counts, so it is also drift.
+_WITH_USAGE = answer_with(GOOD_TOKENS, usage=(30, 7))
+
+
+@dataclass
+class Run:
+    prometheus: Prometheus
+    pages: dict
+    """The URL of each component's metrics."""
+
+
+def _minimal_crd(plural, kind):
+    spec = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+    schema = {"openAPIV3Schema": {"type": "object", "properties": {"spec": spec}}}
+    versions = [{"name": "v1", "served": True, "storage": True, "schema": schema}]
+    names = {"kind": kind, "plural": plural}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{plural}.{_GROUP}"},
+        "spec": {"group": _GROUP, "scope": "Namespaced", "names": names, "versions": versions},
+    }
+
+
+@pytest.fixture(scope="session")
+def install(tmp_path_factory):
+    """INFERENCEGUARD_TEST_CRDS names a folder with the real CRDs. Without it, only kinds and metadata are checked."""
+    with api_server() as cluster:
+        if folder := os.environ.get("INFERENCEGUARD_TEST_CRDS"):
+            cluster.kubectl("create", *(f"--filename={Path(folder, f'{_GROUP}_{plural}.yaml')}" for plural in _KINDS))
+        else:
+            cluster.apply(*(_minimal_crd(*names) for names in _KINDS.items()))
+        cluster.kubectl("wait", "crd", "--all", "--for=jsonpath={.status.storedVersions}", "--timeout=120s")
+        cluster.kubectl("wait", "crd", "--all", "--for=condition=Established", "--timeout=120s")
+        with installed(cluster, tmp_path_factory.mktemp("install"), *EVERYTHING) as install:
+            yield install
+
+
+@pytest.fixture(scope="session")
+def run(install):
+    operator = install.start_operator(Operator())
+    install.send_reviews_to(operator)
+    install.start_gateway(operator)
+    (flag,) = (word for word in install.processor.process.args if word.startswith("--metrics="))
+    ports = {
+        ("gateway", "metrics"): int(flag.rpartition(":")[2]),
+        ("gateway", "envoy-metrics"): install.ports["probes"],
+        ("operator", "metrics"): operator.probes_port,
+    }
+    pages = {component: f"http://127.0.0.1:{ports[component, 'metrics']}/metrics" for component, _ in ports}
+    with Engine(_WITH_USAGE) as good, Engine(empty) as bad, prometheus(scrape_jobs(ports)) as server:
+        bad.canary_script = empty
+        url, url_without_replicas = _apply_guards(install, good, bad)
+        # Twice, since a histogram has no series until its first sample.
+        for _ in range(2):
+            server.catch_up()
+            _send_traffic(url, good)
+        assert ask(url, question(max_tokens=1000)).status == 200
+        assert ask(url, question("tide " * 5000)).code == "context_length_exceeded"
+        assert ask(url_without_replicas, question()).code == "no_healthy_replica"
+        wait_until(lambda: server.query("inferenceguard_bad_group_info"), "the bad replica to be found")
+        _fail_open(install, url)
+        server.catch_up()
+        yield Run(server, pages)
+
+
+def _apply_guards(install, good, bad):
+    space = install.create_namespace("team")
+    install.serve(space, "llama", good, bad)
+    canary = {"name": "tides", "request": {"messages": question()["messages"]}, "expect": {"matches": "moon"}}
+    spec = {
+        "model": {"names": ["demo"], "tokenizer": str(tokenizer_folder()), "contextLength": 512},
+        "budget": {"onOverflow": "Clamp"},
+        "health": {"action": "Report", "interval": "2s", "canaries": [canary]},
+        "quotas": [{"name": "teams", "key": {"header": "x-team"}, "tokens": 1_000_000, "per": "1h"}],
+    }
+    install.cluster.apply(guard(space, "llama", **spec), guard(space, "no-service"))
+    statuses = (
+        status_when(install.cluster, space, "llama", 180, Programmed="Programmed", Counting="Exact"),
+        status_when(install.cluster, space, "no-service", Programmed="PartiallyProgrammed"),
+    )
+    return [f"http://127.0.0.1:{status['gatewayPort']}" for status in statuses]
+
+
+def _send_traffic(url, good):
+    """Rescued by the good replica; failed by both; and in a format that nobody knows."""
+    for script, status in ((empty, 502), (Reply([b"<p>Tides</p>"], "text/html"), 200), (_WITH_USAGE, 200)):
+        good.play(script)
+        assert [ask(url, question(stream=stream)).status for stream in (True, False, True, False)] == [status] * 4
+
+
+def _fail_open(install, url):
+    install.processor.process.send_signal(signal.SIGSTOP)
+    try:
+        assert ask(url, question()).status == 200
+    finally:
+        install.processor.process.send_signal(signal.SIGCONT)

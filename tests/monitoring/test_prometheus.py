@@ -1,0 +1,71 @@
+import contextlib
+import json
+import math
+import re
+from pathlib import Path
+
+import pytest
+
+from rigs.install import CHART
+from rigs.processes import wait_until
+from rigs.prometheus import alerts, dashboard
+
+PANELS = json.loads((CHART / "files" / "dashboard.json").read_text())["panels"]
+QUERIES = [(panel["title"], target["expr"]) for panel in PANELS for target in panel.get("targets", ())]
+METRIC = re.compile(r"\b(?:inferenceguard|envoy|gen_ai)_\w+")
+
+
+def filled_in(expression):
+    return expression.replace("$guard", ".*").replace("$__rate_interval", "10m").replace("$__range", "1h")
+
+
+@pytest.mark.parametrize(("title", "expression"), QUERIES, ids=[title for title, _ in QUERIES])
+def test_every_dashboard_query_returns_data(run, title, expression):
+    found = run.prometheus.query(filled_in(expression))
+    assert any(not math.isnan(value) for _, value in found)
+    # Every check in this run is enforced. Whether the attempt filter is reached while the processor hangs is a race.
+    if "let through" not in title and "attempt_failure" not in expression:
+        assert any(value > 0 for _, value in found)
+
+
+def test_legends_name_labels_that_their_series_have(run):
+    for target in (target for panel in dashboard()["panels"] for target in panel.get("targets", ())):
+        named = set(re.findall(r"{{(\w+)}}", target.get("legendFormat", "")))
+        assert all(named <= labels.keys() for labels, _ in run.prometheus.query(filled_in(target["expr"]))), target
+
+
+def test_the_dashboard_offers_guards_that_have_had_no_request(run):
+    (variable,) = (one for one in dashboard()["templating"]["list"] if one["name"] == "guard")
+    metric, label = re.fullmatch(r"label_values\((\w+), (\w+)\)", variable["query"]).groups()
+    offered = {labels[label] for labels, _ in run.prometheus.query(metric)}
+    assert offered == {"team/llama", "team/no-service"}
+
+
+@pytest.mark.parametrize("series", ["inferenceguard_clamps_total", "inferenceguard_refusals_total"])
+def test_an_event_that_happened_once_shows_as_an_increase(run, series):
+    assert [value for _, value in run.prometheus.query(f"{series} > 0")] == [1]
+    assert run.prometheus.query(f"increase({series}[1h]) > 0")
+
+
+def test_the_alerts_for_what_went_wrong_begin_and_no_others(run):
+    def begun():
+        return {one["labels"]["alertname"].removeprefix("InferenceGuard") for one in server.get("alerts")["alerts"]}
+
+    server = run.prometheus
+    wanted = {"BadAnswers", "ReplicaBad", "FailingOpen", "Unjudged", "NotInForce", "NoReplicas"}
+    with contextlib.suppress(AssertionError):  # The comparison says more than a timeout does.
+        wait_until(lambda: begun() >= wanted, "the alerts")
+    assert begun() == wanted
+
+
+def test_alerts_read_metrics_that_exist(run):
+    for name in {name for alert in alerts() for name in METRIC.findall(alert["expr"])}:
+        assert run.prometheus.query(name), name
+
+
+def test_every_metric_is_documented(run):
+    docs = "".join(page.read_text() for page in (Path(__file__).parents[2] / "docs").glob("*.md"))
+    found = run.prometheus.query('{__name__=~"(inferenceguard|gen_ai|envoy)_.+"}')
+    names = {re.sub("_(bucket|sum|count)$", "", labels["__name__"]) for labels, _ in found}
+    assert len(names) > 20
+    assert [name for name in names if f"`{name}`" not in docs] == []
