@@ -28,6 +28,11 @@ _DRIFT_TOKENS = (0, 1, 2, 4, 16, 64, 256, 1024)
 _TOKENS = tuple(4**power for power in range(14))
 _DURATION_SECONDS = tuple(0.01 * 2**power for power in range(18))
 _FIRST_TOKEN_SECONDS = (0.001, 0.005, 0.01, 0.02, 0.04, 0.06, 0.08, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10, 30, 120)
+_PER_TOKEN_SECONDS = (0.01, 0.025, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.75, 1, 2.5)
+_OPERATIONS = {
+    **dict.fromkeys(("chat", "responses", "messages", "ollama"), "chat"),
+    **dict.fromkeys(("embeddings", "ollama_embed"), "embeddings"),
+}
 
 _REFUSALS = (Code.CONTEXT_LENGTH_EXCEEDED, Code.MAX_TOKENS_EXCEEDED, Code.NO_HEALTHY_REPLICA)
 _QUOTA_REFUSALS = (Code.QUOTA_EXCEEDED, Code.QUOTA_KEY_MISSING)
@@ -58,11 +63,14 @@ class Telemetry:
             "check_duration_seconds", "Our own time on a request or an answer.", _LATENCY_SECONDS, "stage"
         )
         self.drift = self._histogram("count_drift_tokens", "How far our count is from the engine's.", _DRIFT_TOKENS)
-        self.first_token_seconds = self._gen_ai(
-            "server_time_to_first_token_seconds", "Time to a stream's first output.", _FIRST_TOKEN_SECONDS
+        self._first_token_seconds = self._gen_ai(
+            "server_time_to_first_token_seconds", "Time to a good stream's first output.", _FIRST_TOKEN_SECONDS
+        )
+        self._per_token_seconds = self._gen_ai(
+            "server_time_per_output_token_seconds", "Time for each token after the first.", _PER_TOKEN_SECONDS
         )
         self._duration_seconds = self._gen_ai(
-            "server_request_duration_seconds", "Time to the end of a good answer.", _DURATION_SECONDS
+            "server_request_duration_seconds", "Time to the end of an answer.", _DURATION_SECONDS, "error_type"
         )
         self._tokens = self._gen_ai(
             "client_token_usage", "Tokens that the engine reported.", _TOKENS, "gen_ai_token_type"
@@ -84,11 +92,20 @@ class Telemetry:
         fields = {"guard": guard, "request_id": request_id, "error": describe_bug(error)}
         _log.error("A check failed with an error of ours. Please report it.", extra={"fields": fields})
 
-    def answered(self, guard: str, seconds: float, usage: Usage) -> None:
-        self._duration_seconds.labels(guard).observe(seconds)
+    def began(self, guard: str, api: str, seconds: float) -> None:
+        self._first_token_seconds.labels(guard, _operation(api)).observe(seconds)
+
+    def failed(self, guard: str, api: str, seconds: float, code: Code) -> None:
+        self._duration_seconds.labels(guard, _operation(api), code).observe(seconds)
+
+    def answered(self, guard: str, api: str, seconds: float, usage: Usage, began_after: float | None = None) -> None:
+        operation = _operation(api)
+        self._duration_seconds.labels(guard, operation, "").observe(seconds)
         for kind, tokens in (("input", usage.prompt_tokens), ("output", usage.completion_tokens)):
             if tokens is not None:
-                self._tokens.labels(guard, kind).observe(tokens)
+                self._tokens.labels(guard, operation, kind).observe(tokens)
+        if began_after is not None and (later_tokens := (usage.completion_tokens or 0) - 1) > 0:
+            self._per_token_seconds.labels(guard, operation).observe((seconds - began_after) / later_tokens)
 
     def keep_only(self, policies: Iterable[Policy]) -> None:
         """Starts the series of what is new, and drops those of what is gone, so that churn cannot grow them."""
@@ -150,7 +167,7 @@ class Telemetry:
         return self._family(Histogram(f"inferenceguard_{name}", text, names, buckets=buckets, registry=self._registry))
 
     def _gen_ai(self, name: str, text: str, buckets: tuple[float, ...], *labels: str) -> Family[Histogram]:
-        names = ("guard", *labels, "gen_ai_provider_name", "gen_ai_request_model")
+        names = ("guard", "gen_ai_operation_name", *labels, "gen_ai_provider_name", "gen_ai_request_model")
         histogram = Histogram(f"gen_ai_{name}", text, names, buckets=buckets, registry=self._registry)
         self._by_model.append(family := self._family(histogram, _model_labels))
         return family
@@ -162,6 +179,10 @@ class Telemetry:
 
 def label(flag: bool) -> str:
     return "true" if flag else "false"
+
+
+def _operation(api: str) -> str:
+    return _OPERATIONS.get(api, "text_completion")
 
 
 def _model_labels(policy: Policy | None) -> Labels:

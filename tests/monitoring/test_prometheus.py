@@ -58,6 +58,11 @@ def test_the_alerts_for_what_went_wrong_begin_and_no_others(run):
     assert begun() == wanted
 
 
+def test_a_bad_answers_duration_has_its_code_as_the_error_type(run):
+    timed = run.prometheus.query('sum(gen_ai_server_request_duration_seconds_count{error_type="empty_response"})')
+    assert timed == run.prometheus.query('sum(inferenceguard_faults_total{code="empty_response"})') != []
+
+
 def test_alerts_read_metrics_that_exist(run):
     for name in {name for alert in alerts() for name in METRIC.findall(alert["expr"])}:
         assert run.prometheus.query(name), name

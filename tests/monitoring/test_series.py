@@ -89,7 +89,7 @@ def test_churn_does_not_grow_the_series(metrics):
     for turn in range(40):
         metrics.now = turn * 100
         metrics.apply(replicas=[f"{turn}:1"], quotas=[QUOTA | {"name": f"q{turn}"}], model={"names": [f"m{turn}"]})
-        metrics.answered("team/llama", 1, Usage(3, 4))
+        metrics.answered("team/llama", "chat", 1, Usage(3, 4))
         counts.append(len(metrics.samples()))
     assert len(set(counts[10:])) == 1
 
@@ -102,9 +102,9 @@ def test_an_address_that_is_no_replica_is_not_a_label(metrics):
 
 def test_a_stream_that_outlives_its_guard_does_not_bring_it_back(metrics):
     metrics.apply(replicas=["a:1"])
-    metrics.answered("team/llama", 1, Usage(3, 4))
+    metrics.answered("team/llama", "chat", 1, Usage(3, 4))
     metrics.keep_only([])
-    metrics.answered("team/llama", 1, Usage(3, 4))
+    metrics.answered("team/llama", "chat", 1, Usage(3, 4))
     metrics.fault("team/llama", "id", EMPTY, True, "a:1", 1)
     assert metrics.values("guard") == {""}
 
@@ -116,5 +116,14 @@ def test_a_stream_that_outlives_its_guard_does_not_bring_it_back(metrics):
 def test_the_model_labels_follow_the_policy(metrics):
     for model, labels in (({}, ("generic", "")), ({"engine": "vLLM", "names": ["llama", "lora"]}, ("vllm", "llama"))):
         metrics.apply(model=model)
-        metrics.answered("team/llama", 1, Usage(3, 4))
+        metrics.answered("team/llama", "chat", 1, Usage(3, 4))
         assert (*metrics.values("gen_ai_provider_name"), *metrics.values("gen_ai_request_model")) == labels
+
+
+def test_time_per_token_leaves_out_the_first_token_and_its_wait(metrics):
+    metrics.apply()
+    metrics.answered("team/llama", "messages", 3, Usage(9, 5), began_after=1)
+    metrics.answered("team/llama", "messages", 3, Usage(9, 1), began_after=1)
+    metrics.answered("team/llama", "embeddings", 3, Usage(9, 5))
+    assert [one.value for one in metrics.samples("per_output_token") if "le" not in one.labels] == [1, 0.5]
+    assert metrics.values("gen_ai_operation_name") == {"chat", "embeddings"}

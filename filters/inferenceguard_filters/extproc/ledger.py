@@ -4,7 +4,7 @@ import time
 
 from inferenceguard_filters.answers.judge import Finding, Judge
 from inferenceguard_filters.answers.view import Answer, Choice, Prose
-from inferenceguard_filters.errors import Fault
+from inferenceguard_filters.errors import Code, Fault
 from inferenceguard_filters.extproc.intake import Handoff
 from inferenceguard_filters.policy import Policy
 from inferenceguard_filters.policy.model import Engine
@@ -26,12 +26,12 @@ class Ledger:
             state.accounts.hold(self, handoff.ticket)
         self._started = time.monotonic()
         self._noted = 0
-        self._faulty = False
+        self._began_after: float | None = None
+        self._first_fault: Code | None = None
 
     def first_output(self, streamed: bool) -> None:
         if streamed:
-            waited = time.monotonic() - self._started
-            self._state.telemetry.first_token_seconds.labels(self._policy.name).observe(waited)
+            self._began_after = time.monotonic() - self._started
 
     def note(self, findings: list[Finding]) -> None:
         for finding in findings[self._noted :]:
@@ -40,13 +40,16 @@ class Ledger:
 
     def fault(self, fault: Fault, enforced: bool) -> None:
         self._state.telemetry.fault(self._policy.name, self.request_id, fault, enforced, self.replica, self.attempt)
-        if fault.blames_replica and not self._faulty:
+        if fault.blames_replica and not self._first_fault:
             self._report(fault.code)
-        self._faulty = True
+        self._first_fault = self._first_fault or fault.code
 
     def close(self, judge: Judge | None, *, delivered: bool, failed: bool) -> None:
         """An attempt that delivered nothing leaves the reservation to the next one, or to the request side."""
         ticket = self._state.accounts.let_go(self)
+        if self._first_fault:
+            seconds = time.monotonic() - self._started
+            self._state.telemetry.failed(self._policy.name, self._facts.api, seconds, self._first_fault)
         if judge is None:
             return
         if ticket and delivered:
@@ -57,13 +60,15 @@ class Ledger:
             telemetry.bug(guard, self.request_id, judge.bug)
         if judge.unjudged:
             telemetry.unjudged.labels(guard, "response", judge.unjudged).inc()
-        elif not self._faulty and (judge.done or judge.begun):
+        elif not self._first_fault and (judge.done or judge.begun):
             self._close_good(judge)
 
     def _close_good(self, judge: Judge) -> None:
         telemetry, guard, usage = self._state.telemetry, self._policy.name, judge.answer.usage
+        if self._began_after is not None:
+            telemetry.began(guard, self._facts.api, self._began_after)
         if judge.done:
-            telemetry.answered(guard, time.monotonic() - self._started, usage)
+            telemetry.answered(guard, self._facts.api, time.monotonic() - self._started, usage, self._began_after)
         if usage.prompt_tokens:
             drift = self._state.admitter.compare(self._policy, self._facts, usage.prompt_tokens)
             if drift is not None:
