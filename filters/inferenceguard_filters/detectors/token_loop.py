@@ -20,7 +20,7 @@ _MIN_REPEATS = 14
 _NAN_RUN_CHARS = 256
 _NAN_ENDING_CHARS = 96
 """Less will do where the run went on until the limit."""
-_RULE_MARKS = "-=_*#~─━═"
+_RULE_MARKS = frozenset("-=_*#~^+─━═")
 _WIDEST_RULE_CHARS = 160
 # The argmax of NaN is token 0: "!" in GPT, Llama 3 and Qwen vocabularies, and a special token in most others.
 _NAN_UNIT = re.compile(r"!+|\x00+|\ufffd+| ?(?:<(?:unk|pad|s|[|｜][^<>]+[|｜])>|\[(?:PAD|UNK)\d*\])")
@@ -70,8 +70,6 @@ def _is_running_loop(prose: Prose) -> bool:
     unit = prose.last_piece if prose.streak >= LOOP_TOKENS else unit_of(prose.tail(2 * MAX_UNIT_CHARS), MAX_UNIT_CHARS)
     if unit is None:  # Cheap, and rules out most good answers.
         return False
-    if prose.chars < _WIDEST_RULE_CHARS and not unit.strip(_RULE_MARKS):  # An answer may well open with a rule.
-        return False
     return prose.pieces >= LOOP_TOKENS or (prose.pieces > 1 and _nan_run(prose, _NAN_RUN_CHARS) is not None)
 
 
@@ -97,6 +95,8 @@ def _only_unit(prose: Prose, min_repeats: int) -> str | None:
     tail = tail.lstrip() or tail
     unit = unit_of(tail, MAX_UNIT_CHARS)
     if unit is None or len(tail) < min_repeats * len(unit):
+        return None
+    if unit in _RULE_MARKS and len(tail) <= _WIDEST_RULE_CHARS:  # An answer may well open with a rule.
         return None
     return unit if prose.chars <= TAIL_CHARS or prose.head.lstrip() in tail else None
 

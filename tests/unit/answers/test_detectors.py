@@ -55,6 +55,7 @@ def table(names, rows):
         "ollama-stops-its-own-loop": (Said(["G"] * 31), "token_loop"),
         "a-rule": (Said(["-" * 16] * 5), "pass"),
         "opens-with-a-rule-a-mark-at-a-time": (Said(["="] * 132 + START), "pass"),
+        "an-underline-at-the-limit": (Said(["^^^^"] * 24, "length"), "pass"),
         "an-endless-rule": (Said(["="] * 512, "length"), "token_loop"),
         "a-banner-in-fortran": (Said([*START, *["!" * 8] * 10, *START]), "pass"),
         "a-word-and-then-a-stop": (Said(["the "] * 200), "token_loop"),
