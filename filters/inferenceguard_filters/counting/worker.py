@@ -1,6 +1,7 @@
 """A counting process. It reads jobs on stdin and answers on stdout, one at a time, within limits of its own."""
 
 import contextlib
+import ctypes
 import os
 import pickle
 import resource
@@ -21,6 +22,7 @@ from inferenceguard_filters.tether import die_with_parent
 
 MAX_MEMORY_BYTES = 2 << 30
 _CPU_SECONDS = 1.0
+_TIDY_AFTER_BYTES = 1 << 20
 _CPU_SECONDS_PER_MIB = 2.0
 
 
@@ -92,6 +94,12 @@ def _limit_memory() -> None:
         Path("/proc/self/oom_score_adj").write_text("1000")
 
 
+def _give_back_memory() -> None:
+    """glibc keeps what parsing a vocabulary or a large body has freed."""
+    with contextlib.suppress(AttributeError, OSError):
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def _out_of_time(*_: object) -> NoReturn:
     os.nice(10)  # It is likely to happen again, and other lanes need the cores.
     raise OutOfTime
@@ -114,6 +122,8 @@ def main() -> None:
             answer, payload = Failed(f"counting ended in {type(error).__name__}, so check the chat template"), b""
         answers.write(frame(answer, len(payload)) + payload)
         answers.flush()
+        if payload_bytes > _TIDY_AFTER_BYTES:
+            _give_back_memory()
 
 
 if __name__ == "__main__":
