@@ -1,6 +1,7 @@
 """`mode`, `checks`, `watch`, the deadlines, and `failurePolicy`."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -68,9 +69,11 @@ def test_a_replica_that_sends_not_even_headers_is_left_for_another(pair, stream)
 
 @pytest.mark.spec({"responses": QUICK})
 def test_keep_alive_comments_are_not_output(single):
-    single.engines[0].play(stream_reply([b": ping\n\n"] * 3000, gap_seconds=0.02))
-    seen = single.ask(STREAM)
-    assert (seen.status, seen.code) == (504, "stalled")
+    """They come thick and fast, so that some deadline passes just as one arrives."""
+    single.engines[0].play(stream_reply([b": ping\n\n"] * 3000, gap_seconds=0.002))
+    with ThreadPoolExecutor(8) as pool:
+        seen = list(pool.map(single.ask, [STREAM] * 16))
+    assert {(one.status, one.code) for one in seen} == {(504, "stalled")}
 
 
 @pytest.mark.spec({"responses": QUICK | {"idleTimeout": "2s"}})

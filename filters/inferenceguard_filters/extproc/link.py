@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
@@ -68,6 +69,7 @@ class Link:
     def __init__(self, context: Any) -> None:
         self._context = context
         self._writing = asyncio.Lock()
+        self._unsent: deque[Reply] = deque()
         self._alarms: list[Alarm] = []
         self._tasks: list[asyncio.Task[None]] = []
         self._more_time = self.alarm(lambda: [messages.MORE_TIME])
@@ -87,19 +89,22 @@ class Link:
             self._more_time.clear()
 
     async def send(self, replies: Sequence[Reply]) -> None:
+        self._unsent += replies
         async with self._writing:
-            for reply in replies:
-                await self._context.write(reply)
+            while self._unsent:
+                await self._context.write(self._unsent.popleft())
 
     def send_later(self, replies: Sequence[Reply]) -> None:
+        """They take their place in line now. Envoy fails the stream if the reply to a later chunk overtakes them."""
+        self._unsent += replies
         self._tasks = [task for task in self._tasks if not task.done()]
-        self._tasks.append(asyncio.create_task(self._send_if_open(replies)))
+        self._tasks.append(asyncio.create_task(self._send_if_open()))
 
     def close(self) -> None:
         for alarm in self._alarms:
             alarm.close()
         self._alarms.clear()
 
-    async def _send_if_open(self, replies: Sequence[Reply]) -> None:
+    async def _send_if_open(self) -> None:
         with contextlib.suppress(grpc.aio.BaseError, asyncio.InvalidStateError):
-            await self.send(replies)
+            await self.send(())
