@@ -6,6 +6,7 @@ import grpc
 from envoy.service.ext_proc.v3.external_processor_pb2 import ProcessingRequest
 
 from inferenceguard_filters import wire
+from inferenceguard_filters.extproc import messages
 from inferenceguard_filters.extproc.attached import Attached
 from inferenceguard_filters.extproc.attempt import Attempt
 from inferenceguard_filters.extproc.front import Front
@@ -38,14 +39,19 @@ def create_server(state: State, *, attached: bool = False) -> grpc.aio.Server:
             handler = Attempt(state, link)
         else:
             handler = Front(state, link, metadata.get(wire.GUARD, ""))
+        first = None
         try:
-            await _converse(context, link, handler)
+            message = first = await context.read()
+            while message is not _EOF:
+                await link.send(await handler.handle(message.WhichOneof("request"), message))
+                message = _EOF if handler.finished else await context.read()
         except CannotJudgeError as error:
             await context.abort(grpc.StatusCode.UNAVAILABLE, str(error))
         except grpc.aio.BaseError:
             pass  # Envoy went away, because the client did.
         except Exception as bug:
-            state.telemetry.bug(metadata.get(wire.GUARD, ""), "", bug)
+            request_id = messages.request_id(messages.headers_of(first.request_headers)) if first else ""
+            state.telemetry.bug(metadata.get(wire.GUARD, ""), request_id, bug)
             await context.abort(grpc.StatusCode.INTERNAL, "internal error")
         finally:
             link.close()
@@ -54,8 +60,3 @@ def create_server(state: State, *, attached: bool = False) -> grpc.aio.Server:
     method: Any = grpc.stream_stream_rpc_method_handler(process, request_deserializer=ProcessingRequest.FromString)
     service = grpc.method_handlers_generic_handler("envoy.service.ext_proc.v3.ExternalProcessor", {"Process": method})
     return grpc.aio.server(handlers=[service], options=_OPTIONS)
-
-
-async def _converse(context: Any, link: Link, handler: Filter) -> None:
-    while not handler.finished and (message := await context.read()) is not _EOF:
-        await link.send(await handler.handle(message.WhichOneof("request"), message))
