@@ -74,7 +74,7 @@ class Intake:
         if refusal := self._refuse(admission.fault or policy.health.refusal(facts), facts):
             return refusal
         clamped_to = admission.clamped_to if policy.enforce else None
-        reservation = await self._reserve(_demand(admission, facts, clamped_to, len(body)))
+        reservation = await self._reserve(_demand(admission, facts, clamped_to), admission.prompt_guess)
         if refusal := self._refuse(reservation.fault, facts, reservation.headers):
             return refusal
         if admission.clamped_to is not None:
@@ -87,11 +87,11 @@ class Intake:
             handoff if handoff.judged or handoff.ticket else None, admission.clamped_body if clamped_to else None
         )
 
-    async def _reserve(self, demand: Demand) -> Reservation:
+    async def _reserve(self, demand: Demand, prompt_guess: int) -> Reservation:
         if not self._policy.quotas:
             return Reservation(None)
         try:
-            reservation = await self._state.accounts.reserve(self._policy, self._headers, demand)
+            reservation = await self._state.accounts.reserve(self._policy, self._headers, demand, prompt_guess)
         except StoreError:
             self._passes_unchecked("quota", "store_unavailable", our_failure=True)
             return Reservation(None)
@@ -116,9 +116,9 @@ class Intake:
             raise CannotJudgeError(reason)
 
 
-def _demand(admission: Admission, facts: Facts, clamped_to: int | None, body_bytes: int) -> Demand:
+def _demand(admission: Admission, facts: Facts, clamped_to: int | None) -> Demand:
     if admission.facts is None:
-        return Demand(body_bytes // 4, prompt_is_exact=False, asked_tokens=None)
+        return Demand(admission.prompt_estimate, prompt_is_exact=False, asked_tokens=None)
     prompt = (admission.prompt_estimate, facts.prompt_tokens is not None)
     if facts.max_tokens is None and admission.samples:
         return Demand(*prompt, asked_tokens=None, ceiling_tokens=clamped_to and clamped_to * admission.samples)

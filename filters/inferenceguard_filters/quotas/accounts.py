@@ -39,14 +39,16 @@ class Accounts:
         self._tasks: set[asyncio.Task[None]] = set()
         self._failed_at: float | None = None
 
-    async def reserve(self, policy: Policy, headers: Mapping[str, str], demand: Demand) -> Reservation:
+    async def reserve(
+        self, policy: Policy, headers: Mapping[str, str], demand: Demand, prompt_guess: int
+    ) -> Reservation:
         """Raises StoreError. Under Observe it always reserves, and the fault is what enforcing would have said."""
         wanted, fault = claims.claims_for(policy, headers, demand)
         if fault and policy.enforce:
             return Reservation(None, fault)
         if self._failed_at is not None and time.monotonic() - self._failed_at < _REST_SECONDS:
             raise StoreError("it failed a moment ago")
-        ticket = Ticket(id=secrets.token_hex(8), claims=wanted, prompt_tokens=demand.prompt_tokens)
+        ticket = Ticket(id=secrets.token_hex(8), claims=wanted, prompt_tokens=prompt_guess)
         balances = await self._guarded(self._store.reserve(ticket, force=not policy.enforce), RESERVE_TIMEOUT_SECONDS)
         shortage, rate_headers = claims.verdict(wanted, balances)
         return Reservation(None if shortage and policy.enforce else ticket, fault or shortage, rate_headers)

@@ -16,6 +16,7 @@ OPEN_ENDED_TOKENS = 1024
 @dataclass(frozen=True, slots=True)
 class Demand:
     prompt_tokens: int
+    """Never under the real count."""
     prompt_is_exact: bool
     asked_tokens: int | None
     """The output that the caller asked for, over all samples."""
@@ -38,6 +39,7 @@ class Ticket(Frozen):
     id: str
     claims: tuple[Claim, ...]
     prompt_tokens: int
+    """What the prompt is charged if the answer reports no usage. It can be less than was reserved for it."""
 
 
 @dataclass(frozen=True, slots=True)
