@@ -21,7 +21,7 @@ import psutil
 from inferenceguard_filters.answers.gate import MAX_HELD_BYTES
 from inferenceguard_filters.wire import MAX_REQUEST_BYTES
 from rigs.client import CHAT, question
-from rigs.engine import Engine, Reply, chat_reply, chat_stream, healthy
+from rigs.engine import Engine, Reply, chat_reply, chat_stream, healthy, stream_reply
 from rigs.gateway import Gateway, gateway
 from rigs.load_engine import expected, load_engine, words
 
@@ -103,7 +103,9 @@ def bodies() -> Iterator[tuple[str, bytes, Reply | None, int, str]]:
     yield "An answer just under 2 MiB", short, chat_reply(prose(MAX_HELD_BYTES - 200)), 1, "whole"
     yield "An answer just over 2 MiB", short, chat_reply(prose(MAX_HELD_BYTES + 100_000)), 1, "whole, unjudged"
     yield "An answer of 64 MiB", short, chat_reply(prose(MIB) * 64), 1, "whole, unjudged"
-    yield "A stream of 300,000 tokens", stream, chat_stream(words("long", 300_000), gap_seconds=0), 1, "whole"
+    events = chat_stream(words("long", 300_000)).pieces
+    bursts = [b"".join(events[start : start + 100]) for start in range(0, len(events), 100)]
+    yield "A stream of 300,000 tokens", stream, stream_reply(bursts, gap_seconds=0.005), 1, "whole"
 
 
 def outcome(running: Gateway, request: bytes, reply: Reply | None, at_once: int) -> str:

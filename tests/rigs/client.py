@@ -1,5 +1,6 @@
 """A plain HTTP client that reports exactly what arrived, and how it ended."""
 
+import contextlib
 import http.client
 import json
 import zlib
@@ -42,11 +43,12 @@ class Seen:
 
 def ask(url, request=None, path=CHAT, headers=None, method="POST", on_piece=None, timeout=60):
     """`request` is JSON data or raw bytes. `on_piece` is called with what has been seen, after each read."""
-    seen = Seen()
+    seen = Seen(body=bytearray())
     body = request if isinstance(request, bytes | None) else json.dumps(request).encode()
     connection = http.client.HTTPConnection(urlsplit(url).netloc, timeout=timeout)
     try:
-        connection.request(method, path, body, {"content-type": "application/json"} | (headers or {}))
+        with contextlib.suppress(BrokenPipeError, ConnectionResetError):  # A refusal may come before we have sent all.
+            connection.request(method, path, body, {"content-type": "application/json"} | (headers or {}))
         response = connection.getresponse()
         seen.status, seen.headers = response.status, {key.lower(): value for key, value in response.getheaders()}
         unpacker = zlib.decompressobj(wbits=31) if seen.headers.get("content-encoding") == "gzip" else None
@@ -58,4 +60,5 @@ def ask(url, request=None, path=CHAT, headers=None, method="POST", on_piece=None
         seen.cut = True
     finally:
         connection.close()
+    seen.body = bytes(seen.body)
     return seen
