@@ -73,7 +73,7 @@ def _leaks(text: str, facts: Facts) -> bool:
         return not facts.expects.may_be_empty and bool(_HARMONY.match(text))
     if facts.expects.json_output and is_json(text):
         return False
-    if _HARMONY.match(text) or _MARKED_CALL.match(text):
+    if _HARMONY.match(text) or (_MARKED_CALL.match(text) and "\n```" not in text):
         return True
     if _BARE_CALL.match(text):
         return text.endswith((*_CALL_ENDS, "```"))

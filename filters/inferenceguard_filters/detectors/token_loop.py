@@ -21,7 +21,9 @@ _NAN_RUN_CHARS = 256
 _NAN_ENDING_CHARS = 96
 """Less will do where the run went on until the limit."""
 _RULE_MARKS = frozenset("-=_*#~^+─━═")
-_WIDEST_RULE_CHARS = 160
+_ENDED_RULE_CHARS = 160
+_RUNNING_RULE_CHARS = 400
+"""An answer may well open with a rule, and one that is still running may yet go on to something else."""
 # The argmax of NaN is token 0: "!" in GPT, Llama 3 and Qwen vocabularies, and a special token in most others.
 _NAN_UNIT = re.compile(r"!+|\x00+|\ufffd+| ?(?:<(?:unk|pad|s|[|｜][^<>]+[|｜])>|\[(?:PAD|UNK)\d*\])")
 # Ollama ends an answer, as if all were well, at about 30 equal tokens. Its sampler turns NaN into "G" or "@".
@@ -84,9 +86,10 @@ def _looping_unit(choice: Choice) -> str | None:
             return unit
         return unit if unit and (unit in _ENDED_UNITS or _is_nan_unit(unit)) else None
     if choice.finish in (Finish.LENGTH, None):
-        return _only_unit(prose, _MIN_REPEATS) or _nan_run(
-            prose, _NAN_ENDING_CHARS if choice.finish else _NAN_RUN_CHARS
-        )
+        unit = _only_unit(prose, _MIN_REPEATS)
+        if unit in _RULE_MARKS and prose.chars <= (_ENDED_RULE_CHARS if choice.finish else _RUNNING_RULE_CHARS):
+            return None
+        return unit or _nan_run(prose, _NAN_ENDING_CHARS if choice.finish else _NAN_RUN_CHARS)
     return None
 
 
@@ -95,8 +98,6 @@ def _only_unit(prose: Prose, min_repeats: int) -> str | None:
     tail = tail.lstrip() or tail
     unit = unit_of(tail, MAX_UNIT_CHARS)
     if unit is None or len(tail) < min_repeats * len(unit):
-        return None
-    if unit in _RULE_MARKS and len(tail) <= _WIDEST_RULE_CHARS:  # An answer may well open with a rule.
         return None
     return unit if prose.chars <= TAIL_CHARS or prose.head.lstrip() in tail else None
 

@@ -54,7 +54,7 @@ def table(names, rows):
         "line-breaks-only": (Said(["\n"] * 512, "length"), "token_loop"),
         "ollama-stops-its-own-loop": (Said(["G"] * 31), "token_loop"),
         "a-rule": (Said(["-" * 16] * 5), "pass"),
-        "opens-with-a-rule-a-mark-at-a-time": (Said(["="] * 132 + START), "pass"),
+        "opens-with-a-rule-a-mark-at-a-time": (Said(["="] * 300 + START), "pass"),
         "an-underline-at-the-limit": (Said(["^^^^"] * 24, "length"), "pass"),
         "an-endless-rule": (Said(["="] * 512, "length"), "token_loop"),
         "a-banner-in-fortran": (Said([*START, *["!" * 8] * 10, *START]), "pass"),
@@ -235,6 +235,8 @@ CALL = '{"name": "tide_table", "arguments": {"port": "Gull"}}'
         "a-mention": ("Qwen opens with a <tool_call> tag (and closes it)", False),
         "an-example-in-code": (f"Like this: `<tool_call>{CALL}</tool_call>` (in Qwen)", False),
         "an-example-in-prose": (f"It writes <tool_call>{CALL}</tool_call> and then waits.", False),
+        "an-example-that-comes-first": (f"<|python_tag|>{CALL}\n```\n\nThat is Llama's form.", False),
+        "a-call-that-holds-code": ("<function=save><parameter=text>\n```\nls\n```\n</parameter></function>", True),
         "other-json": ('{"name": "Gull", "depth": 12}', False),
     },
 )
