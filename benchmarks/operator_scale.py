@@ -119,7 +119,7 @@ def measure(install, runs):
 def is_settled(operator, guards):
     lines = (f'inferenceguard_operator_guards{{condition="{kind}",status="True"}} {guards}.0' for kind in KINDS)
     page = operator.metrics()
-    return all(line in page for line in lines) or time.sleep(2)
+    return all(line in page for line in lines) or time.sleep(10 if guards > 1 else 0)
 
 
 def row(install, operator, guards, runs):

@@ -34,7 +34,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> None:
-    import asyncio
+    import gc
+
+    import uvloop
 
     from inferenceguard_filters import logs
     from inferenceguard_operator.kube.main import Instance, run
@@ -57,4 +59,6 @@ def execute(arguments: argparse.Namespace) -> None:
     ports = (arguments.xds, arguments.webhook, arguments.probes)
     instance = Instance(arguments.name, arguments.advertise, *ports, not arguments.external_certificates)
     logs.configure()
-    asyncio.run(run(settings, instance))
+    # Each rebuild makes many short-lived objects. By default that sets off full collections, which scan the cache.
+    gc.set_threshold(20_000)
+    uvloop.run(run(settings, instance))

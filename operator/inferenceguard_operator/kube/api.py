@@ -98,7 +98,8 @@ async def _configuration(context: str | None) -> Any:
         if "KUBERNETES_SERVICE_HOST" in os.environ and "KUBECONFIG" not in os.environ:
             config.load_incluster_config(client_configuration=configuration)
         else:
-            await config.load_kube_config(context=context, client_configuration=configuration, persist_config=False)
+            file = os.environ.get("KUBECONFIG") or None  # The client itself reads it only once, when it is imported.
+            await config.load_kube_config(file, context, client_configuration=configuration, persist_config=False)
     except (config.ConfigException, OSError) as error:
         raise UserError(f"Cannot find a cluster: {error} Set KUBECONFIG.") from None
     return configuration

@@ -17,6 +17,8 @@ from inferenceguard_operator.kube.model import Guarded
 _log = logging.getLogger(__name__)
 
 _REFRESH_SECONDS = 60
+_REFRESHES_PER_SECOND = 10
+"""Of replicas. A large fleet is asked less often: what a running engine serves seldom changes."""
 _RETRY_SECONDS = 5
 _MAX_QUICK_RETRIES = 6
 _MAX_GUARDS_AT_ONCE = 16
@@ -34,6 +36,7 @@ class Scout:
     def __init__(self, session: aiohttp.ClientSession, on_change: Callable[[], None]) -> None:
         self.learned: dict[str, Learned] = {}
         self._session, self._on_change = session, on_change
+        self._refresh_seconds: float = _REFRESH_SECONDS
         self._visits: dict[str, _Visit] = {}
         # A first visit has a queue of its own, so a new guard does not wait behind other guards' slow engines.
         self._first, self._again = asyncio.Semaphore(_MAX_GUARDS_AT_ONCE), asyncio.Semaphore(_MAX_GUARDS_AT_ONCE)
@@ -41,6 +44,8 @@ class Scout:
     def follow(self, model: Sequence[Guarded]) -> None:
         """Starts the visits that are due, and forgets guards that are not in the model."""
         uids = {guarded.resource.uid for guarded in model}
+        replicas = sum(len(guarded.replicas) for guarded in model)
+        self._refresh_seconds = max(_REFRESH_SECONDS, replicas / _REFRESHES_PER_SECOND)
         self.learned = {uid: learned for uid, learned in self.learned.items() if uid in uids}
         for uid in self._visits.keys() - uids:
             if task := self._visits.pop(uid).task:
@@ -68,5 +73,5 @@ class Scout:
                 self._on_change()
         except Exception as bug:
             _log.error("Discovery failed for %s: %s", guarded.resource.key, logs.describe_bug(bug))
-        pause = _RETRY_SECONDS if 0 < visit.failures <= _MAX_QUICK_RETRIES else _REFRESH_SECONDS
+        pause = _RETRY_SECONDS if 0 < visit.failures <= _MAX_QUICK_RETRIES else self._refresh_seconds
         visit.task, visit.due = None, time.monotonic() + pause * random.uniform(0.75, 1.25)
