@@ -30,6 +30,9 @@ _log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 0.1
 _BUSY_TICK_SECONDS = 0.02
+_REST_PER_TICK = 10
+_MAX_STARTS_PER_TICK = 16
+"""With thousands of groups, these two leave the event loop free enough to publish a change at once."""
 _MAX_IN_FLIGHT = 128
 _MAX_IN_FLIGHT_PER_GUARD = 8
 """So that one guard's slow replicas cannot hold up the canaries of the others."""
@@ -122,9 +125,11 @@ class Monitor(Collector):
                 asyncio.TaskGroup() as tasks,
             ):
                 while True:
+                    started = time.thread_time()
                     self._tick(session, tasks)
+                    rest = (time.thread_time() - started) * _REST_PER_TICK
                     busy = any(watched.busy for watched in self._guards.values())
-                    await asyncio.sleep(_BUSY_TICK_SECONDS if busy else _TICK_SECONDS)
+                    await asyncio.sleep(max(rest, _BUSY_TICK_SECONDS if busy else _TICK_SECONDS))
         finally:
             self._running = False
             for watched in self._guards.values():
@@ -134,7 +139,7 @@ class Monitor(Collector):
         now = self._clock()
         for name, watched in list(self._guards.items()):
             self._publish(name, watched, watched.pool.advance(now))
-        room = _MAX_IN_FLIGHT - sum(len(watched.busy) for watched in self._guards.values())
+        room = min(_MAX_STARTS_PER_TICK, _MAX_IN_FLIGHT - sum(len(one.busy) for one in self._guards.values()))
         waiting = [(watched, record) for watched in self._guards.values() for record in _waiting(watched, now)]
         for watched, record in sorted(waiting, key=lambda entry: entry[0].pool.next_due(entry[1])):
             if room > 0 and len(watched.busy) < _MAX_IN_FLIGHT_PER_GUARD:

@@ -22,6 +22,7 @@ from inferenceguard_operator.kube.settings import Settings
 from inferenceguard_operator.kube.writer import Writer
 
 _BATCH_SECONDS = 0.01
+_DISCOVERY_GRACE_SECONDS = 0.25
 _TICK_SECONDS = 2
 _RECONNECT_SECONDS = 10
 """How long the gateway's pods get to find a new leader before status says that there are none."""
@@ -42,7 +43,7 @@ class Controller:
         self.model: list[model.Guarded] = []
         """As last published."""
         self.published = asyncio.Event()
-        self.publisher = Publisher(settings, self._news.set, self.rebuild)
+        self.publisher = Publisher(settings, self._on_delivery, self.rebuild)
         self.writer = Writer(api, self.cache, settings, anchor, leading)
         self.examiner = Examiner(settings, leading, self.rebuild, self._news.set)
         self.publisher.on_outcomes = self.examiner.monitor.note
@@ -60,10 +61,11 @@ class Controller:
     async def publish_for_ever(self) -> None:
         """Call it only once the cache is filled."""
         while True:
-            self._stale.clear()
-            built = model.build(self.cache, self._settings, self._scout.learned, self.examiner.examine)
-            self._scout.follow(built if self._leading() else ())
-            self._publishing = True
+            built, self._publishing = self._build(), True
+            # A new guard's engine mostly answers at once, and one round with the data plane is quicker than two.
+            if first_visits := self._scout.follow(built if self._leading() else ()):
+                done, _ = await asyncio.wait(first_visits, timeout=_DISCOVERY_GRACE_SECONDS)
+                built = self._build() if done else built
             await self.publisher.publish(built)
             self._publishing = False
             self.model, self._delivery = built, self.publisher.delivery()
@@ -85,6 +87,14 @@ class Controller:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._news.wait(), _TICK_SECONDS)
             await asyncio.sleep(_BATCH_SECONDS)
+
+    def _build(self) -> list[model.Guarded]:
+        self._stale.clear()
+        return model.build(self.cache, self._settings, self._scout.learned, self.examiner.examine)
+
+    def _on_delivery(self) -> None:
+        if not self._publishing:  # Its end is news anyway.
+            self._news.set()
 
     def _known_delivery(self) -> Delivery | None:
         # In the middle of publishing, the acknowledgements are not about `self.model`.

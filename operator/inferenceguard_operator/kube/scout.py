@@ -41,8 +41,9 @@ class Scout:
         # A first visit has a queue of its own, so a new guard does not wait behind other guards' slow engines.
         self._first, self._again = asyncio.Semaphore(_MAX_GUARDS_AT_ONCE), asyncio.Semaphore(_MAX_GUARDS_AT_ONCE)
 
-    def follow(self, model: Sequence[Guarded]) -> None:
-        """Starts the visits that are due, and forgets guards that are not in the model."""
+    def follow(self, model: Sequence[Guarded]) -> list[asyncio.Task[None]]:
+        """Starts the visits that are due, and forgets guards that are not in the model. Returns new guards' visits."""
+        new = {guarded.resource.uid for guarded in model if guarded.learned is None} - self._visits.keys()
         uids = {guarded.resource.uid for guarded in model}
         replicas = sum(len(guarded.replicas) for guarded in model)
         self._refresh_seconds = max(_REFRESH_SECONDS, replicas / _REFRESHES_PER_SECOND)
@@ -53,6 +54,7 @@ class Scout:
         for guarded in model:
             if guarded.plan and guarded.resource.guard and guarded.replicas:
                 self._consider(guarded, service_of(guarded.resource.guard), guarded.plan.policy.api_key)
+        return [task for uid in new & self._visits.keys() if (task := self._visits[uid].task)]
 
     def _consider(self, guarded: Guarded, service: str, api_key: str | None) -> None:
         subject = (service, api_key, [(replica.address, replica.pod.uid) for replica in guarded.replicas])
