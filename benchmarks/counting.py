@@ -147,7 +147,7 @@ async def admission(title, tokenizer, text):
 
     short = [[{"role": "user", "content": f"Why do tides change on day {day} of a month?"}] for day in range(2000)]
     await report("Short chat", short)
-    await report("Short chat, counted", short, must_count=True)
+    await report("Short chat, counted", short, count_above=0)
     await report("Next turn", [conversation(text, turns) for turns in range(51, 65, 2)])
     memory = worker.memory_info().rss >> 20
     await report("Huge prompt", [[{"role": "user", "content": (text * 9)[at : at + 29_000_000]}] for at in range(4)])

@@ -106,7 +106,7 @@ def cost(options):
 def _microseconds_an_answer(text, count=100):
     api = wires.Chat()
     request, body = api.request(PROMPTS[0], 512), json.dumps(api.whole(Said(text))).encode()
-    facts = Facts(guard="demo", api="chat", expects=DIALECTS["chat"].read_request(request).expects, max_tokens=512)
+    facts = Facts(api="chat", expects=DIALECTS["chat"].read_request(request).expects, max_tokens=512)
     started = time.process_time()
     for _ in range(count):
         assert Gate(DIALECTS["chat"], facts, STRICT, wires.JSON).feed(body, end=True), "it must pass"

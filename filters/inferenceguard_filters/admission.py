@@ -45,6 +45,8 @@ class Admission:
     """All the prompts together: their count where it is exact, and otherwise more. For reserving."""
     prompt_guess: int = 0
     """The same where the count is exact, and otherwise the likeliest figure. For charging."""
+    counted: bool = True
+    """False for a small request that its proven bound let through."""
     longest_prompt: Count | None = None
     samples: int = 1
     """How many outputs the request asks for: its prompts times `n`. Zero for embeddings."""
@@ -107,9 +109,14 @@ class Admitter:
             return CountingState(reason="Estimated", message=f"Chats get a lower bound: {entry.ready.doubt}.{asks}")
         return CountingState(reason="Exact")
 
-    async def admit(self, policy: Policy, dialect: Dialect, raw: bytes, *, must_count: bool = False) -> Admission:
-        """Returns within MAX_ADMISSION_SECONDS. `must_count` asks for a count even where the request surely fits."""
-        guard, reading, shape = self._guards[policy.name], None, None
+    async def admit(self, policy: Policy, dialect: Dialect, raw: bytes, *, count_above: int | None = None) -> Admission:
+        """Takes at most MAX_ADMISSION_SECONDS.
+
+        A prompt that may have over `count_above` tokens is counted even if it surely fits.
+        """
+        guard, reading, shape = self._guards.get(policy.name), None, None
+        if guard is None:  # It was deleted while the request was on its way.
+            return _unread(raw, "counting_failed")
         if len(raw) <= SMALL_BODY_BYTES:
             try:
                 reading = assessment.read(dialect, raw, guard.rules)
@@ -117,8 +124,8 @@ class Admitter:
                 verdict = _without_counting(guard, reading, shape)
             except (ValueError, RecursionError):
                 return _unread(raw, "unreadable")
-            if verdict and not _counts_anyway(guard, verdict, must_count):
-                return _admission(guard, raw, Assessed(verdict))
+            if verdict and not _counts_anyway(guard, verdict, count_above):
+                return _admission(guard, raw, Assessed(verdict), counted=False)
         try:
             async with asyncio.timeout(MAX_ADMISSION_SECONDS):
                 return _admission(guard, raw, await self._assess_apart(guard, dialect, raw, shape))
@@ -212,10 +219,10 @@ def _without_counting(guard: _Guard, reading: Reading, shape: Shape | None) -> A
     return reading.assess(counts)
 
 
-def _counts_anyway(guard: _Guard, verdict: Assessment, must_count: bool) -> bool:
+def _counts_anyway(guard: _Guard, verdict: Assessment, count_above: int | None) -> bool:
     if not guard.entry.ready or verdict.longest.exact:
         return False
-    if must_count:
+    if count_above is not None and verdict.at_most > count_above:
         return True
     if not (verdict.one_prompt and guard.rules.profile.reports_tokens):
         return False
@@ -228,14 +235,13 @@ def _may_show_truncation(guard: _Guard, prompt: Count) -> bool:
     return watched and prompt.high > MIN_LOST_TOKENS
 
 
-def _admission(guard: _Guard, raw: bytes, assessed: Assessed) -> Admission:
+def _admission(guard: _Guard, raw: bytes, assessed: Assessed, counted: bool = True) -> Admission:
     verdict = assessed.assessment
     if verdict is None:
         return _unread(raw, "unreadable")
     longest = verdict.longest
     comparable = verdict.one_prompt and guard.rules.profile.reports_tokens
     facts = Facts(
-        guard=guard.policy.name,
         api=verdict.api,
         expects=verdict.expects,
         max_tokens=verdict.output.wanted if verdict.output else None,
@@ -251,6 +257,7 @@ def _admission(guard: _Guard, raw: bytes, assessed: Assessed) -> Admission:
         clamped_to=verdict.clamped_to,
         prompt_estimate=verdict.at_most,
         prompt_guess=verdict.estimate,
+        counted=counted,
         longest_prompt=longest,
         samples=verdict.samples,
         unjudged=_unjudged(guard, verdict),

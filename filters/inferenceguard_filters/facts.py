@@ -1,4 +1,4 @@
-"""What the judge of an answer must know about its request. It crosses Envoy in a header, so it holds no user text."""
+"""What the judge of an answer must know about its request. It holds none of the request's text."""
 
 from enum import StrEnum
 
@@ -35,7 +35,6 @@ class Expects(Frozen):
 
 
 class Facts(Frozen):
-    guard: str
     api: str
     """The name of the dialect."""
     expects: Expects = Expects()

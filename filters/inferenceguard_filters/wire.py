@@ -6,12 +6,8 @@ PREFIX = "x-inferenceguard-"
 ERROR = PREFIX + "error"
 MAX_TOKENS = PREFIX + "max-tokens"
 
-# gRPC metadata that says which filter is calling, and for which guard.
-FILTER = PREFIX + "filter"
+# Headers that never leave Envoy. On another gateway, GUARD is gRPC metadata.
 GUARD = PREFIX + "guard"
-
-# Headers that never leave Envoy.
-FACTS = PREFIX + "facts"
 JUDGE = PREFIX + "judge"
 RETRY = PREFIX + "retry"
 ATTEMPT_COUNT = "x-envoy-attempt-count"

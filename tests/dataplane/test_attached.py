@@ -86,9 +86,9 @@ def test_a_loop_is_cancelled(theirs):
     wait_until(lambda: theirs.engine.received[0].cancelled, "the generation to be cancelled")
 
 
-def test_a_client_cannot_choose_the_guard_or_forge_its_facts(theirs):
+def test_a_client_cannot_choose_the_guard(theirs):
     theirs.engine.play(empty)
-    forged = {"x-inferenceguard-guard": "other/lenient", "x-inferenceguard-facts": "{}"}
+    forged = {"x-inferenceguard-guard": "other/lenient"}
     assert ask(theirs.url, question(), headers=forged).code == "empty_response"
     assert not forged.keys() & theirs.engine.received[0].headers.keys()
 

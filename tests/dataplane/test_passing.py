@@ -104,7 +104,7 @@ def test_a_request_over_the_size_limit_gets_a_413(single):
 
 
 def test_our_headers_stop_at_the_gateway_and_the_callers_pass(single):
-    forged = {"x-inferenceguard-judge": "off", "x-inferenceguard-facts": "{}", "x-envoy-max-retries": "9"}
+    forged = {"x-inferenceguard-judge": "off", "x-inferenceguard-guard": "a/b", "x-envoy-max-retries": "9"}
     theirs = {"authorization": "Bearer k", "traceparent": f"00-{'1' * 32}-{'2' * 16}-01", "x-request-id": "abc"}
     single.engines[0].play(chat_reply(""))
     seen = single.ask(question(), headers=forged | theirs)

@@ -33,7 +33,7 @@ def ticket(name, tokens, limits=(100,), per_seconds=600):
         Claim(quota="q", counter=f"{{ns}}:q{n}:k", tokens=tokens, limit=limit, per_seconds=per_seconds)
         for n, limit in enumerate(limits)
     ]
-    return Ticket(id=name, claims=claims, prompt_tokens=1)
+    return Ticket(id=name, claims=claims)
 
 
 async def books(store, limits=(100,), **options):

@@ -135,6 +135,21 @@ def test_a_client_that_hangs_up_pays_for_what_it_got(fleet):
     assert fleet.settled() == PROMPT_TOKENS + len(GOOD_TOKENS)
 
 
+def test_a_short_prompt_under_a_large_quota_is_charged_its_count_and_not_its_bound(fleet):
+    fleet.first.configure({"quotas": [QUOTA | {"tokens": 10**7}]})
+    fleet.play(healthy)
+    for _ in range(3):
+        assert fleet.first.ask(ASK | {"stream": True}, headers=TEAM).status == 200
+    assert fleet.settled() == 3 * (PROMPT_TOKENS + len(GOOD_TOKENS))
+
+
+def test_a_retry_is_not_refused_for_the_room_that_its_failed_attempt_took(fleet):
+    fleet.engines[0].play(empty)
+    for team in range(10):
+        assert fleet.first.ask(question(max_tokens=900), headers={"x-team": str(team)}).status == 200
+    assert (fleet.settled(), len(fleet.engines[0].received) > 0) == (1000, True)
+
+
 def test_requests_with_no_max_tokens_do_not_lock_a_team_out(fleet):
     together = threading.Barrier(5)
     fleet.play(lambda request: (together.wait(30), metered(request))[1])

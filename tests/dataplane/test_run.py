@@ -151,8 +151,8 @@ def test_even_sigkill_leaves_no_process(engine):
 def test_workers_share_the_streams_and_their_metrics_add_up(engine):
     engine.play(empty)
     with gateway(engine, flags=["--workers", "2"]) as running:
-        assert {running.ask(question()).code for _ in range(40)} == {"empty_response"}
+        assert {running.ask(question()).code for _ in range(100)} == {"empty_response"}
         for name in ("inferenceguard_requests_total", "inferenceguard_faults_total"):
             shares = [running.metric(name, worker=worker) for worker in "01"]
-            assert sum(shares) == 40
-            assert min(shares) >= 15, name
+            assert sum(shares) == 100
+            assert min(shares) >= 25, name

@@ -82,6 +82,7 @@ clusters:
       ads: {}
       resource_api_version: V3
   connect_timeout: 1s
+  lb_policy: LEAST_REQUEST
   health_checks:
   - grpc_health_check: {}
     timeout: 2s
@@ -127,6 +128,7 @@ clusters:
       common_http_protocol_options:
         idle_timeout: 4s
 - name: guard/chat/llama
+  alt_stat_name: guard/chat/llama
   type: EDS
   eds_cluster_config:
     eds_config:
@@ -177,7 +179,10 @@ clusters:
             - name: x-inferenceguard-error
               string_match:
                 exact: no_healthy_replica
+            - name: x-inferenceguard-retry
+              present_match: true
 - name: guard/chat/coder
+  alt_stat_name: guard/chat/coder
   type: EDS
   eds_cluster_config:
     eds_config:
@@ -228,6 +233,8 @@ clusters:
             - name: x-inferenceguard-error
               string_match:
                 exact: no_healthy_replica
+            - name: x-inferenceguard-retry
+              present_match: true
 endpoints:
 - cluster_name: processors
   endpoints:
@@ -324,8 +331,9 @@ listeners:
                 inferenceguard.attempt:
                   '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExtProcPerRoute
                   disabled: true
+            request_body_buffer_limit: 33554432
           request_headers_to_remove:
-          - x-inferenceguard-facts
+          - x-inferenceguard-guard
           - x-inferenceguard-judge
           - x-envoy-attempt-count
           response_headers_to_remove:
@@ -338,17 +346,14 @@ listeners:
             grpc_service:
               envoy_grpc:
                 cluster_name: processors
-              initial_metadata:
-              - key: x-inferenceguard-filter
-                value: attempt
-            failure_mode_allow: true
-            message_timeout: 2s
-            max_message_timeout: 3600s
             processing_mode:
+              request_body_mode: BUFFERED
               response_body_mode: STREAMED
             send_body_without_waiting_for_header_response: true
             request_attributes:
             - destination.address
+            message_timeout: 2s
+            max_message_timeout: 3600s
         - name: envoy.filters.http.router
           typed_config:
             '@type': type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
@@ -494,21 +499,6 @@ listeners:
               allow_content_types_regex:
                 regex: .*
           disabled: true
-        - name: inferenceguard.front
-          typed_config:
-            '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExternalProcessor
-            stat_prefix: front
-            grpc_service:
-              envoy_grpc:
-                cluster_name: processors
-              initial_metadata:
-              - key: x-inferenceguard-filter
-                value: front
-            failure_mode_allow: true
-            message_timeout: 2s
-            max_message_timeout: 3600s
-            processing_mode:
-              request_body_mode: BUFFERED
         - name: envoy.filters.http.router
           typed_config:
             '@type': type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
@@ -661,21 +651,6 @@ listeners:
               allow_content_types_regex:
                 regex: .*
           disabled: true
-        - name: inferenceguard.front
-          typed_config:
-            '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExternalProcessor
-            stat_prefix: front
-            grpc_service:
-              envoy_grpc:
-                cluster_name: processors
-              initial_metadata:
-              - key: x-inferenceguard-filter
-                value: front
-            failure_mode_allow: true
-            message_timeout: 2s
-            max_message_timeout: 3600s
-            processing_mode:
-              request_body_mode: BUFFERED
         - name: envoy.filters.http.router
           typed_config:
             '@type': type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
@@ -828,21 +803,6 @@ listeners:
               allow_content_types_regex:
                 regex: .*
           disabled: true
-        - name: inferenceguard.front
-          typed_config:
-            '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExternalProcessor
-            stat_prefix: front
-            grpc_service:
-              envoy_grpc:
-                cluster_name: processors
-              initial_metadata:
-              - key: x-inferenceguard-filter
-                value: front
-            failure_mode_allow: true
-            message_timeout: 2s
-            max_message_timeout: 3600s
-            processing_mode:
-              request_body_mode: BUFFERED
         - name: envoy.filters.http.router
           typed_config:
             '@type': type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
@@ -1009,14 +969,10 @@ routes:
           key: x-inferenceguard-judge
           value: closed
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
-      typed_per_filter_config:
-        inferenceguard.front:
-          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExtProcPerRoute
-          overrides:
-            failure_mode_allow: false
-            grpc_initial_metadata:
-            - key: x-inferenceguard-guard
-              value: chat/coder
+      - header:
+          key: x-inferenceguard-guard
+          value: chat/coder
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
     - match:
         path: /tokenize
         dynamic_metadata:
@@ -1040,10 +996,6 @@ routes:
           key: x-inferenceguard-judge
           value: 'off'
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
-      typed_per_filter_config:
-        inferenceguard.front:
-          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExtProcPerRoute
-          disabled: true
     - match:
         safe_regex:
           regex: (/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings))/?
@@ -1085,14 +1037,10 @@ routes:
           key: x-inferenceguard-judge
           value: open
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
-      typed_per_filter_config:
-        inferenceguard.front:
-          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExtProcPerRoute
-          overrides:
-            failure_mode_allow: true
-            grpc_initial_metadata:
-            - key: x-inferenceguard-guard
-              value: chat/llama
+      - header:
+          key: x-inferenceguard-guard
+          value: chat/llama
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
     - match:
         safe_regex:
           regex: (/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/invocations|/predictions/[^/]+(/[^/]+)?|/models/[^/]+/invoke|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings))/?
@@ -1127,14 +1075,10 @@ routes:
           key: x-inferenceguard-judge
           value: closed
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
-      typed_per_filter_config:
-        inferenceguard.front:
-          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExtProcPerRoute
-          overrides:
-            failure_mode_allow: false
-            grpc_initial_metadata:
-            - key: x-inferenceguard-guard
-              value: chat/coder
+      - header:
+          key: x-inferenceguard-guard
+          value: chat/coder
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
     - match:
         path: /tokenize
         headers:
@@ -1151,10 +1095,6 @@ routes:
           key: x-inferenceguard-judge
           value: 'off'
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
-      typed_per_filter_config:
-        inferenceguard.front:
-          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExtProcPerRoute
-          disabled: true
     - match:
         safe_regex:
           regex: (/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/invocations|/predictions/[^/]+(/[^/]+)?|/models/[^/]+/invoke|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings))/?
@@ -1175,10 +1115,6 @@ routes:
           key: x-inferenceguard-judge
           value: 'off'
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
-      typed_per_filter_config:
-        inferenceguard.front:
-          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExtProcPerRoute
-          disabled: true
     - match:
         safe_regex:
           regex: /health|/v1/models(/.*)?
@@ -1199,10 +1135,6 @@ routes:
           key: x-inferenceguard-judge
           value: 'off'
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
-      typed_per_filter_config:
-        inferenceguard.front:
-          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExtProcPerRoute
-          disabled: true
     - match:
         prefix: /
         headers:
@@ -1224,10 +1156,6 @@ routes:
           key: x-inferenceguard-error
           value: path_not_found
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
-      typed_per_filter_config:
-        inferenceguard.front:
-          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExtProcPerRoute
-          disabled: true
     - match:
         safe_regex:
           regex: (/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings))/?
@@ -1258,14 +1186,10 @@ routes:
           key: x-inferenceguard-judge
           value: open
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
-      typed_per_filter_config:
-        inferenceguard.front:
-          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExtProcPerRoute
-          overrides:
-            failure_mode_allow: true
-            grpc_initial_metadata:
-            - key: x-inferenceguard-guard
-              value: chat/llama
+      - header:
+          key: x-inferenceguard-guard
+          value: chat/llama
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
     - match:
         safe_regex:
           regex: (/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings))/?
@@ -1282,10 +1206,6 @@ routes:
           key: x-inferenceguard-judge
           value: 'off'
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
-      typed_per_filter_config:
-        inferenceguard.front:
-          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExtProcPerRoute
-          disabled: true
     - match:
         safe_regex:
           regex: /health|/v1/models(/.*)?
@@ -1302,10 +1222,6 @@ routes:
           key: x-inferenceguard-judge
           value: 'off'
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
-      typed_per_filter_config:
-        inferenceguard.front:
-          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExtProcPerRoute
-          disabled: true
     - match:
         prefix: /
       direct_response:
@@ -1322,10 +1238,6 @@ routes:
           key: x-inferenceguard-error
           value: path_not_found
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
-      typed_per_filter_config:
-        inferenceguard.front:
-          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExtProcPerRoute
-          disabled: true
     typed_per_filter_config:
       inferenceguard.model:
         '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
@@ -1373,14 +1285,10 @@ routes:
           key: x-inferenceguard-judge
           value: open
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
-      typed_per_filter_config:
-        inferenceguard.front:
-          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExtProcPerRoute
-          overrides:
-            failure_mode_allow: true
-            grpc_initial_metadata:
-            - key: x-inferenceguard-guard
-              value: chat/llama
+      - header:
+          key: x-inferenceguard-guard
+          value: chat/llama
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
     - match:
         safe_regex:
           regex: (/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings))/?
@@ -1397,10 +1305,6 @@ routes:
           key: x-inferenceguard-judge
           value: 'off'
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
-      typed_per_filter_config:
-        inferenceguard.front:
-          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExtProcPerRoute
-          disabled: true
     - match:
         safe_regex:
           regex: /health|/v1/models(/.*)?
@@ -1417,10 +1321,6 @@ routes:
           key: x-inferenceguard-judge
           value: 'off'
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
-      typed_per_filter_config:
-        inferenceguard.front:
-          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExtProcPerRoute
-          disabled: true
     - match:
         prefix: /
       direct_response:
@@ -1437,10 +1337,6 @@ routes:
           key: x-inferenceguard-error
           value: path_not_found
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
-      typed_per_filter_config:
-        inferenceguard.front:
-          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExtProcPerRoute
-          disabled: true
   ignore_port_in_host_matching: true
   response_headers_to_remove:
   - x-inferenceguard-retry
@@ -1482,14 +1378,10 @@ routes:
           key: x-inferenceguard-judge
           value: closed
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
-      typed_per_filter_config:
-        inferenceguard.front:
-          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExtProcPerRoute
-          overrides:
-            failure_mode_allow: false
-            grpc_initial_metadata:
-            - key: x-inferenceguard-guard
-              value: chat/coder
+      - header:
+          key: x-inferenceguard-guard
+          value: chat/coder
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
     - match:
         path: /tokenize
       route:
@@ -1501,10 +1393,6 @@ routes:
           key: x-inferenceguard-judge
           value: 'off'
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
-      typed_per_filter_config:
-        inferenceguard.front:
-          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExtProcPerRoute
-          disabled: true
     - match:
         safe_regex:
           regex: (/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/invocations|/predictions/[^/]+(/[^/]+)?|/models/[^/]+/invoke|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings))/?
@@ -1521,10 +1409,6 @@ routes:
           key: x-inferenceguard-judge
           value: 'off'
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
-      typed_per_filter_config:
-        inferenceguard.front:
-          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExtProcPerRoute
-          disabled: true
     - match:
         safe_regex:
           regex: /health|/v1/models(/.*)?
@@ -1541,10 +1425,6 @@ routes:
           key: x-inferenceguard-judge
           value: 'off'
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
-      typed_per_filter_config:
-        inferenceguard.front:
-          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExtProcPerRoute
-          disabled: true
     - match:
         prefix: /
       direct_response:
@@ -1561,10 +1441,6 @@ routes:
           key: x-inferenceguard-error
           value: path_not_found
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
-      typed_per_filter_config:
-        inferenceguard.front:
-          '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExtProcPerRoute
-          disabled: true
   ignore_port_in_host_matching: true
   response_headers_to_remove:
   - x-inferenceguard-retry

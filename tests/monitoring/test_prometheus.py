@@ -23,8 +23,7 @@ def filled_in(expression):
 def test_every_dashboard_query_returns_data(run, title, expression):
     found = run.prometheus.query(filled_in(expression))
     assert any(not math.isnan(value) for _, value in found)
-    # Every check in this run is enforced. Whether the attempt filter is reached while the processor hangs is a race.
-    if "let through" not in title and "attempt_failure" not in expression:
+    if "let through" not in title:  # Every check in this run is enforced.
         assert any(value > 0 for _, value in found)
 
 

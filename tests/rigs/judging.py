@@ -35,9 +35,7 @@ def gate_for(path, request, content_type, encoding="", policy=STRICT, **facts):
     dialect = dialects.for_path(path).for_body(request)
     read = dialect.read_request(request)
     known = {"max_tokens": read.max_tokens, "context_length": 8192} | facts
-    return Gate(
-        dialect, Facts(guard="demo", api=dialect.name, expects=read.expects, **known), policy, content_type, encoding
-    )
+    return Gate(dialect, Facts(api=dialect.name, expects=read.expects, **known), policy, content_type, encoding)
 
 
 def play(gate, chunks):

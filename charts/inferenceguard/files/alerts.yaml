@@ -29,8 +29,9 @@ groups:
   - alert: InferenceGuardNoReplicas
     # A model that is scaled to zero, and that nobody asks for, is no emergency.
     expr: |
-      max by (namespace, guard) (inferenceguard_groups{state=~"Healthy|Unverified|Failing"}) == 0
-      and sum by (namespace, guard) (rate(inferenceguard_requests_total[5m])) > 0
+      sum by (namespace, guard) (label_replace(
+        rate(envoy_cluster_upstream_cx_none_healthy[5m]), "guard", "$1", "envoy_cluster_name", "guard/(.+)"
+      )) > 0
     for: 10m
     labels: {severity: critical}
     annotations:
@@ -64,9 +65,7 @@ groups:
 
   - alert: InferenceGuardFailingOpen
     # Longer than the window, so that one restart of a processor does not fire it.
-    expr: |
-      sum by (namespace, pod) (rate(envoy_http_ext_proc_front_failure_mode_allowed[5m])) > 0
-      or sum by (namespace, pod) (rate(envoy_http_ext_proc_attempt_failure_mode_allowed[5m])) > 0
+    expr: sum by (namespace, pod) (rate(envoy_http_ext_proc_attempt_failure_mode_allowed[5m])) > 0
     for: 10m
     labels: {severity: warning}
     annotations:

@@ -1,4 +1,7 @@
-"""The request side of a filter: the budget, the pool's health and the quotas, in that order."""
+"""The request side of a filter: the budget, the pool's health and the quotas, in that order.
+
+A retry passes through it again, and is counted only the first time.
+"""
 
 import time
 from collections.abc import Mapping
@@ -12,8 +15,8 @@ from inferenceguard_filters.extproc import messages
 from inferenceguard_filters.extproc.link import CannotJudgeError, Link
 from inferenceguard_filters.extproc.messages import Reply
 from inferenceguard_filters.facts import Facts
-from inferenceguard_filters.frozen import Frozen
 from inferenceguard_filters.policy import Policy
+from inferenceguard_filters.quotas import claims
 from inferenceguard_filters.quotas.accounts import Reservation
 from inferenceguard_filters.quotas.claims import Demand, Ticket
 from inferenceguard_filters.quotas.store import StoreError
@@ -21,37 +24,45 @@ from inferenceguard_filters.state import State
 from inferenceguard_filters.telemetry import label
 
 
-class Handoff(Frozen):
-    """What the response side needs from the request side."""
+@dataclass(frozen=True, slots=True)
+class Arrival:
+    """What a request's headers tell."""
 
-    facts: Facts
-    ticket: Ticket | None = None
-    judged: bool = True
-    """False for a request that we could not read, whose answer is followed only to charge its quota."""
+    policy: Policy
+    dialect: Dialect
+    headers: Mapping[str, str]
+    replica: str = ""
+    attempt: int = 1
+    can_retry: bool = False
+
+    @property
+    def request_id(self) -> str:
+        """A client may choose it, so it is cut to a size fit for logs."""
+        return self.headers.get("x-request-id", "")[:128]
 
 
 @dataclass(frozen=True, slots=True)
-class Forward:
-    handoff: Handoff | None
-    body: bytes | None
-    """Replaces the request's."""
-
-    def reply(self, headers: Mapping[str, str]) -> Reply:
-        length = {} if self.body is None else {"content-length": str(len(self.body))}
-        return messages.proceed("request_body", {**headers, **length}, self.body)
+class Admitted:
+    facts: Facts
+    judged: bool
+    """False for a request that we could not read, whose answer is followed only to charge its quota."""
+    clamped_body: bytes | None
+    response_headers: Mapping[str, str]
+    ticket: Ticket | None
+    prompt: int | bytes
+    """What it is charged if the answer reports no usage, or the request itself while that has not been counted."""
 
 
 class Intake:
-    def __init__(self, state: State, link: Link, policy: Policy, dialect: Dialect, headers: Mapping[str, str]) -> None:
-        self.request_id = messages.request_id(headers)
-        self.response_headers: dict[str, str] = {}
-        self.holds_ticket = False
-        self._state, self._link, self._policy, self._dialect, self._headers = state, link, policy, dialect, headers
+    def __init__(self, state: State, link: Link, arrival: Arrival) -> None:
+        self._state, self._link, self._arrival, self._policy = state, link, arrival, arrival.policy
+        self._first = arrival.attempt == 1
 
-    async def take(self, body: bytes) -> Forward | Reply:
+    async def take(self, body: bytes) -> Admitted | Reply:
         """How the request goes on, or the reply that refuses it."""
         telemetry, started = self._state.telemetry, time.perf_counter()
-        telemetry.requests.labels(self._policy.name, self._dialect.name).inc()
+        if self._first:
+            telemetry.requests.labels(self._policy.name, self._arrival.dialect.name).inc()
         self._link.owes_reply(True)
         try:
             return await self._decide(body)
@@ -59,59 +70,58 @@ class Intake:
             self._link.owes_reply(False)
             telemetry.check_seconds.labels(self._policy.name, "request").observe(time.perf_counter() - started)
 
-    def close(self, succeeded: bool | None) -> None:
-        """The response side settles a success. A failure is free. A caller who left first pays for the prompt."""
-        ticket = self._state.accounts.let_go(self)
-        if ticket and not succeeded:
-            self._state.accounts.settle(self._policy.name, ticket, ticket.prompt_tokens if succeeded is None else 0)
-
-    async def _decide(self, body: bytes) -> Forward | Reply:
-        policy = self._policy
-        admission = await self._state.admitter.admit(policy, self._dialect, body, must_count=bool(policy.quotas))
+    async def _decide(self, body: bytes) -> Admitted | Reply:
+        policy, dialect = self._policy, self._arrival.dialect
+        slack = claims.slack_tokens(policy, self._arrival.headers) if policy.quotas else None
+        admission = await self._state.admitter.admit(policy, dialect, body, count_above=slack)
         if admission.unjudged:
             self._passes_unchecked("request", admission.unjudged, our_failure=admission.unjudged == "counting_failed")
-        facts = admission.facts or Facts(guard=policy.name, api=self._dialect.name)
+        facts = admission.facts or Facts(api=dialect.name)
         if refusal := self._refuse(admission.fault or policy.health.refusal(facts), facts):
             return refusal
         clamped_to = admission.clamped_to if policy.enforce else None
-        reservation = await self._reserve(_demand(admission, facts, clamped_to), admission.prompt_guess)
+        reservation = await self._reserve(admission, facts, clamped_to)
         if refusal := self._refuse(reservation.fault, facts, reservation.headers):
             return refusal
-        if admission.clamped_to is not None:
+        headers = dict(reservation.headers) if policy.enforce else {}
+        if admission.clamped_to is not None and self._first:
             self._state.telemetry.clamps.labels(policy.name, label(policy.enforce)).inc()
         if clamped_to is not None:
             facts = facts.model_copy(update={"max_tokens": clamped_to})
-            self.response_headers[wire.MAX_TOKENS] = str(clamped_to)
-        handoff = Handoff(facts=facts, ticket=reservation.ticket, judged=admission.facts is not None)
-        return Forward(
-            handoff if handoff.judged or handoff.ticket else None, admission.clamped_body if clamped_to else None
+            headers[wire.MAX_TOKENS] = str(clamped_to)
+        return Admitted(
+            facts,
+            judged=admission.facts is not None,
+            clamped_body=admission.clamped_body if clamped_to else None,
+            response_headers=headers,
+            ticket=reservation.ticket,
+            prompt=admission.prompt_guess if admission.counted else body,
         )
 
-    async def _reserve(self, demand: Demand, prompt_guess: int) -> Reservation:
+    async def _reserve(self, admission: Admission, facts: Facts, clamped_to: int | None) -> Reservation:
         if not self._policy.quotas:
             return Reservation(None)
         try:
-            reservation = await self._state.accounts.reserve(self._policy, self._headers, demand, prompt_guess)
+            demand = _demand(admission, facts, clamped_to)
+            return await self._state.accounts.reserve(self._policy, self._arrival.headers, demand)
         except StoreError:
             self._passes_unchecked("quota", "store_unavailable", our_failure=True)
             return Reservation(None)
-        if reservation.ticket:
-            self._state.accounts.hold(self, reservation.ticket)
-            self.holds_ticket = True
-            self.response_headers |= reservation.headers if self._policy.enforce else {}
-        return reservation
 
     def _refuse(self, fault: Fault | None, facts: Facts, headers: Mapping[str, str] | None = None) -> Reply | None:
         if fault is None:
             return None
-        self._state.telemetry.refusal(self._policy.name, self.request_id, fault, self._policy.enforce)
-        if not self._policy.enforce:
+        policy, request_id = self._policy, self._arrival.request_id
+        if self._first or policy.enforce:
+            self._state.telemetry.refusal(policy.name, request_id, fault, policy.enforce)
+        if not policy.enforce:
             return None
         advice = {} if fault.status == 429 else {"x-should-retry": "false"}
-        return messages.error(dialects.DIALECTS[facts.api], fault, self.request_id, {**(headers or {}), **advice})
+        return messages.error(dialects.DIALECTS[facts.api], fault, request_id, {**(headers or {}), **advice})
 
     def _passes_unchecked(self, stage: str, reason: str, *, our_failure: bool) -> None:
-        self._state.telemetry.unjudged.labels(self._policy.name, stage, reason).inc()
+        if self._first or our_failure:
+            self._state.telemetry.unjudged.labels(self._policy.name, stage, reason).inc()
         if our_failure and self._policy.fail_closed:
             raise CannotJudgeError(reason)
 

@@ -1,29 +1,24 @@
 """The books of one attempt: its metrics, its log lines, its charge, and what the control plane hears of it."""
 
+import asyncio
 import time
 
 from inferenceguard_filters.answers.judge import Finding, Judge
-from inferenceguard_filters.answers.view import Answer, Choice, Prose
 from inferenceguard_filters.errors import Code, Fault
-from inferenceguard_filters.extproc.intake import Handoff
-from inferenceguard_filters.policy import Policy
-from inferenceguard_filters.policy.model import Engine
-from inferenceguard_filters.quotas.claims import Ticket
+from inferenceguard_filters.extproc.charges import tokens_used
+from inferenceguard_filters.extproc.intake import Admitted, Arrival
 from inferenceguard_filters.reports import Outcome
 from inferenceguard_filters.state import State
 
-_CHARS_PER_TOKEN = 4
-
 
 class Ledger:
-    def __init__(self, state: State, policy: Policy, handoff: Handoff, request_id: str) -> None:
-        self.request_id = request_id
-        self.replica = ""
-        self.attempt = 1
+    def __init__(self, state: State, arrival: Arrival, admitted: Admitted) -> None:
+        self.request_id, self.replica, self.attempt = arrival.request_id, arrival.replica, arrival.attempt
         self.busy_seconds = 0.0
-        self._state, self._policy, self._facts = state, policy, handoff.facts
-        if handoff.ticket:
-            state.accounts.hold(self, handoff.ticket)
+        self._state, self._arrival, self._admitted = state, arrival, admitted
+        self._policy, self._facts = arrival.policy, admitted.facts
+        if admitted.ticket:
+            state.accounts.hold(self, admitted.ticket)
         self._started = time.monotonic()
         self._noted = 0
         self._began_after: float | None = None
@@ -44,16 +39,20 @@ class Ledger:
             self._report(fault.code)
         self._first_fault = self._first_fault or fault.code
 
-    def close(self, judge: Judge | None, *, delivered: bool, failed: bool) -> None:
-        """An attempt that delivered nothing leaves the reservation to the next one, or to the request side."""
+    def refund(self) -> asyncio.Task[None] | None:
+        """A failed attempt is free."""
         ticket = self._state.accounts.let_go(self)
+        return self._state.accounts.settle(self._policy.name, ticket, 0) if ticket else None
+
+    def close(self, judge: Judge | None, *, delivered: bool) -> None:
+        if ticket := self._state.accounts.let_go(self):
+            used = tokens_used(self._state, self._arrival, self._admitted, ticket, judge if delivered else None)
+            self._state.accounts.settle(self._policy.name, ticket, used)
         if self._first_fault:
             seconds = time.monotonic() - self._started
             self._state.telemetry.failed(self._policy.name, self._facts.api, seconds, self._first_fault)
         if judge is None:
             return
-        if ticket and delivered:
-            self._state.accounts.settle(self._policy.name, ticket, 0 if failed else self._tokens_used(ticket, judge))
         telemetry, guard = self._state.telemetry, self._policy.name
         telemetry.check_seconds.labels(guard, "response").observe(self.busy_seconds)
         if judge.bug:
@@ -78,25 +77,6 @@ class Ledger:
         if self.attempt > 1 or judge.suspicion:
             self._report(judge.suspicion, suspicion_only=judge.suspicion is not None)
 
-    async def _tokens_used(self, ticket: Ticket, judge: Judge) -> int:
-        answer, usage = judge.answer, judge.answer.usage
-        if judge.unjudged:
-            return max(claim.tokens for claim in ticket.claims)
-        # NeMo's usage counts words. A stream that was left early may have reported only a first count of its output.
-        trusted = self._policy.model.engine is not Engine.NEMO
-        prompt = usage.prompt_tokens if trusted and usage.prompt_tokens else ticket.prompt_tokens
-        if trusted and usage.completion_tokens is not None and (judge.done or answer.finished):
-            return prompt + usage.completion_tokens
-        return prompt + await self._count_output(answer)
-
-    async def _count_output(self, answer: Answer) -> int:
-        """Without a tokenizer, or the whole text, it is a guess. A stream has at least a token in each piece."""
-        texts = [prose.whole() for choice in answer.choices.values() for prose in _proses(choice)]
-        counted = None
-        if None not in texts:
-            counted = await self._state.admitter.count_text(self._policy, "".join(filter(None, texts)))
-        return max(answer.pieces, answer.chars // _CHARS_PER_TOKEN if counted is None else counted)
-
     def _report(self, code: str | None, suspicion_only: bool = False) -> None:
         self._state.record(
             Outcome(
@@ -108,7 +88,3 @@ class Ledger:
                 suspicion_only=suspicion_only,
             )
         )
-
-
-def _proses(choice: Choice) -> tuple[Prose, ...]:
-    return choice.reasoning, choice.text, *(call.arguments for call in choice.calls.values())

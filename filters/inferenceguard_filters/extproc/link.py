@@ -5,29 +5,20 @@ import contextlib
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import grpc
 
 from inferenceguard_filters import wire
 from inferenceguard_filters.extproc import messages
-from inferenceguard_filters.extproc.messages import Message, Reply
+from inferenceguard_filters.extproc.messages import Reply
 
 _ASK_FOR_TIME_AFTER_SECONDS = wire.MESSAGE_TIMEOUT_SECONDS / 4
+_MAX_WAIT_SECONDS = wire.MESSAGE_TIMEOUT_SECONDS / 4
 
 
 class CannotJudgeError(Exception):
     """Fails the stream, so that Envoy applies the route's `failurePolicy`."""
-
-
-class Filter(Protocol):
-    @property
-    def finished(self) -> bool:
-        """Nothing more to say. The stream is closed, and Envoy forwards whatever is unanswered."""
-
-    async def handle(self, phase: str, message: Message) -> Sequence[Reply]: ...
-
-    def close(self) -> None: ...
 
 
 class Alarm:
@@ -70,6 +61,7 @@ class Link:
         self._context = context
         self._writing = asyncio.Lock()
         self._unsent: deque[Reply] = deque()
+        self._first: asyncio.Task[None] | None = None
         self._alarms: list[Alarm] = []
         self._tasks: list[asyncio.Task[None]] = []
         self._more_time = self.alarm(lambda: [messages.MORE_TIME])
@@ -88,9 +80,16 @@ class Link:
         else:
             self._more_time.clear()
 
+    def send_nothing_before(self, task: asyncio.Task[None] | None) -> None:
+        """A reply may set off a retry, which must not find the failed attempt's reservation in its way."""
+        self._first = task
+
     async def send(self, replies: Sequence[Reply]) -> None:
         self._unsent += replies
         async with self._writing:
+            if self._first:
+                first, self._first = self._first, None
+                await asyncio.wait([first], timeout=_MAX_WAIT_SECONDS)
             while self._unsent:
                 await self._context.write(self._unsent.popleft())
 

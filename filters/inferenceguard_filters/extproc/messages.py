@@ -32,6 +32,12 @@ def proceed(phase: str, headers: Mapping[str, str] | None = None, body: bytes | 
     return _reply(**{phase: {"response": common}})
 
 
+def request_body(replacement: bytes | None) -> Reply:
+    if replacement is None:
+        return _REQUEST_BODY_OK
+    return proceed("request_body", {"content-length": str(len(replacement))}, replacement)
+
+
 def start(remove_headers: Sequence[str], response_body_mode: str | None = None) -> Reply:
     """Answers the request headers. This is the only reply that can change how the response body is sent to us."""
     reply: dict[str, Any] = {"request_headers": {"response": {"header_mutation": {"remove_headers": remove_headers}}}}
@@ -67,11 +73,6 @@ def headers_of(message: Message) -> dict[str, str]:
     return {header.key: header.raw_value.decode(errors="replace") for header in message.headers.headers}
 
 
-def request_id(headers: Mapping[str, str]) -> str:
-    """A client may choose it, so it is cut to a size fit for logs."""
-    return headers.get("x-request-id", "")[:128]
-
-
 def attribute(message: Message, name: str) -> str:
     for attributes in message.attributes.values():
         if name in attributes.fields:
@@ -90,6 +91,7 @@ def _mutation(headers: Mapping[str, str]) -> dict[str, Any]:
 
 
 REQUEST_HEADERS_OK = proceed("request_headers")
+_REQUEST_BODY_OK = proceed("request_body")
 RESPONSE_HEADERS_OK = proceed("response_headers")
 REQUEST_TRAILERS_OK = _reply(request_trailers={})
 RESPONSE_TRAILERS_OK = _reply(response_trailers={})

@@ -1,4 +1,4 @@
-"""The gRPC server. Envoy opens one stream per filter and request, and says in metadata which filter it is."""
+"""The gRPC server. Envoy opens one stream for each attempt at a request."""
 
 from typing import Any
 
@@ -6,11 +6,10 @@ import grpc
 from envoy.service.ext_proc.v3.external_processor_pb2 import ProcessingRequest
 
 from inferenceguard_filters import wire
-from inferenceguard_filters.extproc import messages
 from inferenceguard_filters.extproc.attached import Attached
 from inferenceguard_filters.extproc.attempt import Attempt
-from inferenceguard_filters.extproc.front import Front
-from inferenceguard_filters.extproc.link import CannotJudgeError, Filter, Link
+from inferenceguard_filters.extproc.exchange import Exchange
+from inferenceguard_filters.extproc.link import CannotJudgeError, Link
 from inferenceguard_filters.state import State
 
 _EOF = grpc.aio.EOF
@@ -30,32 +29,27 @@ def create_server(state: State, *, attached: bool = False) -> grpc.aio.Server:
     """Other gateways get a server of their own: what an attempt filter says can convict a replica."""
 
     async def process(_: Any, context: Any) -> None:
-        metadata = dict(context.invocation_metadata())
         link = Link(context)
-        handler: Filter
+        exchange: Exchange
         if attached:
-            handler = Attached(state, link, metadata.get(wire.GUARD, ""))
-        elif metadata.get(wire.FILTER) == "attempt":
-            handler = Attempt(state, link)
+            exchange = Attached(state, link, dict(context.invocation_metadata()).get(wire.GUARD, ""))
         else:
-            handler = Front(state, link, metadata.get(wire.GUARD, ""))
-        first = None
+            exchange = Attempt(state, link)
         try:
-            message = first = await context.read()
-            while message is not _EOF:
-                await link.send(await handler.handle(message.WhichOneof("request"), message))
-                message = _EOF if handler.finished else await context.read()
+            await link.send(exchange.greeting)
+            while not exchange.finished and (message := await context.read()) is not _EOF:
+                await link.send(await exchange.handle(message.WhichOneof("request"), message))
         except CannotJudgeError as error:
             await context.abort(grpc.StatusCode.UNAVAILABLE, str(error))
         except grpc.aio.BaseError:
             pass  # Envoy went away, because the client did.
         except Exception as bug:
-            request_id = messages.request_id(messages.headers_of(first.request_headers)) if first else ""
-            state.telemetry.bug(metadata.get(wire.GUARD, ""), request_id, bug)
+            arrival = exchange.arrival
+            state.telemetry.bug(arrival.policy.name if arrival else "", arrival.request_id if arrival else "", bug)
             await context.abort(grpc.StatusCode.INTERNAL, "internal error")
         finally:
             link.close()
-            handler.close()
+            exchange.close()
 
     method: Any = grpc.stream_stream_rpc_method_handler(process, request_deserializer=ProcessingRequest.FromString)
     service = grpc.method_handlers_generic_handler("envoy.service.ext_proc.v3.ExternalProcessor", {"Process": method})

@@ -5,7 +5,7 @@ cancels the generation. A fault after that becomes one error event, and the stre
 """
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from inferenceguard_filters import dialects, wire
 from inferenceguard_filters.answers.gate import Gate
@@ -13,11 +13,10 @@ from inferenceguard_filters.detectors import stalled
 from inferenceguard_filters.errors import Code, Fault
 from inferenceguard_filters.extproc import messages
 from inferenceguard_filters.extproc.bodies import Body
-from inferenceguard_filters.extproc.intake import Handoff
+from inferenceguard_filters.extproc.intake import Admitted, Arrival
 from inferenceguard_filters.extproc.ledger import Ledger
 from inferenceguard_filters.extproc.link import Link
 from inferenceguard_filters.extproc.messages import Message, Reply
-from inferenceguard_filters.policy import Policy
 from inferenceguard_filters.policy.responses import Action, ResponsePolicy, Watch
 
 _CUT_AFTER_SECONDS = 0.05
@@ -26,19 +25,16 @@ _NO_CHECKS = ResponsePolicy(checks={})
 
 
 class AnswerWatch:
-    def __init__(
-        self, link: Link, policy: Policy, handoff: Handoff, ledger: Ledger, body: Body, *, behind_router: bool
-    ) -> None:
+    def __init__(self, link: Link, arrival: Arrival, admitted: Admitted, ledger: Ledger, body: Body) -> None:
         self.finished = False
-        self.succeeded: bool | None = None
+        self._succeeded: bool | None = None
         """Whether a 200 went out. None until any status has."""
-        self.response_headers: Mapping[str, str] = {}
-        self._link, self._facts, self._ledger, self._body = link, handoff.facts, ledger, body
-        self._rules = policy.responses if handoff.judged else _NO_CHECKS
-        self._replicas, self._behind_router = policy.replicas, behind_router
+        self._link, self._arrival, self._facts, self._ledger, self._body = link, arrival, admitted.facts, ledger, body
+        self._response_headers = admitted.response_headers
+        self._rules = arrival.policy.responses if admitted.judged else _NO_CHECKS
         # A quota needs the usage, which comes last.
-        self._leaves_early = self._rules.watch is Watch.FIRST_OUTPUT and handoff.ticket is None
-        self._dialect = dialects.DIALECTS[handoff.facts.api]
+        self._leaves_early = self._rules.watch is Watch.FIRST_OUTPUT and admitted.ticket is None
+        self._dialect = dialects.DIALECTS[admitted.facts.api]
         self._gate: Gate | None = None
         self._judging = True
         self._failed = False
@@ -58,7 +54,7 @@ class AnswerWatch:
 
     def close(self) -> None:
         judge = self._gate.judge if self._gate else None
-        self._ledger.close(judge, delivered=bool(self.succeeded), failed=self._failed)
+        self._ledger.close(judge, delivered=bool(self._succeeded))
 
     def _on_headers(self, message: Message) -> Sequence[Reply]:
         headers, end = messages.headers_of(message.response_headers), message.response_headers.end_of_stream
@@ -66,6 +62,7 @@ class AnswerWatch:
         if self._failed:
             return []
         if headers.get(":status") != "200":  # Not silent, so not ours.
+            self._link.send_nothing_before(self._ledger.refund())
             return self._stop_judging(end, succeeded=False)
         content = headers.get("content-type", ""), headers.get("content-encoding", "")
         self._gate = Gate(self._dialect, self._facts, self._rules, *content)
@@ -88,23 +85,23 @@ class AnswerWatch:
         if judge.done or (judge.begun and self._leaves_early):
             return self._stop_judging(end, succeeded=True)
         self._link.owes_reply(gate.held > 0 or not gate.open)
-        if gate.open and self.succeeded is None:
+        if gate.open and self._succeeded is None:
             return [self._open(succeeded=True), *self._body.release(released)]
         return self._body.release(released)
 
     def _open(self, succeeded: bool) -> Reply:
-        self.succeeded = succeeded
-        if self.response_headers:
-            return messages.proceed("response_headers", self.response_headers)
+        self._succeeded = succeeded
+        if self._response_headers:
+            return messages.proceed("response_headers", self._response_headers)
         return messages.RESPONSE_HEADERS_OK
 
     def _stop_judging(self, end: bool, succeeded: bool) -> Sequence[Reply]:
         self._judging = False
         self._link.owes_reply(False)
         self.finished = end or self._body.can_leave
-        opening = [self._open(succeeded)] if self.succeeded is None else []
+        opening = [self._open(succeeded)] if self._succeeded is None else []
         if self._body.can_leave:  # Leaving says "go on" to all that waits, in fewer messages.
-            return opening if self.response_headers else []
+            return opening if self._response_headers else []
         return [*opening, *self._body.release()]
 
     def _on_events(self, gate: Gate) -> None:
@@ -121,7 +118,7 @@ class AnswerWatch:
 
     def _on_stall(self) -> Sequence[Reply]:
         action = self._rules.checks.get(Code.STALLED, Action.OFF)
-        has_it_all = self.succeeded and self._gate and self._gate.judge.answer.finished
+        has_it_all = self._succeeded and self._gate and self._gate.judge.answer.finished
         if action is Action.OFF or not self._judging or has_it_all:
             return []
         fault = stalled.fault(self._patience_seconds())
@@ -130,21 +127,23 @@ class AnswerWatch:
 
     def _fail(self, fault: Fault, end: bool) -> Sequence[Reply]:
         self._failed, self._judging = True, False
+        self._link.send_nothing_before(self._ledger.refund())
         self._link.owes_reply(False)
         cut = messages.error(self._dialect, fault, self._ledger.request_id, self._retry_headers(fault))
-        ending = self._gate.ending(fault, self._ledger.request_id) if self._gate and self.succeeded else None
+        ending = self._gate.ending(fault, self._ledger.request_id) if self._gate and self._succeeded else None
         if ending is not None and (replies := self._body.replace(ending)):
             self.finished = end
             self._link.alarm(lambda: [cut]).set(_CUT_AFTER_SECONDS)
             return replies
-        self.finished, self.succeeded = True, bool(self.succeeded)
+        self.finished, self._succeeded = True, bool(self._succeeded)
         self._body.drop()
         return [cut]
 
     def _retry_headers(self, fault: Fault) -> dict[str, str]:
         """Envoy retries when another replica could help. The caller's SDK should only where Envoy has not."""
-        retriable = fault.blames_replica and any(replica != self._ledger.replica for replica in self._replicas)
-        headers = {wire.RETRY: "1"} if retriable and self._behind_router else {}
+        replicas = self._arrival.policy.replicas
+        retriable = fault.blames_replica and any(replica != self._ledger.replica for replica in replicas)
+        headers = {wire.RETRY: "1"} if retriable and self._arrival.can_retry else {}
         if self._ledger.attempt > 1 or not (retriable or fault.status in (429, 503)):
             headers["x-should-retry"] = "false"
         return headers

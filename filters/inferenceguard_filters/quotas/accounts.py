@@ -39,16 +39,14 @@ class Accounts:
         self._tasks: set[asyncio.Task[None]] = set()
         self._failed_at: float | None = None
 
-    async def reserve(
-        self, policy: Policy, headers: Mapping[str, str], demand: Demand, prompt_guess: int
-    ) -> Reservation:
+    async def reserve(self, policy: Policy, headers: Mapping[str, str], demand: Demand) -> Reservation:
         """Raises StoreError. Under Observe it always reserves, and the fault is what enforcing would have said."""
         wanted, fault = claims.claims_for(policy, headers, demand)
         if fault and policy.enforce:
             return Reservation(None, fault)
         if self._failed_at is not None and time.monotonic() - self._failed_at < _REST_SECONDS:
             raise StoreError("it failed a moment ago")
-        ticket = Ticket(id=secrets.token_hex(8), claims=wanted, prompt_tokens=prompt_guess)
+        ticket = Ticket(secrets.token_hex(8), wanted)
         balances = await self._guarded(self._store.reserve(ticket, force=not policy.enforce), RESERVE_TIMEOUT_SECONDS)
         shortage, rate_headers = claims.verdict(wanted, balances)
         return Reservation(None if shortage and policy.enforce else ticket, fault or shortage, rate_headers)
@@ -60,14 +58,14 @@ class Accounts:
     def let_go(self, holder: object) -> Ticket | None:
         return self._held.pop(holder, None)
 
-    def settle(self, guard: str, ticket: Ticket, tokens: int | Awaitable[int]) -> None:
-        self._in_background(self._settle(guard, ticket, tokens))
+    def settle(self, guard: str, ticket: Ticket, tokens: int | Awaitable[int]) -> asyncio.Task[None]:
+        return self._in_background(self._settle(guard, ticket, tokens))
 
     async def keep_leases(self) -> None:
         while True:
             await asyncio.sleep(LEASE_SECONDS / 3)
-            if tickets := {ticket.id: ticket for ticket in self._held.values()}:
-                self._in_background(self._renew(list(tickets.values())))
+            if self._held:
+                self._in_background(self._renew(list(self._held.values())))
 
     async def close(self) -> None:
         await asyncio.gather(*self._tasks)
@@ -101,7 +99,8 @@ class Accounts:
             self._failed_at = None
         return result
 
-    def _in_background(self, job: Coroutine[Any, Any, None]) -> None:
+    def _in_background(self, job: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(job)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
+        return task

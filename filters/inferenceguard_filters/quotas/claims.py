@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from inferenceguard_filters.errors import Code, Fault
-from inferenceguard_filters.frozen import Frozen
 from inferenceguard_filters.policy import Policy
 from inferenceguard_filters.policy.quotas import QuotaPolicy, key_digest
 
 OPEN_ENDED_TOKENS = 1024
 """Reserved for an answer with no limit. Reserving the whole window would let one such request lock a team out."""
+_NO_KEY = "shared"
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,7 +24,8 @@ class Demand:
     """The limit that we wrote into a request that had none."""
 
 
-class Claim(Frozen):
+@dataclass(frozen=True, slots=True)
+class Claim:
     quota: str
     counter: str
     """`{namespace}:quota:digest`. The braces keep one request's counters in one slot of a cluster."""
@@ -33,13 +34,12 @@ class Claim(Frozen):
     per_seconds: float
 
 
-class Ticket(Frozen):
-    """A reservation. It travels with the request, since another processor may be the one to settle it."""
+@dataclass(frozen=True, slots=True)
+class Ticket:
+    """A reservation."""
 
     id: str
     claims: tuple[Claim, ...]
-    prompt_tokens: int
-    """What the prompt is charged if the answer reports no usage. It can be less than was reserved for it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,9 +58,7 @@ def claims_for(policy: Policy, headers: Mapping[str, str], demand: Demand) -> tu
     """The claims, and the reason to refuse the request whatever the counters hold, if there is one."""
     claims, faults = [], []
     for quota in policy.quotas:
-        key = headers.get(quota.header, "").strip()
-        digest = key_digest(key) if key else "shared"
-        limit = quota.overrides.get(digest, quota.tokens)
+        digest, limit = _account(quota, headers)
         claims.append(
             Claim(
                 quota=quota.name,
@@ -70,8 +68,14 @@ def claims_for(policy: Policy, headers: Mapping[str, str], demand: Demand) -> tu
                 per_seconds=quota.per_seconds,
             )
         )
-        faults.append(_missing_key(quota) if quota.requires_key and not key else _never_fits(quota, limit, demand))
+        lacks_key = quota.requires_key and digest == _NO_KEY
+        faults.append(_missing_key(quota) if lacks_key else _never_fits(quota, limit, demand))
     return tuple(claims), next(filter(None, faults), None)
+
+
+def slack_tokens(policy: Policy, headers: Mapping[str, str]) -> int:
+    """A prompt whose upper bound is this small beside the caller's quotas is reserved at that bound, uncounted."""
+    return min(_account(quota, headers)[1] for quota in policy.quotas) // 1000
 
 
 def verdict(claims: Sequence[Claim], balances: Sequence[Balance]) -> tuple[Fault | None, dict[str, str]]:
@@ -88,6 +92,13 @@ def verdict(claims: Sequence[Claim], balances: Sequence[Balance]) -> tuple[Fault
         f"Try again in {wait} s, or lower max_tokens."
     )
     return Fault(Code.QUOTA_EXCEEDED, message, 429), _headers(claim, balance, left) | {"retry-after": str(wait)}
+
+
+def _account(quota: QuotaPolicy, headers: Mapping[str, str]) -> tuple[str, int]:
+    """The digest of the caller's key, and its limit."""
+    key = headers.get(quota.header, "").strip()
+    digest = key_digest(key) if key else _NO_KEY
+    return digest, quota.overrides.get(digest, quota.tokens)
 
 
 def _allowance(demand: Demand, limit: int) -> int:

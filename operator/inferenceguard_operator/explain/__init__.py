@@ -50,7 +50,7 @@ async def _admit(policy: Policy, dialect: Dialect, reading: Reading) -> tuple[Ad
             await asyncio.sleep(0.02)
         if state.reason == "TokenizerFailed":
             raise UserError(state.message)
-        admission = await admitter.admit(policy, dialect, reading.raw, must_count=True)
+        admission = await admitter.admit(policy, dialect, reading.raw, count_above=0)
         shares = {role: await admitter.count_text(policy, text) or 0 for role, text in _texts(reading).items()}
     finally:
         await admitter.close()

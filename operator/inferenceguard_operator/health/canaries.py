@@ -67,7 +67,7 @@ class Canary:
     @cached_property
     def facts(self) -> Facts:
         request = self.dialect.read_request(self.body)
-        return Facts(guard="", api=self.dialect.name, expects=request.expects, max_tokens=request.max_tokens)
+        return Facts(api=self.dialect.name, expects=request.expects, max_tokens=request.max_tokens)
 
     @property
     def like(self) -> Like:

@@ -1,4 +1,4 @@
-"""The processor's worker processes. Each has its own port, and Envoy spreads streams over them in turn."""
+"""The processor's worker processes. Each has its own port, and Envoy gives a stream to the less busy."""
 
 import asyncio
 import logging

@@ -35,9 +35,12 @@ def guard_cluster(guard: str) -> Json:
         transport_socket=extension("envoy.transport_sockets.raw_buffer", "transport_sockets.raw_buffer.v3.RawBuffer"),
     )
     # A prompt can cause a fault anywhere, so only a replica that cannot be reached is ejected here.
-    unreachable = {"headers": [{"name": wire.ERROR, "string_match": {"exact": Code.NO_HEALTHY_REPLICA}}]}
+    # The processor's own refusals have the same code, but ask for no retry.
+    code = {"name": wire.ERROR, "string_match": {"exact": Code.NO_HEALTHY_REPLICA}}
+    unreachable = {"headers": [code, {"name": wire.RETRY, "present_match": True}]}
     return {
         "name": cluster_name(guard),
+        "alt_stat_name": cluster_name(guard).replace(".", "_"),  # A dot would end the label of its metrics.
         "type": "EDS",
         "eds_cluster_config": {"eds_config": ADS},
         # A replica that fails fast looks idle, so least-request would favour it, for retries too.
@@ -110,6 +113,8 @@ def processors_cluster() -> Json:
         "type": "EDS",
         "eds_cluster_config": {"eds_config": ADS},
         "connect_timeout": "1s",
+        # Streams last very different times, so taking turns would not keep the workers even.
+        "lb_policy": "LEAST_REQUEST",
         "health_checks": [check],
         "ignore_health_on_host_removal": True,
         "common_lb_config": {"healthy_panic_threshold": {"value": 0}},

@@ -1,14 +1,11 @@
 """The HTTP filters of the bundled gateway, and their settings on a route."""
 
-from typing import Any
-
 from inferenceguard_filters import wire
 from inferenceguard_filters.jsontext import Json
 from inferenceguard_operator.xds.clusters import PROCESSORS
 from inferenceguard_operator.xds.protos import extension, typed
 
 MODEL_FILTER = "inferenceguard.model"
-FRONT_FILTER = "inferenceguard.front"
 ATTEMPT_FILTER = "inferenceguard.attempt"
 METADATA_NAMESPACE = "inferenceguard"
 BODY_READ = "read"
@@ -30,17 +27,18 @@ def model_filter() -> Json:
     return lift | {"disabled": True}
 
 
-def front_filter() -> Json:
-    return _ext_proc(FRONT_FILTER, "front", processing_mode={"request_body_mode": "BUFFERED"})
-
-
 def attempt_filter() -> Json:
-    return _ext_proc(
+    return extension(
         ATTEMPT_FILTER,
-        "attempt",
-        processing_mode={"response_body_mode": "STREAMED"},
+        "filters.http.ext_proc.v3.ExternalProcessor",
+        stat_prefix="attempt",
+        grpc_service={"envoy_grpc": {"cluster_name": PROCESSORS}},
+        processing_mode={"request_body_mode": "BUFFERED", "response_body_mode": "STREAMED"},
         send_body_without_waiting_for_header_response=True,
         request_attributes=[wire.REPLICA_ATTRIBUTE],
+        # Short, or a hung processor would freeze fail-open traffic. The processor asks for more when it needs it.
+        message_timeout=f"{wire.MESSAGE_TIMEOUT_SECONDS}s",
+        max_message_timeout=f"{wire.MAX_MESSAGE_TIMEOUT_SECONDS}s",
     )
 
 
@@ -52,25 +50,5 @@ def ext_proc_off() -> Json:
     return typed("filters.http.ext_proc.v3.ExtProcPerRoute", disabled=True)
 
 
-def ext_proc_on(*, fail_closed: bool, guard: str | None = None) -> Json:
-    overrides: Json = {"failure_mode_allow": not fail_closed}
-    if guard:
-        overrides["grpc_initial_metadata"] = [{"key": wire.GUARD, "value": guard}]
-    return typed("filters.http.ext_proc.v3.ExtProcPerRoute", overrides=overrides)
-
-
-def _ext_proc(name: str, role: str, **settings: Any) -> Json:
-    return extension(
-        name,
-        "filters.http.ext_proc.v3.ExternalProcessor",
-        stat_prefix=role,
-        grpc_service={
-            "envoy_grpc": {"cluster_name": PROCESSORS},
-            "initial_metadata": [{"key": wire.FILTER, "value": role}],
-        },
-        failure_mode_allow=True,
-        # Short, or a hung processor would freeze fail-open traffic. The processor asks for more when it needs it.
-        message_timeout=f"{wire.MESSAGE_TIMEOUT_SECONDS}s",
-        max_message_timeout=f"{wire.MAX_MESSAGE_TIMEOUT_SECONDS}s",
-        **settings,
-    )
+def ext_proc_on(*, fail_closed: bool) -> Json:
+    return typed("filters.http.ext_proc.v3.ExtProcPerRoute", overrides={"failure_mode_allow": not fail_closed})

@@ -23,7 +23,7 @@ def public_listener(address: Address, name: str = PUBLIC) -> Json:
     chain = _chain(
         PUBLIC,
         rds={"route_config_name": name, "config_source": ADS | {"initial_fetch_timeout": "0s"}},
-        http_filters=[filters.model_filter(), filters.front_filter(), filters.ROUTER],
+        http_filters=[filters.model_filter(), filters.ROUTER],
         early_header_mutation_extensions=[drop_our_headers],
         local_reply_config=local_reply_config(behind_router=False),
         # Every client is external, so Envoy drops its x-envoy-* headers, which could change retries and timeouts.
@@ -54,11 +54,12 @@ def attempt_listener() -> Json:
         _attempt_route("closed", filters.ext_proc_on(fail_closed=True)),
         _attempt_route("off", filters.ext_proc_off()),
     ]
+    host = {"name": "replicas", "domains": ["*"], "routes": routes}
     chain = _chain(
         ATTEMPT_LISTENER,
         route_config={
-            "virtual_hosts": [{"name": "replicas", "domains": ["*"], "routes": routes}],
-            "request_headers_to_remove": [wire.FACTS, wire.JUDGE, wire.ATTEMPT_COUNT],
+            "virtual_hosts": [host | {"request_body_buffer_limit": wire.MAX_REQUEST_BYTES}],
+            "request_headers_to_remove": [wire.GUARD, wire.JUDGE, wire.ATTEMPT_COUNT],
             "response_headers_to_remove": [wire.RETRY],
         },
         http_filters=[filters.attempt_filter(), filters.ROUTER],

@@ -10,7 +10,6 @@ from inferenceguard_filters import dialects, wire
 from inferenceguard_filters.errors import Code
 from inferenceguard_filters.jsontext import Json
 from inferenceguard_operator.plan import Plan
-from inferenceguard_operator.xds import filters
 from inferenceguard_operator.xds.clusters import cluster_name
 from inferenceguard_operator.xds.local_replies import error_body
 from inferenceguard_operator.xds.protos import extension, set_header
@@ -79,12 +78,12 @@ def _judged(plan: Plan, match: Json) -> Json:
     }
     route = _route(plan, match, "closed" if policy.fail_closed else "open")
     route["route"]["retry_policy"] = retry
-    ext_proc = filters.ext_proc_on(fail_closed=policy.fail_closed, guard=policy.name)
-    return route | {"typed_per_filter_config": {filters.FRONT_FILTER: ext_proc}}
+    route["request_headers_to_add"].append(set_header(wire.GUARD, policy.name))
+    return route
 
 
 def _unjudged(plan: Plan, match: Json) -> Json:
-    return _route(plan, match, "off") | {"typed_per_filter_config": {filters.FRONT_FILTER: filters.ext_proc_off()}}
+    return _route(plan, match, "off")
 
 
 def _route(plan: Plan, match: Json, judge: str) -> Json:
@@ -110,5 +109,4 @@ def direct(match: Json, status: int, body: str) -> Json:
         "match": match,
         "direct_response": {"status": status, "body": {"inline_string": body}},
         "response_headers_to_add": [set_header("content-type", "application/json")],
-        "typed_per_filter_config": {filters.FRONT_FILTER: filters.ext_proc_off()},
     }

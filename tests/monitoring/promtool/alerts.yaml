@@ -91,22 +91,10 @@ tests:
 - name: no replica matters only when somebody asks
   interval: 1m
   input_series:
-  - series: inferenceguard_groups{guard="a/down", state="Healthy"}
-    values: 0x20
-  - series: inferenceguard_groups{guard="a/down", state="NotReady"}
-    values: 2x20
-  - series: inferenceguard_groups{guard="a/idle", state="Healthy"}
-    values: 0x20
-  - series: inferenceguard_groups{guard="a/new", state="Healthy"}
-    values: 0x20
-  - series: inferenceguard_groups{guard="a/new", state="Unverified"}
-    values: 1x20
-  - series: inferenceguard_requests_total{guard="a/down"}
+  - series: envoy_cluster_upstream_cx_none_healthy{envoy_cluster_name="guard/a/down"}
     values: 0+5x20
-  - series: inferenceguard_requests_total{guard="a/idle"}
+  - series: envoy_cluster_upstream_cx_none_healthy{envoy_cluster_name="guard/a/idle"}
     values: 7x20
-  - series: inferenceguard_requests_total{guard="a/new"}
-    values: 0+5x20
   alert_rule_test:
   - {eval_time: 9m, alertname: InferenceGuardNoReplicas}
   - eval_time: 15m
@@ -183,19 +171,11 @@ tests:
         summary: The replica llama-1 of a/llama gives bad answers. Its nodes are [n3,n4].
         runbook_url: docs/troubleshooting.md#inferenceguardreplicabad
 
-- name: either filter keeps failing open; one restart is let go
+- name: a processor keeps failing open; one restart is let go
   interval: 1m
   input_series:
-  - series: envoy_http_ext_proc_front_failure_mode_allowed{pod="one"}
-    values: 0+9x20
   - series: envoy_http_ext_proc_attempt_failure_mode_allowed{pod="one"}
-    values: 0x20
-  - series: envoy_http_ext_proc_front_failure_mode_allowed{pod="two"}
-    values: 0x20
-  - series: envoy_http_ext_proc_attempt_failure_mode_allowed{pod="two"}
     values: 0+9x20
-  - series: envoy_http_ext_proc_front_failure_mode_allowed{pod="restarted"}
-    values: 0 0 90x18
   - series: envoy_http_ext_proc_attempt_failure_mode_allowed{pod="restarted"}
     values: 0 0 90x18
   alert_rule_test:
@@ -206,10 +186,6 @@ tests:
     - exp_labels: {severity: warning, pod: one}
       exp_annotations:
         summary: The processor in one does not answer, so requests pass unjudged.
-        runbook_url: docs/troubleshooting.md#inferenceguardfailingopen
-    - exp_labels: {severity: warning, pod: two}
-      exp_annotations:
-        summary: The processor in two does not answer, so requests pass unjudged.
         runbook_url: docs/troubleshooting.md#inferenceguardfailingopen
 
 - name: checks are skipped for a reason of ours

@@ -75,7 +75,7 @@ async def test_what_fits_is_counted_now_and_then_or_on_demand(using):
 
     assert await counted(sampled) >= 20
     assert 1 <= await counted(sampled) <= 5
-    assert await counted(sampled, must_count=True) == 100
+    assert await counted(sampled, count_above=0) == 100
 
 
 async def test_the_truncation_check_gets_a_count_whenever_it_could_fire(using):
@@ -97,7 +97,7 @@ async def test_the_truncation_check_gets_a_count_whenever_it_could_fire(using):
 async def test_quotas_get_a_count_and_the_number_of_outputs(using):
     admitter = await using()
     admission = await admit(
-        admitter, PLAIN, {"prompt": [" tide", " tide tide"], "n": 3}, "/v1/completions", must_count=True
+        admitter, PLAIN, {"prompt": [" tide", " tide tide"], "n": 3}, "/v1/completions", count_above=0
     )
     assert (admission.prompt_estimate, admission.samples, admission.facts.prompt_tokens) == (3, 6, None)
     assert (await admit(admitter, PLAIN, {"input": "tide"}, "/v1/embeddings")).samples == 0
@@ -110,7 +110,7 @@ async def test_a_quotas_estimate_is_never_under_what_vllm_counted(using, model):
     admitter, rows = await using(guard), map(json.loads, (DATA / "vllm-0.35.0.jsonl").read_bytes().splitlines())
     for row in rows:
         if row["template"] == "qwen" and (theirs := row["prompt_tokens"]):
-            admission = await admit(admitter, guard, row["request"], row["path"], must_count=True)
+            admission = await admit(admitter, guard, row["request"], row["path"], count_above=0)
             assert admission.prompt_estimate >= (sum(theirs) if isinstance(theirs, list) else theirs), row["id"]
     stored = await admit(admitter, guard, {"input": "Go on", "previous_response_id": "r"}, "/v1/responses")
     assert stored.prompt_guess < 100 < stored.prompt_estimate == 4096
@@ -191,7 +191,7 @@ async def test_a_runaway_template_is_stopped(using, template):
 async def test_slow_jobs_hold_up_no_other_guard(using):
     runaway, huge = policy("runaway", chat_template=RUNAWAY), policy("huge")
     admitter = await using(runaway, huge)
-    await admit(admitter, PLAIN, question(), must_count=True)
+    await admit(admitter, PLAIN, question(), count_above=0)
     slow = [asyncio.create_task(admit(admitter, runaway, question())) for _ in range(3)]
     slow.append(
         asyncio.create_task(admit(admitter, huge, b'{"prompt": "%s"}' % (b"tide " * 6_000_000), "/v1/completions"))
@@ -223,7 +223,7 @@ async def test_a_caller_that_gives_up_leaves_the_next_its_own_answer(using):
     for _ in range(5):
         await asyncio.sleep(0)
     first.cancel()
-    assert (await admit(admitter, PLAIN, question(), must_count=True)).facts.prompt_tokens == 35
+    assert (await admit(admitter, PLAIN, question(), count_above=0)).facts.prompt_tokens == 35
 
 
 async def test_lanes_take_turns_at_the_limit_on_processes():

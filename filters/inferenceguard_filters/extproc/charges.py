@@ -1,0 +1,44 @@
+"""What an attempt costs its caller's quota."""
+
+from inferenceguard_filters.answers.judge import Judge
+from inferenceguard_filters.answers.view import Answer, Choice, Prose
+from inferenceguard_filters.extproc.intake import Admitted, Arrival
+from inferenceguard_filters.policy.model import Engine
+from inferenceguard_filters.quotas.claims import Ticket
+from inferenceguard_filters.state import State
+
+_CHARS_PER_TOKEN = 4
+
+
+async def tokens_used(state: State, arrival: Arrival, admitted: Admitted, ticket: Ticket, judge: Judge | None) -> int:
+    """With no `judge`, the caller left before any answer, and pays for the prompt."""
+    if judge is None:
+        return await _prompt_tokens(state, arrival, admitted.prompt)
+    if judge.unjudged:
+        return max(claim.tokens for claim in ticket.claims)
+    answer, usage = judge.answer, judge.answer.usage
+    # NeMo's usage counts words. A stream that was left early may have reported only a first count of its output.
+    trusted = arrival.policy.model.engine is not Engine.NEMO
+    prompt = (trusted and usage.prompt_tokens) or await _prompt_tokens(state, arrival, admitted.prompt)
+    if trusted and usage.completion_tokens is not None and (judge.done or answer.finished):
+        return prompt + usage.completion_tokens
+    return prompt + await _output_tokens(state, arrival, answer)
+
+
+async def _prompt_tokens(state: State, arrival: Arrival, prompt: int | bytes) -> int:
+    if isinstance(prompt, int):
+        return prompt
+    return (await state.admitter.admit(arrival.policy, arrival.dialect, prompt, count_above=0)).prompt_guess
+
+
+async def _output_tokens(state: State, arrival: Arrival, answer: Answer) -> int:
+    """Without a tokenizer, or the whole text, it is a guess. A stream has at least a token in each piece."""
+    texts = [prose.whole() for choice in answer.choices.values() for prose in _proses(choice)]
+    counted = None
+    if None not in texts:
+        counted = await state.admitter.count_text(arrival.policy, "".join(filter(None, texts)))
+    return max(answer.pieces, answer.chars // _CHARS_PER_TOKEN if counted is None else counted)
+
+
+def _proses(choice: Choice) -> tuple[Prose, ...]:
+    return choice.reasoning, choice.text, *(call.arguments for call in choice.calls.values())

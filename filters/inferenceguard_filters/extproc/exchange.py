@@ -1,0 +1,61 @@
+"""One request and its answer, as a filter sees them. Each kind of gateway says how its request headers are read."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from inferenceguard_filters.extproc import messages
+from inferenceguard_filters.extproc.bodies import Body, Streamed
+from inferenceguard_filters.extproc.intake import Admitted, Arrival, Intake
+from inferenceguard_filters.extproc.ledger import Ledger
+from inferenceguard_filters.extproc.link import Link
+from inferenceguard_filters.extproc.messages import Message, Reply
+from inferenceguard_filters.extproc.watch import AnswerWatch
+from inferenceguard_filters.state import State
+
+
+class Exchange(ABC):
+    greeting: Sequence[Reply] = ()
+    """Sent before the first message is read."""
+
+    def __init__(self, state: State, link: Link) -> None:
+        self.arrival: Arrival | None = None
+        self._state, self._link = state, link
+        self._body: Body = Streamed()
+        self._watch: AnswerWatch | None = None
+        self._left = False
+
+    @property
+    def finished(self) -> bool:
+        """Nothing more to say. The stream is closed, and Envoy forwards whatever is unanswered."""
+        return self._watch.finished if self._watch else self._left
+
+    async def handle(self, phase: str, message: Message) -> Sequence[Reply]:
+        if phase == "request_trailers":
+            return [messages.REQUEST_TRAILERS_OK]
+        if self._watch:
+            return self._watch.handle(phase, message)
+        if phase == "request_headers":
+            replies = self._on_headers(message)
+            self._left = self.arrival is None
+            return replies
+        if phase == "request_body" and self.arrival:
+            return [await self._on_body(self.arrival, message.request_body.body)]
+        self._left = True  # The request had no body, or the gateway answered before it came.
+        return []
+
+    def close(self) -> None:
+        if self._watch:
+            self._watch.close()
+
+    @abstractmethod
+    def _on_headers(self, message: Message) -> Sequence[Reply]:
+        """Sets `arrival`, unless the request is none of ours."""
+
+    async def _on_body(self, arrival: Arrival, body: bytes) -> Reply:
+        outcome = await Intake(self._state, self._link, arrival).take(body)
+        if isinstance(outcome, Admitted) and (outcome.judged or outcome.ticket):
+            ledger = Ledger(self._state, arrival, outcome)
+            self._watch = AnswerWatch(self._link, arrival, outcome, ledger, self._body)
+        else:
+            self._left = True
+        return messages.request_body(outcome.clamped_body) if isinstance(outcome, Admitted) else outcome
