@@ -26,7 +26,9 @@ _HEADERS = {"content-type": "application/json", "authorization": f"Bearer {API_K
 
 
 def short_requests() -> Iterator[dict]:
-    return (question(f"Why do tides change on day {number}?", max_tokens=16) for number in itertools.count())
+    """All differ, and SmolLM2's template makes 43 tokens of each."""
+    texts = (f"Why do tides change on day {number:05}?" for number in itertools.count())
+    return (question(text, max_tokens=16, prompt_tokens=43) for text in texts)
 
 
 def conversation(tokenizer_folder: Path) -> list[dict]:

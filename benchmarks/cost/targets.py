@@ -39,6 +39,7 @@ def guard(engine: str, tokenizer: Path, watch: str = "WholeStream", store: Valke
     with gateway(engine, spec=spec, flags=flags, env={"INFERENCEGUARD_QUOTA_STORE_PASSWORD": "sesame"}) as started:
         yield Target(started.url, started.program.process.pid)
         assert started.failed_open() == started.metric("inferenceguard_unjudged_total") == 0
+        assert started.metric("inferenceguard_count_drift_tokens_sum") == 0
 
 
 @contextlib.contextmanager

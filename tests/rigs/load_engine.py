@@ -1,6 +1,7 @@
 """A stand-in engine that is cheap enough for load, as a program: `load_engine.py PORT`.
 
 The answer depends only on the request's `user` and `max_tokens`, so a client can check every byte of it.
+Having no tokenizer, it reports the request's own `prompt_tokens` as usage.
 A `user` that starts with "doomed" gets an empty answer. POST /mode/NAME makes the engine misbehave from then on.
 """
 
@@ -30,9 +31,9 @@ def frames(tokens):
     yield b"data: [DONE]\n\n"
 
 
-def document(tokens):
+def document(tokens, prompt_tokens=0):
     choice = {"index": 0, "message": {"role": "assistant", "content": "".join(tokens)}, "finish_reason": "stop"}
-    usage = {"prompt_tokens": 0, "completion_tokens": len(tokens), "total_tokens": len(tokens)}
+    usage = {"prompt_tokens": prompt_tokens, "completion_tokens": len(tokens)}
     return json.dumps(_HEAD | {"object": "chat.completion", "choices": [choice], "usage": usage}).encode()
 
 
@@ -58,9 +59,11 @@ class _Engine:
         if self.mode == "reset":
             http.transport.abort()
         empty = self.mode == "empty" or str(request.get("user")).startswith("doomed")
-        tokens = [] if empty else words(request.get("user"), request.get("max_tokens") or 8)
+        limit = request.get("max_tokens") or request.get("max_completion_tokens") or 8
+        tokens = [] if empty else words(request.get("user"), limit)
         if not request.get("stream"):
-            return web.Response(body=document(tokens), content_type="application/json")
+            body = document(tokens, request.get("prompt_tokens", 0))
+            return web.Response(body=body, content_type="application/json")
         response = web.StreamResponse(headers={"content-type": "text/event-stream"})
         with contextlib.suppress(ConnectionError):
             await response.prepare(http)
