@@ -3,6 +3,8 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: inferenceguards.inferenceguard.io
+  labels:
+    gateway.networking.k8s.io/policy: Direct
 spec:
   group: inferenceguard.io
   scope: Namespaced
@@ -121,6 +123,38 @@ spec:
                   maxLength: 253
                   pattern: ^(\*\.)?[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                   type: string
+              targetRefs:
+                description: 'In place of hostnames: HTTPRoutes on your own Envoy Gateway, Istio or kgateway, to attach the
+                  guard to.'
+                maxItems: 16
+                type: array
+                items:
+                  required:
+                  - name
+                  type: object
+                  properties:
+                    group:
+                      default: gateway.networking.k8s.io
+                      description: The API group of the route.
+                      type: string
+                      enum:
+                      - gateway.networking.k8s.io
+                    kind:
+                      default: HTTPRoute
+                      description: The kind of the route.
+                      type: string
+                      enum:
+                      - HTTPRoute
+                    name:
+                      description: A route in the guard's namespace.
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                      type: string
+                    sectionName:
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                      type: string
+                      description: 'The name of one of the route''s rules. Left out: all of them.'
               model:
                 type: object
                 default: {}
@@ -446,6 +480,10 @@ spec:
                       type: string
                       default: Shared
                       description: Requests without the header share one budget, or get a 400.
+            x-kubernetes-validations:
+            - rule: '!has(self.targetRefs) || size(self.targetRefs) == 0 || !has(self.hostnames) || size(self.hostnames) ==
+                0'
+              message: 'give targetRefs or hostnames, not both: on your own gateway, the route chooses the hosts'
             description: What to guard, and how.
           status:
             type: object
@@ -470,7 +508,7 @@ spec:
                   type: object
                   properties:
                     type:
-                      description: Accepted, Programmed, Counting or Healthy.
+                      description: 'Accepted, Programmed, Counting or Healthy. For an ancestor: Accepted, Programmed or Limited.'
                       type: string
                     status:
                       description: Whether it holds.
@@ -514,6 +552,81 @@ spec:
                       type: array
                       items:
                         type: string
+              ancestors:
+                description: 'With targetRefs: Gateway API''s policy status, for each Gateway.'
+                maxItems: 16
+                type: array
+                items:
+                  required:
+                  - ancestorRef
+                  - controllerName
+                  - conditions
+                  type: object
+                  properties:
+                    ancestorRef:
+                      required:
+                      - name
+                      type: object
+                      description: What this entry is about.
+                      properties:
+                        group:
+                          type: string
+                          description: Its API group.
+                        kind:
+                          type: string
+                          description: Gateway, or HTTPRoute for a target that leads to none.
+                        namespace:
+                          type: string
+                          description: Its namespace.
+                        name:
+                          description: Its name.
+                          type: string
+                    controllerName:
+                      description: Who wrote it.
+                      type: string
+                    conditions:
+                      description: Whether the guard is attached there, and what that gateway cannot do.
+                      maxItems: 8
+                      type: array
+                      items:
+                        required:
+                        - type
+                        - status
+                        - reason
+                        - message
+                        - observedGeneration
+                        - lastTransitionTime
+                        type: object
+                        properties:
+                          type:
+                            description: 'Accepted, Programmed, Counting or Healthy. For an ancestor: Accepted, Programmed
+                              or Limited.'
+                            type: string
+                          status:
+                            description: Whether it holds.
+                            enum:
+                            - 'True'
+                            - 'False'
+                            - Unknown
+                            type: string
+                          reason:
+                            description: Why, in one word.
+                            type: string
+                          message:
+                            description: The cause and the fix.
+                            type: string
+                          observedGeneration:
+                            description: The generation of the spec that it describes.
+                            type: integer
+                          lastTransitionTime:
+                            description: When `status` last changed.
+                            format: date-time
+                            type: string
+              attachedRoutes:
+                description: The operator's record of the routes by which the processors know the guard. Its form may change.
+                type: array
+                items:
+                  type: string
               readyReplicas:
                 type: integer
                 description: How many replicas get traffic.

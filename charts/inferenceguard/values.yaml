@@ -55,6 +55,13 @@ quotas:
     affinity: {}
     priorityClassName: ""
 
+# Guards on a gateway of your own: see docs/gateways.md.
+attach:
+  # For spec.targetRefs. It lets the operator write gateway policies and EnvoyFilters in every namespace.
+  enabled: false
+  byHand: false  # Only opens the processors' Service, for an Envoy that you configure. It grants no rights.
+  clusterDomain: cluster.local  # Istio knows that Service by its full name.
+
 webhook:
   enabled: true
   warnOnWorkloads: true  # Deployments, StatefulSets and LeaderWorkerSets.
@@ -65,6 +72,7 @@ certManager:
 networkPolicy:
   enabled: false
   gatewayFrom: []  # NetworkPolicy peers that may send requests. Empty means anyone.
+  attachFrom: []  # Your own gateway's pods, which call the processors. Empty means gatewayFrom.
   metricsFrom: []  # Those that may read metrics. Empty means anyone.
 
 # These need the Prometheus Operator, and Grafana's dashboard sidecar.

@@ -1,49 +1,20 @@
-"""Our objects before a real API server, with strict field validation.
-
-INFERENCEGUARD_TEST_CRDS names a folder of the gateways' own CRDs, each as GROUP_PLURAL.yaml. Without it, minimal CRDs
-check only kinds and metadata.
-"""
+"""Our objects before a real API server, with strict field validation."""
 
 import json
-import os
-from pathlib import Path
 
 import pytest
 
 from inferenceguard_operator.attach import CREATED
 from rigs.apiserver import api_server
 from rigs.gateway_api import CONTROLLERS, attached, guard, ready, route, rule
+from rigs.gateway_crds import REAL_CRDS, holds, install_crds
 from rigs.processes import CommandFailed
-
-REAL_CRDS = os.environ.get("INFERENCEGUARD_TEST_CRDS")
-
-
-def minimal_crd(kind):
-    schema = {
-        "type": "object",
-        "properties": {"spec": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}},
-    }
-    version = {"name": kind.version, "served": True, "storage": True, "schema": {"openAPIV3Schema": schema}}
-    approval = {"api-approved.kubernetes.io": "unapproved, a stand-in for tests"}
-    names = {"kind": kind.name, "plural": kind.plural}
-    return {
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{kind.plural}.{kind.group}", "annotations": approval},
-        "spec": {"group": kind.group, "scope": "Namespaced", "names": names, "versions": [version]},
-    }
 
 
 @pytest.fixture(scope="module")
 def server():
     with api_server() as cluster:
-        if REAL_CRDS:
-            files = (f"--filename={Path(REAL_CRDS, f'{kind.group}_{kind.plural}.yaml')}" for kind in CREATED)
-            cluster.kubectl("create", *files)
-        else:
-            cluster.apply(*map(minimal_crd, CREATED))
-        cluster.kubectl("wait", "crd", "--all", "--for=jsonpath={.status.storedVersions}", "--timeout=120s")
-        cluster.kubectl("wait", "crd", "--all", "--for=condition=Established", "--timeout=120s")
+        install_crds(cluster, CREATED)
         namespaces = ("team", "edge", "inferenceguard")
         cluster.apply(*({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}} for name in namespaces))
         yield cluster
@@ -52,15 +23,6 @@ def server():
 def stored(server, thing):
     flags = ("--validate=strict", "--dry-run=server", "--output=json", "--filename=-")
     return json.loads(server.kubectl("create", *flags, input=json.dumps(thing)))
-
-
-def holds(actual, wanted):
-    """The server may add defaults, but must lose and change nothing."""
-    if isinstance(wanted, dict):
-        return all(key in actual and holds(actual[key], value) for key, value in wanted.items())
-    if isinstance(wanted, list):
-        return len(actual) == len(wanted) and all(map(holds, actual, wanted))
-    return actual == wanted
 
 
 @pytest.mark.parametrize("flavour", CONTROLLERS)

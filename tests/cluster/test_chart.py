@@ -18,6 +18,7 @@ EVERYTHING = [
     "--set=tokenizers.volume.persistentVolumeClaim.claimName=tokenizers,imagePullSecrets[0].name=registry",
     f"--set=image.digest=sha256:{'0' * 64},gateway.nodeSelector.pool=cpu,gateway.podLabels.team=ml",
     "--set=gateway.processor.env[0].name=A,gateway.processor.env[0].value=b,crds.install=false",
+    "--set=attach.enabled=true,networkPolicy.attachFrom[0].podSelector.matchLabels.app=edge",
     "--set=operator.allowRestart=true,quotas.valkey.enabled=true,quotas.passwordSecret.name=valkey",
 ]
 
@@ -32,13 +33,13 @@ def test_every_option_yields_valid_objects_and_restricted_pods(cluster, install)
     cluster.kubectl("label", "namespace", "restricted", "pod-security.kubernetes.io/enforce=restricted")
     objects = rendered(cluster, *EVERYTHING)
     assert {"HorizontalPodAutoscaler", "NetworkPolicy", "PodDisruptionBudget"} <= {one["kind"] for one in objects}
-    for template in [one["spec"]["template"] for one in objects if one["kind"] == "Deployment"]:
+    for template in [one["spec"]["template"] for one in objects if one["kind"] in ("Deployment", "Job")]:
         metadata = {"generateName": "pod-", "namespace": "restricted"}
         spec = template["spec"] | {"serviceAccountName": "default"}
         objects.append({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
     manifest = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
     created = cluster.kubectl("create", "--dry-run=server", "--warnings-as-errors", "-f", "-", input=manifest)
-    assert created.count("pod/pod-") == 3
+    assert created.count("pod/pod-") == 4
 
 
 @pytest.mark.parametrize("flags", [[], ["--set=certManager.enabled=true"]], ids=["own", "cert-manager"])
@@ -117,6 +118,18 @@ def test_status_says_when_quota_counters_are_per_pod(cluster, team):
             lambda pods=pods: ("are per pod" in str(status_when(cluster, space, "llama")["notes"])) == (len(pods) > 1),
             f"the notes for {pods}",
         )
+
+
+def test_attaching_is_off_by_default_and_status_says_what_to_set(cluster, team):
+    space = team()
+    with pytest.raises(CommandFailed, match="give targetRefs or hostnames, not both"):
+        cluster.apply(guard(space, "llama", targetRefs=[{"name": "llama"}], hostnames=["llm.example.com"]))
+    cluster.apply(guard(space, "llama", targetRefs=[{"name": "llama"}]))
+    status = status_when(cluster, space, "llama", Accepted="AttachingOff", Programmed="NotAccepted")
+    assert "attach.enabled=true" in status["conditions"][0]["message"]
+    assert "9003" not in json.dumps(rendered(cluster, "--set=networkPolicy.enabled=true"))
+    by_hand = json.dumps(rendered(cluster, "--set=attach.byHand=true"))
+    assert ("kubernetes.io/h2c" in by_hand, "envoyfilters" in by_hand, '"Job"' in by_hand) == (True, False, False)
 
 
 def test_check_lists_every_problem(cluster, install, team):

@@ -4,7 +4,11 @@ from pathlib import Path
 import pytest
 import yaml
 
+from inferenceguard_filters.policy import Policy
+from inferenceguard_operator.addresses import Address
+from inferenceguard_operator.attach import envoy_snippet
 from inferenceguard_operator.cli import main
+from inferenceguard_operator.plan import Plan
 from rigs.manifests import guard
 
 HERE = Path(__file__).parent
@@ -24,12 +28,21 @@ def test_render_names_a_conflict_and_prints_one_section(tmp_path, capsys):
     assert 'b/llama: The model name "m" on any host is already claimed by the guard a/llama.' in printed.err
 
 
+def test_render_prints_the_snippet_for_an_envoy_configured_by_hand(tmp_path, capsys):
+    (file := tmp_path / "guard.yaml").write_text(yaml.safe_dump(guard("a", "llama", failurePolicy="FailClosed")))
+    assert main(["render", "-f", str(file), "--snippet"]) == 0
+    plan = Plan(Policy(name="a/llama", fail_closed=True))
+    expected = envoy_snippet(plan, Address("inferenceguard-processor.inferenceguard.svc", 9003))
+    assert yaml.safe_load(capsys.readouterr().out) == {"a/llama": expected}
+
+
 @pytest.mark.parametrize(
     ("documents", "message"),
     [
         ([guard("a", "llama")] * 2, "holds a/llama twice"),
         ([guard("a", "llama") | {"status": {"claims": 3}}], "status of a/llama"),
         ([guard("a", "llama", hostname=[])], "did you mean hostnames?"),
+        ([guard("a", "llama", hostnames=["a"], targetRefs=[{"name": "a"}])], "targetRefs or hostnames, not both"),
     ],
 )
 def test_render_refuses_a_bad_file(documents, message, tmp_path, capsys):

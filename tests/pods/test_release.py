@@ -1,7 +1,9 @@
 """One release through its life, in order: installed, used, disturbed under live streams, and uninstalled."""
 
 import json
+import socket
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,9 +13,12 @@ import pytest
 import rigs
 from rigs.client import ask, question
 from rigs.engine import GOOD_TOKENS, chat_stream
+from rigs.foreign_envoy import foreign_gateway, serving
+from rigs.gateway_crds import install_crds
 from rigs.install import CHART, COMMAND, NAMESPACE, RELEASE
 from rigs.manifests import guard, pod, service, status_when
 from rigs.processes import CommandFailed, output_of, wait_until
+from rigs.team_gateway import KINDS, add_gateway, add_route
 
 TEAM = "team-a"
 OWN = f"http://llama-guarded.{TEAM}.svc:8000"
@@ -29,6 +34,7 @@ def helm(cluster, verb, *flags):
     values = {
         "image": {"repository": repository, "tag": tag},
         "tokenizers": {"volume": {"hostPath": {"path": str(cluster.tokenizer_folder)}}, "offline": True},
+        "attach": {"enabled": True},
         "operator": small | {"allowRestart": True},
         "gateway": {"replicas": 1, "shutdownDelaySeconds": 5, "envoy": small, "processor": small},
     }
@@ -76,9 +82,8 @@ def release(cluster):
 
 
 @contextmanager
-def live_streams(cluster):
-    """Tokens flow throughout, on both addresses. Afterwards every stream must hold every number."""
-    urls = [OWN, SHARED] * 3
+def live_streams(cluster, urls=(OWN, SHARED) * 3):
+    """Tokens flow throughout. Afterwards every stream must hold every number."""
     begun = [threading.Event() for _ in urls]
     replica = cluster.get("pod", "healthy", namespace=TEAM)["status"]["podIP"]
     with ThreadPoolExecutor(len(urls)) as pool:
@@ -199,8 +204,42 @@ def _is_waiting_for_streams(old):
     return int(counts[total]) - int(counts[proxied]) > 3
 
 
+@pytest.fixture
+def theirs(cluster):
+    """A second guard is attached to an Envoy Gateway, for which an Envoy on the node stands in."""
+    install_crds(cluster, [kind for kind in KINDS if "kgateway" not in kind.group])
+    cluster.kubectl("create", "namespace", "edge")
+    add_gateway(cluster, "envoy-gateway")
+    add_route(cluster, "envoy-gateway", TEAM, "llama")
+    cluster.apply(guard(TEAM, "attached", "llama", targetRefs=[{"name": "llama"}], health={"canaries": []}))
+    status_when(cluster, TEAM, "attached", Programmed="Programmed", Counting="Exact")
+    processor = cluster.get("service", f"{RELEASE}-processor", namespace=NAMESPACE)["spec"]["clusterIP"]
+    replica = cluster.get("pod", "healthy", namespace=TEAM)["status"]["podIP"]
+    with serving(foreign_gateway("envoy-gateway", f"{processor}:9003", [f"{replica}:8000"], f"{TEAM}/attached")) as url:
+        yield url
+
+
+def test_uninstall_detaches_first_and_waits_for_an_attached_stream(cluster, theirs):
+    assert ask(theirs, TOO_LONG).code == "context_length_exceeded"
+    policies = ("envoyextensionpolicies,referencegrants", "--all-namespaces")
+    assert len(cluster.get(*policies)) == 2
+    (gateway,) = pods(cluster, "gateway")
+    address = gateway["status"]["podIP"]
+    with live_streams(cluster, [theirs]):
+        cluster.helm("uninstall", RELEASE, "--namespace", NAMESPACE)
+        assert cluster.get(*policies) == []
+        wait_until(lambda: not _listens(address, 9003), "the processor to begin its drain")
+        time.sleep(3)  # It would have been gone by now, had it not waited.
+    wait_until(lambda: not pods(cluster, "gateway"), "the pod to end with its stream")
+
+
+def _listens(host, port):
+    with socket.socket() as probe:
+        probe.settimeout(5)
+        return probe.connect_ex((host, port)) == 0
+
+
 def test_uninstall_leaves_nothing_that_blocks_or_reroutes(cluster):
-    cluster.helm("uninstall", RELEASE, "--namespace", NAMESPACE)
     assert cluster.get("validatingwebhookconfigurations") == []
     wait_until(lambda: not cluster.get("endpointslice", "llama-guarded", namespace=TEAM), "the slice to go", 120)
     wait_until(lambda: not cluster.get("secrets", namespace=NAMESPACE), "the certificates to go")

@@ -1,7 +1,7 @@
 """Gateway API objects as a team would have them before it attaches a guard."""
 
 from inferenceguard_filters.policy import Policy
-from inferenceguard_operator.attach import ProcessorService, attach
+from inferenceguard_operator.attach import Cluster, ProcessorService, attach
 from inferenceguard_operator.plan import Plan
 from inferenceguard_operator.spec.targets import TargetRef
 
@@ -72,4 +72,4 @@ def attached(objects, resource=None, processor=PROCESSOR, now=NOW, **policy):
     resource = resource or guard()
     plan = Plan(Policy(name="{namespace}/{name}".format(**resource["metadata"]), **policy))
     targets = [TargetRef.model_validate(one) for one in resource["spec"]["targetRefs"]]
-    return attach(plan, targets, resource, processor, [*objects, resource], now)
+    return attach(plan, targets, resource, processor, Cluster([*objects, resource]), now)

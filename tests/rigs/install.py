@@ -19,6 +19,7 @@ from rigs.smollm import tokenizer_folder
 CHART = Path(__file__).resolve().parents[2] / "charts" / "inferenceguard"
 NAMESPACE = RELEASE = "inferenceguard"
 COMMAND = (sys.executable, "-m", "inferenceguard_operator")
+_PORTS = ("gateway", "processor", "attached", "admin", "probes")
 
 
 @dataclass
@@ -37,7 +38,7 @@ class Install:
     cluster: Cluster
     folder: Path
     stack: ExitStack
-    ports: dict = field(default_factory=lambda: {n: free_port() for n in ("gateway", "processor", "admin", "probes")})
+    ports: dict = field(default_factory=lambda: {name: free_port() for name in _PORTS})
     processor: Running | None = None
     operators: list = field(default_factory=list)
 
@@ -85,6 +86,7 @@ class Install:
             (self.folder / name).write_text(text)
         flags = [f"--control-plane=localhost:{operator.xds_port}", f"--tls-folder={tls}", "--drain-seconds=0"]
         flags += [f"--listen=127.0.0.1:{self.ports['processor']}", f"--metrics=127.0.0.1:{free_port()}"]
+        flags += [f"--attached-listen=127.0.0.1:{self.ports['attached']}"]
         command, offline = [*COMMAND, "processor", *flags], {"HF_HUB_OFFLINE": "1"}
         self.processor = self.stack.enter_context(running(command, self.folder / "processor.log", env=offline))
         command = [find_envoy(), "-c", self.folder / "envoy.json", "--concurrency", 1, "--disable-hot-restart"]

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from inferenceguard_operator.attach import GUARD_UID_LABEL, ProcessorService
+from inferenceguard_operator.attach import ProcessorService
 from rigs.gateway_api import (
     CONTROLLERS,
     HTTP,
@@ -54,12 +54,11 @@ def patches(attachment):
         ("kgateway", [("ReferenceGrant", "inferenceguard"), ("GatewayExtension", "team"), ("TrafficPolicy", "team")]),
     ],
 )
-def test_objects_come_in_order_labelled_and_owned_where_they_can_be(flavour, expected):
+def test_objects_come_in_order_and_name_their_guard(flavour, expected):
     made = attached([*ready(flavour), route()]).objects
     assert [(one["kind"], one["metadata"]["namespace"]) for one in made] == expected
     for metadata in (one["metadata"] for one in made):
-        assert metadata["labels"][GUARD_UID_LABEL] == guard()["metadata"]["uid"]
-        assert ("ownerReferences" in metadata) == (metadata["namespace"] == "team")
+        assert metadata["annotations"]["inferenceguard.io/guard"] == "team/llama"
 
 
 @pytest.mark.parametrize("objects", [EG, KGATEWAY])

@@ -1,6 +1,7 @@
 {{- $me := list . "gateway" }}
 {{- $name := include "inferenceguard.name" . }}
 {{- $gateway := .Values.gateway }}
+{{- $attached := or .Values.attach.enabled .Values.attach.byHand }}
 {{- $files := (.Files.Glob "files/envoy/*").AsConfig | replace "OPERATOR_HOST" (include "inferenceguard.operatorHost" .) }}
 apiVersion: v1
 kind: ConfigMap
@@ -42,7 +43,13 @@ spec:
         - --node=$(POD_NAME)
         - --listen=127.0.0.1:9002
         - --metrics=0.0.0.0:9090
+        {{- if $attached }}
+        # Another gateway's streams break if the processor stops, and our Envoy's drain does not wait for them.
+        - --attached-listen=0.0.0.0:9003
+        - --drain-seconds={{ int $gateway.drainSeconds }}
+        {{- else }}
         - --drain-seconds=1
+        {{- end }}
         # A hub id is also a relative path, so the working folder is kept empty.
         workingDir: /var/empty
         env:
@@ -69,10 +76,14 @@ spec:
         {{- end }}
         ports:
         - {name: metrics, containerPort: 9090}
+        {{- if $attached }}
+        - {name: attached, containerPort: 9003}
+        {{- end }}
         # The processor listens on loopback, so Envoy's health check of it answers for it.
         livenessProbe:
           httpGet: {path: /judging, port: 9901}
           initialDelaySeconds: 120
+          terminationGracePeriodSeconds: 10  # One that has failed is not left to drain.
           timeoutSeconds: 5
           failureThreshold: 6
         resources: {{ toJson $gateway.processor.resources }}

@@ -35,6 +35,10 @@ spec:
   # The shared port, and the guards' own.
   - ports: [{port: 8080}, {port: 10000, endPort: 29999}]
     from: {{ toJson .gatewayFrom }}
+  {{- if or $.Values.attach.enabled $.Values.attach.byHand }}
+  - ports: [{port: 9003}]
+    from: {{ .attachFrom | default .gatewayFrom | toJson }}
+  {{- end }}
   - ports: [{port: 9090}, {port: 9901}]
     from: {{ toJson .metricsFrom }}
 {{- end }}

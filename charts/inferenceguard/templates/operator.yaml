@@ -51,6 +51,10 @@ spec:
         {{- if include "inferenceguard.quotaStore" . }}
         - --shared-quotas
         {{- end }}
+        {{- if .Values.attach.enabled }}
+        - --attach
+        - --cluster-domain={{ .Values.attach.clusterDomain }}
+        {{- end }}
         {{- if .Values.certManager.enabled }}
         - --external-certificates
         {{- end }}

@@ -5,13 +5,11 @@ what to change. The guard's other targets are attached all the same.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from inferenceguard_filters.jsontext import Json, as_objects, as_text
-from inferenceguard_operator.attach import envoy_gateway, istio, kgateway
 from inferenceguard_operator.attach.base import (
-    GUARD_UID_LABEL,
     MANAGED_LABEL,
     MANAGER,
     Binding,
@@ -25,9 +23,9 @@ from inferenceguard_operator.attach.cluster import (
     GATEWAY_CLASS,
     GUARD,
     HTTP_ROUTE,
-    REFERENCE_GRANT,
     Cluster,
     Kind,
+    UnlistedError,
     dig,
     name_of,
     namespace_of,
@@ -38,27 +36,24 @@ from inferenceguard_operator.attach.cluster import (
 from inferenceguard_operator.attach.envoy import envoy_snippet
 from inferenceguard_operator.attach.parents import has_accepted, listeners_of, parent_key
 from inferenceguard_operator.attach.status import AncestorKey, Outcome, ancestors
+from inferenceguard_operator.attach.translators import CREATED, TRANSLATORS, WATCHED
 from inferenceguard_operator.plan import Plan
 from inferenceguard_operator.spec.targets import TargetRef
 
 __all__ = [
     "CREATED",
-    "GUARD_UID_LABEL",
     "OURS",
     "WATCHED",
     "Attachment",
+    "Cluster",
     "Kind",
     "ProcessorService",
     "Refusal",
+    "UnlistedError",
     "attach",
     "envoy_snippet",
 ]
 
-_TRANSLATORS = {one.controller_name: one for one in (envoy_gateway.TRANSLATOR, istio.TRANSLATOR, kgateway.TRANSLATOR)}
-CREATED = (REFERENCE_GRANT, *(kind for one in _TRANSLATORS.values() for kind in one.creates))
-"""In the order to create them. Remove them in the reverse order."""
-WATCHED = (HTTP_ROUTE, GATEWAY, GATEWAY_CLASS, *CREATED, *(kind for one in _TRANSLATORS.values() for kind in one.reads))
-"""What `attach` reads, besides the other guards. Any of their CRDs may be absent."""
 OURS = f"{MANAGED_LABEL}={MANAGER}"
 """A label selector for everything that `attach` makes."""
 
@@ -66,7 +61,7 @@ OURS = f"{MANAGED_LABEL}={MANAGER}"
 @dataclass(frozen=True)
 class Attachment:
     objects: tuple[Json, ...]
-    """In the order to create them. Whatever else carries this guard's uid in `GUARD_UID_LABEL` is to be removed."""
+    """In the order to create them. Whatever else we have made for this guard is to be removed."""
     route_patterns: tuple[str, ...]
     """The processors need these before the objects exist. Each matches a whole `xds.route_name` of this guard."""
     refusals: tuple[Refusal, ...]
@@ -79,11 +74,14 @@ def attach(
     targets: Sequence[TargetRef],
     guard: Json,
     processor: ProcessorService,
-    objects: Iterable[Json],
+    cluster: Cluster,
     now: str,
 ) -> Attachment:
-    """`guard` is the resource as stored. `objects` holds the `WATCHED` kinds and all guards. `now` is RFC 3339."""
-    job = Job(plan.policy, guard, processor, Cluster(objects))
+    """`guard` is the resource as stored. `cluster` holds the `WATCHED` kinds and all guards. `now` is RFC 3339.
+
+    Raises `UnlistedError` if the answer depends on a kind that could not be listed.
+    """
+    job = Job(plan.policy, guard, processor, cluster)
     outcomes: dict[AncestorKey, Outcome] = defaultdict(Outcome)
     chosen: dict[Translator, list[Binding]] = defaultdict(list)
     for target in dict.fromkeys(targets):
@@ -92,9 +90,11 @@ def attach(
 
     made: list[Json] = []
     for translator, bindings in chosen.items():
-        made += translator.objects(job, bindings) if bindings else []
+        whole = translator.objects(job, bindings) if bindings else []
+        made += whole
         for binding in bindings:
-            outcomes[_key(binding.gateway)].objects += translator.objects(job, [binding])
+            own = {_key(one) for one in translator.objects(job, [binding])}
+            outcomes[_key(binding.gateway)].objects += [one for one in whole if _key(one) in own]
             outcomes[_key(binding.gateway)].limits += translator.limits(job, binding)
     patterns = (pattern for one, bindings in chosen.items() for own in bindings for pattern in one.route_patterns(own))
     order = [kind.name for kind in CREATED]
@@ -150,7 +150,7 @@ def _served_by(job: Job, route: Json, parent: Json) -> tuple[Translator, Json] |
     if not (gateway_class := job.cluster.get(GATEWAY_CLASS, "", class_name)):
         return Refusal("TargetNotFound", f"{title(gateway)} names GatewayClass {class_name}, which does not exist.")
     controller = as_text(dig(gateway_class, "spec", "controllerName"))
-    if controller not in _TRANSLATORS:
+    if controller not in TRANSLATORS:
         return Refusal(
             "Invalid",
             f"{title(gateway)} is run by {controller}, and a guard attaches only to Envoy Gateway, Istio and kgateway. "
@@ -159,7 +159,7 @@ def _served_by(job: Job, route: Json, parent: Json) -> tuple[Translator, Json] |
     if not has_accepted(route, parent):
         hint = "See the route's status, and the Gateway's allowedRoutes."
         return Refusal("Invalid", f"{title(gateway)} has not accepted {title(route)}. {hint}")
-    return _TRANSLATORS[controller], gateway
+    return TRANSLATORS[controller], gateway
 
 
 def _harmless(
@@ -173,14 +173,20 @@ def _harmless(
 
 
 def _older_guards(job: Job, target: TargetRef) -> Iterator[Refusal]:
-    for other in job.cluster.all(GUARD):
-        if namespace_of(other) != namespace_of(job.guard) or seniority(other) >= seniority(job.guard):
-            continue
-        for claim in as_objects(dig(other, "spec", "targetRefs")):
-            sections = {claim.get("sectionName"), target.section_name}
-            if claim.get("name") == target.name and (None in sections or len(sections) == 1):
-                yield Refusal(
-                    "Conflicted",
-                    f"{title(other)} is older and already targets HTTPRoute {target.name}. Remove one of the two "
-                    "targets, or give each guard a rule of its own with sectionName.",
-                )
+    for other, section in job.cluster.derived(_claims).get((namespace_of(job.guard), target.name), ()):
+        sections = {section, target.section_name}
+        if seniority(other) < seniority(job.guard) and (None in sections or len(sections) == 1):
+            yield Refusal(
+                "Conflicted",
+                f"{title(other)} is older and already targets HTTPRoute {target.name}. Remove one of the two "
+                "targets, or give each guard a rule of its own with sectionName.",
+            )
+
+
+def _claims(cluster: Cluster) -> dict[tuple[str, str], list[tuple[Json, str | None]]]:
+    """Each guard and the rule that it targets, by the route's namespace and name."""
+    found = defaultdict(list)
+    for guard in cluster.all(GUARD):
+        for claim in as_objects(dig(guard, "spec", "targetRefs")):
+            found[namespace_of(guard), as_text(claim.get("name"))].append((guard, claim.get("sectionName")))
+    return found

@@ -1,6 +1,7 @@
 """What the translators are given and what they share."""
 
 import hashlib
+import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -9,7 +10,6 @@ from inferenceguard_filters.jsontext import Json, as_objects
 from inferenceguard_filters.policy import Policy
 from inferenceguard_operator.attach.cluster import (
     GATEWAY_API,
-    GUARD,
     REFERENCE_GRANT,
     Cluster,
     Kind,
@@ -23,8 +23,8 @@ from inferenceguard_operator.attach.cluster import (
 
 MANAGED_LABEL = "app.kubernetes.io/managed-by"
 MANAGER = "inferenceguard"
-GUARD_UID_LABEL = "inferenceguard.io/guard-uid"
 GUARD_ANNOTATION = "inferenceguard.io/guard"
+_DIGEST_ANNOTATION = "inferenceguard.io/spec-digest"
 
 MIN_BUFFER_BYTES = 1 << 20
 """Envoy's own default. Below it, ordinary long prompts would be refused."""
@@ -103,16 +103,14 @@ class Job:
         return f"inferenceguard-{name_of(self.guard).replace('.', '-')[:35]}-{digest}"
 
     def make(self, kind: Kind, spec: Json, namespace: str | None = None, purpose: Sequence[str] = ()) -> Json:
-        uid = dig(self.guard, "metadata", "uid")
-        metadata: Json = {
+        """The guard does not own it: the garbage collector would not remove the policy first."""
+        digest = hashlib.sha256(json.dumps(spec, sort_keys=True).encode()).hexdigest()[:16]
+        metadata = {
             "name": self.object_name(*purpose),
             "namespace": namespace or namespace_of(self.guard),
-            "labels": {MANAGED_LABEL: MANAGER} | ({GUARD_UID_LABEL: uid} if uid else {}),
-            "annotations": {GUARD_ANNOTATION: self.policy.name},
+            "labels": {MANAGED_LABEL: MANAGER},
+            "annotations": {GUARD_ANNOTATION: self.policy.name, _DIGEST_ANNOTATION: digest},
         }
-        if uid and metadata["namespace"] == namespace_of(self.guard):
-            owner = {"apiVersion": GUARD.api_version, "kind": GUARD.name, "name": name_of(self.guard), "uid": uid}
-            metadata["ownerReferences"] = [owner | {"controller": True}]
         return {"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata, "spec": spec}
 
     def grants(self, referrer: Kind) -> list[Json]:
@@ -126,7 +124,15 @@ class Job:
 
     def others(self, kind: Kind) -> list[Json]:
         """Policies that no guard made. Guards settle their conflicts by their own age."""
-        return [one for one in self.cluster.all(kind) if dig(one, "metadata", "labels", MANAGED_LABEL) != MANAGER]
+        return self.cluster.derived(_not_ours, kind)
+
+
+def is_ours(thing: Json) -> bool:
+    return bool(dig(thing, "metadata", "labels", MANAGED_LABEL) == MANAGER)
+
+
+def _not_ours(cluster: Cluster, kind: Kind) -> list[Json]:
+    return [one for one in cluster.all(kind) if not is_ours(one)]
 
 
 @dataclass(frozen=True)
@@ -137,6 +143,8 @@ class Translator:
     refusals: Callable[[Job, Binding], Iterable[Refusal]]
     objects: Callable[[Job, Sequence[Binding]], list[Json]]
     route_patterns: Callable[[Binding], Iterable[str]]
+    rough_patterns: Callable[[str, str], Iterable[str]]
+    """For all of a route, from its namespace and name alone."""
     limits: Callable[[Job, Binding], Iterable[str]]
     """Sentences on what this gateway cannot do, and how to get it."""
 

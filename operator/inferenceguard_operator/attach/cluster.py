@@ -1,13 +1,15 @@
 """Reading Gateway API objects, and the policies that attach to them."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from inferenceguard_filters.jsontext import Json, as_list, as_object, as_objects, as_text
 
 GATEWAY_API = "gateway.networking.k8s.io"
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -56,8 +58,15 @@ def rules_of(route: Json) -> list[Json]:
     return as_objects(dig(route, "spec", "rules"))
 
 
+class UnlistedError(Exception):
+    """A failed listing is not an empty one."""
+
+
 class Cluster:
-    def __init__(self, objects: Iterable[Json]) -> None:
+    def __init__(self, objects: Iterable[Json], unlisted: Mapping[Kind, str] | None = None) -> None:
+        self.unlisted = unlisted or {}
+        """Why not, for each kind that could not be listed."""
+        self._derived: dict[object, object] = {}
         self._by_kind: dict[tuple[str, str], dict[tuple[str, str], Json]] = defaultdict(dict)
         for thing in sorted(objects, key=seniority):
             group = as_text(thing.get("apiVersion")).partition("/")[0]
@@ -65,14 +74,29 @@ class Cluster:
 
     def all(self, kind: Kind) -> list[Json]:
         """Oldest first."""
+        return list(self._listed(kind.group, kind.name).values())
+
+    def last_seen(self, kind: Kind) -> list[Json]:
         return list(self._by_kind[kind.group, kind.name].values())
 
     def get(self, kind: Kind, namespace: str, name: str) -> Json | None:
-        return self._by_kind[kind.group, kind.name].get((namespace, name))
+        return self._listed(kind.group, kind.name).get((namespace, name))
 
     def current(self, wanted: Json) -> Json | None:
         group = wanted["apiVersion"].partition("/")[0]
-        return self._by_kind[group, wanted["kind"]].get((namespace_of(wanted), name_of(wanted)))
+        return self._listed(group, wanted["kind"]).get((namespace_of(wanted), name_of(wanted)))
+
+    def derived(self, derive: Callable[..., T], *arguments: object) -> T:
+        """`derive(self, *arguments)`, worked out once, so that each guard need not go through every object."""
+        if (key := (derive, arguments)) not in self._derived:
+            self._derived[key] = derive(self, *arguments)
+        return cast(T, self._derived[key])
+
+    def _listed(self, group: str, name: str) -> dict[tuple[str, str], Json]:
+        for kind, why in self.unlisted.items():
+            if (kind.group, kind.name) == (group, name):
+                raise UnlistedError(f"Cannot list {kind.plural}.{group}: {why}")
+        return self._by_kind[group, name]
 
 
 def sections_targeted(policy: Json, target: Json) -> set[str | None]:

@@ -43,7 +43,11 @@ def _objects(job: Job, bindings: Sequence[Binding]) -> list[Json]:
 
 def _route_patterns(binding: Binding) -> Iterator[str]:
     rules = "|".join(map(str, binding.rules)) if binding.section else r"\d+"
-    route = re.escape(f"httproute/{namespace_of(binding.route)}/{name_of(binding.route)}")
+    return _patterns(namespace_of(binding.route), name_of(binding.route), rules)
+
+
+def _patterns(namespace: str, name: str, rules: str = r"\d+") -> Iterator[str]:
+    route = re.escape(f"httproute/{namespace}/{name}")
     yield rf"{route}/rule/(?:{rules})/match/-?\d+/.*"  # A rule with no matches has match -1.
 
 
@@ -96,5 +100,6 @@ TRANSLATOR = base.Translator(
     refusals=_refusals,
     objects=_objects,
     route_patterns=_route_patterns,
+    rough_patterns=_patterns,
     limits=_limits,
 )

@@ -9,6 +9,7 @@ from inferenceguard_operator.attach.base import Binding, Job, Refusal
 from inferenceguard_operator.attach.cluster import (
     GATEWAY_API,
     HTTP_ROUTE,
+    Cluster,
     Kind,
     dig,
     name_of,
@@ -62,15 +63,23 @@ def _refusals(job: Job, binding: Binding) -> Iterator[Refusal]:
     gateway = ("Gateway", namespace_of(binding.gateway), name_of(binding.gateway))
     # Nobody copies a generated name by accident, and doing so must not detach another team's guard.
     ours = {rule["name"] for rule in binding.rules.values() if rule.get("name")}
-    for other in job.cluster.all(HTTP_ROUTE):
-        shared = ours & {_route_name(other, index, rule) for index, rule in enumerate(rules_of(other))}
-        parents = as_objects(dig(other, "spec", "parentRefs")) if shared and other is not binding.route else []
-        if any(parent_key(other, parent) == gateway and has_accepted(other, parent) for parent in parents):
+    for name in sorted(ours):
+        if any(other is not binding.route for other in job.cluster.derived(_routes_by_name)[gateway, name]):
             yield Refusal(
                 "Conflicted",
-                f"Another route on {title(binding.gateway)} also has a rule named {min(shared)}, and Istio tells rules "
+                f"Another route on {title(binding.gateway)} also has a rule named {name}, and Istio tells rules "
                 f"apart by name alone. Rename that rule of {title(binding.route)}, or remove its name.",
             )
+
+
+def _routes_by_name(cluster: Cluster) -> dict[tuple[tuple[str, str, str], str], list[Json]]:
+    """By the parent that has accepted them, and Envoy's name for one of their rules."""
+    found = defaultdict(list)
+    for route in cluster.all(HTTP_ROUTE):
+        for parent in as_objects(dig(route, "spec", "parentRefs")):
+            for index, rule in enumerate(rules_of(route) if has_accepted(route, parent) else ()):
+                found[parent_key(route, parent), _route_name(route, index, rule)].append(route)
+    return found
 
 
 def _limits(_: Job, binding: Binding) -> Iterator[str]:
@@ -85,5 +94,6 @@ TRANSLATOR = base.Translator(
     refusals=_refusals,
     objects=_objects,
     route_patterns=lambda _: (),  # The filter itself names the guard.
+    rough_patterns=lambda *_: (),
     limits=_limits,
 )

@@ -10,6 +10,7 @@ from inferenceguard_operator.attach.base import Binding, Job, Refusal
 from inferenceguard_operator.attach.cluster import (
     GUARD,
     HTTP_ROUTE,
+    Cluster,
     Kind,
     dig,
     name_of,
@@ -23,6 +24,8 @@ EXTENSION = Kind("gateway.kgateway.dev", "v1alpha1", "GatewayExtension", "gatewa
 TRAFFIC_POLICY = Kind("gateway.kgateway.dev", "v1alpha1", "TrafficPolicy", "trafficpolicies")
 LISTENER_POLICY = Kind("gateway.kgateway.dev", "v1alpha1", "ListenerPolicy", "listenerpolicies")
 
+_HOST = r"(?:(?!-route-\d+-httproute-).)*-route-\d+-"
+"""Only the first marker counts: a later one is part of a name that someone chose."""
 _DEFAULT_BUFFER_BYTES = 1 << 20
 _RAISE_BUFFER = f"Set perConnectionBufferLimitBytes to {base.FULL_BUFFER_BYTES} in the Gateway's ListenerPolicy."
 
@@ -55,8 +58,11 @@ def _name(route: Json, index: int, rule: Json) -> tuple[str, str]:
 
 def _pattern(route: Json, index: int, rule: Json) -> str:
     before, after = map(re.escape, _name(route, index, rule))
-    # Only the first marker counts: a later one is part of a name that someone chose.
-    return rf"(?:(?!-route-\d+-httproute-).)*-route-\d+-{before}\d+{after}-matcher-\d+"
+    return rf"{_HOST}{before}\d+{after}-matcher-\d+"
+
+
+def _rough_patterns(namespace: str, name: str) -> list[str]:
+    return [rf"{_HOST}httproute-{re.escape(f'{name}-{namespace}')}-\d+-\d+-.*"]
 
 
 def _route_patterns(binding: Binding) -> list[str]:
@@ -65,9 +71,6 @@ def _route_patterns(binding: Binding) -> list[str]:
 
 def _could_be_taken_for(route: Json, other: Json) -> bool:
     """Only hyphens part a route's name from its namespace, so a-b in c reads like a in b-c."""
-    shorter, longer = sorted((f"{name_of(one)}-{namespace_of(one)}-" for one in (route, other)), key=len)
-    if not longer.startswith(shorter):
-        return False
     patterns = [_pattern(other, index, rule) for index, rule in enumerate(rules_of(other))]
     return any(re.fullmatch(pattern, name) for name in _examples(route) for pattern in patterns)
 
@@ -85,8 +88,9 @@ def _refusals(job: Job, binding: Binding) -> Iterator[Refusal]:
         applies = binding.on_route(other) or binding.on_gateway(other) or _is_filter_of(binding, other)
         if applies and dig(other, "spec", "extProc") is not None:
             yield base.displacement(binding, other, "Move its extProc to a policy that targets other routes only")
-    for other in _guarded_routes(job):
-        older = seniority(other) < seniority(route)
+    stem = _stem(route)
+    for its_stem, other in job.cluster.derived(_guarded_routes):
+        older = (stem.startswith(its_stem) or its_stem.startswith(stem)) and seniority(other) < seniority(route)
         if older and (_could_be_taken_for(route, other) or _could_be_taken_for(other, route)):
             cause = f"kgateway's names for {title(route)} cannot be told from those of an older route"
             yield Refusal("Conflicted", f"{cause}. Rename yours.")
@@ -96,11 +100,17 @@ def _refusals(job: Job, binding: Binding) -> Iterator[Refusal]:
     yield from base.buffer_refusals(binding, _buffer_bytes(job, binding), _RAISE_BUFFER)
 
 
-def _guarded_routes(job: Job) -> Iterator[Json]:
-    for guard in job.cluster.all(GUARD):
-        for target in as_objects(dig(guard, "spec", "targetRefs")):
-            if route := job.cluster.get(HTTP_ROUTE, namespace_of(guard), as_text(target.get("name"))):
-                yield route
+def _stem(route: Json) -> str:
+    return f"{name_of(route)}-{namespace_of(route)}-"
+
+
+def _guarded_routes(cluster: Cluster) -> list[tuple[str, Json]]:
+    return [
+        (_stem(route), route)
+        for guard in cluster.all(GUARD)
+        for target in as_objects(dig(guard, "spec", "targetRefs"))
+        if (route := cluster.get(HTTP_ROUTE, namespace_of(guard), as_text(target.get("name"))))
+    ]
 
 
 def _is_filter_of(binding: Binding, policy: Json) -> bool:
@@ -136,5 +146,6 @@ TRANSLATOR = base.Translator(
     refusals=_refusals,
     objects=_objects,
     route_patterns=_route_patterns,
+    rough_patterns=_rough_patterns,
     limits=_limits,
 )

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from inferenceguard_filters.jsontext import Json, as_objects, as_text
 from inferenceguard_operator.attach.base import Refusal
+from inferenceguard_operator.attach.changes import is_in_place
 from inferenceguard_operator.attach.cluster import GATEWAY_API, Cluster, dig, title
 
 CONTROLLER_NAME = "inferenceguard.io/operator"
@@ -57,8 +58,9 @@ def _conditions(outcome: Outcome, cluster: Cluster) -> list[Json]:
 
 def _programmed(outcome: Outcome, cluster: Cluster) -> Json:
     for wanted in outcome.objects:
-        if not (current := cluster.current(wanted)):
-            return _condition("Programmed", False, "Reconciling", [f"{title(wanted)} does not exist yet."])
+        current = cluster.current(wanted)
+        if not is_in_place(wanted, current):
+            return _condition("Programmed", False, "Reconciling", [f"{title(wanted)} has yet to be written."])
         for entry in as_objects(dig(current, "status", "ancestors")):
             for one in as_objects(entry.get("conditions")):
                 if (one.get("type"), one.get("status")) == ("Accepted", "False"):

@@ -19,6 +19,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--no-secrets", action="store_true", help="do not watch labelled Secrets")
     add("--allow-restart", action="store_true", help="delete the Pods of a bad group, where its guard asks for that")
     add("--shared-quotas", action="store_true", help="the processors have a quota store in common")
+    add("--attach", action="store_true", help="put guards with targetRefs on Envoy Gateway, Istio or kgateway")
+    add("--cluster-domain", default=Settings.cluster_domain, metavar="NAME", help=f"for Istio; {_DEFAULT}")
     add("--external-certificates", action="store_true", help="something else, such as cert-manager, makes them")
     add("--name", default=socket.gethostname(), help="this replica's name; default: the host name")
     add("--advertise", default="127.0.0.1", metavar="IP", help=f"where other replicas reach this one; {_DEFAULT}")
@@ -53,6 +55,8 @@ def execute(arguments: argparse.Namespace) -> None:
         read_secrets=not arguments.no_secrets,
         allow_restart=arguments.allow_restart,
         shared_quotas=arguments.shared_quotas,
+        attach=arguments.attach,
+        cluster_domain=arguments.cluster_domain,
         gateway=arguments.gateway,
         processors=tuple(arguments.processor or Settings.processors),
     )

@@ -77,7 +77,15 @@ class Monitor(Collector):
         self._guards: dict[str, _Watched] = {}
         self._running = False
 
-    def watch(self, policy: Policy, health: Health, groups: Sequence[Group], saved: Json | None = None) -> View:
+    def watch(
+        self,
+        policy: Policy,
+        health: Health,
+        groups: Sequence[Group],
+        saved: Json | None = None,
+        *,
+        attached: bool = False,
+    ) -> View:
         """Adds or updates a guard. Of `policy`, only the name, mode, model and API key are read.
 
         `saved` is taken for a guard that is new to us, and always while `run` is not running: an operator that is not
@@ -86,6 +94,7 @@ class Monitor(Collector):
         follows = saved is not None and (policy.name not in self._guards or not self._running)
         watched = self._guards.setdefault(policy.name, _Watched())
         pool, watched.api_key = watched.pool, policy.api_key
+        pool.attached = attached
         if follows:
             pool.restore(_read(saved, policy.name))
         canaries = canaries_for(health, policy.model)

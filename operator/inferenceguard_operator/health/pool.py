@@ -28,6 +28,8 @@ _DRAIN_SECONDS = 30
 class Pool:
     def __init__(self) -> None:
         self.health, self.enforce = Health(), True
+        self.attached = False
+        """The guard is on another gateway, which sends traffic even to the groups that are `out`."""
         self.trials = Trials()
         self.records: dict[str, Record] = {}
         self.serving: list[Record] = []
@@ -181,13 +183,14 @@ class Pool:
 
     def _rotate(self) -> None:
         out = {record.group.uid for record in self._to_keep_out()}
+        where = " at the guard's own Service, though your gateway uses it throughout" if self.attached else ""
         for uid, record in self.records.items():
             if uid in out and uid not in self.out:
                 conviction = record.history.conviction
                 why = conviction.evidence if conviction else "Its annotation asks for that."
-                self._tell(Reason.QUARANTINED, record, f"is out of rotation. {why}")
+                self._tell(Reason.QUARANTINED, record, f"is out of rotation{where}. {why}")
             elif uid in self.out and uid not in out and record.group.addresses:
-                self._tell(Reason.RELEASED, record, "is back in rotation.")
+                self._tell(Reason.RELEASED, record, f"is back in rotation{where}.")
         self.out = out
 
     def _to_keep_out(self) -> list[Record]:

@@ -44,7 +44,7 @@ def condition(pool: Pool) -> Json:
 
 
 def _standing(pool: Pool, record: Record) -> tuple[State, str, str]:
-    group, conviction, out = record.group, record.history.conviction, record.group.uid in pool.out
+    group, conviction, out = record.group, record.history.conviction, _is_out(pool, record)
     if not group.addresses:
         return State.NOT_READY, "NotReady", "No pod that serves is ready."
     if group.quarantine_by_hand and out:
@@ -62,7 +62,13 @@ def _standing(pool: Pool, record: Record) -> tuple[State, str, str]:
     return State.UNVERIFIED, "NoCanaryPassed", "It has yet to pass a canary."
 
 
+def _is_out(pool: Pool, record: Record) -> bool:
+    return record.group.uid in pool.out and not pool.attached
+
+
 def _why_still_in(pool: Pool, record: Record) -> str:
+    if record.group.uid in pool.out:
+        return "It stays in rotation on your gateway, which cannot quarantine. The guard's own Service leaves it out."
     by_hand = record.group.quarantine_by_hand
     if not pool.enforce:
         cause = "the mode is Observe"
@@ -85,7 +91,7 @@ def _overall(pool: Pool) -> tuple[str, str, str]:
     bad = [record for record in pool.serving if record.history.conviction or record.group.uid in pool.out]
     if bad:
         named = " ".join(f"{one.group.title}: {_standing(pool, one)[2]}" for one in bad[:_MAX_NAMED_GROUPS])
-        reason = "ReplicasQuarantined" if all(record.group.uid in pool.out for record in bad) else "ReplicasFailing"
+        reason = "ReplicasQuarantined" if all(_is_out(pool, record) for record in bad) else "ReplicasFailing"
         return "False", reason, f"{len(bad)} of {len(pool.serving)} groups. {named}"
     if pool.trials.canaries and not any(record.history.has_passed for record in pool.serving):
         return "Unknown", "NoCanaryPassed", "No replica has passed a canary yet."
@@ -105,5 +111,6 @@ def _notes(pool: Pool) -> list[str]:
     if unproven:
         notes.append(f"Never passed by this model, so held against nobody: {', '.join(unproven)}.")
     if pool.health.action is HealthAction.RESTART and not all(record.group.to_delete for record in pool.serving):
-        notes.append("A replica that no controller would bring back is quarantined, not restarted.")
+        instead = "reported" if pool.attached else "quarantined"
+        notes.append(f"A replica that no controller would bring back is {instead}, not restarted.")
     return notes

@@ -33,7 +33,7 @@ def review_guard(body: Json, cache: Cache, settings: Settings, published: Sequen
     for problem in guarded.problems:
         (review.refusals if problem.reason in _REFUSED else review.warnings).append(problem.message)
     if resource.guard and guarded.plan:
-        review.refusals += _conflicts(resource, resource.guard, published)
+        review.refusals += [] if guarded.attaches else _conflicts(resource, resource.guard, published)
         review.warnings += _guard_warnings(resource.guard, cache)
     return review
 
@@ -74,7 +74,7 @@ def _conflicts(resource: Resource, guard: Guard, published: Sequence[Guarded]) -
     """Only stated names are refused, and only new ones, so that a guard that has lost a name can still be edited."""
     others, before = [], set()
     for guarded in published:
-        if guarded.tenant:
+        if guarded.tenant and not guarded.attaches:
             plan, held = guarded.tenant.plan, guarded.tenant.claims
             status = {"claims": [{"hostname": host, "models": names} for host, names in held.items()]}
             bid = claims.Bid(replace(guarded.resource, status=status), plan.hostnames, plan.policy.model.names)

@@ -17,6 +17,8 @@ from inferenceguard_filters.jsontext import Json
 from inferenceguard_operator.problems import UserError
 
 _TIMEOUT = aiohttp.ClientTimeout(total=30, connect=10)
+_WATCH_TIMEOUT = aiohttp.ClientTimeout(connect=10, sock_read=150)
+"""A live watch gets a bookmark about once a minute."""
 _METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 
 
@@ -82,14 +84,34 @@ class Api:
                 raise
             return None
 
-    async def uids(self, path: str, labels: str = "") -> set[str]:
-        found, query = set(), {"labelSelector": labels, "limit": "500"}
+    async def pages(self, path: str, accept: str = "*/*", **query: str) -> AsyncIterator[Json]:
         while True:
-            page = await self.call("GET", path, None, _METADATA_ONLY, **query)
-            found |= {item["metadata"]["uid"] for item in page.get("items") or ()}
+            page = await self.call("GET", path, None, accept, limit="500", **query)
+            yield page
             if not page["metadata"].get("continue"):
-                return found
+                return
             query["continue"] = page["metadata"]["continue"]
+
+    async def uids(self, path: str, labels: str = "") -> set[str]:
+        pages = self.pages(path, _METADATA_ONLY, labelSelector=labels)
+        return {item["metadata"]["uid"] async for page in pages for item in page.get("items") or ()}
+
+    async def watch(self, path: str, version: str) -> AsyncIterator[tuple[str, Json]]:
+        """Each change's type and object, until the server ends the watch."""
+        query = {"watch": "1", "resourceVersion": version, "allowWatchBookmarks": "1", "timeoutSeconds": "600"}
+        url, headers = self.configuration.host + path, {"user-agent": "inferenceguard"} | await self.authorization()
+        try:
+            async with self._session.get(url, headers=headers, params=query, timeout=_WATCH_TIMEOUT) as response:
+                response.raise_for_status()
+                rest = b""
+                async for piece in response.content.iter_any():  # aiohttp's own lines are limited in length.
+                    *lines, rest = (rest + piece).split(b"\n")
+                    for event in map(orjson.loads, lines):
+                        if event["type"] == "ERROR":
+                            raise ApiError(event["object"].get("code", 0), event["object"].get("message", ""))
+                        yield event["type"], event["object"]
+        except (aiohttp.ClientError, TimeoutError, orjson.JSONDecodeError) as error:
+            raise ApiError(0, f"The watch of {path} broke: {str(error) or 'timed out'}") from None
 
 
 async def _configuration(context: str | None) -> Any:

@@ -16,6 +16,7 @@ from inferenceguard_operator.spec import API_VERSION, KIND, Guard
 from inferenceguard_operator.spec.validation import validate
 
 SECRET_LABEL = f"{crd.GROUP}/api-key"
+DETACHED_ANNOTATION = f"{crd.GROUP}/detached"
 SERVICE_LABEL = "kubernetes.io/service-name"
 MANAGER_LABEL = "endpointslice.kubernetes.io/managed-by"
 _CONTAINER_FIELDS = ("name", "image", "command", "args", "env", "ports")
@@ -51,6 +52,7 @@ class Service:
     port_names: Mapping[int, str]
     selector: Mapping[str, str]
     owner_uids: tuple[str, ...]
+    detached: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -176,6 +178,7 @@ def _service(body: Json, _: Service | None) -> Service:
         port_names={port["port"]: port.get("name", "") for port in spec.get("ports") or () if _is_tcp(port)},
         selector=spec.get("selector") or {},
         owner_uids=tuple(owner["uid"] for owner in body["metadata"].get("ownerReferences", ())),
+        detached=DETACHED_ANNOTATION in body["metadata"].get("annotations", ()),
     )
 
 

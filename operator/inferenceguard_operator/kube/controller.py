@@ -14,8 +14,11 @@ import aiohttp
 from inferenceguard_filters.jsontext import Json
 from inferenceguard_operator.kube import model
 from inferenceguard_operator.kube.api import Api
+from inferenceguard_operator.kube.attached import Chore
+from inferenceguard_operator.kube.attaching import Attacher
 from inferenceguard_operator.kube.cache import Cache, Store
 from inferenceguard_operator.kube.health import Examiner
+from inferenceguard_operator.kube.mirror import Mirror
 from inferenceguard_operator.kube.publisher import Delivery, Publisher
 from inferenceguard_operator.kube.scout import Scout
 from inferenceguard_operator.kube.settings import Settings
@@ -47,6 +50,9 @@ class Controller:
         self.writer = Writer(api, self.cache, settings, anchor, leading)
         self.examiner = Examiner(settings, leading, self.rebuild, self._news.set)
         self.publisher.on_outcomes = self.examiner.monitor.note
+        self.mirror = Mirror(api, self.rebuild)
+        self._attacher = Attacher(self.cache, self.mirror, settings, self.rebuild)
+        self._chores: list[Chore] = []
         self._scout = Scout(engines, self.rebuild)
         self._settings, self._leading = settings, leading
         self._publishing = False
@@ -66,9 +72,9 @@ class Controller:
             if first_visits := self._scout.follow(built if self._leading() else ()):
                 done, _ = await asyncio.wait(first_visits, timeout=_DISCOVERY_GRACE_SECONDS)
                 built = self._build() if done else built
-            await self.publisher.publish(built)
+            await self.publisher.publish(built, self._attacher.remnants)
             self._publishing = False
-            self.model, self._delivery = built, self.publisher.delivery()
+            self.model, self._chores, self._delivery = built, self._attacher.chores, self.publisher.delivery()
             self.published.set()
             self._news.set()
             await self._stale.wait()
@@ -81,7 +87,7 @@ class Controller:
             if self._leading():
                 if not self._publishing:
                     self._scout.follow(self.model)
-                await self.writer.write(self.model, self._known_delivery(), self.examiner.take_unsent())
+                await self.writer.write(self.model, self._chores, self._known_delivery(), self.examiner.take_unsent())
             else:
                 self._patient_until = 0
             with contextlib.suppress(TimeoutError):
@@ -90,7 +96,7 @@ class Controller:
 
     def _build(self) -> list[model.Guarded]:
         self._stale.clear()
-        return model.build(self.cache, self._settings, self._scout.learned, self.examiner.examine)
+        return model.build(self.cache, self._settings, self._scout.learned, self.examiner.examine, self._attacher.apply)
 
     def _on_delivery(self) -> None:
         if not self._publishing:  # Its end is news anyway.

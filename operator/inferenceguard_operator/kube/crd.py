@@ -12,6 +12,7 @@ from inferenceguard_filters.policy.responses import DEFAULT_CHECKS
 from inferenceguard_operator.kube.schema import Status
 from inferenceguard_operator.spec import API_VERSION, KIND, Spec
 from inferenceguard_operator.spec.base import DURATION_PATTERN
+from inferenceguard_operator.spec.targets import ONE_GATEWAY
 
 GROUP, _, VERSION = API_VERSION.partition("/")
 PLURAL = "inferenceguards"
@@ -25,6 +26,10 @@ _KEPT = {
 _AT_MOST_AN_HOUR = ("duration(self) <= duration('1h')", "must be at most 1h")
 _CHECKS = [code.value for code in DEFAULT_CHECKS]
 _RULES = {
+    "spec": (
+        "!has(self.targetRefs) || size(self.targetRefs) == 0 || !has(self.hostnames) || size(self.hostnames) == 0",
+        ONE_GATEWAY,
+    ),
     "spec.budget": (
         "!has(self.maxOutputTokens) || self.minOutputTokens <= self.maxOutputTokens",
         "minOutputTokens (16 unless set) must not be above maxOutputTokens",
@@ -62,7 +67,7 @@ def definition() -> Json:
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": NAME},
+        "metadata": {"name": NAME, "labels": {"gateway.networking.k8s.io/policy": "Direct"}},
         "spec": {"group": GROUP, "scope": "Namespaced", "names": names, "versions": [version]},
     }
 

@@ -1,13 +1,14 @@
 """The checks of `inferenceguard check`."""
 
 import base64
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 
 from cryptography import x509
 
 from inferenceguard_filters.jsontext import Json
+from inferenceguard_operator.attach.status import CONTROLLER_NAME
 from inferenceguard_operator.kube import crd
 from inferenceguard_operator.kube.api import Api, ApiError, path
 from inferenceguard_operator.kube.settings import Settings
@@ -110,5 +111,18 @@ async def _guards(api: Api, _: Settings) -> AsyncIterator[Finding]:
             yield level, f"{name}: {one['type']} is {one['status']} ({one['reason']}). {one['message']}"
         for note in status.get("notes", ()):
             yield Level.WARN, f"{name}: {note}"
-        if not unmet:
+        for finding in _attachments(name, status):
+            yield finding
+        if not unmet and not guard["spec"].get("targetRefs"):
             yield Level.OK, f"{name} is in force at {status.get('address', 'the shared address')}."
+
+
+def _attachments(name: str, status: Json) -> Iterator[Finding]:
+    """What is not attached shows in the guard's own conditions."""
+    for entry in (one for one in status.get("ancestors", ()) if one["controllerName"] == CONTROLLER_NAME):
+        gateway = "{kind} {namespace}/{name}".format_map(entry["ancestorRef"])
+        for one in (one for one in entry["conditions"] if one["status"] == "True"):
+            if one["type"] == "Programmed":
+                yield Level.OK, f"{name} is attached to {gateway}."
+            elif one["type"] == "Limited":
+                yield Level.WARN, f"{name} on {gateway}: {one['message']}"

@@ -77,9 +77,10 @@ class Examiner:
             health = health.model_copy(update={"canaries": []})
         key, saved = guarded.resource.key, guarded.resource.status.get("health")
         # Most rebuilds are about another guard, and grouping pods and making canaries are the dearest parts.
-        inputs = (plan.policy, health, guarded.fleet, None if self._running else saved)
+        inputs = (plan.policy, health, guarded.fleet, guarded.attaches, None if self._running else saved)
         if key not in self._seen or self._seen[key].inputs != inputs:
-            self._seen[key] = _Seen(inputs, self.monitor.watch(plan.policy, health, _groups(guarded.fleet), saved))
+            view = self.monitor.watch(plan.policy, health, _groups(guarded.fleet), saved, attached=guarded.attaches)
+            self._seen[key] = _Seen(inputs, view)
         return self._seen[key].view
 
     def _on_change(self, key: str) -> None:

@@ -78,6 +78,9 @@ class _Operator:
         await self._certificates.load()
         await self._watches.filled()
         async with asyncio.TaskGroup() as tasks, contextlib.AsyncExitStack() as servers:
+            if self._settings.attach:
+                tasks.create_task(controller.mirror.run())
+                await controller.mirror.tried()
             tasks.create_task(controller.publish_for_ever())
             await controller.published.wait()
             await self._open_ports(servers)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from inferenceguard_filters.policy.model import ModelPolicy
 from inferenceguard_operator.health import View
 from inferenceguard_operator.health.groups import SERVES
-from inferenceguard_operator.kube import claims, services
+from inferenceguard_operator.kube import attached, claims, services
 from inferenceguard_operator.kube.backends import Backends, Fleet, Problem, Replica, tokenizer_rule, tokenizer_source
 from inferenceguard_operator.kube.cache import Cache, Resource
 from inferenceguard_operator.kube.learned import Learned, recall
@@ -36,6 +36,12 @@ class Guarded:
     """None if the guard cannot be served at all."""
     tenant: Tenant | None = None
     """Its place on the bundled gateway."""
+    standing: attached.Standing | None = None
+    """Its place on other gateways."""
+
+    @property
+    def attaches(self) -> bool:
+        return bool(self.resource.guard and self.resource.guard.spec.target_refs)
 
     @property
     def replicas(self) -> tuple[Replica, ...]:
@@ -44,13 +50,14 @@ class Guarded:
 
 
 def build(
-    cache: Cache, settings: Settings, learned: Mapping[str, Learned], examine: Callable[[Sequence[Guarded]], None]
+    cache: Cache, settings: Settings, learned: Mapping[str, Learned], *steps: Callable[[Sequence[Guarded]], None]
 ) -> list[Guarded]:
-    """Oldest first. `learned` is by UID, and is fresher than what status remembers. `examine` adds health."""
+    """Oldest first. `learned` is by UID, and is fresher than what status remembers. `steps` add health and routes."""
     backends = Backends(cache)
     resources = sorted((resource for _, _, resource in cache.guards.items()), key=lambda one: (one.created, one.key))
     model = [resolve(resource, backends, settings, learned.get(resource.uid)) for resource in resources]
-    examine(model)
+    for step in steps:
+        step(model)
     place_on_gateway(model)
     if not settings.shared_quotas and (pods := len(services.gateway_endpoints(cache, settings))) > 1:
         for guarded in model:
@@ -69,6 +76,8 @@ def resolve(resource: Resource, backends: Backends, settings: Settings, learned:
         guarded.problems.append(Problem("Invalid", f"{resource.problem}.{kept}"))
     if guard is None:
         return guarded
+    if guarded.attaches and not settings.attach:
+        guarded.problems.append(attached.OFF)
     fleet, api_key = backends.fleet(guard), backends.api_key(guard)
     guarded.problems += [found for found in (fleet, api_key) if isinstance(found, Problem)]
     guarded.fleet = Fleet() if isinstance(fleet, Problem) else fleet
@@ -114,7 +123,7 @@ def _gaps(guarded: Guarded, model: ModelPolicy) -> list[str]:
             gaps.append("The engine refused our questions. Give its API key in backend.apiKeySecretRef.")
         if model.context_length is None:
             gaps.append("The context length is not known, so overflows are not caught. Set model.contextLength.")
-        if not model.names:
+        if not model.names and not guarded.attaches:
             gaps.append("No model name is known, so a shared host cannot choose this guard. Set model.names.")
     return gaps
 
@@ -122,7 +131,7 @@ def _gaps(guarded: Guarded, model: ModelPolicy) -> list[str]:
 def place_on_gateway(model: list[Guarded]) -> None:
     served = [(guarded, guarded.plan) for guarded in model if guarded.plan]
     bids = [claims.Bid(guarded.resource, plan.hostnames, plan.policy.model.names) for guarded, plan in served]
-    claims.settle(bids)
+    claims.settle([bid for bid, (guarded, _) in zip(bids, served, strict=True) if not guarded.attaches])
     ports = claims.ports([guarded.resource for guarded, _ in served])
     for (guarded, plan), bid in zip(served, bids, strict=True):
         if bid.conflicts:

@@ -9,6 +9,8 @@ from pydantic import ValidationError
 
 from inferenceguard_filters.jsontext import Json
 from inferenceguard_filters.policy.model import ModelPolicy
+from inferenceguard_operator.addresses import Address
+from inferenceguard_operator.attach import envoy_snippet
 from inferenceguard_operator.kube.cache import Resource
 from inferenceguard_operator.kube.learned import recall
 from inferenceguard_operator.kube.model import Guarded, place_on_gateway
@@ -37,6 +39,11 @@ def render(guards: Sequence[Guard], replicas: Sequence[str]) -> tuple[dict[str, 
         "routes": envoy[protos.ROUTES],
     }
     return config, [f"{guarded.resource.key}: {problem.message}" for guarded in model for problem in guarded.problems]
+
+
+def snippets(guards: Sequence[Guard], processor: Address) -> Json:
+    """For an Envoy that is configured by hand, by guard."""
+    return {guard.key: envoy_snippet(plan_for(guard, ModelPolicy(), ()), processor) for guard in guards}
 
 
 def as_text(config: Json, form: str) -> str:

@@ -30,6 +30,8 @@ class Delivery:
     connected: bool = False
     """At least one Envoy and one processor."""
     answered: bool = False
+    policies_accepted: bool = False
+    """By every processor, and there is one."""
     refusals: Sequence[str] = ()
     counting: Sequence[Mapping[str, CountingState]] = field(default_factory=tuple)
     """From each processor that has reported on these policies, by guard."""
@@ -46,9 +48,11 @@ class Publisher:
         self._leaving: dict[str, tuple[Plan, float]] = {}
         self._reports: dict[str, tuple[str, Mapping[str, CountingState]]] = {}
 
-    async def publish(self, model: Sequence[Guarded]) -> None:
+    async def publish(self, model: Sequence[Guarded], remnants: Sequence[Plan] = ()) -> None:
+        """`remnants` are of guards that are gone, whose requests another gateway may still send."""
         tenants = [guarded.tenant for guarded in model if guarded.tenant]
-        plans = self._with_leavers({guarded.resource.key: guarded.plan for guarded in model if guarded.plan})
+        live = (guarded.plan for guarded in model if guarded.plan)
+        plans = self._with_leavers({plan.policy.name: plan for plan in (*live, *remnants)})
         if (plans, tenants) == self._published:
             return
         policies = snapshot.policy_snapshot([plan.policy for plan in plans])
@@ -67,6 +71,7 @@ class Publisher:
         return Delivery(
             connected=bool(processors and self.xds.subscribers(protos.ROUTES)),
             answered=self.xds.answered(),
+            policies_accepted=self.xds.accepted(POLICY_TYPE_URL),
             refusals=self.xds.refusals(),
             counting=[counting for _, (version, counting) in sorted(self._reports.items()) if version == current],
         )

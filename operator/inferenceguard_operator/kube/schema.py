@@ -9,7 +9,7 @@ from inferenceguard_operator.spec.base import Part
 
 class Condition(Part):
     type: str
-    """Accepted, Programmed, Counting or Healthy."""
+    """Accepted, Programmed, Counting or Healthy. For an ancestor: Accepted, Programmed or Limited."""
     status: Literal["True", "False", "Unknown"]
     """Whether it holds."""
     reason: str
@@ -42,6 +42,26 @@ class Replica(Part):
     """The evidence."""
 
 
+class AncestorRef(Part):
+    group: str | None = None
+    """Its API group."""
+    kind: str | None = None
+    """Gateway, or HTTPRoute for a target that leads to none."""
+    namespace: str | None = None
+    """Its namespace."""
+    name: str
+    """Its name."""
+
+
+class Ancestor(Part):
+    ancestor_ref: AncestorRef
+    """What this entry is about."""
+    controller_name: str
+    """Who wrote it."""
+    conditions: list[Condition] = Field(max_length=8)
+    """Whether the guard is attached there, and what that gateway cannot do."""
+
+
 class Status(Part):
     observed_generation: int | None = None
     """The generation of the spec that this status describes."""
@@ -55,6 +75,10 @@ class Status(Part):
     """The port on the gateway's pods behind that Service."""
     claims: list[Claim] = []
     """What the guard holds on the gateway's shared address. No other guard can take it."""
+    ancestors: list[Ancestor] = Field(default=[], max_length=16)
+    """With targetRefs: Gateway API's policy status, for each Gateway."""
+    attached_routes: list[str] = []
+    """The operator's record of the routes by which the processors know the guard. Its form may change."""
     ready_replicas: int | None = None
     """How many replicas get traffic."""
     replicas: list[Replica] = []

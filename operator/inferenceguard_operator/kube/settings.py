@@ -5,6 +5,9 @@ from dataclasses import dataclass
 
 from inferenceguard_operator.addresses import Address
 
+ATTACHED_PORT = 9003
+"""Of the processors' Service, which other gateways call."""
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -19,6 +22,9 @@ class Settings:
     allow_restart: bool = False
     shared_quotas: bool = False
     """The processors count in one store."""
+    attach: bool = False
+    """Guards may attach to other gateways."""
+    cluster_domain: str = "cluster.local"
     gateway: Address = Address("0.0.0.0", 8080)
     """Envoy's shared port. Each guard's own port is on the same host."""
     processors: tuple[Address, ...] = (Address("127.0.0.1", 9002),)
@@ -33,3 +39,11 @@ class Settings:
     @property
     def gateway_name(self) -> str:
         return f"{self.release}-gateway"
+
+    @property
+    def processor_name(self) -> str:
+        return f"{self.release}-processor"
+
+    @property
+    def attach_role(self) -> str:
+        return f"{self.release}-attach"

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from inferenceguard_filters.jsontext import Json
-from inferenceguard_operator.kube import services
+from inferenceguard_operator.kube import attached, services
 from inferenceguard_operator.kube.model import Guarded
 from inferenceguard_operator.kube.publisher import Delivery
 from inferenceguard_operator.xds.clusters import cluster_name
 
 _MAX_MESSAGE_CHARS = 1000
-_PASSING = ("Pending", "Loading")
+_PASSING = ("Pending", "Loading", "Reconciling")
 _COUNTING = {
     "Loading": ("Unknown", "The tokenizer is loading."),
     "Estimated": ("True", "Counts are lower bounds."),
@@ -31,11 +31,12 @@ class Event(NamedTuple):
     message: str
 
 
-def derive(guarded: Guarded, delivery: Delivery, now: str, service_problem: str | None = None) -> Json:
+def derive(guarded: Guarded, delivery: Delivery, now: str, service_problem: str | None, rejection: str | None) -> Json:
+    """`rejection` is the API server's, of an object for another gateway."""
     resource, tenant = guarded.resource, guarded.tenant
     verdicts = {
         "Accepted": _accepted(guarded),
-        "Programmed": _programmed(guarded, delivery),
+        "Programmed": _on_its_gateway(guarded, _programmed(guarded, delivery), rejection),
         "Counting": _counting(guarded, delivery),
         "Healthy": _healthy(guarded),
     }
@@ -43,11 +44,14 @@ def derive(guarded: Guarded, delivery: Delivery, now: str, service_problem: str 
         "observedGeneration": resource.generation,
         "conditions": [_condition(guarded, kind, verdict, now) for kind, verdict in verdicts.items()],
         "discovered": guarded.learned.to_status() if guarded.learned else None,
+        "ancestors": list(guarded.standing.ancestors) if guarded.standing else attached.of_others(resource.status),
         "notes": [clipped(note) for note in (*guarded.notes, service_problem) if note],
     }
     if guarded.plan:
         policy = guarded.plan.policy
-        status |= {"readyReplicas": len(policy.replicas), "contextLength": policy.model.context_length}
+        ready = len(guarded.replicas if guarded.attaches else policy.replicas)
+        status |= {"readyReplicas": ready, "contextLength": policy.model.context_length}
+        status["attachedRoutes"] = list(policy.routes)
     if guarded.health:
         status |= {"replicas": guarded.health.rows, "health": guarded.health.saved}
     if tenant and resource.guard:
@@ -103,6 +107,18 @@ def _programmed(guarded: Guarded, delivery: Delivery) -> Verdict:
     if guarded.problems:
         return Verdict("True", "PartiallyProgrammed", "In force, but for what the Accepted condition names.")
     return Verdict("True", "Programmed", "Envoy and the processors have acknowledged it.")
+
+
+def _on_its_gateway(guarded: Guarded, ours: Verdict, rejection: str | None) -> Verdict:
+    """`ours` is about the bundled gateway's pods, which hold the processors."""
+    if not guarded.attaches:
+        return ours
+    if guarded.standing is None:
+        return Verdict(*attached.NOTHING_ATTACHED)
+    theirs = Verdict("False", "Rejected", rejection) if rejection else Verdict(*guarded.standing.programmed)
+    if theirs.reason in ("NotAccepted", "Rejected", "CannotList"):
+        return theirs
+    return ours if ours.status != "True" or (theirs.status == "True" and guarded.problems) else theirs
 
 
 def _counting(guarded: Guarded, delivery: Delivery) -> Verdict:

@@ -1,4 +1,4 @@
-"""All that the leader writes for a guard: its Service, status, Events and restarts. Only differences are sent."""
+"""All that the leader writes for a guard: Service, attachment, status, Events, restarts. Only differences are sent."""
 
 import asyncio
 import logging
@@ -9,8 +9,10 @@ from typing import Any
 
 from inferenceguard_filters.jsontext import Json
 from inferenceguard_operator import health
-from inferenceguard_operator.kube import crd, services, status
+from inferenceguard_operator.attach.changes import Put
+from inferenceguard_operator.kube import attached_objects, crd, services, status
 from inferenceguard_operator.kube.api import Api, ApiError, path, timestamp
+from inferenceguard_operator.kube.attached import Chore
 from inferenceguard_operator.kube.cache import Cache, Endpoint, Resource, Store
 from inferenceguard_operator.kube.model import Guarded
 from inferenceguard_operator.kube.publisher import Delivery
@@ -33,11 +35,14 @@ class Writer:
         self._recent: dict[str, tuple[object, float]] = {}
         self._refused: dict[str, str] = {}
         """Why the API server would not take a guard's Service, by UID."""
+        self._rejected: dict[str, str] = {}
+        """Why it would not take a guard's objects for another gateway, by the guard's key."""
         self._jobs: list[Coroutine[Any, Any, None]] = []
 
     async def write(
         self,
         model: Sequence[Guarded],
+        chores: Sequence[Chore],
         delivery: Delivery | None,
         deeds: Sequence[tuple[Guarded, health.Event | health.Restart]],
     ) -> None:
@@ -45,6 +50,7 @@ class Writer:
         self._recent = {target: one for target, one in self._recent.items() if one[1] > time.monotonic()}
         self._refused = {uid: why for uid, why in self._refused.items() if uid in self._cache.guards.places}
         endpoints, now = services.gateway_endpoints(self._cache, self._settings), timestamp()
+        self._queue_chores(chores, bool(delivery and delivery.policies_accepted))
         exposed = set()
         for guarded in model:
             resource, name = guarded.resource, services.name_for(guarded.resource.name)
@@ -54,7 +60,8 @@ class Writer:
             elif guarded.tenant and resource.guard:
                 self._expose(resource, resource.guard.spec.backend.service.port, guarded.tenant.port, endpoints)
                 exposed.add((resource.namespace, name))
-            if delivery and (derived := status.derive(guarded, delivery, now, problem)) != resource.status:
+            rejection = self._rejected.get(resource.key)
+            if delivery and (derived := status.derive(guarded, delivery, now, problem, rejection)) != resource.status:
                 self._queue(resource.uid, resource.version, partial(self._set_status, resource, derived))
         for namespace, name, found in self._cache.slices.items():
             if found.manager == crd.GROUP and (namespace, name) not in exposed:
@@ -88,6 +95,24 @@ class Writer:
         if found and present.get(resource.namespace, name) != wanted:
             body = services.slice_body(wanted, self._anchor())
             self._queue(f"{resource.uid}/slice", wanted, partial(self._put, present, resource.namespace, body))
+
+    def _queue_chores(self, chores: Sequence[Chore], acknowledged: bool) -> None:
+        """A change that brings no new requests waits for nobody: it may be FailOpen, for processors that are down."""
+        self._rejected = {one.guard: why for one in chores if one.puts and (why := self._rejected.get(one.guard))}
+        for chore in chores:
+            if puts := [put for put in chore.puts if (acknowledged and chore.may_widen) or not put.widens]:
+                self._queue(f"{chore.guard}/attach", puts, partial(self._attach, chore.guard, puts))
+            for thing in chore.removals:
+                self._queue(thing["metadata"]["uid"], None, partial(attached_objects.remove, self._api, thing))
+
+    async def _attach(self, guard: str, puts: Sequence[Put]) -> None:
+        try:
+            await attached_objects.write(self._api, self._settings, puts)
+            self._rejected.pop(guard, None)
+        except ApiError as error:
+            if error.status not in (400, 403, 422):
+                raise
+            self._rejected[guard] = str(error)
 
     def _queue(self, target: str, content: object, job: Callable[[], Coroutine[Any, Any, object]]) -> None:
         if target not in self._recent or self._recent[target][0] != content:

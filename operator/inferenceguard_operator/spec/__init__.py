@@ -1,9 +1,9 @@
 """The InferenceGuard resource. This one model validates files, and yields the CRD and the reference page."""
 
 from enum import StrEnum
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, model_validator
 
 from inferenceguard_operator.spec.backend import Backend
 from inferenceguard_operator.spec.base import Name, Part
@@ -11,6 +11,7 @@ from inferenceguard_operator.spec.health import Health
 from inferenceguard_operator.spec.model import Budget, Model
 from inferenceguard_operator.spec.quotas import Quotas
 from inferenceguard_operator.spec.responses import Responses
+from inferenceguard_operator.spec.targets import ONE_GATEWAY, TargetRef
 
 API_VERSION = "inferenceguard.io/v1alpha1"
 KIND = "InferenceGuard"
@@ -33,6 +34,8 @@ class Spec(Part):
     """The model server."""
     hostnames: list[Hostname] = Field(default=[], max_length=16)
     """The hosts on the bundled gateway that reach this guard. Empty means any host, chosen by the request's model."""
+    target_refs: list[TargetRef] = Field(default=[], max_length=16)
+    """In place of hostnames: HTTPRoutes on your own Envoy Gateway, Istio or kgateway, to attach the guard to."""
     model: Model = Model()
     """What the engine serves. Whatever is left out is asked of the engine."""
     mode: Mode = Mode.ENFORCE
@@ -47,6 +50,12 @@ class Spec(Part):
     """How a replica that has gone bad is found, and what is done with it."""
     quotas: Quotas = []
     """Token budgets per caller."""
+
+    @model_validator(mode="after")
+    def _has_one_gateway(self) -> Self:
+        if self.target_refs and self.hostnames:
+            raise ValueError(ONE_GATEWAY)
+        return self
 
 
 class Metadata(Part):

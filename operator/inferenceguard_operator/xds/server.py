@@ -74,11 +74,11 @@ class XdsServer:
 
     def acknowledged(self) -> bool:
         """Whether every published type has a subscriber, and all of them have accepted it."""
-        for type_url, resources in self.snapshot.items():
-            acks = {peer.subscriptions[type_url].acked for peer in self.peers if type_url in peer.subscriptions}
-            if acks != {resources.version}:
-                return False
-        return True
+        return all(map(self.accepted, self.snapshot))
+
+    def accepted(self, type_url: str) -> bool:
+        acks = {peer.subscriptions[type_url].acked for peer in self.peers if type_url in peer.subscriptions}
+        return acks == {self.snapshot[type_url].version}
 
     def answered(self) -> bool:
         """Whether every subscriber has accepted or refused what is published."""

@@ -1,0 +1,85 @@
+{{- $name := include "inferenceguard.name" . }}
+{{- if or .Values.attach.enabled .Values.attach.byHand }}
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "inferenceguard.metadata" (list . "processor") | nindent 2 }}
+spec:
+  ipFamilies: [IPv4]
+  selector:
+    {{- include "inferenceguard.selector" (list . "gateway") | nindent 4 }}
+  ports:
+  - {name: grpc, port: 9003, targetPort: attached, appProtocol: kubernetes.io/h2c}
+{{- end }}
+{{- if .Values.attach.enabled }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}-attach
+  labels:
+    {{- include "inferenceguard.labels" (list . "operator") | nindent 4 }}
+rules:
+- apiGroups: [gateway.networking.k8s.io]
+  resources: [httproutes, gateways, gatewayclasses]
+  verbs: [list, watch]
+- apiGroups: [gateway.networking.k8s.io]
+  resources: [referencegrants]
+  verbs: [list, watch, create, patch, delete]
+- apiGroups: [gateway.envoyproxy.io]
+  resources: [clienttrafficpolicies, backendtrafficpolicies]
+  verbs: [list, watch]
+- apiGroups: [gateway.envoyproxy.io]
+  resources: [envoyextensionpolicies]
+  verbs: [list, watch, create, patch, delete]
+- apiGroups: [networking.istio.io]
+  resources: [envoyfilters]
+  verbs: [list, watch, create, patch, delete]
+- apiGroups: [gateway.kgateway.dev]
+  resources: [listenerpolicies]
+  verbs: [list, watch]
+- apiGroups: [gateway.kgateway.dev]
+  resources: [gatewayextensions, trafficpolicies]
+  verbs: [list, watch, create, patch, delete]
+# This role owns what the operator makes with it, so nothing outlives it even where no hook runs.
+- apiGroups: [rbac.authorization.k8s.io]
+  resources: [clusterroles]
+  resourceNames: [{{ $name }}-attach]
+  verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $name }}-attach
+  labels:
+    {{- include "inferenceguard.labels" (list . "operator") | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}-attach}
+subjects:
+- {kind: ServiceAccount, name: {{ $name }}-operator, namespace: {{ .Release.Namespace | quote }}}
+{{- end }}
+{{- /* A policy that outlived the processors would fail its routes. The hook runs while the role is still there. */}}
+{{- if or .Values.attach.enabled (and .Release.IsUpgrade (lookup "rbac.authorization.k8s.io/v1" "ClusterRole" "" (print $name "-attach"))) }}
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  {{- include "inferenceguard.metadata" (list . "detach") | nindent 2 }}
+  annotations:
+    helm.sh/hook: {{ .Values.attach.enabled | ternary "pre-delete" "pre-upgrade" }}
+    helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+spec:
+  backoffLimit: 2
+  activeDeadlineSeconds: 280
+  template:
+    metadata:
+      labels: {{ merge (include "inferenceguard.labels" (list . "detach") | fromYaml) .Values.operator.podLabels | toJson }}
+      annotations: {{ toJson .Values.operator.podAnnotations }}
+    spec:
+      {{- include "inferenceguard.pod" (list . "operator") | nindent 6 }}
+      restartPolicy: Never
+      containers:
+      - name: detach
+        {{- include "inferenceguard.container" (list . .Values.image) | nindent 8 }}
+        args: [detach, --namespace={{ .Release.Namespace }}, --release={{ $name }}]
+        resources: {{ toJson .Values.operator.resources }}
+{{- end }}

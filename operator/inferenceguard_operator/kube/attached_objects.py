@@ -1,0 +1,94 @@
+"""Writes and removes what a guard puts on another gateway."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+
+from inferenceguard_filters.jsontext import Json
+from inferenceguard_operator.attach import CREATED, OURS, Kind
+from inferenceguard_operator.attach.changes import Put
+from inferenceguard_operator.attach.cluster import name_of, namespace_of, title
+from inferenceguard_operator.attach.translators import kind_of
+from inferenceguard_operator.kube.api import Api, ApiError, path
+from inferenceguard_operator.kube.cache import DETACHED_ANNOTATION
+from inferenceguard_operator.kube.settings import Settings
+from inferenceguard_operator.problems import UserError
+
+_RBAC = "rbac.authorization.k8s.io/v1"
+_POLL_SECONDS = 0.2
+_MERGED = ("labels", "annotations")
+
+
+async def write(api: Api, settings: Settings, puts: Sequence[Put]) -> None:
+    """In order, stopping at a failure. A gateway too old for a field refuses it, where it would drop it silently.
+
+    The chart's role for attaching owns them, so they go with it even where no hook has removed them first.
+    """
+    role = await api.call("GET", path(_RBAC, "clusterroles", name=settings.attach_role))
+    owners = [{"apiVersion": _RBAC, "kind": "ClusterRole", "name": name_of(role), "uid": role["metadata"]["uid"]}]
+    for put in puts:
+        try:
+            await _put(api, put, owners)
+        except ApiError as error:
+            raise ApiError(error.status, f"The API server refused {title(put.wanted)}: {error}") from None
+
+
+async def remove(api: Api, thing: Json) -> None:
+    try:
+        await api.call("DELETE", _place(thing), {"preconditions": {"uid": thing["metadata"]["uid"]}})
+    except ApiError as error:
+        if error.status not in (404, 409):
+            raise
+
+
+async def detach(api: Api, settings: Settings, quiet_seconds: float, timeout_seconds: float) -> None:
+    """Tells the operator to attach nothing more, then removes everything. It needs no running operator."""
+    service = path("v1", "services", settings.namespace, settings.processor_name)
+    try:
+        await api.call("PATCH", service, {"metadata": {"annotations": {DETACHED_ANNOTATION: "true"}}})
+    except ApiError as error:
+        if error.status != 404:  # Without that Service, the operator attaches nothing anyway.
+            raise
+    started = last_seen = time.monotonic()
+    # A write of the operator's may be under way, and the gateways need a moment to stop calling the processors.
+    while (left := await _last_kind_left(api)) or time.monotonic() < last_seen + quiet_seconds:
+        if left and time.monotonic() > started + timeout_seconds:
+            raise UserError(f"{title(left[0])} is still there. Remove its finalizers, and run this again.")
+        for thing in left:
+            await remove(api, thing)
+            last_seen = time.monotonic()
+        await asyncio.sleep(_POLL_SECONDS)
+
+
+async def _last_kind_left(api: Api) -> list[Json]:
+    for kind in reversed(CREATED):
+        if found := await _ours(api, kind):
+            return found
+    return []
+
+
+async def _ours(api: Api, kind: Kind) -> list[Json]:
+    try:
+        pages = api.pages(path(kind.api_version, kind.plural), labelSelector=OURS)
+        return [item async for page in pages for item in page.get("items") or ()]
+    except ApiError as error:
+        if error.status != 404:
+            raise
+        return []
+
+
+async def _put(api: Api, put: Put, owners: list[Json]) -> None:
+    wanted, metadata = put.wanted, put.wanted["metadata"]
+    if put.current is None:
+        body = wanted | {"metadata": metadata | {"ownerReferences": owners}}
+        await api.call("POST", _place(wanted).rpartition("/")[0], body, fieldValidation="Strict")
+        return
+    values = {f"/metadata/{key}": put.current["metadata"].get(key, {}) | metadata[key] for key in _MERGED}
+    values |= {"/metadata/ownerReferences": owners, "/spec": wanted["spec"]}
+    patch = [{"op": "add", "path": where, "value": value} for where, value in values.items()]
+    await api.call("PATCH", _place(wanted), patch, fieldValidation="Strict")
+
+
+def _place(thing: Json) -> str:
+    kind = kind_of(thing)
+    return path(kind.api_version, kind.plural, namespace_of(thing), name_of(thing))
