@@ -60,6 +60,8 @@ class _Engine:
             http.transport.abort()
         empty = self.mode == "empty" or str(request.get("user")).startswith("doomed")
         limit = request.get("max_tokens") or request.get("max_completion_tokens") or 8
+        if http.headers.get("user-agent") == "inferenceguard-canary":
+            limit = 14  # As long as a real model's list of the days of the week.
         tokens = [] if empty else words(request.get("user"), limit)
         if not request.get("stream"):
             body = document(tokens, request.get("prompt_tokens", 0))
