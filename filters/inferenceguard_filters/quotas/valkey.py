@@ -19,9 +19,15 @@ _MAX_CONNECTIONS = 32
 class ValkeyStore:
     def __init__(self, url: str, password: str | None = None, lease_seconds: float = LEASE_SECONDS) -> None:
         """Raises ValueError on a bad URL."""
-        # The client must not resend a command whose reply was lost: a charge would count twice.
         pool = redis.BlockingConnectionPool.from_url(
-            url, password=password, max_connections=_MAX_CONNECTIONS, timeout=None, retry=Retry(NoBackoff(), 0)
+            url,
+            password=password,
+            max_connections=_MAX_CONNECTIONS,
+            # Callers set the deadlines. The client's own would cost a task for each command.
+            timeout=None,
+            socket_timeout=None,
+            # It must not resend a command whose reply was lost: a charge would count twice.
+            retry=Retry(NoBackoff(), 0),
         )
         self._client = redis.Redis.from_pool(pool)
         self._script = self._client.register_script(files(__package__).joinpath("counters.lua").read_text())
