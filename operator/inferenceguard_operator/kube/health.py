@@ -16,7 +16,7 @@ from inferenceguard_operator.spec.health import Health, HealthAction
 _LEADING_POLL_SECONDS = 0.1
 _MAX_UNSENT = 1000
 _MAY_NOT_RESTART = (
-    "health.action Restart only quarantines, because the operator may not delete Pods. "
+    "health.action Restart acts as Quarantine does, because the operator may not delete Pods. "
     "Ask for the chart's operator.allowRestart."
 )
 
