@@ -48,7 +48,7 @@ def test_envoy_follows_a_guard_as_it_is_applied_changed_and_deleted(cluster, ins
 def test_a_guards_service_follows_the_gateways_pods(cluster, install, team):
     space = team()
     cluster.apply(guard(space, "llama"))
-    port = status_when(cluster, space, "llama", Accepted="TargetNotFound")["gatewayPort"]
+    port = status_when(cluster, space, "llama", Accepted="TargetNotFound", Ready="NotAccepted")["gatewayPort"]
 
     def mirrored():
         found = cluster.get("endpointslice", "llama-guarded", namespace=space) or {}

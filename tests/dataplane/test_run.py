@@ -111,8 +111,16 @@ def test_a_bad_edit_keeps_the_last_good_guard(single, edit):
     good, warnings = single.file.read_text(), single.program.output().count("last good guard")
     single.file.write_text(edit)
     wait_until(lambda: single.program.output().count("last good guard") > warnings, "the warning")
-    single.file.write_text(good)
     assert single.ask(question(" tide" * 400, max_tokens=200)).code == "context_length_exceeded"
+    reloads = single.program.output().count("Reloaded")
+    single.file.write_text(good)
+    wait_until(lambda: single.program.output().count("Reloaded") > reloads, "word that the file is good again")
+
+
+@pytest.mark.spec({"hostnames": ["a.example.com"]})
+def test_a_field_that_run_ignores_is_named(single):
+    assert "hostnames and targetRefs have no effect" in single.program.output()
+    assert single.ask(question()).status == 200
 
 
 def test_an_edit_does_not_break_a_live_stream(single):

@@ -36,6 +36,12 @@ def test_render_prints_the_snippet_for_an_envoy_configured_by_hand(tmp_path, cap
     assert yaml.safe_load(capsys.readouterr().out) == {"a/llama": expected}
 
 
+def test_a_snippet_does_not_guess_the_namespace(tmp_path, capsys):
+    (file := tmp_path / "guard.yaml").write_text(yaml.safe_dump(guard("a", "llama") | {"metadata": {"name": "llama"}}))
+    assert main(["render", "-f", str(file), "--snippet"]) != 0
+    assert "Set metadata.namespace" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("documents", "message"),
     [

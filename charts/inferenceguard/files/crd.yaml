@@ -27,7 +27,7 @@ spec:
       priority: 0
     - name: Ready
       type: string
-      jsonPath: .status.conditions[?(@.type=="Programmed")].status
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
       priority: 0
     - name: Replicas
       type: integer
@@ -492,7 +492,7 @@ spec:
                 type: integer
                 description: The generation of the spec that this status describes.
               conditions:
-                description: Whether the guard is accepted, in force, counting and healthy.
+                description: Whether the guard is accepted, in force, counting and healthy. Ready is the first two together.
                 type: array
                 x-kubernetes-list-map-keys:
                 - type

@@ -27,7 +27,7 @@ def execute(arguments: argparse.Namespace) -> None:
     import asyncio
 
     asyncio.run(_detach(arguments))
-    print("No guard is attached to another gateway.")
+    print("Detached. No policy of a guard is left on another gateway.")
 
 
 async def _detach(arguments: argparse.Namespace) -> None:

@@ -123,5 +123,5 @@ async def _configuration(context: str | None) -> Any:
             file = os.environ.get("KUBECONFIG") or None  # The client itself reads it only once, when it is imported.
             await config.load_kube_config(file, context, client_configuration=configuration, persist_config=False)
     except (config.ConfigException, OSError) as error:
-        raise UserError(f"Cannot find a cluster: {error} Set KUBECONFIG.") from None
+        raise UserError(f"Cannot find a cluster: {str(error).rstrip('.')}. Set KUBECONFIG.") from None
     return configuration

@@ -72,8 +72,7 @@ def standing(attachment: Attachment, puts: Sequence[Put], missing_crd: str | Non
     elif rejections:
         verdict = ("False", "Rejected", rejections[0])
     else:
-        policy = title(attachment.objects[-1])
-        verdict = ("True", "Programmed", f"The processors have acknowledged it, and {policy} is in place.")
+        verdict = ("True", "Programmed", "The processors have acknowledged it, and its policies are in place.")
     return Standing(attachment.ancestors, verdict)
 
 

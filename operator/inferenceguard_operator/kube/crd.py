@@ -43,7 +43,7 @@ _RULES = {
 }
 _COLUMNS = (
     ("Mode", "string", ".spec.mode", 0),
-    ("Ready", "string", '.status.conditions[?(@.type=="Programmed")].status', 0),
+    ("Ready", "string", '.status.conditions[?(@.type=="Ready")].status', 0),
     ("Replicas", "integer", ".status.readyReplicas", 0),
     ("Context", "integer", ".status.contextLength", 0),
     ("Counting", "string", '.status.conditions[?(@.type=="Counting")].reason', 0),

@@ -105,7 +105,8 @@ async def _guards(api: Api, _: Settings) -> AsyncIterator[Finding]:
         if status.get("observedGeneration") != guard["metadata"]["generation"]:
             yield Level.FAIL, f"{name}: no operator has seen its latest spec."
             continue
-        unmet = [one for one in status["conditions"] if one["status"] != "True" and one["reason"] != "NotAccepted"]
+        causes = (one for one in status["conditions"] if one["type"] != "Ready" and one["reason"] != "NotAccepted")
+        unmet = [one for one in causes if one["status"] != "True"]
         for one in unmet:
             level = Level.FAIL if one["type"] in _NEEDED else Level.WARN
             yield level, f"{name}: {one['type']} is {one['status']} ({one['reason']}). {one['message']}"

@@ -85,7 +85,8 @@ def resolve(resource: Resource, backends: Backends, settings: Settings, learned:
     in_rotation = [replica.address for replica in guarded.replicas]
     guard, discovered = _with_allowed_tokenizer(guard, _discovered(guarded), settings, guarded)
     guarded.plan = plan_for(guard, discovered, in_rotation, api_key if isinstance(api_key, str) else None)
-    guarded.notes += _gaps(guarded, guarded.plan.policy.model)
+    if not isinstance(fleet, Problem):
+        guarded.notes += _gaps(guarded, guarded.plan.policy.model)
     return guarded
 
 

@@ -43,6 +43,10 @@ def render(guards: Sequence[Guard], replicas: Sequence[str]) -> tuple[dict[str, 
 
 def snippets(guards: Sequence[Guard], processor: Address) -> Json:
     """For an Envoy that is configured by hand, by guard."""
+    if unplaced := [guard.metadata.name for guard in guards if "namespace" not in guard.metadata.model_fields_set]:
+        raise UserError(
+            f"The filter names a guard by its namespace, and {unplaced[0]} has none. Set metadata.namespace."
+        )
     return {guard.key: envoy_snippet(plan_for(guard, ModelPolicy(), ()), processor) for guard in guards}
 
 

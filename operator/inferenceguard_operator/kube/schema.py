@@ -68,7 +68,7 @@ class Status(Part):
     conditions: list[Condition] = Field(
         default=[], json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]}
     )
-    """Whether the guard is accepted, in force, counting and healthy."""
+    """Whether the guard is accepted, in force, counting and healthy. Ready is the first two together."""
     address: str | None = None
     """Where to send traffic: the guard's own Service, which takes any Host header and any model name."""
     gateway_port: int | None = None

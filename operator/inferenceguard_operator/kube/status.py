@@ -40,6 +40,7 @@ def derive(guarded: Guarded, delivery: Delivery, now: str, service_problem: str 
         "Counting": _counting(guarded, delivery),
         "Healthy": _healthy(guarded),
     }
+    verdicts["Ready"] = _ready(verdicts)
     status: Json = {
         "observedGeneration": resource.generation,
         "conditions": [_condition(guarded, kind, verdict, now) for kind, verdict in verdicts.items()],
@@ -69,7 +70,7 @@ def events(before: Json, after: Json) -> Iterator[Event]:
     reasons = {condition["type"]: condition["reason"] for condition in before.get("conditions", ())}
     for condition in after["conditions"]:
         kind, reason, message = condition["type"], condition["reason"], condition["message"]
-        if kind == "Healthy" or reason == reasons.get(kind) or reason in (*_PASSING, "NotAccepted"):
+        if kind in ("Healthy", "Ready") or reason == reasons.get(kind) or reason in (*_PASSING, "NotAccepted"):
             continue
         if condition["status"] != "True":
             yield Event("Warning", reason, message)
@@ -80,6 +81,13 @@ def events(before: Json, after: Json) -> Iterator[Event]:
     for note in after.get("discovered", {}).get("notes", ()):
         if note not in before.get("discovered", {}).get("notes", ()):
             yield Event("Warning", "Discovery", note)
+
+
+def _ready(verdicts: dict[str, Verdict]) -> Verdict:
+    for kind in ("Accepted", "Programmed"):
+        if verdicts[kind].status != "True":
+            return Verdict("False", f"Not{kind}", verdicts[kind].message)
+    return Verdict("True", "Ready", "The whole spec is in force.")
 
 
 def _accepted(guarded: Guarded) -> Verdict:
@@ -105,7 +113,7 @@ def _programmed(guarded: Guarded, delivery: Delivery) -> Verdict:
     if not in_force and guarded.replicas and guarded.learned is None:
         return Verdict("False", "Pending", "Asking the engine what it serves.")
     if guarded.problems:
-        return Verdict("True", "PartiallyProgrammed", "In force, but for what the Accepted condition names.")
+        return Verdict("True", "PartiallyProgrammed", "Only part of it is in force. See the Accepted condition.")
     return Verdict("True", "Programmed", "Envoy and the processors have acknowledged it.")
 
 

@@ -17,11 +17,10 @@ from inferenceguard_operator.discovery import Discovered, discover
 from inferenceguard_operator.health import Group, Monitor, View
 from inferenceguard_operator.local import network
 from inferenceguard_operator.local.dataplane import DataPlane
-from inferenceguard_operator.local.sources import API_KEY_VARIABLE, Options, local_guard
+from inferenceguard_operator.local.sources import Options, gaps, local_guard
 from inferenceguard_operator.plan import Plan, plan_for
 from inferenceguard_operator.problems import UserError
 from inferenceguard_operator.spec import Guard, files
-from inferenceguard_operator.spec.health import HealthAction
 
 _log = logging.getLogger(__name__)
 
@@ -37,6 +36,7 @@ class Gateway:
         self._discovered = Discovered()
         self._plan: Plan | None = None
         self._tried: dict[tuple[str | None, str | None], str | None] = {}
+        self._refused_file = False
         self._said: set[str] = set()
         self._applying = asyncio.Lock()
         self._health_changed = asyncio.Event()
@@ -86,13 +86,15 @@ class Gateway:
         refreshed = time.monotonic()
         while True:
             await asyncio.sleep(_FILE_POLL_SECONDS)
+            before, seen = seen, None
             try:
-                before, seen = seen, files.read_bytes(self._options.file) if self._options.file else None
+                seen = files.read_bytes(self._options.file) if self._options.file else None
                 # An editor may be halfway through saving, so a change counts once it has been read twice.
                 if seen == before and seen != handled:
                     handled = seen
                     await self._reload(local_guard(self._options, seen))
             except UserError as error:
+                handled, self._refused_file = seen, True
                 self._warn_once(f"{error} (The last good guard stays in force.)")
             if time.monotonic() - refreshed > _REFRESH_SECONDS:
                 await self._refresh()
@@ -109,10 +111,11 @@ class Gateway:
                     self._plan = plan
 
     async def _reload(self, guard: Guard) -> None:
-        if guard != self._guard:
+        if guard != self._guard or self._refused_file:
             self._tried = {source: problem for source, problem in self._tried.items() if problem is None}
-            await self._apply(guard)
             self._said.clear()
+            await self._apply(guard)
+            self._refused_file = False
             _log.info("Reloaded %s.", self._options.file)
 
     async def _refresh(self) -> None:
@@ -130,11 +133,9 @@ class Gateway:
             self._monitor.keep_only([plan.policy.name])
 
     def _watched(self, guard: Guard, plan: Plan) -> Plan:
-        """Each upstream is a group of one."""
-        if guard.spec.health.action is HealthAction.RESTART:
-            self._warn_once("`run` cannot restart a server, so health.action Restart only quarantines.")
+        """Each upstream is a group of one, and every host is served."""
         view = self._monitor.watch(plan.policy, guard.spec.health, [Group.at(one) for one in plan.policy.replicas])
-        return dataclasses.replace(plan, policy=view.applied_to(plan.policy))
+        return dataclasses.replace(plan, policy=view.applied_to(plan.policy), hostnames=())
 
     async def _look_at_upstreams(self) -> None:
         upstreams = self._options.upstreams
@@ -155,7 +156,7 @@ class Gateway:
                 raise UserError(problem)
             self._warn_once(problem)
             plan = plan_for(guard, learned.model_copy(update={"tokenizer": None}), replicas, self._options.api_key)
-        for gap in (*self._discovered.notes, *_gaps(plan.policy, self._discovered)):
+        for gap in (*self._discovered.notes, *gaps(guard, plan.policy, self._discovered)):
             self._warn_once(gap)
         return plan
 
@@ -183,14 +184,3 @@ async def _require_an_upstream(upstreams: tuple[Address, ...]) -> None:
     if all(problems):
         causes = "; ".join(f"http://{upstream}: {why}" for upstream, why in zip(upstreams, problems, strict=True))
         raise UserError(f"Cannot reach {causes}. Start the model server, or correct --upstream.")
-
-
-def _gaps(policy: Policy, discovered: Discovered) -> list[str]:
-    gaps = []
-    if discovered.unauthorized:
-        gaps.append(f"The engine refused our questions. Put its API key in {API_KEY_VARIABLE}.")
-    if policy.model.tokenizer is None:
-        gaps.append("The tokenizer is missing, so prompts are not counted. Answers are still judged. Give --tokenizer.")
-    if policy.model.context_length is None:
-        gaps.append("The context length is missing, so overflows are not caught. Give --context-length.")
-    return gaps

@@ -1,11 +1,15 @@
 """Where a local guard's settings come from: flags first, then the file, then the engine."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from inferenceguard_filters.policy import Policy
 from inferenceguard_operator.addresses import Address
+from inferenceguard_operator.discovery import Discovered
 from inferenceguard_operator.problems import UserError
 from inferenceguard_operator.spec import API_VERSION, KIND, Guard, files
+from inferenceguard_operator.spec.health import HealthAction
 from inferenceguard_operator.spec.validation import validate
 
 API_KEY_VARIABLE = "INFERENCEGUARD_API_KEY"
@@ -26,7 +30,7 @@ class Options:
 
 
 def local_guard(options: Options, content: bytes | None) -> Guard:
-    """`content` is the file's. `--upstream` stands in for the backend's Service, and every host is served."""
+    """`content` is the file's. `--upstream` stands in for the backend's Service."""
     if content is None:
         document = {"apiVersion": API_VERSION, "kind": KIND, "metadata": {"name": "local"}}
         guard = validate(document | {"spec": {"backend": _PLACEHOLDER_BACKEND}})
@@ -35,8 +39,25 @@ def local_guard(options: Options, content: bytes | None) -> Guard:
     model = guard.spec.model
     tokenizer = _located(options.tokenizer, Path()) or _located(model.tokenizer, (options.file or Path()).parent)
     flags = {"tokenizer": tokenizer, "context_length": options.context_length or model.context_length}
-    spec = guard.spec.model_copy(update={"model": model.model_copy(update=flags), "hostnames": []})
+    spec = guard.spec.model_copy(update={"model": model.model_copy(update=flags)})
     return guard.model_copy(update={"spec": spec})
+
+
+def gaps(guard: Guard, policy: Policy, discovered: Discovered) -> Iterator[str]:
+    """What is missing, or cannot take effect."""
+    ours, engines = policy.model.context_length, discovered.model.context_length
+    if discovered.unauthorized:
+        yield f"The engine refused our questions. Put its API key in {API_KEY_VARIABLE}."
+    if policy.model.tokenizer is None:
+        yield "The tokenizer is missing, so prompts are not counted. Answers are still judged. Give --tokenizer."
+    if ours is None:
+        yield "The context length is missing, so overflows are not caught. Give --context-length."
+    elif engines and ours > engines:
+        yield f"The context length is set to {ours}, but the engine reports {engines}, so overflows will reach it."
+    if guard.spec.hostnames or guard.spec.target_refs:
+        yield "`run` serves every host itself, so hostnames and targetRefs have no effect."
+    if guard.spec.health.action is HealthAction.RESTART:
+        yield "`run` cannot restart a server, so health.action Restart only quarantines."
 
 
 def _only(guards: list[Guard], options: Options) -> Guard:

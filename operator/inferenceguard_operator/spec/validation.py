@@ -31,6 +31,8 @@ def _explain(problem: ErrorDetails) -> str:
             return f"{place} is not a field: {hint}"
         case "missing":
             return f"{place} is required"
+        case "string_type" if isinstance(problem["input"], int | float):
+            return f"{place} must be text. A duration needs its unit, such as 30s, and other numbers need quotes"
         case "model_type":
             return f"{place or 'the document'} must be a mapping of fields"
         case "string_pattern_mismatch" if problem["ctx"]["pattern"] in PATTERN_HINTS:
