@@ -552,6 +552,9 @@ spec:
                       type: array
                       items:
                         type: string
+                    since:
+                      type: string
+                      description: When the host was claimed, if that was after the guard was made.
               ancestors:
                 description: 'With targetRefs: Gateway API''s policy status, for each Gateway.'
                 maxItems: 16

@@ -80,6 +80,11 @@ def test_a_claimed_name_stays_with_its_namespace(cluster, install, team, engine)
         with pytest.raises(CommandFailed, match=refusal):
             cluster.apply(guard(theirs, "old", model={"names": ["tides"]}, hostnames=hostnames))
 
+    # A host's only guard gets every request to it, but not by an edit that comes after another's claim.
+    cluster.apply(guard(theirs, "old", hostnames=["gateway.example"]))
+    assert status_when(cluster, theirs, "old", Programmed="Programmed")["claims"][0]["since"]
+    assert [answered_by(install.url, name, "gateway.example") for name in ("tides", "other")] == ["ours", "theirs"]
+
     # The webhook cannot see a name that an engine announces, and this guard is the older of the two.
     install.serve(theirs, "renamed", engine("tides", says("theirs")))
     cluster.apply(guard(theirs, "old", "renamed"))

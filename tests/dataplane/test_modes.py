@@ -92,6 +92,16 @@ def test_a_stall_in_mid_stream_cuts_the_connection(single):
     wait_until(lambda: engine.received[0].cancelled, "the generation to be stopped")
 
 
+def test_a_replica_that_hangs_up_in_mid_stream_cuts_the_connection_and_is_counted(single):
+    resets, arrived = "envoy_http_rq_reset_after_downstream_response_started_total", threading.Event()
+    before = single.metric(resets)
+    single.engines[0].play(
+        stream_reply([*(chunk({"content": one}) for one in GOOD_TOKENS), until(arrived.is_set)], then="reset")
+    )
+    seen = single.ask(STREAM, on_piece=lambda _: arrived.set())
+    assert (seen.status, seen.cut, single.metric(resets) - before) == (200, True, 1)
+
+
 def test_failure_policy_when_the_processor_is_paused_or_killed():
     with Engine(empty) as engine, gateway(engine) as running:
 

@@ -9,7 +9,18 @@ import openai
 import pytest
 
 from rigs.client import question
-from rigs.engine import GOOD_TOKENS, Engine, answer_with, chat_reply, chat_stream, empty, healthy, json_reply
+from rigs.engine import (
+    GOOD_TOKENS,
+    Engine,
+    answer_with,
+    chat_reply,
+    chat_stream,
+    chunk,
+    empty,
+    healthy,
+    json_reply,
+    stream_reply,
+)
 from rigs.gateway import gateway
 from rigs.processes import wait_until
 from rigs.valkey import Valkey
@@ -97,7 +108,11 @@ def test_a_request_that_can_never_fit_gets_a_400(fleet):
 
 
 def test_failed_attempts_are_free(fleet):
-    for script in (empty, json_reply({"error": "boom"}, 500)):
+    for script in (
+        empty,
+        json_reply({"error": "boom"}, 500),
+        stream_reply([chunk({"role": "assistant"})], then="reset"),
+    ):
         fleet.play(script)
         assert fleet.first.ask(ASK, headers=TEAM).status >= 500
         assert fleet.settled() == 0

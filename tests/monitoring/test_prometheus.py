@@ -12,7 +12,7 @@ from rigs.prometheus import alerts, dashboard
 
 PANELS = json.loads((CHART / "files" / "dashboard.json").read_text())["panels"]
 QUERIES = [(panel["title"], target["expr"]) for panel in PANELS for target in panel.get("targets", ())]
-METRIC = re.compile(r"\b(?:inferenceguard|envoy|gen_ai)_\w+")
+METRIC = re.compile(r"(?<![\w\"])(?:inferenceguard|envoy|gen_ai)_\w+")
 
 
 def filled_in(expression):

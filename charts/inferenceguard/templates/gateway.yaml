@@ -17,6 +17,9 @@ metadata:
 spec:
   {{- if not $gateway.autoscaling.enabled }}
   replicas: {{ $gateway.replicas }}
+  {{- else if $live := lookup "apps/v1" "Deployment" .Release.Namespace (print $name "-gateway") }}
+  # Removing the field would drop a running gateway to one pod.
+  replicas: {{ $live.spec.replicas }}
   {{- end }}
   strategy:
     rollingUpdate: {maxUnavailable: 0, maxSurge: 25%}

@@ -37,6 +37,10 @@ rules:
 - apiGroups: [discovery.k8s.io]
   resources: [endpointslices]
   verbs: [list, watch, create, patch, delete]
+# OpenShift asks for this before a slice may name addresses of the pod network.
+- apiGroups: [discovery.k8s.io]
+  resources: [endpointslices/restricted]
+  verbs: [create]
 - apiGroups: [""]
   resources: [events]
   verbs: [create]

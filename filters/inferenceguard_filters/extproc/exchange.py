@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from inferenceguard_filters.extproc import messages
 from inferenceguard_filters.extproc.bodies import Body, Streamed
-from inferenceguard_filters.extproc.intake import Admitted, Arrival, Intake
+from inferenceguard_filters.extproc.intake import Arrival, Intake
 from inferenceguard_filters.extproc.ledger import Ledger
 from inferenceguard_filters.extproc.link import Link
 from inferenceguard_filters.extproc.messages import Message, Reply
@@ -52,10 +52,9 @@ class Exchange(ABC):
         """Sets `arrival`, unless the request is none of ours."""
 
     async def _on_body(self, arrival: Arrival, body: bytes) -> Reply:
-        outcome = await Intake(self._state, self._link, arrival).take(body)
-        if isinstance(outcome, Admitted) and (outcome.judged or outcome.ticket):
-            ledger = Ledger(self._state, arrival, outcome)
-            self._watch = AnswerWatch(self._link, arrival, outcome, ledger, self._body)
+        reply, admitted = await Intake(self._state, self._link, arrival).take(body)
+        if admitted and (admitted.judged or admitted.ticket):
+            self._watch = AnswerWatch(self._link, arrival, admitted, Ledger(self._state, arrival, admitted), self._body)
         else:
             self._left = True
-        return messages.request_body(outcome.clamped_body) if isinstance(outcome, Admitted) else outcome
+        return reply

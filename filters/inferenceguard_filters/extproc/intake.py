@@ -46,7 +46,6 @@ class Admitted:
     facts: Facts
     judged: bool
     """False for a request that we could not read, whose answer is followed only to charge its quota."""
-    clamped_body: bytes | None
     response_headers: Mapping[str, str]
     ticket: Ticket | None
     prompt: int | bytes
@@ -58,8 +57,8 @@ class Intake:
         self._state, self._link, self._arrival, self._policy = state, link, arrival, arrival.policy
         self._first = arrival.attempt == 1
 
-    async def take(self, body: bytes) -> Admitted | Reply:
-        """How the request goes on, or the reply that refuses it."""
+    async def take(self, body: bytes) -> tuple[Reply, Admitted | None]:
+        """The reply to the body, and what the response side needs unless that reply is a refusal."""
         telemetry, started = self._state.telemetry, time.perf_counter()
         if self._first:
             telemetry.requests.labels(self._policy.name, self._arrival.dialect.name).inc()
@@ -70,7 +69,7 @@ class Intake:
             self._link.owes_reply(False)
             telemetry.check_seconds.labels(self._policy.name, "request").observe(time.perf_counter() - started)
 
-    async def _decide(self, body: bytes) -> Admitted | Reply:
+    async def _decide(self, body: bytes) -> tuple[Reply, Admitted | None]:
         policy, dialect = self._policy, self._arrival.dialect
         slack = claims.slack_tokens(policy, self._arrival.headers) if policy.quotas else None
         admission = await self._state.admitter.admit(policy, dialect, body, count_above=slack)
@@ -78,21 +77,20 @@ class Intake:
             self._passes_unchecked("request", admission.unjudged, our_failure=admission.unjudged == "counting_failed")
         facts = admission.facts or Facts(api=dialect.name)
         if refusal := self._refuse(admission.fault or policy.health.refusal(facts), facts):
-            return refusal
+            return refusal, None
         clamped_to = admission.clamped_to if policy.enforce else None
         reservation = await self._reserve(admission, facts, clamped_to)
         if refusal := self._refuse(reservation.fault, facts, reservation.headers):
-            return refusal
+            return refusal, None
         headers = dict(reservation.headers) if policy.enforce else {}
         if admission.clamped_to is not None and self._first:
             self._state.telemetry.clamps.labels(policy.name, label(policy.enforce)).inc()
         if clamped_to is not None:
             facts = facts.model_copy(update={"max_tokens": clamped_to})
             headers[wire.MAX_TOKENS] = str(clamped_to)
-        return Admitted(
+        return messages.request_body(admission.clamped_body if clamped_to else None), Admitted(
             facts,
             judged=admission.facts is not None,
-            clamped_body=admission.clamped_body if clamped_to else None,
             response_headers=headers,
             ticket=reservation.ticket,
             prompt=admission.prompt_guess if admission.counted else body,

@@ -39,6 +39,7 @@ def create_server(state: State, *, attached: bool = False) -> grpc.aio.Server:
             await link.send(exchange.greeting)
             while not exchange.finished and (message := await context.read()) is not _EOF:
                 await link.send(await exchange.handle(message.WhichOneof("request"), message))
+                del message  # It may hold a large request, and the next one may be minutes away.
         except CannotJudgeError as error:
             await context.abort(grpc.StatusCode.UNAVAILABLE, str(error))
         except grpc.aio.BaseError:

@@ -54,6 +54,8 @@ class AnswerWatch:
 
     def close(self) -> None:
         judge = self._gate.judge if self._gate else None
+        if judge and self._succeeded is None:  # A replica that hangs up after its headers looks just like this.
+            self._ledger.refund()
         self._ledger.close(judge, delivered=bool(self._succeeded))
 
     def _on_headers(self, message: Message) -> Sequence[Reply]:
@@ -127,7 +129,9 @@ class AnswerWatch:
 
     def _fail(self, fault: Fault, end: bool) -> Sequence[Reply]:
         self._failed, self._judging = True, False
-        self._link.send_nothing_before(self._ledger.refund())
+        refund = self._ledger.refund()
+        if not self._succeeded:
+            self._link.send_nothing_before(refund)
         self._link.owes_reply(False)
         cut = messages.error(self._dialect, fault, self._ledger.request_id, self._retry_headers(fault))
         ending = self._gate.ending(fault, self._ledger.request_id) if self._gate and self._succeeded else None

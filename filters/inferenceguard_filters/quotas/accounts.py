@@ -23,6 +23,7 @@ RESERVE_TIMEOUT_SECONDS = 0.5
 _REST_SECONDS = 1.0
 """After a failure the store is left alone for this long, so an outage delays few requests."""
 _BACKGROUND_TIMEOUT_SECONDS = 5.0
+_RENEWALS_AT_ONCE = 200
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,8 +65,9 @@ class Accounts:
     async def keep_leases(self) -> None:
         while True:
             await asyncio.sleep(LEASE_SECONDS / 3)
-            if self._held:
-                self._in_background(self._renew(list(self._held.values())))
+            tickets = list(self._held.values())
+            for start in range(0, len(tickets), _RENEWALS_AT_ONCE):
+                await self._renew(tickets[start : start + _RENEWALS_AT_ONCE])
 
     async def close(self) -> None:
         await asyncio.gather(*self._tasks)

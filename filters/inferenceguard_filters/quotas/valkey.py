@@ -1,6 +1,7 @@
 """Counters in Valkey or Redis, shared by every processor."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from importlib.resources import files
 from typing import Any
 
@@ -38,8 +39,11 @@ class ValkeyStore:
         return [Balance(spent, reserved, resets_in_ms / 1000) for spent, reserved, resets_in_ms in rows]
 
     async def renew(self, tickets: Sequence[Ticket]) -> None:
-        for ticket in tickets:
-            await self._run("renew", ticket, 0)
+        with _as_store_errors():
+            async with self._client.pipeline(transaction=False) as pipeline:
+                for ticket in tickets:
+                    await self._script(*self._call("renew", ticket, 0), client=pipeline)
+                await pipeline.execute()
 
     async def settle(self, ticket: Ticket, tokens: int) -> None:
         await self._run("settle", ticket, tokens)
@@ -48,12 +52,21 @@ class ValkeyStore:
         await self._client.aclose()
 
     async def _run(self, operation: str, ticket: Ticket, number: int) -> Any:
+        with _as_store_errors():
+            return await self._script(*self._call(operation, ticket, number))
+
+    def _call(self, operation: str, ticket: Ticket, number: int) -> tuple[list[str], list[str | int]]:
         keys: list[str] = []
         arguments: list[str | int] = [operation, ticket.id, self._lease_ms, number]
         for claim in ticket.claims:
             keys += [f"{KEY_PREFIX}{claim.counter}:{part}" for part in ("spent", "reserved", "leases")]
             arguments += [claim.tokens, claim.limit, round(claim.per_seconds * 1000)]
-        try:
-            return await self._script(keys, arguments)
-        except (redis.RedisError, OSError) as error:
-            raise StoreError(str(error)) from error
+        return keys, arguments
+
+
+@contextlib.contextmanager
+def _as_store_errors() -> Iterator[None]:
+    try:
+        yield
+    except (redis.RedisError, OSError) as error:
+        raise StoreError(str(error)) from error

@@ -21,6 +21,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 from inferenceguard_filters.jsontext import Json
 from inferenceguard_operator.kube.api import Api, ApiError, path
 from inferenceguard_operator.kube.settings import Settings
+from inferenceguard_operator.problems import UserError
 
 _log = logging.getLogger(__name__)
 
@@ -80,7 +81,9 @@ class Certificates:
         if not (files := await self._read(operator)):
             files = self._files or issue(f"{operator}.{self._settings.namespace}.svc")
             await self._create(operator, files)
-        if "gateway.key" in files and not await self._read(gateway):
+        if "gateway.key" not in files:  # Nothing would renew one that cert-manager has left behind.
+            raise UserError(f"Something else made the Secret {operator}-tls. Delete it and {gateway}-tls.")
+        if not await self._read(gateway):
             pair = {"tls.crt": files["gateway.crt"], "tls.key": files["gateway.key"]}
             await self._create(gateway, {"ca.crt": files["ca.crt"], **pair})
         return files

@@ -14,6 +14,8 @@ from inferenceguard_operator.xds.shared import ANY_HOST, covers
 
 PORTS = range(10000, 30000)
 """Below the ports that Linux gives to outgoing connections."""
+JUST_NOW = "~"
+"""Later than any time. Status puts the time in its place."""
 
 
 @dataclass
@@ -62,6 +64,14 @@ def _conflict(name: str, host: str, holder: Resource, bidder: Resource) -> str:
     where = "any host" if host == ANY_HOST else host
     who = f"the guard {holder.name}" if holder.namespace == bidder.namespace else f"the guard {holder.key}"
     return f'The model name "{name}" on {where} is already claimed by {who}.'
+
+
+def seniority(resource: Resource, host: str) -> tuple[str, bool]:
+    """An old guard that is edited to name a host has a new claim to it."""
+    for claim in resource.status.get("claims", ()):
+        if claim["hostname"] == host:
+            return claim.get("since", resource.created), "since" in claim
+    return (resource.created, False) if resource.generation == 1 and not resource.status else (JUST_NOW, True)
 
 
 def ports(resources: Sequence[Resource]) -> dict[str, int]:

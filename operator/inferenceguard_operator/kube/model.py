@@ -140,6 +140,9 @@ def place_on_gateway(model: list[Guarded]) -> None:
             causes = list(bid.conflicts.values())[:_MAX_CONFLICTS_SHOWN]
             guarded.problems.append(Problem("Conflicted", " ".join([*causes, fix])))
         if port := ports.get(guarded.resource.uid):
-            guarded.tenant = Tenant(plan, port, {host: tuple(names) for host, names in bid.granted.items()})
+            granted = {host: tuple(names) for host, names in bid.granted.items()}
+            guarded.tenant = Tenant(
+                plan, port, granted, {host: claims.seniority(bid.resource, host) for host in granted}
+            )
         else:
             guarded.problems.append(Problem("Conflicted", f"The gateway is full: it has {len(claims.PORTS)} guards."))

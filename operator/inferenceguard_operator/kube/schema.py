@@ -27,6 +27,8 @@ class Claim(Part):
     """A host on the bundled gateway, or `*` for any."""
     models: list[str] = []
     """The model names that reach this guard there."""
+    since: str | None = None
+    """When the host was claimed, if that was after the guard was made."""
 
 
 class Replica(Part):

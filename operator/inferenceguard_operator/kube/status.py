@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 from inferenceguard_filters.jsontext import Json
 from inferenceguard_operator.kube import attached, services
+from inferenceguard_operator.kube.claims import JUST_NOW
 from inferenceguard_operator.kube.model import Guarded
 from inferenceguard_operator.kube.publisher import Delivery
 from inferenceguard_operator.xds.clusters import cluster_name
+from inferenceguard_operator.xds.shared import Tenant
 
 _MAX_MESSAGE_CHARS = 1000
 _PASSING = ("Pending", "Loading", "Reconciling")
@@ -60,7 +62,7 @@ def derive(guarded: Guarded, delivery: Delivery, now: str, service_problem: str 
         status |= {
             "address": None if service_problem else f"http://{host}:{resource.guard.spec.backend.service.port}",
             "gatewayPort": tenant.port,
-            "claims": [{"hostname": host, "models": list(names)} for host, names in tenant.claims.items()],
+            "claims": [_claim(tenant, host, now) for host in tenant.claims],
         }
     return {name: value for name, value in status.items() if value not in (None, [])}
 
@@ -81,6 +83,12 @@ def events(before: Json, after: Json) -> Iterator[Event]:
     for note in after.get("discovered", {}).get("notes", ()):
         if note not in before.get("discovered", {}).get("notes", ()):
             yield Event("Warning", "Discovery", note)
+
+
+def _claim(tenant: Tenant, host: str, now: str) -> Json:
+    since, late = tenant.seniority[host]
+    claim: Json = {"hostname": host, "models": list(tenant.claims[host])}
+    return claim | {"since": now if since == JUST_NOW else since} if late else claim
 
 
 def _ready(verdicts: dict[str, Verdict]) -> Verdict:

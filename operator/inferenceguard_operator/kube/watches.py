@@ -15,6 +15,7 @@ import kopf
 from inferenceguard_operator.kube import crd
 from inferenceguard_operator.kube.api import Api, ApiError, path
 from inferenceguard_operator.kube.cache import Store
+from inferenceguard_operator.spec import API_VERSION
 
 _log = logging.getLogger(__name__)
 
@@ -44,6 +45,7 @@ class Watches:
 
     async def start(self) -> Collection[asyncio.Task[Any]]:
         """Returns kopf's tasks. If one of them ends, we are blind and must stop."""
+        await self._until_guards_are_served()
         registry, settings = kopf.OperatorRegistry(), _settings()
         kopf.on.login(registry=registry)(self._login)
         for store in self._stores:
@@ -51,7 +53,11 @@ class Watches:
             kopf.on.event(*selector, id=store.plural, param=store, registry=registry)(self._on_event)
             if store.labels:
                 settings.watching.label_selectors[selector] = store.labels
-        return await kopf.spawn_tasks(registry=registry, settings=settings, standalone=True, clusterwide=True)
+        # Left to itself, kopf looks up the user's name, and fails for a UID that the image does not know.
+        identity: Any = crd.GROUP
+        return await kopf.spawn_tasks(
+            registry=registry, settings=settings, standalone=True, clusterwide=True, identity=identity
+        )
 
     async def filled(self) -> None:
         """Returns once the cache holds everything that existed at some moment after the start."""
@@ -60,6 +66,17 @@ class Watches:
     async def sweep(self) -> None:
         """Runs for ever."""
         await asyncio.gather(*map(self._sweep, self._stores))
+
+    async def _until_guards_are_served(self) -> None:
+        """kopf looks for each kind once, and would stay blind to one that came later."""
+        while True:
+            try:
+                served = await self._api.call("GET", f"/apis/{API_VERSION}")
+                if any(kind["name"] == crd.PLURAL for kind in served["resources"]):
+                    return
+            except ApiError as error:
+                _log.warning("Waiting for the CRD %s: %s", crd.NAME, error)
+            await asyncio.sleep(1)
 
     async def _on_event(self, *, event: kopf.RawEvent, param: Any = None, **_: Any) -> None:
         body: Any = event["object"]

@@ -28,6 +28,10 @@ from inferenceguard_operator.xds.protos import LISTENER
 from inferenceguard_operator.xds.server import XdsServer
 
 _POLL_SECONDS = 0.02
+_ENVOY_METRICS = (
+    r"ext_proc\..*(failure_mode_allowed|message_timeouts)$|public\.downstream_rq_[2-5]xx$"
+    r"|attempt\.rq_reset_after_downstream_response_started$"
+)
 _MAX_SOCKET_FOLDER_CHARS = 60
 """A Unix socket's whole path must fit in about 100 bytes."""
 
@@ -107,7 +111,7 @@ class DataPlane:
 
     async def scrape(self) -> bytes:
         """The processor's metrics, and Envoy's count of requests that passed while the processor did not answer."""
-        wanted = {"filter": r"ext_proc\..*(failure_mode_allowed|message_timeouts)$|public\.downstream_rq_[2-5]xx$"}
+        wanted = {"filter": _ENVOY_METRICS}
         text = b""
         with contextlib.suppress(aiohttp.ClientError, TimeoutError):
             async with self._admin.get("/stats/prometheus", params=wanted) as response:

@@ -82,7 +82,8 @@ class Gateway:
                 task.cancel()
 
     async def _follow(self) -> None:
-        seen = handled = None
+        seen: bytes | None = None
+        handled = seen
         refreshed = time.monotonic()
         while True:
             await asyncio.sleep(_FILE_POLL_SECONDS)

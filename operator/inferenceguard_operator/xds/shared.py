@@ -29,6 +29,8 @@ class Tenant:
     port: int
     claims: Mapping[str, tuple[str, ...]]
     """Model names by hostname. No two tenants have the same name on the same hostname."""
+    seniority: Mapping[str, tuple[str, bool]]
+    """For each of those hostnames, when it was claimed, and whether that was after the guard was made."""
 
     @property
     def namespace(self) -> str:
@@ -94,30 +96,34 @@ def _narrowest_first(host: str) -> tuple[bool, int, str]:
 
 
 def _sole_tenants(tenants: Sequence[Tenant], hosts: Mapping[str, list[Tenant]]) -> dict[str, Tenant]:
-    """Who takes a host's requests whatever model they name. It is never taken from an older guard elsewhere."""
-    age = {tenant.port: position for position, tenant in enumerate(tenants)}
+    """Who takes a host's requests whatever model they name. It is never taken from an older claim elsewhere."""
     alone = {host: found[0] for host, found in hosts.items() if len(found) == 1}
-    broad = {host: tenant for host, tenant in alone.items() if host.startswith("*")}
-    return {
-        host: tenant
-        for host, tenant in alone.items()
-        if not any(
-            covers(pattern, host) and other.namespace != tenant.namespace and age[other.port] < age[tenant.port]
-            for pattern, other in broad.items()
-        )
-    }
+    sole: dict[str, Tenant] = {}
+    earlier: defaultdict[str, set[str]] = defaultdict(set)
+    for tenant, host in _oldest_claim_first(tenants):
+        rivals = (spaces for pattern, spaces in earlier.items() if covers(pattern, host))
+        if host in alone and all(spaces == {tenant.namespace} for spaces in rivals):
+            sole[host] = tenant
+        if host.startswith("*"):
+            earlier[host].add(tenant.namespace)
+    return sole
+
+
+def _oldest_claim_first(tenants: Sequence[Tenant]) -> list[tuple[Tenant, str]]:
+    claims = ((tenant, host) for tenant in tenants for host in tenant.claims)
+    return sorted(claims, key=lambda claim: claim[0].seniority[claim[1]])
 
 
 def _routes(tenants: Sequence[Tenant], hosts: Mapping[str, list[Tenant]], sole: Mapping[str, Tenant]) -> Iterator[Json]:
     for host, found in hosts.items():
         if host != ANY_HOST:
             yield from (route for tenant in found for route in _by_model(tenant, host))
-    # In order of age, so that a new guard cannot take what an exact host's only guard has been getting.
-    for tenant in tenants:
-        yield from _by_model(tenant, ANY_HOST)
-        for host in tenant.claims:
-            if not host.startswith("*") and sole.get(host) is tenant:
-                yield from (_on(host, route) for route in routes.guard_routes(tenant.plan))
+    # In order of age, so that a new claim cannot take what an older one has been getting.
+    for tenant, host in _oldest_claim_first(tenants):
+        if host == ANY_HOST:
+            yield from _by_model(tenant, host)
+        elif not host.startswith("*") and sole.get(host) is tenant:
+            yield from (_on(host, route) for route in routes.guard_routes(tenant.plan))
     for host, found in ({**hosts} | {ANY_HOST: hosts.get(ANY_HOST, [])}).items():
         if host not in sole:
             yield from (_on(host, route) for route in _unmatched(host, found))
