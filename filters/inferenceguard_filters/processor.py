@@ -8,7 +8,7 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
 
-from inferenceguard_filters import control
+from inferenceguard_filters import control, wire
 from inferenceguard_filters.extproc.server import create_server
 from inferenceguard_filters.quotas.store import Store
 from inferenceguard_filters.state import State
@@ -56,6 +56,8 @@ async def serve(settings: Settings) -> None:
 async def _start(server: grpc.aio.Server, address: str, status: health.aio.HealthServicer) -> grpc.aio.Server:
     health_pb2_grpc.add_HealthServicer_to_server(status, server)
     server.add_insecure_port(address)
+    if name := wire.socket_name(address):
+        server.add_insecure_port(f"unix-abstract:{name}")
     await server.start()
     return server
 

@@ -1,5 +1,7 @@
 """Names that Envoy's config and the processor must agree on."""
 
+import sys
+
 PREFIX = "x-inferenceguard-"
 
 # Part of the public contract.
@@ -20,3 +22,8 @@ ROUTE_ATTRIBUTE = "xds.route_name"
 MAX_REQUEST_BYTES = 32 << 20
 MESSAGE_TIMEOUT_SECONDS = 2
 MAX_MESSAGE_TIMEOUT_SECONDS = 3600
+
+
+def socket_name(address: str) -> str | None:
+    """A processor on loopback also has an abstract Unix socket, which reaches no further and costs less than TCP."""
+    return f"inferenceguard-{address}" if address.startswith("127.") and sys.platform == "linux" else None

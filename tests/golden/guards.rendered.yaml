@@ -241,9 +241,8 @@ endpoints:
   - lb_endpoints:
     - endpoint:
         address:
-          socket_address:
-            address: 127.0.0.1
-            port_value: 9002
+          pipe:
+            path: '@inferenceguard-127.0.0.1:9002'
 - cluster_name: guard/chat/llama
   endpoints:
   - lb_endpoints:

@@ -124,7 +124,12 @@ def processors_cluster() -> Json:
 
 
 def processor_endpoints(processors: Sequence[Address]) -> Json:
-    return load_assignment(PROCESSORS, [socket_address(address) for address in sorted(processors)])
+    return load_assignment(PROCESSORS, [_processor_address(address) for address in sorted(processors)])
+
+
+def _processor_address(address: Address) -> Json:
+    name = wire.socket_name(str(address))
+    return {"pipe": {"path": f"@{name}"}} if name else socket_address(address)
 
 
 def load_assignment(cluster: str, addresses: Sequence[Json]) -> Json:
