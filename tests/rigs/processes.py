@@ -1,5 +1,6 @@
 """Starting programs, waiting for them, and ending them."""
 
+import fcntl
 import os
 import socket
 import ssl
@@ -7,25 +8,31 @@ import subprocess
 import time
 import urllib.request
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+from rigs.cache import cache_root
+
 T = TypeVar("T")
 
-_ports_given: set[int] = set()
+_PORTS = range(30000, 32768)
+"""Above the guards' own ports, and below those that the kernel gives out."""
 
 
 def free_port() -> int:
-    """Returns a loopback port that is free now, and never the same one twice."""
-    while True:
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            port = probe.getsockname()[1]
-        if port not in _ports_given:
-            _ports_given.add(port)
-            return port
+    """Returns a loopback port that is free now. Tests that run side by side take turns, so no two get the same."""
+    cache_root().mkdir(parents=True, exist_ok=True)
+    with (cache_root() / "ports-given").open("ab") as tally:
+        fcntl.flock(tally, fcntl.LOCK_EX)
+        for _ in _PORTS:
+            given = tally.seek(0, os.SEEK_END)
+            tally.truncate((given + 1) % len(_PORTS))
+            with socket.socket() as probe, suppress(OSError):
+                probe.bind(("127.0.0.1", _PORTS[given]))
+                return _PORTS[given]
+    raise OSError("no port is free")
 
 
 def wait_until(predicate: Callable[[], T | None], what: str, timeout: float = 60) -> T:
