@@ -93,7 +93,7 @@ def test_a_stall_in_mid_stream_cuts_the_connection(single):
 
 
 def test_a_replica_that_hangs_up_in_mid_stream_cuts_the_connection_and_is_counted(single):
-    resets, arrived = "envoy_http_rq_reset_after_downstream_response_started_total", threading.Event()
+    resets, arrived = "envoy_cluster_upstream_cx_destroy_remote_with_active_rq_total", threading.Event()
     before = single.metric(resets)
     single.engines[0].play(
         stream_reply([*(chunk({"content": one}) for one in GOOD_TOKENS), until(arrived.is_set)], then="reset")

@@ -30,7 +30,7 @@ from inferenceguard_operator.xds.server import XdsServer
 _POLL_SECONDS = 0.02
 _ENVOY_METRICS = (
     r"ext_proc\..*(failure_mode_allowed|message_timeouts)$|public\.downstream_rq_[2-5]xx$"
-    r"|attempt\.rq_reset_after_downstream_response_started$"
+    r"|^cluster\.replicas\.upstream_cx_destroy_remote_with_active_rq$"
 )
 _MAX_SOCKET_FOLDER_CHARS = 60
 """A Unix socket's whole path must fit in about 100 bytes."""
