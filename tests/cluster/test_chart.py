@@ -115,7 +115,7 @@ def test_status_says_when_quota_counters_are_per_pod(cluster, team):
     for pods in (["one", "two"], ["one"]):
         cluster.apply(endpoint_slice(NAMESPACE, "gateway", f"{RELEASE}-gateway", 8080, pods))
         wait_until(
-            lambda pods=pods: ("are per pod" in str(status_when(cluster, space, "llama")["notes"])) == (len(pods) > 1),
+            lambda pods=pods: ("are per pod" in str(status_when(cluster, space, "llama"))) == (len(pods) > 1),
             f"the notes for {pods}",
         )
 

@@ -6,7 +6,7 @@ import pytest
 from rigs.gateway import gateway
 from rigs.llama import llama_server
 
-SPEC = {"model": {"names": ["smollm"]}}
+SPEC = {"model": {"names": ["smollm"]}, "health": {"canaries": []}}  # They would keep both servers busy.
 
 
 @pytest.fixture(scope="module")
