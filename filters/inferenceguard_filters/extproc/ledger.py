@@ -17,8 +17,7 @@ class Ledger:
         self.busy_seconds = 0.0
         self._state, self._arrival, self._admitted = state, arrival, admitted
         self._policy, self._facts = arrival.policy, admitted.facts
-        if admitted.ticket:
-            state.accounts.hold(self, admitted.ticket)
+        self._unsettled = admitted.ticket
         self._started = time.monotonic()
         self._noted = 0
         self._began_after: float | None = None
@@ -41,11 +40,11 @@ class Ledger:
 
     def refund(self) -> asyncio.Task[None] | None:
         """A failed attempt is free."""
-        ticket = self._state.accounts.let_go(self)
+        ticket, self._unsettled = self._unsettled, None
         return self._state.accounts.settle(self._policy.name, ticket, 0) if ticket else None
 
     def close(self, judge: Judge | None, *, delivered: bool) -> None:
-        if ticket := self._state.accounts.let_go(self):
+        if ticket := self._unsettled:
             used = tokens_used(self._state, self._arrival, self._admitted, ticket, judge if delivered else None)
             self._state.accounts.settle(self._policy.name, ticket, used)
         if self._first_fault:

@@ -36,7 +36,8 @@ class Reservation:
 class Accounts:
     def __init__(self, store: Store, telemetry: Telemetry) -> None:
         self._store, self._telemetry = store, telemetry
-        self._held: dict[object, Ticket] = {}
+        self._held: dict[str, Ticket] = {}
+        """By id. Their leases are kept alive until they are settled."""
         self._tasks: set[asyncio.Task[None]] = set()
         self._failed_at: float | None = None
 
@@ -50,16 +51,13 @@ class Accounts:
         ticket = Ticket(secrets.token_hex(8), wanted)
         balances = await self._guarded(self._store.reserve(ticket, force=not policy.enforce), RESERVE_TIMEOUT_SECONDS)
         shortage, rate_headers = claims.verdict(wanted, balances)
-        return Reservation(None if shortage and policy.enforce else ticket, fault or shortage, rate_headers)
-
-    def hold(self, holder: object, ticket: Ticket) -> None:
-        """Keeps the ticket's lease alive until the holder lets go."""
-        self._held[holder] = ticket
-
-    def let_go(self, holder: object) -> Ticket | None:
-        return self._held.pop(holder, None)
+        if shortage and policy.enforce:
+            return Reservation(None, shortage, rate_headers)
+        self._held[ticket.id] = ticket
+        return Reservation(ticket, fault or shortage, rate_headers)
 
     def settle(self, guard: str, ticket: Ticket, tokens: int | Awaitable[int]) -> asyncio.Task[None]:
+        del self._held[ticket.id]
         return self._in_background(self._settle(guard, ticket, tokens))
 
     async def keep_leases(self) -> None:
