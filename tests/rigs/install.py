@@ -2,7 +2,6 @@
 
 import base64
 import json
-import sys
 import urllib.request
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -13,12 +12,12 @@ from inferenceguard_operator.local.children import find_envoy
 from rigs import manifests
 from rigs.client import ask
 from rigs.cluster import Cluster
+from rigs.gateway import COMMAND
 from rigs.processes import Running, answers, free_port, running, wait_until
 from rigs.smollm import tokenizer_folder
 
 CHART = Path(__file__).resolve().parents[2] / "charts" / "inferenceguard"
 NAMESPACE = RELEASE = "inferenceguard"
-COMMAND = (sys.executable, "-m", "inferenceguard_operator")
 _PORTS = ("gateway", "processor", "attached", "admin", "probes")
 
 
