@@ -122,6 +122,13 @@ def test_failed_attempts_are_free(fleet):
     assert (fleet.settled(), len(fleet.engines[0].received) > 0) == (200, True)
 
 
+def test_replicas_that_hang_up_faster_than_the_processor_reads_are_free(fleet):
+    fleet.play(stream_reply([chunk({"role": "assistant"})], then="reset", gap_seconds=0))
+    with ThreadPoolExecutor(20) as pool:
+        codes = set(pool.map(lambda team: fleet.first.ask(ASK, headers={"x-team": str(team)}).code, range(200)))
+    assert (codes, fleet.settled()) == ({"incomplete_response"}, 0)
+
+
 @pytest.mark.parametrize("spec", [SPEC, SPEC | {"responses": {"watch": "FirstOutput"}}], ids=["whole", "first"])
 def test_a_stream_with_no_usage_is_charged_on_our_own_count_and_not_altered(fleet, spec):
     fleet.first.configure(spec)

@@ -7,6 +7,9 @@ from inferenceguard_operator.xds.protos import extension
 _RUNTIME = {
     "re2.max_program_size.error_level": 2000,
     "overload.global_downstream_max_connections": 1_000_000,
+    # A reset would discard what the processor has yet to read. It would then charge callers for a replica's hang-up.
+    "envoy.reloadable_features.ext_proc_graceful_grpc_close": True,
+    "envoy.filters.http.ext_proc.remote_close_timeout_milliseconds": 10_000,
 }
 
 
