@@ -7,12 +7,16 @@ PREFIX = "x-inferenceguard-"
 # Part of the public contract.
 ERROR = PREFIX + "error"
 MAX_TOKENS = PREFIX + "max-tokens"
+SHOULD_RETRY = "x-should-retry"
+"""The OpenAI and Anthropic SDKs obey it. Without it they try twice more after any 429 or 5xx."""
 
 # Headers that never leave Envoy. On another gateway, GUARD is gRPC metadata.
 GUARD = PREFIX + "guard"
 JUDGE = PREFIX + "judge"
 RETRY = PREFIX + "retry"
+
 ATTEMPT_COUNT = "x-envoy-attempt-count"
+"""It reaches the engine. If it were removed, Envoy's own error replies could not depend on it."""
 
 REPLICA_ATTRIBUTE = "destination.address"
 """On the internal listener, the connection's restored destination is the replica."""

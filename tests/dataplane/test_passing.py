@@ -105,6 +105,7 @@ def test_a_request_over_the_size_limit_gets_a_413(single):
 
 def test_our_headers_stop_at_the_gateway_and_the_callers_pass(single):
     forged = {"x-inferenceguard-judge": "off", "x-inferenceguard-guard": "a/b", "x-envoy-max-retries": "9"}
+    forged["x-envoy-attempt-count"] = "7"
     theirs = {"authorization": "Bearer k", "traceparent": f"00-{'1' * 32}-{'2' * 16}-01", "x-request-id": "abc"}
     single.engines[0].play(chat_reply(""))
     seen = single.ask(question(), headers=forged | theirs)
@@ -112,7 +113,8 @@ def test_our_headers_stop_at_the_gateway_and_the_callers_pass(single):
     assert (seen.code, seen.headers["x-request-id"]) == ("empty_response", "abc")
     assert "abc" in seen.json["error"]["message"]
     assert theirs.items() <= received.headers.items()
-    assert not [name for name in received.headers if name.startswith(("x-inferenceguard", "x-envoy-attempt"))]
+    assert not [name for name in received.headers if name.startswith("x-inferenceguard")]
+    assert received.headers["x-envoy-attempt-count"] == "1"
 
 
 def test_a_fault_is_one_log_line_with_no_prompt_in_it(single):

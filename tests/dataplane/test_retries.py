@@ -72,6 +72,20 @@ def test_when_every_replica_fails_the_sdk_is_told_not_to_retry(pair):
     assert not {"x-inferenceguard-retry", "x-envoy-attempt-count"} & seen.headers.keys()
 
 
+def crash(_):
+    raise ConnectionResetError
+
+
+@pytest.mark.parametrize("retries", [pytest.param(0, marks=pytest.mark.spec({"responses": {"retries": 0}})), 1])
+@pytest.mark.parametrize("script", [crash, stream_reply([], then="reset")], ids=["before-headers", "after-headers"])
+def test_the_sdk_is_told_not_to_retry_a_request_that_two_replicas_hung_up_on(pair, script, retries):
+    for engine in pair.engines:
+        engine.play(script)
+    seen = pair.ask(STREAM)
+    assert (seen.status, seen.code, attempts(pair)) == (502, "incomplete_response", 1 + retries)
+    assert seen.headers.get("x-should-retry") == ("false" if retries else None)
+
+
 @pytest.mark.spec({"responses": {"retries": 0}})
 def test_with_no_retries_of_ours_the_sdk_may_retry(pair):
     for engine in pair.engines:

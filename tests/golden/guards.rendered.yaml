@@ -334,7 +334,6 @@ listeners:
           request_headers_to_remove:
           - x-inferenceguard-guard
           - x-inferenceguard-judge
-          - x-envoy-attempt-count
           response_headers_to_remove:
           - x-inferenceguard-retry
         http_filters:
@@ -420,6 +419,41 @@ listeners:
             - header:
                 key: x-inferenceguard-retry
                 value: '1'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+          - filter:
+              and_filter:
+                filters:
+                - response_flag_filter:
+                    flags:
+                    - UC
+                    - UR
+                    - UPE
+                - header_filter:
+                    header:
+                      name: x-envoy-attempt-count
+                      range_match:
+                        start: 2
+                        end: 100
+            status_code: 502
+            body:
+              inline_string: '{"type": "error", "error": {"message": "The model server hung up. (InferenceGuard: incomplete_response)",
+                "type": "server_error", "param": null, "code": "incomplete_response"}}'
+            body_format_override:
+              text_format_source:
+                inline_string: '%LOCAL_REPLY_BODY%'
+              content_type: application/json
+            headers_to_add:
+            - header:
+                key: x-inferenceguard-error
+                value: incomplete_response
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: x-inferenceguard-retry
+                value: '1'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: x-should-retry
+                value: 'false'
               append_action: OVERWRITE_IF_EXISTS_OR_ADD
           - filter:
               response_flag_filter:
@@ -569,6 +603,37 @@ listeners:
             - header:
                 key: x-inferenceguard-error
                 value: no_healthy_replica
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+          - filter:
+              and_filter:
+                filters:
+                - response_flag_filter:
+                    flags:
+                    - UC
+                    - UR
+                    - UPE
+                - header_filter:
+                    header:
+                      name: x-envoy-attempt-count
+                      range_match:
+                        start: 2
+                        end: 100
+            status_code: 502
+            body:
+              inline_string: '{"type": "error", "error": {"message": "The model server hung up. (InferenceGuard: incomplete_response)",
+                "type": "server_error", "param": null, "code": "incomplete_response"}}'
+            body_format_override:
+              text_format_source:
+                inline_string: '%LOCAL_REPLY_BODY%'
+              content_type: application/json
+            headers_to_add:
+            - header:
+                key: x-inferenceguard-error
+                value: incomplete_response
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: x-should-retry
+                value: 'false'
               append_action: OVERWRITE_IF_EXISTS_OR_ADD
           - filter:
               response_flag_filter:
@@ -723,6 +788,37 @@ listeners:
                 value: no_healthy_replica
               append_action: OVERWRITE_IF_EXISTS_OR_ADD
           - filter:
+              and_filter:
+                filters:
+                - response_flag_filter:
+                    flags:
+                    - UC
+                    - UR
+                    - UPE
+                - header_filter:
+                    header:
+                      name: x-envoy-attempt-count
+                      range_match:
+                        start: 2
+                        end: 100
+            status_code: 502
+            body:
+              inline_string: '{"type": "error", "error": {"message": "The model server hung up. (InferenceGuard: incomplete_response)",
+                "type": "server_error", "param": null, "code": "incomplete_response"}}'
+            body_format_override:
+              text_format_source:
+                inline_string: '%LOCAL_REPLY_BODY%'
+              content_type: application/json
+            headers_to_add:
+            - header:
+                key: x-inferenceguard-error
+                value: incomplete_response
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: x-should-retry
+                value: 'false'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+          - filter:
               response_flag_filter:
                 flags:
                 - UC
@@ -873,6 +969,37 @@ listeners:
             - header:
                 key: x-inferenceguard-error
                 value: no_healthy_replica
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+          - filter:
+              and_filter:
+                filters:
+                - response_flag_filter:
+                    flags:
+                    - UC
+                    - UR
+                    - UPE
+                - header_filter:
+                    header:
+                      name: x-envoy-attempt-count
+                      range_match:
+                        start: 2
+                        end: 100
+            status_code: 502
+            body:
+              inline_string: '{"type": "error", "error": {"message": "The model server hung up. (InferenceGuard: incomplete_response)",
+                "type": "server_error", "param": null, "code": "incomplete_response"}}'
+            body_format_override:
+              text_format_source:
+                inline_string: '%LOCAL_REPLY_BODY%'
+              content_type: application/json
+            headers_to_add:
+            - header:
+                key: x-inferenceguard-error
+                value: incomplete_response
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: x-should-retry
+                value: 'false'
               append_action: OVERWRITE_IF_EXISTS_OR_ADD
           - filter:
               response_flag_filter:

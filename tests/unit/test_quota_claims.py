@@ -65,3 +65,4 @@ def test_headers(balance, remaining, retry_after):
     fault, headers = verdict([claim("a")[0]], [balance])
     assert (headers["x-ratelimit-remaining-tokens"], headers.get("retry-after")) == (remaining, retry_after)
     assert (fault is None) == (retry_after is None)
+    assert "x-should-retry" not in headers

@@ -114,7 +114,7 @@ class Intake:
             self._state.telemetry.refusal(policy.name, request_id, fault, policy.enforce)
         if not policy.enforce:
             return None
-        advice = {} if fault.status == 429 else {"x-should-retry": "false"}
+        advice = {} if fault.status == 429 else {wire.SHOULD_RETRY: "false"}
         return messages.error(dialects.DIALECTS[facts.api], fault, request_id, {**(headers or {}), **advice})
 
     def _passes_unchecked(self, stage: str, reason: str, *, our_failure: bool) -> None:

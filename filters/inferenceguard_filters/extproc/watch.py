@@ -149,5 +149,5 @@ class AnswerWatch:
         retriable = fault.blames_replica and any(replica != self._ledger.replica for replica in replicas)
         headers = {wire.RETRY: "1"} if retriable and self._arrival.can_retry else {}
         if self._ledger.attempt > 1 or not (retriable or fault.status in (429, 503)):
-            headers["x-should-retry"] = "false"
+            headers[wire.SHOULD_RETRY] = "false"
         return headers

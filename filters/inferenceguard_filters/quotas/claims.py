@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from inferenceguard_filters import wire
 from inferenceguard_filters.errors import Code, Fault
 from inferenceguard_filters.policy import Policy
 from inferenceguard_filters.policy.quotas import QuotaPolicy, key_digest
@@ -11,6 +12,8 @@ from inferenceguard_filters.policy.quotas import QuotaPolicy, key_digest
 OPEN_ENDED_TOKENS = 1024
 """Reserved for an answer with no limit. Reserving the whole window would let one such request lock a team out."""
 _NO_KEY = "shared"
+_LONGEST_SDK_WAIT_SECONDS = 60
+"""Anthropic's SDK would sleep through any `retry-after`, even a day's, rather than raise."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,7 +94,8 @@ def verdict(claims: Sequence[Claim], balances: Sequence[Balance]) -> tuple[Fault
         f"The request needs {claim.tokens} tokens, and the quota {claim.quota} has {left} of {claim.limit} left. "
         f"Try again in {wait} s, or lower max_tokens."
     )
-    return Fault(Code.QUOTA_EXCEEDED, message, 429), _headers(claim, balance, left) | {"retry-after": str(wait)}
+    advice = {"retry-after": str(wait)} | ({wire.SHOULD_RETRY: "false"} if wait > _LONGEST_SDK_WAIT_SECONDS else {})
+    return Fault(Code.QUOTA_EXCEEDED, message, 429), _headers(claim, balance, left) | advice
 
 
 def _account(quota: QuotaPolicy, headers: Mapping[str, str]) -> tuple[str, int]:

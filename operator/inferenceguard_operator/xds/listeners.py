@@ -59,7 +59,7 @@ def attempt_listener() -> Json:
         ATTEMPT_LISTENER,
         route_config={
             "virtual_hosts": [host | {"request_body_buffer_limit": wire.MAX_REQUEST_BYTES}],
-            "request_headers_to_remove": [wire.GUARD, wire.JUDGE, wire.ATTEMPT_COUNT],
+            "request_headers_to_remove": [wire.GUARD, wire.JUDGE],
             "response_headers_to_remove": [wire.RETRY],
         },
         http_filters=[filters.attempt_filter(), filters.ROUTER],
