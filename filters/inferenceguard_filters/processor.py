@@ -44,7 +44,7 @@ async def serve(settings: Settings) -> None:
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     async with asyncio.TaskGroup() as group:
         jobs = (control.follow(settings.plane, state), state.accounts.keep_leases(), _open(state, status))
-        tasks = [group.create_task(job) for job in jobs]
+        tasks = [group.create_task(job) for job in (*jobs, state.accounts.check_store())]
         await stop.wait()
         await status.enter_graceful_shutdown()
         await asyncio.gather(*(server.stop(settings.drain_seconds) for server in servers))

@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 
 URL_VARIABLE = "INFERENCEGUARD_QUOTA_STORE"
 PASSWORD_VARIABLE = "INFERENCEGUARD_QUOTA_STORE_PASSWORD"
+TIMEOUT_VARIABLE = "INFERENCEGUARD_QUOTA_STORE_TIMEOUT_MS"
+_LONGEST_TIMEOUT_MS = 5000
 
 
 def add_flag(parser: argparse.ArgumentParser) -> None:
@@ -21,15 +23,26 @@ def add_flag(parser: argparse.ArgumentParser) -> None:
 
 
 def open_store(url: str | None) -> "Store":
-    """It connects on first use, so a store that is down stops nothing from starting."""
+    """It connects later, so a store that is down stops nothing from starting."""
     if not url:
         from inferenceguard_filters.quotas.memory import MemoryStore
 
         return MemoryStore()
     from inferenceguard_filters.quotas.valkey import ValkeyStore
 
+    password, timeout_seconds = os.environ.get(PASSWORD_VARIABLE) or None, _timeout_seconds()
     try:
         full_url = url.replace("valkey", "redis", 1) if url.startswith(("valkey://", "valkeys://")) else url
-        return ValkeyStore(full_url if "://" in url else f"redis://{url}", os.environ.get(PASSWORD_VARIABLE) or None)
+        return ValkeyStore(full_url if "://" in url else f"redis://{url}", password, timeout_seconds=timeout_seconds)
     except ValueError:
         raise UserError("--quota-store is not an address such as redis://valkey:6379, or rediss:// for TLS.") from None
+
+
+def _timeout_seconds() -> float:
+    from inferenceguard_filters.quotas.store import TIMEOUT_SECONDS
+
+    if not (text := os.environ.get(TIMEOUT_VARIABLE)):
+        return TIMEOUT_SECONDS
+    if not (text.isdecimal() and len(text) < 10 and 0 < int(text) <= _LONGEST_TIMEOUT_MS):
+        raise UserError(f"{TIMEOUT_VARIABLE} must be a whole number from 1 to {_LONGEST_TIMEOUT_MS}.")
+    return int(text) / 1000

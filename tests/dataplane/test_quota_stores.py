@@ -6,16 +6,21 @@ import pytest
 
 from inferenceguard_filters.quotas import memory
 from inferenceguard_filters.quotas.claims import Claim, Ticket
+from inferenceguard_filters.quotas.store import StoreError
 from inferenceguard_filters.quotas.valkey import ValkeyStore
+from inferenceguard_operator.problems import UserError
+from inferenceguard_operator.quota_store import open_store
+from rigs.gateway import COMMAND
+from rigs.processes import free_port, running
 from rigs.valkey import Valkey
 
-LEASE_SECONDS = 2
+LEASE_SECONDS = 4
 
 
 @pytest.fixture(scope="module")
 def valkey(tmp_path_factory):
-    with Valkey(tmp_path_factory.mktemp("valkey")) as running:
-        yield running
+    with Valkey(tmp_path_factory.mktemp("valkey")) as server:
+        yield server
 
 
 @pytest.fixture(params=["memory", "valkey"])
@@ -69,10 +74,10 @@ async def test_a_lease_lapses_unless_it_is_renewed_and_a_late_charge_still_count
 
 
 async def test_spending_is_forgotten_when_the_period_ends(store):
-    await store.settle(ticket("a", 1, per_seconds=1), 99)
-    assert await books(store, per_seconds=1) == [(99, 0)]
-    await asyncio.sleep(1.1)
-    assert await books(store, per_seconds=1) == [(0, 0)]
+    await store.settle(ticket("a", 1, per_seconds=3), 99)
+    assert await books(store, per_seconds=3) == [(99, 0)]
+    await asyncio.sleep(3.1)
+    assert await books(store, per_seconds=3) == [(0, 0)]
 
 
 async def test_the_version_1_layout_opens(valkey):
@@ -82,3 +87,36 @@ async def test_the_version_1_layout_opens(valkey):
     store = ValkeyStore(valkey.url, valkey.password)
     assert await books(store) == [(40, 7)]
     await store.close()
+
+
+async def test_a_primary_that_was_demoted_is_dialled_afresh(valkey):
+    store = ValkeyStore(valkey.url, valkey.password)
+    await store.ping()
+    before = valkey.client.info()["total_connections_received"]
+    valkey.client.replicaof("127.0.0.1", free_port())
+    with pytest.raises(StoreError, match="read only"):
+        await store.reserve(ticket("a", 1), force=False)
+    valkey.client.replicaof("NO", "ONE")
+    await store.reserve(ticket("a", 1), force=False)
+    assert valkey.client.info()["total_connections_received"] == before + 1
+    await store.close()
+
+
+def test_an_address_with_an_unknown_option_is_refused():
+    with pytest.raises(UserError, match="rediss:// for TLS"):
+        open_store("redis://127.0.0.1:6379?ssl=true")
+
+
+@pytest.mark.parametrize("text", ["0", "2s", "-5", "5001"])
+def test_a_timeout_out_of_range_is_refused(monkeypatch, text):
+    monkeypatch.setenv("INFERENCEGUARD_QUOTA_STORE_TIMEOUT_MS", text)
+    with pytest.raises(UserError, match="from 1 to 5000"):
+        open_store("redis://127.0.0.1:6379")
+
+
+def test_a_wrong_password_is_logged_before_any_request(valkey, tmp_path):
+    command = [*COMMAND, "processor", "--control-plane", f"unix:{tmp_path}/none", "--quota-store", valkey.url]
+    command += ["--listen", f"127.0.0.1:{free_port()}", "--metrics", f"127.0.0.1:{free_port()}"]
+    with running(command, tmp_path / "log", env={"INFERENCEGUARD_QUOTA_STORE_PASSWORD": "swordfish"}) as processor:
+        processor.wait_until(lambda: "Check its address and password" in processor.output(), "the complaint")
+        assert "swordfish" not in processor.output()

@@ -5,6 +5,7 @@ import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import anthropic
 import openai
 import pytest
 
@@ -38,7 +39,8 @@ def _fleet(tmp_path_factory):
     with contextlib.ExitStack() as stack:
         valkey = stack.enter_context(Valkey(tmp_path_factory.mktemp("valkey")))
         engines = [stack.enter_context(Engine()) for _ in range(2)]
-        options = {"flags": ["--quota-store", valkey.url], "env": {"INFERENCEGUARD_QUOTA_STORE_PASSWORD": "sesame"}}
+        env = {"INFERENCEGUARD_QUOTA_STORE_PASSWORD": "sesame", "INFERENCEGUARD_QUOTA_STORE_TIMEOUT_MS": "4000"}
+        options = {"flags": ["--quota-store", valkey.url], "env": env}
         yield valkey, engines, [stack.enter_context(gateway(*engines, spec=SPEC, **options)) for _ in range(3)]
 
 
@@ -99,6 +101,16 @@ def test_the_sdk_sees_a_rate_limit_and_no_key_is_stored_or_shown(fleet):
     assert 3000 < int(headers["retry-after"]) <= 3600
     assert fleet.first.ask(ASK, headers={"x-team": "another"}).status == 200
     assert "swordfish" not in f"{fleet.valkey.client.keys()}{fleet.first.program.output()}{fleet.first.scrape()}"
+
+
+def test_anthropics_sdk_raises_and_does_not_sleep_until_the_period_ends(fleet, monkeypatch):
+    for _ in range(10):
+        fleet.first.ask(ASK, headers=TEAM)
+    assert fleet.settled() == 1000
+    client = anthropic.Anthropic(base_url=fleet.first.url, api_key="k", default_headers=TEAM)
+    monkeypatch.setattr(client, "_sleep_for_retry", lambda **_: pytest.fail("it would have slept"))
+    with client, pytest.raises(anthropic.RateLimitError, match="quota_exceeded"):
+        client.messages.create(**ASK)
 
 
 def test_a_request_that_can_never_fit_gets_a_400(fleet):
@@ -197,7 +209,7 @@ def test_observe_only_counts(fleet):
 def test_a_store_outage_follows_the_failure_policy(fleet):
     opened, closed = fleet.gateways[1], fleet.first
     closed.configure(SPEC | {"failurePolicy": "FailClosed"})
-    fleet.valkey.client.client_pause(3000)
+    fleet.valkey.client.client_pause(60_000)
     assert (opened.ask(ASK).status, closed.ask(ASK).code) == (200, "guard_unavailable")
     fleet.valkey.__exit__()
     assert (opened.ask(ASK).status, closed.ask(ASK).code) == (200, "guard_unavailable")

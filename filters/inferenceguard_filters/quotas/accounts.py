@@ -19,7 +19,6 @@ from inferenceguard_filters.telemetry import Telemetry
 _log = logging.getLogger(__name__)
 T = TypeVar("T")
 
-RESERVE_TIMEOUT_SECONDS = 0.5
 _REST_SECONDS = 1.0
 """After a failure the store is left alone for this long, so an outage delays few requests."""
 _BACKGROUND_TIMEOUT_SECONDS = 5.0
@@ -49,7 +48,8 @@ class Accounts:
         if self._failed_at is not None and time.monotonic() - self._failed_at < _REST_SECONDS:
             raise StoreError("it failed a moment ago")
         ticket = Ticket(secrets.token_hex(8), wanted)
-        balances = await self._guarded(self._store.reserve(ticket, force=not policy.enforce), RESERVE_TIMEOUT_SECONDS)
+        reserving = self._store.reserve(ticket, force=not policy.enforce)
+        balances = await self._guarded(reserving, self._store.timeout_seconds)
         shortage, rate_headers = claims.verdict(wanted, balances)
         if shortage and policy.enforce:
             return Reservation(None, shortage, rate_headers)
@@ -59,6 +59,11 @@ class Accounts:
     def settle(self, guard: str, ticket: Ticket, tokens: int | Awaitable[int]) -> asyncio.Task[None]:
         del self._held[ticket.id]
         return self._in_background(self._settle(guard, ticket, tokens))
+
+    async def check_store(self) -> None:
+        """A wrong address or password is logged at start-up, before a request meets it."""
+        with contextlib.suppress(StoreError):
+            await self._guarded(self._store.ping(), _BACKGROUND_TIMEOUT_SECONDS)
 
     async def keep_leases(self) -> None:
         while True:
@@ -91,7 +96,9 @@ class Accounts:
                 result = await call
         except (StoreError, TimeoutError) as error:
             if self._failed_at is None:
-                _log.error("The quota store is not answering: %s", str(error) or "timed out")
+                _log.error(
+                    "The quota store is not answering. Check its address and password: %s", str(error) or "timed out"
+                )
             self._failed_at = time.monotonic()
             raise StoreError from error
         if self._failed_at is not None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from inferenceguard_filters.quotas.claims import Balance, Claim, Ticket
-from inferenceguard_filters.quotas.store import LEASE_SECONDS, StoreError
+from inferenceguard_filters.quotas.store import LEASE_SECONDS, TIMEOUT_SECONDS, StoreError
 
 MAX_COUNTERS = 100_000
 
@@ -23,10 +23,15 @@ class _Counter:
 
 
 class MemoryStore:
+    timeout_seconds = TIMEOUT_SECONDS
+
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
         self._counters: dict[str, _Counter] = {}
         self._swept_at = 0.0
+
+    async def ping(self) -> None:
+        pass
 
     async def reserve(self, ticket: Ticket, *, force: bool) -> list[Balance]:
         counters, now = [self._counter(claim) for claim in ticket.claims], self._clock()

@@ -6,6 +6,7 @@ from typing import Protocol
 from inferenceguard_filters.quotas.claims import Balance, Ticket
 
 LEASE_SECONDS = 15.0
+TIMEOUT_SECONDS = 0.5
 
 
 class StoreError(Exception):
@@ -13,6 +14,11 @@ class StoreError(Exception):
 
 
 class Store(Protocol):
+    timeout_seconds: float
+    """How long a request may wait for its reservation."""
+
+    async def ping(self) -> None: ...
+
     async def reserve(self, ticket: Ticket, *, force: bool) -> list[Balance]:
         """Reserves every claim if all of them fit, or if forced. Returns the balances from before."""
 

@@ -10,7 +10,7 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
 from inferenceguard_filters.quotas.claims import Balance, Ticket
-from inferenceguard_filters.quotas.store import LEASE_SECONDS, StoreError
+from inferenceguard_filters.quotas.store import LEASE_SECONDS, TIMEOUT_SECONDS, StoreError
 
 KEY_PREFIX = "inferenceguard:v1:"
 """Stored counters must open in every later release. A new layout takes a new version, and a migration."""
@@ -18,8 +18,15 @@ _MAX_CONNECTIONS = 32
 
 
 class ValkeyStore:
-    def __init__(self, url: str, password: str | None = None, lease_seconds: float = LEASE_SECONDS) -> None:
+    def __init__(
+        self,
+        url: str,
+        password: str | None = None,
+        lease_seconds: float = LEASE_SECONDS,
+        timeout_seconds: float = TIMEOUT_SECONDS,
+    ) -> None:
         """Raises ValueError on a bad URL."""
+        self.timeout_seconds = timeout_seconds
         pool = redis.BlockingConnectionPool.from_url(
             url,
             password=password,
@@ -28,11 +35,20 @@ class ValkeyStore:
             timeout=None,
             socket_timeout=None,
             # It must not resend a command whose reply was lost: a charge would count twice.
-            retry=Retry(NoBackoff(), 0),
+            # The errors listed close the connection, so that after a failover the next one finds the new primary.
+            retry=Retry(NoBackoff(), 0, (redis.ConnectionError, redis.TimeoutError, redis.ReadOnlyError)),
         )
+        try:
+            pool.make_connection()  # type: ignore[no-untyped-call]  # It dials nothing.
+        except TypeError as error:
+            raise ValueError("the URL has an unknown option") from error
         self._client = redis.Redis.from_pool(pool)
         self._script = self._client.register_script(files(__package__).joinpath("counters.lua").read_text())
         self._lease_ms = round(lease_seconds * 1000)
+
+    async def ping(self) -> None:
+        with _as_store_errors():
+            await self._client.ping()
 
     async def reserve(self, ticket: Ticket, *, force: bool) -> list[Balance]:
         rows = await self._run("reserve", ticket, int(force))
