@@ -13,12 +13,13 @@ from inferenceguard_operator.local import children, metrics, network
 
 _log = logging.getLogger(__name__)
 
-_SCRAPE_TIMEOUT = aiohttp.ClientTimeout(total=2)
+_SCRAPE_TIMEOUT = aiohttp.ClientTimeout(total=8)
 
 
 class Processors:
     def __init__(self, count: int, control_plane: str, log: IO[bytes] | None) -> None:
-        ports = network.free_addresses(2 * count)
+        self._holders = [network.reserve(Address("127.0.0.1", 0), "--workers") for _ in range(2 * count)]
+        ports = [Address(*holder.getsockname()) for holder in self._holders]
         self.addresses, self._metrics = ports[:count], ports[count:]
         self._control_plane, self._log = control_plane, log
         self._processes: dict[int, Process] = {}
@@ -42,6 +43,8 @@ class Processors:
 
     async def stop(self) -> None:
         await asyncio.gather(*map(children.stop, self._processes.values()))
+        for holder in self._holders:
+            holder.close()
 
 
 async def _scrape(address: Address) -> bytes:
