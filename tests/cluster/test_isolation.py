@@ -2,6 +2,7 @@
 
 import base64
 import json
+from functools import partial
 
 import grpc
 import pytest
@@ -66,6 +67,14 @@ def test_host_and_model_choose_the_guard(cluster, install, team, engine):
     assert answered_by(install.url, "org/alpha", user="x" * (8 << 20)) == "first"
 
 
+def _refusal(cluster, resource):
+    try:
+        cluster.kubectl("apply", "--dry-run=server", "-f", "-", input=json.dumps(resource))
+    except CommandFailed as error:
+        return str(error)
+    return None
+
+
 def test_a_claimed_name_stays_with_its_namespace(cluster, install, team, engine):
     ours, theirs, rival = team(), team(), engine("other", says("theirs"))
     install.serve(theirs, "old", rival)
@@ -77,8 +86,8 @@ def test_a_claimed_name_stays_with_its_namespace(cluster, install, team, engine)
 
     refusal = f'The model name "tides" on any host is already claimed by the guard {ours}/llama'
     for hostnames in ([], ["gateway.example"]):
-        with pytest.raises(CommandFailed, match=refusal):
-            cluster.apply(guard(theirs, "old", model={"names": ["tides"]}, hostnames=hostnames))
+        edit = guard(theirs, "old", model={"names": ["tides"]}, hostnames=hostnames)
+        assert refusal in wait_until(partial(_refusal, cluster, edit), "the webhook to see the claim")
 
     # A host's only guard gets every request to it, but not by an edit that comes after another's claim.
     cluster.apply(guard(theirs, "old", hostnames=["gateway.example"]))

@@ -65,6 +65,7 @@ def test_a_guards_service_follows_the_gateways_pods(cluster, install, team):
 def test_a_route_waits_until_the_processor_holds_its_policy(cluster, install, team, engine):
     space = team()
     install.serve(space, "llama", engine("tides"))
+    wait_until(lambda: "guard/" not in install.admin("/clusters"), "the guards of other tests to go")
     install.processor.process.send_signal(signal.SIGSTOP)
     try:
         cluster.apply(guard(space, "llama"))

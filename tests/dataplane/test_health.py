@@ -99,8 +99,8 @@ def test_null_content_is_taken_out_on_suspicion_and_no_caller_sees_it(shared):
 def test_null_content_that_passes_every_canary_is_convicted_by_retries(three):
     bad = three.engines[1]
     bad.behaviour = replicas.null_content_but_for_canaries
-    wait_until(lambda: not gets_traffic(three, bad), "the quarantine")
-    assert accused(three, bad, reason="RetriesSucceedElsewhere")
+    reason = "RetriesSucceedElsewhere"
+    wait_until(lambda: not gets_traffic(three, bad) and accused(three, bad, reason=reason), "the quarantine")
     bad.behaviour = replicas.healthy
     wait_until(lambda: gets_traffic(three, bad), "the release")
     assert events(three, "CanaryFailed") == 0

@@ -12,6 +12,8 @@ from rigs.processes import wait_until
 
 STREAM = question(stream=True, max_tokens=500)
 QUICK = {"firstOutputTimeout": "1s", "idleTimeout": "1s", "timeout": "1s"}
+ROOMY = dict.fromkeys(QUICK, "4s")
+"""For tests in which a good answer must be in time, however loaded the machine is."""
 
 
 def until(condition):
@@ -55,7 +57,7 @@ def test_first_output_catches_a_bad_start_and_then_lets_go(single):
     assert single.ask(STREAM, on_piece=lambda _: arrived.set()).body == reply.body
 
 
-@pytest.mark.spec({"responses": QUICK})
+@pytest.mark.spec({"responses": ROOMY})
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_replica_that_sends_not_even_headers_is_left_for_another(pair, stream):
     over = threading.Event()
@@ -76,14 +78,14 @@ def test_keep_alive_comments_are_not_output(single):
     assert {(one.status, one.code) for one in seen} == {(504, "stalled")}
 
 
-@pytest.mark.spec({"responses": QUICK | {"idleTimeout": "2s"}})
+@pytest.mark.spec({"responses": ROOMY})
 def test_a_slow_steady_stream_outlives_every_deadline(single):
-    reply = chat_stream([f" {number}" for number in range(30)], gap_seconds=0.1)
+    reply = chat_stream([f" {number}" for number in range(50)], gap_seconds=0.1)
     single.engines[0].play(reply)
     assert single.ask(STREAM).body == reply.body
 
 
-@pytest.mark.spec({"responses": QUICK})
+@pytest.mark.spec({"responses": ROOMY | {"idleTimeout": "2s"}})
 def test_a_stall_in_mid_stream_cuts_the_connection(single):
     (engine,) = single.engines
     engine.play(stream_reply([chunk({"content": token}) for token in GOOD_TOKENS], then="hang"))

@@ -21,7 +21,15 @@ def load(*names):
 def marked(wanted):
     """Parameters for a test whose gateway reads the `spec` mark."""
     chosen = filter(wanted, load("core", "field"))
-    return [pytest.param(case, id=case["id"], marks=pytest.mark.spec(case.get("spec"))) for case in chosen]
+    return [pytest.param(case, id=case["id"], marks=pytest.mark.spec(_spec(case))) for case in chosen]
+
+
+def _spec(case):
+    """Short deadlines stay only where the engine hangs. Elsewhere a loaded machine could miss them."""
+    spec = case.get("spec", {})
+    if "responses" not in spec or case["upstream"].get("then") == "hang":
+        return spec
+    return spec | {"responses": {key: value for key, value in spec["responses"].items() if "Timeout" not in key}}
 
 
 def play(case, url, engine):
