@@ -98,9 +98,14 @@ def test_only_listed_paths_reach_the_engine(single, method, path, status):
     assert status == 200 or not single.engines[0].received
 
 
-def test_a_request_over_the_size_limit_gets_a_413(single):
-    seen = single.ask(question(metadata="x" * (32 << 20)))
-    assert (seen.status, seen.code, single.engines[0].received) == (413, "request_too_large", [])
+@pytest.mark.spec({"backend": {"extraPaths": ["/tokenize"]}})
+@pytest.mark.parametrize("path", [CHAT, "/tokenize"])
+@pytest.mark.parametrize("mib", [32, 64])
+def test_a_request_over_the_size_limit_gets_a_413(single, path, mib):
+    body = json.dumps(question(metadata="x" * (mib << 20))).encode()
+    refusals = [single.ask(body, path) for _ in range(10)]
+    assert {(seen.status, seen.code) for seen in refusals} == {(413, "request_too_large")}
+    assert not single.engines[0].received
 
 
 def test_our_headers_stop_at_the_gateway_and_the_callers_pass(single):

@@ -337,6 +337,10 @@ listeners:
           response_headers_to_remove:
           - x-inferenceguard-retry
         http_filters:
+        - name: envoy.filters.http.buffer
+          typed_config:
+            '@type': type.googleapis.com/envoy.extensions.filters.http.buffer.v3.Buffer
+            max_request_bytes: 33554432
         - name: inferenceguard.attempt
           typed_config:
             '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExternalProcessor
@@ -503,6 +507,10 @@ listeners:
             resource_api_version: V3
             initial_fetch_timeout: 0s
         http_filters:
+        - name: envoy.filters.http.buffer
+          typed_config:
+            '@type': type.googleapis.com/envoy.extensions.filters.http.buffer.v3.Buffer
+            max_request_bytes: 33554432
         - name: inferenceguard.model
           typed_config:
             '@type': type.googleapis.com/envoy.extensions.filters.http.json_to_metadata.v3.JsonToMetadata
@@ -686,6 +694,10 @@ listeners:
             resource_api_version: V3
             initial_fetch_timeout: 0s
         http_filters:
+        - name: envoy.filters.http.buffer
+          typed_config:
+            '@type': type.googleapis.com/envoy.extensions.filters.http.buffer.v3.Buffer
+            max_request_bytes: 33554432
         - name: inferenceguard.model
           typed_config:
             '@type': type.googleapis.com/envoy.extensions.filters.http.json_to_metadata.v3.JsonToMetadata
@@ -869,6 +881,10 @@ listeners:
             resource_api_version: V3
             initial_fetch_timeout: 0s
         http_filters:
+        - name: envoy.filters.http.buffer
+          typed_config:
+            '@type': type.googleapis.com/envoy.extensions.filters.http.buffer.v3.Buffer
+            max_request_bytes: 33554432
         - name: inferenceguard.model
           typed_config:
             '@type': type.googleapis.com/envoy.extensions.filters.http.json_to_metadata.v3.JsonToMetadata

@@ -12,6 +12,10 @@ BODY_READ = "read"
 """A key in that namespace, set once the model filter is done, whatever it found."""
 
 ROUTER = extension("envoy.filters.http.router", "filters.http.router.v3.Router", suppress_envoy_headers=True)
+WHOLE_REQUEST = extension(
+    "envoy.filters.http.buffer", "filters.http.buffer.v3.Buffer", max_request_bytes=wire.MAX_REQUEST_BYTES
+)
+"""Keeps the attempt listener from answering while the router is still sending, which the router takes for a hang-up."""
 
 
 def model_filter() -> Json:

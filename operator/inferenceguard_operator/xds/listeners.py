@@ -23,7 +23,7 @@ def public_listener(address: Address, name: str = PUBLIC) -> Json:
     chain = _chain(
         PUBLIC,
         rds={"route_config_name": name, "config_source": ADS | {"initial_fetch_timeout": "0s"}},
-        http_filters=[filters.model_filter(), filters.ROUTER],
+        http_filters=[filters.WHOLE_REQUEST, filters.model_filter(), filters.ROUTER],
         early_header_mutation_extensions=[drop_our_headers],
         local_reply_config=local_reply_config(behind_router=False),
         # Every client is external, so Envoy drops its x-envoy-* headers, which could change retries and timeouts.
@@ -62,7 +62,7 @@ def attempt_listener() -> Json:
             "request_headers_to_remove": [wire.GUARD, wire.JUDGE],
             "response_headers_to_remove": [wire.RETRY],
         },
-        http_filters=[filters.attempt_filter(), filters.ROUTER],
+        http_filters=[filters.WHOLE_REQUEST, filters.attempt_filter(), filters.ROUTER],
         local_reply_config=local_reply_config(behind_router=True),
         stream_idle_timeout="0s",
         generate_request_id=False,
