@@ -1,5 +1,6 @@
 """`mode`, `checks`, `watch`, the deadlines, and `failurePolicy`."""
 
+import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -127,7 +128,8 @@ def test_failure_policy_when_the_processor_is_paused_or_killed():
         engine.play(healthy)
         running.processor().suspend()
         refusals = [running.ask(question()) for _ in range(3)]
-        refusals += [running.ask(question("x" * (8 << 20))) for _ in range(10)]  # More than Envoy's buffers hold.
+        large = json.dumps(question("x" * (16 << 20))).encode()  # More than Envoy's buffers hold.
+        refusals += [running.ask(large) for _ in range(40)]
         running.processor().resume()
         assert {(seen.status, seen.code, seen.json["error"]["code"]) for seen in refusals} == {
             (503, "guard_unavailable", "guard_unavailable")

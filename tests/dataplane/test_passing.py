@@ -108,6 +108,16 @@ def test_a_request_over_the_size_limit_gets_a_413(single, path, mib):
     assert not single.engines[0].received
 
 
+def test_a_request_sent_in_chunks_is_judged_and_arrives_whole(single):
+    def in_chunks(body):
+        return (body[start : start + 9] for start in range(0, len(body), 9))
+
+    good, over = (json.dumps(question(max_tokens=tokens)).encode() for tokens in (9, 9999))
+    assert single.ask(in_chunks(over)).code == "context_length_exceeded"
+    assert single.ask(in_chunks(good)).status == 200
+    assert [request.body for request in single.engines[0].received] == [good]
+
+
 def test_our_headers_stop_at_the_gateway_and_the_callers_pass(single):
     forged = {"x-inferenceguard-judge": "off", "x-inferenceguard-guard": "a/b", "x-envoy-max-retries": "9"}
     forged["x-envoy-attempt-count"] = "7"

@@ -4,6 +4,7 @@ import contextlib
 import http.client
 import json
 import zlib
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
@@ -42,9 +43,9 @@ class Seen:
 
 
 def ask(url, request=None, path=CHAT, headers=None, method="POST", on_piece=None, timeout=60):
-    """`request` is JSON data or raw bytes. `on_piece` is called with what has been seen, after each read."""
+    """`request` is JSON data, bytes, or an iterator of chunks. `on_piece` gets what has been seen, after each read."""
     seen = Seen(body=bytearray())
-    body = request if isinstance(request, bytes | None) else json.dumps(request).encode()
+    body = request if isinstance(request, bytes | Iterator | None) else json.dumps(request).encode()
     connection = http.client.HTTPConnection(urlsplit(url).netloc, timeout=timeout)
     try:
         with contextlib.suppress(BrokenPipeError, ConnectionResetError):  # A refusal may come before we have sent all.
