@@ -522,20 +522,6 @@ listeners:
                   metadata_namespace: inferenceguard
                   key: model
                   type: STRING
-              - selectors:
-                - key: model
-                on_present:
-                  metadata_namespace: inferenceguard
-                  key: read
-                  value: 'yes'
-                on_missing:
-                  metadata_namespace: inferenceguard
-                  key: read
-                  value: 'yes'
-                on_error:
-                  metadata_namespace: inferenceguard
-                  key: read
-                  value: 'yes'
               allow_empty_content_type: true
               allow_content_types_regex:
                 regex: .*
@@ -709,20 +695,6 @@ listeners:
                   metadata_namespace: inferenceguard
                   key: model
                   type: STRING
-              - selectors:
-                - key: model
-                on_present:
-                  metadata_namespace: inferenceguard
-                  key: read
-                  value: 'yes'
-                on_missing:
-                  metadata_namespace: inferenceguard
-                  key: read
-                  value: 'yes'
-                on_error:
-                  metadata_namespace: inferenceguard
-                  key: read
-                  value: 'yes'
               allow_empty_content_type: true
               allow_content_types_regex:
                 regex: .*
@@ -896,20 +868,6 @@ listeners:
                   metadata_namespace: inferenceguard
                   key: model
                   type: STRING
-              - selectors:
-                - key: model
-                on_present:
-                  metadata_namespace: inferenceguard
-                  key: read
-                  value: 'yes'
-                on_missing:
-                  metadata_namespace: inferenceguard
-                  key: read
-                  value: 'yes'
-                on_error:
-                  metadata_namespace: inferenceguard
-                  key: read
-                  value: 'yes'
               allow_empty_content_type: true
               allow_content_types_regex:
                 regex: .*
@@ -1054,22 +1012,6 @@ routes:
     include_request_attempt_count: true
     request_body_buffer_limit: 33554432
     routes:
-    - match:
-        prefix: /
-        headers:
-        - name: :method
-          string_match:
-            safe_regex:
-              regex: POST|PUT
-        dynamic_metadata:
-        - filter: inferenceguard
-          path:
-          - key: read
-          value:
-            present_match: true
-          invert: true
-      route:
-        cluster: unread
     - match:
         safe_regex:
           regex: (/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/invocations|/predictions/[^/]+(/[^/]+)?|/models/[^/]+/invoke|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings))/?

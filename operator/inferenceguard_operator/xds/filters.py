@@ -8,8 +8,6 @@ from inferenceguard_operator.xds.protos import extension, typed
 MODEL_FILTER = "inferenceguard.model"
 ATTEMPT_FILTER = "inferenceguard.attempt"
 METADATA_NAMESPACE = "inferenceguard"
-BODY_READ = "read"
-"""A key in that namespace, set once the model filter is done, whatever it found."""
 
 ROUTER = extension("envoy.filters.http.router", "filters.http.router.v3.Router", suppress_envoy_headers=True)
 WHOLE_REQUEST = extension(
@@ -24,9 +22,7 @@ def model_filter() -> Json:
         "selectors": [{"key": "model"}],
         "on_present": {"metadata_namespace": METADATA_NAMESPACE, "key": "model", "type": "STRING"},
     }
-    mark = {"metadata_namespace": METADATA_NAMESPACE, "key": BODY_READ, "value": "yes"}
-    always = {"selectors": rule["selectors"], "on_present": mark, "on_missing": mark, "on_error": mark}
-    rules = {"rules": [rule, always], "allow_empty_content_type": True, "allow_content_types_regex": {"regex": ".*"}}
+    rules = {"rules": [rule], "allow_empty_content_type": True, "allow_content_types_regex": {"regex": ".*"}}
     lift = extension(MODEL_FILTER, "filters.http.json_to_metadata.v3.JsonToMetadata", request_rules=rules)
     return lift | {"disabled": True}
 

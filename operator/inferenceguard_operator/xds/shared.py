@@ -70,25 +70,10 @@ def _shared_table(tenants: Sequence[Tenant]) -> Json:
     if list(hosts) == list(sole) == [ANY_HOST]:
         virtual_host = routes.virtual_host(listeners.PUBLIC, (), routes.guard_routes(sole[ANY_HOST].plan))
     else:
-        virtual_host = routes.virtual_host(listeners.PUBLIC, (), [_while_reading(), *_routes(tenants, hosts, sole)])
+        virtual_host = routes.virtual_host(listeners.PUBLIC, (), list(_routes(tenants, hosts, sole)))
         virtual_host["typed_per_filter_config"] = {filters.MODEL_FILTER: filters.enabled()}
     table = routes.route_config(listeners.PUBLIC, [virtual_host])
     return table | {"max_direct_response_body_size_bytes": _MAX_MODEL_LIST_BYTES}
-
-
-def _while_reading() -> Json:
-    """A request's route until its model is known. It is never followed, and its cluster does not exist.
-
-    Envoy takes the limit on a body from the route that the headers match, and a direct response has none to give.
-    """
-    read = {
-        "filter": filters.METADATA_NAMESPACE,
-        "path": [{"key": filters.BODY_READ}],
-        "value": {"present_match": True},
-    }
-    has_body = {"name": ":method", "string_match": {"safe_regex": {"regex": "POST|PUT"}}}
-    match = {"prefix": "/", "headers": [has_body], "dynamic_metadata": [read | {"invert": True}]}
-    return {"match": match, "route": {"cluster": "unread"}}
 
 
 def _narrowest_first(host: str) -> tuple[bool, int, str]:
