@@ -138,7 +138,7 @@ def test_a_runaway_template_delays_no_other_request(single):
         slow = pool.submit(single.ask, question("spin"))
         wait_until(lambda: any(now > idle[one] + 0.05 for one, now in _cpu_seconds(idle).items()), "it to spin")
         spinning = max(idle, key=lambda one: _cpu_seconds([one])[one] - idle[one])
-        spinning.suspend()  # Its limit is on CPU time, so now it lasts however loaded the machine is.
+        spinning.suspend()  # It then outlasts its limit on CPU time, and only the lane's longer deadline applies.
         try:
             _others_are_judged(single)
             assert not slow.done()

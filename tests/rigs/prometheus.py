@@ -83,7 +83,7 @@ def prometheus(jobs):
     with tempfile.TemporaryDirectory() as name:
         folder, address = Path(name), f"127.0.0.1:{free_port()}"
         (folder / "rules.yaml").write_text(json.dumps(of_kind("PrometheusRule")[0]["spec"]))
-        every = {"scrape_interval": "4s", "evaluation_interval": "1s"}  # A scrape may take no longer than this.
+        every = {"scrape_interval": "4s", "evaluation_interval": "1s"}  # The interval is also a scrape's timeout.
         config = {"global": every, "scrape_configs": jobs, "rule_files": ["rules.yaml"]}
         (folder / "config.yaml").write_text(json.dumps(config))
         flags = (f"--config.file={folder}/config.yaml", f"--storage.tsdb.path={folder}/data")
