@@ -128,10 +128,17 @@ def _overflow(output: Output, prompt: Count, window: Window) -> Fault:
         facts.append(f"the engine reserves {window.length - window.total}")
     fits = room > 0 and prompt.low <= window.prompt
     if not fits:
-        fix = f"Shorten the prompt to {min(window.prompt, window.total - 1)} tokens or fewer."
+        fix = _shorter_prompt(output, window)
     elif prompt.exact:
         fix = f"Set {output.field} to {room} or less, or shorten the prompt."
     else:
         fix = f"Set {output.field} below {room}, by as much as the rest of the prompt takes."
     message = f"{overflow_wording(window.length)} {' and '.join(facts)}. {fix}"
     return Fault(Code.CONTEXT_LENGTH_EXCEEDED, message, status=400, param=output.field if fits else None)
+
+
+def _shorter_prompt(output: Output, window: Window) -> str:
+    left = window.total - (output.wanted or 1)
+    if left > 0:
+        return f"Shorten the prompt to {min(window.prompt, left)} tokens or fewer."
+    return f"Shorten the prompt and lower {output.field}, to {min(window.prompt, window.total)} tokens in all."

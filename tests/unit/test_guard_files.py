@@ -44,6 +44,7 @@ def test_a_file_as_people_save_it(content):
         (GUARD + "  mode: enforce\n", "should be 'Enforce' or 'Observe'"),
         (GUARD + "  model: {}\n", "line 8: model is set twice"),
         (GUARD + "  responses: {timeout: 5 min}\n", "must be a duration such as"),
+        (GUARD.replace("port: 8000}", "port: 8000}, extraPaths: [tokenize]"), "must be a path that starts with /"),
         (GUARD + "  responses: {idleTimeout: 30}\n", "needs its unit, such as 30s"),
         (GUARD + "  responses: {checks: {token_loop: Off}}\n", 'put "Off" in quotes'),
         (GUARD + "  responses: {checks: {loop: Observe}}\n", "'loop' is not a check"),

@@ -2,9 +2,9 @@ from typing import Annotated
 
 from pydantic import Field
 
-from inferenceguard_operator.spec.base import Name, Part
+from inferenceguard_operator.spec.base import PATH_PATTERN, Name, Part
 
-ExtraPath = Annotated[str, Field(pattern=r"^/[-A-Za-z0-9._~/:]*$", max_length=256)]
+ExtraPath = Annotated[str, Field(pattern=PATH_PATTERN, max_length=256)]
 
 
 class ServiceRef(Part):

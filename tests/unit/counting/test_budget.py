@@ -95,6 +95,18 @@ def test_a_refusal_gives_the_three_numbers_and_what_fits():
     )
 
 
+@pytest.mark.parametrize(
+    ("fields", "advice"),
+    [
+        ({"max_tokens": 60}, "Shorten the prompt to 4036 tokens or fewer."),
+        ({}, "Shorten the prompt to 4095 tokens or fewer."),
+        ({"max_tokens": 4096}, "Shorten the prompt and lower max_tokens, to 4096 tokens in all."),
+    ],
+)
+def test_the_advice_for_too_long_a_prompt_leaves_room_for_the_answer(fields, advice):
+    assert assess(policy(), question(LONG * 2, **fields)).fault.message.endswith(advice)
+
+
 def test_an_image_is_not_counted_as_text_and_does_not_lift_the_ceiling():
     request = question([{"type": "text", "text": "What is this?"}, IMAGE])
     assert outcome(policy(), request | {"max_tokens": 4000}) == {}
