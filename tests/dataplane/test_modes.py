@@ -105,6 +105,21 @@ def test_a_replica_that_hangs_up_in_mid_stream_cuts_the_connection_and_is_counte
     assert (seen.status, seen.cut, single.metric(resets) - before) == (200, True, 1)
 
 
+@pytest.mark.parametrize("tokens", [[], GOOD_TOKENS], ids=["before-output", "mid-stream"])
+def test_a_hang_up_is_logged_with_its_replica_and_a_good_answer_is_not(single, tokens):
+    (engine,), good, bad = single.engines, f"good {len(tokens)}", f'"bad" %REQ(x)% {len(tokens)}'
+    assert single.ask(STREAM, headers={"x-request-id": good}).status == 200
+    engine.play(stream_reply([chunk({"content": token}) for token in tokens], then="reset"))
+    single.ask(STREAM, headers={"x-request-id": bad})
+
+    def logged():
+        ours = (line for line in single.log_lines() if line.get("request_id") in (good, bad))
+        return {(line["request_id"], line["code"], f"http://{line['replica']}") for line in ours}
+
+    wait_until(logged, "the log line")
+    assert logged() == {(bad, "incomplete_response", engine.url)}
+
+
 def test_failure_policy_when_the_processor_is_paused_or_killed():
     with Engine(empty) as engine, gateway(engine) as running:
 

@@ -482,6 +482,24 @@ listeners:
                 key: x-inferenceguard-retry
                 value: '1'
               append_action: OVERWRITE_IF_EXISTS_OR_ADD
+        access_log:
+        - name: envoy.access_loggers.stderr
+          typed_config:
+            '@type': type.googleapis.com/envoy.extensions.access_loggers.stream.v3.StderrAccessLog
+            log_format:
+              json_format:
+                time: '%START_TIME%'
+                level: warning
+                message: The model server hung up.
+                code: incomplete_response
+                request_id: '%REQ(x-request-id):128%'
+                replica: '%UPSTREAM_REMOTE_ADDRESS%'
+          filter:
+            response_flag_filter:
+              flags:
+              - UC
+              - UR
+              - UPE
         stream_idle_timeout: 0s
         generate_request_id: false
 - name: public
@@ -1229,8 +1247,9 @@ routes:
       direct_response:
         status: 404
         body:
-          inline_string: '{"type": "error", "error": {"message": "No such route. Add other paths to backend.extraPaths. (InferenceGuard:
-            path_not_found)", "type": "invalid_request_error", "param": null, "code": "path_not_found"}}'
+          inline_string: '{"type": "error", "error": {"message": "No such route. Inference paths take POST. Add other paths
+            to backend.extraPaths. (InferenceGuard: path_not_found)", "type": "invalid_request_error", "param": null, "code":
+            "path_not_found"}}'
       response_headers_to_add:
       - header:
           key: content-type
@@ -1311,8 +1330,9 @@ routes:
       direct_response:
         status: 404
         body:
-          inline_string: '{"type": "error", "error": {"message": "No such route. Add other paths to backend.extraPaths. (InferenceGuard:
-            path_not_found)", "type": "invalid_request_error", "param": null, "code": "path_not_found"}}'
+          inline_string: '{"type": "error", "error": {"message": "No such route. Inference paths take POST. Add other paths
+            to backend.extraPaths. (InferenceGuard: path_not_found)", "type": "invalid_request_error", "param": null, "code":
+            "path_not_found"}}'
       response_headers_to_add:
       - header:
           key: content-type
@@ -1410,8 +1430,9 @@ routes:
       direct_response:
         status: 404
         body:
-          inline_string: '{"type": "error", "error": {"message": "No such route. Add other paths to backend.extraPaths. (InferenceGuard:
-            path_not_found)", "type": "invalid_request_error", "param": null, "code": "path_not_found"}}'
+          inline_string: '{"type": "error", "error": {"message": "No such route. Inference paths take POST. Add other paths
+            to backend.extraPaths. (InferenceGuard: path_not_found)", "type": "invalid_request_error", "param": null, "code":
+            "path_not_found"}}'
       response_headers_to_add:
       - header:
           key: content-type
@@ -1514,8 +1535,9 @@ routes:
       direct_response:
         status: 404
         body:
-          inline_string: '{"type": "error", "error": {"message": "No such route. Add other paths to backend.extraPaths. (InferenceGuard:
-            path_not_found)", "type": "invalid_request_error", "param": null, "code": "path_not_found"}}'
+          inline_string: '{"type": "error", "error": {"message": "No such route. Inference paths take POST. Add other paths
+            to backend.extraPaths. (InferenceGuard: path_not_found)", "type": "invalid_request_error", "param": null, "code":
+            "path_not_found"}}'
       response_headers_to_add:
       - header:
           key: content-type

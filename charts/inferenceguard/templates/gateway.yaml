@@ -114,6 +114,8 @@ spec:
         - immediate
         - --log-level
         - warn
+        - --file-flush-interval-msec
+        - "500"
         - --disable-hot-restart
         env:
         - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}

@@ -126,7 +126,8 @@ class DataPlane:
         xds, admin = ({"pipe": {"path": str(self._folder / name)}} for name in ("xds", "admin"))
         config.write_text(json.dumps(bootstrap(xds, admin)))
         threads = str(len(self._processors.addresses))
-        flags = ("--log-level", "error", "--disable-hot-restart", "--concurrency", threads)
+        flags = ["--log-level", "error", "--disable-hot-restart", "--concurrency", threads]
+        flags += ["--file-flush-interval-msec", "500"]
         self._envoy = await children.start((envoy, "-c", str(config), *flags), self._log)
 
     async def _stop(self) -> None:

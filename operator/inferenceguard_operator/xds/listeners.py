@@ -3,11 +3,12 @@
 from typing import Any
 
 from inferenceguard_filters import wire
+from inferenceguard_filters.errors import Code
 from inferenceguard_filters.jsontext import Json
 from inferenceguard_operator.addresses import Address
 from inferenceguard_operator.xds import filters
 from inferenceguard_operator.xds.clusters import ADS, ATTEMPT_LISTENER, BUFFER_BYTES, REPLICAS
-from inferenceguard_operator.xds.local_replies import local_reply_config
+from inferenceguard_operator.xds.local_replies import HANG_UP, HANG_UP_MESSAGE, local_reply_config
 from inferenceguard_operator.xds.protos import extension, socket_address
 
 PUBLIC = "public"
@@ -64,6 +65,7 @@ def attempt_listener() -> Json:
         },
         http_filters=[filters.WHOLE_REQUEST, filters.attempt_filter(), filters.ROUTER],
         local_reply_config=local_reply_config(behind_router=True),
+        access_log=[_hang_up_log()],
         stream_idle_timeout="0s",
         generate_request_id=False,
     )
@@ -75,6 +77,20 @@ def attempt_listener() -> Json:
         "per_connection_buffer_limit_bytes": BUFFER_BYTES,
         "filter_chains": [chain],
     }
+
+
+def _hang_up_log() -> Json:
+    """A line like the processor's, which cannot tell a replica's hang-up from a client's."""
+    line = {
+        "time": "%START_TIME%",
+        "level": "warning",
+        "message": HANG_UP_MESSAGE,
+        "code": Code.INCOMPLETE_RESPONSE,
+        "request_id": "%REQ(x-request-id):128%",
+        "replica": "%UPSTREAM_REMOTE_ADDRESS%",
+    }
+    name, kind = "envoy.access_loggers.stderr", "access_loggers.stream.v3.StderrAccessLog"
+    return extension(name, kind, log_format={"json_format": line}) | {"filter": HANG_UP}
 
 
 def _attempt_route(judge: str, ext_proc: Json) -> Json:

@@ -7,6 +7,8 @@ from inferenceguard_filters.errors import Code
 from inferenceguard_filters.jsontext import Json
 from inferenceguard_operator.xds.protos import extension, set_header
 
+HANG_UP = {"response_flag_filter": {"flags": ["UC", "UR", "UPE"]}}
+HANG_UP_MESSAGE = "The model server hung up."
 _RETRIED = {"header_filter": {"header": {"name": wire.ATTEMPT_COUNT, "range_match": {"start": 2, "end": 100}}}}
 
 
@@ -21,22 +23,19 @@ def local_reply_config(*, behind_router: bool) -> Json:
     retry = [set_header(wire.RETRY, "1")] if behind_router else []
     too_large = f"The request is larger than {wire.MAX_REQUEST_BYTES >> 20} MiB. Send less."
     unavailable = "The guard cannot judge requests now, and its failurePolicy is FailClosed. Try again shortly."
-    hung_up, hang_up = _flags("UC", "UR", "UPE"), (Code.INCOMPLETE_RESPONSE, 502, "The model server hung up.")
+    unreachable = {"response_flag_filter": {"flags": ["UH", "UF", "NC"]}}
+    hang_up = (Code.INCOMPLETE_RESPONSE, 502, HANG_UP_MESSAGE)
     # The prompt may be what crashes them, so an SDK should not try it on yet more.
-    hung_up_again = {"and_filter": {"filters": [hung_up, _RETRIED]}}
+    hung_up_again = {"and_filter": {"filters": [HANG_UP, _RETRIED]}}
     return {
         "mappers": [
             _mapper(_details("ext_proc_error"), Code.GUARD_UNAVAILABLE, 503, unavailable),
             _mapper(_details("request_payload_too_large"), Code.REQUEST_TOO_LARGE, 413, too_large),
-            _mapper(_flags("UH", "UF", "NC"), Code.NO_HEALTHY_REPLICA, 503, "No model server can be reached.", retry),
+            _mapper(unreachable, Code.NO_HEALTHY_REPLICA, 503, "No model server can be reached.", retry),
             _mapper(hung_up_again, *hang_up, [*retry, set_header(wire.SHOULD_RETRY, "false")]),
-            _mapper(hung_up, *hang_up, retry),
+            _mapper(HANG_UP, *hang_up, retry),
         ]
     }
-
-
-def _flags(*flags: str) -> Json:
-    return {"response_flag_filter": {"flags": list(flags)}}
 
 
 def _details(prefix: str) -> Json:

@@ -18,6 +18,7 @@ _MODULES = {
     "envoy.config.route.v3.RouteConfiguration": "route",
     "envoy.config.route.v3.FilterConfig": "route_components",
     "envoy.extensions.access_loggers.filters.cel.v3.ExpressionFilter": "cel",
+    "envoy.extensions.access_loggers.stream.v3.StderrAccessLog": "stream",
     "envoy.extensions.filters.http.buffer.v3.Buffer": "buffer",
     "envoy.extensions.filters.http.ext_proc.v3.ExternalProcessor": "ext_proc",
     "envoy.extensions.filters.http.json_to_metadata.v3.JsonToMetadata": "json_to_metadata",

@@ -56,7 +56,8 @@ def body_routes(plan: Plan) -> list[Json]:
 
 
 def no_such_path() -> Json:
-    return refusal({"prefix": "/"}, Code.PATH_NOT_FOUND, "No such route. Add other paths to backend.extraPaths.")
+    message = "No such route. Inference paths take POST. Add other paths to backend.extraPaths."
+    return refusal({"prefix": "/"}, Code.PATH_NOT_FOUND, message)
 
 
 def _inference_paths(plan: Plan) -> Json:
