@@ -43,8 +43,13 @@ async def serve(settings: Settings) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     async with asyncio.TaskGroup() as group:
-        jobs = (control.follow(settings.plane, state), state.accounts.keep_leases(), _open(state, status))
-        tasks = [group.create_task(job) for job in (*jobs, state.accounts.check_store())]
+        jobs = (
+            control.follow(settings.plane, state),
+            state.accounts.keep_leases(),
+            _open(state, status),
+            state.accounts.check_store(),
+        )
+        tasks = [group.create_task(job) for job in jobs]
         await stop.wait()
         await status.enter_graceful_shutdown()
         await asyncio.gather(*(server.stop(settings.drain_seconds) for server in servers))

@@ -60,7 +60,8 @@ async def _set_stage(stack: contextlib.AsyncExitStack) -> Stage:
     file = folder / "guard.json"
     file.write_text(json.dumps(guard()))
     pool = [await stack.enter_async_context(Replica().serving()) for _ in range(3)]
-    (listen,) = network.free_addresses(1)
+    with network.reserve(Address("127.0.0.1", 0), "--listen") as port:
+        listen = Address(*port.getsockname())
     options = Options(tuple(replica.address for replica in pool), listen, file, tokenizer=str(folder))
     log = stack.enter_context((folder / "log").open("wb"))
     return Stage(pool, await stack.enter_async_context(Gateway.started(options, log)), listen)

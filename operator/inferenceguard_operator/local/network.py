@@ -11,14 +11,6 @@ from inferenceguard_operator.problems import UserError
 _CONNECT_SECONDS = 3
 
 
-def free_addresses(count: int) -> list[Address]:
-    sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
-    addresses = [Address(*probe.getsockname()) for probe in sockets]
-    for probe in sockets:
-        probe.close()
-    return addresses
-
-
 def reserve(address: Address, flag: str) -> socket.socket:
     """Binds without listening: connections are refused, and nothing that picks a free port can take this one."""
     try:
