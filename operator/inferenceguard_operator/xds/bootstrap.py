@@ -11,6 +11,9 @@ _RUNTIME = {
     "envoy.reloadable_features.ext_proc_graceful_grpc_close": True,
     "envoy.filters.http.ext_proc.remote_close_timeout_milliseconds": 10_000,
 }
+# Envoy frees a gRPC client that has started no stream for 50 s, and the graceful close of an older stream then
+# crashes it. So the client is kept for ten years.
+_GRPC_CLIENTS = {"max_cached_entry_idle_duration": f"{10 * 365 * 86400}s"}
 
 
 def bootstrap(control_plane: Json, admin: Json) -> Json:
@@ -29,6 +32,7 @@ def bootstrap(control_plane: Json, admin: Json) -> Json:
             extension("envoy.bootstrap.internal_listener", "bootstrap.internal_listener.v3.InternalListener")
         ],
         "layered_runtime": {"layers": [{"name": "static", "static_layer": _RUNTIME}]},
+        "grpc_async_client_manager_config": _GRPC_CLIENTS,
         "dynamic_resources": {
             "ads_config": {
                 "api_type": "GRPC",
