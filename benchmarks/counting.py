@@ -25,14 +25,14 @@ from tokenizers import Regex, Tokenizer, models, pre_tokenizers
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from inferenceguard_filters import dialects
-from inferenceguard_filters.admission import Admitter
+from inferenceguard_filters.budget.admission import Admitter
+from inferenceguard_filters.contract.policy import Policy
+from inferenceguard_filters.contract.policy.model import ModelPolicy
+from inferenceguard_filters.contract.policy.responses import DEFAULT_CHECKS
 from inferenceguard_filters.counting import loader
 from inferenceguard_filters.counting.counter import Counter
-from inferenceguard_filters.counting.jobs import Source
-from inferenceguard_filters.policy import Policy
-from inferenceguard_filters.policy.model import ModelPolicy
-from inferenceguard_filters.policy.responses import DEFAULT_CHECKS
-from inferenceguard_filters.request import Chat, Text
+from inferenceguard_filters.dialects.request import Chat, Text
+from inferenceguard_filters.workers.jobs import Source
 
 TEMPLATE = Path(__file__).parents[1] / "tests/data/counts/templates/llama3.jinja"
 SPLIT = (

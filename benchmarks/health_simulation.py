@@ -15,8 +15,8 @@ import statistics
 import sys
 from collections import Counter, defaultdict
 
-from inferenceguard_filters.policy.model import ModelPolicy
-from inferenceguard_filters.reports import Outcome
+from inferenceguard_filters.contract.policy.model import ModelPolicy
+from inferenceguard_filters.contract.reports import Outcome
 from inferenceguard_operator.health.canaries import canaries_for
 from inferenceguard_operator.health.groups import Group
 from inferenceguard_operator.health.pool import Pool

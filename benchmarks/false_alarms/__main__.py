@@ -13,8 +13,8 @@ import time
 from false_alarms import corpus, faults, generations
 from inferenceguard_filters.answers.gate import Gate
 from inferenceguard_filters.dialects import DIALECTS
-from inferenceguard_filters.facts import Facts, Repetition
-from inferenceguard_filters.repetition import asked_for
+from inferenceguard_filters.dialects.facts import Facts, Repetition
+from inferenceguard_filters.dialects.repetition import asked_for
 from rigs import wires
 from rigs.judging import STRICT, gate_for, judged, play
 from rigs.wires import Said

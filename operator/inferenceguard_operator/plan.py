@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from inferenceguard_filters.policy import Policy
-from inferenceguard_filters.policy.model import BudgetPolicy, ModelPolicy
-from inferenceguard_filters.policy.quotas import QuotaPolicy, override_digest
-from inferenceguard_filters.policy.responses import DEFAULT_CHECKS, Action, ResponsePolicy
+from inferenceguard_filters.contract.policy import Policy
+from inferenceguard_filters.contract.policy.model import BudgetPolicy, ModelPolicy
+from inferenceguard_filters.contract.policy.quotas import QuotaPolicy, override_digest
+from inferenceguard_filters.contract.policy.responses import DEFAULT_CHECKS, Action, ResponsePolicy
 from inferenceguard_operator.spec import FailurePolicy, Guard, Mode, Spec
 from inferenceguard_operator.spec.base import seconds
 from inferenceguard_operator.spec.model import Model

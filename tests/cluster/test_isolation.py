@@ -7,7 +7,7 @@ from functools import partial
 import grpc
 import pytest
 
-from inferenceguard_filters import reports
+from inferenceguard_filters.contract import reports
 from inferenceguard_operator.kube.certificates import issue
 from rigs.client import ask, question
 from rigs.engine import answer_with, json_reply

@@ -11,7 +11,7 @@ import pytest
 from envoy.service.ext_proc.v3 import external_processor_pb2 as messages
 from envoy.service.ext_proc.v3 import external_processor_pb2_grpc as service
 
-from inferenceguard_filters import wire
+from inferenceguard_filters.contract import wire
 from rigs.engine import Engine, json_reply
 from rigs.foreign_envoy import FLAVOURS, UNGUARDED_PREFIX, foreign_gateway, serving
 from rigs.processes import free_port

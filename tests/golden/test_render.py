@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from inferenceguard_filters.policy import Policy
+from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_operator.addresses import Address
 from inferenceguard_operator.attach import envoy_snippet
 from inferenceguard_operator.cli import main

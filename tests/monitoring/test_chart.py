@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from inferenceguard_filters.counting.state import CountingState
+from inferenceguard_filters.contract.counting_state import CountingState
 from inferenceguard_operator.health.records import Reason
 from rigs.install import NAMESPACE
 from rigs.processes import CommandFailed

@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 from prometheus_client import CollectorRegistry
 
-from inferenceguard_filters import telemetry
-from inferenceguard_filters.answers.update import Usage
-from inferenceguard_filters.errors import Code, Fault
-from inferenceguard_filters.policy import Policy
+from inferenceguard_filters.contract.errors import Code, Fault
+from inferenceguard_filters.contract.policy import Policy
+from inferenceguard_filters.dialects.update import Usage
+from inferenceguard_filters.processor import telemetry
 
 EMPTY = Fault(Code.EMPTY_RESPONSE, "Nothing came back.")
 QUOTA = {"name": "teams", "header": "x-team", "tokens": 100, "per_seconds": 60}
@@ -57,7 +57,7 @@ def test_no_event_of_a_guard_makes_a_new_counter(metrics, enforce):
 
 
 def test_every_reason_for_not_judging_starts_at_zero():
-    source = "".join(path.read_text() for path in Path(telemetry.__file__).parent.rglob("*.py"))
+    source = "".join(path.read_text() for path in Path(telemetry.__file__).parents[1].rglob("*.py"))
     used = set(re.findall(r'(?:give_up\(|unjudged=|_passes_unchecked\("\w+", )"(\w+)"', source))
     assert len(used) > 4
     assert used <= {reason for reasons in telemetry.UNJUDGED.values() for reason in reasons}

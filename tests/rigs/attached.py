@@ -7,8 +7,8 @@ import threading
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from inferenceguard_filters.policy.model import ModelPolicy
-from inferenceguard_filters.reports import POLICY_TYPE_URL
+from inferenceguard_filters.contract.policy.model import ModelPolicy
+from inferenceguard_filters.contract.reports import POLICY_TYPE_URL
 from inferenceguard_operator.plan import plan_for
 from inferenceguard_operator.spec import Guard
 from inferenceguard_operator.xds.server import XdsServer

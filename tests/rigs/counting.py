@@ -10,13 +10,14 @@ from types import SimpleNamespace
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from inferenceguard_filters import assessment, dialects
-from inferenceguard_filters.admission import Admitter
+from inferenceguard_filters import dialects
+from inferenceguard_filters.budget import assessment
+from inferenceguard_filters.budget.admission import Admitter
+from inferenceguard_filters.contract.policy import Policy
+from inferenceguard_filters.contract.policy.model import BudgetPolicy, ModelPolicy
 from inferenceguard_filters.counting import loader
 from inferenceguard_filters.counting.counter import Counter
-from inferenceguard_filters.counting.jobs import Source
-from inferenceguard_filters.policy import Policy
-from inferenceguard_filters.policy.model import BudgetPolicy, ModelPolicy
+from inferenceguard_filters.workers.jobs import Source
 from rigs.client import CHAT
 from rigs.smollm import tokenizer_folder
 

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from inferenceguard_filters.policy import Policy
+from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_operator.addresses import Address
 from inferenceguard_operator.attach import envoy_snippet
 from inferenceguard_operator.local.children import find_envoy

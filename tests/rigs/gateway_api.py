@@ -1,6 +1,6 @@
 """Gateway API objects as a team would have them before it attaches a guard."""
 
-from inferenceguard_filters.policy import Policy
+from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_operator.attach import Cluster, ProcessorService, attach
 from inferenceguard_operator.plan import Plan
 from inferenceguard_operator.spec.targets import TargetRef

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from inferenceguard_filters import dialects
 from inferenceguard_filters.answers.gate import Gate
-from inferenceguard_filters.facts import Facts
-from inferenceguard_filters.policy.responses import DEFAULT_CHECKS, Action, ResponsePolicy
+from inferenceguard_filters.contract.policy.responses import DEFAULT_CHECKS, Action, ResponsePolicy
+from inferenceguard_filters.dialects.facts import Facts
 from rigs.wires import JSON
 
 PROMPT = "Why do tides change?"

@@ -4,7 +4,7 @@ from contextlib import ExitStack
 import aiohttp
 import pytest
 
-from inferenceguard_filters.policy.model import ModelPolicy
+from inferenceguard_filters.contract.policy.model import ModelPolicy
 from inferenceguard_operator import discovery
 from inferenceguard_operator.discovery import Discovered, asking, discover
 from rigs.engine import Engine, Reply, json_reply

@@ -2,8 +2,8 @@ import hashlib
 
 import pytest
 
-from inferenceguard_filters.policy import Policy
-from inferenceguard_filters.policy.quotas import QuotaPolicy, override_digest
+from inferenceguard_filters.contract.policy import Policy
+from inferenceguard_filters.contract.policy.quotas import QuotaPolicy, override_digest
 from inferenceguard_filters.quotas.claims import Balance, Demand, claims_for, verdict
 
 SECRET_HASH = "sha256:" + hashlib.sha256(b"sk-secret").hexdigest()

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from inferenceguard_filters.policy.model import ModelPolicy
+from inferenceguard_filters.contract.policy.model import ModelPolicy
 from inferenceguard_operator.workloads import engine_settings, limit_setting
 
 

@@ -11,10 +11,10 @@ from collections import deque
 from inferenceguard_filters.answers import encoding
 from inferenceguard_filters.answers.framing import Framer
 from inferenceguard_filters.answers.judge import Judge
+from inferenceguard_filters.contract.errors import Fault
+from inferenceguard_filters.contract.policy.responses import Action, ResponsePolicy
 from inferenceguard_filters.dialects.base import Dialect
-from inferenceguard_filters.errors import Fault
-from inferenceguard_filters.facts import Facts
-from inferenceguard_filters.policy.responses import Action, ResponsePolicy
+from inferenceguard_filters.dialects.facts import Facts
 
 MAX_HELD_BYTES = 2 << 20
 """Half of Envoy's buffer: holding all of it would stall the stream."""

@@ -7,17 +7,17 @@ the first enforced fault. Whatever we cannot read, and any bug of ours, ends in 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from inferenceguard_filters import jsontext
 from inferenceguard_filters.answers.framing import Event, Framer
-from inferenceguard_filters.answers.update import EngineError, Update
-from inferenceguard_filters.answers.view import Answer, TooManyPartsError
+from inferenceguard_filters.contract import jsontext
+from inferenceguard_filters.contract.errors import Code, Fault
+from inferenceguard_filters.contract.policy.responses import Action
 from inferenceguard_filters.detectors import DETECTORS
 from inferenceguard_filters.detectors.base import STRIDE_PIECES, Detector, Suspicion
 from inferenceguard_filters.detectors.token_loop import could_be_loop
+from inferenceguard_filters.dialects.answer import Answer, TooManyPartsError
 from inferenceguard_filters.dialects.base import Dialect, read_error
-from inferenceguard_filters.errors import Code, Fault
-from inferenceguard_filters.facts import Facts
-from inferenceguard_filters.policy.responses import Action
+from inferenceguard_filters.dialects.facts import Facts
+from inferenceguard_filters.dialects.update import EngineError, Update
 
 _OFF = Action.OFF
 

@@ -11,7 +11,7 @@ from typing import Any
 import orjson
 
 from inferenceguard_filters.counting.vocabulary import Expansion
-from inferenceguard_filters.request import Chat
+from inferenceguard_filters.dialects.request import Chat
 
 FIRST_MARK = 0x10F000
 """From here, in a private use plane, one character stands for each text."""

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from inferenceguard_filters.contract.jsontext import Json, as_list, as_object, as_objects
 from inferenceguard_filters.engines import Profile, ToolForm
-from inferenceguard_filters.jsontext import Json, as_list, as_object, as_objects
 
 TEXT_PARTS = ("text", "input_text", "output_text", "refusal", "thinking")
 _FUNCTION_KEYS = ("name", "description", "parameters", "strict", "defer_loading")

@@ -5,17 +5,17 @@ from collections.abc import Iterator
 import jinja2
 import orjson
 
+from inferenceguard_filters.contract.jsontext import as_objects, as_text
 from inferenceguard_filters.counting import proof
 from inferenceguard_filters.counting.bounds import Proof, Shape
 from inferenceguard_filters.counting.conversation import media_in, parts_of
 from inferenceguard_filters.counting.encoder import Encoder
-from inferenceguard_filters.counting.jobs import Source
 from inferenceguard_filters.counting.renderer import Renderer
 from inferenceguard_filters.counting.vocabulary import LoadError, Vocabulary
 from inferenceguard_filters.dialects.as_chat import BILLING_HEADER
+from inferenceguard_filters.dialects.request import UNBOUNDED, Chat, Count, Prompt, Text, TokenIds
 from inferenceguard_filters.engines import Rendering
-from inferenceguard_filters.jsontext import as_objects, as_text
-from inferenceguard_filters.request import UNBOUNDED, Chat, Count, Prompt, Text, TokenIds
+from inferenceguard_filters.workers.jobs import Source
 
 _LARGE_CHARS = 1 << 20
 _CHUNK_CHARS = 1 << 17

@@ -5,8 +5,8 @@ from typing import Any
 
 import fastokens
 
+from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_filters.counting.vocabulary import Expansion
-from inferenceguard_filters.jsontext import Json
 
 _SPLITTERS = ("Split", "Digits", "Punctuation", "Whitespace", "WhitespaceSplit")
 _NFC_GROWTH = 3  # Unicode's own bound for UTF-8.

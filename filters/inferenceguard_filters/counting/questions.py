@@ -4,12 +4,12 @@ import json
 
 import orjson
 
-from inferenceguard_filters.assessment import Reading
+from inferenceguard_filters.budget.assessment import Reading
+from inferenceguard_filters.contract.jsontext import Json, as_object, as_objects, as_text
+from inferenceguard_filters.contract.policy.model import Engine
 from inferenceguard_filters.counting.conversation import media_in
+from inferenceguard_filters.dialects.request import Chat, Text
 from inferenceguard_filters.engines import Profile
-from inferenceguard_filters.jsontext import Json, as_object, as_objects, as_text
-from inferenceguard_filters.policy.model import Engine
-from inferenceguard_filters.request import Chat, Text
 
 MAX_QUESTION_BYTES = 8 << 20
 RENDER_ROUTE = "/apply-template"

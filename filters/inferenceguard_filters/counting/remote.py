@@ -4,10 +4,10 @@ import random
 import time
 from typing import TYPE_CHECKING, Any
 
-from inferenceguard_filters import jsontext
+from inferenceguard_filters.contract import jsontext
+from inferenceguard_filters.contract.jsontext import as_count, as_object, as_text
+from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_filters.counting import questions
-from inferenceguard_filters.jsontext import as_count, as_object, as_text
-from inferenceguard_filters.policy import Policy
 
 if TYPE_CHECKING:
     import aiohttp

@@ -1,14 +1,14 @@
 """Picks the engine's rules and the template for a chat, and says where the result is in doubt."""
 
+from inferenceguard_filters.contract.jsontext import Json, as_object
 from inferenceguard_filters.counting import sglang, vllm
 from inferenceguard_filters.counting.conversation import Conversation, media_in, parts_of
 from inferenceguard_filters.counting.templates import Template, render
 from inferenceguard_filters.counting.vocabulary import Vocabulary
 from inferenceguard_filters.dialects.as_chat import BILLING_HEADER
 from inferenceguard_filters.dialects.expectations import text_of
+from inferenceguard_filters.dialects.request import Chat
 from inferenceguard_filters.engines import Profile, Rendering
-from inferenceguard_filters.jsontext import Json, as_object
-from inferenceguard_filters.request import Chat
 
 _OPTIONS = ("tools", "functions", "documents", "chat_template_kwargs", "reasoning_effort", "reasoning", "thinking")
 _SWITCHES = ("continue_final_message", "add_special_tokens")

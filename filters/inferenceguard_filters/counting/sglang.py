@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from inferenceguard_filters.contract.jsontext import Json, as_list, as_object
 from inferenceguard_filters.counting.conversation import Conversation, dump_tool, part_text, parts_of
 from inferenceguard_filters.counting.templates import Template
+from inferenceguard_filters.dialects.request import Chat
 from inferenceguard_filters.engines import Profile
-from inferenceguard_filters.jsontext import Json, as_list, as_object
-from inferenceguard_filters.request import Chat
 
 _MESSAGE_KEYS = ("tool_call_id", "name", "phase", "reasoning_content", "tool_calls", "tools", "prefix")
 _TYPE_ALIASES = {

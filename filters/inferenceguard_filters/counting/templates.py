@@ -15,8 +15,8 @@ from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_filters.counting.conversation import Conversation
-from inferenceguard_filters.jsontext import Json
 
 _END_MARK = "CONTINUE_FINAL_MESSAGE_TAG "
 

@@ -3,13 +3,13 @@
 import json
 from typing import Any
 
+from inferenceguard_filters.contract.jsontext import Json, as_object, as_objects
 from inferenceguard_filters.counting.conversation import Conversation, dump_tool, part_text, parts_of
 from inferenceguard_filters.counting.templates import Template
 from inferenceguard_filters.dialects.as_chat import BILLING_HEADER
 from inferenceguard_filters.dialects.expectations import text_of
+from inferenceguard_filters.dialects.request import Chat
 from inferenceguard_filters.engines import Profile
-from inferenceguard_filters.jsontext import Json, as_object, as_objects
-from inferenceguard_filters.request import Chat
 
 
 def prepare(chat: Chat, template: Template, profile: Profile) -> Conversation:

@@ -1,9 +1,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from inferenceguard_filters.answers.view import Answer
-from inferenceguard_filters.errors import Code, Fault
-from inferenceguard_filters.facts import Facts
+from inferenceguard_filters.contract.errors import Code, Fault
+from inferenceguard_filters.dialects.answer import Answer
+from inferenceguard_filters.dialects.facts import Facts
 
 TINY_BUDGET_TOKENS = 16
 """Markup that the engine strips, such as a think tag or a Harmony header, can use up a budget this small."""

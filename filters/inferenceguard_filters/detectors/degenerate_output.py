@@ -6,14 +6,14 @@ for far longer.
 
 import re
 
-from inferenceguard_filters.answers.update import Finish
-from inferenceguard_filters.answers.view import Answer, Choice, Prose
+from inferenceguard_filters.contract.errors import Code, Fault
 from inferenceguard_filters.detectors.base import STRIDE_PIECES, Detector, Suspicion, has_tiny_budget
 from inferenceguard_filters.detectors.garbage import is_garbage
 from inferenceguard_filters.detectors.periods import is_drawing, is_mask, unit_of
 from inferenceguard_filters.detectors.token_loop import LOOP_TOKENS
-from inferenceguard_filters.errors import Code, Fault
-from inferenceguard_filters.facts import Facts, Repetition
+from inferenceguard_filters.dialects.answer import Answer, Choice, Prose
+from inferenceguard_filters.dialects.facts import Facts, Repetition
+from inferenceguard_filters.dialects.update import Finish
 
 # Each is a run and its longest unit. They are in bytes, since a Chinese character says as much as three letters.
 _WORD_RUNS = ((200, 12), (400, 66), (600, 120), (1000, 250), (2000, 500), (4000, 1000))

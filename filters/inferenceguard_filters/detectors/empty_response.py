@@ -2,12 +2,12 @@
 
 import re
 
-from inferenceguard_filters.answers.update import Finish
-from inferenceguard_filters.answers.view import Answer, Choice
+from inferenceguard_filters.contract.errors import Code, Fault
 from inferenceguard_filters.detectors.base import TINY_BUDGET_TOKENS, Detector, has_tiny_budget
 from inferenceguard_filters.detectors.reasoning_exhausted import ran_out_reasoning
-from inferenceguard_filters.errors import Code, Fault
-from inferenceguard_filters.facts import Facts, Repetition
+from inferenceguard_filters.dialects.answer import Answer, Choice
+from inferenceguard_filters.dialects.facts import Facts, Repetition
+from inferenceguard_filters.dialects.update import Finish
 
 _EMPTY_THOUGHT = re.compile(r"\s*+<think>\s*+</think>\s*+")
 

@@ -2,10 +2,10 @@
 
 import re
 
-from inferenceguard_filters.answers.view import Answer
+from inferenceguard_filters.contract.errors import Code, Fault, overflow_wording
 from inferenceguard_filters.detectors.base import Detector
-from inferenceguard_filters.errors import Code, Fault, overflow_wording
-from inferenceguard_filters.facts import Facts
+from inferenceguard_filters.dialects.answer import Answer
+from inferenceguard_filters.dialects.facts import Facts
 
 _MAX_QUOTED_CHARS = 1000
 # Naming a limit is not enough: advice on running out of memory does that too.

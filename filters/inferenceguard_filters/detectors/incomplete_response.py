@@ -1,10 +1,10 @@
 """An answer that was cut off or aborted, or that claims the length limit after next to no output."""
 
-from inferenceguard_filters.answers.update import Finish
-from inferenceguard_filters.answers.view import Answer
+from inferenceguard_filters.contract.errors import Code, Fault
 from inferenceguard_filters.detectors.base import TINY_BUDGET_TOKENS, Detector, allowed_tokens
-from inferenceguard_filters.errors import Code, Fault
-from inferenceguard_filters.facts import Facts
+from inferenceguard_filters.dialects.answer import Answer
+from inferenceguard_filters.dialects.facts import Facts
+from inferenceguard_filters.dialects.update import Finish
 
 _FEW_TOKENS = 8
 _FEW_CHARS = 48

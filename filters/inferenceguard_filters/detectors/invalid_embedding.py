@@ -5,10 +5,10 @@ import math
 from array import array
 from typing import Any
 
-from inferenceguard_filters.answers.view import Answer
+from inferenceguard_filters.contract.errors import Code, Fault
 from inferenceguard_filters.detectors.base import Detector
-from inferenceguard_filters.errors import Code, Fault
-from inferenceguard_filters.facts import Facts
+from inferenceguard_filters.dialects.answer import Answer
+from inferenceguard_filters.dialects.facts import Facts
 
 _NOT_NUMBERS = (None, "NaN", "nan", "Infinity", "-Infinity")
 

@@ -1,11 +1,11 @@
 """Output that does not parse, though the request asked for JSON."""
 
-from inferenceguard_filters.answers.update import Finish
-from inferenceguard_filters.answers.view import Answer, Choice
+from inferenceguard_filters.contract.errors import Code, Fault
+from inferenceguard_filters.contract.jsontext import is_json
 from inferenceguard_filters.detectors.base import Detector
-from inferenceguard_filters.errors import Code, Fault
-from inferenceguard_filters.facts import Facts
-from inferenceguard_filters.jsontext import is_json
+from inferenceguard_filters.dialects.answer import Answer, Choice
+from inferenceguard_filters.dialects.facts import Facts
+from inferenceguard_filters.dialects.update import Finish
 
 _WHITESPACE_RUN_CHARS = 128
 

@@ -2,12 +2,12 @@
 
 import re
 
-from inferenceguard_filters.answers.update import Finish
-from inferenceguard_filters.answers.view import Answer, Call, Choice
+from inferenceguard_filters.contract.errors import Code, Fault
+from inferenceguard_filters.contract.jsontext import is_json
 from inferenceguard_filters.detectors.base import Detector
-from inferenceguard_filters.errors import Code, Fault
-from inferenceguard_filters.facts import Facts, Tools
-from inferenceguard_filters.jsontext import is_json
+from inferenceguard_filters.dialects.answer import Answer, Call, Choice
+from inferenceguard_filters.dialects.facts import Facts, Tools
+from inferenceguard_filters.dialects.update import Finish
 
 # Each marker must be followed by the start of a call: an answer may well mention one.
 _MARKED_CALL = re.compile(

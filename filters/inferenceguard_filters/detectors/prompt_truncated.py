@@ -1,9 +1,9 @@
 """The engine read far fewer tokens than were sent, so it answered some other question."""
 
-from inferenceguard_filters.answers.view import Answer
+from inferenceguard_filters.contract.errors import Code, Fault
 from inferenceguard_filters.detectors.base import Detector
-from inferenceguard_filters.errors import Code, Fault
-from inferenceguard_filters.facts import Facts
+from inferenceguard_filters.dialects.answer import Answer
+from inferenceguard_filters.dialects.facts import Facts
 
 # A wrong tokenizer or template is off by a few percent, or by a fixed preamble. That is drift, not truncation.
 _MAX_SHARE_READ = 0.75

@@ -1,10 +1,10 @@
 """Real reasoning used the whole output budget. The replica is fine: the caller must allow more."""
 
-from inferenceguard_filters.answers.update import Finish
-from inferenceguard_filters.answers.view import Answer, Choice
+from inferenceguard_filters.contract.errors import Code, Fault
 from inferenceguard_filters.detectors.base import Detector, has_tiny_budget
-from inferenceguard_filters.errors import Code, Fault
-from inferenceguard_filters.facts import Facts
+from inferenceguard_filters.dialects.answer import Answer, Choice
+from inferenceguard_filters.dialects.facts import Facts
+from inferenceguard_filters.dialects.update import Finish
 
 
 def ran_out_reasoning(choice: Choice, answer: Answer, facts: Facts) -> bool:

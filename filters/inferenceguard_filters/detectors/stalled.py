@@ -1,7 +1,7 @@
 """No output within the deadline. Detectors have no clock, so this says how long to wait and the caller keeps time."""
 
-from inferenceguard_filters.errors import Code, Fault
-from inferenceguard_filters.policy.responses import ResponsePolicy
+from inferenceguard_filters.contract.errors import Code, Fault
+from inferenceguard_filters.contract.policy.responses import ResponsePolicy
 
 
 def patience_seconds(policy: ResponsePolicy, *, streamed: bool, had_output: bool) -> float:

@@ -7,12 +7,12 @@ is one that NaN is known to produce: other runs, such as a row of zeros, occur i
 
 import re
 
-from inferenceguard_filters.answers.update import Finish
-from inferenceguard_filters.answers.view import TAIL_CHARS, Answer, Choice, Prose
+from inferenceguard_filters.contract.errors import Code, Fault
 from inferenceguard_filters.detectors.base import STRIDE_PIECES, Detector, Suspicion, has_tiny_budget
 from inferenceguard_filters.detectors.periods import is_drawing, is_mask, is_tandem_repeat, rotations, unit_of
-from inferenceguard_filters.errors import Code, Fault
-from inferenceguard_filters.facts import Facts, Repetition
+from inferenceguard_filters.dialects.answer import TAIL_CHARS, Answer, Choice, Prose
+from inferenceguard_filters.dialects.facts import Facts, Repetition
+from inferenceguard_filters.dialects.update import Finish
 
 MAX_UNIT_CHARS = 32
 LOOP_TOKENS = 56

@@ -3,6 +3,7 @@
 import re
 from urllib.parse import unquote
 
+from inferenceguard_filters.contract.policy.model import Engine
 from inferenceguard_filters.dialects.base import Dialect
 from inferenceguard_filters.dialects.chat import ChatCompletions
 from inferenceguard_filters.dialects.completions import Completions
@@ -13,7 +14,6 @@ from inferenceguard_filters.dialects.ollama import Ollama, OllamaEmbed
 from inferenceguard_filters.dialects.responses import Responses
 from inferenceguard_filters.dialects.sglang import SGLangGenerate
 from inferenceguard_filters.dialects.text_generation import TextGeneration
-from inferenceguard_filters.policy.model import Engine
 
 _ALL = (
     ChatCompletions(),

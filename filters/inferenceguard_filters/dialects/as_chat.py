@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from inferenceguard_filters.contract.jsontext import Json, as_object, as_objects, as_text
 from inferenceguard_filters.dialects.expectations import text_of
-from inferenceguard_filters.jsontext import Json, as_object, as_objects, as_text
-from inferenceguard_filters.request import Chat
+from inferenceguard_filters.dialects.request import Chat
 
 BILLING_HEADER = "x-anthropic-billing-header"
 _STORED_STATE = ("previous_response_id", "previous_input_messages", "conversation", "prompt")

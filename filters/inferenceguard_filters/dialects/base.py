@@ -6,11 +6,11 @@ from typing import Any
 
 import orjson
 
-from inferenceguard_filters.answers.update import Delta, EngineError, Finish, Update
-from inferenceguard_filters.answers.view import Answer
-from inferenceguard_filters.errors import Fault
-from inferenceguard_filters.jsontext import Json, as_count, as_object, as_text
-from inferenceguard_filters.request import Prompt, Request, Text, TokenIds
+from inferenceguard_filters.contract.errors import Fault
+from inferenceguard_filters.contract.jsontext import Json, as_count, as_object, as_text
+from inferenceguard_filters.dialects.answer import Answer
+from inferenceguard_filters.dialects.request import Prompt, Request, Text, TokenIds
+from inferenceguard_filters.dialects.update import Delta, EngineError, Finish, Update
 
 _FINISHES = {
     **dict.fromkeys(("stop", "eos_token", "eos", "end_turn", "end_of_sequence_token"), Finish.STOP),

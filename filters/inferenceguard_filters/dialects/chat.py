@@ -1,12 +1,12 @@
 """OpenAI's `/v1/chat/completions`."""
 
-from inferenceguard_filters.answers.update import Update
-from inferenceguard_filters.answers.view import Answer
+from inferenceguard_filters.contract.jsontext import Json, as_count, as_object
 from inferenceguard_filters.dialects import expectations
+from inferenceguard_filters.dialects.answer import Answer
 from inferenceguard_filters.dialects.base import Dialect, UnreadableError
 from inferenceguard_filters.dialects.choices import read_choices
-from inferenceguard_filters.jsontext import Json, as_count, as_object
-from inferenceguard_filters.request import Chat, Request, TokenIds, limits_in
+from inferenceguard_filters.dialects.request import Chat, Request, TokenIds, limits_in
+from inferenceguard_filters.dialects.update import Update
 
 
 class ChatCompletions(Dialect):

@@ -3,11 +3,11 @@
 import json
 from typing import Any
 
-from inferenceguard_filters.answers.update import Delta, EngineError, Finish, ToolCall, Update, Usage
-from inferenceguard_filters.answers.view import Answer
+from inferenceguard_filters.contract.jsontext import Json, as_count, as_list, as_object, as_objects, as_text
+from inferenceguard_filters.dialects.answer import Answer
 from inferenceguard_filters.dialects.base import finish_error, read_error, read_finish
 from inferenceguard_filters.dialects.expectations import text_of
-from inferenceguard_filters.jsontext import Json, as_count, as_list, as_object, as_objects, as_text
+from inferenceguard_filters.dialects.update import Delta, EngineError, Finish, ToolCall, Update, Usage
 
 _OBJECTS = ("chat.completion", "chat.completion.chunk", "text_completion")
 _READ_KEYS = frozenset(("role", "content", "reasoning", "reasoning_content", "tool_calls", "function_call", "name"))

@@ -1,12 +1,12 @@
 """OpenAI's `/v1/completions`."""
 
-from inferenceguard_filters.answers.update import Update
-from inferenceguard_filters.answers.view import Answer
+from inferenceguard_filters.contract.jsontext import Json, as_count
 from inferenceguard_filters.dialects import expectations
+from inferenceguard_filters.dialects.answer import Answer
 from inferenceguard_filters.dialects.base import Dialect, read_prompts
 from inferenceguard_filters.dialects.choices import read_choices
-from inferenceguard_filters.jsontext import Json, as_count
-from inferenceguard_filters.request import Request, limits_in
+from inferenceguard_filters.dialects.request import Request, limits_in
+from inferenceguard_filters.dialects.update import Update
 
 
 class Completions(Dialect):

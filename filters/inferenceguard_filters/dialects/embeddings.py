@@ -1,12 +1,12 @@
 """OpenAI's `/v1/embeddings`."""
 
-from inferenceguard_filters.answers.update import Update
-from inferenceguard_filters.answers.view import Answer
+from inferenceguard_filters.contract.jsontext import Json, as_objects
+from inferenceguard_filters.dialects.answer import Answer
 from inferenceguard_filters.dialects.base import Dialect, read_prompts
 from inferenceguard_filters.dialects.choices import read_usage
-from inferenceguard_filters.facts import Expects
-from inferenceguard_filters.jsontext import Json, as_objects
-from inferenceguard_filters.request import Chat, Request
+from inferenceguard_filters.dialects.facts import Expects
+from inferenceguard_filters.dialects.request import Chat, Request
+from inferenceguard_filters.dialects.update import Update
 
 
 class Embeddings(Dialect):

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from inferenceguard_filters import repetition
-from inferenceguard_filters.facts import Expects, Repetition, Tools
-from inferenceguard_filters.jsontext import Json, as_object, as_objects, as_text
-from inferenceguard_filters.request import Prompt, Text
+from inferenceguard_filters.contract.jsontext import Json, as_object, as_objects, as_text
+from inferenceguard_filters.dialects import repetition
+from inferenceguard_filters.dialects.facts import Expects, Repetition, Tools
+from inferenceguard_filters.dialects.request import Prompt, Text
 
 _STOPS = ("stop", "stop_sequences", "stop_token_ids", "stop_regex")
 # Load tests and constrained decoding force the model past where it would end, or onto a few tokens.

@@ -1,11 +1,11 @@
 """DJL's and SageMaker's routes, where the body's keys say which API it is."""
 
+from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_filters.dialects.base import Dialect
 from inferenceguard_filters.dialects.chat import ChatCompletions
 from inferenceguard_filters.dialects.completions import Completions
 from inferenceguard_filters.dialects.embeddings import Embeddings
 from inferenceguard_filters.dialects.text_generation import TextGeneration
-from inferenceguard_filters.jsontext import Json
 
 # In the order in which DJL looks for them.
 _BY_KEY: dict[str, Dialect] = {

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from inferenceguard_filters.answers.update import Delta, ToolCall, Update, Usage
-from inferenceguard_filters.answers.view import Answer
+from inferenceguard_filters.contract.errors import Fault
+from inferenceguard_filters.contract.jsontext import Json, as_count, as_object, as_objects, as_text
 from inferenceguard_filters.dialects import as_chat, expectations
+from inferenceguard_filters.dialects.answer import Answer
 from inferenceguard_filters.dialects.base import Dialect, UnreadableError, error_kind, error_text, read_finish
 from inferenceguard_filters.dialects.choices import arguments_text
-from inferenceguard_filters.errors import Fault
-from inferenceguard_filters.jsontext import Json, as_count, as_object, as_objects, as_text
-from inferenceguard_filters.request import Request, limits_in
+from inferenceguard_filters.dialects.request import Request, limits_in
+from inferenceguard_filters.dialects.update import Delta, ToolCall, Update, Usage
 
 _INPUT_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 

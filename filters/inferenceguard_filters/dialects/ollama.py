@@ -1,13 +1,13 @@
 """Ollama's `/api/chat`, `/api/generate` and `/api/embed`. Its other routes manage models, and are not routed."""
 
-from inferenceguard_filters.answers.update import Delta, Finish, ToolCall, Update, Usage
-from inferenceguard_filters.answers.view import Answer
+from inferenceguard_filters.contract.errors import Fault
+from inferenceguard_filters.contract.jsontext import Json, as_count, as_list, as_object, as_objects, as_text
 from inferenceguard_filters.dialects import expectations
+from inferenceguard_filters.dialects.answer import Answer
 from inferenceguard_filters.dialects.base import Dialect, UnreadableError, error_text, read_finish, read_prompts
 from inferenceguard_filters.dialects.choices import arguments_text
-from inferenceguard_filters.errors import Fault
-from inferenceguard_filters.jsontext import Json, as_count, as_list, as_object, as_objects, as_text
-from inferenceguard_filters.request import Chat, Request, Text, limits_in
+from inferenceguard_filters.dialects.request import Chat, Request, Text, limits_in
+from inferenceguard_filters.dialects.update import Delta, Finish, ToolCall, Update, Usage
 
 _WINDOWS = tuple(1 << power for power in range(10, 19))
 _CUT_SLACK_TOKENS = 3

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from inferenceguard_filters.answers.update import Delta, EngineError, Update, Usage
-from inferenceguard_filters.answers.view import Answer
+from inferenceguard_filters.contract.errors import Fault
+from inferenceguard_filters.contract.jsontext import Json, as_count, as_object, as_text
 from inferenceguard_filters.dialects import expectations
+from inferenceguard_filters.dialects.answer import Answer
 from inferenceguard_filters.dialects.base import Dialect, error_text, finish_error, read_finish, read_prompts
-from inferenceguard_filters.errors import Fault
-from inferenceguard_filters.jsontext import Json, as_count, as_object, as_text
-from inferenceguard_filters.request import Request, limits_in
+from inferenceguard_filters.dialects.request import Request, limits_in
+from inferenceguard_filters.dialects.update import Delta, EngineError, Update, Usage
 
 
 class TextGeneration(Dialect):

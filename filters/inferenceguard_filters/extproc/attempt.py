@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from inferenceguard_filters import dialects, wire
+from inferenceguard_filters import dialects
+from inferenceguard_filters.contract import wire
 from inferenceguard_filters.extproc import messages
 from inferenceguard_filters.extproc.exchange import Exchange
 from inferenceguard_filters.extproc.intake import Arrival

@@ -1,11 +1,11 @@
 """What an attempt costs its caller's quota."""
 
 from inferenceguard_filters.answers.judge import Judge
-from inferenceguard_filters.answers.view import Answer, Choice, Prose
+from inferenceguard_filters.contract.policy.model import Engine
+from inferenceguard_filters.dialects.answer import Answer, Choice, Prose
 from inferenceguard_filters.extproc.intake import Admitted, Arrival
-from inferenceguard_filters.policy.model import Engine
+from inferenceguard_filters.processor.state import State
 from inferenceguard_filters.quotas.claims import Ticket
-from inferenceguard_filters.state import State
 
 _CHARS_PER_TOKEN = 4
 

@@ -10,7 +10,7 @@ from inferenceguard_filters.extproc.ledger import Ledger
 from inferenceguard_filters.extproc.link import Link
 from inferenceguard_filters.extproc.messages import Message, Reply
 from inferenceguard_filters.extproc.watch import AnswerWatch
-from inferenceguard_filters.state import State
+from inferenceguard_filters.processor.state import State
 
 
 class Exchange(ABC):

@@ -7,21 +7,22 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from inferenceguard_filters import dialects, wire
-from inferenceguard_filters.admission import Admission
+from inferenceguard_filters import dialects
+from inferenceguard_filters.budget.admission import Admission
+from inferenceguard_filters.contract import wire
+from inferenceguard_filters.contract.errors import Fault
+from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_filters.dialects.base import Dialect
-from inferenceguard_filters.errors import Fault
+from inferenceguard_filters.dialects.facts import Facts, Tools
 from inferenceguard_filters.extproc import messages
 from inferenceguard_filters.extproc.link import CannotJudgeError, Link
 from inferenceguard_filters.extproc.messages import Reply
-from inferenceguard_filters.facts import Facts
-from inferenceguard_filters.policy import Policy
+from inferenceguard_filters.processor.state import State
+from inferenceguard_filters.processor.telemetry import label
 from inferenceguard_filters.quotas import claims
 from inferenceguard_filters.quotas.accounts import Reservation
 from inferenceguard_filters.quotas.claims import Demand, Ticket
 from inferenceguard_filters.quotas.store import StoreError
-from inferenceguard_filters.state import State
-from inferenceguard_filters.telemetry import label
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,7 +77,8 @@ class Intake:
         if admission.unjudged:
             self._passes_unchecked("request", admission.unjudged, our_failure=admission.unjudged == "counting_failed")
         facts = admission.facts or Facts(api=dialect.name)
-        if refusal := self._refuse(admission.fault or policy.health.refusal(facts), facts):
+        unhealthy = policy.health.refusal(offers_tools=facts.expects.tools is not Tools.NONE)
+        if refusal := self._refuse(admission.fault or unhealthy, facts):
             return refusal, None
         clamped_to = admission.clamped_to if policy.enforce else None
         reservation = await self._reserve(admission, facts, clamped_to)

@@ -4,11 +4,11 @@ import asyncio
 import time
 
 from inferenceguard_filters.answers.judge import Finding, Judge
-from inferenceguard_filters.errors import Code, Fault
+from inferenceguard_filters.contract.errors import Code, Fault
+from inferenceguard_filters.contract.reports import Outcome
 from inferenceguard_filters.extproc.charges import tokens_used
 from inferenceguard_filters.extproc.intake import Admitted, Arrival
-from inferenceguard_filters.reports import Outcome
-from inferenceguard_filters.state import State
+from inferenceguard_filters.processor.state import State
 
 
 class Ledger:

@@ -9,7 +9,7 @@ from typing import Any
 
 import grpc
 
-from inferenceguard_filters import wire
+from inferenceguard_filters.contract import wire
 from inferenceguard_filters.extproc import messages
 from inferenceguard_filters.extproc.messages import Reply
 

@@ -7,9 +7,9 @@ import orjson
 from envoy.config.core.v3.base_pb2 import HeaderValueOption
 from envoy.service.ext_proc.v3.external_processor_pb2 import ProcessingResponse
 
-from inferenceguard_filters import wire
+from inferenceguard_filters.contract import wire
+from inferenceguard_filters.contract.errors import Fault
 from inferenceguard_filters.dialects.base import Dialect
-from inferenceguard_filters.errors import Fault
 
 Message = Any
 """The generated protobuf classes have no type information."""

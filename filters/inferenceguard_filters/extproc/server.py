@@ -5,12 +5,12 @@ from typing import Any
 import grpc
 from envoy.service.ext_proc.v3.external_processor_pb2 import ProcessingRequest
 
-from inferenceguard_filters import wire
+from inferenceguard_filters.contract import wire
 from inferenceguard_filters.extproc.attached import Attached
 from inferenceguard_filters.extproc.attempt import Attempt
 from inferenceguard_filters.extproc.exchange import Exchange
 from inferenceguard_filters.extproc.link import CannotJudgeError, Link
-from inferenceguard_filters.state import State
+from inferenceguard_filters.processor.state import State
 
 _EOF = grpc.aio.EOF
 _OPTIONS = (

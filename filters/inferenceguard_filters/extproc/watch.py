@@ -7,17 +7,18 @@ cancels the generation. A fault after that becomes one error event, and the stre
 import time
 from collections.abc import Sequence
 
-from inferenceguard_filters import dialects, wire
+from inferenceguard_filters import dialects
 from inferenceguard_filters.answers.gate import Gate
+from inferenceguard_filters.contract import wire
+from inferenceguard_filters.contract.errors import Code, Fault
+from inferenceguard_filters.contract.policy.responses import Action, ResponsePolicy, Watch
 from inferenceguard_filters.detectors import stalled
-from inferenceguard_filters.errors import Code, Fault
 from inferenceguard_filters.extproc import messages
 from inferenceguard_filters.extproc.bodies import Body
 from inferenceguard_filters.extproc.intake import Admitted, Arrival
 from inferenceguard_filters.extproc.ledger import Ledger
 from inferenceguard_filters.extproc.link import Link
 from inferenceguard_filters.extproc.messages import Message, Reply
-from inferenceguard_filters.policy.responses import Action, ResponsePolicy, Watch
 
 _CUT_AFTER_SECONDS = 0.05
 """Long enough for the error event to leave Envoy, and for an engine that is done to end the stream cleanly."""

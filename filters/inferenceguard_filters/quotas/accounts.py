@@ -9,12 +9,12 @@ from collections.abc import Awaitable, Coroutine, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from inferenceguard_filters.errors import Fault
-from inferenceguard_filters.policy import Policy
+from inferenceguard_filters.contract.errors import Fault
+from inferenceguard_filters.contract.policy import Policy
+from inferenceguard_filters.processor.telemetry import Telemetry
 from inferenceguard_filters.quotas import claims
 from inferenceguard_filters.quotas.claims import Demand, Ticket
 from inferenceguard_filters.quotas.store import LEASE_SECONDS, Store, StoreError
-from inferenceguard_filters.telemetry import Telemetry
 
 _log = logging.getLogger(__name__)
 T = TypeVar("T")

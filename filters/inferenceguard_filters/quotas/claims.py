@@ -4,10 +4,10 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from inferenceguard_filters import wire
-from inferenceguard_filters.errors import Code, Fault
-from inferenceguard_filters.policy import Policy
-from inferenceguard_filters.policy.quotas import QuotaPolicy, key_digest
+from inferenceguard_filters.contract import wire
+from inferenceguard_filters.contract.errors import Code, Fault
+from inferenceguard_filters.contract.policy import Policy
+from inferenceguard_filters.contract.policy.quotas import QuotaPolicy, key_digest
 
 OPEN_ENDED_TOKENS = 1024
 """Reserved for an answer with no limit. Reserving the whole window would let one such request lock a team out."""

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from inferenceguard_filters.jsontext import Json, as_objects, as_text
+from inferenceguard_filters.contract.jsontext import Json, as_objects, as_text
 from inferenceguard_operator.attach.base import (
     MANAGED_LABEL,
     MANAGER,

@@ -5,9 +5,9 @@ import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from inferenceguard_filters import wire
-from inferenceguard_filters.jsontext import Json, as_objects
-from inferenceguard_filters.policy import Policy
+from inferenceguard_filters.contract import wire
+from inferenceguard_filters.contract.jsontext import Json, as_objects
+from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_operator.attach.cluster import (
     GATEWAY_API,
     REFERENCE_GRANT,

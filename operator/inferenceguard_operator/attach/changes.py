@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from inferenceguard_filters.jsontext import Json, as_objects, as_text
+from inferenceguard_filters.contract.jsontext import Json, as_objects, as_text
 from inferenceguard_operator.attach.base import GUARD_ANNOTATION, is_ours
 from inferenceguard_operator.attach.cluster import Cluster, Kind, dig, name_of, namespace_of
 from inferenceguard_operator.attach.translators import CREATED, TRANSLATORS, kind_of

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
-from inferenceguard_filters.jsontext import Json, as_list, as_object, as_objects, as_text
+from inferenceguard_filters.contract.jsontext import Json, as_list, as_object, as_objects, as_text
 
 GATEWAY_API = "gateway.networking.k8s.io"
 

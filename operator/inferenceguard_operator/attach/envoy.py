@@ -1,8 +1,8 @@
 """The filter in Envoy's own terms, for where we may write any field: Istio, and an Envoy configured by hand."""
 
-from inferenceguard_filters import wire
-from inferenceguard_filters.jsontext import Json
-from inferenceguard_filters.policy import Policy
+from inferenceguard_filters.contract import wire
+from inferenceguard_filters.contract.jsontext import Json
+from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_operator.addresses import Address
 from inferenceguard_operator.attach import base
 from inferenceguard_operator.plan import Plan

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from inferenceguard_filters import wire
-from inferenceguard_filters.jsontext import Json, as_objects
+from inferenceguard_filters.contract import wire
+from inferenceguard_filters.contract.jsontext import Json, as_objects
 from inferenceguard_operator.attach import base
 from inferenceguard_operator.attach.base import Binding, Job, Refusal
 from inferenceguard_operator.attach.cluster import Kind, dig, name_of, namespace_of, sections_targeted

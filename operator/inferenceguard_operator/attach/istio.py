@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from inferenceguard_filters.jsontext import Json, as_objects
+from inferenceguard_filters.contract.jsontext import Json, as_objects
 from inferenceguard_operator.attach import base, envoy
 from inferenceguard_operator.attach.base import Binding, Job, Refusal
 from inferenceguard_operator.attach.cluster import (

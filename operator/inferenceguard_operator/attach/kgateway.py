@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from inferenceguard_filters import wire
-from inferenceguard_filters.jsontext import Json, as_count, as_list, as_objects, as_text
+from inferenceguard_filters.contract import wire
+from inferenceguard_filters.contract.jsontext import Json, as_count, as_list, as_objects, as_text
 from inferenceguard_operator.attach import base
 from inferenceguard_operator.attach.base import Binding, Job, Refusal
 from inferenceguard_operator.attach.cluster import (

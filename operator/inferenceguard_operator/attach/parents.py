@@ -1,6 +1,6 @@
 """From a route to the Gateways that serve it."""
 
-from inferenceguard_filters.jsontext import Json, as_objects, as_text
+from inferenceguard_filters.contract.jsontext import Json, as_objects, as_text
 from inferenceguard_operator.attach.cluster import dig, namespace_of
 
 

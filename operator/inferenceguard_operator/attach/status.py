@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from inferenceguard_filters.jsontext import Json, as_objects, as_text
+from inferenceguard_filters.contract.jsontext import Json, as_objects, as_text
 from inferenceguard_operator.attach.base import Refusal
 from inferenceguard_operator.attach.changes import is_in_place
 from inferenceguard_operator.attach.cluster import GATEWAY_API, Cluster, dig, title

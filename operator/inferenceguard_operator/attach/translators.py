@@ -1,6 +1,6 @@
 """The gateways that a guard can attach to, and their kinds."""
 
-from inferenceguard_filters.jsontext import Json
+from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_operator.attach import envoy_gateway, istio, kgateway
 from inferenceguard_operator.attach.cluster import GATEWAY, GATEWAY_CLASS, HTTP_ROUTE, REFERENCE_GRANT, Kind
 

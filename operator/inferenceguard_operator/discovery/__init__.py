@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 import aiohttp
 
-from inferenceguard_filters.jsontext import Json
-from inferenceguard_filters.policy.model import Engine, ModelPolicy
+from inferenceguard_filters.contract.jsontext import Json
+from inferenceguard_filters.contract.policy.model import Engine, ModelPolicy
 from inferenceguard_operator.discovery import untrusted
 from inferenceguard_operator.discovery.asking import Asker, NoAnswer, Refused
 from inferenceguard_operator.discovery.replica import Replica, examine

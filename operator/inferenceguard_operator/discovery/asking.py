@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 
 import aiohttp
 
-from inferenceguard_filters import jsontext
-from inferenceguard_filters.jsontext import Json, as_object
+from inferenceguard_filters.contract import jsontext
+from inferenceguard_filters.contract.jsontext import Json, as_object
 
 MAX_ANSWER_BYTES = 4 << 20
 _TIMEOUT = aiohttp.ClientTimeout(total=5)

@@ -4,8 +4,8 @@ import re
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from inferenceguard_filters.jsontext import Json, as_object, as_objects, as_text
-from inferenceguard_filters.policy.model import Engine, ModelPolicy
+from inferenceguard_filters.contract.jsontext import Json, as_object, as_objects, as_text
+from inferenceguard_filters.contract.policy.model import Engine, ModelPolicy
 from inferenceguard_operator.discovery import untrusted
 from inferenceguard_operator.discovery.asking import Asker
 from inferenceguard_operator.workloads import tokenizer_source

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TypeVar
 
-from inferenceguard_filters.jsontext import Json, as_list, as_object, as_objects, as_text
-from inferenceguard_filters.policy.model import Engine, ModelPolicy
+from inferenceguard_filters.contract.jsontext import Json, as_list, as_object, as_objects, as_text
+from inferenceguard_filters.contract.policy.model import Engine, ModelPolicy
 from inferenceguard_operator.discovery import untrusted
 from inferenceguard_operator.discovery.asking import Asker, NoAnswer
 from inferenceguard_operator.discovery.engines import OWNERS, READERS, UNSIGNED, updated

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from inferenceguard_filters.jsontext import as_count, as_text
+from inferenceguard_filters.contract.jsontext import as_count, as_text
 
 MAX_NAMES = 1024
 MAX_NAME_CHARACTERS = 256

@@ -8,10 +8,10 @@ from enum import StrEnum
 from functools import cached_property
 
 from inferenceguard_filters import dialects
+from inferenceguard_filters.contract.jsontext import Json
+from inferenceguard_filters.contract.policy.model import Engine, ModelPolicy
 from inferenceguard_filters.dialects.base import Dialect
-from inferenceguard_filters.facts import Facts, Tools
-from inferenceguard_filters.jsontext import Json
-from inferenceguard_filters.policy.model import Engine, ModelPolicy
+from inferenceguard_filters.dialects.facts import Facts, Tools
 from inferenceguard_operator.spec import health as spec
 
 _CHAT = "/v1/chat/completions"

@@ -12,11 +12,11 @@ from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 from pydantic import ValidationError
 
-from inferenceguard_filters.jsontext import Json
-from inferenceguard_filters.logs import describe_bug
-from inferenceguard_filters.policy import Policy
-from inferenceguard_filters.policy.health import HealthPolicy
-from inferenceguard_filters.reports import Outcome
+from inferenceguard_filters.contract.jsontext import Json
+from inferenceguard_filters.contract.policy import Policy
+from inferenceguard_filters.contract.policy.health import HealthPolicy
+from inferenceguard_filters.contract.reports import Outcome
+from inferenceguard_filters.processor.logs import describe_bug
 from inferenceguard_operator.health import metrics, status
 from inferenceguard_operator.health.canaries import Canary, canaries_for
 from inferenceguard_operator.health.groups import Group

@@ -7,8 +7,8 @@ convictions after each change, so the limits hold whatever happens to the pods.
 import math
 from collections.abc import Sequence
 
-from inferenceguard_filters.policy.health import HealthPolicy
-from inferenceguard_filters.reports import Outcome
+from inferenceguard_filters.contract.policy.health import HealthPolicy
+from inferenceguard_filters.contract.reports import Outcome
 from inferenceguard_operator.health.canaries import Canary, Like
 from inferenceguard_operator.health.groups import Group
 from inferenceguard_operator.health.records import Conviction, Event, History, Reason, Record, Restart, Saved

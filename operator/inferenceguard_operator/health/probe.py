@@ -7,8 +7,8 @@ import aiohttp
 
 from inferenceguard_filters.answers.framing import Framer
 from inferenceguard_filters.answers.judge import Judge
-from inferenceguard_filters.errors import Code
-from inferenceguard_filters.policy.responses import DEFAULT_CHECKS, Action
+from inferenceguard_filters.contract.errors import Code
+from inferenceguard_filters.contract.policy.responses import DEFAULT_CHECKS, Action
 from inferenceguard_operator.health import results
 from inferenceguard_operator.health.canaries import Canary
 from inferenceguard_operator.health.results import PASSED, UNREACHABLE, Result, Verdict

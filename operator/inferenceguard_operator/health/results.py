@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import regex  # type: ignore[import-untyped]
 
-from inferenceguard_filters import jsontext
 from inferenceguard_filters.answers.judge import Judge
-from inferenceguard_filters.answers.update import Finish
-from inferenceguard_filters.answers.view import Answer, Choice
+from inferenceguard_filters.contract import jsontext
+from inferenceguard_filters.contract.errors import Code
 from inferenceguard_filters.detectors.reasoning_exhausted import ran_out_reasoning
-from inferenceguard_filters.errors import Code
+from inferenceguard_filters.dialects.answer import Answer, Choice
+from inferenceguard_filters.dialects.update import Finish
 from inferenceguard_operator.health.canaries import Canary
 
 _MATCH_SECONDS = 0.1

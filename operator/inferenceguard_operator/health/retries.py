@@ -10,8 +10,8 @@ import math
 from collections import OrderedDict
 from dataclasses import dataclass
 
-from inferenceguard_filters.errors import Code
-from inferenceguard_filters.reports import Outcome
+from inferenceguard_filters.contract.errors import Code
+from inferenceguard_filters.contract.reports import Outcome
 
 _MAX_OPEN_REQUESTS = 2048
 _MAX_ATTEMPTS = 6

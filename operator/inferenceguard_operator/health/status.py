@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from inferenceguard_filters.jsontext import Json
+from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_operator.health.pool import Pool
 from inferenceguard_operator.health.records import Reason, Record
 from inferenceguard_operator.spec.health import HealthAction

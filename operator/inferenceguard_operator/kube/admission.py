@@ -7,7 +7,7 @@ import jinja2
 import jinja2.ext
 import jinja2.parser
 
-from inferenceguard_filters.jsontext import Json, as_object
+from inferenceguard_filters.contract.jsontext import Json, as_object
 from inferenceguard_operator.kube import claims, model
 from inferenceguard_operator.kube.backends import Backends
 from inferenceguard_operator.kube.cache import Cache, Resource, read_guard

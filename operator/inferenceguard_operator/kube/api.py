@@ -13,7 +13,7 @@ import orjson
 from kubernetes.aio import config
 from kubernetes.aio.client.configuration import Configuration
 
-from inferenceguard_filters.jsontext import Json
+from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_operator.problems import UserError
 
 _TIMEOUT = aiohttp.ClientTimeout(total=30, connect=10)

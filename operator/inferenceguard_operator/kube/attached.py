@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from inferenceguard_filters.jsontext import Json
+from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_operator.attach import Attachment, ProcessorService
 from inferenceguard_operator.attach.changes import Put
 from inferenceguard_operator.attach.cluster import title

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Sequence
 
-from inferenceguard_filters.jsontext import Json
+from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_operator.attach import CREATED, OURS, Kind
 from inferenceguard_operator.attach.changes import Put
 from inferenceguard_operator.attach.cluster import name_of, namespace_of, title

@@ -10,9 +10,9 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from inferenceguard_filters.jsontext import Json
-from inferenceguard_filters.policy import Policy
-from inferenceguard_filters.policy.responses import DEFAULT_CHECKS, Action, ResponsePolicy
+from inferenceguard_filters.contract.jsontext import Json
+from inferenceguard_filters.contract.policy import Policy
+from inferenceguard_filters.contract.policy.responses import DEFAULT_CHECKS, Action, ResponsePolicy
 from inferenceguard_operator.attach import CREATED, Attachment, Cluster, UnlistedError, attach, changes
 from inferenceguard_operator.attach.cluster import GUARD
 from inferenceguard_operator.attach.translators import kind_of

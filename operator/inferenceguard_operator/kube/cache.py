@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 
 import orjson
 
-from inferenceguard_filters.jsontext import Json
+from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_operator.health import groups_of
 from inferenceguard_operator.kube import crd
 from inferenceguard_operator.problems import UserError

@@ -11,7 +11,7 @@ from typing import Any
 
 import aiohttp
 
-from inferenceguard_filters.jsontext import Json
+from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_operator.kube import model
 from inferenceguard_operator.kube.api import Api
 from inferenceguard_operator.kube.attached import Chore

@@ -7,8 +7,8 @@ import json
 
 from pydantic import BaseModel
 
-from inferenceguard_filters.jsontext import Json
-from inferenceguard_filters.policy.responses import DEFAULT_CHECKS
+from inferenceguard_filters.contract.jsontext import Json
+from inferenceguard_filters.contract.policy.responses import DEFAULT_CHECKS
 from inferenceguard_operator.kube.schema import Status
 from inferenceguard_operator.spec import API_VERSION, KIND, Spec
 from inferenceguard_operator.spec.base import DURATION_PATTERN

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pydantic import ValidationError
 from pydantic.alias_generators import to_camel
 
-from inferenceguard_filters.jsontext import Json
-from inferenceguard_filters.policy.model import ModelPolicy
+from inferenceguard_filters.contract.jsontext import Json
+from inferenceguard_filters.contract.policy.model import ModelPolicy
 from inferenceguard_operator.discovery import Discovered
 from inferenceguard_operator.spec import Guard
 

@@ -7,7 +7,7 @@ import logging
 import time
 from collections.abc import Callable
 
-from inferenceguard_filters.jsontext import Json
+from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_operator.addresses import Address
 from inferenceguard_operator.kube.api import Api, ApiError, path, timestamp
 

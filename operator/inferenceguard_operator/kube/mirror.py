@@ -8,7 +8,7 @@ import contextlib
 import logging
 from collections.abc import Callable, Iterator
 
-from inferenceguard_filters.jsontext import Json
+from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_operator.attach import CREATED, WATCHED, Kind
 from inferenceguard_operator.attach.base import is_ours
 from inferenceguard_operator.attach.cluster import HTTP_ROUTE

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from inferenceguard_filters.policy.model import ModelPolicy
+from inferenceguard_filters.contract.policy.model import ModelPolicy
 from inferenceguard_operator.health import View
 from inferenceguard_operator.health.groups import SERVES
 from inferenceguard_operator.kube import attached, claims, services

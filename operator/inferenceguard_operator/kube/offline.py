@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import yaml
 from pydantic import ValidationError
 
-from inferenceguard_filters.jsontext import Json
-from inferenceguard_filters.policy.model import ModelPolicy
+from inferenceguard_filters.contract.jsontext import Json
+from inferenceguard_filters.contract.policy.model import ModelPolicy
 from inferenceguard_operator.addresses import Address
 from inferenceguard_operator.attach import envoy_snippet
 from inferenceguard_operator.kube.cache import Resource

@@ -10,8 +10,8 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from inferenceguard_filters.counting.state import CountingState
-from inferenceguard_filters.reports import POLICY_TYPE_URL, Outcome, Report
+from inferenceguard_filters.contract.counting_state import CountingState
+from inferenceguard_filters.contract.reports import POLICY_TYPE_URL, Outcome, Report
 from inferenceguard_operator.kube.model import Guarded
 from inferenceguard_operator.kube.settings import Settings
 from inferenceguard_operator.plan import Plan

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import aiohttp
 
-from inferenceguard_filters import logs
+from inferenceguard_filters.processor import logs
 from inferenceguard_operator.discovery import discover
 from inferenceguard_operator.kube.learned import Learned, service_of
 from inferenceguard_operator.kube.model import Guarded

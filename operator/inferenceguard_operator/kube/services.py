@@ -3,7 +3,7 @@
 import hashlib
 import re
 
-from inferenceguard_filters.jsontext import Json
+from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_operator.kube import crd
 from inferenceguard_operator.kube.cache import MANAGER_LABEL, SERVICE_LABEL, Cache, Endpoint, Resource, Service, Slice
 from inferenceguard_operator.kube.settings import Settings

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from inferenceguard_filters.jsontext import Json
+from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_operator.kube import attached, services
 from inferenceguard_operator.kube.claims import JUST_NOW
 from inferenceguard_operator.kube.model import Guarded

@@ -10,9 +10,9 @@ from ssl import SSLContext
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, Gauge, ProcessCollector, generate_latest
 
-from inferenceguard_filters import logs
-from inferenceguard_filters.jsontext import Json, as_object, as_text
-from inferenceguard_filters.reports import POLICY_TYPE_URL
+from inferenceguard_filters.contract.jsontext import Json, as_object, as_text
+from inferenceguard_filters.contract.reports import POLICY_TYPE_URL
+from inferenceguard_filters.processor import logs
 from inferenceguard_operator.addresses import Address
 from inferenceguard_operator.kube import admission
 from inferenceguard_operator.kube.controller import Controller

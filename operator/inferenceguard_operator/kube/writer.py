@@ -7,7 +7,7 @@ from collections.abc import Callable, Coroutine, Sequence
 from functools import partial
 from typing import Any
 
-from inferenceguard_filters.jsontext import Json
+from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_operator import health
 from inferenceguard_operator.attach.changes import Put
 from inferenceguard_operator.kube import attached_objects, crd, services, status

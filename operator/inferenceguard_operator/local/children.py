@@ -11,7 +11,7 @@ from asyncio.subprocess import DEVNULL, Process
 from collections.abc import Sequence
 from typing import IO
 
-from inferenceguard_filters import tether
+from inferenceguard_filters.workers import tether
 from inferenceguard_operator.problems import UserError
 
 

@@ -12,9 +12,9 @@ from typing import IO
 
 import aiohttp
 
-from inferenceguard_filters.counting.state import CountingState
-from inferenceguard_filters.policy import Policy
-from inferenceguard_filters.reports import POLICY_TYPE_URL, Outcome, Report
+from inferenceguard_filters.contract.counting_state import CountingState
+from inferenceguard_filters.contract.policy import Policy
+from inferenceguard_filters.contract.reports import POLICY_TYPE_URL, Outcome, Report
 from inferenceguard_operator import quota_store
 from inferenceguard_operator.addresses import Address
 from inferenceguard_operator.local import children

@@ -11,7 +11,7 @@ from typing import IO
 import aiohttp
 from prometheus_client import generate_latest
 
-from inferenceguard_filters.policy import Policy
+from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_operator.addresses import Address
 from inferenceguard_operator.discovery import Discovered, discover
 from inferenceguard_operator.health import Group, Monitor, View

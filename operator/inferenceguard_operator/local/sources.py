@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from inferenceguard_filters.policy import Policy
+from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_operator.addresses import Address
 from inferenceguard_operator.discovery import Discovered
 from inferenceguard_operator.problems import UserError

@@ -2,7 +2,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from inferenceguard_filters.policy.model import Engine, OnOverflow
+from inferenceguard_filters.contract.policy.model import Engine, OnOverflow
 from inferenceguard_operator.spec.base import Part, Tokens
 
 

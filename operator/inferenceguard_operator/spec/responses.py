@@ -2,7 +2,7 @@ from typing import Any
 
 from pydantic import Field, field_validator
 
-from inferenceguard_filters.policy.responses import DEFAULT_CHECKS, Action, Watch
+from inferenceguard_filters.contract.policy.responses import DEFAULT_CHECKS, Action, Watch
 from inferenceguard_operator.spec.base import Duration, Part, seconds
 
 MAX_HOLD_SECONDS = 3600

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from inferenceguard_filters.jsontext import Json, as_objects, as_text
-from inferenceguard_filters.policy.model import Engine, ModelPolicy
+from inferenceguard_filters.contract.jsontext import Json, as_objects, as_text
+from inferenceguard_filters.contract.policy.model import Engine, ModelPolicy
 from inferenceguard_operator.workloads.engines import LAUNCHERS, Launcher, Reading, tokenizer_source
 from inferenceguard_operator.workloads.launch import Launch, launches
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 
-from inferenceguard_filters.policy.model import Engine
+from inferenceguard_filters.contract.policy.model import Engine
 from inferenceguard_operator.workloads.launch import Launch, Setting
 
 _VLLM_UNITS = {"k": 10**3, "m": 10**6, "g": 10**9, "K": 2**10, "M": 2**20, "G": 2**30}

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import takewhile
 
-from inferenceguard_filters.jsontext import Json, as_list, as_objects, as_text
+from inferenceguard_filters.contract.jsontext import Json, as_list, as_objects, as_text
 
 MAX_EXPANDED_CHARACTERS = 1 << 20
 """For all of a container's variables together: each can refer to the one before it many times."""

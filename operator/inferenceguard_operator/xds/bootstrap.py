@@ -1,6 +1,6 @@
 """Envoy's start-up file: where the control plane is, and little else."""
 
-from inferenceguard_filters.jsontext import Json
+from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_operator.xds.clusters import ADS, http_options, load_assignment
 from inferenceguard_operator.xds.protos import extension
 

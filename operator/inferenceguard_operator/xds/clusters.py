@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from inferenceguard_filters import wire
-from inferenceguard_filters.errors import Code
-from inferenceguard_filters.jsontext import Json
-from inferenceguard_filters.policy import Policy
+from inferenceguard_filters.contract import wire
+from inferenceguard_filters.contract.errors import Code
+from inferenceguard_filters.contract.jsontext import Json
+from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_operator.addresses import Address
 from inferenceguard_operator.xds.protos import extension, socket_address, typed
 

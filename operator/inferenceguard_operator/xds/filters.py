@@ -1,7 +1,7 @@
 """The HTTP filters of the bundled gateway, and their settings on a route."""
 
-from inferenceguard_filters import wire
-from inferenceguard_filters.jsontext import Json
+from inferenceguard_filters.contract import wire
+from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_operator.xds.clusters import PROCESSORS
 from inferenceguard_operator.xds.protos import extension, typed
 

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from inferenceguard_filters import wire
-from inferenceguard_filters.errors import Code
-from inferenceguard_filters.jsontext import Json
+from inferenceguard_filters.contract import wire
+from inferenceguard_filters.contract.errors import Code
+from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_operator.addresses import Address
 from inferenceguard_operator.xds import filters
 from inferenceguard_operator.xds.clusters import ADS, ATTEMPT_LISTENER, BUFFER_BYTES, REPLICAS

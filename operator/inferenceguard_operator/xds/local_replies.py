@@ -2,9 +2,9 @@
 
 import json
 
-from inferenceguard_filters import wire
-from inferenceguard_filters.errors import Code
-from inferenceguard_filters.jsontext import Json
+from inferenceguard_filters.contract import wire
+from inferenceguard_filters.contract.errors import Code
+from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_operator.xds.protos import extension, set_header
 
 HANG_UP = {"response_flag_filter": {"flags": ["UC", "UR", "UPE"]}}

@@ -7,7 +7,7 @@ from typing import Any
 import orjson
 from google.protobuf import descriptor_pool, json_format, message_factory
 
-from inferenceguard_filters.jsontext import Json
+from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_operator.addresses import Address
 
 _PREFIX = "type.googleapis.com/"

@@ -6,9 +6,10 @@ Only inference paths are routed. Engines also serve admin paths that their API k
 import math
 from collections.abc import Sequence
 
-from inferenceguard_filters import dialects, wire
-from inferenceguard_filters.errors import Code
-from inferenceguard_filters.jsontext import Json
+from inferenceguard_filters import dialects
+from inferenceguard_filters.contract import wire
+from inferenceguard_filters.contract.errors import Code
+from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_operator.plan import Plan
 from inferenceguard_operator.xds.clusters import cluster_name
 from inferenceguard_operator.xds.local_replies import error_body

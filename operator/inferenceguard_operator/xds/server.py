@@ -9,7 +9,7 @@ from typing import Any
 import grpc
 from envoy.service.discovery.v3.discovery_pb2 import DiscoveryRequest, DiscoveryResponse
 
-from inferenceguard_filters import reports
+from inferenceguard_filters.contract import reports
 from inferenceguard_operator.xds import protos
 from inferenceguard_operator.xds.snapshot import Resources, Snapshot
 

@@ -10,8 +10,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from inferenceguard_filters import dialects
-from inferenceguard_filters.errors import Code
-from inferenceguard_filters.jsontext import Json
+from inferenceguard_filters.contract.errors import Code
+from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_operator.addresses import Address
 from inferenceguard_operator.plan import Plan
 from inferenceguard_operator.xds import filters, listeners, protos, routes

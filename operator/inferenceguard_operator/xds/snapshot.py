@@ -4,9 +4,9 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from inferenceguard_filters.jsontext import Json
-from inferenceguard_filters.policy import Policy
-from inferenceguard_filters.reports import POLICY_TYPE_URL
+from inferenceguard_filters.contract.jsontext import Json
+from inferenceguard_filters.contract.policy import Policy
+from inferenceguard_filters.contract.reports import POLICY_TYPE_URL
 from inferenceguard_operator.addresses import Address
 from inferenceguard_operator.plan import Plan
 from inferenceguard_operator.xds import clusters, listeners, protos, routes

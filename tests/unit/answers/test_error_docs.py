@@ -1,7 +1,7 @@
 import re
 from pathlib import Path
 
-from inferenceguard_filters.errors import Code
+from inferenceguard_filters.contract.errors import Code
 
 
 def test_every_code_is_a_heading_of_the_errors_page():

@@ -1,7 +1,7 @@
 import pytest
 
 from inferenceguard_filters.answers.framing import Framer
-from inferenceguard_filters.jsontext import is_cut_short
+from inferenceguard_filters.contract.jsontext import is_cut_short
 from rigs.wires import JSON, LINES, SSE
 
 BODIES = {

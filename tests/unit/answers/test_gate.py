@@ -11,10 +11,10 @@ import pytest
 
 from inferenceguard_filters.answers.gate import MAX_HELD_BYTES
 from inferenceguard_filters.answers.judge import Judge
-from inferenceguard_filters.answers.view import MAX_KEPT_CHARS, MAX_PARTS
+from inferenceguard_filters.contract.errors import Code
+from inferenceguard_filters.contract.policy.responses import DEFAULT_CHECKS, Action, ResponsePolicy
 from inferenceguard_filters.detectors.base import Detector
-from inferenceguard_filters.errors import Code
-from inferenceguard_filters.policy.responses import DEFAULT_CHECKS, Action, ResponsePolicy
+from inferenceguard_filters.dialects.answer import MAX_KEPT_CHARS, MAX_PARTS
 from rigs.client import Seen
 from rigs.judging import PROMPT, gate_for, judged, on_the_wire, play
 from rigs.wires import APIS, DONE, JSON, SSE, Said, sse

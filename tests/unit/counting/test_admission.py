@@ -9,9 +9,9 @@ import psutil
 import pytest
 import pytest_asyncio
 
-from inferenceguard_filters.counting import pool
-from inferenceguard_filters.counting.jobs import CountText, Source
 from inferenceguard_filters.detectors import prompt_truncated
+from inferenceguard_filters.workers import pool
+from inferenceguard_filters.workers.jobs import CountText, Source
 from rigs.client import CHAT, question
 from rigs.counting import DATA, TEMPLATES, admit, admitting, counts, policy, prepare, stub, until
 
@@ -42,7 +42,7 @@ def _workers():
     found = []
     for child in psutil.Process().children():
         try:
-            found += [child] if "inferenceguard_filters.counting.worker" in child.cmdline() else []
+            found += [child] if "inferenceguard_filters.workers.worker" in child.cmdline() else []
         except psutil.Error:
             continue
     return found

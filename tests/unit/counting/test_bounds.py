@@ -12,7 +12,7 @@ from transformers import AutoTokenizer
 from inferenceguard_filters.counting import inspection
 from inferenceguard_filters.counting.bounds import shape_of
 from inferenceguard_filters.counting.encoder import Encoder
-from inferenceguard_filters.request import Chat
+from inferenceguard_filters.dialects.request import Chat
 from rigs.client import question
 from rigs.counting import TEMPLATES, counter, counts, policy, vocabulary
 from rigs.smollm import tokenizer_folder

@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from inferenceguard_filters import clamp, dialects
-from inferenceguard_filters.policy.model import Engine
+from inferenceguard_filters import dialects
+from inferenceguard_filters.budget import clamp
+from inferenceguard_filters.contract.policy.model import Engine
 from rigs.cases import OVERFLOW_PHRASES
 from rigs.client import CHAT, question
 from rigs.counting import assess, counts, policy, read

@@ -118,5 +118,6 @@ async def test_a_failed_load_is_tried_again(tmp_path):
 
 
 def test_neither_the_processor_nor_a_counting_process_imports_transformers():
-    code = "import sys, inferenceguard_filters.processor, inferenceguard_filters.counting.worker; print(*sys.modules)"
+    modules = "inferenceguard_filters.processor.program, inferenceguard_filters.workers.worker"
+    code = f"import sys, {modules}; print(*sys.modules)"
     assert "transformers" not in subprocess.check_output([sys.executable, "-c", code], text=True).split()

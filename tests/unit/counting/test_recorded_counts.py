@@ -5,7 +5,7 @@ import json
 import pytest
 
 from inferenceguard_filters.counting.bounds import shape_of
-from inferenceguard_filters.request import Chat
+from inferenceguard_filters.dialects.request import Chat
 from rigs.counting import DATA, TEMPLATES, counter, counts, policy, read
 
 

@@ -3,8 +3,8 @@ import asyncio
 import aiohttp
 import pytest
 
-from inferenceguard_filters.policy import Policy
-from inferenceguard_filters.policy.model import ModelPolicy
+from inferenceguard_filters.contract.policy import Policy
+from inferenceguard_filters.contract.policy.model import ModelPolicy
 from inferenceguard_operator.health import Group, Monitor
 from inferenceguard_operator.health.canaries import canaries_for
 from inferenceguard_operator.health.groups import PodRef

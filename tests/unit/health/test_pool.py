@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from inferenceguard_filters.policy.model import ModelPolicy
-from inferenceguard_filters.reports import Outcome
+from inferenceguard_filters.contract.policy.model import ModelPolicy
+from inferenceguard_filters.contract.reports import Outcome
 from inferenceguard_operator.health import Group, status
 from inferenceguard_operator.health.canaries import canaries_for
 from inferenceguard_operator.health.groups import PodRef

@@ -1,0 +1,1 @@
+"""What the operator and the processor share: policies, errors, reports and header names."""

@@ -1,0 +1,27 @@
+"""A guard as the processor sees it: every default applied, every gap filled, and no Kubernetes in it."""
+
+from pydantic import Field
+
+from inferenceguard_filters.contract.frozen import Frozen
+from inferenceguard_filters.contract.policy.health import HealthPolicy
+from inferenceguard_filters.contract.policy.model import BudgetPolicy, ModelPolicy
+from inferenceguard_filters.contract.policy.quotas import QuotaPolicy
+from inferenceguard_filters.contract.policy.responses import ResponsePolicy
+
+
+class Policy(Frozen):
+    name: str
+    """`namespace/name`."""
+    enforce: bool = True
+    fail_closed: bool = False
+    model: ModelPolicy = ModelPolicy()
+    budget: BudgetPolicy = BudgetPolicy()
+    responses: ResponsePolicy = ResponsePolicy()
+    health: HealthPolicy = HealthPolicy()
+    quotas: tuple[QuotaPolicy, ...] = ()
+    routes: tuple[str, ...] = ()
+    """Regular expressions for the names of this guard's routes on other gateways."""
+    replicas: tuple[str, ...] = ()
+    """`IP:port` of each replica in rotation."""
+    api_key: str | None = Field(default=None, repr=False)
+    """For our own questions to the engine, never for a client's request."""

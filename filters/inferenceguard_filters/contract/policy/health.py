@@ -1,0 +1,14 @@
+"""What the control plane has concluded about a guard's replicas, as far as it changes which requests are taken."""
+
+from inferenceguard_filters.contract.errors import Code, Fault
+from inferenceguard_filters.contract.frozen import Frozen
+
+
+class HealthPolicy(Frozen):
+    refuses_all: bool = False
+    refuses_tools: bool = False
+
+    def refusal(self, *, offers_tools: bool) -> Fault | None:
+        if self.refuses_all or (self.refuses_tools and offers_tools):
+            return Fault(Code.NO_HEALTHY_REPLICA, "Every replica gives wrong answers to requests like this one.", 503)
+        return None

@@ -1,0 +1,46 @@
+"""What is known of the served model, and what to do when a request does not fit it."""
+
+from enum import StrEnum
+
+from inferenceguard_filters.contract.frozen import Frozen
+
+
+class Engine(StrEnum):
+    VLLM = "vLLM"
+    SGLANG = "SGLang"
+    DJL = "DJL"
+    NEMO = "NeMo"
+    TGI = "TGI"
+    TENSORRT_LLM = "TensorRT-LLM"
+    LLAMA_CPP = "llama.cpp"
+    OLLAMA = "Ollama"
+    GENERIC = "Generic"
+
+
+class OnOverflow(StrEnum):
+    AUTO = "Auto"
+    REJECT = "Reject"
+    CLAMP = "Clamp"
+
+
+class ModelPolicy(Frozen):
+    names: tuple[str, ...] = ()
+    tokenizer: str | None = None
+    """A hub id with an optional `@revision`, or an absolute folder."""
+    chat_template: str | None = None
+    context_length: int | None = None
+    engine: Engine | None = None
+    """None until a replica has answered."""
+    engine_version: str | None = None
+    max_prompt_tokens: int | None = None
+    """The longest prompt that the engine takes, where it has a limit below the window."""
+    reserved_tokens: int = 0
+    """What the engine keeps of the window for itself, as SGLang does for speculative decoding."""
+    model_type: str | None = None
+    """As in the model's config.json. Left out, it is read from beside the tokenizer."""
+
+
+class BudgetPolicy(Frozen):
+    on_overflow: OnOverflow = OnOverflow.AUTO
+    min_output_tokens: int = 16
+    max_output_tokens: int | None = None

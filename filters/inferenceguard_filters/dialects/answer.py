@@ -1,0 +1,167 @@
+"""The answer so far, as every detector sees it. Its memory is bounded however long the answer runs."""
+
+from dataclasses import dataclass, field
+
+from inferenceguard_filters.dialects.update import Delta, EngineError, Finish, Update, Usage
+
+HEAD_CHARS = 256
+TAIL_CHARS = 4096
+MAX_KEPT_CHARS = 1 << 20
+"""Across the whole answer. Past it only tails are kept, and checks that need a whole text stand down."""
+MAX_PARTS = 1024
+"""Choices, and likewise tool calls."""
+
+
+class TooManyPartsError(ValueError):
+    pass
+
+
+class Prose:
+    """A text that arrives in pieces."""
+
+    __slots__ = ("_kept", "_recent", "blank", "chars", "complete", "head", "last_piece", "pieces", "streak")
+
+    def __init__(self) -> None:
+        self.chars = 0
+        self.pieces = 0
+        self.blank = True
+        self.complete = True
+        self.head = ""
+        self.last_piece = ""
+        self.streak = 0
+        """How many times in a row the last piece has come."""
+        self._kept: list[str] = []
+        self._recent = ""
+
+    def add(self, piece: str, keep: bool) -> None:
+        if self.chars < HEAD_CHARS:
+            self.head += piece[: HEAD_CHARS - self.chars]
+        self.streak = self.streak + 1 if piece == self.last_piece else 1
+        self.last_piece = piece[:HEAD_CHARS]
+        self.chars += len(piece)
+        self.pieces += 1
+        self.blank = self.blank and piece.isspace()
+        self._recent += piece
+        if len(self._recent) > 2 * TAIL_CHARS:
+            if keep:
+                self._kept.append(self._recent[:-TAIL_CHARS])
+            else:
+                self.complete = False
+            self._recent = self._recent[-TAIL_CHARS:]
+
+    def tail(self, chars: int = TAIL_CHARS) -> str:
+        return self._recent[-chars:]
+
+    def whole(self) -> str | None:
+        """None once some of it had to be dropped."""
+        return "".join([*self._kept, self._recent]) if self.complete else None
+
+
+@dataclass(slots=True)
+class Call:
+    name: str = ""
+    times_named: int = 0
+    """More than once where an engine gives all its calls one index."""
+    arguments: Prose = field(default_factory=Prose)
+
+
+@dataclass(slots=True)
+class Choice:
+    text: Prose = field(default_factory=Prose)
+    reasoning: Prose = field(default_factory=Prose)
+    calls: dict[int, Call] = field(default_factory=dict)
+    other: bool = False
+    finish: Finish | None = None
+
+    @property
+    def usable(self) -> bool:
+        # A tool call or a refusal is a complete answer, though it has no text.
+        return not self.text.blank or bool(self.calls) or self.other
+
+    @property
+    def latest(self) -> Prose:
+        """What the model was writing last: it reasons, then speaks, then calls tools."""
+        if self.calls:
+            return next(reversed(self.calls.values())).arguments
+        return self.reasoning if self.text.blank and self.reasoning.chars > self.text.chars else self.text
+
+
+@dataclass(slots=True)
+class Answer:
+    streamed: bool = False
+    choices: dict[int, Choice] = field(default_factory=dict)
+    usage: Usage = field(default_factory=Usage)
+    error: EngineError | None = None
+    vectors: list[object] | None = None
+    marked_end: bool = False
+    """The dialect's end mark arrived."""
+    torn: bool = False
+    """The body ended inside an event."""
+    touched: list[Choice] = field(default_factory=list)
+    """The choices that the latest event added to."""
+    chars: int = 0
+    pieces: int = 0
+    """Pieces of output. Engines stream about one token a piece."""
+    _calls: int = 0
+
+    def apply(self, update: Update) -> bool:
+        """Returns whether the event did more than add output."""
+        notable = False
+        self.touched = touched = []
+        for delta in update.deltas:
+            touched.append(self._extend(delta))
+            notable = notable or delta.finish is not None
+        if update.last:
+            self.marked_end = True
+        if update.vectors is not None:
+            self.vectors = update.vectors
+        if update.error:
+            self.error, notable = self.error or update.error, True
+        if update.usage:
+            notable = notable or update.usage.prompt_tokens not in (None, self.usage.prompt_tokens)
+            for name in Usage.__slots__:
+                if (value := getattr(update.usage, name)) is not None:
+                    setattr(self.usage, name, value)
+        return notable
+
+    @property
+    def usable(self) -> bool:
+        return any(choice.usable for choice in self.choices.values())
+
+    @property
+    def finished(self) -> bool:
+        """Every choice has said why it ended."""
+        return bool(self.choices) and all(choice.finish for choice in self.choices.values())
+
+    def _extend(self, delta: Delta) -> Choice:
+        choice = self.choices.get(delta.index)
+        if choice is None:
+            if len(self.choices) >= MAX_PARTS:
+                raise TooManyPartsError
+            choice = self.choices[delta.index] = Choice()
+        if delta.text:
+            self._add(choice.text, delta.text)
+        if delta.reasoning:
+            self._add(choice.reasoning, delta.reasoning)
+        for piece in delta.tool_calls:
+            call = self._call(choice, piece.index)
+            call.name = call.name or piece.name[:256]
+            call.times_named += bool(piece.name)
+            if piece.arguments:
+                self._add(call.arguments, piece.arguments)
+        choice.other = choice.other or delta.other
+        choice.finish = delta.finish or choice.finish
+        return choice
+
+    def _call(self, choice: Choice, index: int) -> Call:
+        if index not in choice.calls:
+            self._calls += 1
+            if self._calls > MAX_PARTS:
+                raise TooManyPartsError
+            choice.calls[index] = Call()
+        return choice.calls[index]
+
+    def _add(self, prose: Prose, piece: str) -> None:
+        self.chars += len(piece)
+        self.pieces += 1
+        prose.add(piece, keep=self.chars <= MAX_KEPT_CHARS)

@@ -1,0 +1,49 @@
+"""What the judge of an answer must know about its request. It holds none of the request's text."""
+
+from enum import StrEnum
+
+from inferenceguard_filters.contract.frozen import Frozen
+
+
+class Tools(StrEnum):
+    NONE = "none"
+    OFFERED = "offered"
+    REQUIRED = "required"
+
+
+class Repetition(StrEnum):
+    """Whether the request may be asking for repetitive output."""
+
+    NO = "no"
+    MAYBE = "maybe"
+    LIKELY = "likely"
+
+
+class Expects(Frozen):
+    """What the request says about a good answer."""
+
+    stream: bool = False
+    has_stop: bool = False
+    may_be_empty: bool = False
+    """The model may rightly end at once: raw text completion, a turn after a tool result, a prefill."""
+    hides_reasoning: bool = False
+    tools: Tools = Tools.NONE
+    json_output: bool = False
+    float32_vectors: bool = True
+    min_vectors: int = 1
+    repetition: Repetition = Repetition.NO
+
+
+class Facts(Frozen):
+    api: str
+    """The name of the dialect."""
+    expects: Expects = Expects()
+    max_tokens: int | None = None
+    """As the engine got it, so after any clamp."""
+    prompt_tokens: int | None = None
+    """Our count, when it is exact and the request has one prompt."""
+    prompt_at_least: int | None = None
+    """A lower bound, where there is no exact count."""
+    doubted_prompt_tokens: int | None = None
+    """Our count while the guard does not trust its counts. No detector reads it."""
+    context_length: int | None = None

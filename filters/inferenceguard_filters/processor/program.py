@@ -1,0 +1,78 @@
+"""The processor as a program: an ext_proc server, its metrics, and its link to the control plane."""
+
+import asyncio
+import signal
+from dataclasses import dataclass
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
+
+from inferenceguard_filters.contract import wire
+from inferenceguard_filters.extproc.server import create_server
+from inferenceguard_filters.processor import control
+from inferenceguard_filters.processor.state import State
+from inferenceguard_filters.processor.telemetry import Telemetry
+from inferenceguard_filters.quotas.store import Store
+
+_MAX_LOADING_SECONDS = 60
+"""One guard's slow download must not keep a new processor from serving the others."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    listen: str
+    metrics: tuple[str, int]
+    plane: control.ControlPlane
+    drain_seconds: float
+    store: Store
+    attached_listen: str | None = None
+
+
+async def serve(settings: Settings) -> None:
+    """Serves until SIGTERM or SIGINT, then lets open streams finish."""
+    registry = CollectorRegistry()
+    ProcessCollector(registry=registry)
+    start_http_server(settings.metrics[1], settings.metrics[0], registry)
+    state, status = State(Telemetry(registry), settings.store), health.aio.HealthServicer()
+    await status.set("", health_pb2.HealthCheckResponse.NOT_SERVING)
+    servers = [await _start(create_server(state), settings.listen, status)]
+    if settings.attached_listen:
+        servers.append(await _start(create_server(state, attached=True), settings.attached_listen, status))
+
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    async with asyncio.TaskGroup() as group:
+        jobs = (
+            control.follow(settings.plane, state),
+            state.accounts.keep_leases(),
+            _open(state, status),
+            state.accounts.check_store(),
+        )
+        tasks = [group.create_task(job) for job in jobs]
+        await stop.wait()
+        await status.enter_graceful_shutdown()
+        await asyncio.gather(*(server.stop(settings.drain_seconds) for server in servers))
+        for task in tasks:
+            task.cancel()
+    await state.close()
+
+
+async def _start(server: grpc.aio.Server, address: str, status: health.aio.HealthServicer) -> grpc.aio.Server:
+    health_pb2_grpc.add_HealthServicer_to_server(status, server)
+    server.add_insecure_port(address)
+    if name := wire.socket_name(address):
+        server.add_insecure_port(f"unix-abstract:{name}")
+    await server.start()
+    return server
+
+
+async def _open(state: State, status: health.aio.HealthServicer) -> None:
+    """Reports health once there are policies and their tokenizers have loaded."""
+    while state.version is None:
+        await asyncio.sleep(0.02)
+    give_up = asyncio.get_running_loop().time() + _MAX_LOADING_SECONDS
+    while not state.loaded and asyncio.get_running_loop().time() < give_up:
+        await asyncio.sleep(0.02)
+    await status.set("", health_pb2.HealthCheckResponse.SERVING)

@@ -1,0 +1,53 @@
+"""What the streams of one processor share."""
+
+import asyncio
+import functools
+import re
+from collections import deque
+
+from inferenceguard_filters.budget.admission import Admitter
+from inferenceguard_filters.contract.policy import Policy
+from inferenceguard_filters.contract.reports import Outcome
+from inferenceguard_filters.processor.telemetry import Telemetry
+from inferenceguard_filters.quotas.accounts import Accounts
+from inferenceguard_filters.quotas.store import Store
+
+_MAX_UNSENT_OUTCOMES = 2000
+_MAX_CACHED_ROUTES = 10_000
+
+
+class State:
+    def __init__(self, telemetry: Telemetry, store: Store) -> None:
+        self.telemetry = telemetry
+        self.news = asyncio.Event()
+        """Set when there is something to report."""
+        self.admitter = Admitter(self.news.set)
+        self.accounts = Accounts(store, telemetry)
+        self.policy_for_route = functools.lru_cache(_MAX_CACHED_ROUTES)(self._find_route)
+        self.policies: dict[str, Policy] = {}
+        self.version: str | None = None
+        self.outcomes: deque[Outcome] = deque(maxlen=_MAX_UNSENT_OUTCOMES)
+
+    def apply(self, version: str, policies: list[Policy]) -> None:
+        self.policies, self.version = {policy.name: policy for policy in policies}, version
+        self.policy_for_route.cache_clear()
+        self.admitter.prepare(policies)
+        self.telemetry.keep_only(policies)
+        self.news.set()
+
+    def record(self, outcome: Outcome) -> None:
+        self.outcomes.append(outcome)
+        self.news.set()
+
+    @property
+    def loaded(self) -> bool:
+        states = (self.admitter.state(policy) for policy in self.policies.values())
+        return self.version is not None and all(state.reason != "Loading" for state in states)
+
+    async def close(self) -> None:
+        await self.accounts.close()
+        await self.admitter.close()
+
+    def _find_route(self, route: str) -> Policy | None:
+        policies = self.policies.values()
+        return next((policy for policy in policies if any(re.fullmatch(one, route) for one in policy.routes)), None)

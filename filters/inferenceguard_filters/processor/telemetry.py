@@ -1,0 +1,196 @@
+"""Metrics and fault logs. Metric names are public API. No label holds anything that a client wrote.
+
+Prometheus sees an event as the difference between two scrapes. So each counter exists at zero before its first event,
+and a replica's series outlive its time in rotation: it is often quarantined seconds after its faults.
+"""
+
+import logging
+import time
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, disable_created_metrics
+
+from inferenceguard_filters.contract.errors import Code, Fault
+from inferenceguard_filters.contract.policy import Policy
+from inferenceguard_filters.contract.policy.responses import Action
+from inferenceguard_filters.dialects import DIALECTS
+from inferenceguard_filters.dialects.update import Usage
+from inferenceguard_filters.processor.logs import describe_bug
+from inferenceguard_filters.processor.series import Family, Labels, M
+
+_log = logging.getLogger(__name__)
+
+_LINGER_SECONDS = 600
+_LATENCY_SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5, 10)
+_DRIFT_TOKENS = (0, 1, 2, 4, 16, 64, 256, 1024)
+# The OpenTelemetry GenAI conventions' own, and then more: long prompts and reasoning run far past where those end.
+_TOKENS = tuple(4**power for power in range(14))
+_DURATION_SECONDS = tuple(0.01 * 2**power for power in range(18))
+_FIRST_TOKEN_SECONDS = (0.001, 0.005, 0.01, 0.02, 0.04, 0.06, 0.08, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10, 30, 120)
+_PER_TOKEN_SECONDS = (0.01, 0.025, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.75, 1, 2.5)
+_OPERATIONS = {
+    **dict.fromkeys(("chat", "responses", "messages", "ollama"), "chat"),
+    **dict.fromkeys(("embeddings", "ollama_embed"), "embeddings"),
+}
+
+_REFUSALS = (Code.CONTEXT_LENGTH_EXCEEDED, Code.MAX_TOKENS_EXCEEDED, Code.NO_HEALTHY_REPLICA)
+_QUOTA_REFUSALS = (Code.QUOTA_EXCEEDED, Code.QUOTA_KEY_MISSING)
+UNJUDGED = {
+    "request": ("unreadable", "no_tokenizer", "inexact", "counting_failed"),
+    "response": ("unknown_format", "too_large", "internal_error"),
+    "quota": ("store_unavailable", "not_charged"),
+}
+
+
+class Telemetry:
+    def __init__(self, registry: CollectorRegistry, clock: Callable[[], float] = time.monotonic) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self._registry, self._clock = registry, clock
+        self._guards: dict[str, Policy] = {}
+        self._left_at: dict[tuple[str, str], float] = {}
+        """By guard and replica."""
+        self._families: list[Family[Any]] = []
+        self._by_model: list[Family[Histogram]] = []
+        self.requests = self._counter("requests", "Requests that reached the guard.", "api")
+        self.rescues = self._counter("rescues", "Good answers that came from a retry.")
+        self.clamps = self._counter("clamps", "Requests whose output limit was lowered.", "enforced")
+        self.unjudged = self._counter("unjudged", "Requests and answers that passed unchecked.", "stage", "reason")
+        self.quota_tokens = self._counter("quota_tokens", "Tokens charged to a quota.", "quota")
+        self._faults = self._counter("faults", "Bad answers, one per attempt.", "replica", "code", "enforced")
+        self._refusals = self._counter("refusals", "Requests refused before the engine.", "code", "enforced")
+        self.check_seconds = self._histogram(
+            "check_duration_seconds", "Our own time on a request or an answer.", _LATENCY_SECONDS, "stage"
+        )
+        self.drift = self._histogram("count_drift_tokens", "How far our count is from the engine's.", _DRIFT_TOKENS)
+        self._first_token_seconds = self._gen_ai(
+            "server_time_to_first_token_seconds", "Time to a good stream's first output.", _FIRST_TOKEN_SECONDS
+        )
+        self._per_token_seconds = self._gen_ai(
+            "server_time_per_output_token_seconds", "Time for each token after the first.", _PER_TOKEN_SECONDS
+        )
+        self._duration_seconds = self._gen_ai(
+            "server_request_duration_seconds", "Time to the end of an answer.", _DURATION_SECONDS, "error_type"
+        )
+        self._tokens = self._gen_ai(
+            "client_token_usage", "Tokens that the engine reported.", _TOKENS, "gen_ai_token_type"
+        )
+        self.unjudged.labels("", "request", "unknown_route")
+
+    def refusal(self, guard: str, request_id: str, fault: Fault, enforced: bool) -> None:
+        self._refusals.labels(guard, fault.code, label(enforced)).inc()
+        _log.info(fault.message, extra={"fields": _fields(guard, request_id, fault, enforced)})
+
+    def fault(self, guard: str, request_id: str, fault: Fault, enforced: bool, replica: str, attempt: int) -> None:
+        policy = self._guards.get(guard)
+        known = policy and (replica in policy.replicas or (guard, replica) in self._left_at)
+        self._faults.labels(guard, replica if known else "", fault.code, label(enforced)).inc()
+        fields = _fields(guard, request_id, fault, enforced) | {"replica": replica, "attempt": attempt}
+        _log.warning(fault.message, extra={"fields": fields})
+
+    def bug(self, guard: str, request_id: str, error: BaseException) -> None:
+        fields = {"guard": guard, "request_id": request_id, "error": describe_bug(error)}
+        _log.error("A check failed with an error of ours. Please report it.", extra={"fields": fields})
+
+    def began(self, guard: str, api: str, seconds: float) -> None:
+        self._first_token_seconds.labels(guard, _operation(api)).observe(seconds)
+
+    def failed(self, guard: str, api: str, seconds: float, code: Code) -> None:
+        self._duration_seconds.labels(guard, _operation(api), code).observe(seconds)
+
+    def answered(self, guard: str, api: str, seconds: float, usage: Usage, began_after: float | None = None) -> None:
+        operation = _operation(api)
+        self._duration_seconds.labels(guard, operation, "").observe(seconds)
+        for kind, tokens in (("input", usage.prompt_tokens), ("output", usage.completion_tokens)):
+            if tokens is not None:
+                self._tokens.labels(guard, operation, kind).observe(tokens)
+        if began_after is not None and (later_tokens := (usage.completion_tokens or 0) - 1) > 0:
+            self._per_token_seconds.labels(guard, operation).observe((seconds - began_after) / later_tokens)
+
+    def keep_only(self, policies: Iterable[Policy]) -> None:
+        """Starts the series of what is new, and drops those of what is gone, so that churn cannot grow them."""
+        wanted = {policy.name: policy for policy in policies}
+        for guard in self._guards.keys() - wanted.keys():
+            del self._guards[guard]
+            for family in self._families:
+                family.drop(guard)
+        for guard, policy in wanted.items():
+            before, self._guards[guard] = self._guards.get(guard), policy
+            if before and before != policy:
+                self._retire(before, policy)
+            if before != policy:
+                self._start_at_zero(policy)
+        self._forget_replicas()
+
+    def _start_at_zero(self, policy: Policy) -> None:
+        guard, enforced = policy.name, label(policy.enforce)
+        self.rescues.labels(guard)
+        self.clamps.labels(guard, enforced)
+        for api in DIALECTS:
+            self.requests.labels(guard, api)
+        for code in (*_REFUSALS, *(_QUOTA_REFUSALS if policy.quotas else ())):
+            self._refusals.labels(guard, code, enforced)
+        for quota in policy.quotas:
+            self.quota_tokens.labels(guard, quota.name)
+        for stage, reasons in UNJUDGED.items():
+            for reason in reasons if stage != "quota" or policy.quotas else ():
+                self.unjudged.labels(guard, stage, reason)
+        checks = policy.responses.checks
+        # An overflow that the engine reports inside a 200 keeps its own code.
+        for code_name, action in (checks | {Code.CONTEXT_LENGTH_EXCEEDED: checks.get(Code.ENGINE_ERROR)}).items():
+            for replica in policy.replicas if action in (Action.ENFORCE, Action.OBSERVE) else ():
+                self._faults.labels(guard, replica, code_name, label(action is Action.ENFORCE))
+
+    def _retire(self, before: Policy, policy: Policy) -> None:
+        guard, quotas = policy.name, {quota.name for quota in policy.quotas}
+        self._left_at |= {(guard, replica): self._clock() for replica in set(before.replicas) - set(policy.replicas)}
+        self.quota_tokens.drop(guard, lambda labels: labels[1] not in quotas)
+        if _model_labels(before) != _model_labels(policy):
+            for family in self._by_model:
+                family.drop(guard)
+
+    def _forget_replicas(self) -> None:
+        long_ago = self._clock() - _LINGER_SECONDS
+        gone = {key for key, left_at in self._left_at.items() if left_at < long_ago or key[0] not in self._guards}
+        self._left_at = {key: left_at for key, left_at in self._left_at.items() if key not in gone}
+        gone = {
+            (guard, one) for guard, one in gone if guard in self._guards and one not in self._guards[guard].replicas
+        }
+        for guard in {guard for guard, _ in gone}:
+            self._faults.drop(guard, lambda labels: labels[:2] in gone)
+
+    def _counter(self, name: str, text: str, *labels: str) -> Family[Counter]:
+        return self._family(Counter(f"inferenceguard_{name}_total", text, ("guard", *labels), registry=self._registry))
+
+    def _histogram(self, name: str, text: str, buckets: tuple[float, ...], *labels: str) -> Family[Histogram]:
+        names = ("guard", *labels)
+        return self._family(Histogram(f"inferenceguard_{name}", text, names, buckets=buckets, registry=self._registry))
+
+    def _gen_ai(self, name: str, text: str, buckets: tuple[float, ...], *labels: str) -> Family[Histogram]:
+        names = ("guard", "gen_ai_operation_name", *labels, "gen_ai_provider_name", "gen_ai_request_model")
+        histogram = Histogram(f"gen_ai_{name}", text, names, buckets=buckets, registry=self._registry)
+        self._by_model.append(family := self._family(histogram, _model_labels))
+        return family
+
+    def _family(self, metric: M, describe: Callable[[Policy | None], Labels] = lambda _: ()) -> Family[M]:
+        self._families.append(family := Family(metric, self._guards, describe))
+        return family
+
+
+def label(flag: bool) -> str:
+    return "true" if flag else "false"
+
+
+def _operation(api: str) -> str:
+    return _OPERATIONS.get(api, "text_completion")
+
+
+def _model_labels(policy: Policy | None) -> Labels:
+    """The guard's first name stands for the model: a request's own `model` is the client's text."""
+    if policy is None:
+        return "", ""
+    return (policy.model.engine or "generic").lower(), next(iter(policy.model.names), "")
+
+
+def _fields(guard: str, request_id: str, fault: Fault, enforced: bool) -> dict[str, object]:
+    return {"guard": guard, "request_id": request_id, "code": fault.code, "enforced": enforced}

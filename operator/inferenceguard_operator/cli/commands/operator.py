@@ -1,0 +1,68 @@
+"""Run the Kubernetes operator. The chart starts it for you, and makes the objects that it expects."""
+
+import argparse
+import socket
+
+from inferenceguard_operator.addresses import Address
+from inferenceguard_operator.kube.settings import Settings
+
+_DEFAULT = "default: %(default)s"
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--namespace", required=True, help="where the chart is installed")
+    add("--release", default=Settings.release, metavar="NAME", help=f"what the chart's names start with; {_DEFAULT}")
+    add("--allow-namespace", action="append", default=[], metavar="GLOB", help="may use the gateway; repeat for more")
+    add("--tokenizer-root", metavar="PATH", help="the only folder on the processors that guards may name")
+    add("--offline", action="store_true", help="look for Hugging Face ids under the tokenizer root")
+    add("--no-secrets", action="store_true", help="do not watch labelled Secrets")
+    add("--allow-restart", action="store_true", help="delete the Pods of a bad group, where its guard asks for that")
+    add("--shared-quotas", action="store_true", help="the processors have a quota store in common")
+    add("--attach", action="store_true", help="put guards with targetRefs on Envoy Gateway, Istio or kgateway")
+    add("--cluster-domain", default=Settings.cluster_domain, metavar="NAME", help=f"for Istio; {_DEFAULT}")
+    add("--external-certificates", action="store_true", help="something else, such as cert-manager, makes them")
+    add("--name", default=socket.gethostname(), help="this replica's name; default: the host name")
+    add("--advertise", default="127.0.0.1", metavar="IP", help=f"where other replicas reach this one; {_DEFAULT}")
+    for flag, default, meaning in (
+        ("--xds", "127.0.0.1:18000", "for Envoy and the processors"),
+        ("--webhook", "127.0.0.1:9443", "for the API server"),
+        ("--probes", "127.0.0.1:8081", "/healthz, /readyz and /metrics"),
+        ("--gateway", str(Settings.gateway), "where Envoy is told to listen"),
+    ):
+        add(flag, type=Address.parse, default=default, metavar="HOST:PORT", help=f"{meaning}; {_DEFAULT}")
+    processors = f"where each Envoy finds a processor; repeat for more; default: {Settings.processors[0]}"
+    add("--processor", type=Address.parse, action="append", metavar="HOST:PORT", help=processors)
+
+
+def execute(arguments: argparse.Namespace) -> None:
+    import gc
+
+    import uvloop
+
+    from inferenceguard_filters.processor import logs
+    from inferenceguard_operator.kube.main import Instance, run
+    from inferenceguard_operator.local.network import reserve
+
+    for flag in ("xds", "webhook", "probes"):
+        reserve(getattr(arguments, flag), f"--{flag}").close()
+    settings = Settings(
+        namespace=arguments.namespace,
+        release=arguments.release,
+        allowed_namespaces=tuple(arguments.allow_namespace),
+        tokenizer_root=arguments.tokenizer_root,
+        offline=arguments.offline,
+        read_secrets=not arguments.no_secrets,
+        allow_restart=arguments.allow_restart,
+        shared_quotas=arguments.shared_quotas,
+        attach=arguments.attach,
+        cluster_domain=arguments.cluster_domain,
+        gateway=arguments.gateway,
+        processors=tuple(arguments.processor or Settings.processors),
+    )
+    ports = (arguments.xds, arguments.webhook, arguments.probes)
+    instance = Instance(arguments.name, arguments.advertise, *ports, not arguments.external_certificates)
+    logs.configure()
+    # Each rebuild makes many short-lived objects. By default that sets off full collections, which scan the cache.
+    gc.set_threshold(20_000)
+    uvloop.run(run(settings, instance))

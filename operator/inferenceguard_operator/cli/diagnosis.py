@@ -1,0 +1,129 @@
+"""The checks of `inferenceguard check`."""
+
+import base64
+from collections.abc import AsyncIterator, Iterator
+from datetime import UTC, datetime, timedelta
+from enum import StrEnum
+
+from cryptography import x509
+
+from inferenceguard_filters.contract.jsontext import Json
+from inferenceguard_operator.attach.status import CONTROLLER_NAME
+from inferenceguard_operator.kube import crd
+from inferenceguard_operator.kube.api import Api, ApiError, path
+from inferenceguard_operator.kube.settings import Settings
+from inferenceguard_operator.problems import UserError
+from inferenceguard_operator.spec import API_VERSION
+
+_STALE_LEASE = timedelta(seconds=60)
+_EXPIRES_SOON = timedelta(days=14)
+_NEEDED = ("Accepted", "Programmed")
+
+
+class Level(StrEnum):
+    OK = "ok"
+    WARN = "warn"
+    FAIL = "FAIL"
+
+
+Finding = tuple[Level, str]
+
+
+async def diagnose(settings: Settings, context: str | None) -> list[Finding]:
+    findings: list[Finding] = []
+    async with Api.connected(context) as api:
+        for check in (_definition, _deployments, _leader, _webhook, _guards):
+            try:
+                async for finding in check(api, settings):
+                    findings.append(finding)
+            except ApiError as error:
+                if error.status in (0, 401):
+                    raise UserError(f"{error}. Check your kubeconfig.") from None
+                findings.append((Level.FAIL, f"Cannot check the {check.__name__.lstrip('_')}: {error}"))
+    return findings
+
+
+async def _definition(api: Api, _: Settings) -> AsyncIterator[Finding]:
+    found = await api.get(path("apiextensions.k8s.io/v1", "customresourcedefinitions", name=crd.NAME))
+    if found is None:
+        yield Level.FAIL, "The CRD is not installed. Install the chart with crds.install=true."
+    elif [version["schema"]["openAPIV3Schema"] for version in found["spec"]["versions"]] != [crd.schema()]:
+        yield Level.WARN, "The CRD is from another version than this command. Upgrade whichever is older."
+    else:
+        yield Level.OK, "The CRD is up to date."
+
+
+async def _deployments(api: Api, settings: Settings) -> AsyncIterator[Finding]:
+    for name in (settings.operator_name, settings.gateway_name):
+        found = await api.get(path("apps/v1", "deployments", settings.namespace, name))
+        if found is None:
+            yield Level.FAIL, f"There is no Deployment {name} in {settings.namespace}. Check --namespace and --release."
+            continue
+        ready, wanted = found["status"].get("readyReplicas", 0), found["spec"]["replicas"]
+        level = Level.FAIL if not ready else Level.WARN if ready < wanted else Level.OK
+        labels = ",".join(f"{key}={value}" for key, value in found["spec"]["selector"]["matchLabels"].items())
+        pods = await api.call("GET", path("v1", "pods", settings.namespace), labelSelector=labels)
+        causes = sorted({cause for pod in pods["items"] for cause in _why_unready(pod)})
+        yield level, " ".join([f"{name} has {ready} of {wanted} pods ready.", *causes])
+
+
+def _why_unready(pod: Json) -> list[str]:
+    status = pod["status"]
+    unplaced = [one for one in status.get("conditions", ()) if one.get("reason") == "Unschedulable"]
+    containers = (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
+    waiting = [(one["name"], one["state"]["waiting"]) for one in containers if "waiting" in one["state"]]
+    return [one.get("message", "") for one in unplaced] + [f"{name}: {why.get('reason')}." for name, why in waiting]
+
+
+async def _leader(api: Api, settings: Settings) -> AsyncIterator[Finding]:
+    lease = await api.get(path("coordination.k8s.io/v1", "leases", settings.namespace, settings.operator_name))
+    spec = lease["spec"] if lease else {}
+    if spec.get("holderIdentity") and datetime.now(UTC) - datetime.fromisoformat(spec["renewTime"]) < _STALE_LEASE:
+        yield Level.OK, f"{spec['holderIdentity'].partition('@')[0]} is the leader."
+    else:
+        yield Level.FAIL, "No operator holds the Lease, so status is not kept up. Read the operator's log."
+
+
+async def _webhook(api: Api, settings: Settings) -> AsyncIterator[Finding]:
+    hooks = path("admissionregistration.k8s.io/v1", "validatingwebhookconfigurations", name=settings.release)
+    if (found := await api.get(hooks)) is None:
+        yield Level.WARN, "There is no webhook, so mistakes show only in status."
+    elif not (bundle := found["webhooks"][0]["clientConfig"].get("caBundle")):
+        yield Level.FAIL, "The webhook has no caBundle, so it is never called. The operator or cert-manager adds it."
+    else:
+        expiry = x509.load_pem_x509_certificate(base64.b64decode(bundle)).not_valid_after_utc
+        level = Level.OK if expiry - datetime.now(UTC) > _EXPIRES_SOON else Level.FAIL
+        yield level, f"The webhook's certificate authority is valid until {expiry:%Y-%m-%d}."
+
+
+async def _guards(api: Api, _: Settings) -> AsyncIterator[Finding]:
+    guards = (await api.get(path(API_VERSION, crd.PLURAL)) or {}).get("items", [])
+    if not guards:
+        yield Level.WARN, "There is no guard yet."
+    for guard in guards:
+        name, status = f"{guard['metadata']['namespace']}/{guard['metadata']['name']}", guard.get("status", {})
+        if status.get("observedGeneration") != guard["metadata"]["generation"]:
+            yield Level.FAIL, f"{name}: no operator has seen its latest spec."
+            continue
+        causes = (one for one in status["conditions"] if one["type"] != "Ready" and one["reason"] != "NotAccepted")
+        unmet = [one for one in causes if one["status"] != "True"]
+        for one in unmet:
+            level = Level.FAIL if one["type"] in _NEEDED else Level.WARN
+            yield level, f"{name}: {one['type']} is {one['status']} ({one['reason']}). {one['message']}"
+        for note in status.get("notes", ()):
+            yield Level.WARN, f"{name}: {note}"
+        for finding in _attachments(name, status):
+            yield finding
+        if not unmet and not guard["spec"].get("targetRefs"):
+            yield Level.OK, f"{name} is in force at {status.get('address', 'the shared address')}."
+
+
+def _attachments(name: str, status: Json) -> Iterator[Finding]:
+    """What is not attached shows in the guard's own conditions."""
+    for entry in (one for one in status.get("ancestors", ()) if one["controllerName"] == CONTROLLER_NAME):
+        gateway = "{kind} {namespace}/{name}".format_map(entry["ancestorRef"])
+        for one in (one for one in entry["conditions"] if one["status"] == "True"):
+            if one["type"] == "Programmed":
+                yield Level.OK, f"{name} is attached to {gateway}."
+            elif one["type"] == "Limited":
+                yield Level.WARN, f"{name} on {gateway}: {one['message']}"
