@@ -260,22 +260,23 @@ spec:
                     minimum: 0
                     type: integer
                   firstOutputTimeout:
-                    default: 300s
-                    description: How long a stream may take to its first output. At most 1h.
                     maxLength: 32
                     pattern: ^([0-9]{1,6}(ms|s|m|h)){1,4}$
                     type: string
+                    description: How long a stream may take to its first output. At most 1h. A value that is set always holds.
+                      Left out, a stream may stay silent past 300s for as long as its replica shows that it is working, up
+                      to `timeout`.
                     x-kubernetes-validations:
                     - rule: duration(self) > duration('0s')
                       message: must be longer than zero
                     - rule: duration(self) <= duration('1h')
                       message: must be at most 1h
                   idleTimeout:
-                    default: 120s
-                    description: How long a stream may pause after that. At most 1h.
                     maxLength: 32
                     pattern: ^([0-9]{1,6}(ms|s|m|h)){1,4}$
                     type: string
+                    description: How long a stream may pause after that. At most 1h. A value that is set always holds. Left
+                      out, a stream may stay silent past 120s for as long as its replica shows that it is working, up to `timeout`.
                     x-kubernetes-validations:
                     - rule: duration(self) > duration('0s')
                       message: must be longer than zero

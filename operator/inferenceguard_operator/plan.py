@@ -51,8 +51,10 @@ def _responses(spec: Spec) -> ResponsePolicy:
         checks = {code: Action.OFF if action is Action.OFF else Action.OBSERVE for code, action in checks.items()}
     return ResponsePolicy(
         watch=spec.responses.watch,
-        first_output_timeout_seconds=seconds(spec.responses.first_output_timeout),
-        idle_timeout_seconds=seconds(spec.responses.idle_timeout),
+        first_output_timeout_seconds=seconds(spec.responses.first_output_timeout or "300s"),
+        first_output_timeout_is_firm=spec.responses.first_output_timeout is not None,
+        idle_timeout_seconds=seconds(spec.responses.idle_timeout or "120s"),
+        idle_timeout_is_firm=spec.responses.idle_timeout is not None,
         timeout_seconds=seconds(spec.responses.timeout),
         checks=checks,
     )

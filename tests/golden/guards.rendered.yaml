@@ -16,7 +16,9 @@ policies:
   responses:
     watch: WholeStream
     first_output_timeout_seconds: 300.0
+    first_output_timeout_is_firm: false
     idle_timeout_seconds: 120.0
+    idle_timeout_is_firm: false
     timeout_seconds: 3600.0
     checks:
       empty_response: Enforce
@@ -53,7 +55,9 @@ policies:
   responses:
     watch: WholeStream
     first_output_timeout_seconds: 300.0
+    first_output_timeout_is_firm: false
     idle_timeout_seconds: 120.0
+    idle_timeout_is_firm: false
     timeout_seconds: 600.0
     checks:
       empty_response: Enforce

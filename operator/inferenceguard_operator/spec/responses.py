@@ -14,10 +14,12 @@ class Responses(Part):
     """WholeStream judges every chunk. FirstOutput lets go of a stream once it has begun well, which costs less."""
     retries: int = Field(default=1, ge=0, le=5, strict=True)
     """How many other replicas to try after a fault that points at a replica."""
-    first_output_timeout: Duration = "300s"
-    """How long a stream may take to its first output. At most 1h."""
-    idle_timeout: Duration = "120s"
-    """How long a stream may pause after that. At most 1h."""
+    first_output_timeout: Duration | None = None
+    """How long a stream may take to its first output. At most 1h. A value that is set always holds. Left out, a stream
+    may stay silent past 300s for as long as its replica shows that it is working, up to `timeout`."""
+    idle_timeout: Duration | None = None
+    """How long a stream may pause after that. At most 1h. A value that is set always holds. Left out, a stream may
+    stay silent past 120s for as long as its replica shows that it is working, up to `timeout`."""
     timeout: Duration = "3600s"
     """How long an answer that is not streamed may take."""
     checks: dict[str, Action] = Field(default={}, max_length=32)
@@ -25,8 +27,8 @@ class Responses(Part):
 
     @field_validator("first_output_timeout", "idle_timeout")
     @classmethod
-    def _can_be_held(cls, duration: str) -> str:
-        if seconds(duration) > MAX_HOLD_SECONDS:
+    def _can_be_held(cls, duration: str | None) -> str | None:
+        if duration and seconds(duration) > MAX_HOLD_SECONDS:
             raise ValueError("must be at most 1h")
         return duration
 

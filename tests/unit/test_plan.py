@@ -1,0 +1,20 @@
+import pytest
+
+from inferenceguard_filters.contract.policy.model import ModelPolicy
+from inferenceguard_operator.plan import plan_for
+from inferenceguard_operator.spec.validation import validate
+from rigs.manifests import guard
+
+
+@pytest.mark.parametrize(
+    ("given", "first_output", "idle"),
+    [
+        ({}, (300, False), (120, False)),
+        ({"firstOutputTimeout": "300s"}, (300, True), (120, False)),
+        ({"idleTimeout": "5s"}, (300, False), (5, True)),
+    ],
+)
+def test_only_a_timeout_that_is_set_is_firm(given, first_output, idle):
+    responses = plan_for(validate(guard("a", "llama", responses=given)), ModelPolicy(), []).policy.responses
+    assert (responses.first_output_timeout_seconds, responses.first_output_timeout_is_firm) == first_output
+    assert (responses.idle_timeout_seconds, responses.idle_timeout_is_firm) == idle
