@@ -1,0 +1,106 @@
+"""The one way in which we ask an engine something ourselves: for discovery, canaries, token counts and liveness.
+
+Whoever controls a pod controls its answers. So each question has a connection of its own, with no proxy and no cookies,
+each answer is bounded in size and time, and nothing that the engine says can send us or the API key elsewhere.
+"""
+
+import contextlib
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+from inferenceguard_filters.contract import jsontext
+from inferenceguard_filters.contract.jsontext import Json
+
+if TYPE_CHECKING:
+    import aiohttp
+
+MAX_ANSWER_BYTES = 4 << 20
+_CHUNK_BYTES = 16 << 10
+
+
+class NoAnswer(Exception):
+    """The replica could not be reached, or it hung up before its answer was whole."""
+
+
+class TimedOut(NoAnswer):
+    """The answer was not whole within the client's `timeout_seconds`."""
+
+
+class Response:
+    def __init__(self, response: "aiohttp.ClientResponse") -> None:
+        self.status, self.content_type = response.status, response.headers.get("content-type", "")
+        self._content = response.content
+
+    async def chunk(self) -> bytes:
+        """The next piece of the body, or nothing at its end. The caller decides how many pieces are enough."""
+        with _as_no_answer():
+            return await self._content.read(_CHUNK_BYTES)
+
+    async def read(self) -> bytes:
+        """The whole body, or nothing if it is longer than MAX_ANSWER_BYTES."""
+        body = bytearray()
+        while len(body) <= MAX_ANSWER_BYTES and (chunk := await self.chunk()):
+            body += chunk
+        return bytes(body) if len(body) <= MAX_ANSWER_BYTES else b""
+
+    async def json(self) -> Any:
+        """None if the body is too long, or is not JSON."""
+        try:
+            return jsontext.parse(await self.read())
+        except ValueError:
+            return None
+
+
+@dataclass(frozen=True, slots=True)
+class EngineClient:
+    address: str
+    """The replica's `host:port`."""
+    api_key: str | None = field(default=None, repr=False)
+    timeout_seconds: float = 5
+    user_agent: str = "inferenceguard"
+
+    @contextlib.asynccontextmanager
+    async def ask(self, path: str, body: Json | bytes | None = None) -> AsyncIterator[Response]:
+        """A GET, or a POST of JSON if there is a body. Leaving the block hangs up, which cancels a generation."""
+        async with contextlib.AsyncExitStack() as stack:
+            with _as_no_answer():
+                response = await stack.enter_async_context(self._request(path, body))
+                # NeMo serves its routes only with a trailing slash. The host that the redirect names is never used.
+                if response.status in (307, 308) and urlsplit(response.headers.get("location", "")).path == f"{path}/":
+                    response = await stack.enter_async_context(self._request(f"{path}/", body))
+            yield Response(response)
+
+    def _request(
+        self, path: str, body: Json | bytes | None
+    ) -> contextlib.AbstractAsyncContextManager["aiohttp.ClientResponse"]:
+        import aiohttp  # It is slow to import, and many processors never ask anything.
+
+        headers = {"user-agent": self.user_agent, "accept-encoding": "identity"}
+        if body is not None:
+            headers["content-type"] = "application/json"
+        if self.api_key:
+            headers["authorization"] = f"Bearer {self.api_key.strip()}"
+        return aiohttp.request(
+            "GET" if body is None else "POST",
+            f"http://{self.address}{path}",
+            data=body if isinstance(body, bytes) else None,
+            json=None if isinstance(body, bytes) else body,
+            headers=headers,
+            timeout=aiohttp.ClientTimeout(total=self.timeout_seconds),
+            allow_redirects=False,
+            auto_decompress=False,
+        )
+
+
+@contextlib.contextmanager
+def _as_no_answer() -> Iterator[None]:
+    import aiohttp
+
+    try:
+        yield
+    except TimeoutError:
+        raise TimedOut from None
+    except (aiohttp.ClientError, OSError, ValueError):  # A key that cannot go in a header raises ValueError.
+        raise NoAnswer from None
