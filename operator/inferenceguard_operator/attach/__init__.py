@@ -6,7 +6,7 @@ what to change. The guard's other targets are attached all the same.
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from inferenceguard_filters.contract.jsontext import Json, as_objects, as_text
 from inferenceguard_operator.attach.base import (
@@ -35,6 +35,7 @@ from inferenceguard_operator.attach.cluster import (
 )
 from inferenceguard_operator.attach.envoy import envoy_snippet
 from inferenceguard_operator.attach.parents import has_accepted, listeners_of, parent_key
+from inferenceguard_operator.attach.rewrites import rewrites_of
 from inferenceguard_operator.attach.status import AncestorKey, Outcome, ancestors
 from inferenceguard_operator.attach.translators import CREATED, TRANSLATORS, WATCHED
 from inferenceguard_operator.plan import Plan
@@ -67,6 +68,8 @@ class Attachment:
     refusals: tuple[Refusal, ...]
     ancestors: tuple[Json, ...]
     """The guard's `status.ancestors`."""
+    rewrites: dict[str, str] = field(default_factory=dict)
+    """For the policy's field of that name."""
 
 
 def attach(
@@ -103,6 +106,7 @@ def attach(
         tuple(dict.fromkeys(patterns)),
         tuple(dict.fromkeys(refusal for outcome in outcomes.values() for refusal in outcome.refusals)),
         ancestors(outcomes, guard, job.cluster, now),
+        rewrites_of(binding for bindings in chosen.values() for binding in bindings),
     )
 
 
