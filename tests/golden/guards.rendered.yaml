@@ -37,6 +37,7 @@ policies:
     refuses_tools: false
   quotas: []
   routes: []
+  rewrites: {}
   replicas:
   - 192.0.2.1:8000
 - name: chat/coder
@@ -76,6 +77,7 @@ policies:
     refuses_tools: false
   quotas: []
   routes: []
+  rewrites: {}
   replicas:
   - 192.0.2.1:8000
 clusters:

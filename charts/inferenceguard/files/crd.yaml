@@ -112,7 +112,7 @@ spec:
                     type: array
                     items:
                       maxLength: 256
-                      pattern: ^/[-A-Za-z0-9._~/:]*$
+                      pattern: ^/[-A-Za-z0-9._~/:]*\*?$
                       type: string
               hostnames:
                 description: The hosts on the bundled gateway that reach this guard. Empty means any host, chosen by the request's

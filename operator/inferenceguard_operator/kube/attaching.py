@@ -122,7 +122,9 @@ class Attacher:
         memory.routes = {pattern: routes[pattern] for pattern in sorted(routes) if routes[pattern] > time.monotonic()}
         memory.until = _expiry(memory.until, settled and not (guarded and guarded.attaches))
         plan = guarded.plan if guarded and guarded.plan else memory.plan
-        memory.plan = replace(plan, policy=plan.policy.model_copy(update={"routes": tuple(memory.routes)}))
+        rewrites = memory.outcome.rewrites if isinstance(memory.outcome, Attachment) else memory.plan.policy.rewrites
+        known = {"routes": tuple(memory.routes), "rewrites": rewrites}
+        memory.plan = replace(plan, policy=plan.policy.model_copy(update=known))
         if guarded:
             guarded.plan = memory.plan
 

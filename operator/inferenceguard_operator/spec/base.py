@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 DURATION_PATTERN = r"^([0-9]{1,6}(ms|s|m|h)){1,4}$"
-PATH_PATTERN = r"^/[-A-Za-z0-9._~/:]*$"
+PATH_PATTERN = r"^/[-A-Za-z0-9._~/:]*\*?$"
 _UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 
 
@@ -33,6 +33,6 @@ Tokens = Annotated[int, Field(ge=1, le=2**31 - 1, strict=True)]
 
 PATTERN_HINTS = {
     DURATION_PATTERN: "must be a duration such as 500ms, 30s or 1h30m",
-    PATH_PATTERN: "must be a path that starts with /, such as /tokenize, with no query or wildcard",
+    PATH_PATTERN: "must be a path that starts with /, such as /generate, with no query. A final * makes it a prefix",
     r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$": "must be lower-case letters, digits, '-' and '.'",
 }

@@ -21,6 +21,8 @@ class Policy(Frozen):
     quotas: tuple[QuotaPolicy, ...] = ()
     routes: tuple[str, ...] = ()
     """Regular expressions for the names of this guard's routes on other gateways."""
+    rewrites: dict[str, str] = {}
+    """The path prefixes that those routes rewrite, each with what the engine gets in its place."""
     replicas: tuple[str, ...] = ()
     """`IP:port` of each replica in rotation."""
     api_key: str | None = Field(default=None, repr=False)
