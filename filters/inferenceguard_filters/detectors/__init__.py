@@ -10,6 +10,7 @@ from inferenceguard_filters.detectors import (
     invalid_tool_call,
     prompt_truncated,
     reasoning_exhausted,
+    stalled,
     token_loop,
 )
 
@@ -25,4 +26,6 @@ DETECTORS = (
     degenerate_output.DETECTOR,
     reasoning_exhausted.DETECTOR,
     prompt_truncated.DETECTOR,
+    stalled.DETECTOR,
 )
+DEFAULT_CHECKS = {detector.code: detector.default for detector in DETECTORS}

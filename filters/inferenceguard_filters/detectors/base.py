@@ -2,6 +2,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from inferenceguard_filters.contract.errors import Code, Fault
+from inferenceguard_filters.contract.policy.responses import Action
 from inferenceguard_filters.dialects.answer import Answer
 from inferenceguard_filters.dialects.facts import Facts
 
@@ -20,6 +21,8 @@ Check = Callable[[Answer, Facts], Fault | Suspicion | None]
 @dataclass(frozen=True, slots=True)
 class Detector:
     code: Code
+    default: Action = Action.OBSERVE
+    """What a guard does unless `responses.checks` says otherwise. Enforce needs a measured rate of false alarms."""
     during: Check | None = None
     """Runs on an error, a finish or a prompt count, and every STRIDE_PIECES. Its cost must not grow with the answer."""
     at_end: Check | None = None

@@ -7,6 +7,7 @@ for far longer.
 import re
 
 from inferenceguard_filters.contract.errors import Code, Fault
+from inferenceguard_filters.contract.policy.responses import Action
 from inferenceguard_filters.detectors.base import STRIDE_PIECES, Detector, Suspicion, has_tiny_budget
 from inferenceguard_filters.detectors.garbage import is_garbage
 from inferenceguard_filters.detectors.periods import is_drawing, is_mask, unit_of
@@ -109,4 +110,4 @@ def _is_filler(unit: str) -> bool:
     return (unit.isdigit() and unit == unit[0] * 2) or not any(mark.isalnum() or mark == "," for mark in unit)
 
 
-DETECTOR = Detector(Code.DEGENERATE_OUTPUT, during=during, at_end=at_end)
+DETECTOR = Detector(Code.DEGENERATE_OUTPUT, Action.OBSERVE, during=during, at_end=at_end)

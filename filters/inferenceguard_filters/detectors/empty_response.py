@@ -3,6 +3,7 @@
 import re
 
 from inferenceguard_filters.contract.errors import Code, Fault
+from inferenceguard_filters.contract.policy.responses import Action
 from inferenceguard_filters.detectors.base import TINY_BUDGET_TOKENS, Detector, has_tiny_budget
 from inferenceguard_filters.detectors.reasoning_exhausted import ran_out_reasoning
 from inferenceguard_filters.dialects.answer import Answer, Choice
@@ -50,4 +51,4 @@ def _is_explained(choice: Choice, answer: Answer, facts: Facts) -> bool:
     return at_once and (facts.expects.has_stop or facts.expects.may_be_empty or tiny)
 
 
-DETECTOR = Detector(Code.EMPTY_RESPONSE, at_end=at_end)
+DETECTOR = Detector(Code.EMPTY_RESPONSE, Action.ENFORCE, at_end=at_end)

@@ -3,6 +3,7 @@
 import re
 
 from inferenceguard_filters.contract.errors import Code, Fault, overflow_wording
+from inferenceguard_filters.contract.policy.responses import Action
 from inferenceguard_filters.detectors.base import Detector
 from inferenceguard_filters.dialects.answer import Answer
 from inferenceguard_filters.dialects.facts import Facts
@@ -34,4 +35,4 @@ def during(answer: Answer, facts: Facts) -> Fault | None:
     return Fault(Code.ENGINE_ERROR, "The engine reported an error inside a 200 response.", status, blames_replica, said)
 
 
-DETECTOR = Detector(Code.ENGINE_ERROR, during=during)
+DETECTOR = Detector(Code.ENGINE_ERROR, Action.ENFORCE, during=during)

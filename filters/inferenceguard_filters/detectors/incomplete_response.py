@@ -1,6 +1,7 @@
 """An answer that was cut off or aborted, or that claims the length limit after next to no output."""
 
 from inferenceguard_filters.contract.errors import Code, Fault
+from inferenceguard_filters.contract.policy.responses import Action
 from inferenceguard_filters.detectors.base import TINY_BUDGET_TOKENS, Detector, allowed_tokens
 from inferenceguard_filters.dialects.answer import Answer
 from inferenceguard_filters.dialects.facts import Facts
@@ -53,4 +54,4 @@ def _fault(message: str) -> Fault:
     return Fault(Code.INCOMPLETE_RESPONSE, message, blames_replica=True)
 
 
-DETECTOR = Detector(Code.INCOMPLETE_RESPONSE, during=during, at_end=at_end)
+DETECTOR = Detector(Code.INCOMPLETE_RESPONSE, Action.ENFORCE, during=during, at_end=at_end)

@@ -6,6 +6,7 @@ from array import array
 from typing import Any
 
 from inferenceguard_filters.contract.errors import Code, Fault
+from inferenceguard_filters.contract.policy.responses import Action
 from inferenceguard_filters.detectors.base import Detector
 from inferenceguard_filters.dialects.answer import Answer
 from inferenceguard_filters.dialects.facts import Facts
@@ -48,4 +49,4 @@ def _is_broken_base64(text: str, float32: bool) -> bool:
     return not any(raw)
 
 
-DETECTOR = Detector(Code.INVALID_EMBEDDING, at_end=at_end)
+DETECTOR = Detector(Code.INVALID_EMBEDDING, Action.ENFORCE, at_end=at_end)

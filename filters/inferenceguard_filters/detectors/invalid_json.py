@@ -2,6 +2,7 @@
 
 from inferenceguard_filters.contract.errors import Code, Fault
 from inferenceguard_filters.contract.jsontext import is_json
+from inferenceguard_filters.contract.policy.responses import Action
 from inferenceguard_filters.detectors.base import Detector
 from inferenceguard_filters.dialects.answer import Answer, Choice
 from inferenceguard_filters.dialects.facts import Facts
@@ -27,4 +28,4 @@ def _is_broken(choice: Choice, facts: Facts) -> bool:
     return choice.finish is Finish.STOP and not facts.expects.has_stop and not is_json(text)
 
 
-DETECTOR = Detector(Code.INVALID_JSON, at_end=at_end)
+DETECTOR = Detector(Code.INVALID_JSON, Action.OBSERVE, at_end=at_end)

@@ -4,6 +4,7 @@ import re
 
 from inferenceguard_filters.contract.errors import Code, Fault
 from inferenceguard_filters.contract.jsontext import is_json
+from inferenceguard_filters.contract.policy.responses import Action
 from inferenceguard_filters.detectors.base import Detector
 from inferenceguard_filters.dialects.answer import Answer, Call, Choice
 from inferenceguard_filters.dialects.facts import Facts, Tools
@@ -81,4 +82,4 @@ def _leaks(text: str, facts: Facts) -> bool:
     return text.endswith(_CALL_ENDS) and bool(_MARKED_CALL.search(text) and _MARKED_CALL.search(_CODE.sub("", text)))
 
 
-DETECTOR = Detector(Code.INVALID_TOOL_CALL, at_end=at_end)
+DETECTOR = Detector(Code.INVALID_TOOL_CALL, Action.OBSERVE, at_end=at_end)

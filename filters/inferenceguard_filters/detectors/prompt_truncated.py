@@ -1,6 +1,7 @@
 """The engine read far fewer tokens than were sent, so it answered some other question."""
 
 from inferenceguard_filters.contract.errors import Code, Fault
+from inferenceguard_filters.contract.policy.responses import Action
 from inferenceguard_filters.detectors.base import Detector
 from inferenceguard_filters.dialects.answer import Answer
 from inferenceguard_filters.dialects.facts import Facts
@@ -18,4 +19,4 @@ def during(answer: Answer, facts: Facts) -> Fault | None:
     return Fault(Code.PROMPT_TRUNCATED, message)
 
 
-DETECTOR = Detector(Code.PROMPT_TRUNCATED, during=during)
+DETECTOR = Detector(Code.PROMPT_TRUNCATED, Action.OBSERVE, during=during)

@@ -1,6 +1,7 @@
 """Real reasoning used the whole output budget. The replica is fine: the caller must allow more."""
 
 from inferenceguard_filters.contract.errors import Code, Fault
+from inferenceguard_filters.contract.policy.responses import Action
 from inferenceguard_filters.detectors.base import Detector, has_tiny_budget
 from inferenceguard_filters.dialects.answer import Answer, Choice
 from inferenceguard_filters.dialects.facts import Facts
@@ -31,4 +32,4 @@ def _is_cut_inside_think_tags(choice: Choice) -> bool:
     return text is not None and "</think>" not in text
 
 
-DETECTOR = Detector(Code.REASONING_EXHAUSTED, at_end=at_end)
+DETECTOR = Detector(Code.REASONING_EXHAUSTED, Action.OBSERVE, at_end=at_end)

@@ -8,6 +8,7 @@ is one that NaN is known to produce: other runs, such as a row of zeros, occur i
 import re
 
 from inferenceguard_filters.contract.errors import Code, Fault
+from inferenceguard_filters.contract.policy.responses import Action
 from inferenceguard_filters.detectors.base import STRIDE_PIECES, Detector, Suspicion, has_tiny_budget
 from inferenceguard_filters.detectors.periods import is_drawing, is_mask, is_tandem_repeat, rotations, unit_of
 from inferenceguard_filters.dialects.answer import TAIL_CHARS, Answer, Choice, Prose
@@ -114,4 +115,4 @@ def _is_nan_unit(unit: str) -> bool:
     return any(map(_NAN_UNIT.fullmatch, rotations(unit)))
 
 
-DETECTOR = Detector(Code.TOKEN_LOOP, during=during, at_end=at_end)
+DETECTOR = Detector(Code.TOKEN_LOOP, Action.ENFORCE, during=during, at_end=at_end)
