@@ -10,6 +10,7 @@ policies:
     context_length: 8192
     engine: vLLM
     reserved_tokens: 0
+    truncates: false
   budget:
     on_overflow: Auto
     min_output_tokens: 16
@@ -50,6 +51,7 @@ policies:
     context_length: 32768
     engine: SGLang
     reserved_tokens: 0
+    truncates: false
   budget:
     on_overflow: Auto
     min_output_tokens: 16

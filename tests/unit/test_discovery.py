@@ -1,12 +1,12 @@
 import threading
 from contextlib import ExitStack
 
-import aiohttp
 import pytest
 
 from inferenceguard_filters.contract.policy.model import ModelPolicy
+from inferenceguard_filters.engine_client import MAX_ANSWER_BYTES
 from inferenceguard_operator import discovery
-from inferenceguard_operator.discovery import Discovered, asking, discover
+from inferenceguard_operator.discovery import Discovered, discover_model
 from rigs.engine import Engine, Reply, json_reply
 
 TEMPLATE = "{{ messages }}"
@@ -62,14 +62,12 @@ def serve():
 
 
 @pytest.fixture
-async def ask():
-    async with aiohttp.ClientSession() as session:
+def ask():
+    def ask(*engines, previous=None, key=None, pod=None):
+        addresses = [engine.address for engine in engines]
+        return discover_model(addresses, key, previous, dict.fromkeys(addresses, pod) if pod else None)
 
-        def ask(*engines, previous=None, key=None, pod=None):
-            addresses = [engine.address for engine in engines]
-            return discover(session, addresses, key, previous, dict.fromkeys(addresses, pod) if pod else None)
-
-        yield ask
+    return ask
 
 
 VLLM = {"engine": "vLLM", "engine_version": "0.35.0", "names": ("m",), "context_length": 4096, "tokenizer": "org/m"}
@@ -98,6 +96,25 @@ ENGINES = {
         sglang(max_req_len=9000, max_req_input_len=8988, **EAGLE) | {"/model_info": {"model_type": "qwen3"}},
         None,
         SGLANG | {"context_length": 9000, "max_prompt_tokens": 8988, "reserved_tokens": 6, "model_type": "qwen3"},
+    ),
+    "sglang-that-truncates": (
+        sglang(allow_auto_truncate=True),
+        None,
+        SGLANG | {"context_length": 32768, "truncates": True},
+    ),
+    "sglang-that-truncates-by-its-pod": (
+        sglang(),
+        pod("sglang serve --allow-auto-truncate"),
+        SGLANG | {"context_length": 32768, "truncates": True},
+    ),
+    "djl-with-an-encoder": ({}, pod(image="djl-serving", OPTION_ENGINE="Rust"), {"engine": "DJL", "truncates": True}),
+    "a-server-that-wants-trailing-slashes": (
+        {
+            "/v1/models": Reply([], status=307, headers={"location": "/v1/models/"}),
+            "/v1/models/": {"data": [{"id": "m"}]},
+        },
+        None,
+        {"engine": "Generic", "names": ("m",)},
     ),
     "old-sglang": (
         sglang("/get_server_info", version="0.5.9", max_req_input_len=8994),
@@ -165,7 +182,7 @@ async def test_what_each_engine_tells(serve, ask, pages, spec, expected):
     first = await ask(engine, pod=spec)
     assert first.model.model_dump(exclude_defaults=True) == expected
     assert await ask(engine, pod=spec, previous=first) == first
-    assert not engine.probes + engine.received
+    assert {post.path for post in engine.probes + engine.received} <= {"/api/show"}
 
 
 @pytest.mark.parametrize(("parameters", "limit"), [("top_k 4\nnum_ctx     512", 512), ("", 2048)])
@@ -176,6 +193,20 @@ async def test_an_unloaded_ollama_model_is_looked_up(serve, ask, parameters, lim
     found = await ask(engine, pod=pod(image="ollama/ollama", OLLAMA_CONTEXT_LENGTH="4096"))
     assert found.model.context_length == limit
     assert [(post.path, post.json) for post in engine.probes] == [("/api/show", {"model": "m:1b"})]
+
+
+@pytest.mark.parametrize(
+    ("parameters", "expected"),
+    [("", [None, 4096, 4096, 4096, 8192, 8192]), ("num_ctx 4096", [4096] * 4 + [8192, 4096])],
+)
+async def test_one_callers_num_ctx_never_lowers_ollamas_window(serve, ask, parameters, expected):
+    engine, found, windows = serve({}), None, []
+    engine.play(json_reply({"parameters": parameters}))
+    for loaded in (None, 4096, 512, None, 8192, 4096):
+        engine.pages = Pages(ollama("m:1b", loaded=[{"name": "m:1b", "context_length": loaded}] if loaded else []))
+        found = await ask(engine, previous=found)
+        windows.append(found.model.context_length)
+    assert windows == expected
 
 
 @pytest.mark.parametrize(
@@ -252,17 +283,18 @@ async def test_an_engine_that_wants_a_key_stays_unnamed(serve, ask):
     assert (found.model, found.unauthorized) == (ModelPolicy(**VLLM), False)
 
 
-async def test_a_redirect_is_not_followed(serve, ask):
+async def test_a_redirect_to_another_server_is_not_followed(serve, ask):
     other = serve(vllm())
     found = await ask(serve({"/v1/models": Reply([], status=307, headers={"location": f"{other.url}/v1/models"})}))
     assert (found.model.names, other.pages.asked) == ((), [])
 
 
 async def test_sizes_are_bounded(serve, ask):
-    huge = cards({"id": "m", "padding": "x" * asking.MAX_ANSWER_BYTES})
+    huge = cards({"id": "m", "padding": "x" * MAX_ANSWER_BYTES})
     assert (await ask(serve(huge))).model.names == ()
-    crowded = await ask(serve(vllm(adapters=map(str, range(2000)))))
-    assert (len(crowded.model.names), crowded.notes) == (1024, ("Only the first 1024 model names are used.",))
+    full, crowded = [await ask(serve(vllm(adapters=map(str, range(count))))) for count in (255, 299)]
+    assert (len(full.model.names), len(crowded.model.names), full.notes) == (256, 256, ())
+    assert "lists over 256 model names" in crowded.notes[0]
 
 
 async def test_hung_replicas_are_asked_a_few_at_a_time_and_given_up_on(serve, ask, monkeypatch):

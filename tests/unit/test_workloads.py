@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from inferenceguard_filters.contract.policy.model import ModelPolicy
-from inferenceguard_operator.workloads import engine_settings, limit_setting
+from inferenceguard_operator.discovery import engine_settings, limit_setting
 
 
 def pod(command="", args="", image="example.com/custom:1", **env):

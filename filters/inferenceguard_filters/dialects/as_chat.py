@@ -11,7 +11,10 @@ _STORED_STATE = ("previous_response_id", "previous_input_messages", "conversatio
 _ITEM_KINDS = (None, "message", "reasoning", "function_call", "function_call_output")
 _BLOCK_KINDS = ("text", "thinking", "redacted_thinking", "tool_use", "tool_result")
 _TOOL_CHOICES = {"any": "required", "tool": "required", "none": "none"}
-_SHARED_OPTIONS = ("chat_template_kwargs", "min_tokens", "ignore_eos", "logit_bias", "stop", "include_reasoning")
+_SHARED_OPTIONS = (
+    *("chat_template_kwargs", "min_tokens", "ignore_eos", "logit_bias", "stop", "include_reasoning"),
+    *("structured_outputs", "regex", "ebnf", "allowed_token_ids", "stop_token_ids"),
+)
 
 
 def from_responses(body: Json) -> Chat:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from inferenceguard_filters.contract.jsontext import Json, as_count, as_object
+from inferenceguard_filters.contract.jsontext import Json, as_count, as_object, as_objects
 from inferenceguard_filters.dialects.facts import Expects
 
 ABSENT = object()
@@ -12,6 +12,22 @@ UNBOUNDED = 1 << 31
 """The upper end of a count that has none."""
 Path = tuple[str, ...]
 """The keys that lead to a field of the body."""
+PATH_BY_KEY = {
+    "messages": "/v1/chat/completions",
+    "prompt": "/v1/completions",
+    "input": "/v1/embeddings",
+    **dict.fromkeys(("inputs", "text", "input_ids"), "/generate"),
+}
+_RESPONSES_KEYS = (
+    "max_output_tokens",
+    "instructions",
+    "previous_response_id",
+    "tools",
+    "reasoning",
+    "text",
+    "stream",
+    "temperature",
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +81,13 @@ class Request:
         """The field that counts, or would be written, on an engine that reads these."""
         *others, usual = fields
         return next((path for path in others if self.limits[path] not in (None, ABSENT)), usual)
+
+
+def usual_path(body: Json) -> str | None:
+    """Where a body would be sent, going by its keys. Responses has `input` too, and is told by what else it has."""
+    if "input" in body and (as_objects(body["input"]) or any(key in body for key in _RESPONSES_KEYS)):
+        return "/v1/responses"
+    return next((path for key, path in PATH_BY_KEY.items() if key in body), None)
 
 
 def limits_in(body: Json, *names: str, under: str | None = None) -> dict[Path, Any]:

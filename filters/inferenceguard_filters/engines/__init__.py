@@ -65,6 +65,10 @@ class Profile:
     """It may drop part of a prompt without saying so."""
     reports_tokens: bool = True
     """Its `usage` counts tokens."""
+    busy_route: str | None = None
+    """A GET that answers 200 while the engine works, even when it has no room for another request."""
+    takes_probes: bool = True
+    """False where a request of ours would wait behind the caller's, or make the engine reload its model."""
 
 
 _VLLM_RENDERERS = ("gpt_oss", "mistral_common", "deepseek_v32", "deepseek_v4", "kimi_k3", "inkling", "cohere", "hy_v4")
@@ -90,6 +94,7 @@ _SGLANG = Profile(
     tokenizer_as_file=True,
     total_reserve=1,
     prompt_reserve=7,
+    busy_route="/health_generate",
     default_output={"completions": 16, "sglang_generate": 128},
 )
 _SGLANG_11 = replace(_SGLANG, total_reserve=0)
@@ -138,6 +143,8 @@ _PROFILES = (
     Profile(
         Engine.OLLAMA,
         Rendering.UNKNOWN,
+        busy_route="/api/ps",
+        takes_probes=False,
         cuts_prompts=True,
         tokenizer_as_file=True,
         serves_with_room=1,

@@ -3,19 +3,19 @@
 import asyncio
 import contextlib
 import random
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-
-import aiohttp
 
 from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_filters.contract.policy.model import Engine, ModelPolicy
+from inferenceguard_filters.engine_client import EngineClient, NoAnswer
 from inferenceguard_operator.discovery import untrusted
-from inferenceguard_operator.discovery.asking import Asker, NoAnswer, Refused
-from inferenceguard_operator.discovery.replica import Replica, examine
-from inferenceguard_operator.workloads import engine_settings
+from inferenceguard_operator.discovery.base import Refused
+from inferenceguard_operator.discovery.pod import engine_settings, limit_setting
+from inferenceguard_operator.discovery.replica import Description, describe
+from inferenceguard_operator.discovery.untrusted import MAX_NAMES
 
-__all__ = ["Discovered", "Replica", "discover"]
+__all__ = ["MAX_NAMES", "Discovered", "discover", "discover_model", "engine_settings", "limit_setting"]
 
 MAX_CONCURRENT_REPLICAS = 16
 DEADLINE_SECONDS = 20
@@ -37,12 +37,21 @@ class Discovered:
     """A replica wanted an API key, or another one."""
     notes: tuple[str, ...] = ()
     """Sentences for status: what could not be learned, and where replicas differ."""
-    replicas: Mapping[str, Replica] = field(default_factory=dict)
+    replicas: Mapping[str, Description] = field(default_factory=dict)
     """The last answer of each current replica that has given one, by address."""
 
 
 async def discover(
-    session: aiohttp.ClientSession,
+    _session: object,
+    replicas: Sequence[str],
+    api_key: str | None,
+    previous: Discovered | None = None,
+    pods: Mapping[str, Json] | None = None,
+) -> Discovered:
+    return await discover_model(replicas, api_key, previous, pods)
+
+
+async def discover_model(
     replicas: Sequence[str],
     api_key: str | None,
     previous: Discovered | None = None,
@@ -51,7 +60,7 @@ async def discover(
     """Never raises. While no replica answers, what was learned before stands. `pods` has Pod specs by address."""
     previous = previous or Discovered()
     settings = {address: _pod_settings((pods or {}).get(address, {})) for address in sorted(replicas)}
-    answers, unauthorized = await _ask_all(session, settings, api_key, previous.replicas)
+    answers, unauthorized = await _ask_all(settings, api_key, previous.replicas)
     known = {address: found for address in settings if (found := answers.get(address, previous.replicas.get(address)))}
     if known:
         models = [replica.model for replica in known.values()]
@@ -70,9 +79,9 @@ def _pod_settings(pod_spec: Json) -> ModelPolicy:
 
 
 async def _ask_all(
-    session: aiohttp.ClientSession, pods: Mapping[str, ModelPolicy], api_key: str | None, before: Mapping[str, Replica]
-) -> tuple[dict[str, Replica], bool]:
-    answers: dict[str, Replica] = {}
+    pods: Mapping[str, ModelPolicy], api_key: str | None, before: Mapping[str, Description]
+) -> tuple[dict[str, Description], bool]:
+    answers: dict[str, Description] = {}
     refused: set[str] = set()
     # In a fixed order, the same hung replicas would use up the deadline every time.
     queue = iter(random.sample(list(pods), len(pods)))
@@ -80,7 +89,7 @@ async def _ask_all(
     async def work() -> None:
         for address in queue:
             try:
-                answers[address] = await examine(Asker(session, address, api_key), pods[address], before.get(address))
+                answers[address] = await describe(EngineClient(address, api_key), pods[address], before.get(address))
             except Refused:
                 refused.add(address)
             except NoAnswer:
@@ -99,8 +108,12 @@ def _merged(models: list[ModelPolicy], previous: ModelPolicy) -> ModelPolicy:
         name: min(filter(None, (getattr(model, name) for model in models)), default=None)
         for name in ("context_length", "max_prompt_tokens")
     }
-    names = untrusted.names(name for model in (lead, *models) for name in model.names)
-    return lead.model_copy(update=limits | {"names": names})
+    served = {"names": _names([lead, *models])[:MAX_NAMES], "truncates": any(model.truncates for model in models)}
+    return lead.model_copy(update=limits | served)
+
+
+def _names(models: Iterable[ModelPolicy]) -> tuple[str, ...]:
+    return untrusted.names(name for model in models for name in model.names)
 
 
 def _counting(model: ModelPolicy) -> tuple[object, ...]:
@@ -118,10 +131,10 @@ def _differences(models: list[ModelPolicy]) -> Iterator[str]:
         yield "Replicas differ in the model names that they serve. A request may reach one that lacks its model."
 
 
-def _gaps(model: ModelPolicy, known: Mapping[str, Replica]) -> Iterator[str]:
+def _gaps(model: ModelPolicy, known: Mapping[str, Description]) -> Iterator[str]:
     if not all(replica.complete for replica in known.values()):
         yield "A replica listed its models but did not answer further questions. Its real limit may be lower."
-    if len(model.names) == untrusted.MAX_NAMES:
-        yield f"Only the first {untrusted.MAX_NAMES} model names are used."
+    if len(_names(replica.model for replica in known.values())) > MAX_NAMES:
+        yield f"The engine lists over {MAX_NAMES} model names, and the rest are left out. Set model.names to choose."
     if model.engine is Engine.DJL and model.context_length:
         yield "The context length was read from the Pod's environment, which DJL's serving.properties overrides."

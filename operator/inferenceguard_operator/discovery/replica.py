@@ -1,4 +1,4 @@
-"""What one replica is: its own word first, then its Pod's."""
+"""Finds out what one replica serves. What the engine says wins over what its Pod says."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -6,16 +6,20 @@ from typing import TypeVar
 
 from inferenceguard_filters.contract.jsontext import Json, as_list, as_object, as_objects, as_text
 from inferenceguard_filters.contract.policy.model import Engine, ModelPolicy
+from inferenceguard_filters.engine_client import EngineClient, NoAnswer
 from inferenceguard_operator.discovery import untrusted
-from inferenceguard_operator.discovery.asking import Asker, NoAnswer
-from inferenceguard_operator.discovery.engines import OWNERS, READERS, UNSIGNED, updated
-from inferenceguard_operator.workloads import tokenizer_source
+from inferenceguard_operator.discovery.base import Server, updated
+from inferenceguard_operator.discovery.readers import READERS
+from inferenceguard_operator.discovery.untrusted import tokenizer_source
 
 _T = TypeVar("_T")
+_OWNERS = {reader.owned_by: reader.engine for reader in READERS}
 
 
 @dataclass(frozen=True)
-class Replica:
+class Description:
+    """What one replica said of itself."""
+
     model: ModelPolicy
     complete: bool = True
     """False while it has answered /v1/models only."""
@@ -23,16 +27,17 @@ class Replica:
     """What /v1/models and the Pod gave. While that stays the same, it is taken to be the same server."""
 
 
-async def examine(ask: Asker, pod: ModelPolicy, before: Replica | None) -> Replica:
+async def describe(client: EngineClient, pod: ModelPolicy, before: Description | None) -> Description:
     """Raises NoAnswer or Refused if /v1/models does."""
-    listing = _listing(as_objects((await ask.page("/v1/models")).get("data")), pod)
+    listing = _listing(as_objects((await Server(client).page("/v1/models")).get("data")), pod)
     settled = before if before and before.complete and _same_server(before.listing, listing) else None
+    server = Server(client, settled.model) if settled else Server(client)
     try:
-        return Replica(await _details(ask, listing, settled), listing=listing)
+        return Description(await _details(server, listing), listing=listing)
     except NoAnswer:
         if settled:
-            return Replica(updated(settled.model, names=_names(settled, listing)), listing=listing)
-        return Replica(updated(listing, engine=listing.engine or Engine.GENERIC), False, listing)
+            return Description(updated(settled.model, names=_names(settled, listing)), listing=listing)
+        return Description(updated(listing, engine=listing.engine or Engine.GENERIC), False, listing)
 
 
 def _same_server(before: ModelPolicy, now: ModelPolicy) -> bool:
@@ -40,24 +45,25 @@ def _same_server(before: ModelPolicy, now: ModelPolicy) -> bool:
     return updated(before, names=before.names[:1]) == updated(now, names=now.names[:1])
 
 
-def _names(settled: Replica, listing: ModelPolicy) -> tuple[str, ...]:
+def _names(settled: Description, listing: ModelPolicy) -> tuple[str, ...]:
     return settled.model.names if settled.listing.names == listing.names else listing.names
 
 
-async def _details(ask: Asker, listing: ModelPolicy, settled: Replica | None) -> ModelPolicy:
-    engine = listing.engine or (settled.model.engine if settled else None)
-    for candidate in (engine,) if engine else UNSIGNED:
-        found = await READERS[candidate](ask, listing) if candidate in READERS else listing
-        if found.engine:
+async def _details(server: Server, listing: ModelPolicy) -> ModelPolicy:
+    """An engine that is not yet known is tried as each of those that leave no mark in /v1/models."""
+    engine = listing.engine or server.last_answer.engine
+    for reader in READERS:
+        is_candidate = reader.engine is engine if engine else not reader.owned_by
+        if is_candidate and reader.ask and (found := await reader.ask(server, listing)).engine:
             return found
-    return updated(listing, engine=Engine.GENERIC)
+    return updated(listing, engine=listing.engine or Engine.GENERIC)
 
 
 def _listing(cards: list[Json], pod: ModelPolicy) -> ModelPolicy:
     bases = [card for card in cards if not card.get("parent")]
-    engine = _agreed(OWNERS.get(as_text(card.get("owned_by"))) for card in bases)
+    engine = _agreed(_OWNERS.get(as_text(card.get("owned_by"))) for card in bases)
     if engine and pod.engine not in (None, engine, Engine.DJL):
-        pod = ModelPolicy()  # Its arguments are another program's.
+        pod = ModelPolicy()  # The arguments that were read are another program's. DJL does run others inside it.
     # SGLang's `root` is only the served name, which could be the hub id of some other model.
     root = None if engine is Engine.SGLANG else _agreed(tokenizer_source(as_text(card.get("root"))) for card in bases)
     return updated(

@@ -36,6 +36,8 @@ class ModelPolicy(Frozen):
     """The longest prompt that the engine takes, where it has a limit below the window."""
     reserved_tokens: int = 0
     """What the engine keeps of the window for itself, as SGLang does for speculative decoding."""
+    truncates: bool = False
+    """The engine was told to cut a request that does not fit, and to serve it."""
     model_type: str | None = None
     """As in the model's config.json. Left out, it is read from beside the tokenizer."""
 

@@ -1,0 +1,29 @@
+from inferenceguard_filters.contract.policy.model import Engine, ModelPolicy
+from inferenceguard_operator.discovery import untrusted
+from inferenceguard_operator.discovery.base import (
+    EngineReader,
+    PodSettings,
+    Server,
+    limit_of,
+    names_of,
+    template_of,
+    tokenizer_of,
+    updated,
+)
+from inferenceguard_operator.discovery.launch import Launch
+
+
+def _read_pod(launch: Launch) -> PodSettings:
+    return PodSettings(
+        limit_of(launch.setting("--max_seq_len")),
+        names_of(launch.setting("--served_model_name"))[:1],
+        tokenizer_of(launch, ("--tokenizer",), launch.positional, ("--revision",)),
+        template_of(launch.text("--chat_template")),
+    )
+
+
+async def _ask(server: Server, known: ModelPolicy) -> ModelPolicy:
+    return updated(known, engine_version=untrusted.word((await server.optional_page("/version")).get("version")))
+
+
+READER = EngineReader(Engine.TENSORRT_LLM, {"trtllm-serve": None}, _read_pod, _ask, owned_by="tensorrt_llm")
