@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from pathlib import Path
 
 import gguf
@@ -24,10 +25,23 @@ def tokenizer_folder() -> Path:
     return cached("smollm/tokenizer", download)
 
 
-def gguf_file(poisoned: bool = False) -> Path:
-    """The poisoned model has one NaN in its final norm: it loads, looks healthy and repeats one token."""
-    name = "poisoned-f32" if poisoned else "healthy-f32"
-    return cached(f"smollm/{name}", lambda folder: _convert(folder / "model.gguf", poisoned)) / "model.gguf"
+def model_folder() -> Path:
+    """The tokenizer and the weights, as vLLM and SGLang load them."""
+
+    def download(folder: Path) -> None:
+        for file in [*tokenizer_folder().glob("*.json"), _hub_file("model.safetensors")]:
+            shutil.copyfile(file, folder / file.name)
+
+    return cached("smollm/model", download)
+
+
+def gguf_file(poisoned: bool = False, rope_theta: int | None = None) -> Path:
+    """The poisoned model has one NaN in its final norm: it loads, looks healthy and repeats one token.
+
+    With another `rope_theta` than its own 100,000, the model stays fluent and gives other answers.
+    """
+    name = ("poisoned-f32" if poisoned else "healthy-f32") + (f"-theta-{rope_theta}" if rope_theta else "")
+    return cached(f"smollm/{name}", lambda folder: _convert(folder / "model.gguf", poisoned, rope_theta)) / "model.gguf"
 
 
 def _hub_file(name: str) -> Path:
@@ -38,8 +52,8 @@ def _read_json(name: str) -> dict:
     return json.loads((tokenizer_folder() / name).read_bytes())
 
 
-def _convert(target: Path, poisoned: bool) -> None:
-    config = _read_json("config.json")
+def _convert(target: Path, poisoned: bool, rope_theta: int | None) -> None:
+    config = _read_json("config.json") | ({"rope_theta": rope_theta} if rope_theta else {})
     writer = gguf.GGUFWriter(target, "llama")
     _add_shape(writer, config)
     _add_tokenizer(writer, config)

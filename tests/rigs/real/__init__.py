@@ -1,0 +1,18 @@
+"""vLLM, SGLang and Ollama themselves, serving SmolLM2 on this machine's CPU."""
+
+import contextlib
+import importlib
+import os
+
+ENGINES = ("vllm", "sglang", "ollama")
+
+
+def variable(engine: str) -> str:
+    return f"INFERENCEGUARD_TEST_{engine.upper()}"
+
+
+def started(engine: str) -> contextlib.AbstractContextManager[list[str]]:
+    """The base URLs of the engine's healthy replicas: those that its variable lists, or else new ones."""
+    if urls := os.environ.get(variable(engine)):
+        return contextlib.nullcontext(urls.split(","))
+    return importlib.import_module(f"rigs.real.{engine}").replicas()

@@ -1,0 +1,73 @@
+"""vLLM's CPU build, and ways to break it while it runs."""
+
+import contextlib
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from rigs.client import ask
+from rigs.llama import SERVED_NAME
+from rigs.processes import answers, free_port, running
+from rigs.real.environments import python_with
+from rigs.smollm import model_folder
+
+WINDOW = 2048
+ENVIRONMENT = {
+    "PYTHONPATH": str(Path(__file__).with_name("for_vllm")),
+    "PYTHONDONTWRITEBYTECODE": "",  # Otherwise each of its processes compiles torch anew.
+    "DO_NOT_TRACK": "1",
+    "VLLM_NO_USAGE_STATS": "1",
+    "VLLM_HOST_IP": "127.0.0.1",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+    "OMP_NUM_THREADS": "1",
+    "TORCHDYNAMO_DISABLE": "1",
+    "VLLM_ENABLE_V1_MULTIPROCESSING": "0",  # This puts the worker in the EngineCore's process.
+    "VLLM_SERVER_DEV_MODE": "1",  # This opens /collective_rpc.
+}
+
+
+def command(*arguments: object) -> list[object]:
+    """The command line of `vllm ARGUMENTS`, which needs ENVIRONMENT."""
+    return [python_with("vllm", "vllm-needs"), "-m", "vllm.entrypoints.cli.main", *arguments]
+
+
+@contextlib.contextmanager
+def replicas(count: int = 2) -> Iterator[list[str]]:
+    """Starts the replicas side by side, and yields their base URLs."""
+    with tempfile.TemporaryDirectory(prefix="vllm-") as folder, contextlib.ExitStack() as stack:
+        servers = {}
+        for port in [free_port() for _ in range(count)]:
+            serve = command(
+                *("serve", model_folder(), "--served-model-name", SERVED_NAME, "--host", "127.0.0.1", "--port", port),
+                *("--max-model-len", WINDOW, "--max-num-seqs", 8, "--dtype", "float32", "--enforce-eager"),
+                *("--kv-cache-memory-bytes", 300_000_000, "--gpu-memory-utilization", 0.1),
+                *("--enable-auto-tool-choice", "--tool-call-parser", "hermes"),
+                *("--worker-extension-cls", "sabotage.Sabotage"),
+            )
+            env = ENVIRONMENT | {"VLLM_PORT": str(free_port()), "VLLM_CACHE_ROOT": folder}
+            servers[f"http://127.0.0.1:{port}"] = stack.enter_context(
+                running(serve, Path(folder, f"{port}.log"), env=env)
+            )
+        for url, server in servers.items():
+            server.wait_until(lambda url=url: answers(f"{url}/health"), "vLLM to load its model", timeout=1500)
+        yield list(servers)
+
+
+@contextlib.contextmanager
+def poisoned(url: str, after_tokens: int = 0) -> Iterator[None]:
+    """Meanwhile the replica has a NaN in its weights, from the start or once it has made that many tokens."""
+    assert _call(url, "poison", str(after_tokens)).status == 200
+    try:
+        yield
+    finally:
+        assert _call(url, "mend").status == 200
+
+
+def kill_engine_core(url: str) -> None:
+    """The replica does not come back."""
+    _call(url, "die")
+
+
+def _call(url, method, *args):
+    return ask(url, {"method": method, "args": args}, "/collective_rpc", timeout=300)
