@@ -9,9 +9,10 @@ import sys
 from pathlib import Path
 
 from rigs.cache import cache_root, cached
-from rigs.node import ENVOY_IMAGE, PAUSE_IMAGE, PRODUCT_IMAGE, REPOSITORY
+from rigs.node import ENVOY_IMAGE, PAUSE_IMAGE, PRODUCT_IMAGE, RELEASED_IMAGE, REPOSITORY
 from rigs.node.sandbox import require_own_namespaces, shield
 from rigs.processes import CommandFailed, output_of
+from rigs.released import released_source
 
 _STORE = cache_root() / "images"
 _BASE = "localhost/base"
@@ -29,6 +30,8 @@ def build_images(state: Path) -> None:
             ENVOY_IMAGE, _build("envoy", Path(__file__).with_name("envoy.Dockerfile"), envoy.locate().parent), state
         )
         _export(PRODUCT_IMAGE, _build("product", REPOSITORY / "Dockerfile", REPOSITORY), state)
+        released = released_source()
+        _export(RELEASED_IMAGE, _build("released", released / "Dockerfile", released), state)
         _buildah("rmi", "--prune")
 
 
@@ -65,7 +68,7 @@ def _export(image: str, image_id: str, state: Path) -> None:
     family = image.partition(":")[0].replace("/", "-")
 
     def write(folder: Path) -> None:
-        for older in _STORE.glob(f"archives/{family}-*"):
+        for older in _STORE.glob(f"archives/{family}-{'?' * 16}"):
             if older.is_dir() and older != folder:
                 shutil.rmtree(older)
                 older.with_suffix(".lock").unlink(missing_ok=True)
