@@ -12,6 +12,7 @@ from inferenceguard_filters.contract import wire
 from inferenceguard_filters.extproc.server import create_server
 from inferenceguard_filters.processor import control
 from inferenceguard_filters.processor.state import State
+from inferenceguard_filters.processor.tasks import cancel_and_wait
 from inferenceguard_filters.processor.telemetry import Telemetry
 from inferenceguard_filters.quotas.store import Store
 
@@ -31,6 +32,9 @@ class Settings:
 
 async def serve(settings: Settings) -> None:
     """Serves until SIGTERM or SIGINT, then lets open streams finish."""
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
     start_http_server(settings.metrics[1], settings.metrics[0], registry)
@@ -40,22 +44,18 @@ async def serve(settings: Settings) -> None:
     if settings.attached_listen:
         servers.append(await _start(create_server(state, attached=True), settings.attached_listen, status))
 
-    stop = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
     async with asyncio.TaskGroup() as group:
         jobs = (
             control.follow(settings.plane, state),
             state.accounts.keep_leases(),
-            _open(state, status),
+            _report_healthy(state, status),
             state.accounts.check_store(),
         )
         tasks = [group.create_task(job) for job in jobs]
         await stop.wait()
         await status.enter_graceful_shutdown()
         await asyncio.gather(*(server.stop(settings.drain_seconds) for server in servers))
-        for task in tasks:
-            task.cancel()
+        await cancel_and_wait(tasks)
     await state.close()
 
 
@@ -68,7 +68,7 @@ async def _start(server: grpc.aio.Server, address: str, status: health.aio.Healt
     return server
 
 
-async def _open(state: State, status: health.aio.HealthServicer) -> None:
+async def _report_healthy(state: State, status: health.aio.HealthServicer) -> None:
     """Reports health once there are policies and their tokenizers have loaded."""
     while state.version is None:
         await asyncio.sleep(0.02)

@@ -1,7 +1,9 @@
 """Run the external processor that Envoy calls. The chart and `run` start it for you."""
 
 import argparse
+import signal
 import socket
+import sys
 from pathlib import Path
 
 from inferenceguard_operator import quota_store
@@ -21,6 +23,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> None:
+    # Process 1 of a container ignores a signal that has no handler, and the imports below take seconds.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+
     import uvloop
 
     from inferenceguard_filters.processor import logs, program
