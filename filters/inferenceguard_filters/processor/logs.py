@@ -13,7 +13,16 @@ class _JsonFormatter(logging.Formatter):
             "message": record.getMessage(),
             **getattr(record, "fields", {}),
         }
+        if record.exc_info and (error := record.exc_info[1]):
+            line |= {"message": _without_error_text(record.getMessage(), error), "error": describe_bug(error)}
         return json.dumps(line, default=str)
+
+
+def _without_error_text(message: str, error: BaseException) -> str:
+    """Libraries quote the exception in their own message, and asyncio adds lines that show the task's values."""
+    for quoted in filter(None, (repr(error), str(error))):
+        message = message.replace(quoted, type(error).__name__)
+    return message.partition("\n")[0]
 
 
 def configure() -> None:
@@ -26,6 +35,8 @@ def configure() -> None:
 
 def describe_bug(error: BaseException) -> str:
     """Its type and place. An exception's message may quote a prompt, so that is left out."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
     trace = error.__traceback__
     while trace and trace.tb_next:
         trace = trace.tb_next
