@@ -1,19 +1,22 @@
 """`inferenceguard run` as a program: starting, refusing, reloading and stopping."""
 
+import http.client
 import json
 import signal
 import socket
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import psutil
 import pytest
 
-from rigs.client import question
-from rigs.engine import GOOD_TOKENS, Engine, chat_stream, empty, json_reply
+from rigs.client import CHAT, question
+from rigs.engine import GOOD_TOKENS, Engine, chat_reply, chat_stream, empty, healthy, json_reply
 from rigs.gateway import COMMAND, gateway, guard_document
 from rigs.processes import free_port, wait_until
+from rigs.replicas import Replica, null_content
 from rigs.smollm import tokenizer_folder
 
 OVER_BUDGET = question(max_tokens=600)
@@ -105,6 +108,9 @@ def test_flags_win_over_the_file(engine):
     [
         pytest.param("spec: [", id="not-yaml"),
         pytest.param(json.dumps(guard_document({"model": {"tokenizer": "inferenceguard-tests/none"}})), id="tokenizer"),
+        pytest.param(json.dumps(guard_document({"model": {"tokenizer": "~models/llama"}})), id="no-such-user"),
+        pytest.param(json.dumps(guard_document({"model": {"tokenizer": "./" + "x" * 300}})), id="name-too-long"),
+        pytest.param("kind: !!timestamp soon", id="parser-raises-attribute-error"),
     ],
 )
 def test_a_bad_edit_keeps_the_last_good_guard(single, edit):
@@ -146,6 +152,107 @@ def test_a_signal_drains_and_leaves_no_process(engine, number):
         assert running.program.process.wait(60) == 0
         assert "Traceback" not in running.program.output()
         wait_until(lambda: gone(children), "the children to end")
+
+
+def connect(running):
+    return http.client.HTTPConnection(running.url.removeprefix("http://"), timeout=60)
+
+
+def post(connection, request):
+    connection.request("POST", CHAT, json.dumps(request), {"content-type": "application/json"})
+    return connection.getresponse()
+
+
+def test_a_drain_refuses_requests_on_open_connections_and_still_retries_those_that_it_took():
+    arrived, resume = threading.Event(), threading.Event()
+
+    def empty_at_first(request):
+        if arrived.is_set():
+            return healthy(request)
+        arrived.set()
+        resume.wait(60)
+        return empty(request)
+
+    with Engine() as one, Engine() as other, gateway(one, other) as running, ThreadPoolExecutor() as pool:
+        idle = connect(running)
+        assert post(idle, question()).read() == chat_reply("".join(GOOD_TOKENS)).body
+        one.play(empty_at_first)
+        other.play(empty_at_first)
+        taken = pool.submit(running.ask, question())
+        assert arrived.wait(60)
+        running.begin_drain()
+        late = post(idle, question())
+        assert (late.status, late.getheader("connection")) == (503, "close")
+        assert json.load(late)["error"]["code"] == late.getheader("x-inferenceguard-error") == "guard_unavailable"
+        resume.set()
+        assert (taken.result().status, taken.result().headers["connection"]) == (200, "close")
+        assert (len(one.received), len(other.received)) == (1, 1)
+        assert running.program.process.wait(60) == 0
+
+
+def test_a_drain_waits_for_a_slow_reader(engine):
+    """The request has ended for Envoy, while much of its answer is still in Envoy's buffer."""
+    engine.pages["/health"] = reply = json_reply("x" * (6 << 20))
+    with gateway(engine) as running:
+        connection = connect(running)
+        connection.request("GET", "/health")
+        response = connection.getresponse()
+        running.begin_drain()
+        with pytest.raises(subprocess.TimeoutExpired):
+            running.program.process.wait(2)
+        assert response.read() == reply.body
+        assert running.program.process.wait(60) == 0
+
+
+def test_a_dead_envoy_is_replaced_and_takes_no_request_until_it_can_be_judged(engine):
+    engine.play(empty)
+    with gateway(engine) as running:
+        first, processor = running.envoy(), running.processor()
+        processor.suspend()
+        first.kill()
+        running.program.wait_until(lambda: "Envoy stopped with signal SIGKILL" in running.program.output(), "the log")
+        wait_until(lambda: [one for one in running.children() if one.name() == "envoy" and one != first], "another")
+        # Envoy would listen once its first health check had timed out, after 2 s.
+        with pytest.raises(AssertionError, match="for an answer"):
+            wait_until(lambda: running.ask(question()).status, "an answer", timeout=5)
+        processor.resume()
+        wait_until(lambda: running.ask(question()).status, "an answer")
+        assert running.metric("inferenceguard_faults_total", code="empty_response") == len(engine.received) == 1
+        assert running.failed_open() == 0
+
+        running.program.wait_until(lambda: "serving again" in running.program.output(), "the log")
+        running.envoy().kill()
+        running.configure({"budget": {"maxOutputTokens": 100}})
+        assert wait_until(lambda: running.ask(OVER_BUDGET).code, "the edit") == "max_tokens_exceeded"
+        pauses = [line["message"].split(" in ")[1] for line in running.log_lines() if line["level"] == "error"]
+        assert pauses == ["0.1 s.", "0.2 s."]
+
+
+def test_it_gives_up_with_the_cause_when_no_new_envoy_can_start(engine):
+    with gateway(engine) as running:
+        command = running.envoy().cmdline()
+        Path(command[command.index("-c") + 1]).write_text("{")
+        running.envoy().kill()
+        assert running.program.process.wait(120) == 1
+        *_, message = running.program.output().splitlines()
+        assert message.startswith(f"inferenceguard: Envoy cannot start: {command[0]} stopped with status 1.")
+        assert running.program.output().count("Starting another") == 5
+
+
+def test_the_health_settings_of_a_refused_file_have_no_effect():
+    quick = {"action": "Quarantine", "interval": "200ms"}
+    quota = {"name": "teams", "key": {"header": "x-team"}, "tokens": 1000, "per": "1h"}
+    with (
+        Replica() as good,
+        Replica(null_content) as bad,
+        gateway(good, bad, spec={"health": quick}, flags=["--workers", "2"]) as running,
+    ):
+        wait_until(lambda: running.metric("inferenceguard_groups", state="Quarantined"), "the quarantine")
+        running.file.write_text(json.dumps(guard_document({"health": {"action": "Report"}, "quotas": [quota]})))
+        wait_until(lambda: "cannot share quotas" in running.program.output(), "the refusal")
+        assert running.metric("inferenceguard_groups", state="Quarantined") == 1
+        assert [running.ask(question()).status for _ in range(4)] == [200] * 4
+        assert bad.received == []
 
 
 def test_even_sigkill_leaves_no_process(engine):

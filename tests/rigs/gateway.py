@@ -12,7 +12,7 @@ import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 from rigs import client
-from rigs.processes import free_port, running
+from rigs.processes import free_port, running, wait_until
 from rigs.smollm import tokenizer_folder
 
 COMMAND = (sys.executable, "-m", "inferenceguard_operator")
@@ -72,6 +72,13 @@ class Gateway:
 
     def children(self):
         return psutil.Process(self.program.process.pid).children(recursive=True)
+
+    def envoy(self):
+        return next(child for child in self.children() if child.name() == "envoy")
+
+    def begin_drain(self):
+        self.program.process.terminate()
+        wait_until(lambda: self.ask(method="GET", path="/health").cut, "new connections to be refused")
 
     def processor(self):
         return next(child for child in self.children() if "processor" in child.cmdline())

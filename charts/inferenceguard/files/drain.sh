@@ -8,7 +8,8 @@ admin() {
 
 admin 'POST /healthcheck/fail'  # From here, each answer tells its client to close the connection.
 sleep "$1"
-while admin 'GET /stats?filter=^http.public.downstream_rq_active$' | grep -q 'rq_active: [1-9]'; do
+# An idle connection can still bring one more request, so nothing may delay the exit after the last look.
+# The second gauge counts the bytes that a slow reader has yet to take.
+while admin 'GET /stats?filter=^http.public.downstream_(rq_active|cx_tx_bytes_buffered)$' | grep -q '^http.*: [1-9]'; do
   sleep 1
 done
-sleep 1  # The last bytes may still be on their way to a slow reader.

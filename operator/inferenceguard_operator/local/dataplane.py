@@ -1,39 +1,45 @@
-"""A real Envoy and a processor on this machine, fed over xDS."""
+"""A real Envoy and its processors on this machine, fed over xDS."""
 
 import asyncio
 import contextlib
-import json
+import logging
 import os
 import tempfile
-from asyncio.subprocess import Process
+import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
 from typing import IO
 
-import aiohttp
-
+from inferenceguard_filters.contract import wire
 from inferenceguard_filters.contract.counting_state import CountingState
+from inferenceguard_filters.contract.errors import Code
 from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_filters.contract.reports import POLICY_TYPE_URL, Outcome, Report
 from inferenceguard_operator import quota_store
 from inferenceguard_operator.addresses import Address
-from inferenceguard_operator.local import children
+from inferenceguard_operator.exit_status import describe_exit
+from inferenceguard_operator.local.envoy import Envoy
 from inferenceguard_operator.local.processors import Processors
 from inferenceguard_operator.plan import Plan
 from inferenceguard_operator.problems import UserError
-from inferenceguard_operator.xds import snapshot
-from inferenceguard_operator.xds.bootstrap import bootstrap
+from inferenceguard_operator.xds import routes, snapshot
 from inferenceguard_operator.xds.clusters import PROCESSORS
-from inferenceguard_operator.xds.protos import LISTENER
+from inferenceguard_operator.xds.listeners import PUBLIC
+from inferenceguard_operator.xds.local_replies import error_body
+from inferenceguard_operator.xds.protos import LISTENER, ROUTES, set_header
 from inferenceguard_operator.xds.server import XdsServer
 
+_log = logging.getLogger(__name__)
+
 _POLL_SECONDS = 0.02
-_ENVOY_METRICS = (
-    r"ext_proc\..*(failure_mode_allowed|message_timeouts)$|public\.downstream_rq_[2-5]xx$"
-    r"|^cluster\.replicas\.upstream_cx_destroy_remote_with_active_rq$"
-)
 _MAX_SOCKET_FOLDER_CHARS = 60
 """A Unix socket's whole path must fit in about 100 bytes."""
+_FIRST_BACK_OFF_SECONDS = 0.1
+_MAX_BACK_OFF_SECONDS = 10
+_STABLE_SECONDS = 60
+"""Once an Envoy has served for this long, the back-off starts afresh."""
+_MAX_FAILED_STARTS = 5
+_NO_LISTENERS = snapshot.Resources.of({})
 
 
 class DataPlane:
@@ -41,101 +47,145 @@ class DataPlane:
 
     def __init__(self, folder: Path, listen: Address, log: IO[bytes] | None, workers: int) -> None:
         self.on_outcomes: Callable[[Sequence[Outcome]], None] = lambda _: None
-        self._folder, self._listen, self._log = folder, listen, log
+        self._listen = listen
+        self._envoy = Envoy(folder, folder / "xds", workers, log)
         self._processors = Processors(workers, f"unix:{folder}/xds", log)
         self._xds = XdsServer(self._on_report)
-        self._admin = aiohttp.ClientSession("http://envoy", connector=aiohttp.UnixConnector(str(folder / "admin")))
-        self._live: list[Policy] = []
+        self._xds.grpc.add_insecure_port(f"unix:{folder}/xds")
+        self._plan: Plan | None = None
+        """The last plan that was accepted. None until the first has been."""
+        self._listeners = _NO_LISTENERS
+        self._may_listen = False
         self._counting: tuple[str, dict[str, CountingState]] = ("", {})
-        self._envoy: Process | None = None
 
     @classmethod
     @contextlib.asynccontextmanager
     async def started(
         cls, listen: Address, log: IO[bytes] | None = None, workers: int = 1
     ) -> AsyncIterator["DataPlane"]:
-        envoy = children.find_envoy()
         parent = None if len(tempfile.gettempdir()) < _MAX_SOCKET_FOLDER_CHARS else "/tmp"
         with tempfile.TemporaryDirectory(prefix="inferenceguard-", dir=parent) as folder:
             plane = cls(Path(folder), listen, log, workers)
             try:
-                await plane._start(envoy)
+                await plane._xds.grpc.start()
+                await plane._processors.start_missing()
                 yield plane
             finally:
-                await plane._stop()
+                await plane._envoy.close()
+                await plane._processors.stop()
+                await plane._xds.grpc.stop(None)
 
     async def try_out(self, policy: Policy) -> CountingState:
         """Has the processor load a policy's tokenizer beside the live one, which keeps serving."""
         trial = policy.model_copy(update={"name": f"{policy.name}/trial"})
-        self._xds.publish(snapshot.policy_snapshot([*self._live, trial]))
+        self._xds.publish(snapshot.policy_snapshot([self._plan.policy, trial] if self._plan else [trial]))
         version = self._xds.snapshot[POLICY_TYPE_URL].version
-        await self._until(lambda: self._counting[0] == version and self._counting[1][trial.name].reason != "Loading")
+        while self._counting[0] != version or self._counting[1][trial.name].reason == "Loading":
+            await self._pause()
         return self._counting[1][trial.name]
 
+    async def open(self, plan: Plan) -> None:
+        """Starts Envoy with the first plan, and returns once it listens."""
+        self._publish(plan)
+        await self._start_envoy()
+        self._plan = plan
+
     async def apply(self, plan: Plan) -> None:
-        """Returns once Envoy and the processor have both accepted it."""
+        """Returns once Envoy and the processors have accepted it. If one refuses, the last plan is put back."""
+        assert self._plan
+        self._publish(plan)
+        while not self._xds.acknowledged():
+            if refusal := self._refusal():
+                self._publish(self._plan)
+                raise refusal
+            await self._pause()
+        self._plan = plan
+
+    async def keep_processors_running(self) -> None:
+        while True:
+            await asyncio.sleep(0.5)
+            await self._processors.start_missing()
+
+    async def keep_envoy_running(self) -> None:
+        """Replaces an Envoy that dies. Raises when several in a row fail to start."""
+        back_off, failed_starts = _FIRST_BACK_OFF_SECONDS, 0
+        while True:
+            since = time.monotonic()
+            status = await self._envoy.wait()
+            if time.monotonic() - since > _STABLE_SECONDS:
+                back_off = _FIRST_BACK_OFF_SECONDS
+            _log.error("Envoy stopped with %s. Starting another in %g s.", describe_exit(status), back_off)
+            await asyncio.sleep(back_off)
+            back_off = min(2 * back_off, _MAX_BACK_OFF_SECONDS)
+            try:
+                await self._start_envoy()
+            except UserError:
+                if (failed_starts := failed_starts + 1) == _MAX_FAILED_STARTS:
+                    raise
+                await self._envoy.stop()
+            else:
+                failed_starts = 0
+                _log.info("Envoy is serving again.")
+
+    async def drain(self) -> None:
+        """Takes no more requests, and returns when the open ones have been answered in full."""
+        await self._envoy.post("/healthcheck/fail")  # From here, each answer closes its connection.
+        # Envoy leaves idle connections open, so a request that comes on one is refused by its route.
+        self._xds.publish(_refusing_routes())
+        while self._may_listen and self._envoy.exit_status is None and not self._xds.answered():
+            await self._pause()
+        await self._envoy.post("/drain_listeners")
+        for gauge in ("downstream_rq_active", "downstream_cx_tx_bytes_buffered"):
+            while await self._envoy.stat(f"http.{PUBLIC}.{gauge}"):
+                await self._pause()
+
+    async def scrape(self) -> bytes:
+        return await self._envoy.scrape() + await self._processors.scrape()
+
+    def _publish(self, plan: Plan) -> None:
         if plan.policy.quotas and len(self._processors.addresses) > 1 and not os.environ.get(quota_store.URL_VARIABLE):
             raise UserError(
                 "Several workers cannot share quotas in memory. Give --quota-store, or leave out --workers."
             )
-        self._live = [plan.policy]
-        self._xds.publish(snapshot.build([plan], self._listen, self._processors.addresses))
-        await self._until(lambda: self._xds.acknowledged() or bool(self._xds.refusals()))
-        if refusals := self._xds.refusals():
-            raise UserError(f"Envoy refused its configuration: {refusals[0]}")
-
-    async def open(self, plan: Plan, release_port: Callable[[], None]) -> None:
-        """Envoy gets its listeners only once it finds the processor healthy, so no request arrives unjudged."""
         config = snapshot.build([plan], self._listen, self._processors.addresses)
-        self._xds.publish({type_url: resources for type_url, resources in config.items() if type_url != LISTENER})
+        self._listeners = config.pop(LISTENER)
+        self._xds.publish(config)
+        self._allow_listening(self._may_listen)
+
+    def _allow_listening(self, allowed: bool) -> None:
+        self._may_listen = allowed
+        self._xds.publish({LISTENER: self._listeners if allowed else _NO_LISTENERS})
+
+    async def _start_envoy(self) -> None:
+        """Envoy gets its listeners only once it finds the processors healthy, so no request passes unjudged."""
+        self._allow_listening(False)
+        await self._envoy.start()
         for stat in ("health_check.success", "membership_healthy"):
-            await self._until_stat(f"cluster.{PROCESSORS}.{stat}", len(self._processors.addresses))
-        release_port()
-        await self.apply(plan)
-        await self._until_stat("listener_manager.workers_started")
+            await self._await_start_up(f"cluster.{PROCESSORS}.{stat}", len(self._processors.addresses))
+        await self._await_start_up("listener_manager.workers_started", 1)
+        self._allow_listening(True)
+        await self._await_start_up("listener_manager.total_listeners_active", len(self._listeners.by_name))
 
-    async def supervise(self) -> None:
-        """Restarts the processor whenever it dies. Raises if Envoy does."""
-        while True:
-            await asyncio.sleep(0.5)
-            self._check_envoy()
-            await self._processors.start_missing()
+    async def _await_start_up(self, stat: str, at_least: int) -> None:
+        while await self._envoy.stat(stat) < at_least:
+            if (status := self._envoy.exit_status) is not None:
+                raise UserError(
+                    f"Envoy cannot start: {self._envoy.program} stopped with {describe_exit(status)}. "
+                    "Anything that it printed is above."
+                )
+            if refusal := self._refusal():
+                raise refusal
+            await self._pause()
 
-    async def drain(self) -> None:
-        """Stops taking connections, and returns when the open requests have finished."""
-        with contextlib.suppress(aiohttp.ClientError):
-            async with self._admin.post("/drain_listeners"):
-                pass
-        while await self._stat("http.public.downstream_rq_active"):
-            await asyncio.sleep(_POLL_SECONDS)
+    def _refusal(self) -> UserError | None:
+        """Only once everyone has answered, since until then a refusal may be of an earlier configuration."""
+        refusals = self._xds.refusals() if self._xds.answered() else []
+        return UserError(f"Envoy refused its configuration: {refusals[0]}") if refusals else None
 
-    async def scrape(self) -> bytes:
-        """The processor's metrics, and Envoy's count of requests that passed while the processor did not answer."""
-        wanted = {"filter": _ENVOY_METRICS}
-        text = b""
-        with contextlib.suppress(aiohttp.ClientError, TimeoutError):
-            async with self._admin.get("/stats/prometheus", params=wanted) as response:
-                text = await response.read()
-        return text + await self._processors.scrape()
-
-    async def _start(self, envoy: str) -> None:
-        self._xds.grpc.add_insecure_port(f"unix:{self._folder}/xds")
-        await self._xds.grpc.start()
-        await self._processors.start_missing()
-        config = self._folder / "envoy.json"
-        xds, admin = ({"pipe": {"path": str(self._folder / name)}} for name in ("xds", "admin"))
-        config.write_text(json.dumps(bootstrap(xds, admin)))
-        threads = str(len(self._processors.addresses))
-        flags = ["--log-level", "error", "--disable-hot-restart", "--concurrency", threads]
-        flags += ["--file-flush-interval-msec", "500"]
-        self._envoy = await children.start((envoy, "-c", str(config), *flags), self._log)
-
-    async def _stop(self) -> None:
-        if self._envoy:
-            await children.stop(self._envoy)
-        await self._processors.stop()
-        await self._xds.grpc.stop(None)
-        await self._admin.close()
+    async def _pause(self) -> None:
+        if self._plan is None and (statuses := self._processors.exit_statuses()):
+            raise UserError(f"The processor stopped with {describe_exit(statuses[0])} as it started.")
+        await asyncio.sleep(_POLL_SECONDS)
 
     def _on_report(self, report: Report) -> None:
         if report.counting is not None:
@@ -143,29 +193,10 @@ class DataPlane:
         if report.outcomes:
             self.on_outcomes(report.outcomes)
 
-    def _check_envoy(self) -> None:
-        if self._envoy and self._envoy.returncode is not None:
-            raise UserError(f"Envoy stopped with status {self._envoy.returncode}. It must be version 1.40 or later.")
 
-    async def _until(self, done: Callable[[], bool]) -> None:
-        while not done():
-            await self._pause()
-
-    async def _until_stat(self, name: str, at_least: int = 1) -> None:
-        while (await self._stat(name) or 0) < at_least:
-            await self._pause()
-
-    async def _pause(self) -> None:
-        self._check_envoy()
-        if not self._live and (statuses := self._processors.exit_statuses()):
-            raise UserError(f"The processor stopped with status {statuses[0]} as it started.")
-        if not self._live and (refusals := self._xds.refusals()):
-            raise UserError(f"Envoy refused its configuration: {refusals[0]}")
-        await asyncio.sleep(_POLL_SECONDS)
-
-    async def _stat(self, name: str) -> int | None:
-        try:
-            async with self._admin.get("/stats", params={"filter": f"^{name}$"}) as response:
-                return int((await response.text()).partition(": ")[2])
-        except (aiohttp.ClientError, ValueError):
-            return None
+def _refusing_routes() -> snapshot.Snapshot:
+    """Requests that have begun keep the routes that they began with."""
+    body = error_body(Code.GUARD_UNAVAILABLE, 503, "The gateway is shutting down. Try again.")
+    route = routes.direct({"prefix": "/"}, 503, body)
+    route["response_headers_to_add"].append(set_header(wire.ERROR, Code.GUARD_UNAVAILABLE))
+    return snapshot.serialised({ROUTES: [routes.route_config(PUBLIC, [routes.virtual_host("draining", (), [route])])]})

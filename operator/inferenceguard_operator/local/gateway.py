@@ -5,13 +5,15 @@ import contextlib
 import dataclasses
 import logging
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from typing import IO
 
 import aiohttp
 from prometheus_client import generate_latest
 
 from inferenceguard_filters.contract.policy import Policy
+from inferenceguard_filters.processor.logs import describe_bug
+from inferenceguard_filters.processor.tasks import cancel_and_wait
 from inferenceguard_operator.addresses import Address
 from inferenceguard_operator.discovery import Discovered, discover
 from inferenceguard_operator.health import Group, Monitor, View
@@ -36,7 +38,9 @@ class Gateway:
         self._discovered = Discovered()
         self._plan: Plan | None = None
         self._tried: dict[tuple[str | None, str | None], str | None] = {}
-        self._refused_file = False
+        """By tokenizer and template: why they did not load, or None if they did."""
+        self._refused = False
+        """Whether a change has failed since the last reload. If so, even an unchanged guard is reloaded."""
         self._said: set[str] = set()
         self._applying = asyncio.Lock()
         self._health_changed = asyncio.Event()
@@ -55,8 +59,10 @@ class Gateway:
             async with aiohttp.ClientSession() as session, DataPlane.started(listen, log, options.workers) as plane:
                 gateway = cls(options, plane, session, guard)
                 await gateway._look_at_upstreams()
-                gateway._plan = gateway._watched(guard, await gateway._checked_plan(guard))
-                await plane.open(gateway._plan, port.close)
+                plan = await gateway._checked_plan(guard)
+                gateway._watch(guard, plan)
+                gateway._plan = _routed(plan, gateway._monitor.view(guard.key))
+                await plane.open(gateway._plan)
                 yield gateway
 
     @property
@@ -72,71 +78,82 @@ class Gateway:
         return await self.plane.scrape() + generate_latest(self._monitor)
 
     async def serve(self) -> None:
-        """Runs until cancelled. Raises if Envoy stops."""
-        jobs = (self.plane.supervise(), self._follow(), self._monitor.run(), self._follow_health())
+        """Runs until cancelled. Raises if Envoy dies and no other can be started."""
+        keepers = (self.plane.keep_envoy_running(), self.plane.keep_processors_running())
+        jobs = (*keepers, self._follow_sources(), self._monitor.run(), self._follow_health())
         tasks = [asyncio.create_task(job) for job in jobs]
         try:
-            await asyncio.gather(*tasks)
+            ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            ended.pop().result()
         finally:
-            for task in tasks:
-                task.cancel()
+            await cancel_and_wait(tasks)
 
-    async def _follow(self) -> None:
-        seen: bytes | None = None
-        handled = seen
+    async def _follow_sources(self) -> None:
+        """Applies each edit of the file, and now and then what the engines say."""
+        content: bytes | None = None
+        handled = content
         refreshed = time.monotonic()
         while True:
             await asyncio.sleep(_FILE_POLL_SECONDS)
-            before, seen = seen, None
-            try:
-                seen = files.read_bytes(self._options.file) if self._options.file else None
+            with self._keeping_the_last_good_guard():
+                before, content = content, None
+                content = files.read_bytes(self._options.file) if self._options.file else None
                 # An editor may be halfway through saving, so a change counts once it has been read twice.
-                if seen == before and seen != handled:
-                    handled = seen
-                    await self._reload(local_guard(self._options, seen))
-            except UserError as error:
-                handled, self._refused_file = seen, True
-                self._warn_once(f"{error} (The last good guard stays in force.)")
+                if content == before and content != handled:
+                    handled = content
+                    await self._reload(local_guard(self._options, content))
+            if content is None:
+                handled = None  # A file that was missing is reloaded when it is back.
             if time.monotonic() - refreshed > _REFRESH_SECONDS:
-                await self._refresh()
+                with self._keeping_the_last_good_guard():
+                    await self._look_at_upstreams()
+                    await self._apply(self._guard)
                 refreshed = time.monotonic()
 
     async def _follow_health(self) -> None:
         while await self._health_changed.wait():
             self._health_changed.clear()
-            async with self._applying:
-                assert self._plan
-                plan = dataclasses.replace(self._plan, policy=self.health.applied_to(self.policy))
-                if plan != self._plan:
-                    await self.plane.apply(plan)
-                    self._plan = plan
+            with self._keeping_the_last_good_guard():
+                async with self._applying:
+                    await self._apply_health()
+
+    @contextlib.contextmanager
+    def _keeping_the_last_good_guard(self) -> Iterator[None]:
+        """No change that fails may end the gateway, even if it fails in a way that we did not foresee."""
+        try:
+            yield
+        except Exception as error:
+            cause = error if isinstance(error, UserError) else f"A change failed with {describe_bug(error)}."
+            self._refused = True
+            self._warn_once(f"{cause} (The last good guard stays in force.)")
 
     async def _reload(self, guard: Guard) -> None:
-        if guard != self._guard or self._refused_file:
+        if guard != self._guard or self._refused:
             self._tried = {source: problem for source, problem in self._tried.items() if problem is None}
             self._said.clear()
             await self._apply(guard)
-            self._refused_file = False
+            self._refused = False
             _log.info("Reloaded %s.", self._options.file)
 
-    async def _refresh(self) -> None:
-        await self._look_at_upstreams()
-        try:
-            await self._apply(self._guard)
-        except UserError as error:
-            self._warn_once(str(error))
-
     async def _apply(self, guard: Guard) -> None:
+        """The health settings change last, when nothing can refuse the guard any more: they may release a replica."""
         async with self._applying:
-            plan = self._watched(guard, await self._checked_plan(guard))
-            await self.plane.apply(plan)
-            self._guard, self._plan = guard, plan
-            self._monitor.keep_only([plan.policy.name])
+            plan = await self._checked_plan(guard)
+            await self.plane.apply(routed := _routed(plan, self.health))
+            self._guard, self._plan = guard, routed
+            self._watch(guard, plan)
+            await self._apply_health()
 
-    def _watched(self, guard: Guard, plan: Plan) -> Plan:
-        """Each upstream is a group of one, and every host is served."""
-        view = self._monitor.watch(plan.policy, guard.spec.health, [Group.at(one) for one in plan.policy.replicas])
-        return dataclasses.replace(plan, policy=view.applied_to(plan.policy), hostnames=())
+    async def _apply_health(self) -> None:
+        assert self._plan
+        if (plan := _routed(self._plan, self.health)) != self._plan:
+            await self.plane.apply(plan)
+            self._plan = plan
+
+    def _watch(self, guard: Guard, plan: Plan) -> None:
+        """Each upstream is a group of one."""
+        self._monitor.watch(plan.policy, guard.spec.health, [Group.at(one) for one in plan.policy.replicas])
+        self._monitor.keep_only([plan.policy.name])
 
     async def _look_at_upstreams(self) -> None:
         upstreams = self._options.upstreams
@@ -174,6 +191,11 @@ class Gateway:
         if message not in self._said:
             self._said.add(message)
             _log.warning(message)
+
+
+def _routed(plan: Plan, health: View) -> Plan:
+    """Every host is served, by the replicas that are in rotation."""
+    return dataclasses.replace(plan, policy=health.applied_to(plan.policy), hostnames=())
 
 
 async def _probe_all(upstreams: tuple[Address, ...]) -> list[tuple[Address | None, str | None]]:

@@ -9,6 +9,7 @@ from typing import IO
 import aiohttp
 
 from inferenceguard_operator.addresses import Address
+from inferenceguard_operator.exit_status import describe_exit
 from inferenceguard_operator.local import children, metrics, network
 
 _log = logging.getLogger(__name__)
@@ -26,10 +27,10 @@ class Processors:
 
     async def start_missing(self) -> None:
         for index, address in enumerate(self.addresses):
-            if (process := self._processes.get(index)) and process.returncode is None:
-                continue
-            if process:
-                _log.error("A processor stopped with status %s. Starting another.", process.returncode)
+            if process := self._processes.get(index):
+                if process.returncode is None:
+                    continue
+                _log.error("A processor stopped with %s. Starting another.", describe_exit(process.returncode))
             command = [sys.executable, "-P", "-m", "inferenceguard_operator", "processor", "--drain-seconds", "0"]
             command += ["--listen", str(address), "--metrics", str(self._metrics[index]), "--node", f"worker-{index}"]
             self._processes[index] = await children.start([*command, "--control-plane", self._control_plane], self._log)

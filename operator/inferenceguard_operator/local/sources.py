@@ -1,5 +1,6 @@
 """Where a local guard's settings come from: flags first, then the file, then the engine."""
 
+import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -71,9 +72,10 @@ def _located(tokenizer: str | None, base: Path) -> str | None:
     """A folder becomes absolute. Anything else is a hub id."""
     if tokenizer is None:
         return None
-    folder = base / Path(tokenizer).expanduser()
-    if folder.is_dir():
-        return str(folder.resolve())
+    # pathlib raises RuntimeError for an unknown ~user, and the others for a name that no folder can have.
+    with contextlib.suppress(RuntimeError, OSError, ValueError):
+        if (folder := base / Path(tokenizer).expanduser()).is_dir():
+            return str(folder.resolve())
     if tokenizer.startswith(("/", ".", "~")):
         raise UserError(f"The tokenizer {tokenizer} is not a folder. Give the folder of tokenizer.json, or a hub id.")
     return tokenizer
