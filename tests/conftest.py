@@ -1,3 +1,3 @@
 import pytest
 
-pytest.register_assert_rewrite("rigs.cases")
+pytest.register_assert_rewrite("rigs.cases", "rigs.old_requests")
