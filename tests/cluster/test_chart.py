@@ -1,15 +1,17 @@
 import json
 import os
 import subprocess
+from datetime import UTC, datetime, timedelta
 
 import pytest
 import redis
 import yaml
 
 from inferenceguard_operator.quota_store import PASSWORD_VARIABLE, URL_VARIABLE
+from rigs.certificates import Authority
 from rigs.conda import program
 from rigs.install import CHART, COMMAND, NAMESPACE, RELEASE
-from rigs.manifests import endpoint_slice, guard, status_when
+from rigs.manifests import endpoint_slice, guard, pod, status_when
 from rigs.processes import CommandFailed, free_port, output_of, running, wait_until
 
 EVERYTHING = [
@@ -78,6 +80,32 @@ def test_the_operator_lacks_a_right_that_it_does_not_need(cluster, install, righ
     assert refused.value.stdout.strip() == "no"
 
 
+def test_openshift_may_assign_the_users(cluster):
+    flags = [flag for flag in EVERYTHING if "valkey" in flag or "attach" in flag]
+    objects = rendered(cluster, *flags, "--set=podSecurityContext.runAsUser=null,podSecurityContext.runAsGroup=null")
+    pods = [one["spec"]["template"]["spec"] for one in objects if one["kind"] in ("Deployment", "Job")]
+    assert [one["securityContext"]["runAsNonRoot"] for one in pods] == [True] * 4
+    assert not any(field in json.dumps(pods) for field in ("runAsUser", "runAsGroup", "fsGroup"))
+
+
+def test_the_operator_has_the_right_that_openshift_asks_for_before_a_slice_may_name_pods(cluster, install):
+    account = f"--as=system:serviceaccount:{NAMESPACE}:{RELEASE}-operator"
+    right = ("create", "endpointslices.discovery.k8s.io", "--subresource=restricted")
+    assert cluster.kubectl("auth", "can-i", *right, "--namespace=default", account).strip() == "yes"
+
+
+def test_the_operator_does_not_adopt_a_certificate_that_cert_manager_left_behind(cluster, install, tmp_path):
+    """Nothing would renew it."""
+    space = install.create_namespace("leftovers")
+    Authority(tmp_path).issue("tls")
+    files = [f"--from-file={tmp_path / name}" for name in ("ca.crt", "tls.crt", "tls.key")]
+    for holder in ("operator", "gateway"):
+        cluster.kubectl("create", "secret", "generic", f"{RELEASE}-{holder}-tls", "--namespace", space, *files)
+    ports = [f"--{flag}=127.0.0.1:{free_port()}" for flag in ("xds", "webhook", "probes")]
+    with pytest.raises(CommandFailed, match=f"Secret {RELEASE}-operator-tls. Delete it and {RELEASE}-gateway-tls"):
+        output_of([*COMMAND, "operator", "--namespace", space, *ports], env=cluster.environment(), timeout=120)
+
+
 def test_the_processor_is_given_the_quota_store(cluster):
     objects = rendered(cluster, "--set=quotas.address=rediss://store:6380/2,quotas.passwordSecret.name=store")
     gateway, operator = (one["spec"]["template"]["spec"] for one in objects if one["kind"] == "Deployment")
@@ -91,8 +119,8 @@ def test_the_processor_is_given_the_quota_store(cluster):
 def bundled_valkey(cluster):
     """The container's own command, and more flags that keep it on loopback."""
     objects = rendered(cluster, "--set=quotas.valkey.enabled=true,quotas.passwordSecret.name=valkey")
-    (pod,) = (one for one in objects if (one["kind"], one["metadata"]["name"]) == ("Deployment", "other-valkey"))
-    (container,), port = pod["spec"]["template"]["spec"]["containers"], free_port()
+    (valkey,) = (one for one in objects if (one["kind"], one["metadata"]["name"]) == ("Deployment", "other-valkey"))
+    (container,), port = valkey["spec"]["template"]["spec"]["containers"], free_port()
     command = [*container["command"], *container["args"], "--bind", "127.0.0.1", "--port", port]
     return command, {"PATH": f"{program('valkey-server').parent}:{os.environ['PATH']}"}, port
 
@@ -146,3 +174,33 @@ def test_check_lists_every_problem(cluster, install, team):
         f"FAIL  {space}/lost: Accepted is False (TargetNotFound). There is no Service lost in {space}. Create it.",
     ):
         assert line in result.stdout
+
+
+def test_check_shows_recent_crashes_of_pods_that_are_ready_again(cluster, install):
+    def crashed(name, hours_ago, code, reason):
+        when = f"{datetime.now(UTC) - timedelta(hours=hours_ago):%Y-%m-%dT%H:%M:%SZ}"
+        ended = {"exitCode": code, "reason": reason, "finishedAt": when, "message": "the end of its log"}
+        now = {"name": name, "ready": True, "restartCount": 3, "image": "any", "imageID": "", "state": {"running": {}}}
+        return [now | {"lastState": {"terminated": ended}}]
+
+    labels = cluster.get("deployment", f"{RELEASE}-gateway", namespace=NAMESPACE)["spec"]["selector"]["matchLabels"]
+    for name, hours_ago in (("today", 1), ("last-week", 170)):
+        manifest = pod(NAMESPACE, name, labels)
+        manifest["spec"] = {
+            "serviceAccountName": f"{RELEASE}-gateway",
+            "initContainers": [{"name": "processor", "image": "any", "restartPolicy": "Always"}],
+            "containers": [{"name": "envoy", "image": "any"}],
+        }
+        cluster.apply(manifest)
+        status = {
+            "containerStatuses": crashed("envoy", hours_ago, 139, "Error"),
+            "initContainerStatuses": crashed("processor", hours_ago, 137, "OOMKilled"),
+        }
+        change = json.dumps({"status": status})
+        cluster.kubectl("patch", "pod", name, "-n", NAMESPACE, "--subresource=status", "--type=merge", "-p", change)
+    output = subprocess.run([*COMMAND, "check"], env=cluster.environment(), capture_output=True, text=True).stdout
+    cluster.kubectl("delete", "pods", "today", "last-week", "--namespace", NAMESPACE)
+    processor, envoy = (line for line in output.splitlines() if "stopped at" in line)
+    assert processor.startswith("warn  today: processor stopped at ")
+    assert "with signal SIGKILL (OOMKilled). Restarts: 3." in processor
+    assert envoy.endswith(f"SIGSEGV (Error). Restarts: 3. See: kubectl logs --previous -n {NAMESPACE} today -c envoy")

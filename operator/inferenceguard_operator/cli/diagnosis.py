@@ -9,6 +9,7 @@ from cryptography import x509
 
 from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_operator.attach.status import CONTROLLER_NAME
+from inferenceguard_operator.exit_status import describe_exit
 from inferenceguard_operator.kube import crd
 from inferenceguard_operator.kube.api import Api, ApiError, path
 from inferenceguard_operator.kube.settings import Settings
@@ -17,6 +18,7 @@ from inferenceguard_operator.spec import API_VERSION
 
 _STALE_LEASE = timedelta(seconds=60)
 _EXPIRES_SOON = timedelta(days=14)
+_RECENT_CRASH = timedelta(hours=24)
 _NEEDED = ("Accepted", "Programmed")
 
 
@@ -65,13 +67,32 @@ async def _deployments(api: Api, settings: Settings) -> AsyncIterator[Finding]:
         pods = await api.call("GET", path("v1", "pods", settings.namespace), labelSelector=labels)
         causes = sorted({cause for pod in pods["items"] for cause in _why_unready(pod)})
         yield level, " ".join([f"{name} has {ready} of {wanted} pods ready.", *causes])
+        for pod in pods["items"]:
+            for crash in _recent_crashes(pod):
+                yield Level.WARN, crash
+
+
+def _containers(pod: Json) -> list[Json]:
+    return [*pod["status"].get("initContainerStatuses", ()), *pod["status"].get("containerStatuses", ())]
+
+
+def _recent_crashes(pod: Json) -> Iterator[str]:
+    """A pod is ready again seconds after a crash, so only its containers' last states show one."""
+    name, namespace = pod["metadata"]["name"], pod["metadata"]["namespace"]
+    for container in _containers(pod):
+        ended = container.get("lastState", {}).get("terminated", {})
+        if not (when := ended.get("finishedAt")) or datetime.now(UTC) - datetime.fromisoformat(when) > _RECENT_CRASH:
+            continue
+        yield (
+            f"{name}: {container['name']} stopped at {when} with {describe_exit(ended['exitCode'])} "
+            f"({ended.get('reason', 'Unknown')}). Restarts: {container['restartCount']}. "
+            f"See: kubectl logs --previous -n {namespace} {name} -c {container['name']}"
+        )
 
 
 def _why_unready(pod: Json) -> list[str]:
-    status = pod["status"]
-    unplaced = [one for one in status.get("conditions", ()) if one.get("reason") == "Unschedulable"]
-    containers = (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
-    waiting = [(one["name"], one["state"]["waiting"]) for one in containers if "waiting" in one["state"]]
+    unplaced = [one for one in pod["status"].get("conditions", ()) if one.get("reason") == "Unschedulable"]
+    waiting = [(one["name"], one["state"]["waiting"]) for one in _containers(pod) if "waiting" in one["state"]]
     return [one.get("message", "") for one in unplaced] + [f"{name}: {why.get('reason')}." for name, why in waiting]
 
 
