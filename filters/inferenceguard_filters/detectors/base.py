@@ -1,3 +1,4 @@
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -12,7 +13,7 @@ STRIDE_PIECES = 8
 
 
 class Suspicion:
-    """It looks like a fault, but the caller may have asked for it. The answer passes, and a canary settles it."""
+    """It looks like a fault, but a good answer could look the same. The answer passes, and a canary settles it."""
 
 
 Check = Callable[[Answer, Facts], Fault | Suspicion | None]
@@ -33,6 +34,14 @@ def allowed_tokens(answer: Answer, facts: Facts) -> int | None:
     prompt_tokens = answer.usage.prompt_tokens or facts.prompt_tokens or facts.prompt_at_least
     room = facts.context_length - prompt_tokens if facts.context_length and prompt_tokens else None
     return facts.max_tokens if room is None else room if facts.max_tokens is None else min(facts.max_tokens, room)
+
+
+def tokens_per_choice(answer: Answer, facts: Facts) -> int | None:
+    """The engine's count. With `best_of` it includes candidates that were dropped, so the budget caps it."""
+    if answer.usage.completion_tokens is None:
+        return None
+    share = math.ceil(answer.usage.completion_tokens / max(1, len(answer.choices)))
+    return min(share, facts.max_tokens or share)
 
 
 def has_tiny_budget(answer: Answer, facts: Facts) -> bool:

@@ -4,7 +4,14 @@ import re
 
 from inferenceguard_filters.contract.errors import Code, Fault
 from inferenceguard_filters.contract.policy.responses import Action
-from inferenceguard_filters.detectors.base import TINY_BUDGET_TOKENS, Detector, has_tiny_budget
+from inferenceguard_filters.detectors.base import (
+    TINY_BUDGET_TOKENS,
+    Detector,
+    Suspicion,
+    allowed_tokens,
+    has_tiny_budget,
+    tokens_per_choice,
+)
 from inferenceguard_filters.detectors.reasoning_exhausted import ran_out_reasoning
 from inferenceguard_filters.dialects.answer import Answer, Choice
 from inferenceguard_filters.dialects.facts import Facts, Repetition
@@ -13,13 +20,15 @@ from inferenceguard_filters.dialects.update import Finish
 _EMPTY_THOUGHT = re.compile(r"\s*+<think>\s*+</think>\s*+")
 
 
-def at_end(answer: Answer, facts: Facts) -> Fault | None:
+def at_end(answer: Answer, facts: Facts) -> Fault | Suspicion | None:
     if answer.error or answer.vectors is not None or facts.max_tokens == 0:
         return None
     if any(choice.usable and not _is_empty_thought(choice) for choice in answer.choices.values()):
         return None
     if any(_is_explained(choice, answer, facts) for choice in answer.choices.values()):
         return None
+    if _was_forced(answer, facts):
+        return Suspicion()
     if any(not choice.reasoning.blank for choice in answer.choices.values()):
         message = "The model's output is all in the reasoning field. Check the engine's reasoning parser."
     else:
@@ -32,6 +41,17 @@ def _is_empty_thought(choice: Choice) -> bool:
     return not (choice.calls or choice.other) and _EMPTY_THOUGHT.fullmatch(choice.text.tail()) is not None
 
 
+def _was_forced(answer: Answer, facts: Facts) -> bool:
+    """A model that may not stop, as in a load test, often writes end-of-text tokens, and those decode to nothing."""
+    forced, spent = facts.expects.forced_tokens, tokens_per_choice(answer, facts)
+    if not forced or not answer.finished or spent == 0:
+        return False
+    if spent is None:
+        ran_to_limit = all(choice.finish is Finish.LENGTH for choice in answer.choices.values())
+        spent = allowed_tokens(answer, facts) if ran_to_limit else None
+    return spent is None or spent <= forced + TINY_BUDGET_TOKENS
+
+
 def _is_explained(choice: Choice, answer: Answer, facts: Facts) -> bool:
     if choice.finish in (Finish.STOP_SEQUENCE, Finish.FILTERED, Finish.OTHER):
         return True
@@ -39,6 +59,8 @@ def _is_explained(choice: Choice, answer: Answer, facts: Facts) -> bool:
         return True  # White space is what was asked for.
     spent, tiny = answer.usage.completion_tokens, has_tiny_budget(answer, facts)
     if choice.finish is Finish.LENGTH:
+        if tiny and allowed_tokens(answer, facts) == facts.max_tokens:
+            return True  # The caller chose this budget. Some servers count no tokens when it ends inside markup.
         short = spent != 0 and (tiny or (facts.expects.may_be_empty and choice.text.chars > 0))
         return short or ran_out_reasoning(choice, answer, facts)
     if choice.finish is not Finish.STOP:

@@ -1,8 +1,9 @@
-"""An answer that was cut off or aborted, or that claims the length limit after next to no output."""
+"""An answer that was cut off or aborted, or that claims the length limit with too little output to have reached it."""
 
 from inferenceguard_filters.contract.errors import Code, Fault
 from inferenceguard_filters.contract.policy.responses import Action
-from inferenceguard_filters.detectors.base import TINY_BUDGET_TOKENS, Detector, allowed_tokens
+from inferenceguard_filters.detectors.base import TINY_BUDGET_TOKENS, Detector, Suspicion, allowed_tokens
+from inferenceguard_filters.detectors.vanished import may_be_healthy, tokens_vanished
 from inferenceguard_filters.dialects.answer import Answer
 from inferenceguard_filters.dialects.facts import Facts
 from inferenceguard_filters.dialects.update import Finish
@@ -18,7 +19,7 @@ def during(answer: Answer, facts: Facts) -> Fault | None:
     return None
 
 
-def at_end(answer: Answer, facts: Facts) -> Fault | None:
+def at_end(answer: Answer, facts: Facts) -> Fault | Suspicion | None:
     if answer.error:
         return None
     if answer.streamed and _has_output(answer) and not (answer.marked_end or answer.finished):
@@ -28,6 +29,9 @@ def at_end(answer: Answer, facts: Facts) -> Fault | None:
     allowed = allowed_tokens(answer, facts)
     if allowed is not None and allowed > TINY_BUDGET_TOKENS and _stopped_short(answer, facts, allowed):
         return _fault(f"The engine claimed its length limit after next to no output, with room for {allowed} tokens.")
+    if tokens_vanished(answer, facts):
+        message = "The output stopped, and the engine went on to its length limit with tokens that decode to nothing."
+        return Suspicion() if may_be_healthy(answer, facts) else _fault(message)
     return None
 
 
@@ -47,7 +51,8 @@ def _stopped_short(answer: Answer, facts: Facts, allowed: int) -> bool:
     # With no count, all we know is that a token has at least one byte, and that no engine's default is under 16.
     at_most = max(len((choice.text.head + choice.reasoning.head).encode(errors="replace")) for choice in choices)
     limit = allowed // 2 if facts.max_tokens else TINY_BUDGET_TOKENS
-    return at_most < limit and answer.pieces <= _FEW_TOKENS * len(choices) and not facts.expects.hides_reasoning
+    explained = facts.expects.hides_reasoning or facts.expects.forced_tokens > TINY_BUDGET_TOKENS
+    return at_most < limit and answer.pieces <= _FEW_TOKENS * len(choices) and not explained
 
 
 def _fault(message: str) -> Fault:

@@ -12,6 +12,8 @@ from inferenceguard_filters.dialects.answer import Answer
 from inferenceguard_filters.dialects.facts import Facts
 
 _NOT_NUMBERS = (None, "NaN", "nan", "Infinity", "-Infinity")
+_SMALLEST, _LARGEST = 1e-8, 1e4
+_MIN_PLAUSIBLE_SHARE = 0.9
 
 
 def at_end(answer: Answer, facts: Facts) -> Fault | None:
@@ -44,9 +46,18 @@ def _is_broken_base64(text: str, float32: bool) -> bool:
         raw = base64.b64decode(text, validate=True)
     except ValueError:
         return False
-    if float32 and len(raw) % 4 == 0:
-        return _is_broken(array("f", raw).tolist(), float32)
+    if float32 and len(raw) % 4 == 0 and _is_broken(values := array("f", raw).tolist(), float32):
+        return _looks_like_float32(values)
     return not any(raw)
+
+
+def _looks_like_float32(values: list[float]) -> bool:
+    """Nothing in an answer names its type of number, and some models send int8 unasked.
+
+    Read as float32, such bytes give the odd NaN amid numbers that are absurdly large or small.
+    """
+    sizes = [abs(value) for value in values if value and math.isfinite(value)]
+    return sum(_SMALLEST < size < _LARGEST for size in sizes) >= _MIN_PLAUSIBLE_SHARE * len(sizes)
 
 
 DETECTOR = Detector(Code.INVALID_EMBEDDING, Action.ENFORCE, at_end=at_end)

@@ -10,7 +10,8 @@ from inferenceguard_filters.dialects.update import Finish
 
 def ran_out_reasoning(choice: Choice, answer: Answer, facts: Facts) -> bool:
     reasoned = not choice.reasoning.blank or facts.expects.hides_reasoning or bool(answer.usage.reasoning_tokens)
-    return choice.finish is Finish.LENGTH and reasoned and (answer.usage.completion_tokens != 0 or answer.chars > 0)
+    ran = answer.usage.completion_tokens != 0 or answer.chars > 0
+    return choice.finish is Finish.LENGTH and (choice.sealed_reasoning or (reasoned and ran))
 
 
 def at_end(answer: Answer, facts: Facts) -> Fault | None:

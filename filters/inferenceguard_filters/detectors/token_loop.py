@@ -27,7 +27,7 @@ _RUNNING_RULE_CHARS = 400
 """An answer may well open with a rule, and one that is still running may yet go on to something else."""
 # The argmax of NaN is token 0: "!" in GPT, Llama 3 and Qwen vocabularies, and a special token in most others.
 _NAN_UNIT = re.compile(r"!+|\x00+|\ufffd+| ?(?:<(?:unk|pad|s|[|｜][^<>]+[|｜])>|\[(?:PAD|UNK)\d*\])")
-# Ollama ends an answer, as if all were well, at about 30 equal tokens. Its sampler turns NaN into "G" or "@".
+# Ollama ends an answer, as if all were well, at about 30 equal tokens. Its sampler often turns NaN into "G" or "@".
 _ENDED_UNITS = ("G", "@")
 _ENDED_REPEATS = 28
 _WORD = re.compile(r"[a-z]{2,} ")
@@ -55,16 +55,17 @@ def at_end(answer: Answer, facts: Facts) -> Fault | Suspicion | None:
     # One sample of several may loop by chance, and the caller still has the others.
     unit, stopped = None, False
     for choice in answer.choices.values():
-        if (unit := _looping_unit(choice)) is None:
+        if (unit := _abandoned_unit(choice, answer) or _looping_unit(choice)) is None:
             return None
         stopped = stopped or choice.finish is Finish.STOP
     if unit is None:
         return None
     asked = facts.expects.repetition
-    surely_nan = _is_nan_unit(unit) and not stopped
+    abandoned = all(_abandoned_unit(choice, answer) for choice in answer.choices.values())
+    is_certain = abandoned or (_is_nan_unit(unit) and not stopped)
     is_data = is_drawing(unit) or is_mask(unit) or is_tandem_repeat(unit)
     doubtful = asked is Repetition.MAYBE or has_tiny_budget(answer, facts) or is_data
-    if asked is Repetition.LIKELY or (doubtful and not surely_nan):
+    if asked is Repetition.LIKELY or (doubtful and not is_certain):
         return Suspicion()
     return Fault(Code.TOKEN_LOOP, "The model produced one short unit over and over.", blames_replica=True)
 
@@ -74,6 +75,15 @@ def _is_running_loop(prose: Prose) -> bool:
     if unit is None:  # Cheap, and rules out most good answers.
         return False
     return prose.pieces >= LOOP_TOKENS or (prose.pieces > 1 and _nan_run(prose, _NAN_RUN_CHARS) is not None)
+
+
+def _abandoned_unit(choice: Choice, answer: Answer) -> str | None:
+    """The unit of a closing run at which the engine gave up. Ollama then sends what it has, and counts no tokens."""
+    if answer.streamed or answer.usage.completion_tokens != 0 or answer.usage.prompt_tokens:
+        return None
+    tail = choice.latest.tail()
+    units = (tail[-length:] for length in range(1, MAX_UNIT_CHARS + 1))
+    return next((unit for unit in units if unit.strip() and tail.endswith(unit * _ENDED_REPEATS)), None)
 
 
 def _looping_unit(choice: Choice) -> str | None:

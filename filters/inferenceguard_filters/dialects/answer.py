@@ -72,6 +72,9 @@ class Choice:
     calls: dict[int, Call] = field(default_factory=dict)
     other: bool = False
     finish: Finish | None = None
+    sealed_reasoning: bool = False
+    silent_events: int = 0
+    """How many events in a row have added nothing. Some engines send one for each token that decodes to nothing."""
 
     @property
     def usable(self) -> bool:
@@ -149,6 +152,8 @@ class Answer:
             call.times_named += bool(piece.name)
             if piece.arguments:
                 self._add(call.arguments, piece.arguments)
+        choice.silent_events = 0 if delta.text or delta.reasoning or delta.tool_calls else choice.silent_events + 1
+        choice.sealed_reasoning = choice.sealed_reasoning or delta.sealed_reasoning
         choice.other = choice.other or delta.other
         choice.finish = delta.finish or choice.finish
         return choice

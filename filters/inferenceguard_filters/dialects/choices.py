@@ -22,7 +22,7 @@ def read_choices(event: Json, so_far: Answer) -> Update | None:
     for choice in choices:
         if not isinstance(choice, dict):
             return None
-        delta = _delta(choice, len(deltas))
+        delta = _delta(choice, len(deltas), so_far.streamed)
         deltas.append(delta)
         if choice.get("finish_reason") or "error" in choice:
             delta.finish, failure = _read_ending(choice)
@@ -54,8 +54,10 @@ def _read_without_choices(event: Json, so_far: Answer) -> Update | None:
     return Update() if so_far.streamed and (so_far.choices or event.get("type") == "ping") else None
 
 
-def _delta(choice: Json, position: int) -> Delta:
-    message = as_object(choice.get("delta") or choice.get("message"))
+def _delta(choice: Json, position: int, streamed: bool) -> Delta:
+    # Some servers send both fields. The one that a client reads comes first.
+    usual, other = ("delta", "message") if streamed else ("message", "delta")
+    message = as_object(choice.get(usual) or choice.get(other))
     index = choice.get("index")
     delta = Delta(index if type(index) is int else position)
     content = message.get("content") or choice.get("text")
@@ -70,7 +72,8 @@ def _delta(choice: Json, position: int) -> Delta:
         delta.other = any(as_list(choice.get("token_ids")))  # Token 0 alone is what NaN gives.
     if reasoning := message.get("reasoning") or message.get("reasoning_content"):
         delta.reasoning = as_text(reasoning)
-    if message.get("tool_calls") or message.get("function_call"):
+    # Servers that write out every field send a `function_call` of empty strings when there is none.
+    if message.get("tool_calls") or any(as_object(message.get("function_call")).values()):
         delta.tool_calls, custom = _tool_calls(message)
         delta.other = delta.other or custom
     # A refusal, audio, images or a field that some engine adds tomorrow: the caller may well have a use for it.

@@ -8,6 +8,14 @@ from inferenceguard_filters.dialects.facts import Expects
 from inferenceguard_filters.dialects.request import Chat, Request
 from inferenceguard_filters.dialects.update import Update
 
+_FLOAT32 = {
+    "encoding_format": ("float", "base64"),
+    "embed_dtype": ("float32",),
+    "output_dtype": ("float",),
+    "endianness": ("native", "little"),
+}
+"""The options that choose how a vector is packed, and their values that leave it as little-endian float32."""
+
 
 class Embeddings(Dialect):
     name = "embeddings"
@@ -16,7 +24,7 @@ class Embeddings(Dialect):
     def read_request(self, body: Json) -> Request:
         is_chat = "input" not in body and isinstance(body.get("messages"), list)
         special = body.get("add_special_tokens") is not False
-        float32 = body.get("embed_dtype", "float32") == "float32" and body.get("endianness") != "big"
+        float32 = all(body.get(key) in (None, *usual) for key, usual in _FLOAT32.items())
         prompts = (Chat(body, self.name, complete=False),) if is_chat else read_prompts(body.get("input"), special)
         return Request(
             prompts,

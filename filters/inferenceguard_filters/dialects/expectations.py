@@ -2,14 +2,23 @@
 
 from typing import Any
 
-from inferenceguard_filters.contract.jsontext import Json, as_object, as_objects, as_text
+from inferenceguard_filters.contract.jsontext import Json, as_count, as_object, as_objects, as_text
 from inferenceguard_filters.dialects import repetition
 from inferenceguard_filters.dialects.facts import Expects, Repetition, Tools
-from inferenceguard_filters.dialects.request import Prompt, Text
+from inferenceguard_filters.dialects.request import UNBOUNDED, Prompt, Text
 
 _STOPS = ("stop", "stop_sequences", "stop_token_ids", "stop_regex")
-# Load tests and constrained decoding force the model past where it would end, or onto a few tokens.
-_FORCING = ("ignore_eos", "min_tokens", "min_new_tokens", "logit_bias", "allowed_token_ids", "guided_regex", "regex")
+_FORCING = ("ignore_eos", "logit_bias", "allowed_token_ids")
+"""Each can keep a model from ever ending its answer."""
+_MINIMUMS = ("min_tokens", "min_new_tokens")
+_CONSTRAINTS = frozenset(
+    f"{prefix}{kind}" for prefix in ("", "guided_") for kind in ("regex", "grammar", "ebnf", "choice", "structural_tag")
+)
+"""Each dictates the text of the answer. It is a field of the request, a field of one of _NESTS, or a format's type."""
+_NESTS = ("structured_outputs", "guided_decoding", "nvext")
+_NEUTRAL_PENALTIES = {"frequency_penalty": 0, "presence_penalty": 0, "repetition_penalty": 1, "repeat_penalty": 1}
+"""Below these values a penalty is a reward for repeating."""
+_REASONING = ("reasoning_effort", "reasoning", "thinking")
 _RECENT_MESSAGES = 4
 
 
@@ -21,14 +30,17 @@ def of_chat(chat: Json, *, stream: bool) -> Expects:
     question = next((message for message in reversed(recent) if message.get("role") == "user"), last)
     background = "\n".join(text_of(message.get("content"))[-300:] for message in recent if message is not question)
     continues = last.get("role") == "assistant"
+    prefill = "\n" + text_of(last.get("content")) if continues else ""
     return Expects(
         stream=stream,
         has_stop=_has_any(chat, _STOPS),
         may_be_empty=continues or last.get("role") in ("tool", "function"),
         hides_reasoning=chat.get("include_reasoning") is False,
+        asks_for_reasoning=any(chat.get(key) not in (None, False, "none") for key in _REASONING),
+        forced_tokens=_forced_tokens(chat),
         tools=_tools(chat),
         json_output=_wants_json(chat) and not continues,
-        repetition=_repetition(chat, text_of(question.get("content")), background),
+        repetition=_repetition(chat, text_of(question.get("content")) + prefill, background),
     )
 
 
@@ -40,6 +52,7 @@ def of_text(prompts: tuple[Prompt, ...], options: Json, *, stream: bool) -> Expe
         stream=stream,
         has_stop=_has_any(options, _STOPS),
         may_be_empty=True,
+        forced_tokens=_forced_tokens(options),
         json_output=_wants_json(options) and not options.get("echo"),
         repetition=asked if single_text or asked is Repetition.LIKELY else Repetition.MAYBE,
     )
@@ -52,7 +65,26 @@ def text_of(content: Any) -> str:
 
 
 def _repetition(options: Json, question: str, background: str) -> Repetition:
-    return Repetition.LIKELY if _has_any(options, _FORCING) else repetition.asked_for(question, background)
+    if _forced_tokens(options) or _is_constrained(options) or _rewards_repeats(options):
+        return Repetition.LIKELY
+    return repetition.asked_for(question, background)
+
+
+def _forced_tokens(options: Json) -> int:
+    return UNBOUNDED if _has_any(options, _FORCING) else max(as_count(options.get(key)) or 0 for key in _MINIMUMS)
+
+
+def _is_constrained(options: Json) -> bool:
+    places = [options, *(as_object(options[key]) for key in _NESTS if key in options)]
+    given = any(place[key] for place in places for key in _CONSTRAINTS.intersection(place))
+    return given or as_text(as_object(options.get("response_format")).get("type")) in _CONSTRAINTS
+
+
+def _rewards_repeats(options: Json) -> bool:
+    return any(
+        isinstance(penalty := options.get(key), int | float) and penalty < neutral
+        for key, neutral in _NEUTRAL_PENALTIES.items()
+    )
 
 
 def _has_any(options: Json, keys: tuple[str, ...]) -> bool:

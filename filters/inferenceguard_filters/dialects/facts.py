@@ -27,9 +27,14 @@ class Expects(Frozen):
     may_be_empty: bool = False
     """The model may rightly end at once: raw text completion, a turn after a tool result, a prefill."""
     hides_reasoning: bool = False
+    """The request tells the engine to leave the reasoning out of the answer."""
+    asks_for_reasoning: bool = False
+    forced_tokens: int = 0
+    """How many tokens the request can force from a model that would rather stop. They may decode to nothing."""
     tools: Tools = Tools.NONE
     json_output: bool = False
     float32_vectors: bool = True
+    """False when the request asks for another type of number, or for big-endian bytes."""
     min_vectors: int = 1
     repetition: Repetition = Repetition.NO
 

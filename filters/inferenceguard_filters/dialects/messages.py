@@ -27,7 +27,7 @@ class Messages(Dialect):
             (chat,),
             limits=limits_in(body, "max_tokens"),
             min_tokens=as_count(body.get("min_tokens")),
-            expects=expectations.of_chat(chat.body, stream=bool(body.get("stream"))),
+            expects=expectations.of_chat(chat.body | _thinking(body), stream=bool(body.get("stream"))),
         )
 
     def read_output(self, event: Json, so_far: Answer) -> Update | None:
@@ -55,6 +55,10 @@ class Messages(Dialect):
         return {"type": "error", "error": {"type": kind, "message": error_text(fault, request_id), "code": fault.code}}
 
 
+def _thinking(body: Json) -> Json:
+    return {"thinking": as_object(body.get("thinking")).get("type") in ("enabled", "adaptive")}
+
+
 def _read_message(message: Json) -> Update:
     deltas = [
         _read_block(block, index, streamed=False) for index, block in enumerate(as_objects(message.get("content")))
@@ -72,7 +76,7 @@ def _read_block(block: Json, index: int, *, streamed: bool) -> Delta:
         case "text":
             return Delta(text=as_text(block.get("text")))
         case "thinking":
-            return Delta(reasoning=as_text(block.get("thinking")))
+            return Delta(reasoning=as_text(block.get("thinking")), sealed_reasoning=bool(block.get("signature")))
         case "tool_use":
             arguments = "" if streamed else arguments_text(block.get("input"))
             return Delta(tool_calls=[ToolCall(index, as_text(block.get("name")), arguments)])
@@ -83,7 +87,8 @@ def _read_block_delta(delta: Json, index: int, so_far: Answer) -> Delta:
     # Server-side tools stream their input the same way, in blocks that are not calls for the client.
     if "partial_json" in delta and 0 in so_far.choices and index in so_far.choices[0].calls:
         return Delta(tool_calls=[ToolCall(index, arguments=as_text(delta["partial_json"]))])
-    return Delta(text=as_text(delta.get("text")), reasoning=as_text(delta.get("thinking")))
+    text, thinking = as_text(delta.get("text")), as_text(delta.get("thinking"))
+    return Delta(text=text, reasoning=thinking, sealed_reasoning=bool(delta.get("signature")))
 
 
 def _read_usage(value: Any) -> Usage:

@@ -64,6 +64,7 @@ _FOREIGN_HINTS = re.compile(
     r"[十百千万萬遍次回個个零空画畫描唱歌笑继繼続续复複再填满滿长長십백천번\uff10-\uff19]|[\u0370-\u03ff\u0530-\u1dff]{3}"
 )
 _EXAMPLE = re.compile(r"(.{1,8})\1{7}")
+_OPENING_REPEAT = re.compile(r"(.)\1\1|(..+?)\2")
 
 
 def asked_for(question: str, background: str = "") -> Repetition:
@@ -79,7 +80,13 @@ def asked_for(question: str, background: str = "") -> Repetition:
 def _hints(question: str) -> bool:
     if _HINTS.found_in(question) or (not question.isascii() and _FOREIGN_HINTS.search(question)):
         return True
-    return _EXAMPLE.search(_edges(question, _EXAMPLE_CHARS)) is not None
+    return _EXAMPLE.search(_edges(question, _EXAMPLE_CHARS)) is not None or _ends_in_repeat(question)
+
+
+def _ends_in_repeat(text: str) -> bool:
+    """A model rightly goes on with a pattern that the prompt has begun, such as "a, a, a,"."""
+    backwards = "".join(text[-_EXAMPLE_CHARS:].split())[::-1]
+    return _OPENING_REPEAT.match(backwards) is not None
 
 
 def _edges(text: str, chars: int) -> str:

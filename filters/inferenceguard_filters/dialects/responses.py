@@ -85,7 +85,8 @@ def _read_item(item: Json, index: int) -> Delta:
         case "message":
             return Delta(text=text_of(content), other=any("text" not in part for part in as_objects(content)))
         case "reasoning":
-            return Delta(reasoning=text_of(content) or text_of(item.get("summary")))
+            text = text_of(content) or text_of(item.get("summary"))
+            return Delta(reasoning=text, sealed_reasoning=bool(item.get("encrypted_content")))
         case "function_call":
             return Delta(tool_calls=[ToolCall(index, as_text(item.get("name")), arguments_text(item.get("arguments")))])
     return Delta(other=True)

@@ -37,6 +37,8 @@ class Delta:
     other: bool = False
     """Output that we do not judge: a refusal, audio, an image, token ids."""
     finish: Finish | None = None
+    sealed_reasoning: bool = False
+    """The model reasoned, and the engine sent that encrypted or signed. Any reasoning text may be only a summary."""
 
 
 @dataclass(slots=True)

@@ -207,6 +207,47 @@ def test_what_the_request_explains(stream, said, options, expected):
     assert judged(APIS["chat"], said, stream=stream, **options).verdict == expected
 
 
+@both_ways
+@pytest.mark.parametrize(
+    ("extra", "expected"),
+    [
+        ({"structured_outputs": {"regex": "0{64}"}}, "pass"),
+        ({"structured_outputs": {"grammar": 'root ::= "0"+'}}, "pass"),
+        ({"structured_outputs": {"choice": ["0" * 64]}}, "pass"),
+        ({"guided_choice": ["0" * 64]}, "pass"),
+        ({"ebnf": 'root ::= "0"+'}, "pass"),
+        ({"grammar": 'root ::= "0"+'}, "pass"),
+        ({"nvext": {"guided_regex": "0+"}}, "pass"),
+        ({"response_format": {"type": "regex", "regex": "0+"}}, "pass"),
+        ({"logit_bias": {"15": 100}}, "pass"),
+        ({"frequency_penalty": -2}, "pass"),
+        ({"structured_outputs": {"regex": None}, "frequency_penalty": 0, "repetition_penalty": 1.1}, "token_loop"),
+    ],
+    ids=repr,
+)
+def test_output_that_the_request_forces(stream, extra, expected):
+    assert judged(APIS["chat"], Said(["0"] * 64, "length"), stream=stream, extra=extra).verdict == expected
+
+
+@both_ways
+@table(
+    ("prompt", "unit", "expected"),
+    {
+        "a-list": ("a, a, a, a, a,", [" a", ","], "pass"),
+        "cut-inside-the-unit": ("The clock went tick tock tick tock tick", [" tock", " tick"], "pass"),
+        "one-letter": ("z z z", [" z"], "pass"),
+        "lines": ("all is well\nall is well\n", ["all", " is", " well", "\n"], "pass"),
+        "no-pattern": ("The tide turned, and", [" a", ","], "token_loop"),
+        "it-does-not-excuse-nan": ("a, a, a, a, a,", ["!"], "token_loop"),
+    },
+)
+def test_a_model_may_go_on_with_a_pattern_that_the_prompt_began(stream, prompt, unit, expected):
+    said = Said(unit * 100, "length")
+    prefill = [{"role": "user", "content": "Go."}, {"role": "assistant", "content": prompt}]
+    assert judged(APIS["completions"], said, stream=stream, prompt=prompt).verdict == expected
+    assert judged(APIS["chat"], said, stream=stream, extra={"messages": prefill}).verdict == expected
+
+
 CALL = '{"name": "tide_table", "arguments": {"port": "Gull"}}'
 
 

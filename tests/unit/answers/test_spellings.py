@@ -3,6 +3,7 @@
 import base64
 import json
 import math
+import random
 import struct
 
 import pytest
@@ -133,6 +134,9 @@ CALLS = {"tool_calls": [{"function": {"name": "roll_a_die", "arguments": "{}"}}]
         "two-of-two-empty": ({"choices": [choice(message=EMPTY), choice(1, message=EMPTY)]}, "empty_response"),
         "one-of-two-loops": ({"choices": [choice(0, "length", message=LOOP), choice(1, message=GOOD)]}, "pass"),
         "two-of-two-loop": ({"choices": [choice(n, "length", message=LOOP) for n in (0, 1)]}, "token_loop"),
+        "an-empty-delta-too": ({"choices": [choice(message=GOOD, delta=EMPTY)]}, "pass"),
+        "only-a-delta": ({"choices": [choice(delta=GOOD)]}, "pass"),
+        "a-blank-legacy-call": ({"choices": [choice(message=GOOD | {"function_call": {"name": ""}})]}, "pass"),
         "another-api": ({"result": "The moon."}, "unjudged"),
     },
 )
@@ -180,6 +184,11 @@ def test_two_streamed_choices(second, finishes, expected):
     deltas = [choice(n, None, delta={"content": text}) for token in second for n, text in enumerate(("!", token))]
     ends = [choice(n, "length", delta={}) for n in range(finishes)]
     assert streamed([sse({"choices": [one]}) for one in deltas + ends]).verdict == expected
+
+
+def test_a_stream_is_read_from_its_deltas_though_it_has_messages_too():
+    chunks = [sse({"choices": [choice(0, "stop", delta=GOOD, message=EMPTY)]}), DONE]
+    assert streamed(chunks).verdict == "pass"
 
 
 def test_whole_calls_that_share_an_index_are_separate_calls():
@@ -245,6 +254,7 @@ def packed(*values):
         "zero": ([0.0, -0.0], False),
         "nan-per-token": ([[0.5], [math.nan]], False),
         "base64-nan": (packed(0.5, math.nan), False),
+        "base64-all-nan": (packed(math.nan, math.nan), False),
         "base64-zero": (packed(0, 0), False),
     },
 )
@@ -252,6 +262,31 @@ def test_embeddings(vector, sound):
     request, expected = {"input": ["low", "high"]}, "pass" if sound else "invalid_embedding"
     assert whole({"data": [{"embedding": [1.0]}, {"embedding": vector}]}, "/v1/embeddings", request).verdict == expected
     assert whole({"embeddings": [[1.0], vector]}, "/api/embed", request).verdict == expected
+
+
+@table(
+    "pack",
+    {
+        "int8": lambda x: struct.pack("b", round(x * 25)),
+        "uint8": lambda x: struct.pack("B", 128 + round(x * 25)),
+        "int16": lambda x: struct.pack("<h", round(x * 300)),
+        "bits": lambda x: struct.pack("B", round(x * 1e6) % 256),
+        "float16": lambda x: struct.pack("<e", x / 16),
+        "float64": lambda x: struct.pack("<d", x / 16),
+        "big-endian": lambda x: struct.pack(">f", x / 16),
+    },
+)
+def test_base64_of_another_type_passes_though_the_request_names_none(pack):
+    rng = random.Random(0)
+    vectors = [b"".join(pack(rng.gauss(0, 1)) for _ in range(128)) for _ in range(200)]
+    body = {"data": [{"embedding": base64.b64encode(vector).decode()} for vector in vectors]}
+    assert whole(body, "/v1/embeddings", {"input": ["low"] * 200}).verdict == "pass"
+
+
+@pytest.mark.parametrize("option", [{"encoding_format": "base64_int8"}, {"output_dtype": "int8"}], ids=repr)
+def test_a_type_that_the_request_names_is_believed(option):
+    body = {"data": [{"embedding": base64.b64encode(struct.pack("4b", 5, 9, -3, -1)).decode()}]}
+    assert whole(body, "/v1/embeddings", {"input": "low"} | option).verdict == "pass"
 
 
 @pytest.mark.parametrize("data", [None, [{"embedding": [1.0]}], [{"embedding": [1.0]}, {"index": 1}]], ids=repr)
