@@ -62,7 +62,7 @@ def at_end(answer: Answer, facts: Facts) -> Fault | Suspicion | None:
         return None
     asked = facts.expects.repetition
     abandoned = all(_abandoned_unit(choice, answer) for choice in answer.choices.values())
-    is_certain = abandoned or (_is_nan_unit(unit) and not stopped)
+    is_certain = abandoned or (is_nan_unit(unit) and not stopped)
     is_data = is_drawing(unit) or is_mask(unit) or is_tandem_repeat(unit)
     doubtful = asked is Repetition.MAYBE or has_tiny_budget(answer, facts) or is_data
     if asked is Repetition.LIKELY or (doubtful and not is_certain):
@@ -95,7 +95,7 @@ def _looping_unit(choice: Choice) -> str | None:
         unit = _only_unit(prose, _ENDED_REPEATS)
         if unit and _WORD.fullmatch(unit) and prose.chars >= _ENDED_WORDS * len(unit):
             return unit
-        return unit if unit and (unit in _ENDED_UNITS or _is_nan_unit(unit)) else None
+        return unit if unit and (unit in _ENDED_UNITS or is_nan_unit(unit)) else None
     if choice.finish in (Finish.LENGTH, None):
         unit = _only_unit(prose, _MIN_REPEATS)
         if unit in _RULE_MARKS and prose.chars <= (_ENDED_RULE_CHARS if choice.finish else _RUNNING_RULE_CHARS):
@@ -118,10 +118,10 @@ def _nan_run(prose: Prose, min_chars: int) -> str | None:
         unit = unit_of(prose.last_piece * 2, MAX_UNIT_CHARS)
     else:
         unit = unit_of(prose.tail(min_chars), MAX_UNIT_CHARS) if prose.chars >= min_chars else None
-    return unit if unit and _is_nan_unit(unit) else None
+    return unit if unit and is_nan_unit(unit) else None
 
 
-def _is_nan_unit(unit: str) -> bool:
+def is_nan_unit(unit: str) -> bool:
     return any(map(_NAN_UNIT.fullmatch, rotations(unit)))
 
 

@@ -14,8 +14,9 @@ from inferenceguard_filters.dialects.base import Dialect
 from inferenceguard_filters.dialects.facts import Facts, Tools
 from inferenceguard_operator.spec import health as spec
 
-_CHAT = "/v1/chat/completions"
+_CHAT, _COMPLETIONS = "/v1/chat/completions", "/v1/completions"
 _DAYS = "List the days of the week in order, starting with Monday."
+_DAYS_AS_TEXT = "The days of the week, in order, are Sunday, Monday,"
 _DAYS_IN_ORDER = r"(?is)tuesday.{1,40}wednesday.{1,40}thursday"
 _GOODS = ("apples", "lamps", "bicycles", "blankets", "kettles", "maps", "violins")
 _TOWNS = ("Lisbon", "Oslo", "Cairo", "Lima", "Hanoi")
@@ -69,6 +70,17 @@ class Canary:
         request = self.dialect.read_request(self.body)
         return Facts(api=self.dialect.name, expects=request.expects, max_tokens=request.max_tokens)
 
+    @cached_property
+    def few_tokens(self) -> "tuple[Canary, Canary] | None":
+        """What to ask if this canary falls silent: a few tokens of chat, and a few of raw text."""
+        # NeMo cannot always stream, and it gives a whole batch of requests the output limit of the first.
+        if not (self.built_in and self.facts.expects.stream):
+            return None
+        options = _naming(self.model) | {"temperature": 0}
+        chat = options | {"messages": [{"role": "user", "content": _DAYS}], "max_tokens": 8}
+        raw = options | {"prompt": _DAYS_AS_TEXT, "max_tokens": 4}
+        return Canary(self.name, _CHAT, chat, self.model), Canary(self.name, _COMPLETIONS, raw, self.model)
+
     @property
     def like(self) -> Like:
         if self.facts.expects.tools is not Tools.NONE:
@@ -107,7 +119,7 @@ def _built_in(model: ModelPolicy) -> list[Canary]:
     long = chat(_notes(min(_window(model) // 2, _MAX_PREFIX_TOKENS)), "Noted.", _DAYS)
     weather = chat("What is the weather in Paris right now? Use the tool.")
     weather["tools"] = [{"type": "function", "function": _WEATHER}]
-    text = options | {"prompt": "The days of the week, in order, are Sunday, Monday,", "max_tokens": 32}
+    text = options | {"prompt": _DAYS_AS_TEXT, "max_tokens": 32}
     return [
         Canary("answer", _CHAT, chat(_DAYS), model, matches=_DAYS_IN_ORDER),
         Canary("tool-call", _CHAT, weather, model, tool_call="get_weather"),
@@ -115,7 +127,7 @@ def _built_in(model: ModelPolicy) -> list[Canary]:
         Canary("long-prefix", _CHAT, long, model, repeat=2, matches=_DAYS_IN_ORDER),
         Canary("embedding", "/v1/embeddings", _naming(model) | {"input": _SENTENCES}, model),
         # For base models, and for models too narrow to know the answer, which must at least say something.
-        Canary("completion", "/v1/completions", text, model, matches=_DAYS_IN_ORDER, until_proven="answer"),
+        Canary("completion", _COMPLETIONS, text, model, matches=_DAYS_IN_ORDER, until_proven="answer"),
         Canary("any-answer", _CHAT, chat("Say hello in one sentence."), model, until_proven="answer"),
     ]
 

@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-import aiohttp
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 from pydantic import ValidationError
@@ -125,17 +124,12 @@ class Monitor(Collector):
 
     async def run(self) -> None:
         """Runs until cancelled, and may then be run again."""
-        # A fresh connection each time: engines close idle ones, and a reused one would fail now and then.
-        connector = aiohttp.TCPConnector(limit=0, force_close=True)
         self._running = True
         try:
-            async with (
-                aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar()) as session,
-                asyncio.TaskGroup() as tasks,
-            ):
+            async with asyncio.TaskGroup() as tasks:
                 while True:
                     started = time.thread_time()
-                    self._tick(session, tasks)
+                    self._tick(tasks)
                     rest = (time.thread_time() - started) * _REST_PER_TICK
                     busy = any(watched.busy for watched in self._guards.values())
                     await asyncio.sleep(max(rest, _BUSY_TICK_SECONDS if busy else _TICK_SECONDS))
@@ -144,7 +138,7 @@ class Monitor(Collector):
             for watched in self._guards.values():
                 watched.busy.clear()
 
-    def _tick(self, session: aiohttp.ClientSession, tasks: asyncio.TaskGroup) -> None:
+    def _tick(self, tasks: asyncio.TaskGroup) -> None:
         now = self._clock()
         for name, watched in list(self._guards.items()):
             self._publish(name, watched, watched.pool.advance(now))
@@ -154,15 +148,15 @@ class Monitor(Collector):
             if room > 0 and len(watched.busy) < _MAX_IN_FLIGHT_PER_GUARD:
                 room -= 1
                 watched.busy.add(record.group.uid)
-                tasks.create_task(self._round(session, watched, record))
+                tasks.create_task(self._round(watched, record))
 
-    async def _round(self, session: aiohttp.ClientSession, watched: _Watched, record: Record) -> None:
+    async def _round(self, watched: _Watched, record: Record) -> None:
         pool, uid = watched.pool, record.group.uid
         for _ in pool.due(record, self._clock()):
             canary = pool.most_urgent(record, self._clock())
             if canary and pool.records.get(uid) is record and record.group.addresses:
                 sent_at = self._clock()
-                result = await _probe(session, record.group, canary, watched.api_key)
+                result = await _probe(record, canary, watched.api_key)
                 pool.note_canary(uid, canary, result, sent_at, self._clock())
                 watched.counts.canaries[canary.name, result.verdict] += 1
                 watched.stale = True
@@ -189,9 +183,9 @@ def _waiting(watched: _Watched, now: float) -> list[Record]:
     return [record for record in pool.serving if record.group.uid not in watched.busy and pool.next_due(record) <= now]
 
 
-async def _probe(session: aiohttp.ClientSession, group: Group, canary: Canary, api_key: str | None) -> Result:
+async def _probe(record: Record, canary: Canary, api_key: str | None) -> Result:
     try:
-        return await probe(session, group.addresses, canary, api_key)
+        return await probe(record.group.addresses, canary, api_key, record.voices)
     except Exception as bug:  # A mistake of ours must convict nobody, and must not stop the other guards' canaries.
         _log.error("A canary failed with an error of ours.", extra={"fields": {"error": describe_bug(bug)}})
         return Result(Verdict.INCONCLUSIVE, "an error of ours")

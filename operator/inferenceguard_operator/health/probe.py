@@ -1,40 +1,63 @@
-"""Sends a canary straight to a replica, and judges the answer with the checks that live traffic gets."""
+"""Sends a canary straight to a replica, and judges the answer with the checks that live traffic gets.
+
+A canary leaves a model room to reason, and a replica with NaN logits may fill all that room with tokens that decode to
+nothing. So when a built-in canary falls silent, we ask the replica for a few tokens alongside it. The replica is *mute*
+if those show nothing either. Hidden reasoning is silent too, but only in chat: a raw completion has no template to
+start it. Where a server has no raw completions, the replica must have spoken at once before.
+"""
 
 import asyncio
 from collections.abc import Sequence
-
-import aiohttp
+from dataclasses import dataclass, field
 
 from inferenceguard_filters.answers.framing import Framer
 from inferenceguard_filters.answers.judge import Judge
 from inferenceguard_filters.contract.errors import Code
-from inferenceguard_filters.contract.policy.responses import DEFAULT_CHECKS, Action
+from inferenceguard_filters.contract.policy.responses import Action
+from inferenceguard_filters.detectors import DEFAULT_CHECKS
+from inferenceguard_filters.engine_client import EngineClient, NoAnswer, TimedOut
 from inferenceguard_operator.health import results
 from inferenceguard_operator.health.canaries import Canary
 from inferenceguard_operator.health.results import PASSED, UNREACHABLE, Result, Verdict
 
 USER_AGENT = "inferenceguard-canary"
 TIMEOUT_SECONDS = 60
+_SILENCE_SECONDS = 2
 _MAX_ANSWER_BYTES = 2 << 20
 _ENOUGH_PIECES = 64
 """A model that rambles on after the right answer is not waited for."""
 _CHECKS: dict[str, Action] = {
-    code: Action.OFF if code is Code.REASONING_EXHAUSTED else action for code, action in DEFAULT_CHECKS.items()
+    code: Action.OFF if code == Code.REASONING_EXHAUSTED else action for code, action in DEFAULT_CHECKS.items()
 }
+_EMPTY = Result(Verdict.BROKEN, Code.EMPTY_RESPONSE)
+
+
+@dataclass(slots=True)
+class Voices:
+    """What earlier canaries have shown of one group's pods, by address."""
+
+    speaks_at_once: dict[tuple[str, str], bool] = field(default_factory=dict)
+    """Whether its first few tokens of chat showed anything while it was sound. By the question too, so by model."""
+    mute: set[str] = field(default_factory=set)
 
 
 async def probe(
-    session: aiohttp.ClientSession,
     addresses: Sequence[str],
     canary: Canary,
     api_key: str | None,
+    voices: Voices,
     timeout_seconds: float = TIMEOUT_SECONDS,
+    silence_seconds: float = _SILENCE_SECONDS,
 ) -> Result:
     """A group passes when every pod that serves passes every repeat."""
     worst = PASSED
     for address in addresses:
+        client = EngineClient(address, api_key, timeout_seconds, USER_AGENT)
         for _ in range(canary.repeat):
-            result = await _ask(session, address, canary, api_key, timeout_seconds)
+            if canary.few_tokens:
+                result = await _Listener(client, canary, *canary.few_tokens, voices).ask(silence_seconds)
+            else:
+                result = await _Question(canary).ask(client)
             if result.failed:
                 return result
             if result != PASSED:
@@ -43,39 +66,105 @@ async def probe(
     return worst
 
 
-async def _ask(
-    session: aiohttp.ClientSession, address: str, canary: Canary, api_key: str | None, timeout_seconds: float
-) -> Result:
-    headers = {"user-agent": USER_AGENT} | ({"authorization": f"Bearer {api_key}"} if api_key else {})
-    url, timeout = f"http://{address}{canary.path}", aiohttp.ClientTimeout(total=timeout_seconds)
-    try:
-        async with session.post(url, json=canary.body, headers=headers, timeout=timeout, allow_redirects=False) as got:
-            if got.status != 200:
-                return results.of_status(got.status)
-            judge = await _read(got, canary)
-    except TimeoutError:
-        return Result(Verdict.INCONCLUSIVE, "no answer in time")
-    except (aiohttp.ClientError, ValueError):  # ValueError: a key that cannot go in a header.
-        return UNREACHABLE
-    # In a thread, because a user's pattern may use all the time that it is given.
-    return await asyncio.to_thread(results.of_answer, canary, judge)
+class _Question:
+    """One request, and its answer so far."""
+
+    def __init__(self, canary: Canary) -> None:
+        self._canary = canary
+        self.judge = self._judge_for("")
+
+    async def ask(self, client: EngineClient) -> Result:
+        canary = self._canary
+        try:
+            async with client.ask(canary.path, canary.body) as response:
+                if response.status != 200:
+                    return results.of_status(response.status)
+                judge = self.judge = self._judge_for(response.content_type)
+                size, look_at = 0, _ENOUGH_PIECES
+                while not judge.done:
+                    chunk = await response.chunk()
+                    judge.feed(chunk, end=not chunk)
+                    if (size := size + len(chunk)) > _MAX_ANSWER_BYTES:
+                        judge.give_up("too_large")
+                    if canary.built_in and results.is_nan_so_far(judge.answer):
+                        return Result(Verdict.BROKEN, Code.TOKEN_LOOP)
+                    if canary.built_in and not canary.tool_call and judge.answer.pieces >= look_at:
+                        look_at *= 2
+                        if results.miss_in(canary, judge.answer) is None:
+                            break
+                    await asyncio.sleep(0)
+        except TimedOut:
+            return Result(Verdict.INCONCLUSIVE, "no answer in time")
+        except NoAnswer:
+            return UNREACHABLE
+        # In a thread, because a user's pattern may use all the time that it is given.
+        return await asyncio.to_thread(results.of_answer, canary, judge)
+
+    def _judge_for(self, content_type: str) -> Judge:
+        facts = self._canary.facts
+        framer = Framer.for_content_type(content_type, facts.expects.stream) or Framer(streamed=False)
+        return Judge(self._canary.dialect, facts, _CHECKS, framer)
 
 
-async def _read(response: aiohttp.ClientResponse, canary: Canary) -> Judge:
-    framer = Framer.for_content_type(response.headers.get("content-type", ""), canary.facts.expects.stream)
-    judge = Judge(canary.dialect, canary.facts, _CHECKS, framer or Framer(streamed=False))
-    size, look_at = 0, _ENOUGH_PIECES
-    async for chunk in response.content.iter_chunked(16 << 10):
-        size += len(chunk)
-        judge.feed(chunk)
-        if size > _MAX_ANSWER_BYTES:
-            judge.give_up("too_large")
-        if judge.done:
-            return judge
-        if canary.built_in and not canary.tool_call and judge.answer.pieces >= look_at:
-            look_at *= 2
-            if results.miss_in(canary, judge.answer) is None:
-                return judge
-        await asyncio.sleep(0)
-    judge.feed(b"", end=True)
-    return judge
+@dataclass(frozen=True)
+class _Listener:
+    """Sends one canary, and finds out what its silence means. `chat` and `raw` each ask for a few tokens."""
+
+    client: EngineClient
+    canary: Canary
+    chat: Canary
+    raw: Canary
+    voices: Voices
+
+    async def ask(self, silence_seconds: float) -> Result:
+        address, known = self.client.address, self.voices.speaks_at_once
+        if address in self.voices.mute and await self._is_mute():
+            return _EMPTY
+        self.voices.mute.discard(address)
+        result = await self._ask_unless_mute(silence_seconds)
+        if result is None:
+            self.voices.mute.add(address)
+            return _EMPTY
+        if result == PASSED and self._key not in known and (speaks := await self._speaks(self.chat)) is not None:
+            known[self._key] = speaks
+        if result == _EMPTY and known.get(self._key) is False and await self._speaks(self.raw):
+            return results.STILL_REASONING
+        return result
+
+    @property
+    def _key(self) -> tuple[str, str]:
+        return self.client.address, self.chat.key
+
+    async def _ask_unless_mute(self, silence_seconds: float) -> Result | None:
+        question = _Question(self.canary)
+        asking = asyncio.create_task(question.ask(self.client))
+        listening = asyncio.create_task(self._falls_mute(question, silence_seconds))
+        try:
+            await asyncio.wait((asking, listening), return_when=asyncio.FIRST_COMPLETED)
+            return None if not asking.done() and listening.result() else await asking
+        finally:
+            asking.cancel()
+            listening.cancel()
+
+    async def _falls_mute(self, question: _Question, silence_seconds: float) -> bool:
+        """Asks only once, since a replica that is silent is most often a busy one."""
+        heard = None
+        while heard != question.judge.answer.pieces:
+            heard = question.judge.answer.pieces
+            await asyncio.sleep(silence_seconds)
+        return await self._is_mute() and heard == question.judge.answer.pieces
+
+    async def _is_mute(self) -> bool:
+        raw = await self._speaks(self.raw)
+        is_suspect = raw is False or (raw is None and self.voices.speaks_at_once.get(self._key, False))
+        return is_suspect and await self._speaks(self.chat) is False
+
+    async def _speaks(self, few_tokens: Canary) -> bool | None:
+        """False if it spent the tokens and showed nothing. None if it refused, failed or ended at once."""
+        question = _Question(few_tokens)
+        await question.ask(self.client)
+        answer = question.judge.answer
+        # Where a chat template opens a thought, NaN's tokens are counted as reasoning. So the count excuses only `raw`.
+        if answer.chars or answer.usable or (few_tokens is self.raw and answer.usage.reasoning_tokens):
+            return True
+        return False if results.spent_its_budget(answer) else None

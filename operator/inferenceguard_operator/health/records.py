@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict
 from pydantic.alias_generators import to_camel
 
 from inferenceguard_operator.health.groups import Group, PodRef
+from inferenceguard_operator.health.probe import Voices
 from inferenceguard_operator.health.results import Result
 from inferenceguard_operator.health.retries import Tally
 
@@ -97,6 +98,7 @@ class Record:
     history: History
     tracks: defaultdict[str, Track] = field(default_factory=lambda: defaultdict(Track))
     tally: Tally = field(default_factory=Tally)
+    voices: Voices = field(default_factory=Voices)
     reachable: bool = True
     out_since: float | None = None
     """Later than its conviction, if it had to wait for room."""

@@ -10,11 +10,13 @@ from inferenceguard_filters.answers.judge import Judge
 from inferenceguard_filters.contract import jsontext
 from inferenceguard_filters.contract.errors import Code
 from inferenceguard_filters.detectors.reasoning_exhausted import ran_out_reasoning
+from inferenceguard_filters.detectors.token_loop import is_nan_unit
 from inferenceguard_filters.dialects.answer import Answer, Choice
 from inferenceguard_filters.dialects.update import Finish
 from inferenceguard_operator.health.canaries import Canary
 
 _MATCH_SECONDS = 0.1
+_NAN_TOKENS = 8
 _BROKEN_STATUSES = (424, 500)
 """DJL says 424 when its worker failed. 502 to 504 come from a queue, a proxy or a model that is still loading."""
 _REFUSED_STATUSES = (400, 404, 405, 413, 415, 422, 501)
@@ -42,6 +44,7 @@ class Result(NamedTuple):
 
 PASSED = Result(Verdict.PASSED)
 UNREACHABLE = Result(Verdict.INCONCLUSIVE, "the connection failed")
+STILL_REASONING = Result(Verdict.INCONCLUSIVE, "the model was still reasoning at the output limit")
 
 
 def of_status(status: int) -> Result:
@@ -67,11 +70,27 @@ def of_answer(canary: Canary, judge: Judge) -> Result:
         return Result(Verdict.INCONCLUSIVE, "expect.matches took too long; simplify it")
     if miss is None:
         return PASSED
-    if judge.suspicion is Code.TOKEN_LOOP or any(finding.fault.blames_replica for finding in judge.findings):
-        return Result(Verdict.BROKEN, judge.suspicion or judge.findings[0].fault.code)
+    if judge.suspicion == Code.TOKEN_LOOP:
+        return Result(Verdict.BROKEN, Code.TOKEN_LOOP)
+    if observed := next((found.fault for found in judge.findings if found.fault.blames_replica), None):
+        return Result(Verdict.BROKEN, observed.code)
+    # A tool parser may have dropped the call, or hidden reasoning may have left too little room for the answer.
+    if judge.suspicion == Code.INCOMPLETE_RESPONSE:
+        return Result(Verdict.INCONCLUSIVE, "the output limit went on tokens that were not shown")
     if any(_was_still_reasoning(choice, answer, canary) for choice in answer.choices.values()):
-        return Result(Verdict.INCONCLUSIVE, "the model was still reasoning at the output limit")
+        return STILL_REASONING
     return Result(Verdict.WRONG, miss)
+
+
+def is_nan_so_far(answer: Answer) -> bool:
+    """None of our own questions is answered with a run of "!" or "<unk>", so a few such tokens settle it."""
+    latest = (choice.latest for choice in answer.touched)
+    return any(prose.streak >= _NAN_TOKENS and is_nan_unit(prose.last_piece) for prose in latest)
+
+
+def spent_its_budget(answer: Answer) -> bool:
+    finishes = {choice.finish for choice in answer.choices.values()}
+    return finishes == {Finish.LENGTH} and answer.usage.completion_tokens != 0
 
 
 def miss_in(canary: Canary, answer: Answer) -> str | None:

@@ -1,6 +1,5 @@
 import asyncio
 
-import aiohttp
 import pytest
 
 from inferenceguard_filters.contract.policy import Policy
@@ -8,7 +7,7 @@ from inferenceguard_filters.contract.policy.model import ModelPolicy
 from inferenceguard_operator.health import Group, Monitor
 from inferenceguard_operator.health.canaries import canaries_for
 from inferenceguard_operator.health.groups import PodRef
-from inferenceguard_operator.health.probe import probe
+from inferenceguard_operator.health.probe import Voices, probe
 from inferenceguard_operator.spec.health import BUILT_IN, Health
 from rigs import engine, replicas
 from rigs.client import question
@@ -27,8 +26,7 @@ def replica():
 
 async def ask(replica, behaviour, canary, **options):
     replica.behaviour = behaviour if callable(behaviour) else lambda _: behaviour
-    async with aiohttp.ClientSession() as session:
-        return await probe(session, [replica.address], canary, "key", **options)
+    return await probe([replica.address], canary, "key", Voices(), **options)
 
 
 def own(**fields):
@@ -74,6 +72,17 @@ def vectors(*rows):
 )
 async def test_built_in(replica, name, behaviour, verdict):
     assert (await ask(replica, behaviour, CANARIES[name])).verdict == verdict
+
+
+async def test_nemo_is_asked_again_with_the_slash_that_it_wants(replica):
+    def nemo(request):
+        if request.path.endswith("/"):
+            return chat_reply("Monday, Tuesday, Wednesday, Thursday")
+        return engine.Reply([], status=307, headers={"location": f"http://nemo{request.path}/"})
+
+    canary, before = canaries_for(Health(), ModelPolicy(engine="NeMo"))[0], len(replica.canaries)
+    assert (await ask(replica, nemo, canary)).verdict == "passed"
+    assert {sent.json["max_tokens"] for sent in replica.canaries[before:]} == {512}, "NeMo shares a limit in a batch"
 
 
 async def test_a_slow_answer_is_inconclusive(replica):
