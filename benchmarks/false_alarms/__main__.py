@@ -11,7 +11,8 @@ import statistics
 import time
 
 from false_alarms import corpus, faults, generations
-from inferenceguard_filters.answers.gate import Gate
+from inferenceguard_filters.answers.machine import AnswerMachine
+from inferenceguard_filters.answers.signals import Chunk, Head
 from inferenceguard_filters.dialects import DIALECTS
 from inferenceguard_filters.dialects.facts import Facts, Repetition
 from inferenceguard_filters.dialects.repetition import asked_for
@@ -60,7 +61,7 @@ def real(_):
             said = _said(chunks)
             streamed = play(gate_for(wires.Chat.path, request, wires.SSE), chunks)
             whole = judged(wires.Chat(), said, stream=False, extra=request | {"stream": False})
-            suspected = "suspected" if streamed.gate.judge.suspicion else "unsuspected"
+            suspected = "suspected" if streamed.judge.suspicion else "unsuspected"
             counts["asked" if record["asked"] else "ordinary", streamed.verdict, whole.verdict, suspected] += 1
             if streamed.fault or whole.fault:
                 print(f"  {request['messages'][0]['content']!r}, {streamed.chunks_read}: {''.join(said.text)[-200:]!r}")
@@ -85,7 +86,7 @@ def bad(options):
             whole, streamed = (judged(api, said, stream=stream, max_tokens=faults.BUDGET) for stream in (False, True))
             for played in (whole, streamed):
                 caught[kind] += played.verdict in ("token_loop", "degenerate_output")
-            wasted[kind].append(min(streamed.gate.judge.answer.pieces, faults.BUDGET) - sound * ("mid-answer" in kind))
+            wasted[kind].append(min(streamed.judge.answer.pieces, faults.BUDGET) - sound * ("mid-answer" in kind))
     print("| Fault | Caught | Tokens wasted, median | 99th percentile |\n|---|--:|--:|--:|")
     for kind, tokens in wasted.items():
         median, worst = statistics.median(tokens), sorted(tokens)[len(tokens) * 99 // 100]
@@ -109,7 +110,10 @@ def _microseconds_an_answer(text, count=100):
     facts = Facts(api="chat", expects=DIALECTS["chat"].read_request(request).expects, max_tokens=512)
     started = time.process_time()
     for _ in range(count):
-        assert Gate(DIALECTS["chat"], facts, STRICT, wires.JSON).feed(body, end=True), "it must pass"
+        machine = AnswerMachine(facts, STRICT)
+        machine.handle(Head(200, wires.JSON))
+        machine.handle(Chunk(body, end=True))
+        assert machine.delivered, "it must pass"
     return (time.process_time() - started) / count * 1e6
 
 
@@ -118,7 +122,7 @@ def _microseconds_a_chunk(api, text):
     chunks = api.stream(Said(text))
     started = time.process_time()
     for chunk in chunks:
-        gate.feed(chunk)
+        gate.machine.handle(Chunk(chunk))
     spent = time.process_time() - started
     assert gate.judge.answer.pieces == len(text), "it must have read the whole stream"
     return spent / len(chunks) * 1e6

@@ -1,11 +1,11 @@
-"""Plays an answer through the real dialects and Gate, in process, as the attempt filter does."""
+"""Plays an answer through the real dialects and state machine, in process, as an adapter does."""
 
 import json
 from collections import deque
-from dataclasses import dataclass
 
 from inferenceguard_filters import dialects
-from inferenceguard_filters.answers.gate import Gate
+from inferenceguard_filters.answers import signals
+from inferenceguard_filters.answers.machine import AnswerMachine
 from inferenceguard_filters.contract.policy.responses import DEFAULT_CHECKS, Action, ResponsePolicy
 from inferenceguard_filters.dialects.facts import Facts
 from rigs.wires import JSON
@@ -14,41 +14,101 @@ PROMPT = "Why do tides change?"
 STRICT = ResponsePolicy(checks=dict.fromkeys(DEFAULT_CHECKS, Action.ENFORCE))
 
 
-@dataclass
 class Played:
-    gate: Gate
-    sent: bytes
-    """What the client got with a 200. Nothing, if the fault came in time to be an HTTP error."""
-    chunks_read: int
+    """Carries out a machine's actions, and keeps what the caller would have seen."""
+
+    def __init__(self, facts, policy=STRICT, **options):
+        self.machine = AnswerMachine(facts, policy, **options)
+        self.actions, self.timers, self.waiting, self._sent = [], {}, deque(), []
+        self.open, self.fault, self.last_bytes, self.chunks_read = False, None, None, 0
+        self._carry_out(self.machine.start())
 
     @property
-    def fault(self):
-        return self.gate.judge.fault
+    def gate(self):
+        return self
+
+    def ending(self, _):
+        return self.last_bytes
+
+    @property
+    def judge(self):
+        return self.machine.judge
+
+    @property
+    def sent(self):
+        """What the caller got with a 200. Nothing, if the fault came in time to be an HTTP error."""
+        return b"".join(self._sent)
 
     @property
     def verdict(self):
         """The fault's code, "pass", or "unjudged"."""
-        return self.fault.code if self.fault else "unjudged" if self.gate.judge.unjudged else "pass"
+        return self.fault.code if self.fault else "unjudged" if self.judge.unjudged else "pass"
+
+    def tell(self, event):
+        """Returns the actions."""
+        if isinstance(event, signals.Chunk):
+            self.waiting.append(event.data)
+            self.chunks_read += 1
+        return self._carry_out(self.machine.handle(event))
+
+    def feed(self, chunk, end=False):
+        """Returns how many chunks went out."""
+        before = len(self._sent)
+        self.tell(signals.Chunk(chunk, end))
+        return len(self._sent) - before
+
+    def wait(self, seconds):
+        """Lets time pass, and rings the timers that fall due."""
+        while self.timers and (soonest := min(self.timers.values())) <= seconds:
+            timer, seconds = min(self.timers, key=self.timers.get), seconds - soonest
+            self.timers = {other: left - soonest for other, left in self.timers.items() if other is not timer}
+            self.tell(signals.Rang(timer))
+        self.timers = {timer: left - seconds for timer, left in self.timers.items()}
+
+    def _carry_out(self, actions):
+        for action in actions:
+            match action:
+                case signals.SetTimer(timer, seconds):
+                    self.timers[timer] = seconds
+                case signals.Progress():
+                    pass
+                case signals.Release(count):
+                    self._sent += [self.waiting.popleft() for _ in range(count)]
+                case _:
+                    self._note(action)
+        return actions
+
+    def _note(self, action):
+        self.actions.append(action)
+        self.open = self.open or isinstance(action, signals.SendHead)
+        if isinstance(action, signals.Refuse | signals.Abort | signals.Drop):
+            self.waiting.clear()
+        if isinstance(action, signals.Refuse | signals.Abort):
+            self.fault, self.last_bytes = action.fault, getattr(action, "ending", None)
+            self._sent.append(self.last_bytes or b"")
 
 
-def gate_for(path, request, content_type, encoding="", policy=STRICT, **facts):
+def facts_for(path, request, **facts):
     dialect = dialects.for_path(path).for_body(request)
     read = dialect.read_request(request)
     known = {"max_tokens": read.max_tokens, "context_length": 8192} | facts
-    return Gate(dialect, Facts(api=dialect.name, expects=read.expects, **known), policy, content_type, encoding)
+    return Facts(api=dialect.name, expects=read.expects, **known)
 
 
-def play(gate, chunks):
+def gate_for(path, request, content_type, encoding="", policy=STRICT, **facts):
+    """An answer whose head has come."""
+    played = Played(facts_for(path, request, **facts), policy)
+    played.tell(signals.Head(200, content_type, encoding))
+    return played
+
+
+def play(played, chunks):
     """The end of the body comes in an empty chunk of its own, as it often does from Envoy."""
-    held, sent, count = deque(), [], 0
-    gate.feed(None)
     for count, chunk in enumerate([*chunks, b""], 1):
-        held.append(chunk)
-        sent += [held.popleft() for _ in range(gate.feed(chunk, end=count > len(chunks)))]
-        if fault := gate.judge.fault:
-            sent += [gate.ending(fault) or b""] if gate.open else []
+        played.feed(chunk, end=count > len(chunks))
+        if played.fault:
             break
-    return Played(gate, b"".join(sent), count)
+    return played
 
 
 def on_the_wire(api, said, stream):

@@ -1,1 +1,1 @@
-"""Reading an answer: bytes become events, events become one normalised view, and detectors judge that view."""
+"""Following an answer: its bytes are framed and judged, and `machine` decides what the caller gets."""

@@ -2,59 +2,70 @@
 
 import struct
 import zlib
+from collections.abc import Callable
+from functools import partial
 
 _FLUSH_MARK = b"\x00\x00\xff\xff"
+_GZIP, _RAW_DEFLATE = 31, -15
+_STEP_BYTES = 16 << 10
+"""zlib copies what follows a member, so it is given a chunk in steps."""
 
-
-class UndecodableError(ValueError):
-    pass
+Finisher = Callable[[bytes], bytes] | None
+"""Encodes a last piece of text so that it can follow the bytes read so far. None where nothing can follow them."""
 
 
 class Identity:
-    ended = False
-    """The encoding's own end has been read: once that is sent, nothing can follow it."""
+    failed = False
+    """The body stopped making sense. What came before that place has been returned."""
+    may_be_over = False
+    """The encoding's own end has been read, and many clients read nothing after it."""
 
     def decode(self, raw: bytes, max_bytes: int) -> bytes:
         return raw
 
-    def sent(self, raw: bytes, plain: bytes) -> None:
-        """Notes a chunk that has gone to the client."""
-
-    def ending(self, plain: bytes) -> bytes | None:
-        """Bytes that follow what was sent and decode to `plain`, or None if there can be none."""
-        return plain
+    def finisher(self) -> Finisher:
+        return bytes
 
 
 class Gzip(Identity):
+    """A gzip body is one member or several in a row. Some proxies make a member of each event."""
+
     def __init__(self) -> None:
-        self._reader = zlib.decompressobj(wbits=31)
-        self._crc = 0
-        self._size = 0
-        self._last_sent = b""
+        self._member = zlib.decompressobj(_GZIP)
+        self._members = 1
+        self._crc = self._size = 0
+        self._last_bytes = b""
 
     def decode(self, raw: bytes, max_bytes: int) -> bytes:
-        try:
-            plain = self._reader.decompress(raw, max_bytes)
-        except zlib.error as error:
-            raise UndecodableError from error
-        if self._reader.unconsumed_tail or self._reader.unused_data:
-            raise UndecodableError
-        self.ended = self._reader.eof
-        return plain
+        self._last_bytes = (self._last_bytes + raw[-4:])[-4:]
+        plain, start = bytearray(), 0
+        while start < len(raw) and not self.failed:
+            if self._member.eof:
+                self._member, self._members = zlib.decompressobj(_GZIP), self._members + 1
+                self._crc = self._size = 0
+            step = raw[start : start + _STEP_BYTES]
+            try:
+                piece = self._member.decompress(step, max_bytes + 1 - len(plain))
+            except zlib.error:
+                self.failed = True
+                break
+            self._crc, self._size = zlib.crc32(piece, self._crc), self._size + len(piece)
+            plain += piece
+            start += len(step) - len(self._member.unused_data)
+            self.failed = len(plain) > max_bytes
+        self.may_be_over = self._member.eof and self._members == 1
+        return bytes(plain)
 
-    def sent(self, raw: bytes, plain: bytes) -> None:
-        self._crc = zlib.crc32(plain, self._crc)
-        self._size += len(plain)
-        self._last_sent = (self._last_sent + raw[-4:])[-4:]
-
-    def ending(self, plain: bytes) -> bytes | None:
-        if not self._last_sent:
-            return zlib.compress(plain, wbits=31)
+    def finisher(self) -> Finisher:
+        if self._member.eof or not self._last_bytes:
+            return partial(zlib.compress, wbits=_GZIP)
         # A new deflate block can only start where the engine flushed.
-        if self._last_sent != _FLUSH_MARK:
-            return None
-        trailer = struct.pack("<II", zlib.crc32(plain, self._crc), (self._size + len(plain)) & 0xFFFFFFFF)
-        return zlib.compress(plain, wbits=-15) + trailer
+        return partial(_end_of_member, self._crc, self._size) if self._last_bytes == _FLUSH_MARK else None
+
+
+def _end_of_member(crc: int, size: int, plain: bytes) -> bytes:
+    trailer = struct.pack("<II", zlib.crc32(plain, crc), (size + len(plain)) & 0xFFFFFFFF)
+    return zlib.compress(plain, wbits=_RAW_DEFLATE) + trailer
 
 
 def for_header(content_encoding: str) -> Identity | None:

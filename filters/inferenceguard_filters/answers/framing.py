@@ -25,7 +25,6 @@ class Framer:
         self._in_bare_json = False
         self._is_error = False
         self._after_cr = False
-        self._blank = True
 
     @classmethod
     def for_content_type(cls, content_type: str, stream_requested: bool) -> "Framer | None":
@@ -39,6 +38,10 @@ class Framer:
         return None
 
     def feed(self, chunk: bytes) -> list[Event]:
+        if not self.streamed and not self._partial and not chunk.strip():
+            # Some servers ping with white space while they work on a JSON document.
+            self._offset += len(chunk)
+            return [(b"", self._offset, False)]
         if self.streamed is None:
             chunk = self._sniff(chunk)
         if not self.streamed:
@@ -55,14 +58,12 @@ class Framer:
         """Whatever was left without its line ending."""
         rest = bytes(self._partial)
         if not self.streamed:
-            return rest.strip(), len(rest), False
+            return rest.strip(), self._offset + len(rest), False
         return self._line(rest) or self._dispatch()
 
     def _sniff(self, chunk: bytes) -> bytes:
         # Some engines label a stream as JSON, and some ignore `stream` and send one document.
-        text = chunk.lstrip() if self._blank else chunk
-        self._blank = self._blank and not text
-        if b"\n" not in text:
+        if b"\n" not in (chunk if self._partial else chunk.lstrip()):
             return chunk
         body = bytes(self._partial) + chunk
         self._partial.clear()

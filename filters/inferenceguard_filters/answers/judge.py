@@ -58,6 +58,10 @@ class Judge:
         self._skipped = False
         self._waits_for_loops = checks.get(Code.TOKEN_LOOP) is Action.ENFORCE
 
+    @property
+    def sse(self) -> bool:
+        return self._framer.sse
+
     def feed(self, chunk: bytes, end: bool = False) -> None:
         if self.done:
             return

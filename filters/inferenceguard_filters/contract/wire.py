@@ -24,6 +24,8 @@ UPSTREAM_ATTRIBUTE = "upstream.address"
 ROUTE_ATTRIBUTE = "xds.route_name"
 
 MAX_REQUEST_BYTES = 32 << 20
+BUFFER_BYTES = 4 << 20
+"""What the bundled Envoy buffers of an answer on each connection."""
 MESSAGE_TIMEOUT_SECONDS = 2
 MAX_MESSAGE_TIMEOUT_SECONDS = 3600
 

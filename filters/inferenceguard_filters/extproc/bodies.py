@@ -15,10 +15,14 @@ class Body(Protocol):
     can_leave: bool
     """Closing the stream early loses nothing."""
 
+    @property
+    def waiting(self) -> int:
+        """How many chunks have arrived and are not answered yet."""
+
     def arrived(self, chunk: bytes, end: bool) -> None: ...
 
-    def release(self, count: int | None = None) -> Sequence[Reply]:
-        """Lets the oldest `count` chunks go on as they are, or all of them."""
+    def release(self, count: int) -> Sequence[Reply]:
+        """Lets the oldest `count` chunks go on as they are."""
 
     def replace(self, ending: bytes) -> Sequence[Reply]:
         """Ends the body with these bytes in place of the waiting chunks. Empty when that cannot be done."""
@@ -34,14 +38,13 @@ class Streamed:
     can_leave = True
 
     def __init__(self) -> None:
-        self._waiting = 0
+        self.waiting = 0
 
     def arrived(self, chunk: bytes, end: bool) -> None:
-        self._waiting += 1
+        self.waiting += 1
 
-    def release(self, count: int | None = None) -> Sequence[Reply]:
-        count = self._waiting if count is None else count
-        self._waiting -= count
+    def release(self, count: int) -> Sequence[Reply]:
+        self.waiting -= count
         return [messages.CHUNK_OK] * count
 
     def replace(self, ending: bytes) -> Sequence[Reply]:
@@ -49,7 +52,7 @@ class Streamed:
         return [messages.proceed("response_body", body=ending), *dropped[1:]] if dropped else []
 
     def drop(self) -> Sequence[Reply]:
-        return [messages.DROP_CHUNK] * len(self.release())
+        return [messages.DROP_CHUNK] * len(self.release(self.waiting))
 
 
 class Duplex:
@@ -61,12 +64,16 @@ class Duplex:
     def __init__(self) -> None:
         self._waiting: deque[tuple[bytes, bool]] = deque()
 
+    @property
+    def waiting(self) -> int:
+        return len(self._waiting)
+
     def arrived(self, chunk: bytes, end: bool) -> None:
         self._waiting.append((chunk, end))
 
-    def release(self, count: int | None = None) -> Sequence[Reply]:
-        chunks = [self._waiting.popleft() for _ in range(len(self._waiting) if count is None else count)]
-        return _send(b"".join(chunk for chunk, _ in chunks), end=chunks[-1][1]) if chunks else []
+    def release(self, count: int) -> Sequence[Reply]:
+        chunks = [self._waiting.popleft() for _ in range(count)]
+        return _send(b"".join(chunk for chunk, _ in chunks), end=chunks[-1][1])
 
     def replace(self, ending: bytes) -> Sequence[Reply]:
         self._waiting.clear()

@@ -53,8 +53,9 @@ class Exchange(ABC):
 
     async def _on_body(self, arrival: Arrival, body: bytes) -> Reply:
         reply, admitted = await Intake(self._state, self._link, arrival).take(body)
-        if admitted and (admitted.judged or admitted.ticket):
-            self._watch = AnswerWatch(self._link, arrival, admitted, Ledger(self._state, arrival, admitted), self._body)
+        if admitted and (admitted.rules.checks or admitted.ticket):
+            ledger = Ledger(self._state, arrival, admitted)
+            self._watch = AnswerWatch(self._link, self._body, arrival, admitted, ledger, self._state.liveness)
         else:
             self._left = True
         return reply

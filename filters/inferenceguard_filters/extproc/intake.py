@@ -12,6 +12,7 @@ from inferenceguard_filters.budget.admission import Admission
 from inferenceguard_filters.contract import wire
 from inferenceguard_filters.contract.errors import Fault
 from inferenceguard_filters.contract.policy import Policy
+from inferenceguard_filters.contract.policy.responses import ResponsePolicy, Watch
 from inferenceguard_filters.dialects.base import Dialect
 from inferenceguard_filters.dialects.facts import Facts, Tools
 from inferenceguard_filters.extproc import messages
@@ -23,6 +24,8 @@ from inferenceguard_filters.quotas import claims
 from inferenceguard_filters.quotas.accounts import Reservation
 from inferenceguard_filters.quotas.claims import Demand, Ticket
 from inferenceguard_filters.quotas.store import StoreError
+
+_NO_CHECKS = ResponsePolicy(checks={})
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,8 +48,8 @@ class Arrival:
 @dataclass(frozen=True, slots=True)
 class Admitted:
     facts: Facts
-    judged: bool
-    """False for a request that we could not read, whose answer is followed only to charge its quota."""
+    rules: ResponsePolicy
+    """It has no checks if we could not read the request. Its answer is then followed only to charge its quota."""
     response_headers: Mapping[str, str]
     ticket: Ticket | None
     prompt: int | bytes
@@ -92,7 +95,7 @@ class Intake:
             headers[wire.MAX_TOKENS] = str(clamped_to)
         return messages.request_body(admission.clamped_body if clamped_to else None), Admitted(
             facts,
-            judged=admission.facts is not None,
+            rules=_answer_rules(policy, admission, reservation.ticket),
             response_headers=headers,
             ticket=reservation.ticket,
             prompt=admission.prompt_guess if admission.counted else body,
@@ -124,6 +127,13 @@ class Intake:
             self._state.telemetry.unjudged.labels(self._policy.name, stage, reason).inc()
         if our_failure and self._policy.fail_closed:
             raise CannotJudgeError(reason)
+
+
+def _answer_rules(policy: Policy, admission: Admission, ticket: Ticket | None) -> ResponsePolicy:
+    rules = _NO_CHECKS if admission.facts is None else policy.responses
+    if ticket and rules.watch is Watch.FIRST_OUTPUT:  # A quota needs the usage, which comes last.
+        return rules.model_copy(update={"watch": Watch.WHOLE_STREAM})
+    return rules
 
 
 def _demand(admission: Admission, facts: Facts, clamped_to: int | None) -> Demand:

@@ -3,7 +3,8 @@
 import asyncio
 import time
 
-from inferenceguard_filters.answers.judge import Finding, Judge
+from inferenceguard_filters.answers.judge import Judge
+from inferenceguard_filters.contract import wire
 from inferenceguard_filters.contract.errors import Code, Fault
 from inferenceguard_filters.contract.reports import Outcome
 from inferenceguard_filters.extproc.charges import tokens_used
@@ -19,24 +20,26 @@ class Ledger:
         self._policy, self._facts = arrival.policy, admitted.facts
         self._unsettled = admitted.ticket
         self._started = time.monotonic()
-        self._noted = 0
         self._began_after: float | None = None
         self._first_fault: Code | None = None
 
-    def first_output(self, streamed: bool) -> None:
-        if streamed:
+    def output(self, judge: Judge | None) -> None:
+        if self._began_after is None and judge and judge.answer.streamed:
             self._began_after = time.monotonic() - self._started
-
-    def note(self, findings: list[Finding]) -> None:
-        for finding in findings[self._noted :]:
-            self.fault(finding.fault, finding.enforced)
-        self._noted = len(findings)
 
     def fault(self, fault: Fault, enforced: bool) -> None:
         self._state.telemetry.fault(self._policy.name, self.request_id, fault, enforced, self.replica, self.attempt)
         if fault.blames_replica and not self._first_fault:
             self._report(fault.code)
         self._first_fault = self._first_fault or fault.code
+
+    def retry_headers(self, fault: Fault) -> dict[str, str]:
+        """Envoy retries when another replica could help. The caller's SDK should retry only where Envoy has not."""
+        retriable = fault.blames_replica and any(replica != self.replica for replica in self._policy.replicas)
+        headers = {wire.RETRY: "1"} if retriable and self._arrival.can_retry else {}
+        if self.attempt > 1 or not (retriable or fault.status in (429, 503)):
+            headers[wire.SHOULD_RETRY] = "false"
+        return headers
 
     def refund(self) -> asyncio.Task[None] | None:
         """A failed attempt is free."""

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import Any
 
 import grpc
@@ -95,14 +95,26 @@ class Link:
 
     def send_later(self, replies: Sequence[Reply]) -> None:
         """They take their place in line now. Envoy fails the stream if the reply to a later chunk overtakes them."""
-        self._unsent += replies
-        self._tasks = [task for task in self._tasks if not task.done()]
-        self._tasks.append(asyncio.create_task(self._send_if_open()))
+        if replies:
+            self._unsent += replies
+            self._start(self._send_if_open())
+
+    def in_background(self, job: Callable[[], Awaitable[Sequence[Reply]]]) -> None:
+        """Sends the job's replies when it has them."""
+
+        async def run() -> None:
+            self.send_later(await job())
+
+        self._start(run())
 
     def close(self) -> None:
         for alarm in self._alarms:
             alarm.close()
         self._alarms.clear()
+
+    def _start(self, job: Coroutine[Any, Any, None]) -> None:
+        self._tasks = [task for task in self._tasks if not task.done()]
+        self._tasks.append(asyncio.create_task(job))
 
     async def _send_if_open(self) -> None:
         with contextlib.suppress(grpc.aio.BaseError, asyncio.InvalidStateError):

@@ -38,6 +38,10 @@ def request_body(replacement: bytes | None) -> Reply:
     return proceed("request_body", {"content-length": str(len(replacement))}, replacement)
 
 
+def response_headers(added: Mapping[str, str]) -> Reply:
+    return proceed("response_headers", added) if added else _RESPONSE_HEADERS_OK
+
+
 def start(remove_headers: Sequence[str], response_body_mode: str | None = None) -> Reply:
     """Answers the request headers. This is the only reply that can change how the response body is sent to us."""
     reply: dict[str, Any] = {"request_headers": {"response": {"header_mutation": {"remove_headers": remove_headers}}}}
@@ -92,7 +96,7 @@ def _mutation(headers: Mapping[str, str]) -> dict[str, Any]:
 
 REQUEST_HEADERS_OK = proceed("request_headers")
 _REQUEST_BODY_OK = proceed("request_body")
-RESPONSE_HEADERS_OK = proceed("response_headers")
+_RESPONSE_HEADERS_OK = proceed("response_headers")
 REQUEST_TRAILERS_OK = _reply(request_trailers={})
 RESPONSE_TRAILERS_OK = _reply(response_trailers={})
 CHUNK_OK = proceed("response_body")

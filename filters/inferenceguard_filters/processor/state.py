@@ -8,6 +8,7 @@ from collections import deque
 from inferenceguard_filters.budget.admission import Admitter
 from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_filters.contract.reports import Outcome
+from inferenceguard_filters.processor.liveness import Liveness
 from inferenceguard_filters.processor.telemetry import Telemetry
 from inferenceguard_filters.quotas.accounts import Accounts
 from inferenceguard_filters.quotas.store import Store
@@ -23,6 +24,7 @@ class State:
         """Set when there is something to report."""
         self.admitter = Admitter(self.news.set)
         self.accounts = Accounts(store, telemetry)
+        self.liveness = Liveness()
         self.policy_for_route = functools.lru_cache(_MAX_CACHED_ROUTES)(self._find_route)
         self.policies: dict[str, Policy] = {}
         self.version: str | None = None

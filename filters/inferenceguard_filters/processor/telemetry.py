@@ -6,6 +6,7 @@ and a replica's series outlive its time in rotation: it is often quarantined sec
 
 import logging
 import time
+from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -37,7 +38,7 @@ _OPERATIONS = {
 _REFUSALS = (Code.CONTEXT_LENGTH_EXCEEDED, Code.MAX_TOKENS_EXCEEDED, Code.NO_HEALTHY_REPLICA)
 _QUOTA_REFUSALS = (Code.QUOTA_EXCEEDED, Code.QUOTA_KEY_MISSING)
 UNJUDGED = {
-    "request": ("unreadable", "no_tokenizer", "inexact", "counting_failed"),
+    "request": ("unreadable", "no_tokenizer", "inexact", "counting_failed", "unknown_path"),
     "response": ("unknown_format", "too_large", "internal_error"),
     "quota": ("store_unavailable", "not_charged"),
 }
@@ -50,6 +51,8 @@ class Telemetry:
         self._guards: dict[str, Policy] = {}
         self._left_at: dict[tuple[str, str], float] = {}
         """By guard and replica."""
+        self.recent_faults: deque[tuple[str, str, int]] = deque(maxlen=1024)
+        """The request id, replica and attempt of the latest enforced faults."""
         self._families: list[Family[Any]] = []
         self._by_model: list[Family[Histogram]] = []
         self.requests = self._counter("requests", "Requests that reached the guard.", "api")
@@ -82,6 +85,8 @@ class Telemetry:
         _log.info(fault.message, extra={"fields": _fields(guard, request_id, fault, enforced)})
 
     def fault(self, guard: str, request_id: str, fault: Fault, enforced: bool, replica: str, attempt: int) -> None:
+        if enforced:
+            self.recent_faults.append((request_id, replica, attempt))
         policy = self._guards.get(guard)
         known = policy and (replica in policy.replicas or (guard, replica) in self._left_at)
         self._faults.labels(guard, replica if known else "", fault.code, label(enforced)).inc()

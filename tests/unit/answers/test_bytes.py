@@ -9,14 +9,15 @@ import zlib
 
 import pytest
 
-from inferenceguard_filters.answers.gate import MAX_HELD_BYTES
+from inferenceguard_filters.answers.holdback import MAX_HELD_BYTES
 from inferenceguard_filters.answers.judge import Judge
+from inferenceguard_filters.answers.signals import Chunk, Head
 from inferenceguard_filters.contract.errors import Code
 from inferenceguard_filters.contract.policy.responses import DEFAULT_CHECKS, Action, ResponsePolicy
 from inferenceguard_filters.detectors.base import Detector
 from inferenceguard_filters.dialects.answer import MAX_KEPT_CHARS, MAX_PARTS
 from rigs.client import Seen
-from rigs.judging import PROMPT, gate_for, judged, on_the_wire, play
+from rigs.judging import PROMPT, Played, facts_for, gate_for, judged, on_the_wire, play
 from rigs.wires import APIS, DONE, JSON, SSE, Said, sse
 
 CHAT = APIS["chat"]
@@ -61,7 +62,7 @@ def test_no_split_changes_the_verdict_or_the_bytes(api, verdict, stream, line_en
         played = play(new_gate(content_type, api, stream), cut_at(body, cuts))
         assert played.fault == expected.fault, cuts
         # A fault in the same chunk as the first output is in time to be an HTTP error.
-        assert played.sent == expected.sent or (played.fault and not played.gate.open), cuts
+        assert played.sent == expected.sent or (played.fault and not played.open), cuts
 
 
 @pytest.mark.parametrize("line_end", [b"\n", b"\r\n"], ids=["lf", "crlf"])
@@ -74,7 +75,7 @@ def test_the_verdict_and_the_bytes_are_the_same_at_every_split(api, finish, verd
     for cut in range(len(body) + 1):
         played = play(new_gate(api.stream_type, api), cut_at(body, [cut]))
         assert played.verdict == verdict, cut
-        assert played.sent == expected.sent or (played.fault and not played.gate.open), cut
+        assert played.sent == expected.sent or (played.fault and not played.open), cut
 
 
 @pytest.mark.parametrize("ending", [[], [DONE[:3]], [GOOD[3][:40]], [b"Internal Server Error\n"]], ids=repr)
@@ -105,7 +106,7 @@ def test_observing_holds_nothing_and_still_finds_the_fault():
 
 def test_a_check_that_is_off_finds_nothing():
     policy = ResponsePolicy(checks=OBSERVE.checks | {"empty_response": Action.OFF})
-    assert judged(CHAT, ANSWERS["empty_response"], stream=True, policy=policy).gate.judge.findings == []
+    assert judged(CHAT, ANSWERS["empty_response"], stream=True, policy=policy).judge.findings == []
 
 
 def test_pings_do_not_count_as_progress():
@@ -137,11 +138,33 @@ def test_good_gzip_arrives_byte_for_byte_at_every_split():
         assert (played.verdict, played.sent) == ("pass", body)
 
 
+def members(chunks):
+    return [gzip.compress(chunk, mtime=0) for chunk in chunks]
+
+
+@pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+@pytest.mark.parametrize("verdict", ["pass", "empty_response", "incomplete_response"])
+@pytest.mark.parametrize("tail", [b"", gzip.compress(b"", mtime=0)], ids=["no-tail", "an-empty-member"])
+def test_gzip_of_several_members_has_one_verdict_at_every_split(verdict, stream, tail):
+    content_type, events = on_the_wire(CHAT, ANSWERS[verdict], stream)
+    body = b"".join(members(events if stream else cut_at(events[0], [40]))) + tail
+    for cut in range(0, len(body), 3):
+        played = play(new_gate(content_type, stream=stream, encoding="gzip"), cut_at(body, [cut]))
+        assert played.verdict == verdict, cut
+        assert played.fault or played.sent == body, cut
+
+
+def test_a_gzip_member_for_each_event_still_streams_and_can_end_in_an_error():
+    played = new_gate(encoding="gzip")
+    assert [played.feed(member) for member in members(GOOD[:5])] == [0, 0, 3, 1, 1]
+    played.feed(b"", end=True)
+    assert gzip.decompress(played.sent) == play(new_gate(), GOOD[:5]).sent
+
+
 UNJUDGED = {
     "html": ("text/html", "", [b"<p>", b"Hello"]),
     "brotli": (SSE, "br", [b"\x0b\x02"]),
     "not-gzip": (SSE, "gzip", GOOD),
-    "a-gzip-member-per-event": (SSE, "gzip", [gzip.compress(event, mtime=0) for event in GOOD]),
     "a-gzip-bomb": (JSON, "gzip", [gzip.compress(b" " * 4 * MAX_HELD_BYTES, mtime=0)]),
     "events-of-text": (SSE, "", [b"data: Hello\n\n"]),
     "a-stray-event": (SSE, "", [*GOOD[:2], b"data: ping\n\n", *GOOD[2:]]),
@@ -155,14 +178,14 @@ UNJUDGED = {
 @pytest.mark.parametrize(("content_type", "encoding", "chunks"), UNJUDGED.values(), ids=UNJUDGED)
 def test_what_we_cannot_read_passes_untouched(content_type, encoding, chunks):
     played = play(new_gate(content_type, encoding=encoding), chunks)
-    assert (played.verdict, played.sent == b"".join(chunks), played.gate.judge.bug) == ("unjudged", True, None)
+    assert (played.verdict, played.sent == b"".join(chunks), played.judge.bug) == ("unjudged", True, None)
 
 
 @pytest.mark.parametrize("content_type", [JSON, SSE, "text/plain", ""])
 def test_no_body_at_all_is_an_empty_answer(content_type):
-    gate = new_gate(content_type)
-    gate.feed(None, end=True)
-    assert gate.judge.fault.code == "empty_response"
+    played = Played(facts_for(CHAT.path, CHAT.request(PROMPT, 512)))
+    played.tell(Head(200, content_type, end=True))
+    assert (played.verdict, played.open) == ("empty_response", False)
 
 
 def test_an_empty_stream_too_long_to_hold_still_ends_in_an_error():
@@ -185,7 +208,7 @@ def test_memory_stops_growing():
     chunks = CHAT.stream(Said([chance.randbytes(2048).hex() for _ in range(MAX_KEPT_CHARS // 4096)], None))
     with traced() as bytes_in_use:
         for chunk in chunks * 10:
-            gate.feed(chunk)
+            gate.machine.handle(Chunk(chunk))
         assert bytes_in_use() < 1.5 * MAX_KEPT_CHARS
     assert (gate.judge.answer.chars, gate.judge.done) == (10 * MAX_KEPT_CHARS, False)
 
@@ -194,7 +217,7 @@ def test_memory_stops_growing():
 def test_a_detector_that_raises_lets_the_answer_through(when):
     gate, detector = new_gate(), Detector(Code.TOKEN_LOOP, **{when: lambda answer, facts: 1 / 0})
     judge = gate.judge
-    gate.judge = Judge(judge._dialect, judge._facts, judge._checks, judge._framer, [detector])
+    gate.machine.judge = Judge(judge._dialect, judge._facts, judge._checks, judge._framer, [detector])
     played = play(gate, GOOD)
     assert (played.sent, gate.judge.unjudged) == (b"".join(GOOD), "internal_error")
     assert isinstance(gate.judge.bug, ZeroDivisionError)

@@ -1,0 +1,70 @@
+"""The chunks of an answer that have not gone to the caller yet.
+
+A chunk may go once every event that it touches has been judged sound. An error event then never lands inside another
+event, or after the end mark. Chunks are delayed but never rewritten, so Envoy has every byte if the processor dies.
+"""
+
+from collections import deque
+from typing import NamedTuple
+
+from inferenceguard_filters.answers.encoding import Finisher, Identity
+
+MAX_HELD_BYTES = 2 << 20
+"""Half of Envoy's buffer: holding all of it would stall the stream."""
+
+
+class _Chunk(NamedTuple):
+    plain: bytes
+    size: int
+    finisher: Finisher
+
+
+class Holdback:
+    """Offsets count the bytes of the decoded body."""
+
+    def __init__(self, decoder: Identity) -> None:
+        self.decoder = decoder
+        self.received = 0
+        self.sent = 0
+        self._chunks: deque[_Chunk] = deque()
+        self._size = 0
+        self._finisher = decoder.finisher()
+
+    def __len__(self) -> int:
+        return len(self._chunks)
+
+    @property
+    def full(self) -> bool:
+        return self._size > MAX_HELD_BYTES
+
+    def add(self, raw: bytes) -> bytes:
+        """Returns the chunk decoded."""
+        plain = self.decoder.decode(raw, MAX_HELD_BYTES)
+        size = max(len(raw), len(plain))
+        self._chunks.append(_Chunk(plain, size, self.decoder.finisher()))
+        self._size += size
+        self.received += len(plain)
+        return plain
+
+    def count_within(self, sound_bytes: int) -> int:
+        """How many of the oldest chunks lie wholly in the sound part of the body."""
+        if self.decoder.may_be_over:
+            return 0
+        room, count = sound_bytes - self.sent, 0
+        for position, chunk in enumerate(self._chunks, 1):
+            if not room or (room := room - len(chunk.plain)) < 0:
+                break
+            if chunk.plain:  # One that decodes to nothing may start the encoding's end, so it waits for the next.
+                count = position
+        return count
+
+    def release(self, count: int) -> None:
+        for _ in range(count):
+            plain, size, self._finisher = self._chunks.popleft()
+            self.sent += len(plain)
+            self._size -= size
+
+    def ending(self, sound_bytes: int, last_event: bytes) -> bytes | None:
+        """What can replace the held chunks: their sound events, and then this one. None if it cannot be encoded."""
+        sound = b"".join(chunk.plain for chunk in self._chunks)[: max(sound_bytes - self.sent, 0)]
+        return self._finisher(sound + last_event) if self._finisher else None

@@ -1,0 +1,231 @@
+"""The life of one answer. Events go in and actions come out; there is no socket, clock or logger.
+
+    HELD ──► RELEASED      Real output has begun, or the engine has pinged for a while, or no check is enforced.
+      │         │
+      ├─────────┼──► FAILED    An enforced fault. The caller gets exactly one error.
+      ├─────────┼──► LET_GO    There is nothing more to judge, and the rest passes as it comes.
+      └─────────┴──► ENDED     The body is over, or one side went away. FAILED and LET_GO end here too.
+
+While an answer is HELD, the caller has seen nothing, so a fault is an HTTP error that another replica can make good.
+Once it is RELEASED, each chunk goes out when it has been judged, and a fault is one error event. Whatever the order of
+events, every chunk is released once and in order, or the caller gets exactly one error and nothing after it.
+"""
+
+from collections.abc import Callable, Mapping
+from enum import Enum, auto
+from typing import Any
+
+from inferenceguard_filters.answers import encoding
+from inferenceguard_filters.answers import signals as s
+from inferenceguard_filters.answers.framing import Framer
+from inferenceguard_filters.answers.holdback import MAX_HELD_BYTES, Holdback
+from inferenceguard_filters.answers.judge import Judge
+from inferenceguard_filters.answers.silence import Silence
+from inferenceguard_filters.contract import wire
+from inferenceguard_filters.contract.errors import Code, Fault
+from inferenceguard_filters.contract.policy.responses import Action, ResponsePolicy, Watch
+from inferenceguard_filters.detectors import stalled
+from inferenceguard_filters.dialects import DIALECTS
+from inferenceguard_filters.dialects.facts import Facts
+
+HOLD_PINGS_SECONDS = 15
+"""Proxies commonly give up after 30 s without a byte. Past this, keeping the answer alive matters more than a retry."""
+_OPENING_SECONDS = 1
+"""The events that open a stream come together, and are not pings."""
+_NEXT_PING_SECONDS = 20
+
+Actions = list[s.Action]
+_PROGRESS = s.Progress()
+
+
+class State(Enum):
+    HELD = auto()
+    RELEASED = auto()
+    FAILED = auto()
+    LET_GO = auto()
+    ENDED = auto()
+
+
+class AnswerMachine:
+    """`buffer_bytes` is how much the gateway takes in for a caller that is not reading, before it stops the engine."""
+
+    def __init__(
+        self, facts: Facts, rules: ResponsePolicy, request_id: str = "", buffer_bytes: int = wire.BUFFER_BYTES
+    ) -> None:
+        self.state = State.HELD
+        self.judge: Judge | None = None
+        """From the head of a 200 on."""
+        self.delivered = False
+        """A 200 has gone out."""
+        self._facts, self._rules, self._request_id, self._buffer_bytes = facts, rules, request_id, buffer_bytes
+        self._enforces = Action.ENFORCE in rules.checks.values()
+        self._on_stall = rules.checks.get(Code.STALLED, Action.OFF)
+        self._held = Holdback(encoding.Identity())
+        self._silence = Silence(rules)
+        self._pings_pass = False
+        self._is_pinging = False
+        self._overdue: Fault | None = None
+        """A stall that waits for the engine's next ping, whose place its error event can take."""
+
+    def start(self) -> Actions:
+        """The request is on its way to the engine."""
+        return [s.SetTimer(s.Timer.PINGS, HOLD_PINGS_SECONDS), *self._restart_silence(had_output=False)]
+
+    def handle(self, event: s.Event) -> Actions:
+        handler = _HANDLERS[self.state].get(type(event))
+        actions = handler(self, event) if handler else []
+        if event.end:
+            self.state = State.ENDED
+        return actions
+
+    # What each event does.
+
+    def _on_head(self, head: s.Head) -> Actions:
+        if head.status != 200:  # The engine's own error is not silent, so it is not ours to judge.
+            self.state = State.LET_GO
+            return [s.Refund(), s.SendHead()]
+        framer = Framer.for_content_type(head.content_type, self._facts.expects.stream)
+        decoder = encoding.for_header(head.content_encoding)
+        self._held = Holdback(decoder) if decoder else self._held
+        dialect = DIALECTS[self._facts.api]
+        judge = self.judge = Judge(dialect, self._facts, self._rules.checks, framer or Framer(streamed=False))
+        if head.end:  # No body at all is an empty answer in any format.
+            return self._read(judge, b"", end=True)
+        if not (framer and decoder):
+            judge.give_up("unknown_format")
+        return self._pass_on(judge)
+
+    def _on_chunk(self, chunk: s.Chunk) -> Actions:
+        assert self.judge, "a body comes after its head"
+        return self._read(self.judge, self._held.add(chunk.data), chunk.end)
+
+    def _on_trailers(self, _: s.Trailers) -> Actions:
+        assert self.judge, "trailers come after the head"
+        return self._read(self.judge, b"", end=True)
+
+    def _on_timer(self, rang: s.Rang) -> Actions:
+        if rang.timer is s.Timer.PINGS:
+            self._pings_pass = True
+            return []
+        if self._overdue:
+            return self._fail(self._overdue)
+        if not self._minds_silence:
+            return []
+        if self._silence.waited():
+            return self._stall(stalled.fault(self._silence.seconds))
+        return [s.Probe(), s.SetTimer(s.Timer.SILENCE, self._silence.wait_seconds)]
+
+    def _on_probed(self, probed: s.Probed) -> Actions:
+        if probed.working:
+            self._silence.explain()
+        elif self._silence.seconds and self._minds_silence:  # At zero, output came while the replica was being asked.
+            return self._stall(stalled.broken(self._silence.seconds))
+        return []
+
+    def _on_closed_while_held(self, _: s.Closed) -> Actions:
+        # After the head, a replica that hangs up looks just like a caller that leaves.
+        return [s.Refund()] if self.judge else []
+
+    def _drop_chunk(self, _: s.Chunk) -> Actions:
+        return [s.Drop()]
+
+    def _pass_chunk(self, _: s.Chunk) -> Actions:
+        return [s.Release(1)]
+
+    # Reading the body.
+
+    def _read(self, judge: Judge, plain: bytes, end: bool) -> Actions:
+        answer, findings, events, pieces = judge.answer, len(judge.findings), judge.events, judge.answer.pieces
+        judge.feed(plain, end and not self._held.decoder.failed)
+        if self._held.decoder.failed:
+            judge.give_up("unknown_format")
+        actions: Actions = [s.Report(found.fault, found.enforced) for found in judge.findings[findings:]]
+        if judge.fault:
+            return actions + self._fail(judge.fault)
+        if judge.events != events and (answer.pieces or judge.begun):
+            actions += [_PROGRESS, *self._restart_silence(had_output=True)]
+        self._is_pinging = answer.pieces == pieces and judge.good_bytes == self._held.received and not answer.finished
+        if self._is_pinging and judge.events and not events:
+            self._is_pinging = False
+            actions += self._hold_opening()
+        if self._overdue and not judge.done:
+            return actions + self._fail(self._overdue)
+        return actions + self._pass_on(judge)
+
+    def _hold_opening(self) -> Actions:
+        was_late, self._pings_pass = self._pings_pass, False
+        return [s.SetTimer(s.Timer.PINGS, _OPENING_SECONDS)] if was_late else []
+
+    def _pass_on(self, judge: Judge) -> Actions:
+        """Sends what may be sent of an answer that has no fault so far."""
+        held = self._held
+        if held.received - judge.good_bytes > MAX_HELD_BYTES or (held.full and not self._sendable(judge)):
+            judge.give_up("too_large")  # An event that is still arriving cannot be judged.
+        if judge.done or (judge.begun and self._rules.watch is Watch.FIRST_OUTPUT):
+            return self._send(State.LET_GO, len(held))
+        must_open = held.full or (self._pings_pass and self._is_pinging) or not self._enforces
+        if self.state is State.RELEASED or judge.begun or must_open:
+            return self._send(State.RELEASED, self._sendable(judge))
+        return []
+
+    def _sendable(self, judge: Judge) -> int:
+        return self._held.count_within(judge.good_bytes) if self._enforces else len(self._held)
+
+    # Silence.
+
+    @property
+    def _minds_silence(self) -> bool:
+        has_it_all = self.delivered and self.judge and self.judge.answer.finished
+        return not (self._on_stall is Action.OFF or self._overdue or has_it_all)
+
+    def _restart_silence(self, *, had_output: bool) -> Actions:
+        if self._on_stall is Action.OFF:
+            return []
+        self._overdue = None
+        streamed = self._facts.expects.stream or bool(self.judge and self.judge.answer.streamed)
+        may_be_unread = self._held.received > self._buffer_bytes
+        self._silence.restart(streamed=streamed, had_output=had_output, may_be_unread=may_be_unread)
+        return [s.SetTimer(s.Timer.SILENCE, self._silence.wait_seconds)]
+
+    def _stall(self, fault: Fault) -> Actions:
+        if self._on_stall is not Action.ENFORCE:
+            self._on_stall = Action.OFF  # It is reported once.
+            return [s.Report(fault, enforced=False)]
+        if self.state is State.RELEASED and self._is_pinging:
+            self._overdue = fault
+            return [s.SetTimer(s.Timer.SILENCE, min(_NEXT_PING_SECONDS, self._silence.wait_seconds))]
+        return self._fail(fault)
+
+    # The transitions out of HELD and RELEASED.
+
+    def _send(self, state: State, count: int) -> Actions:
+        actions: Actions = [s.SendHead()] if self.state is State.HELD else []
+        self.state, self.delivered = state, True
+        self._held.release(count)
+        return [*actions, s.Release(count)] if count else actions
+
+    def _fail(self, fault: Fault) -> Actions:
+        judge, was_held, self.state = self.judge, self.state is State.HELD, State.FAILED
+        # The judge's own findings were reported as they were made.
+        actions: Actions = [] if judge and judge.fault else [s.Report(fault, enforced=True)]
+        if was_held or judge is None:
+            return [*actions, s.Refund(), s.Refuse(fault)]
+        event = DIALECTS[self._facts.api].error_event(fault, self._request_id, sse=judge.sse)
+        return [*actions, s.Refund(), s.Abort(fault, self._held.ending(judge.good_bytes, event))]
+
+
+_Handlers = Mapping[type, Callable[[AnswerMachine, Any], Actions]]
+_JUDGING: _Handlers = {
+    s.Chunk: AnswerMachine._on_chunk,
+    s.Trailers: AnswerMachine._on_trailers,
+    s.Rang: AnswerMachine._on_timer,
+    s.Probed: AnswerMachine._on_probed,
+}
+# An event that a state does not list does nothing there.
+_HANDLERS: Mapping[State, _Handlers] = {
+    State.HELD: {**_JUDGING, s.Head: AnswerMachine._on_head, s.Closed: AnswerMachine._on_closed_while_held},
+    State.RELEASED: _JUDGING,
+    State.FAILED: {s.Chunk: AnswerMachine._drop_chunk},
+    State.LET_GO: {s.Chunk: AnswerMachine._pass_chunk},
+    State.ENDED: {},
+}

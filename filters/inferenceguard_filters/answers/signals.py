@@ -1,0 +1,137 @@
+"""What an adapter tells the answer's state machine, and what the machine tells it to do."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import ClassVar
+
+from inferenceguard_filters.contract.errors import Fault
+
+
+class Timer(Enum):
+    SILENCE = auto()
+    PINGS = auto()
+
+
+# Events. Nothing follows one whose `end` is true.
+
+
+@dataclass(slots=True)
+class Head:
+    """The engine's status and headers. With `end`, the answer has no body."""
+
+    status: int = 200
+    content_type: str = ""
+    content_encoding: str = ""
+    end: bool = False
+
+
+@dataclass(slots=True)
+class Chunk:
+    data: bytes
+    end: bool = False
+
+
+@dataclass(slots=True)
+class Trailers:
+    """The body ended, with no last chunk."""
+
+    end: ClassVar[bool] = True
+
+
+@dataclass(slots=True)
+class Rang:
+    timer: Timer
+    end: ClassVar[bool] = False
+
+
+@dataclass(slots=True)
+class Probed:
+    """The reply to `Probe`. A replica that shows nothing either way gives no event."""
+
+    working: bool
+    end: ClassVar[bool] = False
+
+
+@dataclass(slots=True)
+class Closed:
+    """The caller or the replica went away."""
+
+    end: ClassVar[bool] = True
+
+
+Event = Head | Chunk | Trailers | Rang | Probed | Closed
+
+
+# Actions that the caller sees.
+
+
+@dataclass(frozen=True, slots=True)
+class SendHead:
+    """Send the engine's status and headers."""
+
+
+@dataclass(frozen=True, slots=True)
+class Release:
+    """Send this many of the oldest waiting chunks, unchanged."""
+
+    count: int
+
+
+@dataclass(frozen=True, slots=True)
+class Drop:
+    """Discard the waiting chunks."""
+
+
+@dataclass(frozen=True, slots=True)
+class Refuse:
+    """Nothing has gone out. Answer with an HTTP error, or try another replica."""
+
+    fault: Fault
+
+
+@dataclass(frozen=True, slots=True)
+class Abort:
+    """The head has gone out. Send `ending` in place of the waiting chunks, and stop the generation.
+
+    Where there is no `ending`, or it cannot be sent, cut the connection: a clean end would hide the failure.
+    """
+
+    fault: Fault
+    ending: bytes | None
+
+
+# Actions that it does not.
+
+
+@dataclass(frozen=True, slots=True)
+class SetTimer:
+    """It replaces any earlier setting of that timer."""
+
+    timer: Timer
+    seconds: float
+
+
+@dataclass(frozen=True, slots=True)
+class Probe:
+    """Find out whether the replica is working."""
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    """The engine has produced output."""
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    """Count and log a fault."""
+
+    fault: Fault
+    enforced: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Refund:
+    """The attempt failed, so it costs the caller's quota nothing."""
+
+
+Action = SendHead | Release | Drop | Refuse | Abort | SetTimer | Probe | Progress | Report | Refund

@@ -1,0 +1,96 @@
+"""What counts as a sign that a silent stream's replica is working."""
+
+import asyncio
+import itertools
+import time
+
+import pytest
+
+from inferenceguard_filters.contract.policy import Policy
+from inferenceguard_filters.contract.policy.model import ModelPolicy
+from inferenceguard_filters.processor.liveness import Liveness
+from rigs.engine import Engine, Reply, chat_reply, json_reply
+
+FULL = Reply([], chunked=True, then="hang")
+"""A replica with no room takes the request, and says nothing."""
+
+
+def completion(text, finish="length"):
+    return json_reply({"object": "text_completion", "choices": [{"index": 0, "text": text, "finish_reason": finish}]})
+
+
+def chat_only(request):
+    return chat_reply(None, "length") if "chat" in request.path else json_reply({}, 404)
+
+
+def policy_for(engine, kind=None):
+    return Policy(name="a/b", model=ModelPolicy(names=("demo",), engine=kind), replicas=(engine.address,))
+
+
+async def verdicts(engine, kind=None, times=1):
+    liveness = Liveness(timeout_seconds=1 if engine.script is FULL else 30, fresh_seconds=0)
+    _held = liveness.pulse("a/b", engine.address)
+    return [await liveness.check(policy_for(engine, kind), engine.address, trusted=True) for _ in range(times)]
+
+
+@pytest.mark.parametrize(
+    ("script", "working"),
+    [
+        pytest.param(completion(" 5, 6"), True, id="text"),
+        pytest.param(completion("", "stop"), True, id="a-model-that-ends-at-once"),
+        pytest.param(chat_only, True, id="a-chat-server-whose-model-hides-its-reasoning"),
+        pytest.param(completion(""), False, id="tokens-with-no-text"),
+        pytest.param(json_reply({}, 401), None, id="no-key"),
+        pytest.param(json_reply({"error": {"message": "dead"}}), None, id="an-error"),
+        pytest.param(FULL, None, id="no-answer"),
+    ],
+)
+async def test_the_answer_to_a_tiny_request(script, working):
+    with Engine(script) as engine:
+        assert await verdicts(engine) == [working]
+        assert (engine.probes[0].json["model"], engine.probes[0].json["max_tokens"]) == ("demo", 8)
+
+
+@pytest.mark.parametrize(
+    ("counter", "working"),
+    [
+        ('vllm:generation_tokens_total{engine="0"}', True),
+        ("llamacpp:n_decode_total", True),
+        ("tgi_request_max_new_tokens_count", None),
+        ("process_cpu_seconds_total", None),
+    ],
+)
+async def test_a_full_replica_is_working_if_its_token_counters_move(counter, working):
+    with Engine(FULL) as engine:
+        values = itertools.count()
+        engine.pages["/metrics"] = lambda _: Reply([f"x_tokens_total 7\n{counter} {next(values)}\n".encode()])
+        assert await verdicts(engine, times=2) == [None, working]
+
+
+@pytest.mark.parametrize(("seconds_ago", "working"), [(0, True), (30, None)])
+async def test_or_if_another_of_its_streams_has_just_had_output(seconds_ago, working):
+    with Engine(FULL) as engine:
+        liveness = Liveness(timeout_seconds=0.2)
+        pulse = liveness.pulse("a/b", engine.address)
+        pulse.output_at = time.monotonic() - seconds_ago
+        assert await liveness.check(policy_for(engine), engine.address, trusted=True) is working
+
+
+async def test_ollama_is_asked_for_no_generation_because_it_would_wait_behind_the_stream():
+    with Engine() as engine:
+        assert await verdicts(engine, "Ollama") == [None]
+        engine.pages["/api/ps"] = json_reply({"models": [{"name": "demo"}]})
+        assert (await verdicts(engine, "Ollama"), engine.probes) == ([True], [])
+
+
+async def test_many_silent_streams_share_one_request():
+    with Engine() as engine:
+        liveness = Liveness()
+        checks = (liveness.check(policy_for(engine), engine.address, trusted=True) for _ in range(50))
+        assert (set(await asyncio.gather(*checks)), len(engine.probes)) == ({True}, 1)
+
+
+async def test_an_address_that_another_gateway_names_is_asked_only_if_it_is_a_replicas():
+    with Engine(completion("")) as replica, Engine() as stranger:
+        assert await Liveness().check(policy_for(replica), stranger.address, trusted=False) is None
+        assert (len(replica.probes), stranger.probes) == (1, [])
