@@ -8,14 +8,13 @@ import time
 from collections.abc import AsyncIterator, Iterator
 from typing import IO
 
-import aiohttp
 from prometheus_client import generate_latest
 
 from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_filters.processor.logs import describe_bug
 from inferenceguard_filters.processor.tasks import cancel_and_wait
 from inferenceguard_operator.addresses import Address
-from inferenceguard_operator.discovery import Discovered, discover
+from inferenceguard_operator.discovery import Discovered, discover_model
 from inferenceguard_operator.health import Group, Monitor, View
 from inferenceguard_operator.local import network
 from inferenceguard_operator.local.dataplane import DataPlane
@@ -31,9 +30,9 @@ _REFRESH_SECONDS = 15
 
 
 class Gateway:
-    def __init__(self, options: Options, plane: DataPlane, session: aiohttp.ClientSession, guard: Guard) -> None:
+    def __init__(self, options: Options, plane: DataPlane, guard: Guard) -> None:
         self.plane = plane
-        self._options, self._session, self._guard = options, session, guard
+        self._options, self._guard = options, guard
         self._replicas: dict[Address, str] = {}
         self._discovered = Discovered()
         self._plan: Plan | None = None
@@ -56,8 +55,8 @@ class Gateway:
         with network.reserve(options.listen, "--listen") as port:
             await _require_an_upstream(options.upstreams)
             listen = Address(*port.getsockname()[:2])
-            async with aiohttp.ClientSession() as session, DataPlane.started(listen, log, options.workers) as plane:
-                gateway = cls(options, plane, session, guard)
+            async with DataPlane.started(listen, log, options.workers) as plane:
+                gateway = cls(options, plane, guard)
                 await gateway._look_at_upstreams()
                 plan = await gateway._checked_plan(guard)
                 gateway._watch(guard, plan)
@@ -163,7 +162,7 @@ class Gateway:
             if address and (not problem or upstream not in self._replicas):
                 self._replicas[upstream] = str(address)
         replicas = list(self._replicas.values())
-        self._discovered = await discover(self._session, replicas, self._options.api_key, self._discovered)
+        self._discovered = await discover_model(replicas, self._options.api_key, self._discovered)
 
     async def _checked_plan(self, guard: Guard) -> Plan:
         """A tokenizer that the user named must load. One that the engine named may be a folder that only it has."""
