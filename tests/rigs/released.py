@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import yaml
+
 from rigs.cache import cached
 from rigs.processes import output_of
 
@@ -19,3 +21,24 @@ def released_source() -> Path:
         archive.unlink()
 
     return cached(f"released-{COMMIT}", unpack)
+
+
+def spec_and_status_schema(source: Path):
+    (version,) = yaml.safe_load((source / "crds/inferenceguards.inferenceguard.io.yaml").read_text())["spec"][
+        "versions"
+    ]
+    parts = version["schema"]["openAPIV3Schema"]["properties"]
+    return {"properties": {name: parts[name] for name in ("spec", "status")}}
+
+
+def field_paths(schema, definitions=None, path=""):
+    """Each field of a JSON schema as `a.b`, and each of its choices as `a.b=Choice`. Lists and maps add no step."""
+    if "$ref" in schema:
+        schema = definitions[schema["$ref"].rpartition("/")[2]]
+    yield from (f"{path}={choice}" for choice in schema.get("enum", ()))
+    for name, field in schema.get("properties", {}).items():
+        yield (inner := f"{path}.{name}".lstrip("."))
+        yield from field_paths(field, definitions, inner)
+    for member in (schema.get("items"), schema.get("additionalProperties")):
+        if isinstance(member, dict):
+            yield from field_paths(member, definitions, path)

@@ -1,0 +1,399 @@
+# The public names of commit 1417918. Users' manifests, scripts, clients and dashboards depend on them.
+resource fields:
+- spec
+- spec.backend
+- spec.backend.apiKeySecretRef
+- spec.backend.apiKeySecretRef.key
+- spec.backend.apiKeySecretRef.name
+- spec.backend.extraPaths
+- spec.backend.service
+- spec.backend.service.name
+- spec.backend.service.port
+- spec.budget
+- spec.budget.maxOutputTokens
+- spec.budget.minOutputTokens
+- spec.budget.onOverflow
+- spec.budget.onOverflow=Auto
+- spec.budget.onOverflow=Clamp
+- spec.budget.onOverflow=Reject
+- spec.failurePolicy
+- spec.failurePolicy=FailClosed
+- spec.failurePolicy=FailOpen
+- spec.health
+- spec.health.action
+- spec.health.action=Quarantine
+- spec.health.action=Report
+- spec.health.action=Restart
+- spec.health.canaries
+- spec.health.canaries.expect
+- spec.health.canaries.expect.matches
+- spec.health.canaries.expect.toolCall
+- spec.health.canaries.name
+- spec.health.canaries.path
+- spec.health.canaries.repeat
+- spec.health.canaries.request
+- spec.health.failureThreshold
+- spec.health.interval
+- spec.health.maxQuarantined
+- spec.health.maxRestartsPerHour
+- spec.health.successThreshold
+- spec.health.whenAllFail
+- spec.health.whenAllFail=Reject
+- spec.health.whenAllFail=Report
+- spec.hostnames
+- spec.mode
+- spec.mode=Enforce
+- spec.mode=Observe
+- spec.model
+- spec.model.chatTemplate
+- spec.model.contextLength
+- spec.model.engine
+- spec.model.engine=DJL
+- spec.model.engine=Generic
+- spec.model.engine=NeMo
+- spec.model.engine=Ollama
+- spec.model.engine=SGLang
+- spec.model.engine=TGI
+- spec.model.engine=TensorRT-LLM
+- spec.model.engine=llama.cpp
+- spec.model.engine=vLLM
+- spec.model.names
+- spec.model.tokenizer
+- spec.quotas
+- spec.quotas.key
+- spec.quotas.key.header
+- spec.quotas.name
+- spec.quotas.onMissingKey
+- spec.quotas.onMissingKey=Reject
+- spec.quotas.onMissingKey=Shared
+- spec.quotas.overrides
+- spec.quotas.per
+- spec.quotas.tokens
+- spec.responses
+- spec.responses.checks
+- spec.responses.checks=Enforce
+- spec.responses.checks=Observe
+- spec.responses.checks=Off
+- spec.responses.firstOutputTimeout
+- spec.responses.idleTimeout
+- spec.responses.retries
+- spec.responses.timeout
+- spec.responses.watch
+- spec.responses.watch=FirstOutput
+- spec.responses.watch=WholeStream
+- spec.targetRefs
+- spec.targetRefs.group
+- spec.targetRefs.group=gateway.networking.k8s.io
+- spec.targetRefs.kind
+- spec.targetRefs.kind=HTTPRoute
+- spec.targetRefs.name
+- spec.targetRefs.sectionName
+- status
+- status.address
+- status.ancestors
+- status.ancestors.ancestorRef
+- status.ancestors.ancestorRef.group
+- status.ancestors.ancestorRef.kind
+- status.ancestors.ancestorRef.name
+- status.ancestors.ancestorRef.namespace
+- status.ancestors.conditions
+- status.ancestors.conditions.lastTransitionTime
+- status.ancestors.conditions.message
+- status.ancestors.conditions.observedGeneration
+- status.ancestors.conditions.reason
+- status.ancestors.conditions.status
+- status.ancestors.conditions.status=False
+- status.ancestors.conditions.status=True
+- status.ancestors.conditions.status=Unknown
+- status.ancestors.conditions.type
+- status.ancestors.controllerName
+- status.attachedRoutes
+- status.claims
+- status.claims.hostname
+- status.claims.models
+- status.claims.since
+- status.conditions
+- status.conditions.lastTransitionTime
+- status.conditions.message
+- status.conditions.observedGeneration
+- status.conditions.reason
+- status.conditions.status
+- status.conditions.status=False
+- status.conditions.status=True
+- status.conditions.status=Unknown
+- status.conditions.type
+- status.contextLength
+- status.discovered
+- status.gatewayPort
+- status.health
+- status.notes
+- status.observedGeneration
+- status.readyReplicas
+- status.replicas
+- status.replicas.group
+- status.replicas.message
+- status.replicas.nodes
+- status.replicas.reason
+- status.replicas.state
+helm values:
+- allowedNamespaces
+- attach
+- attach.byHand
+- attach.clusterDomain
+- attach.enabled
+- certManager
+- certManager.enabled
+- crds
+- crds.install
+- crds.keep
+- enabled
+- envoyImage
+- envoyImage.digest
+- envoyImage.pullPolicy
+- envoyImage.pullPolicy=Always
+- envoyImage.pullPolicy=IfNotPresent
+- envoyImage.pullPolicy=Never
+- envoyImage.repository
+- envoyImage.tag
+- fullnameOverride
+- gateway
+- gateway.affinity
+- gateway.autoscaling
+- gateway.autoscaling.enabled
+- gateway.autoscaling.maxReplicas
+- gateway.autoscaling.minReplicas
+- gateway.autoscaling.processorCPU
+- gateway.drainSeconds
+- gateway.envoy
+- gateway.envoy.concurrency
+- gateway.envoy.resources
+- gateway.nodeSelector
+- gateway.podAnnotations
+- gateway.podLabels
+- gateway.priorityClassName
+- gateway.processor
+- gateway.processor.env
+- gateway.processor.resources
+- gateway.replicas
+- gateway.service
+- gateway.service.annotations
+- gateway.service.port
+- gateway.service.type
+- gateway.service.type=ClusterIP
+- gateway.service.type=LoadBalancer
+- gateway.service.type=NodePort
+- gateway.shutdownDelaySeconds
+- gateway.tolerations
+- global
+- image
+- image.digest
+- image.pullPolicy
+- image.pullPolicy=Always
+- image.pullPolicy=IfNotPresent
+- image.pullPolicy=Never
+- image.repository
+- image.tag
+- imagePullSecrets
+- monitoring
+- monitoring.alerts
+- monitoring.alerts.enabled
+- monitoring.alerts.labels
+- monitoring.alerts.runbookURL
+- monitoring.dashboard
+- monitoring.dashboard.enabled
+- monitoring.dashboard.labels
+- monitoring.podMonitors
+- monitoring.podMonitors.enabled
+- monitoring.podMonitors.interval
+- monitoring.podMonitors.labels
+- networkPolicy
+- networkPolicy.attachFrom
+- networkPolicy.enabled
+- networkPolicy.gatewayFrom
+- networkPolicy.metricsFrom
+- operator
+- operator.affinity
+- operator.allowRestart
+- operator.nodeSelector
+- operator.podAnnotations
+- operator.podLabels
+- operator.priorityClassName
+- operator.readSecrets
+- operator.replicas
+- operator.resources
+- operator.tolerations
+- podSecurityContext
+- quotas
+- quotas.address
+- quotas.passwordSecret
+- quotas.passwordSecret.key
+- quotas.passwordSecret.name
+- quotas.valkey
+- quotas.valkey.affinity
+- quotas.valkey.enabled
+- quotas.valkey.image
+- quotas.valkey.image.digest
+- quotas.valkey.image.pullPolicy
+- quotas.valkey.image.pullPolicy=Always
+- quotas.valkey.image.pullPolicy=IfNotPresent
+- quotas.valkey.image.pullPolicy=Never
+- quotas.valkey.image.repository
+- quotas.valkey.image.tag
+- quotas.valkey.maxMemory
+- quotas.valkey.nodeSelector
+- quotas.valkey.priorityClassName
+- quotas.valkey.resources
+- quotas.valkey.tolerations
+- tokenizers
+- tokenizers.hubEndpoint
+- tokenizers.hubTokenSecret
+- tokenizers.hubTokenSecret.key
+- tokenizers.hubTokenSecret.name
+- tokenizers.offline
+- tokenizers.volume
+- webhook
+- webhook.enabled
+- webhook.warnOnWorkloads
+commands and flags:
+- check
+- check --context
+- check --help
+- check --namespace
+- check --release
+- check -h
+- check -n
+- count
+- count --context-length
+- count --engine
+- count --file
+- count --help
+- count --path
+- count --tokenizer
+- count --upstream
+- count -f
+- count -h
+- demo
+- demo --help
+- demo -h
+- detach
+- detach --context
+- detach --help
+- detach --namespace
+- detach --quiet-seconds
+- detach --release
+- detach --timeout-seconds
+- detach -h
+- detach -n
+- operator
+- operator --advertise
+- operator --allow-namespace
+- operator --allow-restart
+- operator --attach
+- operator --cluster-domain
+- operator --external-certificates
+- operator --gateway
+- operator --help
+- operator --name
+- operator --namespace
+- operator --no-secrets
+- operator --offline
+- operator --probes
+- operator --processor
+- operator --release
+- operator --shared-quotas
+- operator --tokenizer-root
+- operator --webhook
+- operator --xds
+- operator -h
+- processor
+- processor --attached-listen
+- processor --control-plane
+- processor --drain-seconds
+- processor --help
+- processor --listen
+- processor --metrics
+- processor --node
+- processor --quota-store
+- processor --tls-folder
+- processor -h
+- render
+- render --file
+- render --help
+- render --only
+- render --output
+- render --processor
+- render --snippet
+- render --upstream
+- render -f
+- render -h
+- render -o
+- run
+- run --context-length
+- run --drain-seconds
+- run --file
+- run --help
+- run --listen
+- run --metrics
+- run --quota-store
+- run --tokenizer
+- run --upstream
+- run --workers
+- run -f
+- run -h
+error codes:
+- context_length_exceeded
+- degenerate_output
+- empty_response
+- engine_error
+- guard_unavailable
+- incomplete_response
+- invalid_embedding
+- invalid_json
+- invalid_tool_call
+- max_tokens_exceeded
+- model_not_found
+- no_healthy_replica
+- path_not_found
+- prompt_truncated
+- quota_exceeded
+- quota_key_missing
+- reasoning_exhausted
+- request_too_large
+- stalled
+- token_loop
+metrics:
+- gen_ai_client_token_usage
+- gen_ai_server_request_duration_seconds
+- gen_ai_server_time_per_output_token_seconds
+- gen_ai_server_time_to_first_token_seconds
+- inferenceguard_all_replicas_fail
+- inferenceguard_bad_group_info
+- inferenceguard_canaries_total
+- inferenceguard_check_duration_seconds
+- inferenceguard_clamps_total
+- inferenceguard_count_drift_tokens
+- inferenceguard_faults_total
+- inferenceguard_groups
+- inferenceguard_health_events_total
+- inferenceguard_operator_guards
+- inferenceguard_operator_leader
+- inferenceguard_operator_peers
+- inferenceguard_quota_tokens_total
+- inferenceguard_refusals_total
+- inferenceguard_requests_total
+- inferenceguard_rescues_total
+- inferenceguard_unjudged_total
+headers:
+- retry-after
+- x-inferenceguard-error
+- x-inferenceguard-max-tokens
+- x-ratelimit-limit-tokens
+- x-ratelimit-remaining-tokens
+- x-ratelimit-reset-tokens
+- x-request-id
+- x-should-retry
+environment variables:
+- INFERENCEGUARD_API_KEY
+- INFERENCEGUARD_QUOTA_STORE
+- INFERENCEGUARD_QUOTA_STORE_PASSWORD
+- INFERENCEGUARD_QUOTA_STORE_TIMEOUT_MS
