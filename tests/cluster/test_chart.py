@@ -1,3 +1,4 @@
+import http.client
 import json
 import os
 import subprocess
@@ -9,7 +10,9 @@ import yaml
 
 from inferenceguard_operator.quota_store import PASSWORD_VARIABLE, URL_VARIABLE
 from rigs.certificates import Authority
+from rigs.client import ask
 from rigs.conda import program
+from rigs.engine import json_reply
 from rigs.install import CHART, COMMAND, NAMESPACE, RELEASE
 from rigs.manifests import endpoint_slice, guard, pod, status_when
 from rigs.processes import CommandFailed, free_port, output_of, running, wait_until
@@ -158,6 +161,35 @@ def test_attaching_is_off_by_default_and_status_says_what_to_set(cluster, team):
     assert "9003" not in json.dumps(rendered(cluster, "--set=networkPolicy.enabled=true"))
     by_hand = json.dumps(rendered(cluster, "--set=attach.byHand=true"))
     assert ("kubernetes.io/h2c" in by_hand, "envoyfilters" in by_hand, '"Job"' in by_hand) == (True, False, False)
+
+
+def test_a_stopping_pod_closes_each_connection_after_its_answer_and_waits_for_a_slow_reader(
+    cluster, install, team, engine, tmp_path
+):
+    space, replica = team(), engine("tides")
+    replica.pages["/v1/models/large"] = reply = json_reply("x" * (6 << 20))
+    install.serve(space, "llama", replica)
+    cluster.apply(guard(space, "llama"))
+    url = f"http://127.0.0.1:{status_when(cluster, space, 'llama', Programmed='Programmed')['gatewayPort']}"
+    wait_until(lambda: ask(url, path="/health", method="GET").status == 200, "the replica")
+    idle, slow = (http.client.HTTPConnection(url.removeprefix("http://"), timeout=60) for _ in range(2))
+    idle.connect()
+    slow.request("GET", "/v1/models/large")
+    unread = slow.getresponse()
+    admin = install.ports["admin"]
+    script = (CHART / "files/drain.sh").read_text().replace("/9900", f"/{admin}")
+    try:
+        with running(["bash", "-c", script, "drain", "0"], tmp_path / "log") as hook:
+            hook.wait_until(lambda: "200 OK" in hook.output(), "the drain to begin")
+            idle.request("GET", "/health")
+            last = idle.getresponse()
+            assert (last.status, last.getheader("connection"), last.read()) == (200, "close", b"{}")
+            with pytest.raises(subprocess.TimeoutExpired):
+                hook.process.wait(3)
+            assert unread.read() == reply.body
+            assert hook.process.wait(60) == 0
+    finally:
+        ask(f"http://127.0.0.1:{admin}", path="/healthcheck/ok")
 
 
 def test_check_lists_every_problem(cluster, install, team):
