@@ -22,7 +22,7 @@ def during(answer: Answer, facts: Facts) -> Fault | None:
 def at_end(answer: Answer, facts: Facts) -> Fault | Suspicion | None:
     if answer.error:
         return None
-    if answer.streamed and _has_output(answer) and not (answer.marked_end or answer.finished):
+    if answer.streamed and answer.has_output and not (answer.marked_end or answer.finished):
         return _fault("The stream ended in the middle of the answer.")
     if answer.torn and not answer.finished:
         return _fault("The response ended in the middle of its JSON.")
@@ -30,13 +30,9 @@ def at_end(answer: Answer, facts: Facts) -> Fault | Suspicion | None:
     if allowed is not None and allowed > TINY_BUDGET_TOKENS and _stopped_short(answer, facts, allowed):
         return _fault(f"The engine claimed its length limit after next to no output, with room for {allowed} tokens.")
     if tokens_vanished(answer, facts):
-        message = "The output stopped, and the engine went on to its length limit with tokens that decode to nothing."
+        message = "The engine ran to its length limit on tokens that gave next to no output."
         return Suspicion() if may_be_healthy(answer, facts) else _fault(message)
     return None
-
-
-def _has_output(answer: Answer) -> bool:
-    return bool(answer.chars) or any(choice.calls for choice in answer.choices.values())
 
 
 def _stopped_short(answer: Answer, facts: Facts, allowed: int) -> bool:

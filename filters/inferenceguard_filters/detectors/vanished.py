@@ -1,43 +1,60 @@
 """Tokens that the engine generated and the caller never got: what NaN logits look like in most vocabularies.
 
 The argmax of NaN is token 0. Where that is a special token the engine skips it, so the text stops while the generation
-runs on to its limit. Two things show that on the wire. Every token that is shown takes at least one byte, so the
-engine's count can prove that some were not. And some engines stream an empty chunk for each token that they skip.
+runs on to its limit. Every token that is shown takes at least one byte, so the number of tokens can prove that some
+were not. Some engines also stream an empty chunk for each token that they skip.
 
 Healthy engines drop tokens too: markup, hidden reasoning, and a tool call that the limit cut short.
 """
 
 import re
+import string
 
-from inferenceguard_filters.detectors.base import TINY_BUDGET_TOKENS, tokens_per_choice
+from inferenceguard_filters.detectors.base import TINY_BUDGET_TOKENS, allowed_tokens, tokens_per_choice
 from inferenceguard_filters.dialects.answer import Answer, Choice, Prose
 from inferenceguard_filters.dialects.facts import Facts, Tools
 from inferenceguard_filters.dialects.update import Finish
 
+_LOWEST_CAP_TOKENS = 64
+"""A server may cap every answer below what was asked for. We assume that none caps it below this."""
 _ESCAPE = re.compile(r"\\.")
 
 
 def tokens_vanished(answer: Answer, facts: Facts) -> bool:
-    """Whether every choice ran to the limit on more unseen tokens than markup could account for."""
+    """Whether every choice ran to the limit with less to show for it than markup could account for."""
     choices = answer.choices.values()
-    if not answer.chars or any(choice.finish is not Finish.LENGTH or choice.other for choice in choices):
+    if not answer.has_output or any(choice.finish is not Finish.LENGTH or choice.other for choice in choices):
         return False
     return all(
-        _unseen_tokens(choice, answer, facts) > TINY_BUDGET_TOKENS * max(1, len(choice.calls)) for choice in choices
+        _unseen_tokens(choice, answer, facts) > TINY_BUDGET_TOKENS * max(1, len(choice.calls))
+        or _is_spelt_out(choice, answer, facts)
+        for choice in choices
     )
 
 
 def may_be_healthy(answer: Answer, facts: Facts) -> bool:
     """Whether something other than a fault could have taken the tokens that vanished."""
     return facts.expects.forced_tokens > TINY_BUDGET_TOKENS or any(
-        _may_be_reasoning(choice, answer, facts) or _may_be_a_held_call(choice, facts)
-        for choice in answer.choices.values()
+        _may_be_healthy(choice, answer, facts) for choice in answer.choices.values()
     )
+
+
+def _may_be_healthy(choice: Choice, answer: Answer, facts: Facts) -> bool:
+    # With only reasoning to show, the checks for an empty answer and for exhausted reasoning decide.
+    if not choice.usable or _may_be_a_held_call(choice, facts):
+        return True
+    if choice.silent_events > TINY_BUDGET_TOKENS:
+        return False  # The silence came after the answer had begun, and reasoning comes before it.
+    # Without the engine's count we rely on the budget, which a prompt of unknown length may have cut down.
+    knows_tokens = answer.usage.completion_tokens is not None or (facts.prompt_tokens and facts.context_length)
+    return not knows_tokens or _may_be_reasoning(choice, answer, facts)
 
 
 def _unseen_tokens(choice: Choice, answer: Answer, facts: Facts) -> int:
     """A lower bound."""
-    spent = tokens_per_choice(answer, facts) or 0
+    spent = tokens_per_choice(answer, facts)
+    if spent is None:
+        spent = min(allowed_tokens(answer, facts) or 0, _LOWEST_CAP_TOKENS) if facts.max_tokens else 0
     parts = (choice.text, choice.reasoning, *(call.arguments for call in choice.calls.values()))
     return max(spent - sum(map(_most_tokens_in, parts)), choice.silent_events)
 
@@ -47,11 +64,17 @@ def _most_tokens_in(prose: Prose) -> int:
     return 4 * prose.chars if text is None else len(text.encode(errors="replace"))
 
 
+def _is_spelt_out(choice: Choice, answer: Answer, facts: Facts) -> bool:
+    """Under a grammar, NaN picks the lowest token that is allowed, so it writes words one letter a token."""
+    text = choice.text.whole() or ""
+    has_grammar = facts.expects.json_output or facts.expects.tools is Tools.REQUIRED
+    if not has_grammar or choice.calls or choice.reasoning.chars or not text.isascii():
+        return False
+    spent = tokens_per_choice(answer, facts) or 0
+    return TINY_BUDGET_TOKENS < len(text) <= spent and 2 * sum(map(text.count, string.ascii_lowercase)) >= len(text)
+
+
 def _may_be_reasoning(choice: Choice, answer: Answer, facts: Facts) -> bool:
-    if not choice.usable:
-        return True  # The checks for an empty answer and for exhausted reasoning tell these apart.
-    if choice.silent_events > TINY_BUDGET_TOKENS:
-        return False  # The silence came after the answer had begun, and reasoning comes before it.
     if counted := answer.usage.reasoning_tokens:
         unexplained = _unseen_tokens(choice, answer, facts) + _most_tokens_in(choice.reasoning) - counted
         return unexplained <= TINY_BUDGET_TOKENS

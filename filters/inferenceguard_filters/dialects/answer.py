@@ -132,6 +132,10 @@ class Answer:
         return any(choice.usable for choice in self.choices.values())
 
     @property
+    def has_output(self) -> bool:
+        return bool(self.chars or self._calls)
+
+    @property
     def finished(self) -> bool:
         """Every choice has said why it ended."""
         return bool(self.choices) and all(choice.finish for choice in self.choices.values())

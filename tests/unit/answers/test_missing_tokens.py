@@ -69,6 +69,38 @@ def test_json_that_stops_while_the_tokens_go_on(api, stream):
     assert outcome(judged(api, said, stream=stream, max_tokens=30, extra=api.json_output())) == CUT
 
 
+def without_usage(said):
+    return [chunk for chunk in CHAT.stream(said) if b"usage" not in chunk]
+
+
+@table(
+    ("text", "max_tokens", "facts", "expected"),
+    {
+        "the-budget-tells": (list('{"city":"'), 30, {"prompt_tokens": 40}, CUT),
+        "the-prompt-may-fill-the-window": (list('{"city":"'), 30, {}, "suspicion"),
+        "the-prompt-does-fill-it": (list('{"city":"'), 30, {"prompt_tokens": 8192 - 20}, "pass"),
+        "the-server-has-a-lower-cap": (list(str(7**75)), 4096, {"prompt_tokens": 9}, "pass"),
+    },
+)
+def test_a_stream_with_no_count(text, max_tokens, facts, expected):
+    gate = gate_for(CHAT.path, CHAT.request(PROMPT, max_tokens) | {"stream": True}, CHAT.stream_type, **facts)
+    assert outcome(play(gate, without_usage(Said(text, "length")))) == expected
+
+
+@table(
+    ("text", "spent", "extra", "expected"),
+    {
+        "a-call": ('<tool_call>{"name": "tide_table",', 33, CHAT.tools(required=True), CUT),
+        "json": ('{"harbour_master_on_duty":"', 30, CHAT.json_output(), CUT),
+        "whole-words": ('{"harbour_master_on_duty":"Ada Lovelace, of Gull Point', 20, CHAT.json_output(), "pass"),
+        "digits": ('{"data":[1,2,3,4,5,6,7,8,9,1,2', 30, CHAT.json_output(), "pass"),
+        "no-grammar": ("abcdefghijklmnopqrstuvwxyz", 26, {}, "pass"),
+    },
+)
+def test_a_grammar_makes_nan_spell_a_letter_a_token(text, spent, extra, expected):
+    assert outcome(whole(CHAT.whole(Said([text], "length", spent=spent)), max_tokens=spent, **extra)) == expected
+
+
 @on(WITH_TOOLS)
 @table(
     ("said", "required", "expected"),
@@ -77,6 +109,7 @@ def test_json_that_stops_while_the_tokens_go_on(api, stream):
         "inside-an-argument": (Said([], "length", arguments=['{"port": "G\\"u'], spent=200), True, CUT),
         "a-call-held-back": (Said(FOUR_WORDS, "length", spent=200), False, "suspicion"),
         "a-required-call-held-back": (Said(FOUR_WORDS, "length", spent=200), True, "suspicion"),
+        "every-argument-held-back": (Said([], "length", arguments=[], spent=200), True, "suspicion"),
         "an-argument-held-back": (Said([], "length", arguments=['{"port": "Gull"'], spent=200), True, "suspicion"),
     },
 )
@@ -149,7 +182,7 @@ def test_forced_tokens_may_all_decode_to_nothing(name, stream, said, extra, expe
 
 
 def test_a_load_test_that_asks_for_no_usage():
-    chunks = [chunk for chunk in CHAT.stream(Said(["Hi", *[""] * 63], "length")) if b"usage" not in chunk]
+    chunks = without_usage(Said(["Hi", *[""] * 63], "length"))
     request = CHAT.request(PROMPT, 64) | {"stream": True, "ignore_eos": True}
     for stream in (chunks, [chunk for chunk in chunks if b"Hi" not in chunk]):
         assert play(gate_for(CHAT.path, request, CHAT.stream_type), stream).verdict == "pass"
