@@ -107,7 +107,8 @@ spec:
                         minLength: 1
                         type: string
                   extraPaths:
-                    description: More engine paths to let through, unjudged, such as /tokenize. Each matches exactly.
+                    description: More engine paths to let through, unjudged. /metrics matches exactly, and /custom/* matches
+                      as a prefix.
                     maxItems: 32
                     type: array
                     items:

@@ -135,6 +135,8 @@ clusters:
         http_protocol_options: {}
       common_http_protocol_options:
         idle_timeout: 4s
+        max_headers_count: 1000
+        max_response_headers_kb: 1024
 - name: guard/chat/llama
   alt_stat_name: guard/chat/llama
   type: EDS
@@ -175,11 +177,17 @@ clusters:
     max_ejection_time: 30s
     max_ejection_percent: 100
     enforcing_success_rate: 0
+    split_external_local_origin_errors: true
+    enforcing_consecutive_local_origin_failure: 0
+    enforcing_local_origin_success_rate: 0
   typed_extension_protocol_options:
     envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
       '@type': type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
       explicit_http_config:
         http_protocol_options: {}
+      common_http_protocol_options:
+        max_headers_count: 1100
+        max_response_headers_kb: 1124
       outlier_detection:
         error_matcher:
           http_response_headers_match:
@@ -229,11 +237,17 @@ clusters:
     max_ejection_time: 30s
     max_ejection_percent: 100
     enforcing_success_rate: 0
+    split_external_local_origin_errors: true
+    enforcing_consecutive_local_origin_failure: 0
+    enforcing_local_origin_success_rate: 0
   typed_extension_protocol_options:
     envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
       '@type': type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
       explicit_http_config:
         http_protocol_options: {}
+      common_http_protocol_options:
+        max_headers_count: 1100
+        max_response_headers_kb: 1124
       outlier_detection:
         error_matcher:
           http_response_headers_match:
@@ -291,6 +305,14 @@ listeners:
         stat_prefix: attempt
         server_header_transformation: PASS_THROUGH
         delayed_close_timeout: 0s
+        upgrade_configs:
+        - upgrade_type: websocket
+          enabled: false
+          filters:
+          - name: envoy.filters.http.router
+            typed_config:
+              '@type': type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
+              suppress_envoy_headers: true
         route_config:
           virtual_hosts:
           - name: replicas
@@ -334,6 +356,8 @@ listeners:
               route:
                 cluster: replicas
                 timeout: 0s
+                upgrade_configs:
+                - upgrade_type: websocket
               typed_per_filter_config:
                 inferenceguard.attempt:
                   '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExtProcPerRoute
@@ -390,6 +414,14 @@ listeners:
                 key: x-inferenceguard-error
                 value: guard_unavailable
               append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-allow-origin
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-expose-headers
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
           - filter:
               extension_filter:
                 name: envoy.access_loggers.extension_filters.cel
@@ -409,6 +441,43 @@ listeners:
                 key: x-inferenceguard-error
                 value: request_too_large
               append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-allow-origin
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-expose-headers
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+          - filter:
+              status_code_filter:
+                comparison:
+                  op: EQ
+                  value:
+                    default_value: 431
+                    runtime_key: inferenceguard.unused
+            status_code: 431
+            body:
+              inline_string: '{"type": "error", "error": {"message": "The request has more than 1000 headers, or 1024 KiB
+                of them. Send less. (InferenceGuard: request_too_large)", "type": "invalid_request_error", "param": null,
+                "code": "request_too_large"}}'
+            body_format_override:
+              text_format_source:
+                inline_string: '%LOCAL_REPLY_BODY%'
+              content_type: application/json
+            headers_to_add:
+            - header:
+                key: x-inferenceguard-error
+                value: request_too_large
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-allow-origin
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-expose-headers
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
           - filter:
               response_flag_filter:
                 flags:
@@ -427,6 +496,14 @@ listeners:
             - header:
                 key: x-inferenceguard-error
                 value: no_healthy_replica
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-allow-origin
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-expose-headers
+                value: '*'
               append_action: OVERWRITE_IF_EXISTS_OR_ADD
             - header:
                 key: x-inferenceguard-retry
@@ -460,6 +537,14 @@ listeners:
                 value: incomplete_response
               append_action: OVERWRITE_IF_EXISTS_OR_ADD
             - header:
+                key: access-control-allow-origin
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-expose-headers
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
                 key: x-inferenceguard-retry
                 value: '1'
               append_action: OVERWRITE_IF_EXISTS_OR_ADD
@@ -487,8 +572,32 @@ listeners:
                 value: incomplete_response
               append_action: OVERWRITE_IF_EXISTS_OR_ADD
             - header:
+                key: access-control-allow-origin
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-expose-headers
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
                 key: x-inferenceguard-retry
                 value: '1'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+          - filter:
+              status_code_filter:
+                comparison:
+                  op: GE
+                  value:
+                    default_value: 0
+                    runtime_key: inferenceguard.unused
+            headers_to_add:
+            - header:
+                key: access-control-allow-origin
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-expose-headers
+                value: '*'
               append_action: OVERWRITE_IF_EXISTS_OR_ADD
         access_log:
         - name: envoy.access_loggers.stderr
@@ -510,6 +619,9 @@ listeners:
               - UPE
         stream_idle_timeout: 0s
         generate_request_id: false
+        common_http_protocol_options:
+          max_headers_count: 1100
+        max_request_headers_kb: 1124
 - name: public
   stat_prefix: public
   address:
@@ -526,6 +638,14 @@ listeners:
         stat_prefix: public
         server_header_transformation: PASS_THROUGH
         delayed_close_timeout: 0s
+        upgrade_configs:
+        - upgrade_type: websocket
+          enabled: false
+          filters:
+          - name: envoy.filters.http.router
+            typed_config:
+              '@type': type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
+              suppress_envoy_headers: true
         rds:
           route_config_name: public
           config_source:
@@ -552,6 +672,17 @@ listeners:
               allow_content_types_regex:
                 regex: .*
           disabled: true
+        - name: inferenceguard.form_model
+          typed_config:
+            '@type': type.googleapis.com/envoy.extensions.filters.http.lua.v3.Lua
+            default_source_code:
+              inline_string: "\nfunction envoy_on_request(request)\n  local kind = request:headers():get(\"content-type\"\
+                ) or \"\"\n  local body = kind:lower():find(\"^multipart/form%-data\") and request:body()\n  if not body then\
+                \ return end\n  local form = body:getBytes(0, body:length())\n  local field = form:find('; name=\"model\"\\\
+                r\\n', 1, true) or form:find('; name=model\\r\\n', 1, true)\n  local model = field and form:sub(field, field\
+                \ + 2048):match(\"\\r\\n\\r\\n([^\\r]*)\\r\\n\")\n  if model then\n    request:streamInfo():dynamicMetadata():set(\"\
+                inferenceguard\", \"model\", model)\n    request:clearRouteCache()\n  end\nend\n"
+          disabled: true
         - name: envoy.filters.http.router
           typed_config:
             '@type': type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
@@ -586,6 +717,14 @@ listeners:
                 key: x-inferenceguard-error
                 value: guard_unavailable
               append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-allow-origin
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-expose-headers
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
           - filter:
               extension_filter:
                 name: envoy.access_loggers.extension_filters.cel
@@ -605,6 +744,43 @@ listeners:
                 key: x-inferenceguard-error
                 value: request_too_large
               append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-allow-origin
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-expose-headers
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+          - filter:
+              status_code_filter:
+                comparison:
+                  op: EQ
+                  value:
+                    default_value: 431
+                    runtime_key: inferenceguard.unused
+            status_code: 431
+            body:
+              inline_string: '{"type": "error", "error": {"message": "The request has more than 1000 headers, or 1024 KiB
+                of them. Send less. (InferenceGuard: request_too_large)", "type": "invalid_request_error", "param": null,
+                "code": "request_too_large"}}'
+            body_format_override:
+              text_format_source:
+                inline_string: '%LOCAL_REPLY_BODY%'
+              content_type: application/json
+            headers_to_add:
+            - header:
+                key: x-inferenceguard-error
+                value: request_too_large
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-allow-origin
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-expose-headers
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
           - filter:
               response_flag_filter:
                 flags:
@@ -623,6 +799,14 @@ listeners:
             - header:
                 key: x-inferenceguard-error
                 value: no_healthy_replica
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-allow-origin
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-expose-headers
+                value: '*'
               append_action: OVERWRITE_IF_EXISTS_OR_ADD
           - filter:
               and_filter:
@@ -652,6 +836,14 @@ listeners:
                 value: incomplete_response
               append_action: OVERWRITE_IF_EXISTS_OR_ADD
             - header:
+                key: access-control-allow-origin
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-expose-headers
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
                 key: x-should-retry
                 value: 'false'
               append_action: OVERWRITE_IF_EXISTS_OR_ADD
@@ -674,14 +866,46 @@ listeners:
                 key: x-inferenceguard-error
                 value: incomplete_response
               append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-allow-origin
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-expose-headers
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+          - filter:
+              status_code_filter:
+                comparison:
+                  op: GE
+                  value:
+                    default_value: 0
+                    runtime_key: inferenceguard.unused
+            headers_to_add:
+            - header:
+                key: access-control-allow-origin
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-expose-headers
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
         use_remote_address: true
         preserve_external_request_id: true
         always_set_request_id_in_response: true
-        strip_any_host_port: true
         strip_trailing_host_dot: true
         normalize_path: true
         merge_slashes: true
-        path_with_escaped_slashes_action: REJECT_REQUEST
+        path_with_escaped_slashes_action: KEEP_UNCHANGED
+        http_protocol_options:
+          accept_http_10: true
+          default_host_for_http_10: localhost
+          ignore_http_11_upgrade:
+          - safe_regex:
+              regex: '[^Ww].*'
+        common_http_protocol_options:
+          max_headers_count: 1000
+        max_request_headers_kb: 1024
         request_headers_timeout: 60s
 - name: guard/chat/llama
   stat_prefix: public
@@ -699,6 +923,14 @@ listeners:
         stat_prefix: public
         server_header_transformation: PASS_THROUGH
         delayed_close_timeout: 0s
+        upgrade_configs:
+        - upgrade_type: websocket
+          enabled: false
+          filters:
+          - name: envoy.filters.http.router
+            typed_config:
+              '@type': type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
+              suppress_envoy_headers: true
         rds:
           route_config_name: guard/chat/llama
           config_source:
@@ -725,178 +957,16 @@ listeners:
               allow_content_types_regex:
                 regex: .*
           disabled: true
-        - name: envoy.filters.http.router
+        - name: inferenceguard.form_model
           typed_config:
-            '@type': type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
-            suppress_envoy_headers: true
-        early_header_mutation_extensions:
-        - name: envoy.http.early_header_mutation.header_mutation
-          typed_config:
-            '@type': type.googleapis.com/envoy.extensions.http.early_header_mutation.header_mutation.v3.HeaderMutation
-            mutations:
-            - remove_on_match:
-                key_matcher:
-                  prefix: x-inferenceguard-
-        local_reply_config:
-          mappers:
-          - filter:
-              extension_filter:
-                name: envoy.access_loggers.extension_filters.cel
-                typed_config:
-                  '@type': type.googleapis.com/envoy.extensions.access_loggers.filters.cel.v3.ExpressionFilter
-                  expression: response.code_details.startsWith('ext_proc_error')
-            status_code: 503
-            body:
-              inline_string: '{"type": "error", "error": {"message": "The guard cannot judge requests now, and its failurePolicy
-                is FailClosed. Try again shortly. (InferenceGuard: guard_unavailable)", "type": "server_error", "param": null,
-                "code": "guard_unavailable"}}'
-            body_format_override:
-              text_format_source:
-                inline_string: '%LOCAL_REPLY_BODY%'
-              content_type: application/json
-            headers_to_add:
-            - header:
-                key: x-inferenceguard-error
-                value: guard_unavailable
-              append_action: OVERWRITE_IF_EXISTS_OR_ADD
-          - filter:
-              extension_filter:
-                name: envoy.access_loggers.extension_filters.cel
-                typed_config:
-                  '@type': type.googleapis.com/envoy.extensions.access_loggers.filters.cel.v3.ExpressionFilter
-                  expression: response.code_details.startsWith('request_payload_too_large')
-            status_code: 413
-            body:
-              inline_string: '{"type": "error", "error": {"message": "The request is larger than 32 MiB. Send less. (InferenceGuard:
-                request_too_large)", "type": "invalid_request_error", "param": null, "code": "request_too_large"}}'
-            body_format_override:
-              text_format_source:
-                inline_string: '%LOCAL_REPLY_BODY%'
-              content_type: application/json
-            headers_to_add:
-            - header:
-                key: x-inferenceguard-error
-                value: request_too_large
-              append_action: OVERWRITE_IF_EXISTS_OR_ADD
-          - filter:
-              response_flag_filter:
-                flags:
-                - UH
-                - UF
-                - NC
-            status_code: 503
-            body:
-              inline_string: '{"type": "error", "error": {"message": "No model server can be reached. (InferenceGuard: no_healthy_replica)",
-                "type": "server_error", "param": null, "code": "no_healthy_replica"}}'
-            body_format_override:
-              text_format_source:
-                inline_string: '%LOCAL_REPLY_BODY%'
-              content_type: application/json
-            headers_to_add:
-            - header:
-                key: x-inferenceguard-error
-                value: no_healthy_replica
-              append_action: OVERWRITE_IF_EXISTS_OR_ADD
-          - filter:
-              and_filter:
-                filters:
-                - response_flag_filter:
-                    flags:
-                    - UC
-                    - UR
-                    - UPE
-                - header_filter:
-                    header:
-                      name: x-envoy-attempt-count
-                      range_match:
-                        start: 2
-                        end: 100
-            status_code: 502
-            body:
-              inline_string: '{"type": "error", "error": {"message": "The model server hung up. (InferenceGuard: incomplete_response)",
-                "type": "server_error", "param": null, "code": "incomplete_response"}}'
-            body_format_override:
-              text_format_source:
-                inline_string: '%LOCAL_REPLY_BODY%'
-              content_type: application/json
-            headers_to_add:
-            - header:
-                key: x-inferenceguard-error
-                value: incomplete_response
-              append_action: OVERWRITE_IF_EXISTS_OR_ADD
-            - header:
-                key: x-should-retry
-                value: 'false'
-              append_action: OVERWRITE_IF_EXISTS_OR_ADD
-          - filter:
-              response_flag_filter:
-                flags:
-                - UC
-                - UR
-                - UPE
-            status_code: 502
-            body:
-              inline_string: '{"type": "error", "error": {"message": "The model server hung up. (InferenceGuard: incomplete_response)",
-                "type": "server_error", "param": null, "code": "incomplete_response"}}'
-            body_format_override:
-              text_format_source:
-                inline_string: '%LOCAL_REPLY_BODY%'
-              content_type: application/json
-            headers_to_add:
-            - header:
-                key: x-inferenceguard-error
-                value: incomplete_response
-              append_action: OVERWRITE_IF_EXISTS_OR_ADD
-        use_remote_address: true
-        preserve_external_request_id: true
-        always_set_request_id_in_response: true
-        strip_any_host_port: true
-        strip_trailing_host_dot: true
-        normalize_path: true
-        merge_slashes: true
-        path_with_escaped_slashes_action: REJECT_REQUEST
-        request_headers_timeout: 60s
-- name: guard/chat/coder
-  stat_prefix: public
-  address:
-    socket_address:
-      address: 0.0.0.0
-      port_value: 27633
-  enable_reuse_port: false
-  per_connection_buffer_limit_bytes: 4194304
-  filter_chains:
-  - filters:
-    - name: envoy.filters.network.http_connection_manager
-      typed_config:
-        '@type': type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
-        stat_prefix: public
-        server_header_transformation: PASS_THROUGH
-        delayed_close_timeout: 0s
-        rds:
-          route_config_name: guard/chat/coder
-          config_source:
-            ads: {}
-            resource_api_version: V3
-            initial_fetch_timeout: 0s
-        http_filters:
-        - name: envoy.filters.http.buffer
-          typed_config:
-            '@type': type.googleapis.com/envoy.extensions.filters.http.buffer.v3.Buffer
-            max_request_bytes: 33554432
-        - name: inferenceguard.model
-          typed_config:
-            '@type': type.googleapis.com/envoy.extensions.filters.http.json_to_metadata.v3.JsonToMetadata
-            request_rules:
-              rules:
-              - selectors:
-                - key: model
-                on_present:
-                  metadata_namespace: inferenceguard
-                  key: model
-                  type: STRING
-              allow_empty_content_type: true
-              allow_content_types_regex:
-                regex: .*
+            '@type': type.googleapis.com/envoy.extensions.filters.http.lua.v3.Lua
+            default_source_code:
+              inline_string: "\nfunction envoy_on_request(request)\n  local kind = request:headers():get(\"content-type\"\
+                ) or \"\"\n  local body = kind:lower():find(\"^multipart/form%-data\") and request:body()\n  if not body then\
+                \ return end\n  local form = body:getBytes(0, body:length())\n  local field = form:find('; name=\"model\"\\\
+                r\\n', 1, true) or form:find('; name=model\\r\\n', 1, true)\n  local model = field and form:sub(field, field\
+                \ + 2048):match(\"\\r\\n\\r\\n([^\\r]*)\\r\\n\")\n  if model then\n    request:streamInfo():dynamicMetadata():set(\"\
+                inferenceguard\", \"model\", model)\n    request:clearRouteCache()\n  end\nend\n"
           disabled: true
         - name: envoy.filters.http.router
           typed_config:
@@ -932,6 +1002,14 @@ listeners:
                 key: x-inferenceguard-error
                 value: guard_unavailable
               append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-allow-origin
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-expose-headers
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
           - filter:
               extension_filter:
                 name: envoy.access_loggers.extension_filters.cel
@@ -951,6 +1029,43 @@ listeners:
                 key: x-inferenceguard-error
                 value: request_too_large
               append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-allow-origin
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-expose-headers
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+          - filter:
+              status_code_filter:
+                comparison:
+                  op: EQ
+                  value:
+                    default_value: 431
+                    runtime_key: inferenceguard.unused
+            status_code: 431
+            body:
+              inline_string: '{"type": "error", "error": {"message": "The request has more than 1000 headers, or 1024 KiB
+                of them. Send less. (InferenceGuard: request_too_large)", "type": "invalid_request_error", "param": null,
+                "code": "request_too_large"}}'
+            body_format_override:
+              text_format_source:
+                inline_string: '%LOCAL_REPLY_BODY%'
+              content_type: application/json
+            headers_to_add:
+            - header:
+                key: x-inferenceguard-error
+                value: request_too_large
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-allow-origin
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-expose-headers
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
           - filter:
               response_flag_filter:
                 flags:
@@ -969,6 +1084,14 @@ listeners:
             - header:
                 key: x-inferenceguard-error
                 value: no_healthy_replica
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-allow-origin
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-expose-headers
+                value: '*'
               append_action: OVERWRITE_IF_EXISTS_OR_ADD
           - filter:
               and_filter:
@@ -998,6 +1121,14 @@ listeners:
                 value: incomplete_response
               append_action: OVERWRITE_IF_EXISTS_OR_ADD
             - header:
+                key: access-control-allow-origin
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-expose-headers
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
                 key: x-should-retry
                 value: 'false'
               append_action: OVERWRITE_IF_EXISTS_OR_ADD
@@ -1020,14 +1151,331 @@ listeners:
                 key: x-inferenceguard-error
                 value: incomplete_response
               append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-allow-origin
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-expose-headers
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+          - filter:
+              status_code_filter:
+                comparison:
+                  op: GE
+                  value:
+                    default_value: 0
+                    runtime_key: inferenceguard.unused
+            headers_to_add:
+            - header:
+                key: access-control-allow-origin
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-expose-headers
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
         use_remote_address: true
         preserve_external_request_id: true
         always_set_request_id_in_response: true
-        strip_any_host_port: true
         strip_trailing_host_dot: true
         normalize_path: true
         merge_slashes: true
-        path_with_escaped_slashes_action: REJECT_REQUEST
+        path_with_escaped_slashes_action: KEEP_UNCHANGED
+        http_protocol_options:
+          accept_http_10: true
+          default_host_for_http_10: localhost
+          ignore_http_11_upgrade:
+          - safe_regex:
+              regex: '[^Ww].*'
+        common_http_protocol_options:
+          max_headers_count: 1000
+        max_request_headers_kb: 1024
+        request_headers_timeout: 60s
+- name: guard/chat/coder
+  stat_prefix: public
+  address:
+    socket_address:
+      address: 0.0.0.0
+      port_value: 27633
+  enable_reuse_port: false
+  per_connection_buffer_limit_bytes: 4194304
+  filter_chains:
+  - filters:
+    - name: envoy.filters.network.http_connection_manager
+      typed_config:
+        '@type': type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
+        stat_prefix: public
+        server_header_transformation: PASS_THROUGH
+        delayed_close_timeout: 0s
+        upgrade_configs:
+        - upgrade_type: websocket
+          enabled: false
+          filters:
+          - name: envoy.filters.http.router
+            typed_config:
+              '@type': type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
+              suppress_envoy_headers: true
+        rds:
+          route_config_name: guard/chat/coder
+          config_source:
+            ads: {}
+            resource_api_version: V3
+            initial_fetch_timeout: 0s
+        http_filters:
+        - name: envoy.filters.http.buffer
+          typed_config:
+            '@type': type.googleapis.com/envoy.extensions.filters.http.buffer.v3.Buffer
+            max_request_bytes: 33554432
+        - name: inferenceguard.model
+          typed_config:
+            '@type': type.googleapis.com/envoy.extensions.filters.http.json_to_metadata.v3.JsonToMetadata
+            request_rules:
+              rules:
+              - selectors:
+                - key: model
+                on_present:
+                  metadata_namespace: inferenceguard
+                  key: model
+                  type: STRING
+              allow_empty_content_type: true
+              allow_content_types_regex:
+                regex: .*
+          disabled: true
+        - name: inferenceguard.form_model
+          typed_config:
+            '@type': type.googleapis.com/envoy.extensions.filters.http.lua.v3.Lua
+            default_source_code:
+              inline_string: "\nfunction envoy_on_request(request)\n  local kind = request:headers():get(\"content-type\"\
+                ) or \"\"\n  local body = kind:lower():find(\"^multipart/form%-data\") and request:body()\n  if not body then\
+                \ return end\n  local form = body:getBytes(0, body:length())\n  local field = form:find('; name=\"model\"\\\
+                r\\n', 1, true) or form:find('; name=model\\r\\n', 1, true)\n  local model = field and form:sub(field, field\
+                \ + 2048):match(\"\\r\\n\\r\\n([^\\r]*)\\r\\n\")\n  if model then\n    request:streamInfo():dynamicMetadata():set(\"\
+                inferenceguard\", \"model\", model)\n    request:clearRouteCache()\n  end\nend\n"
+          disabled: true
+        - name: envoy.filters.http.router
+          typed_config:
+            '@type': type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
+            suppress_envoy_headers: true
+        early_header_mutation_extensions:
+        - name: envoy.http.early_header_mutation.header_mutation
+          typed_config:
+            '@type': type.googleapis.com/envoy.extensions.http.early_header_mutation.header_mutation.v3.HeaderMutation
+            mutations:
+            - remove_on_match:
+                key_matcher:
+                  prefix: x-inferenceguard-
+        local_reply_config:
+          mappers:
+          - filter:
+              extension_filter:
+                name: envoy.access_loggers.extension_filters.cel
+                typed_config:
+                  '@type': type.googleapis.com/envoy.extensions.access_loggers.filters.cel.v3.ExpressionFilter
+                  expression: response.code_details.startsWith('ext_proc_error')
+            status_code: 503
+            body:
+              inline_string: '{"type": "error", "error": {"message": "The guard cannot judge requests now, and its failurePolicy
+                is FailClosed. Try again shortly. (InferenceGuard: guard_unavailable)", "type": "server_error", "param": null,
+                "code": "guard_unavailable"}}'
+            body_format_override:
+              text_format_source:
+                inline_string: '%LOCAL_REPLY_BODY%'
+              content_type: application/json
+            headers_to_add:
+            - header:
+                key: x-inferenceguard-error
+                value: guard_unavailable
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-allow-origin
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-expose-headers
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+          - filter:
+              extension_filter:
+                name: envoy.access_loggers.extension_filters.cel
+                typed_config:
+                  '@type': type.googleapis.com/envoy.extensions.access_loggers.filters.cel.v3.ExpressionFilter
+                  expression: response.code_details.startsWith('request_payload_too_large')
+            status_code: 413
+            body:
+              inline_string: '{"type": "error", "error": {"message": "The request is larger than 32 MiB. Send less. (InferenceGuard:
+                request_too_large)", "type": "invalid_request_error", "param": null, "code": "request_too_large"}}'
+            body_format_override:
+              text_format_source:
+                inline_string: '%LOCAL_REPLY_BODY%'
+              content_type: application/json
+            headers_to_add:
+            - header:
+                key: x-inferenceguard-error
+                value: request_too_large
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-allow-origin
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-expose-headers
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+          - filter:
+              status_code_filter:
+                comparison:
+                  op: EQ
+                  value:
+                    default_value: 431
+                    runtime_key: inferenceguard.unused
+            status_code: 431
+            body:
+              inline_string: '{"type": "error", "error": {"message": "The request has more than 1000 headers, or 1024 KiB
+                of them. Send less. (InferenceGuard: request_too_large)", "type": "invalid_request_error", "param": null,
+                "code": "request_too_large"}}'
+            body_format_override:
+              text_format_source:
+                inline_string: '%LOCAL_REPLY_BODY%'
+              content_type: application/json
+            headers_to_add:
+            - header:
+                key: x-inferenceguard-error
+                value: request_too_large
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-allow-origin
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-expose-headers
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+          - filter:
+              response_flag_filter:
+                flags:
+                - UH
+                - UF
+                - NC
+            status_code: 503
+            body:
+              inline_string: '{"type": "error", "error": {"message": "No model server can be reached. (InferenceGuard: no_healthy_replica)",
+                "type": "server_error", "param": null, "code": "no_healthy_replica"}}'
+            body_format_override:
+              text_format_source:
+                inline_string: '%LOCAL_REPLY_BODY%'
+              content_type: application/json
+            headers_to_add:
+            - header:
+                key: x-inferenceguard-error
+                value: no_healthy_replica
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-allow-origin
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-expose-headers
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+          - filter:
+              and_filter:
+                filters:
+                - response_flag_filter:
+                    flags:
+                    - UC
+                    - UR
+                    - UPE
+                - header_filter:
+                    header:
+                      name: x-envoy-attempt-count
+                      range_match:
+                        start: 2
+                        end: 100
+            status_code: 502
+            body:
+              inline_string: '{"type": "error", "error": {"message": "The model server hung up. (InferenceGuard: incomplete_response)",
+                "type": "server_error", "param": null, "code": "incomplete_response"}}'
+            body_format_override:
+              text_format_source:
+                inline_string: '%LOCAL_REPLY_BODY%'
+              content_type: application/json
+            headers_to_add:
+            - header:
+                key: x-inferenceguard-error
+                value: incomplete_response
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-allow-origin
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-expose-headers
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: x-should-retry
+                value: 'false'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+          - filter:
+              response_flag_filter:
+                flags:
+                - UC
+                - UR
+                - UPE
+            status_code: 502
+            body:
+              inline_string: '{"type": "error", "error": {"message": "The model server hung up. (InferenceGuard: incomplete_response)",
+                "type": "server_error", "param": null, "code": "incomplete_response"}}'
+            body_format_override:
+              text_format_source:
+                inline_string: '%LOCAL_REPLY_BODY%'
+              content_type: application/json
+            headers_to_add:
+            - header:
+                key: x-inferenceguard-error
+                value: incomplete_response
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-allow-origin
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-expose-headers
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+          - filter:
+              status_code_filter:
+                comparison:
+                  op: GE
+                  value:
+                    default_value: 0
+                    runtime_key: inferenceguard.unused
+            headers_to_add:
+            - header:
+                key: access-control-allow-origin
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-expose-headers
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+        use_remote_address: true
+        preserve_external_request_id: true
+        always_set_request_id_in_response: true
+        strip_trailing_host_dot: true
+        normalize_path: true
+        merge_slashes: true
+        path_with_escaped_slashes_action: KEEP_UNCHANGED
+        http_protocol_options:
+          accept_http_10: true
+          default_host_for_http_10: localhost
+          ignore_http_11_upgrade:
+          - safe_regex:
+              regex: '[^Ww].*'
+        common_http_protocol_options:
+          max_headers_count: 1000
+        max_request_headers_kb: 1024
         request_headers_timeout: 60s
 routes:
 - name: public
@@ -1040,12 +1488,52 @@ routes:
     routes:
     - match:
         safe_regex:
-          regex: (/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/invocations|/predictions/[^/]+(/[^/]+)?|/models/[^/]+/invoke|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings))/?
+          regex: (?i).*(%2f|%5c).*
+        headers:
+        - name: :path
+          string_match:
+            safe_regex:
+              regex: (/openai)?/v1/models/.*
+          invert_match: true
+      direct_response:
+        status: 404
+        body:
+          inline_string: '{"type": "error", "error": {"message": "The path has an escaped slash outside a model''s name. Send
+            a plain slash. (InferenceGuard: path_not_found)", "type": "invalid_request_error", "param": null, "code": "path_not_found"}}'
+      response_headers_to_add:
+      - header:
+          key: content-type
+          value: application/json
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-error
+          value: path_not_found
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+    - match:
+        safe_regex:
+          regex: (?i).*(/|%2f|%5c)(\.|%2e){2}((/|%2f|%5c).*)?
+      direct_response:
+        status: 404
+        body:
+          inline_string: '{"type": "error", "error": {"message": "The path has an escaped slash outside a model''s name. Send
+            a plain slash. (InferenceGuard: path_not_found)", "type": "invalid_request_error", "param": null, "code": "path_not_found"}}'
+      response_headers_to_add:
+      - header:
+          key: content-type
+          value: application/json
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-error
+          value: path_not_found
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+    - match:
+        safe_regex:
+          regex: (?:/openai)?(?:/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/invocations|/predictions/[^/]+(/[^/]+)?|/models/[^/]+/invoke|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings)|/chat/completions|/responses|/)/?
         headers:
         - name: :authority
           string_match:
-            exact: code.example.com
-            ignore_case: true
+            safe_regex:
+              regex: (?i)code\.example\.com(:\d*)?
         - name: :method
           string_match:
             safe_regex:
@@ -1095,8 +1583,8 @@ routes:
         headers:
         - name: :authority
           string_match:
-            exact: code.example.com
-            ignore_case: true
+            safe_regex:
+              regex: (?i)code\.example\.com(:\d*)?
       route:
         cluster: guard/chat/coder
         timeout: 0s
@@ -1106,9 +1594,58 @@ routes:
           key: x-inferenceguard-judge
           value: 'off'
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-guard
+          value: chat/coder
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
     - match:
         safe_regex:
-          regex: (/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings))/?
+          regex: (?:/openai)?(?:/completions?|/infill|/embeddings?|/v1/chat/completions/batch|/inference/v1/generate|/cohere/v2/chat|/vertex(_generate)?|/v2/embed|/pooling|/encode|/v1/models/[^/]+:(predict|explain)|/v2/models/[^/]+(/versions/[^/]+)?/infer)/?|(?:/openai)?(?:(/v[12])?/(rerank|reranking|score|classify)|/generative_scoring|/v1/(decisions|systemone)|(/v1)?/audio/(transcriptions|translations|speech)|/tts|/v1/images/(generations|edits|variations)|/v1/videos(/sync|/generations)?|/v1/meshes|/v1/actions/generations|/v1/timeseries/forecast)/?|(?:/openai)?(?:(/v1)?/(de)?tokenize|/chat_tokenize|/apply-template|/v1/messages/count_tokens|(/v1)?/(chat/completions|responses)/input_tokens|(/v1/(chat/completions|completions|messages|responses)|/cohere/v2/chat)/(de)?render|/parse_function_call|/separate_reasoning|/(open|close)_session|/v1/chat/completions/control|/v1/streams/lookup|/api/show|/ping)/?
+        headers:
+        - name: :authority
+          string_match:
+            safe_regex:
+              regex: (?i)code\.example\.com(:\d*)?
+        - name: :method
+          string_match:
+            safe_regex:
+              regex: POST|PUT|OPTIONS
+        dynamic_metadata:
+        - filter: inferenceguard
+          path:
+          - key: model
+          value:
+            string_match:
+              exact: coder
+      route:
+        cluster: guard/chat/coder
+        timeout: 0s
+        idle_timeout: 660s
+        retry_policy:
+          retry_on: retriable-headers,reset
+          retriable_headers:
+          - name: x-inferenceguard-retry
+            present_match: true
+          num_retries: 2
+          retry_host_predicate:
+          - name: envoy.retry_host_predicates.previous_hosts
+            typed_config:
+              '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
+          host_selection_retry_max_attempts: 5
+          retry_back_off:
+            base_interval: 0.005s
+      request_headers_to_add:
+      - header:
+          key: x-inferenceguard-judge
+          value: 'off'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-guard
+          value: chat/coder
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+    - match:
+        safe_regex:
+          regex: (?:/openai)?(?:/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings)|/chat/completions|/responses|/)/?
         headers:
         - name: :method
           string_match:
@@ -1153,12 +1690,57 @@ routes:
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
     - match:
         safe_regex:
-          regex: (/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/invocations|/predictions/[^/]+(/[^/]+)?|/models/[^/]+/invoke|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings))/?
+          regex: (?:/openai)?(?:/completions?|/infill|/embeddings?|/v1/chat/completions/batch|/inference/v1/generate|/cohere/v2/chat|/vertex(_generate)?|/v2/embed|/pooling|/encode|/v1/models/[^/]+:(predict|explain)|/v2/models/[^/]+(/versions/[^/]+)?/infer)/?|(?:/openai)?(?:(/v[12])?/(rerank|reranking|score|classify)|/generative_scoring|/v1/(decisions|systemone)|(/v1)?/audio/(transcriptions|translations|speech)|/tts|/v1/images/(generations|edits|variations)|/v1/videos(/sync|/generations)?|/v1/meshes|/v1/actions/generations|/v1/timeseries/forecast)/?|(?:/openai)?(?:(/v1)?/(de)?tokenize|/chat_tokenize|/apply-template|/v1/messages/count_tokens|(/v1)?/(chat/completions|responses)/input_tokens|(/v1/(chat/completions|completions|messages|responses)|/cohere/v2/chat)/(de)?render|/parse_function_call|/separate_reasoning|/(open|close)_session|/v1/chat/completions/control|/v1/streams/lookup|/api/show|/ping)/?
+        headers:
+        - name: :method
+          string_match:
+            safe_regex:
+              regex: POST|PUT|OPTIONS
+        dynamic_metadata:
+        - filter: inferenceguard
+          path:
+          - key: model
+          value:
+            or_match:
+              value_matchers:
+              - string_match:
+                  exact: llama
+              - string_match:
+                  exact: llama-lora
+      route:
+        cluster: guard/chat/llama
+        timeout: 0s
+        idle_timeout: 3660s
+        retry_policy:
+          retry_on: retriable-headers,reset
+          retriable_headers:
+          - name: x-inferenceguard-retry
+            present_match: true
+          num_retries: 1
+          retry_host_predicate:
+          - name: envoy.retry_host_predicates.previous_hosts
+            typed_config:
+              '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
+          host_selection_retry_max_attempts: 5
+          retry_back_off:
+            base_interval: 0.005s
+      request_headers_to_add:
+      - header:
+          key: x-inferenceguard-judge
+          value: 'off'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-guard
+          value: chat/llama
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+    - match:
+        safe_regex:
+          regex: (?:/openai)?(?:/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/invocations|/predictions/[^/]+(/[^/]+)?|/models/[^/]+/invoke|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings)|/chat/completions|/responses|/)/?
         headers:
         - name: :authority
           string_match:
-            exact: code.example.com
-            ignore_case: true
+            safe_regex:
+              regex: (?i)code\.example\.com(:\d*)?
         - name: :method
           string_match:
             safe_regex:
@@ -1194,8 +1776,8 @@ routes:
         headers:
         - name: :authority
           string_match:
-            exact: code.example.com
-            ignore_case: true
+            safe_regex:
+              regex: (?i)code\.example\.com(:\d*)?
       route:
         cluster: guard/chat/coder
         timeout: 0s
@@ -1205,17 +1787,60 @@ routes:
           key: x-inferenceguard-judge
           value: 'off'
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-guard
+          value: chat/coder
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
     - match:
         safe_regex:
-          regex: (/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/invocations|/predictions/[^/]+(/[^/]+)?|/models/[^/]+/invoke|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings))/?
+          regex: (?:/openai)?(?:/completions?|/infill|/embeddings?|/v1/chat/completions/batch|/inference/v1/generate|/cohere/v2/chat|/vertex(_generate)?|/v2/embed|/pooling|/encode|/v1/models/[^/]+:(predict|explain)|/v2/models/[^/]+(/versions/[^/]+)?/infer)/?|(?:/openai)?(?:(/v[12])?/(rerank|reranking|score|classify)|/generative_scoring|/v1/(decisions|systemone)|(/v1)?/audio/(transcriptions|translations|speech)|/tts|/v1/images/(generations|edits|variations)|/v1/videos(/sync|/generations)?|/v1/meshes|/v1/actions/generations|/v1/timeseries/forecast)/?|(?:/openai)?(?:(/v1)?/(de)?tokenize|/chat_tokenize|/apply-template|/v1/messages/count_tokens|(/v1)?/(chat/completions|responses)/input_tokens|(/v1/(chat/completions|completions|messages|responses)|/cohere/v2/chat)/(de)?render|/parse_function_call|/separate_reasoning|/(open|close)_session|/v1/chat/completions/control|/v1/streams/lookup|/api/show|/ping)/?
         headers:
         - name: :authority
           string_match:
-            exact: code.example.com
-            ignore_case: true
+            safe_regex:
+              regex: (?i)code\.example\.com(:\d*)?
         - name: :method
           string_match:
-            exact: OPTIONS
+            safe_regex:
+              regex: POST|PUT|OPTIONS
+      route:
+        cluster: guard/chat/coder
+        timeout: 0s
+        idle_timeout: 660s
+        retry_policy:
+          retry_on: retriable-headers,reset
+          retriable_headers:
+          - name: x-inferenceguard-retry
+            present_match: true
+          num_retries: 2
+          retry_host_predicate:
+          - name: envoy.retry_host_predicates.previous_hosts
+            typed_config:
+              '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
+          host_selection_retry_max_attempts: 5
+          retry_back_off:
+            base_interval: 0.005s
+      request_headers_to_add:
+      - header:
+          key: x-inferenceguard-judge
+          value: 'off'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-guard
+          value: chat/coder
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+    - match:
+        safe_regex:
+          regex: (?:/openai)?(?:/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/invocations|/predictions/[^/]+(/[^/]+)?|/models/[^/]+/invoke|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings)|/chat/completions|/responses|/)/?
+        headers:
+        - name: :authority
+          string_match:
+            safe_regex:
+              regex: (?i)code\.example\.com(:\d*)?
+        - name: :method
+          string_match:
+            safe_regex:
+              regex: OPTIONS
       route:
         cluster: guard/chat/coder
         timeout: 0s
@@ -1225,39 +1850,168 @@ routes:
           key: x-inferenceguard-judge
           value: 'off'
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-guard
+          value: chat/coder
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
     - match:
         safe_regex:
-          regex: /health|/v1/models(/.*)?
+          regex: (?:/openai)?(?:/|/ping|/readyz?|/liveness|/health(_generate)?|/v1/(triton_)?health|/v2/health/(live|ready))/?|(?:/openai)?(?:/v[12]/models(/.+)?|/v2|/v1/timeseries/models|/v1/actions/metadata|/v1/videos|/api/(tags|ps|version)|/version|/info|/props|/(get_)?model_info|/tokenizer_info|/docs(/[^/]+)?|(/api-doc)?/openapi\.json)/?
         headers:
         - name: :authority
           string_match:
-            exact: code.example.com
-            ignore_case: true
+            safe_regex:
+              regex: (?i)code\.example\.com(:\d*)?
         - name: :method
           string_match:
-            exact: GET
+            safe_regex:
+              regex: GET|HEAD|OPTIONS
       route:
         cluster: guard/chat/coder
         timeout: 0s
         idle_timeout: 660s
+        retry_policy:
+          retry_on: retriable-headers,reset
+          retriable_headers:
+          - name: x-inferenceguard-retry
+            present_match: true
+          num_retries: 2
+          retry_host_predicate:
+          - name: envoy.retry_host_predicates.previous_hosts
+            typed_config:
+              '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
+          host_selection_retry_max_attempts: 5
+          retry_back_off:
+            base_interval: 0.005s
       request_headers_to_add:
       - header:
           key: x-inferenceguard-judge
           value: 'off'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-guard
+          value: chat/coder
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+    - match:
+        safe_regex:
+          regex: (?:/openai)?(?:/v1/responses/[^/]+(/input_items)?|/v1/(images|videos|meshes)/[^/]+(/content)?|/v1/stream)/?
+        headers:
+        - name: :authority
+          string_match:
+            safe_regex:
+              regex: (?i)code\.example\.com(:\d*)?
+        - name: :method
+          string_match:
+            safe_regex:
+              regex: GET|HEAD|DELETE|OPTIONS
+      route:
+        cluster: guard/chat/coder
+        timeout: 0s
+        idle_timeout: 660s
+        retry_policy:
+          retry_on: retriable-headers,retriable-status-codes
+          retriable_headers:
+          - name: x-inferenceguard-retry
+            present_match: true
+          num_retries: 0
+          retry_host_predicate:
+          - name: envoy.retry_host_predicates.previous_hosts
+            typed_config:
+              '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
+          host_selection_retry_max_attempts: 4
+          retry_back_off:
+            base_interval: 0.005s
+          retriable_status_codes:
+          - 404
+      request_headers_to_add:
+      - header:
+          key: x-inferenceguard-judge
+          value: 'off'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-guard
+          value: chat/coder
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+    - match:
+        safe_regex:
+          regex: (?:/openai)?(?:/v1/responses/[^/]+/cancel)/?
+        headers:
+        - name: :authority
+          string_match:
+            safe_regex:
+              regex: (?i)code\.example\.com(:\d*)?
+        - name: :method
+          string_match:
+            safe_regex:
+              regex: POST|OPTIONS
+      route:
+        cluster: guard/chat/coder
+        timeout: 0s
+        idle_timeout: 660s
+        retry_policy:
+          retry_on: retriable-headers,retriable-status-codes
+          retriable_headers:
+          - name: x-inferenceguard-retry
+            present_match: true
+          num_retries: 0
+          retry_host_predicate:
+          - name: envoy.retry_host_predicates.previous_hosts
+            typed_config:
+              '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
+          host_selection_retry_max_attempts: 4
+          retry_back_off:
+            base_interval: 0.005s
+          retriable_status_codes:
+          - 404
+      request_headers_to_add:
+      - header:
+          key: x-inferenceguard-judge
+          value: 'off'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-guard
+          value: chat/coder
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+    - match:
+        safe_regex:
+          regex: (?:/openai)?(?:/v1/realtime)/?
+        headers:
+        - name: :authority
+          string_match:
+            safe_regex:
+              regex: (?i)code\.example\.com(:\d*)?
+        - name: :method
+          string_match:
+            safe_regex:
+              regex: GET
+      route:
+        cluster: guard/chat/coder
+        timeout: 0s
+        idle_timeout: 660s
+        upgrade_configs:
+        - upgrade_type: websocket
+      request_headers_to_add:
+      - header:
+          key: x-inferenceguard-judge
+          value: 'off'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-guard
+          value: chat/coder
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
     - match:
         prefix: /
         headers:
         - name: :authority
           string_match:
-            exact: code.example.com
-            ignore_case: true
+            safe_regex:
+              regex: (?i)code\.example\.com(:\d*)?
       direct_response:
         status: 404
         body:
-          inline_string: '{"type": "error", "error": {"message": "No such route. Inference paths take POST. Add other paths
-            to backend.extraPaths. (InferenceGuard: path_not_found)", "type": "invalid_request_error", "param": null, "code":
-            "path_not_found"}}'
+          inline_string: '{"type": "error", "error": {"message": "No such route for this method. Admin routes are closed.
+            Add a path to backend.extraPaths to open it. (InferenceGuard: path_not_found)", "type": "invalid_request_error",
+            "param": null, "code": "path_not_found"}}'
       response_headers_to_add:
       - header:
           key: content-type
@@ -1269,7 +2023,7 @@ routes:
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
     - match:
         safe_regex:
-          regex: (/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings))/?
+          regex: (?:/openai)?(?:/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings)|/chat/completions|/responses|/)/?
         headers:
         - name: :method
           string_match:
@@ -1303,11 +2057,46 @@ routes:
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
     - match:
         safe_regex:
-          regex: (/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings))/?
+          regex: (?:/openai)?(?:/completions?|/infill|/embeddings?|/v1/chat/completions/batch|/inference/v1/generate|/cohere/v2/chat|/vertex(_generate)?|/v2/embed|/pooling|/encode|/v1/models/[^/]+:(predict|explain)|/v2/models/[^/]+(/versions/[^/]+)?/infer)/?|(?:/openai)?(?:(/v[12])?/(rerank|reranking|score|classify)|/generative_scoring|/v1/(decisions|systemone)|(/v1)?/audio/(transcriptions|translations|speech)|/tts|/v1/images/(generations|edits|variations)|/v1/videos(/sync|/generations)?|/v1/meshes|/v1/actions/generations|/v1/timeseries/forecast)/?|(?:/openai)?(?:(/v1)?/(de)?tokenize|/chat_tokenize|/apply-template|/v1/messages/count_tokens|(/v1)?/(chat/completions|responses)/input_tokens|(/v1/(chat/completions|completions|messages|responses)|/cohere/v2/chat)/(de)?render|/parse_function_call|/separate_reasoning|/(open|close)_session|/v1/chat/completions/control|/v1/streams/lookup|/api/show|/ping)/?
         headers:
         - name: :method
           string_match:
-            exact: OPTIONS
+            safe_regex:
+              regex: POST|PUT|OPTIONS
+      route:
+        cluster: guard/chat/llama
+        timeout: 0s
+        idle_timeout: 3660s
+        retry_policy:
+          retry_on: retriable-headers,reset
+          retriable_headers:
+          - name: x-inferenceguard-retry
+            present_match: true
+          num_retries: 1
+          retry_host_predicate:
+          - name: envoy.retry_host_predicates.previous_hosts
+            typed_config:
+              '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
+          host_selection_retry_max_attempts: 5
+          retry_back_off:
+            base_interval: 0.005s
+      request_headers_to_add:
+      - header:
+          key: x-inferenceguard-judge
+          value: 'off'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-guard
+          value: chat/llama
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+    - match:
+        safe_regex:
+          regex: (?:/openai)?(?:/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings)|/chat/completions|/responses|/)/?
+        headers:
+        - name: :method
+          string_match:
+            safe_regex:
+              regex: OPTIONS
       route:
         cluster: guard/chat/llama
         timeout: 0s
@@ -1317,30 +2106,147 @@ routes:
           key: x-inferenceguard-judge
           value: 'off'
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-guard
+          value: chat/llama
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
     - match:
         safe_regex:
-          regex: /health|/v1/models(/.*)?
+          regex: (?:/openai)?(?:/|/ping|/readyz?|/liveness|/health(_generate)?|/v1/(triton_)?health|/v2/health/(live|ready))/?|(?:/openai)?(?:/v[12]/models(/.+)?|/v2|/v1/timeseries/models|/v1/actions/metadata|/v1/videos|/api/(tags|ps|version)|/version|/info|/props|/(get_)?model_info|/tokenizer_info|/docs(/[^/]+)?|(/api-doc)?/openapi\.json)/?
         headers:
         - name: :method
           string_match:
-            exact: GET
+            safe_regex:
+              regex: GET|HEAD|OPTIONS
       route:
         cluster: guard/chat/llama
         timeout: 0s
         idle_timeout: 3660s
+        retry_policy:
+          retry_on: retriable-headers,reset
+          retriable_headers:
+          - name: x-inferenceguard-retry
+            present_match: true
+          num_retries: 1
+          retry_host_predicate:
+          - name: envoy.retry_host_predicates.previous_hosts
+            typed_config:
+              '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
+          host_selection_retry_max_attempts: 5
+          retry_back_off:
+            base_interval: 0.005s
       request_headers_to_add:
       - header:
           key: x-inferenceguard-judge
           value: 'off'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-guard
+          value: chat/llama
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+    - match:
+        safe_regex:
+          regex: (?:/openai)?(?:/v1/responses/[^/]+(/input_items)?|/v1/(images|videos|meshes)/[^/]+(/content)?|/v1/stream)/?
+        headers:
+        - name: :method
+          string_match:
+            safe_regex:
+              regex: GET|HEAD|DELETE|OPTIONS
+      route:
+        cluster: guard/chat/llama
+        timeout: 0s
+        idle_timeout: 3660s
+        retry_policy:
+          retry_on: retriable-headers,retriable-status-codes
+          retriable_headers:
+          - name: x-inferenceguard-retry
+            present_match: true
+          num_retries: 0
+          retry_host_predicate:
+          - name: envoy.retry_host_predicates.previous_hosts
+            typed_config:
+              '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
+          host_selection_retry_max_attempts: 4
+          retry_back_off:
+            base_interval: 0.005s
+          retriable_status_codes:
+          - 404
+      request_headers_to_add:
+      - header:
+          key: x-inferenceguard-judge
+          value: 'off'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-guard
+          value: chat/llama
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+    - match:
+        safe_regex:
+          regex: (?:/openai)?(?:/v1/responses/[^/]+/cancel)/?
+        headers:
+        - name: :method
+          string_match:
+            safe_regex:
+              regex: POST|OPTIONS
+      route:
+        cluster: guard/chat/llama
+        timeout: 0s
+        idle_timeout: 3660s
+        retry_policy:
+          retry_on: retriable-headers,retriable-status-codes
+          retriable_headers:
+          - name: x-inferenceguard-retry
+            present_match: true
+          num_retries: 0
+          retry_host_predicate:
+          - name: envoy.retry_host_predicates.previous_hosts
+            typed_config:
+              '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
+          host_selection_retry_max_attempts: 4
+          retry_back_off:
+            base_interval: 0.005s
+          retriable_status_codes:
+          - 404
+      request_headers_to_add:
+      - header:
+          key: x-inferenceguard-judge
+          value: 'off'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-guard
+          value: chat/llama
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+    - match:
+        safe_regex:
+          regex: (?:/openai)?(?:/v1/realtime)/?
+        headers:
+        - name: :method
+          string_match:
+            safe_regex:
+              regex: GET
+      route:
+        cluster: guard/chat/llama
+        timeout: 0s
+        idle_timeout: 3660s
+        upgrade_configs:
+        - upgrade_type: websocket
+      request_headers_to_add:
+      - header:
+          key: x-inferenceguard-judge
+          value: 'off'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-guard
+          value: chat/llama
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
     - match:
         prefix: /
       direct_response:
         status: 404
         body:
-          inline_string: '{"type": "error", "error": {"message": "No such route. Inference paths take POST. Add other paths
-            to backend.extraPaths. (InferenceGuard: path_not_found)", "type": "invalid_request_error", "param": null, "code":
-            "path_not_found"}}'
+          inline_string: '{"type": "error", "error": {"message": "No such route for this method. Admin routes are closed.
+            Add a path to backend.extraPaths to open it. (InferenceGuard: path_not_found)", "type": "invalid_request_error",
+            "param": null, "code": "path_not_found"}}'
       response_headers_to_add:
       - header:
           key: content-type
@@ -1352,6 +2258,10 @@ routes:
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
     typed_per_filter_config:
       inferenceguard.model:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
+        is_optional: true
+      inferenceguard.form_model:
         '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
         config: {}
         is_optional: true
@@ -1369,7 +2279,47 @@ routes:
     routes:
     - match:
         safe_regex:
-          regex: (/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings))/?
+          regex: (?i).*(%2f|%5c).*
+        headers:
+        - name: :path
+          string_match:
+            safe_regex:
+              regex: (/openai)?/v1/models/.*
+          invert_match: true
+      direct_response:
+        status: 404
+        body:
+          inline_string: '{"type": "error", "error": {"message": "The path has an escaped slash outside a model''s name. Send
+            a plain slash. (InferenceGuard: path_not_found)", "type": "invalid_request_error", "param": null, "code": "path_not_found"}}'
+      response_headers_to_add:
+      - header:
+          key: content-type
+          value: application/json
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-error
+          value: path_not_found
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+    - match:
+        safe_regex:
+          regex: (?i).*(/|%2f|%5c)(\.|%2e){2}((/|%2f|%5c).*)?
+      direct_response:
+        status: 404
+        body:
+          inline_string: '{"type": "error", "error": {"message": "The path has an escaped slash outside a model''s name. Send
+            a plain slash. (InferenceGuard: path_not_found)", "type": "invalid_request_error", "param": null, "code": "path_not_found"}}'
+      response_headers_to_add:
+      - header:
+          key: content-type
+          value: application/json
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-error
+          value: path_not_found
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+    - match:
+        safe_regex:
+          regex: (?:/openai)?(?:/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings)|/chat/completions|/responses|/)/?
         headers:
         - name: :method
           string_match:
@@ -1403,11 +2353,46 @@ routes:
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
     - match:
         safe_regex:
-          regex: (/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings))/?
+          regex: (?:/openai)?(?:/completions?|/infill|/embeddings?|/v1/chat/completions/batch|/inference/v1/generate|/cohere/v2/chat|/vertex(_generate)?|/v2/embed|/pooling|/encode|/v1/models/[^/]+:(predict|explain)|/v2/models/[^/]+(/versions/[^/]+)?/infer)/?|(?:/openai)?(?:(/v[12])?/(rerank|reranking|score|classify)|/generative_scoring|/v1/(decisions|systemone)|(/v1)?/audio/(transcriptions|translations|speech)|/tts|/v1/images/(generations|edits|variations)|/v1/videos(/sync|/generations)?|/v1/meshes|/v1/actions/generations|/v1/timeseries/forecast)/?|(?:/openai)?(?:(/v1)?/(de)?tokenize|/chat_tokenize|/apply-template|/v1/messages/count_tokens|(/v1)?/(chat/completions|responses)/input_tokens|(/v1/(chat/completions|completions|messages|responses)|/cohere/v2/chat)/(de)?render|/parse_function_call|/separate_reasoning|/(open|close)_session|/v1/chat/completions/control|/v1/streams/lookup|/api/show|/ping)/?
         headers:
         - name: :method
           string_match:
-            exact: OPTIONS
+            safe_regex:
+              regex: POST|PUT|OPTIONS
+      route:
+        cluster: guard/chat/llama
+        timeout: 0s
+        idle_timeout: 3660s
+        retry_policy:
+          retry_on: retriable-headers,reset
+          retriable_headers:
+          - name: x-inferenceguard-retry
+            present_match: true
+          num_retries: 1
+          retry_host_predicate:
+          - name: envoy.retry_host_predicates.previous_hosts
+            typed_config:
+              '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
+          host_selection_retry_max_attempts: 5
+          retry_back_off:
+            base_interval: 0.005s
+      request_headers_to_add:
+      - header:
+          key: x-inferenceguard-judge
+          value: 'off'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-guard
+          value: chat/llama
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+    - match:
+        safe_regex:
+          regex: (?:/openai)?(?:/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings)|/chat/completions|/responses|/)/?
+        headers:
+        - name: :method
+          string_match:
+            safe_regex:
+              regex: OPTIONS
       route:
         cluster: guard/chat/llama
         timeout: 0s
@@ -1417,30 +2402,147 @@ routes:
           key: x-inferenceguard-judge
           value: 'off'
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-guard
+          value: chat/llama
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
     - match:
         safe_regex:
-          regex: /health|/v1/models(/.*)?
+          regex: (?:/openai)?(?:/|/ping|/readyz?|/liveness|/health(_generate)?|/v1/(triton_)?health|/v2/health/(live|ready))/?|(?:/openai)?(?:/v[12]/models(/.+)?|/v2|/v1/timeseries/models|/v1/actions/metadata|/v1/videos|/api/(tags|ps|version)|/version|/info|/props|/(get_)?model_info|/tokenizer_info|/docs(/[^/]+)?|(/api-doc)?/openapi\.json)/?
         headers:
         - name: :method
           string_match:
-            exact: GET
+            safe_regex:
+              regex: GET|HEAD|OPTIONS
       route:
         cluster: guard/chat/llama
         timeout: 0s
         idle_timeout: 3660s
+        retry_policy:
+          retry_on: retriable-headers,reset
+          retriable_headers:
+          - name: x-inferenceguard-retry
+            present_match: true
+          num_retries: 1
+          retry_host_predicate:
+          - name: envoy.retry_host_predicates.previous_hosts
+            typed_config:
+              '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
+          host_selection_retry_max_attempts: 5
+          retry_back_off:
+            base_interval: 0.005s
       request_headers_to_add:
       - header:
           key: x-inferenceguard-judge
           value: 'off'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-guard
+          value: chat/llama
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+    - match:
+        safe_regex:
+          regex: (?:/openai)?(?:/v1/responses/[^/]+(/input_items)?|/v1/(images|videos|meshes)/[^/]+(/content)?|/v1/stream)/?
+        headers:
+        - name: :method
+          string_match:
+            safe_regex:
+              regex: GET|HEAD|DELETE|OPTIONS
+      route:
+        cluster: guard/chat/llama
+        timeout: 0s
+        idle_timeout: 3660s
+        retry_policy:
+          retry_on: retriable-headers,retriable-status-codes
+          retriable_headers:
+          - name: x-inferenceguard-retry
+            present_match: true
+          num_retries: 0
+          retry_host_predicate:
+          - name: envoy.retry_host_predicates.previous_hosts
+            typed_config:
+              '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
+          host_selection_retry_max_attempts: 4
+          retry_back_off:
+            base_interval: 0.005s
+          retriable_status_codes:
+          - 404
+      request_headers_to_add:
+      - header:
+          key: x-inferenceguard-judge
+          value: 'off'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-guard
+          value: chat/llama
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+    - match:
+        safe_regex:
+          regex: (?:/openai)?(?:/v1/responses/[^/]+/cancel)/?
+        headers:
+        - name: :method
+          string_match:
+            safe_regex:
+              regex: POST|OPTIONS
+      route:
+        cluster: guard/chat/llama
+        timeout: 0s
+        idle_timeout: 3660s
+        retry_policy:
+          retry_on: retriable-headers,retriable-status-codes
+          retriable_headers:
+          - name: x-inferenceguard-retry
+            present_match: true
+          num_retries: 0
+          retry_host_predicate:
+          - name: envoy.retry_host_predicates.previous_hosts
+            typed_config:
+              '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
+          host_selection_retry_max_attempts: 4
+          retry_back_off:
+            base_interval: 0.005s
+          retriable_status_codes:
+          - 404
+      request_headers_to_add:
+      - header:
+          key: x-inferenceguard-judge
+          value: 'off'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-guard
+          value: chat/llama
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+    - match:
+        safe_regex:
+          regex: (?:/openai)?(?:/v1/realtime)/?
+        headers:
+        - name: :method
+          string_match:
+            safe_regex:
+              regex: GET
+      route:
+        cluster: guard/chat/llama
+        timeout: 0s
+        idle_timeout: 3660s
+        upgrade_configs:
+        - upgrade_type: websocket
+      request_headers_to_add:
+      - header:
+          key: x-inferenceguard-judge
+          value: 'off'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-guard
+          value: chat/llama
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
     - match:
         prefix: /
       direct_response:
         status: 404
         body:
-          inline_string: '{"type": "error", "error": {"message": "No such route. Inference paths take POST. Add other paths
-            to backend.extraPaths. (InferenceGuard: path_not_found)", "type": "invalid_request_error", "param": null, "code":
-            "path_not_found"}}'
+          inline_string: '{"type": "error", "error": {"message": "No such route for this method. Admin routes are closed.
+            Add a path to backend.extraPaths to open it. (InferenceGuard: path_not_found)", "type": "invalid_request_error",
+            "param": null, "code": "path_not_found"}}'
       response_headers_to_add:
       - header:
           key: content-type
@@ -1463,7 +2565,47 @@ routes:
     routes:
     - match:
         safe_regex:
-          regex: (/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/invocations|/predictions/[^/]+(/[^/]+)?|/models/[^/]+/invoke|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings))/?
+          regex: (?i).*(%2f|%5c).*
+        headers:
+        - name: :path
+          string_match:
+            safe_regex:
+              regex: (/openai)?/v1/models/.*
+          invert_match: true
+      direct_response:
+        status: 404
+        body:
+          inline_string: '{"type": "error", "error": {"message": "The path has an escaped slash outside a model''s name. Send
+            a plain slash. (InferenceGuard: path_not_found)", "type": "invalid_request_error", "param": null, "code": "path_not_found"}}'
+      response_headers_to_add:
+      - header:
+          key: content-type
+          value: application/json
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-error
+          value: path_not_found
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+    - match:
+        safe_regex:
+          regex: (?i).*(/|%2f|%5c)(\.|%2e){2}((/|%2f|%5c).*)?
+      direct_response:
+        status: 404
+        body:
+          inline_string: '{"type": "error", "error": {"message": "The path has an escaped slash outside a model''s name. Send
+            a plain slash. (InferenceGuard: path_not_found)", "type": "invalid_request_error", "param": null, "code": "path_not_found"}}'
+      response_headers_to_add:
+      - header:
+          key: content-type
+          value: application/json
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-error
+          value: path_not_found
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+    - match:
+        safe_regex:
+          regex: (?:/openai)?(?:/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/invocations|/predictions/[^/]+(/[^/]+)?|/models/[^/]+/invoke|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings)|/chat/completions|/responses|/)/?
         headers:
         - name: :method
           string_match:
@@ -1506,13 +2648,52 @@ routes:
           key: x-inferenceguard-judge
           value: 'off'
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-guard
+          value: chat/coder
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
     - match:
         safe_regex:
-          regex: (/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/invocations|/predictions/[^/]+(/[^/]+)?|/models/[^/]+/invoke|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings))/?
+          regex: (?:/openai)?(?:/completions?|/infill|/embeddings?|/v1/chat/completions/batch|/inference/v1/generate|/cohere/v2/chat|/vertex(_generate)?|/v2/embed|/pooling|/encode|/v1/models/[^/]+:(predict|explain)|/v2/models/[^/]+(/versions/[^/]+)?/infer)/?|(?:/openai)?(?:(/v[12])?/(rerank|reranking|score|classify)|/generative_scoring|/v1/(decisions|systemone)|(/v1)?/audio/(transcriptions|translations|speech)|/tts|/v1/images/(generations|edits|variations)|/v1/videos(/sync|/generations)?|/v1/meshes|/v1/actions/generations|/v1/timeseries/forecast)/?|(?:/openai)?(?:(/v1)?/(de)?tokenize|/chat_tokenize|/apply-template|/v1/messages/count_tokens|(/v1)?/(chat/completions|responses)/input_tokens|(/v1/(chat/completions|completions|messages|responses)|/cohere/v2/chat)/(de)?render|/parse_function_call|/separate_reasoning|/(open|close)_session|/v1/chat/completions/control|/v1/streams/lookup|/api/show|/ping)/?
         headers:
         - name: :method
           string_match:
-            exact: OPTIONS
+            safe_regex:
+              regex: POST|PUT|OPTIONS
+      route:
+        cluster: guard/chat/coder
+        timeout: 0s
+        idle_timeout: 660s
+        retry_policy:
+          retry_on: retriable-headers,reset
+          retriable_headers:
+          - name: x-inferenceguard-retry
+            present_match: true
+          num_retries: 2
+          retry_host_predicate:
+          - name: envoy.retry_host_predicates.previous_hosts
+            typed_config:
+              '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
+          host_selection_retry_max_attempts: 5
+          retry_back_off:
+            base_interval: 0.005s
+      request_headers_to_add:
+      - header:
+          key: x-inferenceguard-judge
+          value: 'off'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-guard
+          value: chat/coder
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+    - match:
+        safe_regex:
+          regex: (?:/openai)?(?:/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/invocations|/predictions/[^/]+(/[^/]+)?|/models/[^/]+/invoke|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings)|/chat/completions|/responses|/)/?
+        headers:
+        - name: :method
+          string_match:
+            safe_regex:
+              regex: OPTIONS
       route:
         cluster: guard/chat/coder
         timeout: 0s
@@ -1522,30 +2703,147 @@ routes:
           key: x-inferenceguard-judge
           value: 'off'
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-guard
+          value: chat/coder
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
     - match:
         safe_regex:
-          regex: /health|/v1/models(/.*)?
+          regex: (?:/openai)?(?:/|/ping|/readyz?|/liveness|/health(_generate)?|/v1/(triton_)?health|/v2/health/(live|ready))/?|(?:/openai)?(?:/v[12]/models(/.+)?|/v2|/v1/timeseries/models|/v1/actions/metadata|/v1/videos|/api/(tags|ps|version)|/version|/info|/props|/(get_)?model_info|/tokenizer_info|/docs(/[^/]+)?|(/api-doc)?/openapi\.json)/?
         headers:
         - name: :method
           string_match:
-            exact: GET
+            safe_regex:
+              regex: GET|HEAD|OPTIONS
       route:
         cluster: guard/chat/coder
         timeout: 0s
         idle_timeout: 660s
+        retry_policy:
+          retry_on: retriable-headers,reset
+          retriable_headers:
+          - name: x-inferenceguard-retry
+            present_match: true
+          num_retries: 2
+          retry_host_predicate:
+          - name: envoy.retry_host_predicates.previous_hosts
+            typed_config:
+              '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
+          host_selection_retry_max_attempts: 5
+          retry_back_off:
+            base_interval: 0.005s
       request_headers_to_add:
       - header:
           key: x-inferenceguard-judge
           value: 'off'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-guard
+          value: chat/coder
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+    - match:
+        safe_regex:
+          regex: (?:/openai)?(?:/v1/responses/[^/]+(/input_items)?|/v1/(images|videos|meshes)/[^/]+(/content)?|/v1/stream)/?
+        headers:
+        - name: :method
+          string_match:
+            safe_regex:
+              regex: GET|HEAD|DELETE|OPTIONS
+      route:
+        cluster: guard/chat/coder
+        timeout: 0s
+        idle_timeout: 660s
+        retry_policy:
+          retry_on: retriable-headers,retriable-status-codes
+          retriable_headers:
+          - name: x-inferenceguard-retry
+            present_match: true
+          num_retries: 0
+          retry_host_predicate:
+          - name: envoy.retry_host_predicates.previous_hosts
+            typed_config:
+              '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
+          host_selection_retry_max_attempts: 4
+          retry_back_off:
+            base_interval: 0.005s
+          retriable_status_codes:
+          - 404
+      request_headers_to_add:
+      - header:
+          key: x-inferenceguard-judge
+          value: 'off'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-guard
+          value: chat/coder
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+    - match:
+        safe_regex:
+          regex: (?:/openai)?(?:/v1/responses/[^/]+/cancel)/?
+        headers:
+        - name: :method
+          string_match:
+            safe_regex:
+              regex: POST|OPTIONS
+      route:
+        cluster: guard/chat/coder
+        timeout: 0s
+        idle_timeout: 660s
+        retry_policy:
+          retry_on: retriable-headers,retriable-status-codes
+          retriable_headers:
+          - name: x-inferenceguard-retry
+            present_match: true
+          num_retries: 0
+          retry_host_predicate:
+          - name: envoy.retry_host_predicates.previous_hosts
+            typed_config:
+              '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
+          host_selection_retry_max_attempts: 4
+          retry_back_off:
+            base_interval: 0.005s
+          retriable_status_codes:
+          - 404
+      request_headers_to_add:
+      - header:
+          key: x-inferenceguard-judge
+          value: 'off'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-guard
+          value: chat/coder
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+    - match:
+        safe_regex:
+          regex: (?:/openai)?(?:/v1/realtime)/?
+        headers:
+        - name: :method
+          string_match:
+            safe_regex:
+              regex: GET
+      route:
+        cluster: guard/chat/coder
+        timeout: 0s
+        idle_timeout: 660s
+        upgrade_configs:
+        - upgrade_type: websocket
+      request_headers_to_add:
+      - header:
+          key: x-inferenceguard-judge
+          value: 'off'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-guard
+          value: chat/coder
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
     - match:
         prefix: /
       direct_response:
         status: 404
         body:
-          inline_string: '{"type": "error", "error": {"message": "No such route. Inference paths take POST. Add other paths
-            to backend.extraPaths. (InferenceGuard: path_not_found)", "type": "invalid_request_error", "param": null, "code":
-            "path_not_found"}}'
+          inline_string: '{"type": "error", "error": {"message": "No such route for this method. Admin routes are closed.
+            Add a path to backend.extraPaths to open it. (InferenceGuard: path_not_found)", "type": "invalid_request_error",
+            "param": null, "code": "path_not_found"}}'
       response_headers_to_add:
       - header:
           key: content-type

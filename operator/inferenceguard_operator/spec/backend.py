@@ -27,4 +27,4 @@ class Backend(Part):
     api_key_secret_ref: SecretKeyRef | None = None
     """The engine's API key, for the guard's own questions to it. It is never added to a client's request."""
     extra_paths: list[ExtraPath] = Field(default=[], max_length=32)
-    """More engine paths to let through, unjudged, such as /tokenize. Each matches exactly."""
+    """More engine paths to let through, unjudged. /metrics matches exactly, and /custom/* matches as a prefix."""

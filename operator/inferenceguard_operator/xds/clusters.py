@@ -15,6 +15,10 @@ REPLICAS = "replicas"
 ATTEMPT_LISTENER = "attempt"
 ADS = {"ads": {}, "resource_api_version": "V3"}
 BUFFER_BYTES = 4 << 20
+MAX_HEADERS = 1000
+MAX_HEADERS_KIB = 1024
+HEADER_MARGIN = 100
+"""Each hop adds a few headers, so the next one takes this many more, and this many more KiB."""
 
 _ORIGINAL_DST = "envoy.filters.listener.original_dst"
 _UNLIMITED = dict.fromkeys(("max_connections", "max_pending_requests", "max_requests"), 1_000_000)
@@ -56,9 +60,14 @@ def guard_cluster(guard: str) -> Json:
             "max_ejection_time": "30s",
             "max_ejection_percent": 100,
             "enforcing_success_rate": 0,
+            # Our own cut of a bad stream reaches this cluster as a reset, which says nothing about the replica.
+            "split_external_local_origin_errors": True,
+            "enforcing_consecutive_local_origin_failure": 0,
+            "enforcing_local_origin_success_rate": 0,
         },
         **http_options(
             explicit_http_config={"http_protocol_options": {}},
+            common_http_protocol_options=_response_header_limits(HEADER_MARGIN),
             outlier_detection={"error_matcher": {"http_response_headers_match": unreachable}},
         ),
     }
@@ -90,9 +99,14 @@ def replicas_cluster() -> Json:
         "circuit_breakers": {"thresholds": [_UNLIMITED]},
         # uvicorn and llama.cpp close an idle connection after 5 s. Closing first avoids a race with them.
         **http_options(
-            explicit_http_config={"http_protocol_options": {}}, common_http_protocol_options={"idle_timeout": "4s"}
+            explicit_http_config={"http_protocol_options": {}},
+            common_http_protocol_options={"idle_timeout": "4s"} | _response_header_limits(0),
         ),
     }
+
+
+def _response_header_limits(margin: int) -> Json:
+    return {"max_headers_count": MAX_HEADERS + margin, "max_response_headers_kb": MAX_HEADERS_KIB + margin}
 
 
 def processors_cluster() -> Json:

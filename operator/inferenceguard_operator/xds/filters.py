@@ -5,7 +5,7 @@ from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_operator.xds.clusters import PROCESSORS
 from inferenceguard_operator.xds.protos import extension, typed
 
-MODEL_FILTER = "inferenceguard.model"
+MODEL_FILTERS = ("inferenceguard.model", "inferenceguard.form_model")
 ATTEMPT_FILTER = "inferenceguard.attempt"
 METADATA_NAMESPACE = "inferenceguard"
 
@@ -15,16 +15,38 @@ WHOLE_REQUEST = extension(
 )
 """Keeps the attempt listener from answering while the router is still sending, which the router takes for a hang-up."""
 
+_MODEL_OF_A_FORM = rf"""
+function envoy_on_request(request)
+  local kind = request:headers():get("content-type") or ""
+  local body = kind:lower():find("^multipart/form%-data") and request:body()
+  if not body then return end
+  local form = body:getBytes(0, body:length())
+  local field = form:find('; name="model"\r\n', 1, true) or form:find('; name=model\r\n', 1, true)
+  local model = field and form:sub(field, field + 2048):match("\r\n\r\n([^\r]*)\r\n")
+  if model then
+    request:streamInfo():dynamicMetadata():set("{METADATA_NAMESPACE}", "model", model)
+    request:clearRouteCache()
+  end
+end
+"""
 
-def model_filter() -> Json:
-    """Lifts the body's `model` for routes to match. It parses the whole body, so only hosts that need it enable it."""
+
+def model_filters() -> list[Json]:
+    """They lift the body's `model` for routes to match: from JSON, or from the form that uploads audio or an image.
+
+    They read the whole body, so only hosts that need them enable them.
+    """
     rule = {
         "selectors": [{"key": "model"}],
         "on_present": {"metadata_namespace": METADATA_NAMESPACE, "key": "model", "type": "STRING"},
     }
     rules = {"rules": [rule], "allow_empty_content_type": True, "allow_content_types_regex": {"regex": ".*"}}
-    lift = extension(MODEL_FILTER, "filters.http.json_to_metadata.v3.JsonToMetadata", request_rules=rules)
-    return lift | {"disabled": True}
+    of_json, of_form = MODEL_FILTERS
+    lifts = (
+        extension(of_json, "filters.http.json_to_metadata.v3.JsonToMetadata", request_rules=rules),
+        extension(of_form, "filters.http.lua.v3.Lua", default_source_code={"inline_string": _MODEL_OF_A_FORM}),
+    )
+    return [lift | {"disabled": True} for lift in lifts]
 
 
 def attempt_filter() -> Json:

@@ -7,11 +7,28 @@ from inferenceguard_filters.contract.errors import Code
 from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_operator.addresses import Address
 from inferenceguard_operator.xds import filters
-from inferenceguard_operator.xds.clusters import ADS, ATTEMPT_LISTENER, BUFFER_BYTES, REPLICAS
+from inferenceguard_operator.xds.clusters import (
+    ADS,
+    ATTEMPT_LISTENER,
+    BUFFER_BYTES,
+    HEADER_MARGIN,
+    MAX_HEADERS,
+    MAX_HEADERS_KIB,
+    REPLICAS,
+)
 from inferenceguard_operator.xds.local_replies import HANG_UP, HANG_UP_MESSAGE, local_reply_config
 from inferenceguard_operator.xds.protos import extension, socket_address
+from inferenceguard_operator.xds.routes import WEBSOCKET
 
 PUBLIC = "public"
+
+_HTTP_1 = {
+    # nginx speaks HTTP/1.0 to its backends unless it is told otherwise.
+    "accept_http_10": True,
+    "default_host_for_http_10": "localhost",
+    # Java clients offer TLS/1.2 or h2c unasked. An engine ignores any offer but a WebSocket, and so do we.
+    "ignore_http_11_upgrade": [{"safe_regex": {"regex": "[^Ww].*"}}],
+}
 
 
 def public_listener(address: Address, name: str = PUBLIC) -> Json:
@@ -24,18 +41,19 @@ def public_listener(address: Address, name: str = PUBLIC) -> Json:
     chain = _chain(
         PUBLIC,
         rds={"route_config_name": name, "config_source": ADS | {"initial_fetch_timeout": "0s"}},
-        http_filters=[filters.WHOLE_REQUEST, filters.model_filter(), filters.ROUTER],
+        http_filters=[filters.WHOLE_REQUEST, *filters.model_filters(), filters.ROUTER],
         early_header_mutation_extensions=[drop_our_headers],
         local_reply_config=local_reply_config(behind_router=False),
         # Every client is external, so Envoy drops its x-envoy-* headers, which could change retries and timeouts.
         use_remote_address=True,
         preserve_external_request_id=True,
         always_set_request_id_in_response=True,
-        strip_any_host_port=True,
         strip_trailing_host_dot=True,
         normalize_path=True,
         merge_slashes=True,
-        path_with_escaped_slashes_action="REJECT_REQUEST",
+        path_with_escaped_slashes_action="KEEP_UNCHANGED",  # The routes refuse them outside a model's name.
+        http_protocol_options=_HTTP_1,
+        **_header_limits(MAX_HEADERS, MAX_HEADERS_KIB),
         request_headers_timeout="60s",
     )
     return {
@@ -53,7 +71,7 @@ def attempt_listener() -> Json:
     routes = [
         _attempt_route("open", filters.ext_proc_on(fail_closed=False)),
         _attempt_route("closed", filters.ext_proc_on(fail_closed=True)),
-        _attempt_route("off", filters.ext_proc_off()),
+        _attempt_route("off", filters.ext_proc_off(), upgrade_configs=[WEBSOCKET]),
     ]
     host = {"name": "replicas", "domains": ["*"], "routes": routes}
     chain = _chain(
@@ -68,6 +86,7 @@ def attempt_listener() -> Json:
         access_log=[_hang_up_log()],
         stream_idle_timeout="0s",
         generate_request_id=False,
+        **_header_limits(MAX_HEADERS + HEADER_MARGIN, MAX_HEADERS_KIB + HEADER_MARGIN),
     )
     original_dst = extension("envoy.filters.listener.original_dst", "filters.listener.original_dst.v3.OriginalDst")
     return {
@@ -93,12 +112,16 @@ def _hang_up_log() -> Json:
     return extension(name, kind, log_format={"json_format": line}) | {"filter": HANG_UP}
 
 
-def _attempt_route(judge: str, ext_proc: Json) -> Json:
+def _attempt_route(judge: str, ext_proc: Json, **settings: Any) -> Json:
     return {
         "match": {"prefix": "/", "headers": [{"name": wire.JUDGE, "string_match": {"exact": judge}}]},
-        "route": {"cluster": REPLICAS, "timeout": "0s"},
+        "route": {"cluster": REPLICAS, "timeout": "0s", **settings},
         "typed_per_filter_config": {filters.ATTEMPT_FILTER: ext_proc},
     }
+
+
+def _header_limits(count: int, kib: int) -> Json:
+    return {"common_http_protocol_options": {"max_headers_count": count}, "max_request_headers_kb": kib}
 
 
 def _chain(stat_prefix: str, **settings: Any) -> Json:
@@ -109,6 +132,8 @@ def _chain(stat_prefix: str, **settings: Any) -> Json:
         server_header_transformation="PASS_THROUGH",
         # Any delay truncates the answers of slow readers that sent `Connection: close`.
         delayed_close_timeout="0s",
+        # A WebSocket has no whole request to wait for. It skips our filters, so only an unjudged route may enable it.
+        upgrade_configs=[WEBSOCKET | {"enabled": False, "filters": [filters.ROUTER]}],
         **settings,
     )
     return {"filters": [manager]}

@@ -5,11 +5,14 @@ import json
 from inferenceguard_filters.contract import wire
 from inferenceguard_filters.contract.errors import Code
 from inferenceguard_filters.contract.jsontext import Json
+from inferenceguard_operator.xds.clusters import MAX_HEADERS, MAX_HEADERS_KIB
 from inferenceguard_operator.xds.protos import extension, set_header
 
 HANG_UP = {"response_flag_filter": {"flags": ["UC", "UR", "UPE"]}}
 HANG_UP_MESSAGE = "The model server hung up."
 _RETRIED = {"header_filter": {"header": {"name": wire.ATTEMPT_COUNT, "range_match": {"start": 2, "end": 100}}}}
+# Without these a browser hides our error from its page. They are never added to an answer of the engine's.
+_CORS = [set_header("access-control-allow-origin", "*"), set_header("access-control-expose-headers", "*")]
 
 
 def error_body(code: Code, status: int, message: str) -> str:
@@ -19,9 +22,13 @@ def error_body(code: Code, status: int, message: str) -> str:
 
 
 def local_reply_config(*, behind_router: bool) -> Json:
-    """Behind the router, a replica that cannot be reached or that hangs up is worth a retry."""
+    """Behind the router, a replica that cannot be reached or that hangs up is worth a retry.
+
+    The processor's errors and the routes' direct responses are local replies too, and the last mapper takes them.
+    """
     retry = [set_header(wire.RETRY, "1")] if behind_router else []
     too_large = f"The request is larger than {wire.MAX_REQUEST_BYTES >> 20} MiB. Send less."
+    too_many = f"The request has more than {MAX_HEADERS} headers, or {MAX_HEADERS_KIB} KiB of them. Send less."
     unavailable = "The guard cannot judge requests now, and its failurePolicy is FailClosed. Try again shortly."
     unreachable = {"response_flag_filter": {"flags": ["UH", "UF", "NC"]}}
     hang_up = (Code.INCOMPLETE_RESPONSE, 502, HANG_UP_MESSAGE)
@@ -31,11 +38,18 @@ def local_reply_config(*, behind_router: bool) -> Json:
         "mappers": [
             _mapper(_details("ext_proc_error"), Code.GUARD_UNAVAILABLE, 503, unavailable),
             _mapper(_details("request_payload_too_large"), Code.REQUEST_TOO_LARGE, 413, too_large),
+            _mapper(_status("EQ", 431), Code.REQUEST_TOO_LARGE, 431, too_many),
             _mapper(unreachable, Code.NO_HEALTHY_REPLICA, 503, "No model server can be reached.", retry),
             _mapper(hung_up_again, *hang_up, [*retry, set_header(wire.SHOULD_RETRY, "false")]),
             _mapper(HANG_UP, *hang_up, retry),
+            {"filter": _status("GE", 0), "headers_to_add": _CORS},
         ]
     }
+
+
+def _status(operator: str, status: int) -> Json:
+    value = {"default_value": status, "runtime_key": "inferenceguard.unused"}
+    return {"status_code_filter": {"comparison": {"op": operator, "value": value}}}
 
 
 def _details(prefix: str) -> Json:
@@ -53,5 +67,5 @@ def _mapper(when: Json, code: Code, status: int, message: str, headers: list[Jso
         "status_code": status,
         "body": {"inline_string": error_body(code, status, message)},
         "body_format_override": as_json,
-        "headers_to_add": [set_header(wire.ERROR, code), *(headers or [])],
+        "headers_to_add": [set_header(wire.ERROR, code), *_CORS, *(headers or [])],
     }

@@ -22,6 +22,7 @@ _MODULES = {
     "envoy.extensions.filters.http.buffer.v3.Buffer": "buffer",
     "envoy.extensions.filters.http.ext_proc.v3.ExternalProcessor": "ext_proc",
     "envoy.extensions.filters.http.json_to_metadata.v3.JsonToMetadata": "json_to_metadata",
+    "envoy.extensions.filters.http.lua.v3.Lua": "lua",
     "envoy.extensions.filters.http.router.v3.Router": "router",
     "envoy.extensions.filters.listener.original_dst.v3.OriginalDst": "original_dst",
     "envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager": "http_connection_manager",

@@ -1,24 +1,34 @@
 """Routes: which paths reach an engine, and with which of a guard's settings.
 
-Only inference paths are routed. Engines also serve admin paths that their API key does not cover.
+Only listed paths are routed, because engines also serve admin paths that their API key does not cover.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from inferenceguard_filters import dialects
 from inferenceguard_filters.contract import wire
 from inferenceguard_filters.contract.errors import Code
 from inferenceguard_filters.contract.jsontext import Json
+from inferenceguard_filters.contract.policy.model import Engine
+from inferenceguard_filters.dialects import paths
 from inferenceguard_operator.plan import Plan
 from inferenceguard_operator.xds.clusters import cluster_name
 from inferenceguard_operator.xds.local_replies import error_body
 from inferenceguard_operator.xds.protos import extension, set_header
 
-_WRITES = {"name": ":method", "string_match": {"safe_regex": {"regex": "POST|PUT"}}}
-READS = {"name": ":method", "string_match": {"exact": "GET"}}
-_PREFLIGHT = {"name": ":method", "string_match": {"exact": "OPTIONS"}}
+READS = "GET|HEAD"
+WRITES = "POST|PUT"
+WEBSOCKET = {"upgrade_type": "websocket"}
+
 _IDLE_MARGIN_SECONDS = 60
+_MAX_REPLICAS_ASKED = 32
+_ESCAPED_SLASH = "%2f|%5c"
+_NO_SUCH_PATH = "No such route for this method. Admin routes are closed. Add a path to backend.extraPaths to open it."
+_UNCOUNTED = (
+    "This guard limits tokens, and cannot count them on this route. Use an OpenAI route, or add this path to "
+    "backend.extraPaths to open it without limits."
+)
 
 
 def route_config(name: str, virtual_hosts: Sequence[Json]) -> Json:
@@ -36,67 +46,104 @@ def virtual_host(name: str, domains: Sequence[str], routes: Sequence[Json]) -> J
         "domains": list(domains) or ["*"],
         "include_request_attempt_count": True,
         "request_body_buffer_limit": wire.MAX_REQUEST_BYTES,
-        "routes": list(routes),
+        "routes": [*_disguised_paths(), *routes],
     }
+
+
+def _disguised_paths() -> Iterator[Json]:
+    """Engines decode an escaped slash and Envoy does not, so the two could take one path for different routes.
+
+    Only a model's name may hold one, as in `GET /v1/models/org%2Fname`, and never next to `..`.
+    """
+    message = "The path has an escaped slash outside a model's name. Send a plain slash."
+    of_a_model = {"name": ":path", "string_match": _regex("(/openai)?/v1/models/.*")}
+    elsewhere = _regex(f"(?i).*({_ESCAPED_SLASH}).*") | {"headers": [of_a_model | {"invert_match": True}]}
+    slash = f"(/|{_ESCAPED_SLASH})"
+    for match in (elsewhere, _regex(rf"(?i).*{slash}(\.|%2e){{2}}({slash}.*)?")):
+        yield refusal(match, Code.PATH_NOT_FOUND, message)
 
 
 def guard_routes(plan: Plan) -> list[Json]:
     """For a guard that has a host or a port to itself. The last route matches everything."""
+    engine = plan.policy.model.engine
+    # On DJL, `/models` is the management API.
+    reads = [paths.HEALTH, paths.DESCRIPTIONS, *(["/models"] if engine is Engine.LLAMA_CPP else [])]
     return [
         *body_routes(plan),
-        _unjudged(plan, _inference_paths(plan) | {"headers": [_PREFLIGHT]}),
-        _unjudged(plan, {"safe_regex": {"regex": "/health|/v1/models(/.*)?"}, "headers": [READS]}),
+        _route(plan, matching(dialects.routed_paths(engine), "OPTIONS")),
+        _route(plan, matching("|".join(reads), f"{READS}|OPTIONS"), retry_policy=_retry(plan.retries)),
+        _route(plan, matching(paths.STORED, f"{READS}|DELETE|OPTIONS"), retry_policy=_ask_each_replica(plan)),
+        _route(plan, matching(paths.CANCEL, "POST|OPTIONS"), retry_policy=_ask_each_replica(plan)),
+        _route(plan, matching(paths.REALTIME, "GET"), upgrade_configs=[WEBSOCKET]),
         no_such_path(),
     ]
 
 
-def body_routes(plan: Plan) -> list[Json]:
-    """The routes whose requests may name a model."""
-    extra = (_unjudged(plan, {"path": path}) for path in plan.extra_paths)
-    return [_judged(plan, _inference_paths(plan) | {"headers": [_WRITES]}), *extra]
+def body_routes(plan: Plan) -> Iterator[Json]:
+    """The routes whose requests may name a model. Judged paths come first, so that no prefix can exempt them."""
+    policy, retry = plan.policy, _retry(plan.retries)
+    judged = matching(dialects.routed_paths(policy.model.engine), WRITES)
+    yield _route(plan, judged, "closed" if policy.fail_closed else "open", retry_policy=retry)
+    for path in plan.extra_paths:
+        yield _route(plan, {"prefix": path.removesuffix("*")} if path.endswith("*") else {"path": path})
+    if policy.enforce and (policy.quotas or policy.budget.max_output_tokens):
+        yield refusal(matching(paths.UNCOUNTED, WRITES), Code.PATH_NOT_FOUND, _UNCOUNTED)
+    yield _route(plan, matching(paths.UNJUDGED_WRITES, f"{WRITES}|OPTIONS"), retry_policy=retry)
 
 
 def no_such_path() -> Json:
-    message = "No such route. Inference paths take POST. Add other paths to backend.extraPaths."
-    return refusal({"prefix": "/"}, Code.PATH_NOT_FOUND, message)
+    return refusal({"prefix": "/"}, Code.PATH_NOT_FOUND, _NO_SUCH_PATH)
 
 
-def _inference_paths(plan: Plan) -> Json:
-    return {"safe_regex": {"regex": dialects.routed_paths(plan.policy.model.engine)}}
+def matching(path: str, methods: str) -> Json:
+    """Both are regular expressions."""
+    return _regex(path) | {"headers": [method(methods)]}
 
 
-def _judged(plan: Plan, match: Json) -> Json:
-    policy = plan.policy
+def method(methods: str) -> Json:
+    return {"name": ":method", "string_match": _regex(methods)}
+
+
+def _regex(pattern: str) -> Json:
+    return {"safe_regex": {"regex": pattern}}
+
+
+def _retry(retries: int) -> Json:
     previous_hosts = extension(
         "envoy.retry_host_predicates.previous_hosts", "retry.host.previous_hosts.v3.PreviousHostsPredicate"
     )
-    retry = {
+    return {
         "retry_on": "retriable-headers,reset",
         "retriable_headers": [{"name": wire.RETRY, "present_match": True}],
-        "num_retries": plan.retries,
+        "num_retries": retries,
         "retry_host_predicate": [previous_hosts],
         "host_selection_retry_max_attempts": 5,
         "retry_back_off": {"base_interval": "0.005s"},
     }
-    route = _route(plan, match, "closed" if policy.fail_closed else "open")
-    route["route"]["retry_policy"] = retry
-    route["request_headers_to_add"].append(set_header(wire.GUARD, policy.name))
-    return route
 
 
-def _unjudged(plan: Plan, match: Json) -> Json:
-    return _route(plan, match, "off")
+def _ask_each_replica(plan: Plan) -> Json:
+    """A stored result is on one replica, so a 404 is tried on the others.
+
+    The count is rounded up to a power of two, so that the routes seldom change when a pool is scaled.
+    """
+    replicas = min(1 << max(len(plan.policy.replicas) - 1, 0).bit_length(), _MAX_REPLICAS_ASKED)
+    return _retry(replicas - 1) | {
+        "retry_on": "retriable-headers,retriable-status-codes",
+        "retriable_status_codes": [404],
+        "host_selection_retry_max_attempts": 4 * replicas,
+    }
 
 
-def _route(plan: Plan, match: Json, judge: str) -> Json:
+def _route(plan: Plan, match: Json, judge: str = "off", **settings: object) -> Json:
     # The processor keeps the deadlines. Envoy's own only frees a stream that the processor is not watching.
-    responses = plan.policy.responses
+    name, responses = plan.policy.name, plan.policy.responses
     longest = max(responses.timeout_seconds, responses.first_output_timeout_seconds, responses.idle_timeout_seconds)
     idle_timeout = f"{math.ceil(longest) + _IDLE_MARGIN_SECONDS}s"
     return {
         "match": match,
-        "route": {"cluster": cluster_name(plan.policy.name), "timeout": "0s", "idle_timeout": idle_timeout},
-        "request_headers_to_add": [set_header(wire.JUDGE, judge)],
+        "route": {"cluster": cluster_name(name), "timeout": "0s", "idle_timeout": idle_timeout, **settings},
+        "request_headers_to_add": [set_header(wire.JUDGE, judge), set_header(wire.GUARD, name)],
     }
 
 

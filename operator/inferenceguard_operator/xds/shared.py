@@ -5,13 +5,16 @@ each hostname, every guard that takes any host would be repeated in all of them.
 """
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from urllib.parse import quote
 
 from inferenceguard_filters import dialects
 from inferenceguard_filters.contract.errors import Code
 from inferenceguard_filters.contract.jsontext import Json
+from inferenceguard_filters.dialects import paths
 from inferenceguard_operator.addresses import Address
 from inferenceguard_operator.plan import Plan
 from inferenceguard_operator.xds import filters, listeners, protos, routes
@@ -21,6 +24,11 @@ from inferenceguard_operator.xds.snapshot import Config
 ANY_HOST = "*"
 _MAX_MODEL_LIST_BYTES = 64 << 20
 _NO_SUCH_MODEL = "No model of that name is served at this host. GET /v1/models lists them."
+_NO_MODEL_NAMED = (
+    "Several guards share this host, and this request names no model to choose one by. "
+    "Send it to the guard's own Service, or give the guard a hostname."
+)
+_SAFE_IN_A_SEGMENT = "!$&'()*+,;=:@"
 
 
 @dataclass(frozen=True)
@@ -71,7 +79,7 @@ def _shared_table(tenants: Sequence[Tenant]) -> Json:
         virtual_host = routes.virtual_host(listeners.PUBLIC, (), routes.guard_routes(sole[ANY_HOST].plan))
     else:
         virtual_host = routes.virtual_host(listeners.PUBLIC, (), list(_routes(tenants, hosts, sole)))
-        virtual_host["typed_per_filter_config"] = {filters.MODEL_FILTER: filters.enabled()}
+        virtual_host["typed_per_filter_config"] = dict.fromkeys(filters.MODEL_FILTERS, filters.enabled())
     table = routes.route_config(listeners.PUBLIC, [virtual_host])
     return table | {"max_direct_response_body_size_bytes": _MAX_MODEL_LIST_BYTES}
 
@@ -125,21 +133,49 @@ def _by_model(tenant: Tenant, host: str) -> Iterator[Json]:
 
 
 def _unmatched(host: str, tenants: Sequence[Tenant]) -> Iterator[Json]:
+    """Where several guards share a host, the gateway itself answers the requests that are about all of them."""
     names = sorted(name for tenant in tenants for name in tenant.claims[host])
     models = [{"id": name, "object": "model", "created": 0, "owned_by": "inferenceguard"} for name in names]
-    listing = json.dumps({"object": "list", "data": models})
-    yield routes.direct({"safe_regex": {"regex": "/v1/models/?"}, "headers": [routes.READS]}, 200, listing)
-    for model in models:
-        yield routes.direct({"path": f"/v1/models/{model['id']}", "headers": [routes.READS]}, 200, json.dumps(model))
-    yield routes.direct({"path": "/health", "headers": [routes.READS]}, 200, "{}")
-    asks_for_a_model = {"safe_regex": {"regex": f"{dialects.routed_paths(None)}|/v1/models/.*"}}
-    yield routes.refusal(asks_for_a_model, Code.MODEL_NOT_FOUND, _NO_SUCH_MODEL)
+    yield _page(paths.any_of("/v1/models"), {"object": "list", "data": models})
+    yield _page("/api/tags", {"models": [{"name": name, "model": name} for name in names]})
+    yield _page(paths.HEALTH, {})
+    for name, model in zip(names, models, strict=True):
+        for spelling in dict.fromkeys((name, quote(name, _SAFE_IN_A_SEGMENT), quote(name, ""))):
+            match = {"path": re.sub("//+", "/", f"/v1/models/{spelling}"), "headers": [routes.method(routes.READS)]}
+            yield routes.direct(match, 200, json.dumps(model))
+    yield _preflight()
+    for pattern in (dialects.routed_paths(None), paths.UNJUDGED_WRITES):
+        yield routes.refusal(routes.matching(pattern, routes.WRITES), Code.MODEL_NOT_FOUND, _NO_SUCH_MODEL)
+    of_a_model = routes.matching(paths.any_of("/v1/models/.+"), routes.READS)
+    yield routes.refusal(of_a_model, Code.MODEL_NOT_FOUND, _NO_SUCH_MODEL)
+    of_one_guard = "|".join((paths.DESCRIPTIONS, paths.STORED, paths.CANCEL, paths.REALTIME))
+    yield routes.refusal(routes.matching(of_one_guard, ".*"), Code.MODEL_NOT_FOUND, _NO_MODEL_NAMED)
     yield routes.no_such_path()
+
+
+def _page(path: str, content: Json) -> Json:
+    return routes.direct(routes.matching(path, routes.READS), 200, json.dumps(content))
+
+
+def _preflight() -> Json:
+    """A browser's preflight names no model, so it is allowed here. The engine still decides who may read its answer."""
+    allowed = {
+        "access-control-allow-methods": "%REQ(access-control-request-method)%",
+        "access-control-allow-headers": "%REQ(access-control-request-headers)%",
+        "access-control-max-age": "600",
+    }
+    asks = {"name": "access-control-request-method", "present_match": True}
+    return {
+        "match": {"prefix": "/", "headers": [routes.method("OPTIONS"), asks]},
+        "direct_response": {"status": 200},
+        "response_headers_to_add": [protos.set_header(*header) for header in allowed.items()],
+    }
 
 
 def _on(host: str, route: Json) -> Json:
     if host == ANY_HOST:
         return route
-    test = {"suffix": host[1:]} if host.startswith("*") else {"exact": host}
-    authority = {"name": ":authority", "string_match": test | {"ignore_case": True}}
+    # The port stays in the Host header, since an engine builds its redirects from it.
+    name = re.escape(host).replace(r"\*", ".*")
+    authority = {"name": ":authority", "string_match": {"safe_regex": {"regex": rf"(?i){name}(:\d*)?"}}}
     return route | {"match": route["match"] | {"headers": [authority, *route["match"].get("headers", [])]}}
