@@ -31,8 +31,8 @@ from inferenceguard_filters.contract.policy.model import ModelPolicy
 from inferenceguard_filters.contract.policy.responses import DEFAULT_CHECKS
 from inferenceguard_filters.counting import loader
 from inferenceguard_filters.counting.counter import Counter
+from inferenceguard_filters.counting.vocabulary import Source
 from inferenceguard_filters.dialects.request import Chat, Text
-from inferenceguard_filters.workers.jobs import Source
 
 TEMPLATE = Path(__file__).parents[1] / "tests/data/counts/templates/llama3.jinja"
 SPLIT = (

@@ -13,11 +13,12 @@ from aiohttp.test_utils import RawTestServer
 from inferenceguard_filters import dialects
 from inferenceguard_filters.budget import assessment
 from inferenceguard_filters.budget.admission import Admitter
+from inferenceguard_filters.budget.fit import Budget
 from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_filters.contract.policy.model import BudgetPolicy, ModelPolicy
 from inferenceguard_filters.counting import loader
 from inferenceguard_filters.counting.counter import Counter
-from inferenceguard_filters.workers.jobs import Source
+from inferenceguard_filters.counting.vocabulary import Source
 from rigs.client import CHAT
 from rigs.smollm import tokenizer_folder
 
@@ -50,18 +51,21 @@ def counter(guard):
     return _counter(Source.of(guard.model))
 
 
-def read(guard, request, path=CHAT):
+def read(request, path=CHAT):
     raw = request if isinstance(request, bytes) else json.dumps(request).encode()
-    return assessment.read(dialects.for_path(path), raw, assessment.Rules.of(guard))
+    return assessment.read(dialects.for_path(path), raw)
 
 
 def counts(guard, request, path=CHAT):
-    prompts = read(guard, request, path).request.prompts
+    prompts = read(request, path).prompts
     return [counter(guard).count(prompt, guard.model.context_length) for prompt in prompts]
 
 
 def assess(guard, request, path=CHAT):
-    return read(guard, request, path).assess(counts(guard, request, path))
+    parsed = read(request, path)
+    budget = Budget.of(guard).for_request(parsed)
+    found = counts(guard, request, path) if guard.model.tokenizer else assessment.uncounted(parsed, budget)
+    return assessment.assess(parsed, budget, found)
 
 
 async def until(condition, seconds=120):

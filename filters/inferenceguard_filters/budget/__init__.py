@@ -1,1 +1,1 @@
-"""From a request to a verdict on its tokens: let it through, lower its output limit, or refuse it."""
+"""From a request to a verdict: does it fit, must its output limit be lowered, or is it refused?"""

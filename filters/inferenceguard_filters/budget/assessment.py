@@ -1,152 +1,131 @@
-"""From a request's bytes to a verdict on its budget, given a count. The event loop runs this on small bodies, and
-the counting processes on all others."""
+"""From a request's bytes and the counts of its prompts to an Admission.
 
+The event loop runs this on small bodies, and the counting processes on all others.
+"""
+
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from inferenceguard_filters.budget import budget, clamp
-from inferenceguard_filters.budget.budget import Clamp, Output, Window
+from inferenceguard_filters.budget import clamp
+from inferenceguard_filters.budget.fit import Budget, Clamp
 from inferenceguard_filters.contract import jsontext
 from inferenceguard_filters.contract.errors import Fault
-from inferenceguard_filters.contract.jsontext import Json, as_count
-from inferenceguard_filters.contract.policy import Policy
-from inferenceguard_filters.contract.policy.model import BudgetPolicy, Engine
+from inferenceguard_filters.contract.jsontext import as_count
 from inferenceguard_filters.dialects.base import Dialect
-from inferenceguard_filters.dialects.facts import Expects
-from inferenceguard_filters.dialects.request import ABSENT, Count, Path, Prompt, Request, Text, TokenIds
-from inferenceguard_filters.engines import USUAL_DEFAULT_OUTPUT, Profile, profile_for
+from inferenceguard_filters.dialects.facts import Facts
+from inferenceguard_filters.dialects.request import UNBOUNDED, Chat, Count, Path, Prompt, Request, Text, TokenIds
+from inferenceguard_filters.engines.conversation import kept_texts
 
-_OPENAI = ("chat", "completions")
 _TEMPLATE_ALLOWANCE = 1024
 _SPECIAL_ALLOWANCE = 8
 _USUAL_WINDOW = 131_072
+_NOT_COUNTED = Count(0, UNBOUNDED)
+_WORD = re.compile(r"[\u3040-\u9fff]{1,4}|[^\W_][^\s\u3040-\u9fff]*")
+"""Tokenizers split at white space. Chinese and Japanese have none, and take more than a token for four characters."""
+_MAX_WORD_CHARS = 2 << 20
 
 
 @dataclass(frozen=True, slots=True)
-class Rules:
-    """The part of a policy that a budget needs."""
+class Admission:
+    """The verdict on one request: what enforcing would do. Under Observe the adapter only counts it."""
 
-    profile: Profile
-    window: Window | None
-    budget: BudgetPolicy
-
-    @staticmethod
-    def of(policy: Policy) -> "Rules":
-        model = policy.model
-        profile, window = profile_for(model.engine, model.engine_version), None
-        if length := model.context_length:
-            total = length - model.reserved_tokens - profile.total_reserve
-            prompt = min(total, length - profile.prompt_reserve, model.max_prompt_tokens or length)
-            window = Window(length, total, prompt)
-        return Rules(profile, window, policy.budget)
-
-
-@dataclass(frozen=True, slots=True)
-class Assessment:
-    """It holds nothing of the prompt, so it is small whatever the body."""
-
-    api: str
-    expects: Expects
-    output: Output | None
-    longest: Count
-    estimate: int
-    """Of all the prompts together."""
-    at_most: int
-    """Likewise, but erring only upwards."""
-    one_prompt: bool
-    """The engine's usage should equal the count."""
-    samples: int
-    settled: bool
-    """A better count would change nothing."""
+    facts: Facts | None
+    """Of the request as the client sent it. None when it cannot be read."""
     fault: Fault | None = None
     clamped_to: int | None = None
     edits: Sequence[clamp.Edit] = ()
+    clamped_body: bytes | None = None
+    """The body with `edits` made. The Admitter adds it, so that no counting process has to send a body back."""
+    prompt_estimate: int = 0
+    """All the prompts together: their count where it is exact, and otherwise more. For reserving."""
+    prompt_guess: int = 0
+    """The same where the count is exact, and otherwise the likeliest figure. For charging."""
+    longest_prompt: Count = _NOT_COUNTED
+    samples: int = 1
+    """How many outputs the request asks for: its prompts times `n`. Zero for embeddings."""
+    comparable: bool = False
+    """The count that the answer reports should equal ours."""
+    settled: bool = False
+    """A better count would not change the verdict."""
+    counted: bool = True
+    """False for a small request that its proven bound let through."""
+    unjudged: str | None = None
+    """Why the budget could not be checked. "counting_failed" is our own failure, so `failurePolicy` applies."""
 
 
-@dataclass(frozen=True, slots=True)
-class Reading:
-    raw: bytes
-    body: Json
-    api: str
-    request: Request
-    output: Output | None
-    rules: Rules
-
-    @property
-    def window(self) -> Window | None:
-        return None if self.request.truncates else self.rules.window
-
-    def surely_fits(self, most_tokens: int) -> bool:
-        return budget.surely_fits(self.output, most_tokens, self.window, self.rules.budget)
-
-    def uncounted(self) -> list[Count]:
-        """What can be said with no tokenizer."""
-        return [self._uncounted(prompt) for prompt in self.request.prompts]
-
-    def assess(self, counts: Sequence[Count]) -> Assessment:
-        """`counts` has one for each prompt."""
-        request, exact = self.request, all(count.exact for count in counts)
-        guess = max((count.guess for count in counts if count.guess is not None), default=None)
-        doubt = next((count.doubt for count in counts if count.doubt), "")
-        longest = Count(max(count.low for count in counts), max(count.high for count in counts), exact, guess, doubt)
-        decision = budget.decide(self.output, longest, self.window, self.rules.budget, self.rules.profile)
-        limit = decision.max_tokens if isinstance(decision, Clamp) else None
-        return Assessment(
-            self.api,
-            request.expects,
-            self.output,
-            longest,
-            estimate=sum(count.guess or count.low for count in counts) or len(self.raw) // 4,
-            at_most=sum(map(self._at_most, request.prompts, counts)),
-            one_prompt=len(counts) == 1 and not request.truncates,
-            samples=len(counts) * request.choices if request.generates else 0,
-            settled=exact or self.surely_fits(longest.high),
-            fault=decision if isinstance(decision, Fault) else None,
-            clamped_to=limit,
-            edits=() if limit is None else clamp.edits_for(self.raw, self._fields_to_lower(limit), limit),
-        )
-
-    def _uncounted(self, prompt: Prompt) -> Count:
-        if isinstance(prompt, TokenIds):
-            return Count.of(prompt.count)
-        if isinstance(prompt, Text) and prompt.complete:
-            return Count(0, len(prompt.text.encode(errors="surrogatepass")) + _SPECIAL_ALLOWANCE)
-        return Count(0, len(self.raw) + _TEMPLATE_ALLOWANCE)
-
-    def _at_most(self, prompt: Prompt, count: Count) -> int:
-        if isinstance(prompt, TokenIds) or count.exact:
-            return count.low
-        # Whatever the engine adds, it reads no more than its window.
-        limit = self.rules.window.length if self.rules.window else max(_USUAL_WINDOW, len(self.raw))
-        return max(count.low, min(count.high, limit) if prompt.complete else limit)
-
-    def _fields_to_lower(self, limit: int) -> list[Path]:
-        """The field that the engine reads, and any other that says more: engines differ on which wins."""
-        winner = _winner(self.api, self.request, self.rules.profile)
-        return [path for path, value in self.request.limits.items() if path == winner or (as_count(value) or 0) > limit]
-
-
-def read(dialect: Dialect, raw: bytes, rules: Rules) -> Reading:
+def read(dialect: Dialect, raw: bytes) -> Request:
     """Raises ValueError for a request that we do not understand."""
     body = jsontext.parse(raw)
     if not isinstance(body, dict):
         raise ValueError("not an object")
     dialect = dialect.for_body(body)
-    request = dialect.read_request(body)
-    return Reading(raw, body, dialect.name, request, _output(dialect.name, request, rules.profile), rules)
+    return replace(dialect.read_request(body), api=dialect.name, raw=raw, body=body)
 
 
-def _output(api: str, request: Request, profile: Profile) -> Output | None:
-    if not request.limits:
-        return None
-    path = _winner(api, request, profile)
-    value = request.limits[path]
-    output = Output(path[-1], as_count(value), least=request.min_tokens or 0)
-    if value is ABSENT or (value is None and not request.null_is_unlimited):
-        usual = USUAL_DEFAULT_OUTPUT.get(api) if profile.engine is Engine.GENERIC else None
-        return replace(output, default=profile.default_output.get(api), usual_default=usual)
-    return output
+def uncounted(request: Request, budget: Budget) -> list[Count]:
+    """What can be said of each prompt with no tokenizer."""
+    return [_uncounted(prompt, len(request.raw), budget) for prompt in request.prompts]
 
 
-def _winner(api: str, request: Request, profile: Profile) -> Path:
-    return request.winner(path for path in request.limits if api not in _OPENAI or path[0] in profile.limit_fields)
+def assess(request: Request, budget: Budget, counts: Sequence[Count], doubted_tokens: int | None = None) -> Admission:
+    """`budget` is this request's own, and `counts` has one for each prompt."""
+    exact, profile = all(count.exact for count in counts), budget.profile
+    guess = max((count.guess for count in counts if count.guess is not None), default=None)
+    doubt = next((count.doubt for count in counts if count.doubt), "")
+    longest = Count(max(count.low for count in counts), max(count.high for count in counts), exact, guess, doubt)
+    decision = budget.decide(longest)
+    limit = decision.max_tokens if isinstance(decision, Clamp) else None
+    comparable = len(counts) == 1 and not request.truncates and profile.reports_tokens
+    facts = Facts(
+        api=request.api,
+        expects=request.expects,
+        max_tokens=budget.output.wanted if budget.output else None,
+        prompt_tokens=longest.low if comparable and exact else None,
+        prompt_at_least=longest.low or None if comparable and not exact else None,
+        doubted_prompt_tokens=doubted_tokens if comparable else None,
+        context_length=request.own_window or budget.context_length,
+        engine_cuts_prompts=profile.cuts_prompts,
+    )
+    tokenized = (count for count in counts if count.exact or count.guess or count.doubt)
+    return Admission(
+        facts,
+        fault=decision if isinstance(decision, Fault) else None,
+        clamped_to=limit,
+        edits=() if limit is None else clamp.edits_for(request.raw, _fields_to_lower(request, budget, limit), limit),
+        prompt_estimate=sum(_at_most(*pair, request, budget) for pair in zip(request.prompts, counts, strict=True)),
+        prompt_guess=sum(count.guess or count.low for count in tokenized) or len(request.raw) // 4,
+        longest_prompt=longest,
+        samples=len(counts) * request.choices if request.generates else 0,
+        comparable=comparable,
+        settled=exact or budget.surely_fits(longest.high),
+    )
+
+
+def _uncounted(prompt: Prompt, body_bytes: int, budget: Budget) -> Count:
+    if isinstance(prompt, TokenIds):
+        return Count.of(prompt.count)
+    # Other engines refuse a long prompt themselves, so a rough lower bound would gain their callers nothing.
+    words = _words(prompt) if budget.profile.cuts_prompts else 0
+    if isinstance(prompt, Text) and prompt.complete:
+        return Count(words, len(prompt.text.encode(errors="surrogatepass")) + _SPECIAL_ALLOWANCE)
+    return Count(words, body_bytes + _TEMPLATE_ALLOWANCE)
+
+
+def _words(prompt: Chat | Text) -> int:
+    text = prompt.text if isinstance(prompt, Text) else " ".join(kept_texts(prompt.body))
+    return len(_WORD.findall(text, 0, _MAX_WORD_CHARS))
+
+
+def _at_most(prompt: Prompt, count: Count, request: Request, budget: Budget) -> int:
+    if isinstance(prompt, TokenIds) or count.exact:
+        return count.low
+    # Whatever the engine adds, it reads no more than its window.
+    limit = budget.context_length or max(_USUAL_WINDOW, len(request.raw))
+    return max(count.low, min(count.high, limit) if prompt.complete else limit)
+
+
+def _fields_to_lower(request: Request, budget: Budget, limit: int) -> list[Path]:
+    """The field that the engine reads, and any other that says more, because engines differ on which one wins."""
+    winner = budget.limit_field(request)
+    return [path for path, value in request.limits.items() if path == winner or (as_count(value) or 0) > limit]

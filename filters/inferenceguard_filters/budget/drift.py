@@ -2,38 +2,37 @@
 
 from collections import deque
 
-MIN_LOST_TOKENS = 256
-"""An engine that read fewer tokens than were sent, by less than this, is not taken to have cut the prompt."""
+from inferenceguard_filters.detectors.prompt_truncated import looks_cut
+
 _MIN_ANSWERS = 20
 _MAX_ANSWERS = 40
 _SAMPLE_EVERY = 32
 _BURST = 8
-_MAX_TRUNCATED_SHARE = 0.75
 
 
 class Drift:
     def __init__(self) -> None:
         self.drifting = False
         self._recent: deque[int] = deque(maxlen=_MAX_ANSWERS)
-        self._owed = _MAX_ANSWERS
+        self._samples_due = _MAX_ANSWERS
         self._skipped = 0
 
     def wants_sample(self) -> bool:
-        """Every request at first, and after an answer that speaks against the verdict. Otherwise a few."""
+        """True for the first requests, for a few after an answer that disagrees with `drifting`, and now and then."""
         self._skipped += 1
-        if not self._owed and self._skipped < _SAMPLE_EVERY:
+        if not self._samples_due and self._skipped < _SAMPLE_EVERY:
             return False
-        self._owed, self._skipped = max(self._owed - 1, 0), 0
+        self._samples_due, self._skipped = max(self._samples_due - 1, 0), 0
         return True
 
     def note(self, ours: int, theirs: int) -> None:
+        if looks_cut(ours, theirs):
+            return  # If this counted as drift, we would stop trusting the very counts that show the truncation.
         difference = theirs - ours
-        if difference <= -MIN_LOST_TOKENS and theirs <= ours * _MAX_TRUNCATED_SHARE:
-            return  # An engine that cuts prompts short must not talk us out of noticing it.
         self._recent.append(difference)
-        self.drifting = len(self._recent) >= _MIN_ANSWERS and 2 * self._off > len(self._recent)
+        self.drifting = len(self._recent) >= _MIN_ANSWERS and 2 * self._mismatches > len(self._recent)
         if bool(difference) != self.drifting:
-            self._owed = max(self._owed, _BURST)
+            self._samples_due = max(self._samples_due, _BURST)
 
     def describe(self) -> str:
         usual = sorted(self._recent, key=abs)[len(self._recent) // 2]
@@ -43,5 +42,5 @@ class Drift:
         )
 
     @property
-    def _off(self) -> int:
+    def _mismatches(self) -> int:
         return len(self._recent) - self._recent.count(0)

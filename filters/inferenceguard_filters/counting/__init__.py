@@ -1,1 +1,1 @@
-"""Counting a prompt's tokens."""
+"""Tokenizers and chat templates: how many tokens a prompt has, or can have at most."""

@@ -11,7 +11,7 @@ from typing import Any
 import orjson
 
 from inferenceguard_filters.counting.vocabulary import Expansion
-from inferenceguard_filters.dialects.request import Chat
+from inferenceguard_filters.dialects.request import Chat, Prompt
 
 FIRST_MARK = 0x10F000
 """From here, in a private use plane, one character stands for each text."""
@@ -47,8 +47,10 @@ class Proof:
         return self.fixed + sum(copies * expansion.weigh(text) for copies, text in zip(self.copies, texts, strict=True))
 
 
-def shape_of(chat: Chat) -> Shape | None:
-    """None for a chat whose shape is unlikely to come again, such as one with the ids of tool calls."""
+def shape_of(chat: Prompt) -> Shape | None:
+    """None for a raw prompt, and for a chat whose shape is unlikely to come again, such as one with tool calls."""
+    if not isinstance(chat, Chat):
+        return None
     texts: list[str] = []
 
     def mark(text: Any) -> Any:

@@ -1,21 +1,16 @@
 """Counts prompts by an engine's rules. Only counting processes and commands use it: a template can run away."""
 
-from collections.abc import Iterator
-
 import jinja2
 import orjson
 
-from inferenceguard_filters.contract.jsontext import as_objects, as_text
+from inferenceguard_filters.contract.jsontext import as_objects
 from inferenceguard_filters.counting import proof
 from inferenceguard_filters.counting.bounds import Proof, Shape
-from inferenceguard_filters.counting.conversation import media_in, parts_of
 from inferenceguard_filters.counting.encoder import Encoder
 from inferenceguard_filters.counting.renderer import Renderer
-from inferenceguard_filters.counting.vocabulary import LoadError, Vocabulary
-from inferenceguard_filters.dialects.as_chat import BILLING_HEADER
+from inferenceguard_filters.counting.vocabulary import LoadError, Source, Vocabulary
 from inferenceguard_filters.dialects.request import UNBOUNDED, Chat, Count, Prompt, Text, TokenIds
-from inferenceguard_filters.engines import Rendering
-from inferenceguard_filters.workers.jobs import Source
+from inferenceguard_filters.engines.conversation import kept_texts, media_in
 
 _LARGE_CHARS = 1 << 20
 _CHUNK_CHARS = 1 << 17
@@ -63,7 +58,7 @@ class Counter:
         tokens = self._tokens(prompt.text, enough)
         if not prompt.complete:
             return Count(max(tokens - _SEAM_TOKENS, 0), tokens + _MEDIA_ALLOWANCE, doubt="the engine adds to it")
-        added = prompt.add_special_tokens and self._profile.rendering is not Rendering.MEGATRON
+        added = prompt.add_special_tokens and self._profile.adds_special_tokens
         return Count.of(tokens + added * self._vocabulary.added)
 
     def _chat(self, chat: Chat, enough: int) -> Count:
@@ -84,7 +79,7 @@ class Counter:
 
     def _estimate(self, chat: Chat, rendered: str | None, enough: int, doubt: str) -> Count:
         low = 0
-        for text in _kept_texts(chat, rendered):
+        for text in kept_texts(chat.body, rendered):
             low += max(self._tokens(text, enough) - _SEAM_TOKENS, 0)
             if low > 2 * enough:
                 raise _TooLongError(low)
@@ -110,21 +105,6 @@ class Counter:
                 if seen > enough + 2:
                     raise _TooLongError(seen // 2)  # Cutting anywhere adds a few tokens, never as many again.
         return self._encoder.count(text)
-
-
-def _kept_texts(chat: Chat, rendered: str | None) -> Iterator[str]:
-    """The text that every renderer keeps: no markup, no tools, no past reasoning, nothing that the template drops."""
-    position = 0
-    for message in as_objects(chat.body["messages"]):
-        role = message.get("role")
-        for part in parts_of(message.get("content")):
-            text = as_text(part.get("text")) if part.get("type") in ("text", "input_text") else ""
-            text = text.partition("\n")[2] if text.startswith(BILLING_HEADER) else text
-            text = (text.rpartition("</think>")[2] if role == "assistant" else text).strip()
-            found = position if rendered is None or role == "user" else rendered.find(text[-64:], position)
-            if found >= 0:
-                position = found
-                yield text
 
 
 def _json_bytes(value: object) -> int:

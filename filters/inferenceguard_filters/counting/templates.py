@@ -16,7 +16,7 @@ from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from inferenceguard_filters.contract.jsontext import Json
-from inferenceguard_filters.counting.conversation import Conversation
+from inferenceguard_filters.engines.conversation import Conversation
 
 _END_MARK = "CONTINUE_FINAL_MESSAGE_TAG "
 

@@ -1,4 +1,24 @@
+"""What a tokenizer is made from, and what it becomes once it is loaded."""
+
 from dataclasses import dataclass
+
+from inferenceguard_filters.contract.policy.model import ModelPolicy
+from inferenceguard_filters.engines import Profile, profile_for
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """Everything that decides a count. Guards with the same source share their counting processes."""
+
+    tokenizer: str | None
+    chat_template: str | None
+    profile: Profile
+    model_type: str | None = None
+
+    @staticmethod
+    def of(model: ModelPolicy) -> "Source":
+        profile = profile_for(model.engine, model.engine_version)
+        return Source(model.tokenizer, model.chat_template, profile, model.model_type)
 
 
 @dataclass(frozen=True, slots=True)

@@ -52,3 +52,6 @@ class Facts(Frozen):
     doubted_prompt_tokens: int | None = None
     """Our count while the guard does not trust its counts. No detector reads it."""
     context_length: int | None = None
+    """The window that applies to this request."""
+    engine_cuts_prompts: bool = False
+    """The engine is known to cut prompts silently, and to report how much it then read."""

@@ -9,9 +9,6 @@ from inferenceguard_filters.dialects.choices import arguments_text
 from inferenceguard_filters.dialects.request import Chat, Request, Text, limits_in
 from inferenceguard_filters.dialects.update import Delta, Finish, ToolCall, Update, Usage
 
-_WINDOWS = tuple(1 << power for power in range(10, 19))
-_CUT_SLACK_TOKENS = 3
-
 
 class Ollama(Dialect):
     name = "ollama"
@@ -37,7 +34,8 @@ class Ollama(Dialect):
         return Request(
             (raw if body.get("raw") else Chat(chat, self.name, complete),),
             limits=limits_in(body, "num_predict", under="options"),
-            truncates="num_ctx" in options,  # It brings a window of its own.
+            truncates=body.get("truncate") is True,
+            own_window=as_count(options.get("num_ctx")),
             expects=expects,
         )
 
@@ -60,20 +58,11 @@ class Ollama(Dialect):
             delta.finish = read_finish(event.get("done_reason") or "stop")
         elif not so_far.streamed:
             delta.finish = Finish.ABORTED
-        return Update([delta], _read_usage(event) if done else None, last=done)
+        usage = Usage(as_count(event.get("prompt_eval_count")) or None, as_count(event.get("eval_count")))
+        return Update([delta], usage if done else None, last=done)
 
     def error_body(self, fault: Fault, request_id: str = "") -> Json:
         return {"error": error_text(fault, request_id), "code": fault.code}
-
-
-def _read_usage(event: Json) -> Usage:
-    """`prompt_eval_count` may leave out what was cached, so it is believed only where it looks like a cut.
-
-    Ollama cuts a prompt to its window or to half of it, give or take a few tokens, and windows are powers of two.
-    """
-    read = as_count(event.get("prompt_eval_count")) or 0
-    looks_cut = any(abs(read - window) <= _CUT_SLACK_TOKENS for window in _WINDOWS)
-    return Usage(read if looks_cut else None, as_count(event.get("eval_count")))
 
 
 class OllamaEmbed(Ollama):
@@ -82,7 +71,12 @@ class OllamaEmbed(Ollama):
 
     def read_request(self, body: Json) -> Request:
         given = body.get("input") or body.get("prompt")
-        return Request(read_prompts(given), generates=False, truncates=body.get("truncate") is not False)
+        return Request(
+            read_prompts(given),
+            generates=False,
+            truncates=body.get("truncate") is not False,
+            own_window=as_count(as_object(body.get("options")).get("num_ctx")),
+        )
 
     def read_output(self, event: Json, so_far: Answer) -> Update | None:
         if "embedding" in event:

@@ -71,7 +71,16 @@ class Request:
     generates: bool = True
     truncates: bool = False
     """The caller asked the engine to cut the prompt to size, so its length is no error."""
+    own_window: int | None = None
+    """The size of window that the request asks the engine for."""
+    may_be_embedding: bool = False
+    """Nothing in it says that it wants text, and an embedding model would take the same body."""
     expects: Expects = field(default_factory=Expects)
+
+    # A dialect leaves these out. The budget adds them when it reads a request's bytes.
+    api: str = ""
+    raw: bytes = b""
+    body: Json = field(default_factory=dict)
 
     @property
     def max_tokens(self) -> int | None:

@@ -23,6 +23,7 @@ class TextGeneration(Dialect):
             choices=as_count(parameters.get("best_of") or parameters.get("n")) or 1,
             min_tokens=as_count(parameters.get("min_tokens")),
             truncates=bool(parameters.get("truncate")),
+            may_be_embedding=not parameters and not body.get("stream"),
             expects=expectations.of_text(prompts, parameters, stream=bool(body.get("stream"))),
         )
 

@@ -1,1 +1,1 @@
-"""The pool of processes that count prompts."""
+"""A pool of child processes, for work that may take too long or use too much memory, and so must be killable."""

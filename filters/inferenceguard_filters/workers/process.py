@@ -1,4 +1,4 @@
-"""One counting process, as the event loop sees it."""
+"""One child process, as the event loop sees it."""
 
 import asyncio
 import contextlib
@@ -9,7 +9,7 @@ from asyncio.subprocess import DEVNULL, PIPE, Process
 from collections.abc import AsyncIterator
 from typing import Any
 
-from inferenceguard_filters.workers.jobs import HEADER, Failed, frame
+from inferenceguard_filters.workers.protocol import HEADER, Failed, frame
 
 _SLICE_BYTES = 1 << 18
 _ENVIRONMENT = {
@@ -21,17 +21,18 @@ _ENVIRONMENT = {
 }
 
 
-class CountingError(Exception):
+class WorkerError(Exception):
     """Its text is the end of a sentence, and holds nothing of a prompt."""
 
 
-class ProcessLostError(CountingError):
+class ProcessLostError(WorkerError):
     """The process is dead or out of step, and takes no more jobs."""
 
 
 @contextlib.asynccontextmanager
-async def started() -> AsyncIterator[Process]:
-    command = (sys.executable, "-P", "-m", "inferenceguard_filters.workers.worker")
+async def started(program: str) -> AsyncIterator[Process]:
+    """`program` is the name of a module that calls `child.serve`."""
+    command = (sys.executable, "-P", "-m", program)
     try:
         # What libraries print is dropped: a panic may quote the prompt.
         process = await asyncio.create_subprocess_exec(
@@ -62,5 +63,5 @@ async def exchange(process: Process, job: object, payload: bytes = b"") -> tuple
     except (asyncio.IncompleteReadError, OSError, RuntimeError):  # uvloop raises the last for a closed pipe.
         raise ProcessLostError("the counting process died, so give the processor more memory") from None
     if isinstance(answer, Failed):
-        raise CountingError(answer.reason)
+        raise WorkerError(answer.reason)
     return answer, payload

@@ -9,9 +9,10 @@ import psutil
 import pytest
 import pytest_asyncio
 
+from inferenceguard_filters.budget.jobs import PROGRAM, CountText
+from inferenceguard_filters.counting.vocabulary import Source
 from inferenceguard_filters.detectors import prompt_truncated
 from inferenceguard_filters.workers import pool
-from inferenceguard_filters.workers.jobs import CountText, Source
 from rigs.client import CHAT, question
 from rigs.counting import DATA, TEMPLATES, admit, admitting, counts, policy, prepare, stub, until
 
@@ -42,7 +43,7 @@ def _workers():
     found = []
     for child in psutil.Process().children():
         try:
-            found += [child] if "inferenceguard_filters.workers.worker" in child.cmdline() else []
+            found += [child] if PROGRAM in child.cmdline() else []
         except psutil.Error:
             continue
     return found
@@ -226,11 +227,11 @@ async def test_a_caller_that_gives_up_leaves_the_next_its_own_answer(using):
     assert (await admit(admitter, PLAIN, question(), count_above=0)).facts.prompt_tokens == 35
 
 
-async def test_lanes_take_turns_at_the_limit_on_processes():
-    before, one = set(_workers()), pool.Pool(size=1)
-    lanes = [pool.Lane(one, Source.of(policy(tokenizer=None).model), b"", resident=True) for _ in range(2)]
-    await asyncio.gather(*(lane.run(CountText(), b"") for lane in lanes))
-    await lanes[0].run(CountText(), b"")
+async def test_queues_take_turns_at_the_limit_on_processes():
+    before, one = set(_workers()), pool.Pool(PROGRAM, size=1)
+    queues = [pool.WorkQueue(one, Source.of(policy(tokenizer=None).model), b"", resident=True) for _ in range(2)]
+    await asyncio.gather(*(queue.run(CountText(), b"") for queue in queues))
+    await queues[0].run(CountText(), b"")
     assert len(set(_workers()) - before) == 1
     await one.close()
     assert set(_workers()) <= before

@@ -9,7 +9,7 @@ from inferenceguard_filters.budget import clamp
 from inferenceguard_filters.contract.policy.model import Engine
 from rigs.cases import OVERFLOW_PHRASES
 from rigs.client import CHAT, question
-from rigs.counting import assess, counts, policy, read
+from rigs.counting import assess, counts, policy
 
 LONG = "Summarise:" + " tide" * 4002
 """As a chat it has 4036 tokens, which leaves 60."""
@@ -116,8 +116,7 @@ def test_an_image_is_not_counted_as_text_and_does_not_lift_the_ceiling():
 
 @pytest.mark.parametrize("budget", [{}, CLAMP])
 def test_a_limit_above_the_whole_window_needs_no_count(budget):
-    reading = read(policy(tokenizer=None, budget=budget), question(max_tokens=4097))
-    assert reading.assess(reading.uncounted()).fault.code == OVERFLOW
+    assert assess(policy(tokenizer=None, budget=budget), question(max_tokens=4097)).fault.code == OVERFLOW
 
 
 @pytest.mark.parametrize(
@@ -155,13 +154,13 @@ def _apis(text, limit):
 @pytest.mark.parametrize(("path", "request_"), _apis(LONG, 1024), ids=[path for path, _ in _apis("", 0)])
 def test_every_api_is_refused_in_its_own_shape_and_clamped_in_its_own_field(path, request_):
     verdict = assess(policy(), request_, path)
-    body = dialects.DIALECTS[verdict.api].error_body(verdict.fault)
+    body = dialects.DIALECTS[verdict.facts.api].error_body(verdict.fault)
     if path == "/v1/messages":
         assert (body["type"], body["error"]["type"]) == ("error", "invalid_request_error")
     flat = path.startswith("/api") or "inputs" in request_
     assert "maximum context length is 4096" in (body["error"] if flat else body["error"]["message"])
 
-    raw, room = json.dumps(request_).encode(), 4096 - verdict.longest.low
+    raw, room = json.dumps(request_).encode(), 4096 - verdict.longest_prompt.low
     clamped = clamp.apply(raw, assess(policy(budget=CLAMP), request_, path).edits)
     assert clamped == raw.replace(b"1024", b"%d" % room)
 
@@ -212,7 +211,7 @@ def test_a_clamped_request_fits_and_nothing_else_in_it_changes(engine, text, lim
     clamped = clamp.apply(raw, verdict.edits)
     others = {key: value for key, value in request.items() if key not in limits}
     assert {key: value for key, value in json.loads(clamped).items() if not key.startswith("max_")} == others
-    assert read(guard, clamped).output.asked == verdict.clamped_to <= (ceiling or 160)
+    assert assess(guard, clamped).facts.max_tokens == verdict.clamped_to <= (ceiling or 160)
     (count,) = counts(guard, clamped)
     assert not count.exact or count.low + verdict.clamped_to <= 160
     assert outcome(guard, json.loads(clamped)) == {}

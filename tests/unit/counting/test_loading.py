@@ -118,6 +118,6 @@ async def test_a_failed_load_is_tried_again(tmp_path):
 
 
 def test_neither_the_processor_nor_a_counting_process_imports_transformers():
-    modules = "inferenceguard_filters.processor.program, inferenceguard_filters.workers.worker"
+    modules = "inferenceguard_filters.processor.program, inferenceguard_filters.budget.worker"
     code = f"import sys, {modules}; print(*sys.modules)"
     assert "transformers" not in subprocess.check_output([sys.executable, "-c", code], text=True).split()

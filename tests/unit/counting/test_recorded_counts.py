@@ -57,7 +57,7 @@ def test_a_guard_that_does_not_know_the_engine_stays_under_its_count(recording):
 def test_the_proven_bound_is_never_under_the_engines_count(recording):
     proved = dict.fromkeys(TEMPLATES, 0)
     for row, guard, theirs in _counted(recording, *recording):
-        prompt = read(guard, row["request"], row["path"]).request.prompts[0]
+        prompt = read(row["request"], row["path"]).prompts[0]
         shape = isinstance(prompt, Chat) and shape_of(prompt)
         proof = shape and counter(guard).prove(shape)
         if proof and (bound := proof.bound(shape.texts, counter(guard).expansion)) is not None:

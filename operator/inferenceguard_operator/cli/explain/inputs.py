@@ -3,26 +3,18 @@
 import sys
 from pathlib import Path
 
-import aiohttp
-
 from inferenceguard_filters import dialects
 from inferenceguard_filters.contract import jsontext, wire
 from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_filters.contract.policy.model import Engine, ModelPolicy
 from inferenceguard_filters.dialects.base import Dialect
-from inferenceguard_operator.discovery import discover
+from inferenceguard_filters.dialects.request import PATH_BY_KEY, usual_path
+from inferenceguard_operator.discovery import discover_model
 from inferenceguard_operator.local import network
 from inferenceguard_operator.local.sources import API_KEY_VARIABLE, Options, local_guard
 from inferenceguard_operator.plan import plan_for
 from inferenceguard_operator.problems import UserError
 from inferenceguard_operator.spec import files
-
-_PATH_BY_KEY = {
-    "messages": "/v1/chat/completions",
-    "prompt": "/v1/completions",
-    "input": "/v1/responses",
-    **dict.fromkeys(("inputs", "text", "input_ids"), "/generate"),
-}
 
 
 def read_request(name: str) -> bytes:
@@ -41,9 +33,9 @@ def dialect_for(raw: bytes, path: str | None) -> Dialect:
         body = jsontext.as_object(jsontext.parse(raw))
     except ValueError as error:
         raise UserError(f"The request is not JSON ({error}). Give the body as a client would send it.") from None
-    path = path or next((path for key, path in _PATH_BY_KEY.items() if key in body), None)
+    path = path or usual_path(body)
     if path is None:
-        raise UserError(f"The request has no prompt. Give an object with one of: {', '.join(_PATH_BY_KEY)}.")
+        raise UserError(f"The request has no prompt. Give an object with one of: {', '.join(PATH_BY_KEY)}.")
     if dialect := dialects.for_path(path):
         return dialect
     raise UserError(f"--path {path} is not an inference route. Give one such as /v1/chat/completions.")
@@ -75,8 +67,7 @@ async def _ask(options: Options) -> tuple[ModelPolicy, list[str]]:
     address, problem = await network.probe(upstream)
     if problem:
         raise UserError(f"Cannot reach http://{upstream}: {problem}. Start the model server, or correct --upstream.")
-    async with aiohttp.ClientSession() as session:
-        found = await discover(session, [str(address)], options.api_key)
+    found = await discover_model([str(address)], options.api_key)
     if found.unauthorized:
         raise UserError(f"The engine refused our questions. Put its API key in {API_KEY_VARIABLE}.")
     return found.model, [str(address)]

@@ -1,15 +1,23 @@
-"""What SGLang does to a chat request before the template sees it."""
+"""SGLang: its budget rule by version, and what it does to a chat before the template sees it."""
 
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 from inferenceguard_filters.contract.jsontext import Json, as_list, as_object
-from inferenceguard_filters.counting.conversation import Conversation, dump_tool, part_text, parts_of
-from inferenceguard_filters.counting.templates import Template
+from inferenceguard_filters.contract.policy.model import Engine
 from inferenceguard_filters.dialects.request import Chat
-from inferenceguard_filters.engines import Profile
+from inferenceguard_filters.engines.base import Profile
+from inferenceguard_filters.engines.conversation import (
+    Conversation,
+    Template,
+    ToolForm,
+    dump_tool,
+    part_text,
+    parts_of,
+)
 
 _MESSAGE_KEYS = ("tool_call_id", "name", "phase", "reasoning_content", "tool_calls", "tools", "prefix")
 _TYPE_ALIASES = {
@@ -29,21 +37,50 @@ _SCHEMA_KEYS = (
 )
 
 
-def prepare(chat: Chat, template: Template, profile: Profile) -> Conversation:
-    body = chat.body
-    messages = [_message(message, template.sglang_gives_parts) for message in body["messages"]]
-    conversation = Conversation(messages, _tools(body, profile), _variables(body))
-    last = messages[-1]
-    if last["role"] == "assistant" and isinstance(last["content"], str):
-        if body.get("continue_final_message"):
-            conversation.prefill = messages.pop()["content"]
-        elif "reasoning_content" not in last:
-            messages[-1] = {"role": "user", "content": last["content"]}
-    if body.get("reasoning") or body.get("thinking") or any(message.get("tools") for message in messages):
-        conversation.doubt = "SGLang reads these options differently for each model"
-    if body.get("response_format") and "response_format" in template.text:
-        conversation.doubt = "the template prints the response format"
-    return conversation
+@dataclass(frozen=True)
+class SGLang(Profile):
+    dumps_null_defer_loading: bool = False
+
+    def template_name(self, body: Json, names: list[str]) -> str:
+        return names[0]
+
+    def conversation(self, chat: Chat, template: Template) -> Conversation:
+        body = chat.body
+        messages = [_message(message, template.sglang_gives_parts) for message in body["messages"]]
+        conversation = Conversation(messages, _tools(body, self), _variables(body))
+        last = messages[-1]
+        if last["role"] == "assistant" and isinstance(last["content"], str):
+            if body.get("continue_final_message"):
+                conversation.prefill = messages.pop()["content"]
+            elif "reasoning_content" not in last:
+                messages[-1] = {"role": "user", "content": last["content"]}
+        if body.get("reasoning") or body.get("thinking") or any(message.get("tools") for message in messages):
+            conversation.doubt = "SGLang reads these options differently for each model"
+        if body.get("response_format") and "response_format" in template.text:
+            conversation.doubt = "the template prints the response format"
+        return conversation
+
+    def doubt(self, chat: Chat, template: Template) -> str:
+        return super().doubt(chat, template) if chat.api == "chat" else "SGLang converts this API in its own way"
+
+
+_OLDEST = SGLang(
+    Engine.SGLANG,
+    total_reserve=1,
+    prompt_reserve=7,
+    default_output={"completions": 16, "sglang_generate": 128},
+    busy_route="/health_generate",
+    recorded=False,
+    tool_form=ToolForm.STRICT_ALWAYS,
+    own_renderers=("mistral_common", "deepseek_v32", "deepseek_v4", "kimi_k3", "inkling", "ernie5", "ergo"),
+    tokenizer_as_file=True,
+    tries_bare_tools=True,
+)
+_V11 = replace(_OLDEST, since=(0, 5, 11), total_reserve=0)
+_V12 = replace(_V11, since=(0, 5, 12), dumps_null_defer_loading=True)
+_V23 = replace(_V12, since=(0, 5, 23), tool_form=ToolForm.CLIENT_ORDER)
+PROFILE = replace(_V23, since=(1,), prompt_reserve=6, recorded=True, can_count=True, dumps_null_defer_loading=False)
+VERSIONS = (_OLDEST, _V11, _V12, _V23, PROFILE)
 
 
 def _message(given: Json, as_parts: bool) -> Json:
@@ -71,9 +108,10 @@ def _call(call: Json) -> Json:
     return {"id": call.get("id"), "index": call.get("index"), "type": "function", "function": function}
 
 
-def _tools(body: Json, profile: Profile) -> list[Json] | None:
+def _tools(body: Json, profile: SGLang) -> list[Json] | None:
     choice = body.get("tool_choice")
-    tools = [] if choice == "none" else [dump_tool(tool, profile) for tool in as_list(body.get("tools"))]
+    offered = [] if choice == "none" else as_list(body.get("tools"))
+    tools = [dump_tool(tool, profile.tool_form, profile.dumps_null_defer_loading) for tool in offered]
     if isinstance(choice, dict):
         tools = [tool for tool in tools if tool["function"]["name"] == choice["function"]["name"]]
     for tool in tools:

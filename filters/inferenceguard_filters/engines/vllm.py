@@ -1,18 +1,63 @@
-"""What vLLM does to a chat request before the template sees it."""
+"""vLLM: its budget rule by version, what it does to a chat before the template sees it, and its tokenize route."""
 
 import json
+from dataclasses import replace
 from typing import Any
 
-from inferenceguard_filters.contract.jsontext import Json, as_object, as_objects
-from inferenceguard_filters.counting.conversation import Conversation, dump_tool, part_text, parts_of
-from inferenceguard_filters.counting.templates import Template
+from inferenceguard_filters.contract.jsontext import Json, as_object, as_objects, as_text
+from inferenceguard_filters.contract.policy.model import Engine
 from inferenceguard_filters.dialects.as_chat import BILLING_HEADER
 from inferenceguard_filters.dialects.expectations import text_of
 from inferenceguard_filters.dialects.request import Chat
-from inferenceguard_filters.engines import Profile
+from inferenceguard_filters.engines.base import Profile, Question
+from inferenceguard_filters.engines.conversation import (
+    Conversation,
+    Template,
+    ToolForm,
+    dump_tool,
+    media_in,
+    part_text,
+    parts_of,
+)
+
+OWN_RENDERERS = ("gpt_oss", "mistral_common", "deepseek_v32", "deepseek_v4", "kimi_k3", "inkling", "cohere", "hy_v4")
+_TOKENIZE_FIELDS = (
+    *("tools", "documents", "chat_template_kwargs", "reasoning_effort", "add_generation_prompt"),
+    *("continue_final_message", "add_special_tokens", "mm_processor_kwargs", "media_io_kwargs", "response_format"),
+)
 
 
-def prepare(chat: Chat, template: Template, profile: Profile) -> Conversation:
+class Vllm(Profile):
+    def conversation(self, chat: Chat, template: Template) -> Conversation:
+        return conversation(chat, template, self.tool_form)
+
+    def question_about_chat(self, chat: Chat, body: Json) -> Question | None:
+        if not all(map(_is_inline_image, media_in(chat.body))):
+            return None
+        if chat.api == "messages":
+            # This route leaves out what `thinking` and `output_config` do to the prompt.
+            return None if chat.body.get("reasoning_effort") else ("/v1/messages/count_tokens", body)
+        if chat.api != "chat":
+            return None
+        fields = {key: body[key] for key in _TOKENIZE_FIELDS if body.get(key) not in (None, [])}
+        messages = [_with_reasoning(message) for message in as_objects(body["messages"])]
+        return "/tokenize", fields | {"messages": messages}
+
+
+_OLDEST = Vllm(
+    Engine.VLLM,
+    default_output={"completions": 16},
+    serves_long_embeddings=True,
+    recorded=False,
+    tool_form=ToolForm.EXTRA_KEYS,
+    own_renderers=OWN_RENDERERS,
+)
+# An unknown version gets the newest rendering, but no promise that an overflow is served.
+PROFILE = replace(_OLDEST, since=(0, 30), recorded=True, can_count=True, tool_form=ToolForm.KNOWN_KEYS)
+VERSIONS = (_OLDEST, PROFILE, replace(PROFILE, since=(0, 32), serves_with_room=1, serves_above_window=False))
+
+
+def conversation(chat: Chat, template: Template, tool_form: ToolForm) -> Conversation:
     body = chat.body
     messages = [_message(message, template.vllm_gives_parts, chat.api) for message in body["messages"]]
     if not template.knows_developer and any(message["role"] == "developer" for message in messages):
@@ -23,7 +68,7 @@ def prepare(chat: Chat, template: Template, profile: Profile) -> Conversation:
     continues = bool(variables.pop("continue_final_message"))
     return Conversation(
         messages,
-        tools=[dump_tool(tool, profile) for tool in body["tools"]] if body.get("tools") else None,
+        tools=[dump_tool(tool, tool_form) for tool in body["tools"]] if body.get("tools") else None,
         variables=variables,
         continues=continues,
         add_special_tokens=chat.api == "responses" or bool(body.get("add_special_tokens")),
@@ -102,3 +147,14 @@ def _variables(body: Json) -> Json:
     }
     chosen = {key: value for fields in (given, stated) for key, value in fields.items() if value not in (None, "auto")}
     return {"continue_final_message": False} | chosen
+
+
+def _is_inline_image(part: Json) -> bool:
+    """The tokenize route expands an image into its tokens. It would also fetch one that is given by URL."""
+    return part.keys() == {"type", "image_url"} and as_text(as_object(part["image_url"]).get("url")).startswith("data:")
+
+
+def _with_reasoning(message: Json) -> Json:
+    """vLLM's chat route renames this field, and its tokenize route does not."""
+    renames = message.get("reasoning") is None and message.get("reasoning_content") is not None
+    return message | {"reasoning": message["reasoning_content"]} if renames else message

@@ -1,0 +1,48 @@
+"""The jobs of a counting process. Its first is a Source, with a pickled Vocabulary as the payload if there is one."""
+
+from dataclasses import dataclass
+
+from inferenceguard_filters.budget.fit import Budget
+from inferenceguard_filters.counting.vocabulary import Expansion
+
+PROGRAM = "inferenceguard_filters.budget.worker"
+
+
+@dataclass(frozen=True, slots=True)
+class Load:
+    """A job whose answer has a pickled Vocabulary as its payload."""
+
+    tokenizer: str
+    as_file: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Ready:
+    """The answer to a Source."""
+
+    expansion: Expansion | None = None
+    doubt: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Assess:
+    """A job whose payload is a request's body.
+
+    Its answer is an Admission (None for a body that cannot be read), a Proof or None, and a route of the engine's. If
+    that route could settle the request, the answer's payload is the question to send there.
+    """
+
+    api: str
+    budget: Budget
+    trusted: bool = True
+    """False while our counts are drifting."""
+    prove: bool = False
+    may_ask: bool = False
+    engine_count: int | None = None
+    doubted_tokens: int | None = None
+    """With `engine_count`: what we had counted ourselves while drifting."""
+
+
+@dataclass(frozen=True, slots=True)
+class CountText:
+    """A job whose payload is text in UTF-8, and whose answer is its count."""

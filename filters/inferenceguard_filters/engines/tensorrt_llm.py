@@ -1,0 +1,4 @@
+from inferenceguard_filters.contract.policy.model import Engine
+from inferenceguard_filters.engines.generic import Generic
+
+PROFILE = Generic(Engine.TENSORRT_LLM, serves_with_room=1, own_renderers=("gpt_oss",))

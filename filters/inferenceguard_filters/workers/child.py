@@ -1,0 +1,66 @@
+"""A child process's side of the pool. It reads jobs on stdin and answers on stdout, within limits of its own."""
+
+import contextlib
+import ctypes
+import os
+import pickle
+import resource
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NoReturn
+
+from inferenceguard_filters.workers.protocol import HEADER, frame
+from inferenceguard_filters.workers.tether import die_with_parent
+
+MAX_MEMORY_BYTES = 2 << 30
+_TIDY_AFTER_BYTES = 1 << 20
+
+
+class OutOfTime(BaseException):
+    """Not an Exception, so that no handler of a template's errors can swallow it."""
+
+
+def serve(answer: Callable[[Any, bytes], tuple[object, bytes]]) -> None:
+    die_with_parent()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group, and the processor drains first.
+    signal.signal(signal.SIGPROF, _out_of_time)
+    jobs, answers = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # What a library prints must not end up among the answers.
+    while header := jobs.read(HEADER.size):
+        job_bytes, payload_bytes = HEADER.unpack(header)
+        job = pickle.loads(jobs.read(job_bytes))
+        message, payload = answer(job, jobs.read(payload_bytes))
+        answers.write(frame(message, len(payload)) + payload)
+        answers.flush()
+        if payload_bytes > _TIDY_AFTER_BYTES:
+            _give_back_memory()
+
+
+@contextlib.contextmanager
+def cpu_limit(seconds: float) -> Iterator[None]:
+    """Raises OutOfTime inside the block."""
+    signal.setitimer(signal.ITIMER_PROF, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+
+
+def limit_memory() -> None:
+    with contextlib.suppress(OSError, ValueError):
+        resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))
+    with contextlib.suppress(OSError):  # If the container runs out first, the kernel should spare the processor.
+        Path("/proc/self/oom_score_adj").write_text("1000")
+
+
+def _give_back_memory() -> None:
+    """glibc keeps what parsing a vocabulary or a large body has freed."""
+    with contextlib.suppress(AttributeError, OSError):
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+def _out_of_time(*_: object) -> NoReturn:
+    os.nice(10)  # It is likely to happen again, and other queues need the cores.
+    raise OutOfTime
