@@ -18,11 +18,11 @@ from collections import Counter, defaultdict
 from inferenceguard_filters.contract.policy.model import ModelPolicy
 from inferenceguard_filters.contract.reports import Outcome
 from inferenceguard_operator.health.canaries import canaries_for
-from inferenceguard_operator.health.groups import Group
 from inferenceguard_operator.health.pool import Pool
 from inferenceguard_operator.health.records import Reason
 from inferenceguard_operator.health.results import PASSED, Result, Verdict
 from inferenceguard_operator.spec.health import Health
+from inferenceguard_operator.workloads.groups import Group
 
 HOUR, DAY = 3600, 86400
 SIZES = (2, 3, 4, 8, 16)

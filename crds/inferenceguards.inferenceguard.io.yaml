@@ -64,6 +64,10 @@ spec:
             required:
             - backend
             type: object
+            x-kubernetes-validations:
+            - message: 'give targetRefs or hostnames, not both: on your own gateway, the route chooses the hosts'
+              rule: '!has(self.targetRefs) || size(self.targetRefs) == 0 || !has(self.hostnames) || size(self.hostnames) ==
+                0'
             properties:
               backend:
                 required:
@@ -216,6 +220,9 @@ spec:
                 type: object
                 default: {}
                 description: Limits on a request's tokens.
+                x-kubernetes-validations:
+                - message: minOutputTokens (16 unless set) must not be above maxOutputTokens
+                  rule: '!has(self.maxOutputTokens) || self.minOutputTokens <= self.maxOutputTokens'
                 properties:
                   onOverflow:
                     enum:
@@ -238,9 +245,6 @@ spec:
                     minimum: 1
                     type: integer
                     description: A ceiling of your own on output tokens.
-                x-kubernetes-validations:
-                - rule: '!has(self.maxOutputTokens) || self.minOutputTokens <= self.maxOutputTokens'
-                  message: minOutputTokens (16 unless set) must not be above maxOutputTokens
               responses:
                 type: object
                 default: {}
@@ -264,25 +268,25 @@ spec:
                     maxLength: 32
                     pattern: ^([0-9]{1,6}(ms|s|m|h)){1,4}$
                     type: string
+                    x-kubernetes-validations:
+                    - message: must be longer than zero
+                      rule: duration(self) > duration('0s')
+                    - message: must be at most 1h
+                      rule: duration(self) <= duration('1h')
                     description: How long a stream may take to its first output. At most 1h. A value that is set always holds.
                       Left out, a stream may stay silent past 300s for as long as its replica shows that it is working, up
                       to `timeout`.
-                    x-kubernetes-validations:
-                    - rule: duration(self) > duration('0s')
-                      message: must be longer than zero
-                    - rule: duration(self) <= duration('1h')
-                      message: must be at most 1h
                   idleTimeout:
                     maxLength: 32
                     pattern: ^([0-9]{1,6}(ms|s|m|h)){1,4}$
                     type: string
+                    x-kubernetes-validations:
+                    - message: must be longer than zero
+                      rule: duration(self) > duration('0s')
+                    - message: must be at most 1h
+                      rule: duration(self) <= duration('1h')
                     description: How long a stream may pause after that. At most 1h. A value that is set always holds. Left
                       out, a stream may stay silent past 120s for as long as its replica shows that it is working, up to `timeout`.
-                    x-kubernetes-validations:
-                    - rule: duration(self) > duration('0s')
-                      message: must be longer than zero
-                    - rule: duration(self) <= duration('1h')
-                      message: must be at most 1h
                   timeout:
                     default: 3600s
                     description: How long an answer that is not streamed may take.
@@ -290,24 +294,25 @@ spec:
                     pattern: ^([0-9]{1,6}(ms|s|m|h)){1,4}$
                     type: string
                     x-kubernetes-validations:
-                    - rule: duration(self) > duration('0s')
-                      message: must be longer than zero
+                    - message: must be longer than zero
+                      rule: duration(self) > duration('0s')
                   checks:
                     description: Enforce, Observe or "Off", by error code. A code that is left out keeps its default.
                     maxProperties: 32
                     type: object
+                    x-kubernetes-validations:
+                    - message: each key must be one of degenerate_output, empty_response, engine_error, incomplete_response,
+                        invalid_embedding, invalid_json, invalid_tool_call, prompt_truncated, reasoning_exhausted, stalled,
+                        token_loop
+                      rule: self.all(code, code in ["degenerate_output", "empty_response", "engine_error", "incomplete_response",
+                        "invalid_embedding", "invalid_json", "invalid_tool_call", "prompt_truncated", "reasoning_exhausted",
+                        "stalled", "token_loop"])
                     additionalProperties:
                       enum:
                       - Enforce
                       - Observe
                       - 'Off'
                       type: string
-                    x-kubernetes-validations:
-                    - rule: self.all(code, code in ["empty_response", "engine_error", "incomplete_response", "token_loop",
-                        "invalid_embedding", "stalled", "degenerate_output", "reasoning_exhausted", "prompt_truncated", "invalid_tool_call",
-                        "invalid_json"])
-                      message: each key must be one of empty_response, engine_error, incomplete_response, token_loop, invalid_embedding,
-                        stalled, degenerate_output, reasoning_exhausted, prompt_truncated, invalid_tool_call, invalid_json
               health:
                 type: object
                 default: {}
@@ -330,10 +335,10 @@ spec:
                     pattern: ^([0-9]{1,6}(ms|s|m|h)){1,4}$
                     type: string
                     x-kubernetes-validations:
+                    - message: must be longer than zero
+                      rule: duration(self) > duration('0s')
                     - message: must be at least 100ms
                       rule: duration(self) >= duration('100ms')
-                    - rule: duration(self) > duration('0s')
-                      message: must be longer than zero
                   failureThreshold:
                     default: 3
                     description: How many failures in a row of one canary convict a group. A canary that fails now and then
@@ -465,8 +470,8 @@ spec:
                       pattern: ^([0-9]{1,6}(ms|s|m|h)){1,4}$
                       type: string
                       x-kubernetes-validations:
-                      - rule: duration(self) > duration('0s')
-                        message: must be longer than zero
+                      - message: must be longer than zero
+                        rule: duration(self) > duration('0s')
                     overrides:
                       description: Other budgets, by key. Write a secret key as `sha256:` and its SHA-256 in hex.
                       maxProperties: 1000
@@ -482,10 +487,6 @@ spec:
                       type: string
                       default: Shared
                       description: Requests without the header share one budget, or get a 400.
-            x-kubernetes-validations:
-            - rule: '!has(self.targetRefs) || size(self.targetRefs) == 0 || !has(self.hostnames) || size(self.hostnames) ==
-                0'
-              message: 'give targetRefs or hostnames, not both: on your own gateway, the route chooses the hosts'
             description: What to guard, and how.
           status:
             type: object

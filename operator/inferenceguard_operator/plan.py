@@ -1,12 +1,13 @@
 """Resource → plan: one guard with its defaults applied and its gaps filled. Everything downstream reads only this."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_filters.contract.policy.model import BudgetPolicy, ModelPolicy
 from inferenceguard_filters.contract.policy.quotas import QuotaPolicy, override_digest
-from inferenceguard_filters.contract.policy.responses import DEFAULT_CHECKS, Action, ResponsePolicy
+from inferenceguard_filters.contract.policy.responses import Action, ResponsePolicy
+from inferenceguard_filters.detectors import DEFAULT_CHECKS
 from inferenceguard_operator.spec import FailurePolicy, Guard, Mode, Spec
 from inferenceguard_operator.spec.base import seconds
 from inferenceguard_operator.spec.model import Model
@@ -20,6 +21,9 @@ class Plan:
     hostnames: tuple[str, ...] = ()
     extra_paths: tuple[str, ...] = ()
     retries: int = 1
+
+    def with_policy(self, **fields: object) -> "Plan":
+        return replace(self, policy=self.policy.model_copy(update=fields))
 
 
 def plan_for(guard: Guard, learned: ModelPolicy, replicas: Sequence[str], api_key: str | None = None) -> Plan:

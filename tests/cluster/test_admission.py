@@ -28,7 +28,7 @@ def space(install):
     [
         ({"responses": {"timeout": "0s"}}, "must be longer than zero"),
         ({"responses": {"idleTimeout": "1h1s"}}, "must be at most 1h"),
-        ({"responses": {"checks": {"empty": "Off"}}}, "each key must be one of empty_response, engine_error"),
+        ({"responses": {"checks": {"empty": "Off"}}}, "each key must be one of degenerate_output, empty_response"),
         ({"budget": {"maxOutputTokens": 8}}, "minOutputTokens (16 unless set) must not be above maxOutputTokens"),
         ({"mode": "Audit"}, 'supported values: "Enforce", "Observe"'),
         ({"backend": {"service": {"name": "a", "port": 1, "namespace": "b"}}}, "unknown field"),

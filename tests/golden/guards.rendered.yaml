@@ -22,17 +22,17 @@ policies:
     idle_timeout_is_firm: false
     timeout_seconds: 3600.0
     checks:
-      empty_response: Enforce
       engine_error: Enforce
-      incomplete_response: Enforce
-      token_loop: Enforce
       invalid_embedding: Enforce
-      stalled: Enforce
+      token_loop: Enforce
+      incomplete_response: Enforce
+      empty_response: Enforce
+      invalid_tool_call: Observe
+      invalid_json: Observe
       degenerate_output: Observe
       reasoning_exhausted: Observe
       prompt_truncated: Observe
-      invalid_tool_call: Observe
-      invalid_json: Observe
+      stalled: Enforce
   health:
     refuses_all: false
     refuses_tools: false
@@ -63,17 +63,17 @@ policies:
     idle_timeout_is_firm: false
     timeout_seconds: 600.0
     checks:
-      empty_response: Enforce
       engine_error: Enforce
-      incomplete_response: Enforce
-      token_loop: Enforce
       invalid_embedding: Enforce
-      stalled: Enforce
+      token_loop: Enforce
+      incomplete_response: Enforce
+      empty_response: Enforce
+      invalid_tool_call: Observe
+      invalid_json: Observe
       degenerate_output: Observe
       reasoning_exhausted: Observe
       prompt_truncated: Observe
-      invalid_tool_call: Observe
-      invalid_json: Observe
+      stalled: Enforce
   health:
     refuses_all: false
     refuses_tools: false

@@ -49,6 +49,8 @@ def test_a_file_as_people_save_it(content):
         (GUARD + "  responses: {checks: {token_loop: Off}}\n", 'put "Off" in quotes'),
         (GUARD + "  responses: {checks: {loop: Observe}}\n", "'loop' is not a check"),
         (GUARD + "\tmode: Observe\n", "not valid YAML: line 8"),
+        *((f"kind: !!{tagged}", "does not fit its !!tag") for tagged in ("timestamp soon", "bool maybe", 'int ""')),
+        (GUARD + "  budget: {maxOutputTokens: 8}\n", "spec.budget: minOutputTokens (16 unless set) must not be above"),
         ("kind: Service\n", "holds no document with `kind: InferenceGuard`"),
         ("[" * 10_000, "more than 64 levels deep"),
         (BOMB, "more than 200000 values"),

@@ -1,12 +1,21 @@
-"""What a processor tells the control plane, as JSON in a gRPC call."""
+"""What a processor and the control plane tell each other, as JSON over gRPC."""
 
 from inferenceguard_filters.contract.counting_state import CountingState
 from inferenceguard_filters.contract.frozen import Frozen
 
 POLICY_TYPE_URL = "type.googleapis.com/inferenceguard.v1alpha1.Policy"
-"""Policies travel the other way as xDS resources of this type, each holding a `Policy` as JSON."""
+"""Each xDS resource of this type holds a `Policy`. Its `replicas` are left out for a processor that has subscribed to
+`ENDPOINTS_TYPE_URL`, so that a change of one Pod does not resend every policy."""
+ENDPOINTS_TYPE_URL = "type.googleapis.com/inferenceguard.v1alpha1.Endpoints"
+"""Each xDS resource of this type holds one guard's `Endpoints`. Only those that have changed are sent."""
 SERVICE = "inferenceguard.v1alpha1.Reports"
 METHOD = "Send"
+
+
+class Endpoints(Frozen):
+    guard: str
+    replicas: tuple[str, ...]
+    """`IP:port` of each replica in rotation."""
 
 
 class Outcome(Frozen):

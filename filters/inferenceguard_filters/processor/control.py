@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-import functools
+import json
 import logging
 from dataclasses import dataclass
 from pathlib import Path
@@ -63,24 +63,47 @@ async def follow(plane: ControlPlane, state: State) -> None:
 
 
 async def _receive_policies(channel: grpc.aio.Channel, node: str, state: State) -> None:
+    """Joins each policy to its endpoints. An older operator sends no endpoints, and puts the replicas in the policy."""
     call = ads_pb2_grpc.AggregatedDiscoveryServiceStub(channel).StreamAggregatedResources()
-    request = functools.partial(discovery_pb2.DiscoveryRequest, type_url=reports.POLICY_TYPE_URL)
-    await call.write(request(node={"id": node, "cluster": "processor"}))
+    for type_url in (reports.ENDPOINTS_TYPE_URL, reports.POLICY_TYPE_URL):
+        await call.write(discovery_pb2.DiscoveryRequest(type_url=type_url, node={"id": node, "cluster": "processor"}))
     known: dict[bytes, Policy] = {}
+    replicas: dict[str, tuple[str, ...]] = {}
     while (response := await call.read()) is not grpc.aio.EOF:
-        refusal: dict[str, Any] = {}
-        try:
-            known = {item.value: known.get(item.value) or _read(item.value) for item in response.resources}
-            state.apply(response.version_info, list(known.values()))
-        except ValidationError as error:
-            fields = ", ".join(".".join(map(str, problem["loc"])) for problem in error.errors())
-            refusal = {"error_detail": {"message": f"This processor cannot read the policy fields {fields}."}}
-        await call.write(request(version_info=state.version, response_nonce=response.nonce, **refusal))
+        resources, refusals = [item.value for item in response.resources], list[str]()
+        if response.type_url == reports.ENDPOINTS_TYPE_URL:
+            replicas |= {one.guard: one.replicas for one in map(reports.Endpoints.model_validate_json, resources)}
+            version, policies = state.version, list(state.policies.values())
+        else:
+            known, refusals_by_guard = _read(resources, known)
+            kept = [state.policies[name] for name in refusals_by_guard if name in state.policies]
+            version, policies, refusals = response.version_info, [*known.values(), *kept], [*refusals_by_guard.values()]
+            names = {policy.name for policy in policies} | refusals_by_guard.keys()
+            replicas = {name: addresses for name, addresses in replicas.items() if name in names}
+        if version is not None:
+            state.apply(version, [_joined(policy, replicas.get(policy.name, policy.replicas)) for policy in policies])
+        answer = {"error_detail": {"message": "\n".join(refusals)}} if refusals else {}
+        echo = {"type_url": response.type_url, "version_info": response.version_info, "response_nonce": response.nonce}
+        await call.write(discovery_pb2.DiscoveryRequest(**echo, **answer))
     raise ConnectionResetError
 
 
-def _read(raw: bytes) -> Policy:
-    return Policy.model_validate_json(raw)
+def _read(resources: list[bytes], known: dict[bytes, Policy]) -> tuple[dict[bytes, Policy], dict[str, str]]:
+    """The policies that can be read, by their JSON, and a refusal for each of the others, by guard."""
+    policies, refusals = {}, {}
+    for raw in resources:
+        try:
+            policies[raw] = known.get(raw) or Policy.model_validate_json(raw)
+        except ValidationError as error:
+            name = json.loads(raw)["name"]
+            fields = ", ".join(".".join(map(str, problem["loc"])) for problem in error.errors())
+            # It names the guard as Envoy's refusals do, so that it shows only in that guard's status.
+            refusals[name] = f"guard/{name}: A processor cannot read {fields}. Finish upgrading the gateway's pods."
+    return policies, refusals
+
+
+def _joined(policy: Policy, replicas: tuple[str, ...]) -> Policy:
+    return policy if policy.replicas == replicas else policy.model_copy(update={"replicas": replicas})
 
 
 async def _send_reports(channel: grpc.aio.Channel, node: str, state: State) -> None:

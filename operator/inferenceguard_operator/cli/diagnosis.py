@@ -10,11 +10,10 @@ from cryptography import x509
 from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_operator.attach.status import CONTROLLER_NAME
 from inferenceguard_operator.exit_status import describe_exit
-from inferenceguard_operator.kube import crd
 from inferenceguard_operator.kube.api import Api, ApiError, path
-from inferenceguard_operator.kube.settings import Settings
 from inferenceguard_operator.problems import UserError
-from inferenceguard_operator.spec import API_VERSION
+from inferenceguard_operator.settings import Settings
+from inferenceguard_operator.spec import API_VERSION, crd
 
 _STALE_LEASE = timedelta(seconds=60)
 _EXPIRES_SOON = timedelta(days=14)

@@ -13,17 +13,17 @@ from pydantic import ValidationError
 
 from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_filters.contract.policy import Policy
-from inferenceguard_filters.contract.policy.health import HealthPolicy
 from inferenceguard_filters.contract.reports import Outcome
 from inferenceguard_filters.processor.logs import describe_bug
 from inferenceguard_operator.health import metrics, status
 from inferenceguard_operator.health.canaries import Canary, canaries_for
-from inferenceguard_operator.health.groups import Group
 from inferenceguard_operator.health.pool import Pool
 from inferenceguard_operator.health.probe import probe
 from inferenceguard_operator.health.records import Event, Record, Restart, Saved
 from inferenceguard_operator.health.results import Result, Verdict
+from inferenceguard_operator.health.view import View
 from inferenceguard_operator.spec.health import Health
+from inferenceguard_operator.workloads.groups import Group
 
 _log = logging.getLogger(__name__)
 
@@ -35,23 +35,6 @@ _MAX_STARTS_PER_TICK = 16
 _MAX_IN_FLIGHT = 128
 _MAX_IN_FLIGHT_PER_GUARD = 8
 """So that one guard's slow replicas cannot hold up the canaries of the others."""
-
-
-@dataclass(frozen=True)
-class View:
-    """All that the rest of the control plane needs of one guard's health."""
-
-    replicas: tuple[str, ...]
-    """`IP:port` of each replica in rotation."""
-    policy: HealthPolicy
-    condition: Json
-    rows: list[Json]
-    """For `status.replicas`."""
-    saved: Json
-    """To keep in status, and to give to `Monitor.watch` after a restart."""
-
-    def applied_to(self, policy: Policy) -> Policy:
-        return policy.model_copy(update={"replicas": self.replicas, "health": self.policy})
 
 
 @dataclass
@@ -102,7 +85,7 @@ class Monitor(Collector):
             pool.events.clear()
         names = {canary.name for canary in canaries}
         watched.counts.canaries = Counter({key: n for key, n in watched.counts.canaries.items() if key[0] in names})
-        watched.view = _view(pool)
+        watched.view = status.view(pool)
         return watched.view
 
     def keep_only(self, guards: Iterable[str]) -> None:
@@ -110,7 +93,7 @@ class Monitor(Collector):
             del self._guards[name]
 
     def view(self, guard: str) -> View:
-        return _view(self._guards[guard].pool)
+        return status.view(self._guards[guard].pool)
 
     def note(self, outcomes: Iterable[Outcome]) -> None:
         """Outcomes count only where `run` runs, so they must reach the leader."""
@@ -165,7 +148,7 @@ class Monitor(Collector):
     def _publish(self, name: str, watched: _Watched, restarts: list[Restart]) -> None:
         events, watched.pool.events = watched.pool.events, []
         if events or watched.stale:
-            before, watched.view, watched.stale = watched.view, _view(watched.pool), False
+            before, watched.view, watched.stale = watched.view, status.view(watched.pool), False
             if watched.view != before:
                 self.on_change(name)
         for event in events:
@@ -189,11 +172,6 @@ async def _probe(record: Record, canary: Canary, api_key: str | None) -> Result:
     except Exception as bug:  # A mistake of ours must convict nobody, and must not stop the other guards' canaries.
         _log.error("A canary failed with an error of ours.", extra={"fields": {"error": describe_bug(bug)}})
         return Result(Verdict.INCONCLUSIVE, "an error of ours")
-
-
-def _view(pool: Pool) -> View:
-    saved = pool.save().model_dump(mode="json", by_alias=True, exclude_none=True)
-    return View(pool.replicas, pool.policy, status.condition(pool), status.rows(pool), saved)
 
 
 def _read(saved: Json | None, guard: str) -> Saved:

@@ -10,12 +10,12 @@ from collections.abc import Sequence
 from inferenceguard_filters.contract.policy.health import HealthPolicy
 from inferenceguard_filters.contract.reports import Outcome
 from inferenceguard_operator.health.canaries import Canary, Like
-from inferenceguard_operator.health.groups import Group
 from inferenceguard_operator.health.records import Conviction, Event, History, Reason, Record, Restart, Saved
 from inferenceguard_operator.health.results import UNREACHABLE, Result
 from inferenceguard_operator.health.retries import Rescues
 from inferenceguard_operator.health.trials import Trials
 from inferenceguard_operator.spec.health import Health, HealthAction, WhenAllFail
+from inferenceguard_operator.workloads.groups import Group
 
 _HOUR_SECONDS = 3600
 _PROBATION_SECONDS = 24 * _HOUR_SECONDS
@@ -226,7 +226,7 @@ class Pool:
         record.history.restarted_at = now
         self._restarts = [at for at in self._restarts if now - at < _HOUR_SECONDS] + [now]
         self._tell(Reason.RESTARTING, record, "is being restarted.")
-        return Restart(record.group.name, record.group.to_delete)
+        return Restart(record.group.name, record.group.to_delete, now)
 
     def _announce(self, canary: Canary, result: Result) -> None:
         if canary.key in self.trials.all_fail:

@@ -8,10 +8,10 @@ from enum import StrEnum
 from pydantic import BaseModel, ConfigDict
 from pydantic.alias_generators import to_camel
 
-from inferenceguard_operator.health.groups import Group, PodRef
 from inferenceguard_operator.health.probe import Voices
 from inferenceguard_operator.health.results import Result
 from inferenceguard_operator.health.retries import Tally
+from inferenceguard_operator.workloads.groups import Group, PodRef
 
 
 class Reason(StrEnum):
@@ -44,6 +44,8 @@ class Restart:
     group: str
     pods: tuple[PodRef, ...]
     """Delete these together, each on the condition that it still has this UID."""
+    at: float
+    """When it was decided, as `Saved.restarts` records it."""
 
 
 class _Stored(BaseModel):

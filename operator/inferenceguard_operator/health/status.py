@@ -5,6 +5,7 @@ from enum import StrEnum
 from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_operator.health.pool import Pool
 from inferenceguard_operator.health.records import Reason, Record
+from inferenceguard_operator.health.view import View
 from inferenceguard_operator.spec.health import HealthAction
 
 _MAX_NAMED_GROUPS = 5
@@ -20,10 +21,15 @@ class State(StrEnum):
     NOT_READY = "NotReady"
 
 
+def view(pool: Pool) -> View:
+    saved = pool.save().model_dump(mode="json", by_alias=True, exclude_none=True)
+    return View(pool.replicas, pool.policy, condition(pool), rows(pool), saved)
+
+
 def rows(pool: Pool) -> list[Json]:
     found = []
     for record in pool.records.values():
-        state, reason, message = _standing(pool, record)
+        state, reason, message = _state_of(pool, record)
         group = record.group
         found.append(
             {
@@ -43,7 +49,7 @@ def condition(pool: Pool) -> Json:
     return {"type": "Healthy", "status": status, "reason": reason, "message": " ".join([message, *_notes(pool)])}
 
 
-def _standing(pool: Pool, record: Record) -> tuple[State, str, str]:
+def _state_of(pool: Pool, record: Record) -> tuple[State, str, str]:
     group, conviction, out = record.group, record.history.conviction, _is_out(pool, record)
     if not group.addresses:
         return State.NOT_READY, "NotReady", "No pod that serves is ready."
@@ -90,7 +96,7 @@ def _overall(pool: Pool) -> tuple[str, str, str]:
         return "False", Reason.ALL_REPLICAS_FAIL.value, f"Every replica fails the canary {names}."
     bad = [record for record in pool.serving if record.history.conviction or record.group.uid in pool.out]
     if bad:
-        named = " ".join(f"{one.group.title}: {_standing(pool, one)[2]}" for one in bad[:_MAX_NAMED_GROUPS])
+        named = " ".join(f"{one.group.title}: {_state_of(pool, one)[2]}" for one in bad[:_MAX_NAMED_GROUPS])
         reason = "ReplicasQuarantined" if all(_is_out(pool, record) for record in bad) else "ReplicasFailing"
         return "False", reason, f"{len(bad)} of {len(pool.serving)} groups. {named}"
     if pool.trials.canaries and not any(record.history.has_passed for record in pool.serving):

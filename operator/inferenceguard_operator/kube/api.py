@@ -5,7 +5,6 @@ import json
 import os
 import ssl
 from collections.abc import AsyncIterator
-from datetime import UTC, datetime
 from typing import Any
 
 import aiohttp
@@ -34,10 +33,6 @@ def path(api_version: str, plural: str, namespace: str | None = None, name: str 
     return root + (f"/namespaces/{namespace}" if namespace else "") + f"/{plural}" + (f"/{name}" if name else "")
 
 
-def timestamp(timespec: str = "seconds") -> str:
-    return datetime.now(UTC).isoformat(timespec=timespec).replace("+00:00", "Z")
-
-
 class Api:
     def __init__(self, configuration: Any, session: aiohttp.ClientSession) -> None:
         self.configuration, self._session = configuration, session
@@ -48,9 +43,8 @@ class Api:
         """With the pod's service account, or else with the kubeconfig."""
         configuration = await _configuration(context)
         tls = ssl.create_default_context(cafile=configuration.ssl_ca_cert)
-        tls.verify_flags &= (
-            ~ssl.VERIFY_X509_STRICT
-        )  # The authorities of older clusters lack extensions that it asks for.
+        # The authorities of older clusters lack extensions that strict checking asks for.
+        tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
         if configuration.cert_file:
             tls.load_cert_chain(configuration.cert_file, configuration.key_file)
         connector = aiohttp.TCPConnector(ssl=tls if configuration.verify_ssl else False)
@@ -92,9 +86,13 @@ class Api:
                 return
             query["continue"] = page["metadata"]["continue"]
 
-    async def uids(self, path: str, labels: str = "") -> set[str]:
-        pages = self.pages(path, _METADATA_ONLY, labelSelector=labels)
-        return {item["metadata"]["uid"] async for page in pages for item in page.get("items") or ()}
+    async def uids(self, path: str, labels: str = "") -> tuple[set[str], int]:
+        """The UIDs of the objects there, and the resource version at which they were listed."""
+        uids, version = set[str](), 0
+        async for page in self.pages(path, _METADATA_ONLY, labelSelector=labels):
+            uids.update(item["metadata"]["uid"] for item in page.get("items") or ())
+            version = int(page["metadata"]["resourceVersion"])
+        return uids, version
 
     async def watch(self, path: str, version: str) -> AsyncIterator[tuple[str, Json]]:
         """Each change's type and object, until the server ends the watch."""

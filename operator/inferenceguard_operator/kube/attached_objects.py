@@ -10,9 +10,9 @@ from inferenceguard_operator.attach.changes import Put
 from inferenceguard_operator.attach.cluster import name_of, namespace_of, title
 from inferenceguard_operator.attach.translators import kind_of
 from inferenceguard_operator.kube.api import Api, ApiError, path
-from inferenceguard_operator.kube.cache import DETACHED_ANNOTATION
-from inferenceguard_operator.kube.settings import Settings
+from inferenceguard_operator.model.objects import DETACHED_ANNOTATION
 from inferenceguard_operator.problems import UserError
+from inferenceguard_operator.settings import Settings
 
 _RBAC = "rbac.authorization.k8s.io/v1"
 _POLL_SECONDS = 0.2

@@ -1,231 +1,90 @@
-"""What we know of the cluster. Of each object it keeps only the fields that are read, since Pods are many."""
+"""What the watches have seen of the cluster.
 
-import base64
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
-from typing import Any, Generic, TypeVar
+kopf queues events by UID, so those of two objects that had the same name, one after the other, may arrive in any
+order. A store therefore keeps objects by UID, and lets only resource versions decide which news is later.
+"""
 
-import orjson
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from inferenceguard_filters.contract.jsontext import Json
-from inferenceguard_operator.health import groups_of
-from inferenceguard_operator.kube import crd
-from inferenceguard_operator.problems import UserError
-from inferenceguard_operator.spec import API_VERSION, KIND, Guard
-from inferenceguard_operator.spec.validation import validate
-
-SECRET_LABEL = f"{crd.GROUP}/api-key"
-DETACHED_ANNOTATION = f"{crd.GROUP}/detached"
-SERVICE_LABEL = "kubernetes.io/service-name"
-MANAGER_LABEL = "endpointslice.kubernetes.io/managed-by"
-_CONTAINER_FIELDS = ("name", "image", "command", "args", "env", "ports")
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+from inferenceguard_operator.model import objects
+from inferenceguard_operator.model.learned import Learned
+from inferenceguard_operator.model.objects import Index, Objects
+from inferenceguard_operator.settings import Settings
+from inferenceguard_operator.spec import API_VERSION, crd
+from inferenceguard_operator.workloads.pods import read_pod
 
 T = TypeVar("T")
 
 
-@dataclass(frozen=True, slots=True)
-class Resource:
-    """An InferenceGuard, valid or not."""
-
+class _Entry(NamedTuple, Generic[T]):
+    version: int
     namespace: str
     name: str
-    uid: str
-    created: str
-    generation: int
-    version: str
-    status: Json
-    guard: Guard | None
-    """The last valid spec that this process has seen."""
-    problem: str | None
-    """What is wrong with the present one."""
-
-    @property
-    def key(self) -> str:
-        return f"{self.namespace}/{self.name}"
-
-
-@dataclass(frozen=True, slots=True)
-class Service:
-    is_external_name: bool
-    port_names: Mapping[int, str]
-    selector: Mapping[str, str]
-    owner_uids: tuple[str, ...]
-    detached: bool = False
-
-
-@dataclass(frozen=True, slots=True)
-class Endpoint:
-    address: str
-    pod: str | None
-    ready: bool
-
-
-@dataclass(frozen=True, slots=True)
-class Slice:
-    service: str
-    manager: str
-    address_type: str
-    ports: Mapping[str, int]
-    endpoints: tuple[Endpoint, ...]
-
-
-@dataclass(frozen=True, slots=True)
-class Pod:
-    name: str
-    uid: str
-    ip: str | None
-    """None unless it may be running: a finished Pod's address goes to another."""
-    node: str | None
-    labels: Mapping[str, str]
-    annotations: Mapping[str, str]
-    packed_spec: bytes
-    owner: tuple[str, str] | None
-    """The kind and the name of its controller."""
-    ready: bool
-    group: str | None = None
-    """The replica that it is part of. None once it is ending."""
-    serves: bool = False
-    """Whether it is ready, and is a member of its group that takes requests."""
-
-    @property
-    def spec(self) -> Json:
-        """Only its containers' names, images, commands, arguments, environments and ports."""
-        return dict(orjson.loads(self.packed_spec))
-
-    @property
-    def body(self) -> Json:
-        """As much of the object as `groups_of` reads."""
-        owners = [{"kind": self.owner[0], "name": self.owner[1], "controller": True}] if self.owner else []
-        metadata = {"name": self.name, "uid": self.uid, "labels": self.labels, "annotations": self.annotations}
-        return {
-            "metadata": metadata | {"ownerReferences": owners},
-            "spec": self.spec | {"nodeName": self.node},
-            "status": {"conditions": [{"type": "Ready", "status": str(self.ready)}]},
-        }
+    item: T | None
+    """None marks a deleted object until the next listing, so that a late event cannot bring it back."""
 
 
 class Store(Generic[T]):
     """The objects of one kind."""
 
     def __init__(self, api_version: str, plural: str, read: Callable[[Json, T | None], T], labels: str = "") -> None:
+        """`read` gets an object's body, and what it last made of that object."""
         self.api_version, self.plural, self.labels = api_version, plural, labels
-        self.places: dict[str, tuple[str, str]] = {}
-        """Namespace and name, by UID."""
         self._read = read
-        self._objects: defaultdict[str, dict[str, tuple[str, T]]] = defaultdict(dict)
+        self._entries: dict[str, _Entry[T]] = {}
+        self._index: Index[T] | None = None
 
-    def put(self, body: Json) -> bool:
+    def __contains__(self, uid: str) -> bool:
+        return uid in self._entries
+
+    def apply(self, body: Json, *, deleted: bool = False) -> bool:
         """Returns whether anything that we keep has changed."""
-        namespace, name, uid = (body["metadata"][field] for field in ("namespace", "name", "uid"))
-        before = self._objects[namespace].get(name)
-        if before and before[0] != uid:
-            del self.places[before[0]]
-            before = None
-        after = self._objects[namespace][name] = (uid, self._read(body, before[1] if before else None))
-        self.places[uid] = (namespace, name)
-        return after != before
+        metadata = body["metadata"]
+        before = self._entries.get(metadata["uid"], _Entry[T](-1, "", "", None))
+        version = int(metadata["resourceVersion"])
+        if version < before.version or (version == before.version and not deleted):
+            return False
+        item = None if deleted else self._read(body, before.item)
+        self._entries[metadata["uid"]] = _Entry(version, metadata["namespace"], metadata["name"], item)
+        if changed := item != before.item:
+            self._index = None
+        return changed
 
-    def drop(self, uid: str) -> bool:
-        if place := self.places.pop(uid, None):
-            del self._objects[place[0]][place[1]]
-            if not self._objects[place[0]]:
-                del self._objects[place[0]]
-        return place is not None
+    def keep_only(self, uids: Collection[str], version: int) -> set[str]:
+        """Drops what a listing at `version` shows to be gone. Returns the namespaces that have changed."""
+        gone = [uid for uid, entry in self._entries.items() if uid not in uids and entry.version <= version]
+        namespaces = {entry.namespace for entry in map(self._entries.pop, gone) if entry.item is not None}
+        if namespaces:
+            self._index = None
+        return namespaces
 
-    def get(self, namespace: str, name: str) -> T | None:
-        found = self._objects.get(namespace, {}).get(name)
-        return found[1] if found else None
-
-    def within(self, namespace: str) -> Iterator[T]:
-        return (item for _, item in self._objects.get(namespace, {}).values())
-
-    def items(self) -> Iterator[tuple[str, str, T]]:
-        return ((space, name, item) for space, named in self._objects.items() for name, (_, item) in named.items())
+    def index(self) -> Index[T]:
+        """The objects as they are now. Later events do not change it."""
+        if self._index is None:
+            entries = sorted(self._entries.values(), key=lambda entry: entry.version)
+            self._index = Index((one.namespace, one.name, one.item) for one in entries if one.item is not None)
+        return self._index
 
 
 class Cache:
-    def __init__(self) -> None:
-        self.guards = Store(API_VERSION, crd.PLURAL, read_guard)
-        self.services = Store("v1", "services", _service)
-        self.slices = Store("discovery.k8s.io/v1", "endpointslices", _slice)
-        self.pods = Store("v1", "pods", _pod)
-        self.secrets = Store("v1", "secrets", _secret, labels=f"{SECRET_LABEL}=true")
+    def __init__(self, settings: Settings) -> None:
+        self.guards = Store(API_VERSION, crd.PLURAL, objects.read_guard)
+        self.services = _store("v1", "services", objects.read_service)
+        self.slices = _store("discovery.k8s.io/v1", "endpointslices", objects.read_slice)
+        self.pods = _store("v1", "pods", read_pod)
+        self.secrets = _store("v1", "secrets", objects.read_secret, f"{objects.SECRET_LABEL}=true")
+        self._settings = settings
 
-    def stores(self, *, secrets: bool = True) -> list[Store[Any]]:
-        return [self.guards, self.services, self.slices, self.pods, *([self.secrets] if secrets else [])]
+    def watched(self) -> list[Store[Any]]:
+        secrets = [self.secrets] if self._settings.read_secrets else []
+        return [self.guards, self.services, self.slices, self.pods, *secrets]
 
-
-def read_guard(body: Json, before: Resource | None = None) -> Resource:
-    metadata = body["metadata"]
-    version, generation, status = metadata.get("resourceVersion", ""), metadata.get("generation", 1), body.get("status")
-    if before and before.generation == generation:
-        return replace(before, version=version, status=status or {})
-    guard, problem = before.guard if before else None, None
-    try:
-        guard = validate({"apiVersion": API_VERSION, "kind": KIND, "metadata": metadata, "spec": body.get("spec")})
-    except UserError as error:
-        problem = str(error)
-    identity = (metadata["namespace"], metadata["name"], metadata["uid"], metadata.get("creationTimestamp") or "")
-    return Resource(*identity, generation, version, status or {}, guard, problem)
+    def objects(self, learned: Mapping[str, Learned] | None = None) -> Objects:
+        kinds = self.guards.index(), self.services.index(), self.slices.index(), self.pods.index(), self.secrets.index()
+        return Objects(self._settings, *kinds, dict(learned or {}))
 
 
-def _service(body: Json, _: Service | None) -> Service:
-    spec = body.get("spec", {})
-    return Service(
-        is_external_name=spec.get("type") == "ExternalName",
-        port_names={port["port"]: port.get("name", "") for port in spec.get("ports") or () if _is_tcp(port)},
-        selector=spec.get("selector") or {},
-        owner_uids=tuple(owner["uid"] for owner in body["metadata"].get("ownerReferences", ())),
-        detached=DETACHED_ANNOTATION in body["metadata"].get("annotations", ()),
-    )
-
-
-def _slice(body: Json, _: Slice | None) -> Slice:
-    labels = body["metadata"].get("labels", {})
-    return Slice(
-        service=labels.get(SERVICE_LABEL, ""),
-        manager=labels.get(MANAGER_LABEL, ""),
-        address_type=body["addressType"],
-        ports={port.get("name", ""): port["port"] for port in body.get("ports") or () if port.get("port")},
-        endpoints=tuple(map(_endpoint, body.get("endpoints") or ())),
-    )
-
-
-def _endpoint(endpoint: Json) -> Endpoint:
-    # Kubernetes asks that unknown readiness be read as ready.
-    ready = endpoint.get("conditions", {}).get("ready") is not False
-    return Endpoint(endpoint["addresses"][0], endpoint.get("targetRef", {}).get("name"), ready)
-
-
-def _pod(body: Json, _: Pod | None) -> Pod:
-    metadata, spec, status = body["metadata"], body["spec"], body.get("status", {})
-    containers = [{field: one[field] for field in _CONTAINER_FIELDS if field in one} for one in spec["containers"]]
-    owners = [(one["kind"], one["name"]) for one in metadata.get("ownerReferences") or () if one.get("controller")]
-    ended = status.get("phase") in ("Succeeded", "Failed")
-    pod = Pod(
-        name=metadata["name"],
-        uid=metadata["uid"],
-        ip=None if ended else status.get("podIP"),
-        node=spec.get("nodeName"),
-        labels=metadata.get("labels", {}),
-        annotations={key: value for key, value in metadata.get("annotations", {}).items() if key != _LAST_APPLIED},
-        # orjson's result keeps its whole buffer, which is several times larger. The copy does not.
-        packed_spec=bytes(memoryview(orjson.dumps({"containers": containers}))),
-        owner=owners[0] if owners else None,
-        ready=all(one["status"] == "True" for one in status.get("conditions") or () if one["type"] == "Ready"),
-    )
-    if ended or metadata.get("deletionTimestamp"):
-        return pod
-    # A Pod alone shows its place in its group, so this is worked out once and not at every rebuild.
-    (alone,) = groups_of([pod.body], {pod.name: pod.name})
-    return replace(pod, group=alone.name, serves=bool(alone.addresses))
-
-
-def _secret(body: Json, _: Mapping[str, bytes] | None) -> Mapping[str, bytes]:
-    return {key: base64.b64decode(value or "") for key, value in (body.get("data") or {}).items()}
-
-
-def _is_tcp(port: Json) -> bool:
-    return bool(port.get("protocol", "TCP") == "TCP")
+def _store(api_version: str, plural: str, read: Callable[[Json], T], labels: str = "") -> Store[T]:
+    return Store(api_version, plural, lambda body, _: read(body), labels)

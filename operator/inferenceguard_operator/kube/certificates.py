@@ -20,8 +20,8 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_operator.kube.api import Api, ApiError, path
-from inferenceguard_operator.kube.settings import Settings
 from inferenceguard_operator.problems import UserError
+from inferenceguard_operator.settings import Settings
 
 _log = logging.getLogger(__name__)
 

@@ -9,7 +9,8 @@ from collections.abc import Callable
 
 from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_operator.addresses import Address
-from inferenceguard_operator.kube.api import Api, ApiError, path, timestamp
+from inferenceguard_operator.kube.api import Api, ApiError, path
+from inferenceguard_operator.spec.status import timestamp
 
 _log = logging.getLogger(__name__)
 
@@ -79,7 +80,7 @@ class Lease:
         await self._look()
         ours = self._holder == self._identity
         if ours or not self._holder or started - self._seen_at > _DURATION_SECONDS:
-            now = timestamp("microseconds")
+            now = timestamp(time.time(), "microseconds")
             spec = {"holderIdentity": self._identity, "leaseDurationSeconds": _DURATION_SECONDS, "renewTime": now}
             await self._write(spec if ours else spec | {"acquireTime": now})
             self._trusted_until = started + _TRUSTED_SECONDS

@@ -1,7 +1,7 @@
-"""Everything that we watch. The handlers only read: kopf puts no finalizer or annotation on any object.
+"""Watches the kinds that every cluster has, and guards. kopf puts no finalizer or annotation on any object.
 
-kopf says neither when a first listing is over, nor what was deleted while a watch was broken. A census of UIDs
-answers both.
+kopf says neither when a first listing is over, nor what was deleted while a watch was broken. A listing of our own,
+of UIDs alone, answers both.
 """
 
 import asyncio
@@ -12,16 +12,15 @@ from typing import Any
 
 import kopf
 
-from inferenceguard_operator.kube import crd
 from inferenceguard_operator.kube.api import Api, ApiError, path
 from inferenceguard_operator.kube.cache import Store
-from inferenceguard_operator.spec import API_VERSION
+from inferenceguard_operator.spec import API_VERSION, crd
 
 _log = logging.getLogger(__name__)
 
-_CENSUS_SECONDS = 300
+_SWEEP_SECONDS = 300
 _FILL_POLL_SECONDS = 0.05
-_RECOUNT_SECONDS = 3
+_RELIST_SECONDS = 3
 
 
 class _NoDiffs(kopf.DiffBaseStorage):
@@ -82,7 +81,7 @@ class Watches:
         body: Any = event["object"]
         if event["type"] is None:
             self._relisted[param].set()
-        if param.drop(body["metadata"]["uid"]) if event["type"] == "DELETED" else param.put(body):
+        if param.apply(body, deleted=event["type"] == "DELETED"):
             self._on_change(param, body["metadata"]["namespace"])
 
     async def _login(self, **_: Any) -> kopf.ConnectionInfo:
@@ -100,11 +99,11 @@ class Watches:
 
     async def _filled(self, store: Store[Any]) -> None:
         while True:
-            missing = await self._census(store)
-            # An object that was deleted after the census never arrives, so count again once nothing more does.
+            missing, _ = await self._list(store)
+            # An object that was deleted after the listing never arrives, so list again once nothing more does.
             quiet_seconds = 0.0
-            while quiet_seconds < _RECOUNT_SECONDS:
-                before, missing = len(missing), {uid for uid in missing if uid not in store.places}
+            while quiet_seconds < _RELIST_SECONDS:
+                before, missing = len(missing), {uid for uid in missing if uid not in store}
                 if not missing:
                     self._relisted[store].clear()
                     return
@@ -114,21 +113,19 @@ class Watches:
     async def _sweep(self, store: Store[Any]) -> None:
         while True:
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._relisted[store].wait(), _CENSUS_SECONDS)
+                await asyncio.wait_for(self._relisted[store].wait(), _SWEEP_SECONDS)
             self._relisted[store].clear()
-            known = dict(store.places)
-            for uid in known.keys() - await self._census(store):
-                if store.drop(uid):
-                    self._on_change(store, known[uid][0])
-            await asyncio.sleep(_RECOUNT_SECONDS)
+            for namespace in store.keep_only(*await self._list(store)):
+                self._on_change(store, namespace)
+            await asyncio.sleep(_RELIST_SECONDS)
 
-    async def _census(self, store: Store[Any]) -> set[str]:
+    async def _list(self, store: Store[Any]) -> tuple[set[str], int]:
         while True:
             try:
                 return await self._api.uids(path(store.api_version, store.plural), store.labels)
             except ApiError as error:
                 _log.warning("Cannot list %s: %s", store.plural, error)
-                await asyncio.sleep(_RECOUNT_SECONDS)
+                await asyncio.sleep(_RELIST_SECONDS)
 
 
 def _settings() -> kopf.OperatorSettings:

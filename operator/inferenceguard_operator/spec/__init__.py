@@ -1,17 +1,17 @@
 """The InferenceGuard resource. This one model validates files, and yields the CRD and the reference page."""
 
 from enum import StrEnum
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import ConfigDict, Field
 
 from inferenceguard_operator.spec.backend import Backend
-from inferenceguard_operator.spec.base import Name, Part
+from inferenceguard_operator.spec.base import Name, Part, Rule
 from inferenceguard_operator.spec.health import Health
-from inferenceguard_operator.spec.model import Budget, Model
+from inferenceguard_operator.spec.model import MIN_WITHIN_MAX, Budget, Model
 from inferenceguard_operator.spec.quotas import Quotas
 from inferenceguard_operator.spec.responses import Responses
-from inferenceguard_operator.spec.targets import ONE_GATEWAY, TargetRef
+from inferenceguard_operator.spec.targets import TargetRef
 
 API_VERSION = "inferenceguard.io/v1alpha1"
 KIND = "InferenceGuard"
@@ -42,7 +42,7 @@ class Spec(Part):
     """Observe counts and logs, and changes no traffic."""
     failure_policy: FailurePolicy = FailurePolicy.FAIL_OPEN
     """What happens when the processor is down or cannot judge: traffic passes unchecked, or gets a 503."""
-    budget: Budget = Budget()
+    budget: Annotated[Budget, MIN_WITHIN_MAX] = Budget()
     """Limits on a request's tokens."""
     responses: Responses = Responses()
     """How answers are judged and retried."""
@@ -51,11 +51,12 @@ class Spec(Part):
     quotas: Quotas = []
     """Token budgets per caller."""
 
-    @model_validator(mode="after")
-    def _has_one_gateway(self) -> Self:
-        if self.target_refs and self.hostnames:
-            raise ValueError(ONE_GATEWAY)
-        return self
+
+_ONE_GATEWAY = Rule(
+    "!has(self.targetRefs) || size(self.targetRefs) == 0 || !has(self.hostnames) || size(self.hostnames) == 0",
+    "give targetRefs or hostnames, not both: on your own gateway, the route chooses the hosts",
+    lambda spec: not (spec.target_refs and spec.hostnames),
+)
 
 
 class Metadata(Part):
@@ -69,7 +70,7 @@ class Guard(Part):
     api_version: Literal["inferenceguard.io/v1alpha1"]
     kind: Literal["InferenceGuard"]
     metadata: Metadata
-    spec: Spec
+    spec: Annotated[Spec, _ONE_GATEWAY]
     status: Any = Field(default=None, exclude=True)
 
     @property

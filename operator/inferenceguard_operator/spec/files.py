@@ -73,6 +73,8 @@ def _documents(content: bytes) -> list[Any]:
         raise UserError(f"not valid YAML: {line}{error.problem}") from None
     except (yaml.YAMLError, ValueError) as error:
         raise UserError(f"not valid YAML: {str(error).splitlines()[0]}") from None
+    except (AttributeError, LookupError, TypeError, ArithmeticError):  # PyYAML's constructors do not check their input.
+        raise UserError("not valid YAML: a value does not fit its !!tag. Remove the tag.") from None
     return [item for document in documents for item in _items(document)]
 
 

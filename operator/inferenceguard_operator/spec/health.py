@@ -8,19 +8,25 @@ from pydantic import Field, field_validator, model_validator
 
 from inferenceguard_filters import dialects
 from inferenceguard_filters.dialects.base import UnreadableError
-from inferenceguard_operator.spec.base import Duration, Name, Part, seconds
+from inferenceguard_filters.dialects.request import usual_path
+from inferenceguard_operator.spec.base import Duration, Name, Part, Rule, seconds
 
 BUILT_IN = ("answer", "long-prefix", "tool-call", "embedding", "completion", "any-answer")
 _MAX_REQUEST_BYTES = 256 << 10
 _MAX_UNROLLED = 10_000
-_PATH_BY_KEY = {"messages": "/v1/chat/completions", "prompt": "/v1/completions", "input": "/v1/embeddings"}
-_SHARE = "must be a number of groups from 1, or a percentage from 1% to 100%"
 _NEEDS_REQUEST = f"needs a request, unless it names a built-in canary ({', '.join(BUILT_IN)}) and sets nothing else"
-_ONE_EXPECTATION = "give toolCall or matches, not both"
-
-
-def _rule(rule: str, message: str) -> dict[str, Any]:
-    return {"x-kubernetes-validations": [{"rule": rule, "message": message}]}
+_ONE_EXPECTATION = Rule(
+    "!(has(self.toolCall) && has(self.matches))",
+    "give toolCall or matches, not both",
+    lambda expect: not (expect.tool_call and expect.matches),
+)
+_NO_FLOOD = Rule("duration(self) >= duration('100ms')", "must be at least 100ms", lambda text: seconds(text) >= 0.1)
+_A_SHARE = Rule(
+    "type(self) == int ? self >= 1 : self.matches('^(100|[1-9][0-9]?)%$')",
+    "must be a number of groups from 1, or a percentage from 1% to 100%",
+    lambda share: share >= 1 if type(share) is int else re.fullmatch("(100|[1-9][0-9]?)%", str(share)),
+    before=True,
+)
 
 
 class HealthAction(StrEnum):
@@ -58,12 +64,6 @@ class Expect(Part):
             raise ValueError(f"has counted repeats that multiply to more than {_MAX_UNROLLED}; use + or *")
         return pattern
 
-    @model_validator(mode="after")
-    def _expects_one_thing(self) -> Self:
-        if self.tool_call and self.matches:
-            raise ValueError(_ONE_EXPECTATION)
-        return self
-
 
 class Canary(Part):
     name: Name
@@ -76,14 +76,12 @@ class Canary(Part):
     """The inference path to send it to. Left out, it is chat, completions or embeddings, going by the body."""
     repeat: int = Field(default=1, ge=1, le=10, strict=True)
     """How many times it is sent in a row. Every answer must pass. Faults of the prefix cache need at least 2."""
-    expect: Expect = Field(
-        default=Expect(), json_schema_extra=_rule("!(has(self.toolCall) && has(self.matches))", _ONE_EXPECTATION)
-    )
+    expect: Annotated[Expect, _ONE_EXPECTATION] = Expect()
     """What a right answer holds. Left out, any answer passes in which the checks find no fault."""
 
     @property
     def route(self) -> str:
-        return self.path or next((path for key, path in _PATH_BY_KEY.items() if key in (self.request or {})), "")
+        return self.path or usual_path(self.request or {}) or ""
 
     @model_validator(mode="after")
     def _can_be_sent(self) -> Self:
@@ -107,18 +105,13 @@ class Canary(Part):
 class Health(Part):
     action: HealthAction = HealthAction.QUARANTINE
     """What is done with a group that is found bad: only report it, take it out of rotation, or also restart it."""
-    interval: Duration = Field(
-        default="60s", json_schema_extra=_rule("duration(self) >= duration('100ms')", "must be at least 100ms")
-    )
+    interval: Annotated[Duration, _NO_FLOOD] = "60s"
     """How often each replica gets the canaries. It also gets them when it appears, and at once on suspicion."""
     failure_threshold: int = Field(default=3, ge=1, le=100, strict=True)
     """How many failures in a row of one canary convict a group. A canary that fails now and then needs more."""
     success_threshold: int = Field(default=3, ge=1, le=100, strict=True)
     """How many passes in a row of every canary release a group."""
-    max_quarantined: int | Annotated[str, Field(max_length=4)] = Field(
-        default="34%",
-        json_schema_extra=_rule("type(self) == int ? self >= 1 : self.matches('^(100|[1-9][0-9]?)%$')", _SHARE),
-    )
+    max_quarantined: Annotated[int | Annotated[str, Field(max_length=4)], _A_SHARE] = "34%"
     """How many groups may be out of rotation, as a number or a percentage. At least one may, and never the last."""
     max_restarts_per_hour: int = Field(default=1, ge=1, le=60, strict=True)
     """How many of this guard's groups may be restarted in any hour."""
@@ -126,21 +119,6 @@ class Health(Part):
     """When every replica fails a canary: only raise the alarm, or also answer requests like it with a 503."""
     canaries: list[Canary] | None = Field(default=None, max_length=16)
     """Requests with known answers, in place of the built-in ones. List a built-in one by name alone to keep it."""
-
-    @field_validator("interval")
-    @classmethod
-    def _is_not_a_flood(cls, duration: str) -> str:
-        if seconds(duration) < 0.1:
-            raise ValueError("must be at least 100ms")
-        return duration
-
-    @field_validator("max_quarantined", mode="before")
-    @classmethod
-    def _is_a_share(cls, share: Any) -> Any:
-        is_percentage = isinstance(share, str) and re.fullmatch("(100|[1-9][0-9]?)%", share)
-        if not (is_percentage or (type(share) is int and share >= 1)):
-            raise ValueError(_SHARE)
-        return share
 
     @field_validator("canaries")
     @classmethod

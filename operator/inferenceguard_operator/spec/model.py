@@ -3,7 +3,7 @@ from typing import Annotated
 from pydantic import Field
 
 from inferenceguard_filters.contract.policy.model import Engine, OnOverflow
-from inferenceguard_operator.spec.base import Part, Tokens
+from inferenceguard_operator.spec.base import Part, Rule, Tokens
 
 
 class Model(Part):
@@ -27,3 +27,10 @@ class Budget(Part):
     """Clamp rejects when fewer output tokens than this fit."""
     max_output_tokens: Tokens | None = None
     """A ceiling of your own on output tokens."""
+
+
+MIN_WITHIN_MAX = Rule(
+    "!has(self.maxOutputTokens) || self.minOutputTokens <= self.maxOutputTokens",
+    "minOutputTokens (16 unless set) must not be above maxOutputTokens",
+    lambda budget: budget.max_output_tokens is None or budget.min_output_tokens <= budget.max_output_tokens,
+)

@@ -1,9 +1,9 @@
 from enum import StrEnum
 from typing import Annotated
 
-from pydantic import AfterValidator, Field
+from pydantic import Field
 
-from inferenceguard_operator.spec.base import Duration, Part
+from inferenceguard_operator.spec.base import Duration, Part, Rule
 
 _MAX_TOKENS = 10**15
 """Lua counts in doubles, which are exact this far."""
@@ -34,18 +34,9 @@ class Quota(Part):
     """Requests without the header share one budget, or get a 400."""
 
 
-def _distinct(quotas: list[Quota]) -> list[Quota]:
-    if len({quota.name for quota in quotas}) < len(quotas):
-        raise ValueError("each quota needs a name of its own")
-    return quotas
-
-
-_DISTINCT = {
-    "rule": "self.all(a, self.exists_one(b, a.name == b.name))",
-    "message": "each quota needs a name of its own",
-}
-Quotas = Annotated[
-    list[Quota],
-    Field(max_length=8, json_schema_extra={"x-kubernetes-validations": [_DISTINCT]}),
-    AfterValidator(_distinct),
-]
+_DISTINCT = Rule(
+    "self.all(a, self.exists_one(b, a.name == b.name))",
+    "each quota needs a name of its own",
+    lambda quotas: len({quota.name for quota in quotas}) == len(quotas),
+)
+Quotas = Annotated[list[Quota], Field(max_length=8), _DISTINCT]

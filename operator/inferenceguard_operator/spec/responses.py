@@ -1,12 +1,36 @@
-from typing import Any
+import json
+from typing import Annotated, Any
 
-from pydantic import Field, field_validator
+from pydantic import Field
 
-from inferenceguard_filters.contract.policy.responses import DEFAULT_CHECKS, Action, Watch
-from inferenceguard_operator.spec.base import Duration, Part, seconds
+from inferenceguard_filters.contract.policy.responses import Action, Watch
+from inferenceguard_filters.detectors import DEFAULT_CHECKS
+from inferenceguard_operator.spec.base import Duration, Part, Rule, seconds
 
 MAX_HOLD_SECONDS = 3600
 """The longest that Envoy lets a filter keep the response headers waiting."""
+
+
+def _are_known(checks: Any) -> bool:
+    """It raises its own errors, which can name the key at fault."""
+    for code, action in checks.items() if isinstance(checks, dict) else ():
+        if code not in DEFAULT_CHECKS:
+            raise ValueError(f"{code!r} is not a check; use one of {', '.join(DEFAULT_CHECKS)}")
+        if action is False:
+            raise ValueError(f'{code}: put "Off" in quotes, or YAML reads it as false')
+    return True
+
+
+_KNOWN_CHECKS = Rule(
+    f"self.all(code, code in {json.dumps(sorted(DEFAULT_CHECKS))})",
+    f"each key must be one of {', '.join(sorted(DEFAULT_CHECKS))}",
+    _are_known,
+    before=True,
+)
+_HoldTime = Annotated[
+    Duration,
+    Rule("duration(self) <= duration('1h')", "must be at most 1h", lambda text: seconds(text) <= MAX_HOLD_SECONDS),
+]
 
 
 class Responses(Part):
@@ -14,30 +38,13 @@ class Responses(Part):
     """WholeStream judges every chunk. FirstOutput lets go of a stream once it has begun well, which costs less."""
     retries: int = Field(default=1, ge=0, le=5, strict=True)
     """How many other replicas to try after a fault that points at a replica."""
-    first_output_timeout: Duration | None = None
+    first_output_timeout: _HoldTime | None = None
     """How long a stream may take to its first output. At most 1h. A value that is set always holds. Left out, a stream
     may stay silent past 300s for as long as its replica shows that it is working, up to `timeout`."""
-    idle_timeout: Duration | None = None
+    idle_timeout: _HoldTime | None = None
     """How long a stream may pause after that. At most 1h. A value that is set always holds. Left out, a stream may
     stay silent past 120s for as long as its replica shows that it is working, up to `timeout`."""
     timeout: Duration = "3600s"
     """How long an answer that is not streamed may take."""
-    checks: dict[str, Action] = Field(default={}, max_length=32)
+    checks: Annotated[dict[str, Action], Field(max_length=32), _KNOWN_CHECKS] = {}
     """Enforce, Observe or "Off", by error code. A code that is left out keeps its default."""
-
-    @field_validator("first_output_timeout", "idle_timeout")
-    @classmethod
-    def _can_be_held(cls, duration: str | None) -> str | None:
-        if duration and seconds(duration) > MAX_HOLD_SECONDS:
-            raise ValueError("must be at most 1h")
-        return duration
-
-    @field_validator("checks", mode="before")
-    @classmethod
-    def _known_checks(cls, checks: Any) -> Any:
-        for code, action in checks.items() if isinstance(checks, dict) else ():
-            if code not in DEFAULT_CHECKS:
-                raise ValueError(f"{code!r} is not a check; use one of {', '.join(DEFAULT_CHECKS)}")
-            if action is False:
-                raise ValueError(f'{code}: put "Off" in quotes, or YAML reads it as false')
-        return checks

@@ -2,8 +2,6 @@ from typing import Literal
 
 from inferenceguard_operator.spec.base import Name, Part
 
-ONE_GATEWAY = "give targetRefs or hostnames, not both: on your own gateway, the route chooses the hosts"
-
 
 class TargetRef(Part):
     group: Literal["gateway.networking.k8s.io"] = "gateway.networking.k8s.io"

@@ -1,5 +1,1 @@
-"""Kinds of workload."""
-
-from inferenceguard_operator.discovery import engine_settings, limit_setting
-
-__all__ = ["engine_settings", "limit_setting"]
+"""All knowledge of workload kinds: which Pods make one replica, which of them serve, and how they are restarted."""

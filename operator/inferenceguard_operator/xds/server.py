@@ -2,7 +2,7 @@
 
 import asyncio
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,13 +11,14 @@ from envoy.service.discovery.v3.discovery_pb2 import DiscoveryRequest, Discovery
 
 from inferenceguard_filters.contract import reports
 from inferenceguard_operator.xds import protos
-from inferenceguard_operator.xds.snapshot import Resources, Snapshot
+from inferenceguard_operator.xds.snapshot import Resources, Snapshot, policies_with_replicas
 
 _EOF = grpc.aio.EOF
-# What is referred to goes before what refers to it.
-_ORDER = (reports.POLICY_TYPE_URL, protos.CLUSTER, protos.ENDPOINTS, protos.LISTENER, protos.ROUTES)
-_SENT_IN_PART = (protos.ENDPOINTS, protos.ROUTES)
-"""Envoy keeps a resource of these types that a response leaves out, so only what changed is sent."""
+_FOR_PROCESSORS = (reports.ENDPOINTS_TYPE_URL, reports.POLICY_TYPE_URL)
+# A resource is sent before those that depend on it.
+_ORDER = (*_FOR_PROCESSORS, protos.CLUSTER, protos.ENDPOINTS, protos.LISTENER, protos.ROUTES)
+_SENT_IN_PART = (reports.ENDPOINTS_TYPE_URL, protos.ENDPOINTS, protos.ROUTES)
+"""A peer keeps a resource of these types that a response leaves out, so only what changed is sent."""
 _OPTIONS = (
     ("grpc.so_reuseport", 0),
     ("grpc.http2.max_ping_strikes", 0),
@@ -51,6 +52,7 @@ class XdsServer:
     def __init__(self, on_report: Callable[[reports.Report], None], on_ack: Callable[[], None] = lambda: None) -> None:
         self.peers: set[Peer] = set()
         self.snapshot: Snapshot = {}
+        self._with_replicas: Resources | None = None
         self._on_report, self._on_ack = on_report, on_ack
         self._nonces = itertools.count(1)
         stream: Any = grpc.stream_stream_rpc_method_handler(
@@ -68,7 +70,7 @@ class XdsServer:
 
     def publish(self, snapshot: Snapshot) -> None:
         """Types that the snapshot leaves out stay as they are. A type that was never published is not answered."""
-        self.snapshot = self.snapshot | snapshot
+        self.snapshot, self._with_replicas = self.snapshot | snapshot, None
         for peer in self.peers:
             peer.wake.set()
 
@@ -77,23 +79,35 @@ class XdsServer:
         return all(map(self.accepted, self.snapshot))
 
     def accepted(self, type_url: str) -> bool:
-        acks = {peer.subscriptions[type_url].acked for peer in self.peers if type_url in peer.subscriptions}
-        return acks == {self.snapshot[type_url].version}
+        states = [(one.acked, version) for one, version in self._subscriptions(type_url)]
+        return bool(states) and all(acked == version for acked, version in states)
 
-    def answered(self) -> bool:
-        """Whether every subscriber has accepted or refused what is published."""
-        return all(
-            subscription.acked == resources.version or (subscription.refusal and subscription.sent == resources.version)
-            for peer in self.peers
-            for type_url, subscription in peer.subscriptions.items()
-            if (resources := self.snapshot.get(type_url))
-        )
+    def answered(self, *type_urls: str) -> bool:
+        """Whether every subscriber has accepted or refused what is published, of these types or else of all."""
+        found = self._subscriptions(*type_urls)
+        return all(one.acked == version or (one.refusal and one.sent == version) for one, version in found)
 
-    def subscribers(self, type_url: str) -> set[str]:
-        return {peer.node for peer in self.peers if type_url in peer.subscriptions}
+    def refusals(self, *type_urls: str) -> list[str]:
+        return sorted({one.refusal for one, _ in self._subscriptions(*type_urls) if one.refusal})
 
-    def refusals(self) -> list[str]:
-        return sorted({sub.refusal for peer in self.peers for sub in peer.subscriptions.values() if sub.refusal})
+    def subscribers(self, type_url: str) -> dict[str, str | None]:
+        """The version that each subscriber should hold, by its node id."""
+        due = ((peer, self._resources_for(peer, type_url)) for peer in self.peers if type_url in peer.subscriptions)
+        return {peer.node: resources.version if resources else None for peer, resources in due}
+
+    def _subscriptions(self, *type_urls: str) -> Iterator[tuple[Subscription, str]]:
+        """Each subscription to a published type, with the version that it should hold."""
+        for peer, type_url in itertools.product(self.peers, type_urls or _ORDER):
+            if resources := self._resources_for(peer, type_url):
+                yield peer.subscriptions[type_url], resources.version
+
+    def _resources_for(self, peer: Peer, type_url: str) -> Resources | None:
+        if type_url not in peer.subscriptions or type_url not in self.snapshot:
+            return None
+        if type_url == reports.POLICY_TYPE_URL and reports.ENDPOINTS_TYPE_URL not in peer.subscriptions:
+            self._with_replicas = self._with_replicas or policies_with_replicas(self.snapshot)
+            return self._with_replicas
+        return self.snapshot[type_url]
 
     async def _report(self, request: bytes, _: Any) -> bytes:
         self._on_report(reports.Report.model_validate_json(request))
@@ -131,10 +145,9 @@ class XdsServer:
     async def _send(self, peer: Peer, context: Any) -> None:
         while await peer.wake.wait():
             peer.wake.clear()
-            snapshot = self.snapshot
-            for type_url in _ORDER:
-                subscription, resources = peer.subscriptions.get(type_url), snapshot.get(type_url)
-                if subscription is None or resources is None or subscription.sent == resources.version:
+            due = {type_url: self._resources_for(peer, type_url) for type_url in _ORDER}
+            for type_url, resources in due.items():
+                if resources is None or peer.subscriptions[type_url].sent == resources.version:
                     continue
                 try:
                     await context.write(self._response(peer, type_url, resources))

@@ -4,9 +4,11 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import orjson
+
 from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_filters.contract.policy import Policy
-from inferenceguard_filters.contract.reports import POLICY_TYPE_URL
+from inferenceguard_filters.contract.reports import ENDPOINTS_TYPE_URL, POLICY_TYPE_URL, Endpoints
 from inferenceguard_operator.addresses import Address
 from inferenceguard_operator.plan import Plan
 from inferenceguard_operator.xds import clusters, listeners, protos, routes
@@ -55,7 +57,17 @@ def backends(plans: Sequence[Plan], processors: Sequence[Address]) -> Config:
 
 
 def policy_snapshot(policies: Sequence[Policy]) -> Snapshot:
-    return {POLICY_TYPE_URL: Resources.of({policy.name: policy.model_dump_json().encode() for policy in policies})}
+    bare = {one.name: one.model_dump_json(exclude={"replicas"}).encode() for one in policies}
+    endpoints = (Endpoints(guard=one.name, replicas=one.replicas) for one in policies)
+    by_guard = {one.guard: one.model_dump_json().encode() for one in endpoints}
+    return {POLICY_TYPE_URL: Resources.of(bare), ENDPOINTS_TYPE_URL: Resources.of(by_guard)}
+
+
+def policies_with_replicas(snapshot: Snapshot) -> Resources:
+    """The policies as an older processor reads them, which does not subscribe to their endpoints."""
+    policies, endpoints = snapshot[POLICY_TYPE_URL].by_name, snapshot[ENDPOINTS_TYPE_URL].by_name
+    replicas = {name: {"replicas": orjson.loads(raw)["replicas"]} for name, raw in endpoints.items()}
+    return Resources.of({name: orjson.dumps(orjson.loads(raw) | replicas[name]) for name, raw in policies.items()})
 
 
 def serialised(config: Config) -> Snapshot:

@@ -10,12 +10,12 @@ from inferenceguard_filters.contract.policy.model import ModelPolicy
 from inferenceguard_filters.contract.reports import Outcome
 from inferenceguard_operator.health import Group, status
 from inferenceguard_operator.health.canaries import canaries_for
-from inferenceguard_operator.health.groups import PodRef
 from inferenceguard_operator.health.pool import Pool
 from inferenceguard_operator.health.records import Saved
 from inferenceguard_operator.health.results import PASSED, UNREACHABLE, Result, Verdict
 from inferenceguard_operator.health.retries import Rescues
 from inferenceguard_operator.spec.health import Health
+from inferenceguard_operator.workloads.groups import PodRef
 
 EMPTY, WRONG = Result(Verdict.BROKEN, "empty_response"), Result(Verdict.WRONG, "not the expected answer")
 BUSY = Result(Verdict.INCONCLUSIVE, "status 429")

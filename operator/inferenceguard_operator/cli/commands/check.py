@@ -8,7 +8,7 @@ It only reads. It prints a line for each check, carries on past a failure, and e
 
 import argparse
 
-from inferenceguard_operator.kube.settings import Settings
+from inferenceguard_operator.settings import Settings
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

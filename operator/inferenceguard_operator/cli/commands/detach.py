@@ -8,8 +8,8 @@ operator attaches none again while the processors' Service has the annotation in
 
 import argparse
 
-from inferenceguard_operator.kube.settings import Settings
 from inferenceguard_operator.problems import UserError
+from inferenceguard_operator.settings import Settings
 
 _DEFAULT = "default: %(default)s"
 

@@ -4,7 +4,7 @@ import argparse
 import socket
 
 from inferenceguard_operator.addresses import Address
-from inferenceguard_operator.kube.settings import Settings
+from inferenceguard_operator.settings import Settings
 
 _DEFAULT = "default: %(default)s"
 
@@ -41,7 +41,7 @@ def execute(arguments: argparse.Namespace) -> None:
     import uvloop
 
     from inferenceguard_filters.processor import logs
-    from inferenceguard_operator.kube.main import Instance, run
+    from inferenceguard_operator.controller.program import Instance, run
     from inferenceguard_operator.local.network import reserve
 
     for flag in ("xds", "webhook", "probes"):

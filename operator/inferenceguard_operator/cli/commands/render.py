@@ -13,7 +13,7 @@ import sys
 from pathlib import Path
 
 from inferenceguard_operator.addresses import Address
-from inferenceguard_operator.kube.settings import ATTACHED_PORT, Settings
+from inferenceguard_operator.settings import ATTACHED_PORT, Settings
 
 _SECTIONS = ("policies", "clusters", "endpoints", "listeners", "routes")
 _PROCESSOR = f"{Settings().processor_name}.{Settings.namespace}.svc:{ATTACHED_PORT}"
@@ -32,7 +32,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> None:
-    from inferenceguard_operator.kube.offline import as_text, render, snippets
+    from inferenceguard_operator.cli.offline import as_text, render, snippets
     from inferenceguard_operator.spec.files import read_guards
 
     guards = read_guards(Path("/dev/stdin") if str(arguments.file) == "-" else arguments.file)

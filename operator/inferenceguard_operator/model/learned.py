@@ -7,7 +7,6 @@ from pydantic.alias_generators import to_camel
 
 from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_filters.contract.policy.model import ModelPolicy
-from inferenceguard_operator.discovery import Discovered
 from inferenceguard_operator.spec import Guard
 
 _FIELDS = {to_camel(name): name for name in ModelPolicy.model_fields}
@@ -16,12 +15,14 @@ _FIELDS = {to_camel(name): name for name in ModelPolicy.model_fields}
 @dataclass(frozen=True)
 class Learned:
     service: str
-    """`name:port`. It says nothing of any other backend."""
-    discovered: Discovered
+    """`name:port` of the Service that was asked. What was learned does not hold for any other."""
+    model: ModelPolicy
+    unauthorized: bool = False
+    notes: tuple[str, ...] = ()
 
     def to_status(self) -> Json:
-        model = self.discovered.model.model_dump(mode="json", exclude_defaults=True)
-        more = {"unauthorized": self.discovered.unauthorized, "notes": list(self.discovered.notes)}
+        model = self.model.model_dump(mode="json", exclude_defaults=True)
+        more = {"unauthorized": self.unauthorized, "notes": list(self.notes)}
         fields = {to_camel(name): value for name, value in model.items()}
         return {"service": self.service, **fields, **{name: value for name, value in more.items() if value}}
 
@@ -40,4 +41,4 @@ def recall(guard: Guard, status: Json, fresh: Learned | None) -> Learned | None:
         model = ModelPolicy.model_validate({_FIELDS[name]: value for name, value in stored.items() if name in _FIELDS})
     except ValidationError:
         return None  # Another version of the operator wrote it.
-    return Learned(service, Discovered(model, bool(stored.get("unauthorized")), tuple(stored.get("notes", ()))))
+    return Learned(service, model, bool(stored.get("unauthorized")), tuple(stored.get("notes", ())))

@@ -14,9 +14,8 @@ from inferenceguard_filters.contract.jsontext import Json, as_object, as_text
 from inferenceguard_filters.contract.reports import POLICY_TYPE_URL
 from inferenceguard_filters.processor import logs
 from inferenceguard_operator.addresses import Address
-from inferenceguard_operator.kube import admission
-from inferenceguard_operator.kube.controller import Controller
-from inferenceguard_operator.kube.settings import Settings
+from inferenceguard_operator.controller import admission
+from inferenceguard_operator.controller.loops import Controller
 from inferenceguard_operator.spec import KIND
 from inferenceguard_operator.xds.protos import LISTENER
 
@@ -36,7 +35,7 @@ async def serving(app: web.Application, address: Address, tls: SSLContext | None
         await runner.cleanup()
 
 
-def webhook(controller: Controller, settings: Settings) -> web.Application:
+def webhook(controller: Controller) -> web.Application:
     async def validate(call: web.Request) -> web.Response:
         try:
             request = (await call.json())["request"]
@@ -44,7 +43,7 @@ def webhook(controller: Controller, settings: Settings) -> web.Application:
         except (ValueError, LookupError, TypeError, RecursionError):
             raise web.HTTPBadRequest(text="Send an AdmissionReview.") from None
         try:
-            review = await _review(request, controller, settings)
+            review = await _review(request, controller)
         except Exception as bug:
             _log.error("A review failed, so the object is allowed: %s", logs.describe_bug(bug))
             review = admission.Review()
@@ -58,14 +57,14 @@ def webhook(controller: Controller, settings: Settings) -> web.Application:
     return app
 
 
-async def _review(request: Json, controller: Controller, settings: Settings) -> admission.Review:
+async def _review(request: Json, controller: Controller) -> admission.Review:
     body = request["object"]
     if request["kind"]["kind"] != KIND:
-        return admission.review_workload(body, request["namespace"], controller.cache)
+        return admission.review_workload(body, request["namespace"], controller.cache.objects())
     if body["spec"] == as_object(request.get("oldObject")).get("spec"):
         return admission.Review()  # Labels and finalizers may always change.
     body["metadata"] = {"uid": "", "namespace": request["namespace"]} | body["metadata"]
-    review = admission.review_guard(body, controller.cache, settings, controller.model)
+    review = admission.review_guard(body, controller.cache.objects(), controller.model.guards)
     template = as_text(as_object(body["spec"].get("model")).get("chatTemplate"))
     if template and not review.refusals and (problem := await asyncio.to_thread(admission.template_problem, template)):
         review.refusals.append(problem)
@@ -82,12 +81,13 @@ def probes(controller: Controller, ready: Callable[[], bool], leading: Callable[
     guards = Gauge("inferenceguard_operator_guards", "By condition.", ["condition", "status"], registry=registry)
 
     async def metrics(_: web.Request) -> web.Response:
-        conditions = (one for guarded in controller.model for one in guarded.resource.status.get("conditions", ()))
+        statuses = (guarded.resource.status for guarded in controller.model.guards)
+        conditions = (one for status in statuses for one in status.get("conditions", ()))
         guards.clear()
         for labels, count in Counter((one["type"], one["status"]) for one in conditions).items():
             guards.labels(*labels).set(count)
         # A follower runs no canaries, and its series would be counted a second time.
-        health = generate_latest(controller.examiner.monitor) if leading() else b""
+        health = generate_latest(controller.health.monitor) if leading() else b""
         return web.Response(body=generate_latest(registry) + health, headers={"content-type": CONTENT_TYPE_PLAIN_0_0_4})
 
     async def probe(call: web.Request) -> web.Response:

@@ -7,14 +7,15 @@ import jinja2
 import jinja2.ext
 import jinja2.parser
 
-from inferenceguard_filters.contract.jsontext import Json, as_object
-from inferenceguard_operator.kube import claims, model
-from inferenceguard_operator.kube.backends import Backends
-from inferenceguard_operator.kube.cache import Cache, Resource, read_guard
-from inferenceguard_operator.kube.model import Guarded
-from inferenceguard_operator.kube.settings import Settings
+from inferenceguard_filters.contract.jsontext import Json
+from inferenceguard_operator.discovery import engine_settings, limit_setting
+from inferenceguard_operator.model import claims
+from inferenceguard_operator.model.backends import Backends
+from inferenceguard_operator.model.guarded import Guarded
+from inferenceguard_operator.model.objects import Objects, Resource, read_guard
+from inferenceguard_operator.model.resolving import resolve
 from inferenceguard_operator.spec import Guard
-from inferenceguard_operator.workloads import engine_settings, limit_setting
+from inferenceguard_operator.workloads.kinds import pod_templates
 
 _REFUSED = ("Invalid", "NamespaceNotAllowed")
 _MAX_WARNINGS = 8
@@ -26,24 +27,24 @@ class Review:
     warnings: list[str] = field(default_factory=list)
 
 
-def review_guard(body: Json, cache: Cache, settings: Settings, published: Sequence[Guarded]) -> Review:
+def review_guard(body: Json, objects: Objects, published: Sequence[Guarded]) -> Review:
     resource = read_guard(body)
-    guarded = model.resolve(resource, Backends(cache), settings, None)
+    guarded = resolve(resource, objects, Backends(objects))
     review = Review()
     for problem in guarded.problems:
         (review.refusals if problem.reason in _REFUSED else review.warnings).append(problem.message)
     if resource.guard and guarded.plan:
         review.refusals += [] if guarded.attaches else _conflicts(resource, resource.guard, published)
-        review.warnings += _guard_warnings(resource.guard, cache)
+        review.warnings += _guard_warnings(resource.guard, objects)
     return review
 
 
-def review_workload(body: Json, namespace: str, cache: Cache) -> Review:
+def review_workload(body: Json, namespace: str, objects: Objects) -> Review:
     warnings = [
         warning
-        for labels, pod_spec in _templates(body)
-        for resource in cache.guards.within(namespace)
-        if resource.guard and _selects(resource.guard, labels, cache)
+        for labels, pod_spec in pod_templates(body)
+        for resource in objects.guards.within(namespace)
+        if resource.guard and _selects(resource.guard, labels, objects)
         for warning in _contradictions(resource.guard, pod_spec)
     ]
     return Review(warnings=list(dict.fromkeys(warnings))[:_MAX_WARNINGS])
@@ -84,33 +85,19 @@ def _conflicts(resource: Resource, guard: Guard, published: Sequence[Guarded]) -
                 others.append(bid)
     bid = claims.Bid(replace(resource, status={}), guard.spec.hostnames, guard.spec.model.names)
     claims.settle([*others, bid])
-    return [f"{why} Change model.names or hostnames." for claim, why in bid.conflicts.items() if claim not in before][
-        :1
-    ]
+    new = [why for claim, why in bid.conflicts.items() if claim not in before]
+    return [f"{why} Change model.names or hostnames." for why in new[:1]]
 
 
-def _guard_warnings(guard: Guard, cache: Cache) -> list[str]:
-    pods = [pod for pod in cache.pods.within(guard.metadata.namespace) if _selects(guard, dict(pod.labels), cache)]
+def _guard_warnings(guard: Guard, objects: Objects) -> list[str]:
+    pods = [pod for pod in objects.pods.within(guard.metadata.namespace) if _selects(guard, dict(pod.labels), objects)]
     specs = [pod.spec for pod in {pod.packed_spec: pod for pod in pods}.values()]
     return list(dict.fromkeys(warning for spec in specs for warning in _contradictions(guard, spec)))[:_MAX_WARNINGS]
 
 
-def _selects(guard: Guard, labels: Json, cache: Cache) -> bool:
-    service = cache.services.get(guard.metadata.namespace, guard.spec.backend.service.name)
+def _selects(guard: Guard, labels: Json, objects: Objects) -> bool:
+    service = objects.services.get(guard.metadata.namespace, guard.spec.backend.service.name)
     return bool(service and service.selector and service.selector.items() <= labels.items())
-
-
-def _templates(body: Json) -> Iterator[tuple[Json, Json]]:
-    """The labels and the spec of the Pods that a workload makes, with the labels that its controller adds."""
-    spec, name = as_object(body.get("spec")), body["metadata"].get("name", "")
-    template, added = spec.get("template"), {}
-    if group := as_object(spec.get("leaderWorkerTemplate")):
-        template = group.get("leaderTemplate") or group.get("workerTemplate")
-        added = {"leaderworkerset.sigs.k8s.io/name": name, "leaderworkerset.sigs.k8s.io/worker-index": "0"}
-    elif body.get("kind") == "StatefulSet":
-        added = {"statefulset.kubernetes.io/pod-name": f"{name}-0", "apps.kubernetes.io/pod-index": "0"}
-    if template := as_object(template):
-        yield added | as_object(as_object(template.get("metadata")).get("labels")), as_object(template.get("spec"))
 
 
 def _contradictions(guard: Guard, pod_spec: Json) -> Iterator[str]:

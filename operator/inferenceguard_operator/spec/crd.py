@@ -1,45 +1,19 @@
-"""The CustomResourceDefinition, derived from the typed spec.
-
-A part adds CEL rules with `json_schema_extra={"x-kubernetes-validations": [...]}`, or in `_RULES` here.
-"""
-
-import json
+"""The CustomResourceDefinition, derived from the typed spec and status."""
 
 from pydantic import BaseModel
 
 from inferenceguard_filters.contract.jsontext import Json
-from inferenceguard_filters.contract.policy.responses import DEFAULT_CHECKS
-from inferenceguard_operator.kube.schema import Status
-from inferenceguard_operator.spec import API_VERSION, KIND, Spec
-from inferenceguard_operator.spec.base import DURATION_PATTERN
-from inferenceguard_operator.spec.targets import ONE_GATEWAY
+from inferenceguard_operator.spec import API_VERSION, KIND, Guard
+from inferenceguard_operator.spec.base import VALIDATIONS
+from inferenceguard_operator.spec.status import Status
 
 GROUP, _, VERSION = API_VERSION.partition("/")
 PLURAL = "inferenceguards"
 NAME = f"{PLURAL}.{GROUP}"
 
-_VALIDATIONS = "x-kubernetes-validations"
 _KEPT = {
     *("type", "description", "default", "enum", "format", "pattern", "required", "minimum", "maximum"),
     *("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties"),
-}
-_AT_MOST_AN_HOUR = ("duration(self) <= duration('1h')", "must be at most 1h")
-_CHECKS = [code.value for code in DEFAULT_CHECKS]
-_RULES = {
-    "spec": (
-        "!has(self.targetRefs) || size(self.targetRefs) == 0 || !has(self.hostnames) || size(self.hostnames) == 0",
-        ONE_GATEWAY,
-    ),
-    "spec.budget": (
-        "!has(self.maxOutputTokens) || self.minOutputTokens <= self.maxOutputTokens",
-        "minOutputTokens (16 unless set) must not be above maxOutputTokens",
-    ),
-    "spec.responses.firstOutputTimeout": _AT_MOST_AN_HOUR,
-    "spec.responses.idleTimeout": _AT_MOST_AN_HOUR,
-    "spec.responses.checks": (
-        f"self.all(code, code in {json.dumps(_CHECKS)})",
-        f"each key must be one of {', '.join(_CHECKS)}",
-    ),
 }
 _COLUMNS = (
     ("Mode", "string", ".spec.mode", 0),
@@ -78,19 +52,19 @@ def schema() -> Json:
         "type": "object",
         "required": ["spec"],
         "properties": {
-            "spec": structural(Spec, "spec") | {"description": "What to guard, and how."},
-            "status": structural(Status, "status") | {"description": "What the operator has made of it."},
+            "spec": _structural(Guard)["properties"]["spec"] | {"description": "What to guard, and how."},
+            "status": _structural(Status) | {"description": "What the operator has made of it."},
         },
     }
 
 
-def structural(model: type[BaseModel], path: str) -> Json:
+def _structural(model: type[BaseModel]) -> Json:
     """Kubernetes takes a subset of JSON Schema: no references, no nulls, and a type on every field."""
     root = model.model_json_schema()
-    return _convert(root, root.get("$defs", {}), path)
+    return _convert(root, root.get("$defs", {}))
 
 
-def _convert(node: Json, definitions: Json, path: str) -> Json:
+def _convert(node: Json, definitions: Json) -> Json:
     node = _flattened(node, definitions)
     result = {key: value for key, value in node.items() if key in _KEPT or key.startswith("x-kubernetes-")}
     if "description" in node:
@@ -100,16 +74,11 @@ def _convert(node: Json, definitions: Json, path: str) -> Json:
     for bound in ("Minimum", "Maximum"):
         if f"exclusive{bound}" in node:
             result |= {bound.lower(): node[f"exclusive{bound}"], f"exclusive{bound}": True}
-    result |= _children(node, definitions, path)
+    result |= _children(node, definitions)
     if (default := _default(result)) is None:
         result.pop("default", None)
     else:
         result["default"] = default
-    rules = [("duration(self) > duration('0s')", "must be longer than zero")] * (
-        node.get("pattern") == DURATION_PATTERN
-    )
-    for rule, message in [*rules, *filter(None, [_RULES.get(path)])]:
-        result[_VALIDATIONS] = [*result.get(_VALIDATIONS, []), {"rule": rule, "message": message}]
     return result
 
 
@@ -121,8 +90,8 @@ def _flattened(node: Json, definitions: Json) -> Json:
         inner = _either([_flattened(option, definitions) for option in node["anyOf"] if option.get("type") != "null"])
     else:
         return node
-    rules = [*inner.get(_VALIDATIONS, []), *outer.get(_VALIDATIONS, [])]
-    return inner | outer | ({_VALIDATIONS: rules} if rules else {})
+    rules = [*inner.get(VALIDATIONS, []), *outer.get(VALIDATIONS, [])]
+    return inner | outer | ({VALIDATIONS: rules} if rules else {})
 
 
 def _either(options: list[Json]) -> Json:
@@ -134,16 +103,16 @@ def _either(options: list[Json]) -> Json:
     return limits | {"x-kubernetes-int-or-string": True}
 
 
-def _children(node: Json, definitions: Json, path: str) -> Json:
+def _children(node: Json, definitions: Json) -> Json:
     if "properties" in node:
-        fields = {name: _convert(field, definitions, f"{path}.{name}") for name, field in node["properties"].items()}
+        fields = {name: _convert(field, definitions) for name, field in node["properties"].items()}
         more = {"x-kubernetes-preserve-unknown-fields": True} if node.get("additionalProperties") is True else {}
         return {"properties": fields} | more
     if node.get("type") == "array":
-        return {"items": _convert(node.get("items", {}), definitions, f"{path}[]")}
+        return {"items": _convert(node.get("items", {}), definitions)}
     values = node.get("additionalProperties") or next(iter(node.get("patternProperties", {}).values()), None)
     if isinstance(values, dict):
-        return {"additionalProperties": _convert(values, definitions, f"{path}.*")}
+        return {"additionalProperties": _convert(values, definitions)}
     is_free = node.get("type", "object") == "object" and "x-kubernetes-int-or-string" not in node
     return {"x-kubernetes-preserve-unknown-fields": True} if is_free else {}
 

@@ -8,13 +8,13 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 
 from inferenceguard_filters.contract.counting_state import CountingState
 from inferenceguard_filters.contract.reports import POLICY_TYPE_URL, Outcome, Report
-from inferenceguard_operator.kube.model import Guarded
-from inferenceguard_operator.kube.settings import Settings
+from inferenceguard_operator.model import Model
+from inferenceguard_operator.model.delivery import Delivery
 from inferenceguard_operator.plan import Plan
+from inferenceguard_operator.settings import Settings
 from inferenceguard_operator.xds import protos, shared, snapshot
 from inferenceguard_operator.xds.server import XdsServer
 
@@ -23,36 +23,24 @@ _MAX_ACK_SECONDS = 5
 _LINGER_SECONDS = 10
 
 
-@dataclass(frozen=True)
-class Delivery:
-    """Where the data plane stands with the model that was last published."""
-
-    connected: bool = False
-    """At least one Envoy and one processor."""
-    answered: bool = False
-    policies_accepted: bool = False
-    """By every processor, and there is one."""
-    refusals: Sequence[str] = ()
-    counting: Sequence[Mapping[str, CountingState]] = field(default_factory=tuple)
-    """From each processor that has reported on these policies, by guard."""
-
-
 class Publisher:
-    def __init__(self, settings: Settings, on_news: Callable[[], None], rebuild: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        on_news: Callable[[], None],
+        on_outcomes: Callable[[Sequence[Outcome]], None],
+        rebuild: Callable[[], None],
+    ) -> None:
         self.xds = XdsServer(self._on_report, self._on_ack)
-        self.on_outcomes: Callable[[Sequence[Outcome]], None] = lambda _: None
-        self._settings, self._on_news, self._rebuild = settings, on_news, rebuild
+        self._settings, self._on_news, self._on_outcomes, self._rebuild = settings, on_news, on_outcomes, rebuild
         self._acked = asyncio.Event()
         self._published: object = None
         self._live: dict[str, Plan] = {}
-        self._leaving: dict[str, tuple[Plan, float]] = {}
+        self._deleted: dict[str, tuple[Plan, float]] = {}
         self._reports: dict[str, tuple[str, Mapping[str, CountingState]]] = {}
 
-    async def publish(self, model: Sequence[Guarded], remnants: Sequence[Plan] = ()) -> None:
-        """`remnants` are of guards that are gone, whose requests another gateway may still send."""
-        tenants = [guarded.tenant for guarded in model if guarded.tenant]
-        live = (guarded.plan for guarded in model if guarded.plan)
-        plans = self._with_leavers({plan.policy.name: plan for plan in (*live, *remnants)})
+    async def publish(self, model: Model) -> None:
+        plans, tenants = self._with_deleted(model.plans), model.tenants
         if (plans, tenants) == self._published:
             return
         policies = snapshot.policy_snapshot([plan.policy for plan in plans])
@@ -67,22 +55,22 @@ class Publisher:
     def delivery(self) -> Delivery:
         processors = self.xds.subscribers(POLICY_TYPE_URL)
         self._reports = {node: report for node, report in self._reports.items() if node in processors}
-        current = self.xds.snapshot[POLICY_TYPE_URL].version
         return Delivery(
             connected=bool(processors and self.xds.subscribers(protos.ROUTES)),
             answered=self.xds.answered(),
-            policies_accepted=self.xds.accepted(POLICY_TYPE_URL),
-            refusals=self.xds.refusals(),
-            counting=[counting for _, (version, counting) in sorted(self._reports.items()) if version == current],
+            policies_answered=bool(processors) and self.xds.answered(POLICY_TYPE_URL),
+            envoy_refusals=self.xds.refusals(protos.CLUSTER, protos.ENDPOINTS, protos.LISTENER, protos.ROUTES),
+            policy_refusals=[line for refusal in self.xds.refusals(POLICY_TYPE_URL) for line in refusal.splitlines()],
+            counting=[states for node, (held, states) in sorted(self._reports.items()) if held == processors[node]],
         )
 
-    def _with_leavers(self, live: dict[str, Plan]) -> list[Plan]:
+    def _with_deleted(self, live: dict[str, Plan]) -> list[Plan]:
         now = time.monotonic()
         if gone := {key: (plan, now + _LINGER_SECONDS) for key, plan in self._live.items() if key not in live}:
             asyncio.get_running_loop().call_later(_LINGER_SECONDS + 0.1, self._rebuild)
-        self._leaving = {key: one for key, one in (self._leaving | gone).items() if key not in live and one[1] > now}
+        self._deleted = {key: one for key, one in (self._deleted | gone).items() if key not in live and one[1] > now}
         self._live = live
-        return [*live.values(), *(plan for plan, _ in self._leaving.values())]
+        return [*live.values(), *(plan for plan, _ in self._deleted.values())]
 
     async def _until_answered(self) -> None:
         with contextlib.suppress(TimeoutError):
@@ -100,4 +88,4 @@ class Publisher:
             self._reports[report.node] = (report.policy_version, report.counting)
             self._on_news()
         if report.outcomes:
-            self.on_outcomes(report.outcomes)
+            self._on_outcomes(report.outcomes)

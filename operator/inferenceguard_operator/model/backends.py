@@ -3,31 +3,19 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from inferenceguard_operator.addresses import Address
-from inferenceguard_operator.kube.cache import SECRET_LABEL, Cache, Pod, Slice
-from inferenceguard_operator.kube.settings import Settings
+from inferenceguard_operator.model.guarded import Problem
+from inferenceguard_operator.model.objects import SECRET_LABEL, Objects, Slice
+from inferenceguard_operator.settings import Settings
 from inferenceguard_operator.spec import Guard
+from inferenceguard_operator.workloads.groups import Group, Members, Replica
+from inferenceguard_operator.workloads.pods import Pod
 
 _WORD = r"[A-Za-z0-9_][-A-Za-z0-9_.]*"
 _HUB_ID = re.compile(rf"(?P<repository>{_WORD}(/{_WORD})?)(@{_WORD}(/{_WORD})*)?")
 _API_KEY = re.compile(rb"[!-~]{1,4096}")
-
-
-class Problem(NamedTuple):
-    """Why a guard is not `Accepted`."""
-
-    reason: str
-    message: str
-
-
-@dataclass(frozen=True, slots=True)
-class Replica:
-    address: str
-    pod: Pod
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,26 +23,24 @@ class Fleet:
     """What is behind a guard's Service."""
 
     replicas: tuple[Replica, ...] = ()
-    """The Pods that are ready and take requests."""
-    addresses: Mapping[str, str] = field(default_factory=dict)
-    """Of every Pod that the Service selects, by name."""
-    pods: tuple[Pod, ...] = ()
-    """Every member of their groups."""
+    groups: tuple[Group, ...] = ()
+    has_ready_followers: bool = False
+    """Whether the Service selects a ready Pod that takes no requests."""
 
 
 class Backends:
-    def __init__(self, cache: Cache) -> None:
-        self._cache = cache
+    def __init__(self, objects: Objects) -> None:
+        self._objects = objects
         self._slices: defaultdict[tuple[str, str], list[Slice]] = defaultdict(list)
         self._pods_by_ip: dict[str, dict[str | None, Pod]] = {}
-        self._pods_by_group: dict[str, defaultdict[str, list[Pod]]] = {}
-        for namespace, _, found in cache.slices.items():
+        self._members: dict[str, Members] = {}
+        for namespace, _, found in objects.slices.items():
             self._slices[namespace, found.service].append(found)
 
     def fleet(self, guard: Guard) -> Fleet | Problem:
         """Anyone may write any address into an EndpointSlice, so the address is the Pod's own."""
         namespace, wanted = guard.metadata.namespace, guard.spec.backend.service
-        service = self._cache.services.get(namespace, wanted.name)
+        service = self._objects.services.get(namespace, wanted.name)
         if service is None:
             return Problem("TargetNotFound", f"There is no Service {wanted.name} in {namespace}. Create it.")
         if service.is_external_name:
@@ -63,24 +49,27 @@ class Backends:
             ports = ", ".join(map(str, service.port_names)) or "none"
             return Problem("TargetNotFound", f"The Service {wanted.name} has no port {wanted.port}. It has {ports}.")
         found = [
-            (str(Address(pod.ip, each.ports[port_name])), pod, endpoint.ready)
+            (str(Address(pod.ip, each.ports[port_name])), pod, endpoint.ready and pod.is_ready)
             for each in self._slices[namespace, wanted.name]
             for endpoint in each.endpoints
             if port_name in each.ports
-            if (pod := self._pod(namespace, endpoint.pod, endpoint.address)) and pod.ip
+            if (pod := self._pod(namespace, endpoint.pod, endpoint.address)) and pod.ip and not pod.is_ending
         ]
-        serving = {address: pod for address, pod, ready in found if ready and pod.serves}
-        groups = sorted({pod.group for _, pod, _ in found if pod.group})
-        return Fleet(
-            replicas=tuple(Replica(address, serving[address]) for address in sorted(serving)),
-            addresses={pod.name: address for address, pod, _ in found},
-            pods=tuple(pod for group in groups for pod in self._members(namespace, group)),
-        )
+        replicas = {
+            (address, pod.name): Replica(address, pod, can_be_probed=ready, in_rotation=ready)
+            for address, pod, ready in sorted(found, key=lambda one: (one[0], one[1].name, one[2]))
+            if pod.takes_requests
+        }
+        if namespace not in self._members:
+            self._members[namespace] = Members(self._objects.pods.within(namespace))
+        groups = self._members[namespace].groups((pod for _, pod, _ in found), replicas.values())
+        followers = any(pod.is_ready and not pod.takes_requests for _, pod, _ in found)
+        return Fleet(tuple(replicas.values()), groups, followers)
 
     def api_key(self, guard: Guard) -> str | Problem | None:
         if (wanted := guard.spec.backend.api_key_secret_ref) is None:
             return None
-        secret = self._cache.secrets.get(guard.metadata.namespace, wanted.name)
+        secret = self._objects.secrets.get(guard.metadata.namespace, wanted.name)
         if secret is None:
             where = f"{wanted.name} in {guard.metadata.namespace}"
             return Problem("SecretNotFound", f"There is no Secret {where} with the label {SECRET_LABEL}=true.")
@@ -90,19 +79,12 @@ class Backends:
             return Problem("Invalid", f"{wanted.key} in the Secret {wanted.name} must be one word of printable ASCII.")
         return key.decode()
 
-    def _members(self, namespace: str, group: str) -> list[Pod]:
-        if namespace not in self._pods_by_group:
-            members = self._pods_by_group[namespace] = defaultdict(list)
-            for pod in self._cache.pods.within(namespace):
-                if pod.group:
-                    members[pod.group].append(pod)
-        return self._pods_by_group[namespace][group]
-
     def _pod(self, namespace: str, name: str | None, address: str) -> Pod | None:
         if name:
-            return self._cache.pods.get(namespace, name)
+            return self._objects.pods.get(namespace, name)
         if namespace not in self._pods_by_ip:
-            self._pods_by_ip[namespace] = {pod.ip: pod for pod in self._cache.pods.within(namespace)}
+            pods = self._objects.pods.within(namespace)
+            self._pods_by_ip[namespace] = {pod.ip: pod for pod in pods if not pod.is_ending}
         return self._pods_by_ip[namespace].get(address)
 
 

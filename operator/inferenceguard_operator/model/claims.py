@@ -7,15 +7,18 @@ traffic. What nobody holds goes to the oldest guard that asks. So every operator
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from inferenceguard_operator.kube.cache import Resource
-from inferenceguard_operator.xds.shared import ANY_HOST, covers
+from inferenceguard_operator.model.guarded import Guarded, Problem
+from inferenceguard_operator.model.objects import Resource
+from inferenceguard_operator.xds.shared import ANY_HOST, Tenant, covers
 
 PORTS = range(10000, 30000)
 """Below the ports that Linux gives to outgoing connections."""
 JUST_NOW = "~"
 """Later than any time. Status puts the time in its place."""
+_MAX_CONFLICTS_SHOWN = 3
+_FIX = "Change model.names or hostnames. The guard's own Service works regardless."
 
 
 @dataclass
@@ -33,6 +36,28 @@ class Bid:
     def held(self) -> set[tuple[str, str]]:
         claims = self.resource.status.get("claims", ())
         return {(claim["hostname"], name) for claim in claims for name in claim.get("models", ())}
+
+
+def place_on_gateway(guards: Sequence[Guarded]) -> Iterator[Guarded]:
+    """Gives each guard that has a plan its `tenant`. They come oldest first."""
+    served = [(one, one.plan) for one in guards if one.plan]
+    bids = {one.resource.uid: Bid(one.resource, plan.hostnames, plan.policy.model.names) for one, plan in served}
+    settle([bids[one.resource.uid] for one, _ in served if not one.attaches])
+    ports = _ports([one.resource for one, _ in served])
+    for guarded in guards:
+        yield _placed(guarded, bids.get(guarded.resource.uid), ports.get(guarded.resource.uid))
+
+
+def _placed(guarded: Guarded, bid: Bid | None, port: int | None) -> Guarded:
+    if not ((plan := guarded.plan) and bid):
+        return guarded
+    if causes := list(bid.conflicts.values())[:_MAX_CONFLICTS_SHOWN]:
+        guarded = guarded.with_problems(Problem("Conflicted", " ".join([*causes, _FIX])))
+    if port is None:
+        return guarded.with_problems(Problem("Conflicted", f"The gateway is full: it has {len(PORTS)} guards."))
+    granted = {host: tuple(names) for host, names in bid.granted.items()}
+    seniority = {host: _seniority(guarded.resource, host) for host in granted}
+    return replace(guarded, tenant=Tenant(plan, port, granted, seniority))
 
 
 def settle(bids: Sequence[Bid]) -> None:
@@ -62,11 +87,11 @@ def _rival(holders: dict[str, Resource], host: str, bidder: Resource) -> tuple[s
 
 def _conflict(name: str, host: str, holder: Resource, bidder: Resource) -> str:
     where = "any host" if host == ANY_HOST else host
-    who = f"the guard {holder.name}" if holder.namespace == bidder.namespace else f"the guard {holder.key}"
-    return f'The model name "{name}" on {where} is already claimed by {who}.'
+    who = holder.name if holder.namespace == bidder.namespace else holder.key
+    return f'The model name "{name}" on {where} is already claimed by the guard {who}.'
 
 
-def seniority(resource: Resource, host: str) -> tuple[str, bool]:
+def _seniority(resource: Resource, host: str) -> tuple[str, bool]:
     """An old guard that is edited to name a host has a new claim to it."""
     for claim in resource.status.get("claims", ()):
         if claim["hostname"] == host:
@@ -74,7 +99,7 @@ def seniority(resource: Resource, host: str) -> tuple[str, bool]:
     return (resource.created, False) if resource.generation == 1 and not resource.status else (JUST_NOW, True)
 
 
-def ports(resources: Sequence[Resource]) -> dict[str, int]:
+def _ports(resources: Sequence[Resource]) -> dict[str, int]:
     """By UID. They are scattered, so that a deleted guard's port does not go straight to the next guard."""
     owners: dict[int, str] = {}
     for resource in resources:

@@ -11,14 +11,15 @@ from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_filters.contract.policy.model import ModelPolicy
 from inferenceguard_operator.addresses import Address
 from inferenceguard_operator.attach import envoy_snippet
-from inferenceguard_operator.kube.cache import Resource
-from inferenceguard_operator.kube.learned import recall
-from inferenceguard_operator.kube.model import Guarded, place_on_gateway
-from inferenceguard_operator.kube.schema import Status
-from inferenceguard_operator.kube.settings import Settings
+from inferenceguard_operator.model.claims import place_on_gateway
+from inferenceguard_operator.model.guarded import Guarded
+from inferenceguard_operator.model.learned import recall
+from inferenceguard_operator.model.objects import Resource
 from inferenceguard_operator.plan import plan_for
 from inferenceguard_operator.problems import UserError
+from inferenceguard_operator.settings import Settings
 from inferenceguard_operator.spec import Guard
+from inferenceguard_operator.spec.status import Status
 from inferenceguard_operator.xds import protos, shared, snapshot
 
 
@@ -26,8 +27,7 @@ def render(guards: Sequence[Guard], replicas: Sequence[str]) -> tuple[dict[str, 
     """The config by section, and what would keep a guard from being accepted."""
     if twice := [key for key, count in Counter(guard.key for guard in guards).items() if count > 1]:
         raise UserError(f"The file holds {twice[0]} twice. Rename or remove one.")
-    model, settings = [_guarded(guard, replicas) for guard in guards], Settings()
-    place_on_gateway(model)
+    model, settings = list(place_on_gateway([_guarded(guard, replicas) for guard in guards])), Settings()
     tenants = [guarded.tenant for guarded in model if guarded.tenant]
     plans = [tenant.plan for tenant in tenants]
     envoy = snapshot.backends(plans, settings.processors) | shared.frontends(tenants, settings.gateway)
@@ -63,4 +63,4 @@ def _guarded(guard: Guard, replicas: Sequence[str]) -> Guarded:
         raise UserError(f"The status of {guard.key} is not one that this version writes. Remove it.") from None
     resource = Resource(guard.metadata.namespace, guard.metadata.name, guard.key, "", 1, "", status, guard, None)
     learned = recall(guard, status, None)
-    return Guarded(resource, plan=plan_for(guard, learned.discovered.model if learned else ModelPolicy(), replicas))
+    return Guarded(resource, plan=plan_for(guard, learned.model if learned else ModelPolicy(), replicas))

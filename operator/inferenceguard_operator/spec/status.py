@@ -1,10 +1,16 @@
 """The shape of a guard's status. Like the spec, it yields its part of the CRD and of the reference page."""
 
+from datetime import UTC, datetime
 from typing import Any, Literal
 
 from pydantic import Field
 
 from inferenceguard_operator.spec.base import Part
+
+
+def timestamp(now: float, timespec: str = "seconds") -> str:
+    """A time since the epoch, as Kubernetes writes it."""
+    return datetime.fromtimestamp(now, UTC).isoformat(timespec=timespec).replace("+00:00", "Z")
 
 
 class Condition(Part):
@@ -31,7 +37,7 @@ class Claim(Part):
     """When the host was claimed, if that was after the guard was made."""
 
 
-class Replica(Part):
+class GroupHealth(Part):
     group: str
     """The Pod, or the group of Pods, that makes one replica."""
     nodes: list[str] = []
@@ -83,7 +89,7 @@ class Status(Part):
     """The operator's record of the routes by which the processors know the guard. Its form may change."""
     ready_replicas: int | None = None
     """How many replicas get traffic."""
-    replicas: list[Replica] = []
+    replicas: list[GroupHealth] = []
     """Each replica's health."""
     health: dict[str, Any] | None = None
     """The operator's record of convictions and restarts, by Pod UID, which outlives it. Its form may change."""

@@ -6,18 +6,16 @@ import logging
 import signal
 from dataclasses import dataclass
 
-import aiohttp
-
 from inferenceguard_operator.addresses import Address
-from inferenceguard_operator.kube import web
+from inferenceguard_operator.controller import web
+from inferenceguard_operator.controller.loops import Controller
+from inferenceguard_operator.controller.relay import Relay
 from inferenceguard_operator.kube.api import Api
 from inferenceguard_operator.kube.certificates import Certificates
-from inferenceguard_operator.kube.controller import Controller
 from inferenceguard_operator.kube.lease import Lease
-from inferenceguard_operator.kube.relay import Relay
-from inferenceguard_operator.kube.settings import Settings
 from inferenceguard_operator.kube.watches import Watches
 from inferenceguard_operator.problems import UserError
+from inferenceguard_operator.settings import Settings
 
 _log = logging.getLogger(__name__)
 
@@ -35,22 +33,18 @@ class Instance:
 
 
 async def run(settings: Settings, instance: Instance) -> None:
-    connector = aiohttp.TCPConnector(limit=0, force_close=True)
-    # Tenants' engines share this session, so it must not carry one's cookies to another.
-    engines = aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
-    async with engines, Api.connected() as api:
-        await _Operator(api, engines, settings, instance).run()
+    async with Api.connected() as api:
+        await _Operator(api, settings, instance).run()
 
 
 class _Operator:
-    def __init__(self, api: Api, engines: aiohttp.ClientSession, settings: Settings, instance: Instance) -> None:
+    def __init__(self, api: Api, settings: Settings, instance: Instance) -> None:
         self._settings, self._instance, self._ready = settings, instance, False
         self._certificates = Certificates(api, settings, self_signed=instance.self_signed)
-        self._controller = Controller(api, engines, settings, lambda: self._certificates.anchor, self._leading)
+        self._controller = Controller(api, settings, lambda: self._certificates.anchor, self._leading)
         me = (instance.name, Address(instance.advertise, instance.xds.port))
         self._lease = Lease(api, settings.namespace, settings.operator_name, me, self._controller.rebuild)
-        stores = self._controller.cache.stores(secrets=settings.read_secrets)
-        self._watches = Watches(api, stores, self._controller.on_change)
+        self._watches = Watches(api, self._controller.cache.watched(), self._controller.on_change)
 
     async def run(self) -> None:
         async with web.serving(web.probes(self._controller, lambda: self._ready, self._leading), self._instance.probes):
@@ -79,16 +73,16 @@ class _Operator:
         await self._watches.filled()
         async with asyncio.TaskGroup() as tasks, contextlib.AsyncExitStack() as servers:
             if self._settings.attach:
-                tasks.create_task(controller.mirror.run())
-                await controller.mirror.tried()
+                tasks.create_task(controller.gateway_watches.run())
+                await controller.gateway_watches.tried()
             tasks.create_task(controller.publish_for_ever())
             await controller.published.wait()
             await self._open_ports(servers)
             for job in (self._certificates.follow(), self._watches.sweep(), controller.write_for_ever()):
                 tasks.create_task(job)
-            tasks.create_task(controller.examiner.run_while_leading())
+            tasks.create_task(controller.health.run_while_leading())
             self._ready = True
-            _log.info("Ready, with %d guards.", len(controller.model))
+            _log.info("Ready, with %d guards.", len(controller.model.guards))
             await self._lease.campaign()
 
     async def _open_ports(self, servers: contextlib.AsyncExitStack) -> None:
@@ -97,5 +91,5 @@ class _Operator:
         await xds.start()
         relay = Relay(Address("127.0.0.1", port), lambda: self._lease.other_leader)
         servers.callback((await asyncio.start_server(relay.serve, *self._instance.xds)).close)
-        webhook = web.webhook(self._controller, self._settings)
+        webhook = web.webhook(self._controller)
         await servers.enter_async_context(web.serving(webhook, self._instance.webhook, self._certificates.webhook))

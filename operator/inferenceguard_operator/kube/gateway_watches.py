@@ -6,13 +6,14 @@ kopf cannot do this: a 403 stops it, and it does not tell an empty listing from 
 import asyncio
 import contextlib
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_operator.attach import CREATED, WATCHED, Kind
 from inferenceguard_operator.attach.base import is_ours
 from inferenceguard_operator.attach.cluster import HTTP_ROUTE
 from inferenceguard_operator.kube.api import Api, ApiError, path
+from inferenceguard_operator.model.attaching import Gateways
 
 _log = logging.getLogger(__name__)
 
@@ -22,21 +23,24 @@ _IDLE_RETRY_SECONDS = 60
 _METADATA = ("name", "namespace", "uid", "labels", "creationTimestamp")
 
 
-class Mirror:
+class GatewayWatches:
     def __init__(self, api: Api, on_change: Callable[[], None]) -> None:
-        self.version = 0
-        """Rises with every change."""
-        self.unlisted: dict[Kind, str] = {}
-        """Why the last listing failed. What was seen before it is kept."""
-        self.absent: set[Kind] = set()
         self.needed = asyncio.Event()
-        """For the caller to set. While it is clear, only what we have made is news, and CRDs are seldom sought."""
+        """The caller sets it while any guard is attached. Otherwise only a change to an object of ours is reported,
+        and missing CRDs are seldom looked for."""
         self._api, self._on_change = api, on_change
         self._objects: dict[Kind, dict[str, Json]] = {kind: {} for kind in WATCHED}
+        self._unlisted: dict[Kind, str] = {}
+        self._absent: frozenset[Kind] = frozenset()
+        self._seen: Gateways | None = None
         self._tried = {kind: asyncio.Event() for kind in WATCHED}
 
-    def objects(self) -> Iterator[Json]:
-        return (thing for by_uid in self._objects.values() for thing in by_uid.values())
+    def seen(self) -> Gateways:
+        """The same value until something changes. After a failed listing, it keeps what was seen before."""
+        if self._seen is None:
+            things = [thing for by_uid in self._objects.values() for thing in by_uid.values()]
+            self._seen = Gateways(things, self._unlisted, self._absent)
+        return self._seen
 
     async def run(self) -> None:
         """Runs for ever."""
@@ -74,11 +78,11 @@ class Mirror:
 
     def _store(self, kind: Kind, found: dict[str, Json], *, absent: bool, problem: str) -> None:
         before = self._objects[kind]
-        if (found, absent, problem) == (before, kind in self.absent, self.unlisted.get(kind, "")):
+        if (found, absent, problem) == (before, kind in self._absent, self._unlisted.get(kind, "")):
             return
         self._objects[kind] = found
-        self.absent = self.absent | {kind} if absent else self.absent - {kind}
-        self.unlisted = {other: why for other, why in (self.unlisted | {kind: problem}).items() if why}
+        self._absent = self._absent | {kind} if absent else self._absent - {kind}
+        self._unlisted = {other: why for other, why in (self._unlisted | {kind: problem}).items() if why}
         if problem:
             _log.warning("Cannot list %s, so what depends on them is left as it is: %s", kind.plural, problem)
         self._changed(*before.values(), *found.values())
@@ -96,7 +100,7 @@ class Mirror:
             await asyncio.sleep(_PAUSE_SECONDS)
 
     def _changed(self, *things: Json) -> None:
-        self.version += 1
+        self._seen = None
         if self.needed.is_set() or any(map(is_ours, things)):
             self._on_change()
 

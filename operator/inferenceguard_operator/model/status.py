@@ -1,18 +1,20 @@
 """A guard's status, derived from the model and from what the data plane has acknowledged, and the Events it merits."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from inferenceguard_filters.contract.jsontext import Json
-from inferenceguard_operator.kube import attached, services
-from inferenceguard_operator.kube.claims import JUST_NOW
-from inferenceguard_operator.kube.model import Guarded
-from inferenceguard_operator.kube.publisher import Delivery
-from inferenceguard_operator.xds.clusters import cluster_name
+from inferenceguard_operator.model import attached
+from inferenceguard_operator.model.claims import JUST_NOW
+from inferenceguard_operator.model.delivery import Delivery
+from inferenceguard_operator.model.guarded import Guarded, Verdict
+from inferenceguard_operator.spec.status import timestamp
 from inferenceguard_operator.xds.shared import Tenant
 
+ATTACHMENT = "attachment"
+"""Stands for all of a guard's objects on another gateway, among the writes that were refused."""
 _MAX_MESSAGE_CHARS = 1000
-_PASSING = ("Pending", "Loading", "Reconciling")
+_TRANSIENT = ("Pending", "Loading", "Reconciling")
 _COUNTING = {
     "Loading": ("Unknown", "The tokenizer is loading."),
     "Estimated": ("True", "Counts are lower bounds."),
@@ -21,21 +23,21 @@ _COUNTING = {
 """Worst first. Any other reason is worse still."""
 
 
-class Verdict(NamedTuple):
-    status: str
-    reason: str
-    message: str
-
-
 class Event(NamedTuple):
     type: str
     reason: str
     message: str
 
 
-def derive(guarded: Guarded, delivery: Delivery, now: str, service_problem: str | None, rejection: str | None) -> Json:
-    """`rejection` is the API server's, of an object for another gateway."""
-    resource, tenant = guarded.resource, guarded.tenant
+def derive(guarded: Guarded, delivery: Delivery, refusals: Mapping[tuple[str, str], str], now: float) -> Json:
+    """`refusals` are what the API server said against our writes, by guard and kind."""
+    resource, tenant, stamp = guarded.resource, guarded.tenant, timestamp(now)
+    rejection = refusals.get((resource.key, ATTACHMENT))
+    unreachable = [
+        f"The guard's {kind} was refused, so it has no address: {why}"
+        for kind in ("Service", "EndpointSlice")
+        if (why := refusals.get((resource.key, kind)))
+    ]
     verdicts = {
         "Accepted": _accepted(guarded),
         "Programmed": _on_its_gateway(guarded, _programmed(guarded, delivery), rejection),
@@ -45,38 +47,35 @@ def derive(guarded: Guarded, delivery: Delivery, now: str, service_problem: str 
     verdicts["Ready"] = _ready(verdicts)
     status: Json = {
         "observedGeneration": resource.generation,
-        "conditions": [_condition(guarded, kind, verdict, now) for kind, verdict in verdicts.items()],
+        "conditions": [_condition(guarded, kind, verdict, stamp) for kind, verdict in verdicts.items()],
         "discovered": guarded.learned.to_status() if guarded.learned else None,
-        "ancestors": list(guarded.standing.ancestors) if guarded.standing else attached.of_others(resource.status),
-        "notes": [clipped(note) for note in (*guarded.notes, service_problem) if note],
+        "ancestors": list(guarded.attachment.ancestors) if guarded.attachment else attached.of_others(resource.status),
+        "notes": [clipped(note) for note in (*guarded.notes, *unreachable)],
     }
     if guarded.plan:
         policy = guarded.plan.policy
-        ready = len(guarded.replicas if guarded.attaches else policy.replicas)
+        ready = len(guarded.probed if guarded.attaches else policy.replicas)
         status |= {"readyReplicas": ready, "contextLength": policy.model.context_length}
         status["attachedRoutes"] = list(policy.routes)
     if guarded.health:
         status |= {"replicas": guarded.health.rows, "health": guarded.health.saved}
-    if tenant and resource.guard:
-        host = f"{services.name_for(resource.name)}.{resource.namespace}.svc"
-        status |= {
-            "address": None if service_problem else f"http://{host}:{resource.guard.spec.backend.service.port}",
-            "gatewayPort": tenant.port,
-            "claims": [_claim(tenant, host, now) for host in tenant.claims],
-        }
+    if guarded.service and not unreachable:
+        status["address"] = f"http://{guarded.service.name}.{resource.namespace}.svc:{guarded.service.port}"
+    if tenant:
+        status |= {"gatewayPort": tenant.port, "claims": [_claim(tenant, host, stamp) for host in tenant.claims]}
     return {name: value for name, value in status.items() if value not in (None, [])}
 
 
 def events(before: Json, after: Json) -> Iterator[Event]:
-    """One for each condition whose reason is new, unless it is only on its way somewhere. Health has its own."""
+    """One for each condition whose reason is new, unless that reason is transient. Health makes its own Events."""
     reasons = {condition["type"]: condition["reason"] for condition in before.get("conditions", ())}
     for condition in after["conditions"]:
         kind, reason, message = condition["type"], condition["reason"], condition["message"]
-        if kind in ("Healthy", "Ready") or reason == reasons.get(kind) or reason in (*_PASSING, "NotAccepted"):
+        if kind in ("Healthy", "Ready") or reason == reasons.get(kind) or reason in (*_TRANSIENT, "NotAccepted"):
             continue
         if condition["status"] != "True":
             yield Event("Warning", reason, message)
-        elif kind == "Programmed" or reasons.get(kind) not in (None, *_PASSING):
+        elif kind == "Programmed" or reasons.get(kind) not in (None, *_TRANSIENT):
             yield Event("Normal", reason, message)
     if before.get("readyReplicas") and after.get("readyReplicas") == 0:
         yield Event("Warning", "NoReplicas", "No replica is ready, so requests get a 503.")
@@ -111,14 +110,11 @@ def _programmed(guarded: Guarded, delivery: Delivery) -> Verdict:
         return Verdict("False", "NoGateway", "No gateway pod is connected to the operator. Run `inferenceguard check`.")
     before = _before(guarded, "Programmed")
     in_force = before is not None and before.status == "True"
-    for refusal in delivery.refusals:
-        # Envoy applies the rest of what it is sent, when it refuses a listener or a cluster by name.
-        names_us, names_another = f"{cluster_name(guarded.resource.key)}:" in refusal, cluster_name("") in refusal
-        if names_us or not (names_another or in_force):
-            return Verdict("False", "Refused", f"The data plane refused the configuration: {refusal}")
+    if refusal := delivery.refusal(guarded.resource.key, only_by_name=in_force):
+        return Verdict("False", "Refused", f"The data plane refused the configuration: {refusal}")
     if not in_force and not delivery.answered:
         return Verdict("False", "Pending", "Waiting for the gateway's pods to acknowledge it.")
-    if not in_force and guarded.replicas and guarded.learned is None:
+    if not in_force and guarded.probed and guarded.learned is None:
         return Verdict("False", "Pending", "Asking the engine what it serves.")
     if guarded.problems:
         return Verdict("True", "PartiallyProgrammed", "Only part of it is in force. See the Accepted condition.")
@@ -129,9 +125,9 @@ def _on_its_gateway(guarded: Guarded, ours: Verdict, rejection: str | None) -> V
     """`ours` is about the bundled gateway's pods, which hold the processors."""
     if not guarded.attaches:
         return ours
-    if guarded.standing is None:
-        return Verdict(*attached.NOTHING_ATTACHED)
-    theirs = Verdict("False", "Rejected", rejection) if rejection else Verdict(*guarded.standing.programmed)
+    if guarded.attachment is None:
+        return attached.NOTHING_ATTACHED
+    theirs = Verdict("False", "Rejected", rejection) if rejection else guarded.attachment.programmed
     if theirs.reason in ("NotAccepted", "Rejected", "CannotList"):
         return theirs
     return ours if ours.status != "True" or (theirs.status == "True" and guarded.problems) else theirs
@@ -151,7 +147,7 @@ def _counting(guarded: Guarded, delivery: Delivery) -> Verdict:
 def _healthy(guarded: Guarded) -> Verdict:
     if guarded.health is None:
         return Verdict("False", "NotAccepted", "See the Accepted condition.")
-    if guarded.replicas and guarded.learned is None:
+    if guarded.probed and guarded.learned is None:
         return Verdict("Unknown", "Pending", "Asking the engine what it serves.")
     return Verdict(*(guarded.health.condition[field] for field in Verdict._fields))
 

@@ -1,49 +1,32 @@
-"""Where a guard stands on another gateway, and the wording of it."""
+"""How a guard's attachment to another gateway is worded in its status."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 
 from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_operator.attach import Attachment, ProcessorService
 from inferenceguard_operator.attach.changes import Put
 from inferenceguard_operator.attach.cluster import title
 from inferenceguard_operator.attach.status import CONTROLLER_NAME
-from inferenceguard_operator.kube.backends import Problem
-from inferenceguard_operator.kube.cache import DETACHED_ANNOTATION, Cache
-from inferenceguard_operator.kube.settings import ATTACHED_PORT, Settings
+from inferenceguard_operator.model.guarded import AttachmentStatus, Problem, Verdict
+from inferenceguard_operator.model.objects import DETACHED_ANNOTATION, Objects
+from inferenceguard_operator.settings import ATTACHED_PORT, Settings
 
 OFF = Problem(
     "AttachingOff",
     "targetRefs has no effect, because attaching to other gateways is off. Ask for the chart's attach.enabled=true, "
     "or remove targetRefs and route to the guard's own Service.",
 )
-NOTHING_ATTACHED = ("False", "NotAccepted", "Nothing is attached. See the Accepted condition.")
-
-
-@dataclass(frozen=True)
-class Chore:
-    """The writes that are due for one guard."""
-
-    guard: str
-    puts: tuple[Put, ...]
-    removals: tuple[Json, ...]
-    may_widen: bool = False
-
-
-@dataclass(frozen=True)
-class Standing:
-    ancestors: Sequence[Json]
-    programmed: tuple[str, str, str]
-    """Status, reason and message, if the data plane has no objection."""
+NOTHING_ATTACHED = Verdict("False", "NotAccepted", "Nothing is attached. See the Accepted condition.")
 
 
 def processor_service(settings: Settings) -> ProcessorService:
     return ProcessorService(settings.processor_name, settings.namespace, ATTACHED_PORT, settings.cluster_domain)
 
 
-def why_stopped(cache: Cache, settings: Settings) -> Problem | None:
+def why_stopped(objects: Objects) -> Problem | None:
     """A policy that names a missing Service fails its routes, so nothing stays attached without it."""
-    service = cache.services.get(settings.namespace, settings.processor_name)
+    settings = objects.settings
+    service = objects.services.get(settings.namespace, settings.processor_name)
     name = f"the Service {settings.namespace}/{settings.processor_name}"
     if service is None:
         return Problem("AttachingOff", f"Nothing is attached, because {name} is missing. Upgrade the chart again.")
@@ -53,32 +36,35 @@ def why_stopped(cache: Cache, settings: Settings) -> Problem | None:
     return None
 
 
-def processors_are_ready(cache: Cache, settings: Settings) -> bool:
+def processors_are_ready(objects: Objects) -> bool:
     """A pod from before attaching was turned on lacks the port, and so is in a slice with none."""
-    slices = (one for one in cache.slices.within(settings.namespace) if one.service == settings.processor_name)
+    settings = objects.settings
+    slices = (one for one in objects.slices.within(settings.namespace) if one.service == settings.processor_name)
     return any(endpoint.ready for one in slices if one.ports for endpoint in one.endpoints)
 
 
-def standing(attachment: Attachment, puts: Sequence[Put], missing_crd: str | None, serving: bool) -> Standing:
+def status_of(attachment: Attachment, puts: Sequence[Put], missing_crd: str | None, ready: bool) -> AttachmentStatus:
     rejections = [one["message"] for one in _unmet(attachment.ancestors, "Programmed")]
     if not attachment.objects:
         verdict = NOTHING_ATTACHED
     elif missing_crd:
-        verdict = ("False", "Rejected", f"The CRD {missing_crd} is not installed. Install it with your gateway.")
-    elif not serving:
-        verdict = ("False", "NoGateway", "No pod is ready behind the processors' Service. Run `inferenceguard check`.")
+        verdict = Verdict("False", "Rejected", f"The CRD {missing_crd} is not installed. Install it with your gateway.")
+    elif not ready:
+        verdict = Verdict(
+            "False", "NoGateway", "No pod is ready behind the processors' Service. Run `inferenceguard check`."
+        )
     elif puts:
-        verdict = ("False", "Reconciling", f"{title(puts[0].wanted)} has yet to be written.")
+        verdict = Verdict("False", "Reconciling", f"{title(puts[0].wanted)} has yet to be written.")
     elif rejections:
-        verdict = ("False", "Rejected", rejections[0])
+        verdict = Verdict("False", "Rejected", rejections[0])
     else:
-        verdict = ("True", "Programmed", "The processors have acknowledged it, and its policies are in place.")
-    return Standing(attachment.ancestors, verdict)
+        verdict = Verdict("True", "Programmed", "The processors have acknowledged it, and its policies are in place.")
+    return AttachmentStatus(attachment.ancestors, verdict)
 
 
-def held(status: Json, why: str) -> Standing:
+def unchanged(status: Json, why: str) -> AttachmentStatus:
     message = f"Nothing is attached, changed or detached until the operator can see the gateway. {why}"
-    return Standing(status.get("ancestors", ()), ("Unknown", "CannotList", message))
+    return AttachmentStatus(status.get("ancestors", ()), Verdict("Unknown", "CannotList", message))
 
 
 def problems_in(ancestors: Iterable[Json]) -> list[Problem]:

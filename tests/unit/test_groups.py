@@ -1,6 +1,7 @@
 import pytest
 
-from inferenceguard_operator.health import groups_of
+from inferenceguard_operator.workloads.groups import Members, Replica
+from inferenceguard_operator.workloads.pods import read_pod
 
 LWS = "leaderworkerset.sigs.k8s.io/"
 
@@ -25,7 +26,10 @@ def stateful(count, **options):
 
 
 def grouped(pods, selected=None):
-    return groups_of(pods, {name: f"{name}:80" for name in selected or [one["metadata"]["name"] for one in pods]})
+    pods = [read_pod(one) for one in pods]
+    chosen = [one for one in pods if selected is None or one.name in selected]
+    replicas = [Replica(f"{one.name}:80", one, one.is_ready) for one in chosen if one.takes_requests]
+    return Members(pods).groups(chosen, replicas)
 
 
 def deleted(group):
@@ -92,3 +96,13 @@ def test_a_worker_may_be_marked_as_serving():
 def test_the_annotation_on_any_member_speaks_for_the_group(value, wish):
     pods = [lws(0, 0), lws(0, 1, annotations={"inferenceguard.io/quarantine": value})]
     assert grouped(pods)[0].quarantine_by_hand is wish
+
+
+def test_a_revision_is_the_controllers_or_else_follows_the_containers():
+    def revision(name, image, **labels):
+        return read_pod(pod(name, container={"image": image}, labels=labels)).revision
+
+    assert revision("a", "vllm:1") == revision("b", "vllm:1") != revision("a", "vllm:2")
+    assert revision("a", "vllm:1", **{"pod-template-hash": "5d4f"}) == "5d4f"
+    both = {"controller-revision-hash": "own", f"{LWS}template-revision-hash": "group"}
+    assert revision("a", "vllm:1", **both) == "group"

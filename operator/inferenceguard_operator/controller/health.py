@@ -1,0 +1,91 @@
+"""Feeds the health monitor from the model. The leader runs it. The others follow what the leader puts in status."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Sequence
+
+from inferenceguard_operator.health import Event, Monitor, Restart, View
+from inferenceguard_operator.health.status import State
+from inferenceguard_operator.model.guarded import Guarded
+from inferenceguard_operator.model.objects import Resource
+from inferenceguard_operator.spec.health import HealthAction
+
+_LEADING_POLL_SECONDS = 0.1
+_MAX_UNSENT_EVENTS = 1000
+
+
+class HealthLoop:
+    def __init__(self, leading: Callable[[], bool], rebuild: Callable[[], None]) -> None:
+        self.monitor = Monitor()
+        self.monitor.on_change, self.monitor.on_event = self._on_change, self._on_event
+        self.monitor.on_restart = lambda key, restart: self._restarts.append((key, restart))
+        self._leading, self._rebuild = leading, rebuild
+        self._running = False
+        self._inputs: dict[str, object] = {}
+        self._views: dict[str, View] = {}
+        self._resources: dict[str, Resource] = {}
+        self._events: deque[tuple[Resource, Event]] = deque(maxlen=_MAX_UNSENT_EVENTS)
+        self._restarts: list[tuple[str, Restart]] = []
+
+    def follow(self, guards: Sequence[Guarded]) -> dict[str, View]:
+        """Tells the monitor what has changed, and returns each guard's health."""
+        self._resources = {guarded.resource.key: guarded.resource for guarded in guards if guarded.plan}
+        for key in self._inputs.keys() - self._resources.keys():
+            del self._inputs[key], self._views[key]
+        self.monitor.keep_only(self._resources)
+        for guarded, policy in ((one, one.plan.policy) for one in guards if one.plan):
+            key, saved = guarded.resource.key, guarded.resource.status.get("health")
+            # Most builds are about another guard, and making canaries is slow.
+            inputs = (policy, guarded.health_spec, guarded.groups, guarded.attaches, None if self._running else saved)
+            if inputs != self._inputs.get(key):
+                view = self.monitor.watch(policy, guarded.health_spec, guarded.groups, saved, attached=guarded.attaches)
+                self._inputs[key], self._views[key] = inputs, view
+        return dict(self._views)
+
+    def take_events(self) -> list[tuple[Resource, Event]]:
+        return [self._events.popleft() for _ in range(len(self._events))]
+
+    def take_restarts(self, guards: Sequence[Guarded]) -> list[tuple[Resource, Restart]]:
+        """A restart waits until the stored status records it, so that the next leader keeps to the hourly limit."""
+        by_key = {guarded.resource.key: guarded for guarded in guards}
+        waiting = [(by_key[key], restart) for key, restart in self._restarts if key in by_key]
+        waiting = [(one, restart) for one, restart in waiting if _is_still_needed(one, restart)]
+        self._restarts = [(one.resource.key, restart) for one, restart in waiting if not _is_recorded(one, restart)]
+        return [(one.resource, restart) for one, restart in waiting if _is_recorded(one, restart)]
+
+    async def run_while_leading(self) -> None:
+        """Runs for ever."""
+        while True:
+            await self._until_leading_is(True)
+            async with asyncio.TaskGroup() as tasks:
+                canaries = tasks.create_task(self.monitor.run())
+                self._running = True
+                await self._until_leading_is(False)
+                canaries.cancel()
+            self._running = False
+            self._events.clear()
+            self._restarts.clear()
+            self._rebuild()
+
+    async def _until_leading_is(self, wanted: bool) -> None:
+        while self._leading() != wanted:
+            await asyncio.sleep(_LEADING_POLL_SECONDS)
+
+    def _on_change(self, key: str) -> None:
+        self._views[key] = self.monitor.view(key)
+        self._rebuild()
+
+    def _on_event(self, key: str, event: Event) -> None:
+        self._events.append((self._resources[key], event))
+        self._rebuild()
+
+
+def _is_recorded(guarded: Guarded, restart: Restart) -> bool:
+    return restart.at in guarded.resource.status.get("health", {}).get("restarts", ())
+
+
+def _is_still_needed(guarded: Guarded, restart: Restart) -> bool:
+    """While a restart waits to be recorded, its group may recover, or the guard may stop asking for restarts."""
+    allowed = guarded.plan and guarded.plan.policy.enforce and guarded.health_spec.action is HealthAction.RESTART
+    rows = guarded.health.rows if guarded.health and allowed else ()
+    return any(row["group"] == restart.group and row["state"] != State.HEALTHY for row in rows)

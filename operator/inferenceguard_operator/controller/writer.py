@@ -1,0 +1,147 @@
+"""All that the leader writes for a guard: Service, attachment, status, Events, restarts. Only differences are sent."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from inferenceguard_filters.contract.jsontext import Json
+from inferenceguard_operator import health
+from inferenceguard_operator.kube import attached_objects
+from inferenceguard_operator.kube.api import Api, ApiError, path
+from inferenceguard_operator.kube.cache import Cache
+from inferenceguard_operator.model import Model, services, status
+from inferenceguard_operator.model.delivery import Delivery
+from inferenceguard_operator.model.objects import Resource
+from inferenceguard_operator.settings import Settings
+from inferenceguard_operator.spec import API_VERSION, KIND, crd
+from inferenceguard_operator.spec.status import timestamp
+
+_log = logging.getLogger(__name__)
+
+_MAX_WRITES_AT_ONCE = 16
+_REPEAT_SECONDS = 5
+"""How long a write has to show in the cache, or a failed one rests, before it is sent again."""
+_REFUSED = (400, 403, 422)
+_CACHE_IS_BEHIND = (404, 409)
+"""The cache's next event leads to another try."""
+
+
+class _Write(NamedTuple):
+    target: tuple[str, str]
+    """The guard that it is for, if any, and what is written."""
+    content: object
+    send: Callable[[], Awaitable[object]] | None
+    """None while it is due but has to wait."""
+
+
+class Writer:
+    def __init__(
+        self, api: Api, cache: Cache, settings: Settings, anchor: Callable[[], Json], leading: Callable[[], bool]
+    ) -> None:
+        self._api, self._cache, self._settings, self._anchor, self._leading = api, cache, settings, anchor, leading
+        self._slots = asyncio.Semaphore(_MAX_WRITES_AT_ONCE)
+        self._recent: dict[tuple[str, str], tuple[object, float]] = {}
+        self._refusals: dict[tuple[str, str], str] = {}
+        """What the API server said against each write that is still due."""
+
+    async def write(self, model: Model, delivery: Delivery | None) -> None:
+        """With no `delivery`, status is left as it is."""
+        writes = [*self._attachment_writes(model, delivery), *self._service_writes(model)]
+        self._refusals = {one.target: why for one in writes if (why := self._refusals.get(one.target))}
+        writes += self._status_writes(model, delivery) if delivery else ()
+        self._recent = {target: one for target, one in self._recent.items() if one[1] > time.monotonic()}
+        sent = {target: content for target, (content, _) in self._recent.items()}
+        await asyncio.gather(*(self._send(one) for one in writes if sent.get(one.target) != one.content))
+
+    async def act_on_health(
+        self, events: Sequence[tuple[Resource, health.Event]], restarts: Sequence[tuple[Resource, health.Restart]]
+    ) -> None:
+        jobs = [partial(self._event, one, status.Event(e.type, e.reason.value, e.message)) for one, e in events]
+        for resource, restart in restarts:
+            jobs += [partial(self._delete_pod, resource, restart.group, pod) for pod in restart.pods]
+        await asyncio.gather(*map(self._attempt, jobs))
+
+    def _attachment_writes(self, model: Model, delivery: Delivery | None) -> Iterator[_Write]:
+        """A change that brings no new requests waits for nobody: it may be FailOpen, for processors that are down."""
+        for changes in model.changes:
+            may_widen = changes.processors_are_ready and delivery and delivery.holds_policy(changes.guard)
+            puts = [put for put in changes.puts if may_widen or not put.widens]
+            if changes.puts:
+                send = partial(attached_objects.write, self._api, self._settings, puts) if puts else None
+                yield _Write((changes.guard, status.ATTACHMENT), puts, send)
+            for thing in changes.removals:
+                yield _Write(("", thing["metadata"]["uid"]), "gone", partial(attached_objects.remove, self._api, thing))
+
+    def _service_writes(self, model: Model) -> Iterator[_Write]:
+        objects, slices = self._cache.objects(), self._cache.slices
+        for resource, body, exists in services.writes(model.guards, objects, self._anchor()):
+            store = self._cache.services if body["kind"] == "Service" else slices
+            method, name = ("PATCH", body["metadata"]["name"]) if exists else ("POST", None)
+            where = path(store.api_version, store.plural, resource.namespace, name)
+            send = partial(self._api.call, method, where, body)
+            yield _Write((resource.key, body["kind"]), (resource.uid, body), send)
+        for place in services.surplus_slices(model.guards, objects):
+            where = path(slices.api_version, slices.plural, *place)
+            yield _Write(("", where), "gone", partial(self._api.call, "DELETE", where))
+
+    def _status_writes(self, model: Model, delivery: Delivery) -> Iterator[_Write]:
+        now = time.time()
+        for guarded in model.guards:
+            resource = guarded.resource
+            if (derived := status.derive(guarded, delivery, self._refusals, now)) != resource.status:
+                yield _Write((resource.key, "status"), resource.version, partial(self._set_status, resource, derived))
+
+    async def _send(self, write: _Write) -> None:
+        if write.send:
+            error = await self._attempt(write.send)
+            self._recent[write.target] = (write.content, time.monotonic() + _REPEAT_SECONDS)
+            if error is None:
+                self._refusals.pop(write.target, None)
+            elif error.status in _REFUSED:
+                self._refusals[write.target] = str(error)
+
+    async def _attempt(self, job: Callable[[], Awaitable[object]]) -> ApiError | None:
+        async with self._slots:
+            try:
+                if self._leading():
+                    await job()
+            except ApiError as error:
+                if error.status not in _CACHE_IS_BEHIND:
+                    _log.warning("A write failed: %s", error)
+                return error
+        return None
+
+    async def _set_status(self, resource: Resource, derived: Json) -> None:
+        patch = [
+            {"op": "replace", "path": "/metadata/resourceVersion", "value": resource.version},
+            {"op": "add", "path": "/status", "value": derived},
+        ]
+        where = path(API_VERSION, crd.PLURAL, resource.namespace, resource.name)
+        await self._api.call("PATCH", f"{where}/status", patch)
+        for event in status.events(resource.status, derived):
+            await self._event(resource, event)
+
+    async def _delete_pod(self, resource: Resource, group: str, pod: health.PodRef) -> None:
+        # In the foreground, a leader is replaced only once the workers that it owns are gone.
+        options = {"preconditions": {"uid": pod.uid}, "propagationPolicy": "Foreground"}
+        try:
+            await self._api.call("DELETE", path("v1", "pods", resource.namespace, pod.name), options)
+        except ApiError as error:
+            if error.status not in _CACHE_IS_BEHIND:
+                message = f"{group} was not restarted: {error}. Delete its Pod {pod.name} yourself."
+                await self._event(resource, status.Event("Warning", "RestartFailed", message))
+
+    async def _event(self, resource: Resource, event: status.Event) -> None:
+        about = {"apiVersion": API_VERSION, "kind": KIND, "namespace": resource.namespace, "name": resource.name}
+        body = {
+            "metadata": {"generateName": f"{resource.name[:200].rstrip('.-')}-"},
+            "involvedObject": about | {"uid": resource.uid},
+            "source": {"component": "inferenceguard"},
+            **dict.fromkeys(("firstTimestamp", "lastTimestamp"), timestamp(time.time())),
+            "count": 1,
+            **event._replace(message=status.clipped(event.message))._asdict(),
+        }
+        await self._api.call("POST", path("v1", "events", resource.namespace), body)

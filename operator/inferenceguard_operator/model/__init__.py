@@ -1,0 +1,57 @@
+"""What the cluster's objects come to: each guard's plan, claims, Service and status.
+
+Nothing here does I/O or reads a clock, and nothing that `build` is given or returns is ever changed. The controller
+builds the whole model again after each change. `status.derive` adds what the data plane then says of that model.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from inferenceguard_operator.health.view import View
+from inferenceguard_operator.model import attaching, claims, services
+from inferenceguard_operator.model.attaching import Attachments, Changes
+from inferenceguard_operator.model.guarded import Guarded
+from inferenceguard_operator.model.objects import Objects
+from inferenceguard_operator.model.resolving import resolve_all
+from inferenceguard_operator.plan import Plan
+from inferenceguard_operator.xds.shared import Tenant
+
+__all__ = ["Model", "build", "resolve_all"]
+
+
+@dataclass(frozen=True)
+class Model:
+    guards: tuple[Guarded, ...] = ()
+    """Oldest first."""
+    attachments: Attachments = Attachments()
+    """The next build starts from these."""
+    changes: tuple[Changes, ...] = ()
+    """The writes that are due on other gateways."""
+
+    @property
+    def plans(self) -> dict[str, Plan]:
+        """By guard. A deleted guard has one for as long as another gateway may still send its requests."""
+        live = {guarded.resource.key: guarded.plan for guarded in self.guards if guarded.plan}
+        return live | {key: record.plan for key, record in self.attachments.records.items() if key not in live}
+
+    @property
+    def tenants(self) -> list[Tenant]:
+        return [guarded.tenant for guarded in self.guards if guarded.tenant]
+
+
+def build(objects: Objects, health: Mapping[str, View], attachments: Attachments, now: float) -> Model:
+    """`health` is by guard, and `now` is in seconds since the epoch."""
+    guards = [_with_health(guarded, health.get(guarded.resource.key)) for guarded in resolve_all(objects)]
+    guards, attachments, changes = attaching.apply(guards, objects, attachments, now)
+    guards = [services.with_service(guarded, objects) for guarded in claims.place_on_gateway(guards)]
+    return Model(tuple(guards), attachments, changes)
+
+
+def _with_health(guarded: Guarded, view: View | None) -> Guarded:
+    if guarded.plan is None or view is None:
+        return guarded
+    allowed = set(view.replicas)
+    replicas = tuple(one if one.address in allowed else replace(one, in_rotation=False) for one in guarded.replicas)
+    in_rotation = tuple(sorted({one.address for one in replicas if one.in_rotation}))
+    plan = guarded.plan.with_policy(replicas=in_rotation, health=view.policy)
+    return replace(guarded, replicas=replicas, health=view, plan=plan)

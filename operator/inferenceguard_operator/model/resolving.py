@@ -1,0 +1,97 @@
+"""The first step of a build: each guard by itself, with its references followed and its plan made."""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import replace
+
+from inferenceguard_filters.contract.policy.model import ModelPolicy
+from inferenceguard_operator.model import attached, services
+from inferenceguard_operator.model.backends import Backends, Fleet, tokenizer_rule, tokenizer_source
+from inferenceguard_operator.model.guarded import Guarded, Problem
+from inferenceguard_operator.model.learned import recall
+from inferenceguard_operator.model.objects import Objects, Resource
+from inferenceguard_operator.plan import Plan, plan_for
+from inferenceguard_operator.settings import Settings
+from inferenceguard_operator.spec.health import Health, HealthAction
+from inferenceguard_operator.workloads.pods import SERVES
+
+_MAY_NOT_RESTART = (
+    "health.action Restart acts as Quarantine does, because the operator may not delete Pods. "
+    "Ask for the chart's operator.allowRestart."
+)
+_QUOTAS_PER_POD = (
+    "Quota counters are per pod, so a key can spend its budget on each of the gateway's {} pods. "
+    "Ask for a store in the chart's quotas."
+)
+
+
+@functools.lru_cache(maxsize=1)
+def resolve_all(objects: Objects) -> tuple[Guarded, ...]:
+    """Oldest first. The result is remembered, because the health monitor needs it just before `build` does."""
+    backends = Backends(objects)
+    resources = sorted((one for _, _, one in objects.guards.items()), key=lambda one: (one.created, one.key))
+    return tuple(resolve(resource, objects, backends) for resource in resources)
+
+
+def resolve(resource: Resource, objects: Objects, backends: Backends) -> Guarded:
+    guard, settings, problems = resource.guard, objects.settings, list[Problem]()
+    if not settings.allows(resource.namespace):
+        message = f"The namespace {resource.namespace} may not use the gateway. Ask for it to be in allowedNamespaces."
+        return Guarded(resource, (Problem("NamespaceNotAllowed", message),))
+    if resource.problem:
+        kept = " The last valid spec stays in force until the operator restarts." if guard else ""
+        problems.append(Problem("Invalid", f"{resource.problem}.{kept}"))
+    if guard is None:
+        return Guarded(resource, tuple(problems))
+    if guard.spec.target_refs and not settings.attach:
+        problems.append(attached.OFF)
+    found, api_key = backends.fleet(guard), backends.api_key(guard)
+    problems += [one for one in (found, api_key) if isinstance(one, Problem)]
+    fleet = Fleet() if isinstance(found, Problem) else found
+    learned = recall(guard, resource.status, objects.learned.get(resource.uid))
+    in_rotation = [replica.address for replica in fleet.replicas if replica.in_rotation]
+    key = api_key if isinstance(api_key, str) else None
+    plan = plan_for(guard, learned.model if learned else ModelPolicy(), in_rotation, key)
+    guarded = Guarded(resource, tuple(problems), (), fleet.replicas, fleet.groups, learned, plan)
+    guarded = _with_allowed_tokenizer(guarded, plan, bool(guard.spec.model.tokenizer), settings)
+    notes = [*guarded.notes, *(() if isinstance(found, Problem) else _gaps(guarded, fleet, plan.policy.model))]
+    health = _possible(guard.spec.health, settings, knows_the_model=learned is not None)
+    if health.action is not guard.spec.health.action:
+        notes.append(_MAY_NOT_RESTART)
+    if guard.spec.quotas and not settings.shared_quotas and (pods := len(services.gateway_endpoints(objects))) > 1:
+        notes.append(_QUOTAS_PER_POD.format(pods))
+    return replace(guarded, notes=tuple(notes), health_spec=health)
+
+
+def _with_allowed_tokenizer(guarded: Guarded, plan: Plan, is_stated: bool, settings: Settings) -> Guarded:
+    model = plan.policy.model
+    if not model.tokenizer or (source := tokenizer_source(model.tokenizer, settings)) == model.tokenizer:
+        return guarded
+    guarded = replace(guarded, plan=plan.with_policy(model=model.model_copy(update={"tokenizer": source})))
+    if source:
+        return guarded
+    if is_stated:
+        return guarded.with_problems(Problem("Invalid", f"spec.model.tokenizer must be {tokenizer_rule(settings)}."))
+    return replace(guarded, notes=(f"The engine's tokenizer is not {tokenizer_rule(settings)}. Set model.tokenizer.",))
+
+
+def _possible(health: Health, settings: Settings, knows_the_model: bool) -> Health:
+    if health.action is HealthAction.RESTART and not settings.allow_restart:
+        health = health.model_copy(update={"action": HealthAction.QUARANTINE})
+    # A canary that names no model may fail for that alone.
+    return health if knows_the_model else health.model_copy(update={"canaries": []})
+
+
+def _gaps(guarded: Guarded, fleet: Fleet, model: ModelPolicy) -> Iterator[str]:
+    if not guarded.probed and fleet.has_ready_followers:
+        yield f"No ready Pod of the Service leads a group, so requests get a 503. If others serve, set {SERVES}."
+    elif not guarded.probed:
+        yield "The Service has no ready Pod in this namespace, so requests get a 503."
+    if guarded.learned:
+        yield from guarded.learned.notes
+        if guarded.learned.unauthorized:
+            yield "The engine refused our questions. Give its API key in backend.apiKeySecretRef."
+        if model.context_length is None:
+            yield "The context length is not known, so overflows are not caught. Set model.contextLength."
+        if not model.names and not guarded.attaches:
+            yield "No model name is known, so a shared host cannot choose this guard. Set model.names."

@@ -1,0 +1,81 @@
+"""Replicas, which take requests, and the groups of Pods behind them, which are convicted and restarted as one."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from inferenceguard_operator.workloads.pods import Pod
+
+
+@dataclass(frozen=True, slots=True)
+class Replica:
+    address: str
+    """`IP:port`."""
+    pod: Pod
+    can_be_probed: bool
+    """Its engine is up, so it gets canaries and discovery's questions, even while it is quarantined."""
+    in_rotation: bool = False
+    """It gets callers' requests."""
+
+    @property
+    def revision(self) -> str:
+        return self.pod.revision
+
+
+class PodRef(NamedTuple):
+    name: str
+    uid: str
+
+
+@dataclass(frozen=True)
+class Group:
+    name: str
+    uid: str
+    """The UID of its first Pod. A group that is recreated under the same name starts with a clean record."""
+    addresses: tuple[str, ...]
+    """`IP:port` of each of its replicas that can be probed."""
+    nodes: tuple[str, ...] = ()
+    to_delete: tuple[PodRef, ...] = ()
+    """Deleting these restarts it. Empty when nothing would bring them back."""
+    quarantine_by_hand: bool | None = None
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} (on {', '.join(self.nodes)})" if self.nodes else self.name
+
+    @classmethod
+    def at(cls, address: str) -> "Group":
+        """A server of which only the address is known."""
+        return cls(address, address, (address,))
+
+
+class Members:
+    """The Pods of one namespace, by group."""
+
+    def __init__(self, pods: Iterable[Pod]) -> None:
+        self._by_group: defaultdict[tuple[str, str], list[Pod]] = defaultdict(list)
+        for pod in pods:
+            if not pod.is_ending:
+                self._by_group[pod.place.group, pod.place.kind].append(pod)
+
+    def groups(self, selected: Iterable[Pod], replicas: Iterable[Replica]) -> tuple[Group, ...]:
+        """The whole group of each Pod that a Service selects, although it may select only their leaders."""
+        keys = {(pod.place.group, pod.place.kind) for pod in selected if not pod.is_ending}
+        addresses = {replica.pod.name: replica.address for replica in replicas if replica.can_be_probed}
+        return tuple(_group(self._by_group[key], addresses) for key in sorted(keys))
+
+
+def _group(members: list[Pod], addresses: Mapping[str, str]) -> Group:
+    pods = sorted(members, key=lambda pod: (pod.place.rank, pod.name))
+    wishes = {pod.quarantine_by_hand for pod in pods}
+    # Unless the leader takes its workers with it, all are deleted at once, or old and new ranks would meet.
+    doomed = pods[:1] if pods[0].place.leader_owns_workers else pods
+    return Group(
+        name=pods[0].place.group,
+        uid=pods[0].uid,
+        addresses=tuple(addresses[pod.name] for pod in pods if pod.name in addresses),
+        nodes=tuple(sorted({pod.node for pod in pods if pod.node})),
+        to_delete=tuple(PodRef(pod.name, pod.uid) for pod in doomed) if all(p.can_be_restarted for p in pods) else (),
+        quarantine_by_hand=True if True in wishes else False if False in wishes else None,
+    )

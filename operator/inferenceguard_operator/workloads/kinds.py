@@ -1,0 +1,92 @@
+"""What each kind of workload means for its Pods: which of them make one replica, and how that replica is restarted."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from inferenceguard_filters.contract.jsontext import Json, as_object
+
+GROUP_SIZE = "inferenceguard.io/group-size"
+"""On a StatefulSet's Pods: how many consecutive ordinals make one replica."""
+
+_LWS = "leaderworkerset.sigs.k8s.io/"
+_REVISION_LABELS = (f"{_LWS}template-revision-hash", "controller-revision-hash", "pod-template-hash")
+_NODE_COUNT = re.compile(r"--nnodes[=\s]+[\"']?(?:\$[({]?(\w+)|(\d+))")
+_WHOLE_SET = 1 << 31
+
+
+class Place(NamedTuple):
+    """A Pod's place in its group."""
+
+    group: str
+    kind: str
+    rank: int = 0
+
+    @property
+    def leader_owns_workers(self) -> bool:
+        return self.kind == "LeaderWorkerSet"
+
+
+def place_of(pod: Json) -> Place:
+    name, labels, owner = pod["metadata"]["name"], _labels(pod), _controller(pod)
+    # A LeaderWorkerSet's Pods are owned by StatefulSets, so it must be recognised first.
+    if f"{_LWS}name" in labels and f"{_LWS}group-index" in labels:
+        group = f"{labels[f'{_LWS}name']}-{labels[f'{_LWS}group-index']}"
+        return Place(group, "LeaderWorkerSet", _number(labels.get(f"{_LWS}worker-index")) or 0)
+    if replica := labels.get("ray.io/worker-group-replica-name"):
+        group = f"{labels.get('ray.io/cluster', 'ray')}-{replica}"
+        return Place(group, "Ray", _number(labels.get("ray.io/replica-host-index")) or 0)
+    ordinal = _number(name.rpartition("-")[2])
+    if owner.get("kind") == "StatefulSet" and ordinal is not None and (size := _stateful_group_size(pod)) > 1:
+        return Place(f"{owner['name']}-{ordinal - ordinal % size}", "StatefulSet", ordinal % size)
+    return Place(name, "Pod")
+
+
+def revision_label(pod: Json) -> str | None:
+    return next(filter(None, map(_labels(pod).get, _REVISION_LABELS)), None)
+
+
+def serving_label(pod: Json) -> str | None:
+    """What the workload's own controller says of whether this Pod takes requests."""
+    return _labels(pod).get("ray.io/serve")
+
+
+def can_be_restarted(pod: Json) -> bool:
+    """A Pod with no controller would not come back, and a Ray head takes every replica of its cluster down with it."""
+    return bool(_controller(pod)) and _labels(pod).get("ray.io/node-type") != "head"
+
+
+def pod_templates(workload: Json) -> Iterator[tuple[Json, Json]]:
+    """The labels and the spec of the serving Pods that a workload makes, with the labels that its controller adds."""
+    spec, name = as_object(workload.get("spec")), workload["metadata"].get("name", "")
+    template, added = spec.get("template"), {}
+    if group := as_object(spec.get("leaderWorkerTemplate")):
+        template = group.get("leaderTemplate") or group.get("workerTemplate")
+        added = {f"{_LWS}name": name, f"{_LWS}worker-index": "0"}
+    elif workload.get("kind") == "StatefulSet":
+        added = {"statefulset.kubernetes.io/pod-name": f"{name}-0", "apps.kubernetes.io/pod-index": "0"}
+    if template := as_object(template):
+        yield added | _labels(template), as_object(template.get("spec"))
+
+
+def _stateful_group_size(pod: Json) -> int:
+    """Most StatefulSets hold independent replicas, so it takes our annotation or the engine's own flag to join them."""
+    if size := _number(as_object(pod["metadata"].get("annotations")).get(GROUP_SIZE)):
+        return size
+    for container in pod["spec"]["containers"]:
+        if flag := _NODE_COUNT.search(" ".join([*container.get("command", ()), *container.get("args", ())])):
+            variables = {variable["name"]: variable.get("value") for variable in container.get("env", ())}
+            return _number(flag[2] or variables.get(flag[1])) or _WHOLE_SET
+    return 1
+
+
+def _controller(pod: Json) -> Json:
+    return next((owner for owner in pod["metadata"].get("ownerReferences") or () if owner.get("controller")), {})
+
+
+def _labels(pod: Json) -> Json:
+    return as_object(as_object(pod.get("metadata")).get("labels"))
+
+
+def _number(text: str | None) -> int | None:
+    return int(text) if text and text.isdecimal() and len(text) < 10 else None
