@@ -1,0 +1,43 @@
+status:
+  team/llama:
+    Accepted: True, Accepted
+    Programmed: True, Programmed
+    Counting: True, Exact
+    Healthy: Unknown, NoCanaryPassed
+    Ready: True, Ready
+    address: http://llama-guarded.team.svc:8000
+    gatewayPort: 20297
+    readyReplicas: 1
+    contextLength: 4096
+    replicas: [llama-a Unverified]
+    ancestors:
+      Gateway edge/main:
+        Accepted: True, Accepted
+        Programmed: True, Programmed
+        Limited: True, NoRetryOrQuarantine
+services: {team/llama-guarded: {port: 8000, targetPort: 20297}}
+attached: [ReferenceGrant in inferenceguard, EnvoyExtensionPolicy in team on chat]
+xds:
+  team/llama:
+    endpoints: ['10.0.0.1:8000']
+    routes: ['httproute/team/chat/rule/(?:\d+)/match/-?\d+/.*']
+---
+status:
+  team/llama:
+    Accepted: False, AttachingOff. `inferenceguard detach` has run, as it does before an uninstall. To attach again, remove
+      the annotation inferenceguard.io/detached from the Service inferenceguard/inferenceguard-processor.
+    Programmed: False, NotAccepted
+    Counting: True, Exact
+    Healthy: Unknown, NoCanaryPassed
+    Ready: False, NotAccepted
+    address: http://llama-guarded.team.svc:8000
+    gatewayPort: 20297
+    readyReplicas: 1
+    contextLength: 4096
+    replicas: [llama-a Unverified]
+warnings: [team/llama AttachingOff]
+services: {team/llama-guarded: {port: 8000, targetPort: 20297}}
+xds:
+  team/llama:
+    endpoints: ['10.0.0.1:8000']
+    routes: ['httproute/team/chat/rule/(?:\d+)/match/-?\d+/.*']

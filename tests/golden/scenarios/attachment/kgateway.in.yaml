@@ -1,0 +1,3 @@
+# kgateway takes an extension and a policy.
+settings: {attach: true}
+use: [llama, processors, route, kgateway, attached-guard]

@@ -1,0 +1,5 @@
+xds:
+  team/gone:
+    endpoints: []
+    routes: ['httproute/team/chat/rule/(?:\d+)/match/-?\d+/.*']
+    enforce: false

@@ -1,0 +1,2 @@
+# targetRefs has no effect unless the chart allows attaching.
+use: [llama, processors, route, envoy-gateway, attached-guard]

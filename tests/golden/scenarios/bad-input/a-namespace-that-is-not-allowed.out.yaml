@@ -1,0 +1,24 @@
+status:
+  other/llama:
+    Accepted: False, NamespaceNotAllowed. The namespace other may not use the gateway. Ask for it to be in allowedNamespaces.
+    Programmed: False, NotAccepted
+    Counting: False, NotAccepted
+    Healthy: False, NotAccepted
+    Ready: False, NotAccepted
+  team/llama:
+    Accepted: True, Accepted
+    Programmed: True, Programmed
+    Counting: True, Exact
+    Healthy: Unknown, NoCanaryPassed
+    Ready: True, Ready
+    address: http://llama-guarded.team.svc:8000
+    gatewayPort: 20297
+    claims: [{hostname: '*', models: [llama]}]
+    readyReplicas: 1
+    contextLength: 4096
+    replicas: [llama-a Unverified]
+warnings: [other/llama NamespaceNotAllowed]
+services: {team/llama-guarded: {port: 8000, targetPort: 20297}}
+xds:
+  team/llama: {endpoints: ['10.0.0.1:8000']}
+  shared port: ['any host, any model -> team/llama']

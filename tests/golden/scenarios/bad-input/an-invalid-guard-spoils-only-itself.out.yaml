@@ -1,0 +1,24 @@
+status:
+  team/llama:
+    Accepted: True, Accepted
+    Programmed: True, Programmed
+    Counting: True, Exact
+    Healthy: Unknown, NoCanaryPassed
+    Ready: True, Ready
+    address: http://llama-guarded.team.svc:8000
+    gatewayPort: 20297
+    claims: [{hostname: '*', models: [llama]}]
+    readyReplicas: 1
+    contextLength: 4096
+    replicas: [llama-a Unverified]
+  team/bad:
+    Accepted: 'False, Invalid. spec.budget: minOutputTokens (16 unless set) must not be above maxOutputTokens.'
+    Programmed: False, NotAccepted
+    Counting: False, NotAccepted
+    Healthy: False, NotAccepted
+    Ready: False, NotAccepted
+warnings: [team/bad Invalid]
+services: {team/llama-guarded: {port: 8000, targetPort: 20297}}
+xds:
+  team/llama: {endpoints: ['10.0.0.1:8000']}
+  shared port: ['any host, any model -> team/llama']

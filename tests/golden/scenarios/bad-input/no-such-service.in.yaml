@@ -1,0 +1,2 @@
+# The guard is served, with no replicas.
+use: [guard]

@@ -1,0 +1,19 @@
+status:
+  team/llama:
+    Accepted: True, Accepted
+    Programmed: True, Programmed
+    Counting: True, Exact
+    Healthy: Unknown, NoCanaryPassed
+    Ready: True, Ready
+    address: http://llama-guarded.team.svc:8000
+    gatewayPort: 20297
+    claims: [{hostname: '*', models: [llama], since: '2026-01-01T00:00:04Z'}]
+    readyReplicas: 1
+    contextLength: 4096
+    notes:
+    - The engine's tokenizer is not a Hugging Face id (folders need the chart's tokenizers.volume). Set model.tokenizer.
+    replicas: [llama-a Unverified]
+services: {team/llama-guarded: {port: 8000, targetPort: 20297}}
+xds:
+  team/llama: {endpoints: ['10.0.0.1:8000']}
+  shared port: ['any host, any model -> team/llama']

@@ -1,0 +1,7 @@
+# Once it is programmed, waiting for a later change does not undo that.
+steps:
+- use: [llama, guard]
+  delivery: {connected: false, counting: []}
+- delivery: {answered: false, counting: []}
+- seconds: 1
+- delivery: {answered: false}

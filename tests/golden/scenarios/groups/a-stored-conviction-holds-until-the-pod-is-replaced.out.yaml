@@ -1,0 +1,53 @@
+status:
+  team/llama:
+    Accepted: True, Accepted
+    Programmed: True, Programmed
+    Counting: True, Exact
+    Healthy: 'False, ReplicasQuarantined. 1 of 2 groups. b: It failed.'
+    Ready: True, Ready
+    address: http://llama-guarded.team.svc:8000
+    gatewayPort: 20297
+    claims: [{hostname: '*', models: [llama], since: '2026-01-01T00:00:05Z'}]
+    readyReplicas: 1
+    contextLength: 4096
+    replicas: [a Unverified, b Quarantined]
+services: {team/llama-guarded: {port: 8000, targetPort: 20297}}
+xds:
+  team/llama: {endpoints: ['10.0.0.1:8000']}
+  shared port: ['any host, any model -> team/llama']
+---
+status:
+  team/llama:
+    Accepted: True, Accepted
+    Programmed: True, Programmed
+    Counting: True, Exact
+    Healthy: Unknown, NoCanaryPassed
+    Ready: True, Ready
+    address: http://llama-guarded.team.svc:8000
+    gatewayPort: 20297
+    claims: [{hostname: '*', models: [llama], since: '2026-01-01T00:00:05Z'}]
+    readyReplicas: 1
+    contextLength: 4096
+    replicas: [a Unverified]
+services: {team/llama-guarded: {port: 8000, targetPort: 20297}}
+xds:
+  team/llama: {endpoints: ['10.0.0.1:8000']}
+  shared port: ['any host, any model -> team/llama']
+---
+status:
+  team/llama:
+    Accepted: True, Accepted
+    Programmed: True, Programmed
+    Counting: True, Exact
+    Healthy: Unknown, NoCanaryPassed
+    Ready: True, Ready
+    address: http://llama-guarded.team.svc:8000
+    gatewayPort: 20297
+    claims: [{hostname: '*', models: [llama], since: '2026-01-01T00:00:05Z'}]
+    readyReplicas: 2
+    contextLength: 4096
+    replicas: [a Unverified, b Unverified]
+services: {team/llama-guarded: {port: 8000, targetPort: 20297}}
+xds:
+  team/llama: {endpoints: ['10.0.0.1:8000', '10.0.0.2:8000']}
+  shared port: ['any host, any model -> team/llama']

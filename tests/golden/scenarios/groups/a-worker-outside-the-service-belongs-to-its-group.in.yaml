@@ -1,0 +1,21 @@
+# Its node is listed with the group.
+use: [four-addresses, guard]
+apply:
+- kind: Pod
+  metadata:
+    name: big-0
+    labels:
+      leaderworkerset.sigs.k8s.io/name: big
+      leaderworkerset.sigs.k8s.io/group-index: "0"
+      leaderworkerset.sigs.k8s.io/worker-index: "0"
+  spec: {nodeName: gpu-1}
+  status: {podIP: 10.0.0.1}
+- kind: Pod
+  metadata:
+    name: big-0-1
+    labels:
+      leaderworkerset.sigs.k8s.io/name: big
+      leaderworkerset.sigs.k8s.io/group-index: "0"
+      leaderworkerset.sigs.k8s.io/worker-index: "1"
+  spec: {nodeName: gpu-2}
+  status: {podIP: 10.0.0.99}

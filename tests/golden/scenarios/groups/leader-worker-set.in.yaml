@@ -1,0 +1,39 @@
+# Only leaders get requests, although the Service selects every Pod.
+use: [four-addresses, guard]
+apply:
+- kind: Pod
+  metadata:
+    name: big-0
+    labels:
+      leaderworkerset.sigs.k8s.io/name: big
+      leaderworkerset.sigs.k8s.io/group-index: "0"
+      leaderworkerset.sigs.k8s.io/worker-index: "0"
+  spec: {nodeName: gpu-1}
+  status: {podIP: 10.0.0.1}
+- kind: Pod
+  metadata:
+    name: big-0-1
+    labels:
+      leaderworkerset.sigs.k8s.io/name: big
+      leaderworkerset.sigs.k8s.io/group-index: "0"
+      leaderworkerset.sigs.k8s.io/worker-index: "1"
+  spec: {nodeName: gpu-2}
+  status: {podIP: 10.0.0.2}
+- kind: Pod
+  metadata:
+    name: big-1
+    labels:
+      leaderworkerset.sigs.k8s.io/name: big
+      leaderworkerset.sigs.k8s.io/group-index: "1"
+      leaderworkerset.sigs.k8s.io/worker-index: "0"
+  spec: {nodeName: gpu-3}
+  status: {podIP: 10.0.0.3}
+- kind: Pod
+  metadata:
+    name: big-1-1
+    labels:
+      leaderworkerset.sigs.k8s.io/name: big
+      leaderworkerset.sigs.k8s.io/group-index: "1"
+      leaderworkerset.sigs.k8s.io/worker-index: "1"
+  spec: {nodeName: gpu-4}
+  status: {podIP: 10.0.0.4}

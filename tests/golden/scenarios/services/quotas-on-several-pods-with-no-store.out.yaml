@@ -1,0 +1,24 @@
+status:
+  team/llama:
+    Accepted: True, Accepted
+    Programmed: True, Programmed
+    Counting: True, Exact
+    Healthy: Unknown, NoCanaryPassed
+    Ready: True, Ready
+    address: http://llama-guarded.team.svc:8000
+    gatewayPort: 20297
+    claims: [{hostname: '*', models: [llama]}]
+    readyReplicas: 1
+    contextLength: 4096
+    notes:
+    - Quota counters are per pod, so a key can spend its budget on each of the gateway's 2 pods. Ask for a store in the chart's
+      quotas.
+    replicas: [llama-a Unverified]
+services:
+  team/llama-guarded:
+    port: 8000
+    targetPort: 20297
+    endpoints: [10.1.0.1, 10.1.0.2 not ready]
+xds:
+  team/llama: {endpoints: ['10.0.0.1:8000']}
+  shared port: ['any host, any model -> team/llama']
