@@ -12,7 +12,7 @@ from inferenceguard_filters.contract import jsontext
 from inferenceguard_filters.contract.errors import Code, Fault
 from inferenceguard_filters.contract.policy.responses import Action
 from inferenceguard_filters.detectors import DETECTORS
-from inferenceguard_filters.detectors.base import STRIDE_PIECES, Detector, Suspicion
+from inferenceguard_filters.detectors.base import STRIDE_PIECES, TINY_BUDGET_TOKENS, Detector, Suspicion
 from inferenceguard_filters.detectors.token_loop import could_be_loop
 from inferenceguard_filters.dialects.answer import Answer, TooManyPartsError
 from inferenceguard_filters.dialects.base import Dialect, read_error
@@ -156,9 +156,12 @@ class Judge:
 
     def _has_begun(self) -> bool:
         waits = self._waits_for_loops and self.suspicion is None and not self.done
+        # A load test forces tokens that may decode to nothing. Holding them would spoil its time to first token.
+        is_forced = self._facts.expects.forced_tokens > TINY_BUDGET_TOKENS
         return any(
             choice.calls
             or choice.other
+            or (is_forced and choice.silent_events > 1)
             or any(not text.blank and not (waits and could_be_loop(text)) for text in (choice.text, choice.reasoning))
             for choice in self.answer.touched
         )

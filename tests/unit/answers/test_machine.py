@@ -158,6 +158,12 @@ def test_which_pings_pass(steps, passes):
     assert (played.open, played.sent) == (passes, b"".join(step for step in steps if type(step) is bytes) * passes)
 
 
+def test_forced_tokens_that_decode_to_nothing_are_not_held():
+    played = Played(facts_for(CHAT.path, CHAT.request(PROMPT, 512) | {"stream": True, "ignore_eos": True}))
+    played.tell(OK)
+    assert [played.feed(chunk) for chunk in (ROLE, NOTHING, NOTHING)] == [0, 2, 1]
+
+
 def test_white_space_before_a_json_document_is_a_ping():
     (body,) = on_the_wire(CHAT, Said(TOKENS), stream=False)[1]
     played = after(Head(200, JSON), b"\n", 15, b" \n", stream=False)
