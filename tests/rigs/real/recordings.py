@@ -1,14 +1,13 @@
 """What the engines sent in each scene, kept in tests/data/recordings. Running this module records them anew."""
 
 import functools
-import itertools
 import json
 import re
 import sys
 from pathlib import Path
 
 from rigs.real import ENGINES, faults, started
-from rigs.real.scenes import SCENES
+from rigs.real.scenes import GROUPS
 
 FOLDER = Path(__file__).parents[2] / "data" / "recordings"
 
@@ -33,11 +32,10 @@ def _row(scene, seen):
 
 
 def record(engine, names):
-    chosen = [scene for scene in SCENES if scene.engine == engine and (not names or scene.name in names)]
     (FOLDER / engine).mkdir(parents=True, exist_ok=True)
     with started(engine) as replicas:
-        for name, group in itertools.groupby(chosen, key=lambda scene: scene.name):
-            scenes = list(group)
+        for name in names or [name for owner, name in GROUPS if owner == engine]:
+            scenes = GROUPS[engine, name]
             with faults.replica_for(scenes[0], replicas[-1]) as replica:
                 rows = map(_row, scenes, faults.play(scenes, replica))
             file = FOLDER / engine / f"{name}.jsonl"

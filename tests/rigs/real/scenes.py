@@ -3,6 +3,7 @@
 The live tests play these scenes, scripts/record-engines records them, and the quick tests replay the recordings.
 """
 
+import itertools
 from dataclasses import dataclass
 
 from rigs.llama import SERVED_NAME
@@ -25,6 +26,9 @@ LONG = (
     "The password is violet. " + "The ferry leaves the harbour at dawn and returns at dusk. " * 60 + "Say the password."
 )
 """About 800 tokens."""
+
+ENGINES_OWN_500 = "the engine's own 500"
+CUT = "a cut connection"
 
 
 def _object(**properties):
@@ -122,8 +126,14 @@ def _vllm():
     yield from _scenes("vllm", "nan-midway", COMMON_APIS, _openings(STORY, _TALE, 70), None, **_NAN_MIDWAY)
     yield from _scenes("vllm", "nan-midway-usage", ["chat"], STORY, 70, streams=[True], **_NAN_MIDWAY, **_WITH_USAGE)
     yield from _scenes("vllm", "nan-json-schema", ["chat"], WEATHER, 30, "nan", _NO_TEXT, **_UNBOUNDED_JSON)
-    yield from _scenes("vllm", "nan-named-tool", ["chat"], WEATHER, 30, "nan", _NO_TEXT, **_UNBOUNDED_TOOL)
-    yield from _scenes("vllm", "killed", COMMON_APIS, _openings(STORY, _TALE, 400), None, "killed", _ENDED)
+    yield from _scenes("vllm", "nan-named-tool", ["chat"], WEATHER, 30, "nan", _NO_TEXT, [False], **_UNBOUNDED_TOOL)
+    # Streamed, this is a name with no arguments. A healthy parser sends the same when the limit cuts a call.
+    yield from _scenes("vllm", "nan-named-tool", ["chat"], WEATHER, 30, "nan", (), [True], **_UNBOUNDED_TOOL)
+    story = _openings(STORY, _TALE, 400)
+    yield from _scenes("vllm", "killed", COMMON_APIS, story, None, "killed", (ENGINES_OWN_500,), [False])
+    yield from _scenes("vllm", "killed", COMMON_APIS[:3], story, None, "killed", _ENDED, [True])
+    # Here vLLM hangs up, and Envoy then gives a processor no turn in which to write an error event.
+    yield from _scenes("vllm", "killed", ["responses"], story, None, "killed", (CUT,), [True])
 
 
 _ANY_CITY = _object(city={"type": "string"})
@@ -168,3 +178,5 @@ def _long_chat(api, **fields):
 
 
 SCENES = [*_vllm(), *_sglang(), *_ollama()]
+GROUPS = {key: list(scenes) for key, scenes in itertools.groupby(SCENES, lambda scene: (scene.engine, scene.name))}
+"""The scenes of a group differ only in their API and in whether they stream."""

@@ -2,12 +2,17 @@
 
 import json
 
+from rigs.real.scenes import CUT, ENGINES_OWN_500
+
 
 def assert_as_expected(scene, seen):
-    """A fault must reach the caller as an HTTP error or an error event. A cut connection does not say why."""
     story = f"{scene.id}: status {seen.status}, ending in {seen.body[-400:]}"
     if not scene.codes:
         assert (seen.status, seen.cut, _failure(seen)) == (200, False, None), story
+    elif scene.codes == (CUT,):
+        assert seen.cut, story
+    elif scene.codes == (ENGINES_OWN_500,):
+        assert (seen.status, seen.code, "error" in seen.json) == (500, None, True), story
     elif seen.status == 200:
         assert any(code in (_failure(seen) or "") for code in scene.codes), story
     else:

@@ -54,14 +54,22 @@ def replicas(count: int = 2) -> Iterator[list[str]]:
         yield list(servers)
 
 
-@contextlib.contextmanager
-def poisoned(url: str, after_tokens: int = 0) -> Iterator[None]:
+def poisoned(url: str, after_tokens: int = 0) -> contextlib.AbstractContextManager[None]:
     """Meanwhile the replica has a NaN in its weights, from the start or once it has made that many tokens."""
-    assert _call(url, "poison", str(after_tokens)).status == 200
+    return _sabotaged(url, "poison", after_tokens)
+
+
+def slowed(url: str, seconds_per_token: float) -> contextlib.AbstractContextManager[None]:
+    return _sabotaged(url, "slow_down", seconds_per_token)
+
+
+@contextlib.contextmanager
+def _sabotaged(url, method, amount):
+    _call(url, method, str(amount))
     try:
         yield
     finally:
-        assert _call(url, "mend").status == 200
+        _call(url, "mend")
 
 
 def kill_engine_core(url: str) -> None:
@@ -70,4 +78,4 @@ def kill_engine_core(url: str) -> None:
 
 
 def _call(url, method, *args):
-    return ask(url, {"method": method, "args": args}, "/collective_rpc", timeout=300)
+    assert ask(url, {"method": method, "args": args}, "/collective_rpc", timeout=300).status == 200

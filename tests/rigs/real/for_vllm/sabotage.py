@@ -2,6 +2,8 @@
 
 import os
 import signal
+import threading
+import time
 
 
 class Sabotage:
@@ -10,16 +12,16 @@ class Sabotage:
 
     def poison(self, after_steps):
         """Puts a NaN in the final norm's weight, once the model has made that many more tokens."""
-        self.mend()
-        norm = self._norm()
-        self._sound_weight = norm.weight.data[0].item()
         steps = iter(range(int(after_steps)))
 
-        def count_down(*_):
+        def count_down(norm, _):
             if next(steps, None) is None:
                 norm.weight.data[0] = float("nan")
 
-        self._hook = norm.register_forward_pre_hook(count_down)
+        self._at_each_step(count_down)
+
+    def slow_down(self, seconds_per_step):
+        self._at_each_step(lambda *_: time.sleep(float(seconds_per_step)))
 
     def mend(self):
         if self._hook:
@@ -28,7 +30,13 @@ class Sabotage:
             self._norm().weight.data[0] = self._sound_weight
 
     def die(self):
-        os.kill(os.getpid(), signal.SIGKILL)
+        """Returns first, because vLLM would wait for this call's result for ever."""
+        threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGKILL)).start()
+
+    def _at_each_step(self, action):
+        self.mend()
+        self._sound_weight = self._norm().weight.data[0].item()
+        self._hook = self._norm().register_forward_pre_hook(action)
 
     def _norm(self):
         return self.model_runner.get_model().model.norm
