@@ -17,8 +17,8 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
 import aiohttp
 import psutil
-from inferenceguard_filters.answers.gate import MAX_HELD_BYTES
 
+from inferenceguard_filters.answers.holdback import MAX_HELD_BYTES
 from inferenceguard_filters.contract.wire import MAX_REQUEST_BYTES
 from rigs.client import CHAT, question
 from rigs.engine import Engine, Reply, chat_reply, chat_stream, healthy, stream_reply

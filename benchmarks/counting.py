@@ -28,10 +28,10 @@ from inferenceguard_filters import dialects
 from inferenceguard_filters.budget.admission import Admitter
 from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_filters.contract.policy.model import ModelPolicy
-from inferenceguard_filters.contract.policy.responses import DEFAULT_CHECKS
 from inferenceguard_filters.counting import loader
 from inferenceguard_filters.counting.counter import Counter
 from inferenceguard_filters.counting.vocabulary import Source
+from inferenceguard_filters.detectors import DEFAULT_CHECKS
 from inferenceguard_filters.dialects.request import Chat, Text
 
 TEMPLATE = Path(__file__).parents[1] / "tests/data/counts/templates/llama3.jinja"

@@ -17,7 +17,7 @@ from inferenceguard_filters.dialects import DIALECTS
 from inferenceguard_filters.dialects.facts import Facts, Repetition
 from inferenceguard_filters.dialects.repetition import asked_for
 from rigs import wires
-from rigs.judging import STRICT, gate_for, judged, play
+from rigs.judging import STRICT, answer_to, judged, play
 from rigs.wires import Said
 
 PROMPTS = ("Show me the file.", "What does it say?", "Please go ahead.", "What did you find?")
@@ -59,7 +59,7 @@ def real(_):
             request = record["request"]
             chunks = [event.encode(errors="surrogateescape") + b"\n\n" for event in record["body"].split("\n\n")[:-1]]
             said = _said(chunks)
-            streamed = play(gate_for(wires.Chat.path, request, wires.SSE), chunks)
+            streamed = play(answer_to(wires.Chat.path, request, wires.SSE), chunks)
             whole = judged(wires.Chat(), said, stream=False, extra=request | {"stream": False})
             suspected = "suspected" if streamed.judge.suspicion else "unsuspected"
             counts["asked" if record["asked"] else "ordinary", streamed.verdict, whole.verdict, suspected] += 1
@@ -118,13 +118,13 @@ def _microseconds_an_answer(text, count=100):
 
 
 def _microseconds_a_chunk(api, text):
-    gate = gate_for(api.path, api.request(PROMPTS[0], len(text) + 1) | {"stream": True}, api.stream_type)
+    answer = answer_to(api.path, api.request(PROMPTS[0], len(text) + 1) | {"stream": True}, api.stream_type)
     chunks = api.stream(Said(text))
     started = time.process_time()
     for chunk in chunks:
-        gate.machine.handle(Chunk(chunk))
+        answer.machine.handle(Chunk(chunk))
     spent = time.process_time() - started
-    assert gate.judge.answer.pieces == len(text), "it must have read the whole stream"
+    assert answer.judge.answer.pieces == len(text), "it must have read the whole stream"
     return spent / len(chunks) * 1e6
 
 

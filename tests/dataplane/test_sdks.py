@@ -8,7 +8,7 @@ import anthropic
 import openai
 import pytest
 
-from inferenceguard_filters.contract.policy.responses import DEFAULT_CHECKS
+from inferenceguard_filters.detectors import DEFAULT_CHECKS
 from rigs import wires
 from rigs.engine import GOOD_TOKENS, Reply, json_reply
 from rigs.judging import PROMPT, on_the_wire

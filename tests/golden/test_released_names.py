@@ -13,7 +13,7 @@ from prometheus_client import CollectorRegistry
 
 from inferenceguard_filters.contract import wire
 from inferenceguard_filters.contract.errors import Code
-from inferenceguard_filters.processor.telemetry import Telemetry
+from inferenceguard_filters.telemetry.metrics import Telemetry
 from inferenceguard_operator import cli
 from inferenceguard_operator.health import Monitor
 from rigs.released import field_paths, spec_and_status_schema

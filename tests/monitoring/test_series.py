@@ -8,8 +8,9 @@ from prometheus_client import CollectorRegistry
 
 from inferenceguard_filters.contract.errors import Code, Fault
 from inferenceguard_filters.contract.policy import Policy
+from inferenceguard_filters.detectors import DEFAULT_CHECKS
 from inferenceguard_filters.dialects.update import Usage
-from inferenceguard_filters.processor import telemetry
+from inferenceguard_filters.telemetry import metrics as telemetry
 
 EMPTY = Fault(Code.EMPTY_RESPONSE, "Nothing came back.")
 QUOTA = {"name": "teams", "header": "x-team", "tokens": 100, "per_seconds": 60}
@@ -21,7 +22,7 @@ class Metrics(telemetry.Telemetry):
         super().__init__(self.registry, lambda: self.now)
 
     def apply(self, **policy):
-        self.keep_only([Policy(name="team/llama", **policy)])
+        self.keep_only([Policy(name="team/llama", **{"responses": {"checks": DEFAULT_CHECKS}} | policy)])
 
     def samples(self, name=""):
         return [one for family in self.registry.collect() for one in family.samples if name in one.name]

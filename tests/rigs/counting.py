@@ -19,6 +19,7 @@ from inferenceguard_filters.contract.policy.model import BudgetPolicy, ModelPoli
 from inferenceguard_filters.counting import loader
 from inferenceguard_filters.counting.counter import Counter
 from inferenceguard_filters.counting.vocabulary import Source
+from inferenceguard_filters.detectors import DEFAULT_CHECKS
 from rigs.client import CHAT
 from rigs.smollm import tokenizer_folder
 
@@ -28,7 +29,7 @@ TEMPLATES = {"builtin": None} | {file.stem: file.read_text() for file in sorted(
 
 def policy(name="demo", budget=None, checks=None, replicas=(), api_key=None, **model):
     model = {"tokenizer": str(tokenizer_folder()), "context_length": 4096} | model
-    responses = {"checks": checks} if checks else {}
+    responses = {"checks": checks or DEFAULT_CHECKS}
     return Policy(
         name=name,
         model=ModelPolicy(**model),

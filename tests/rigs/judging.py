@@ -6,7 +6,8 @@ from collections import deque
 from inferenceguard_filters import dialects
 from inferenceguard_filters.answers import signals
 from inferenceguard_filters.answers.machine import AnswerMachine
-from inferenceguard_filters.contract.policy.responses import DEFAULT_CHECKS, Action, ResponsePolicy
+from inferenceguard_filters.contract.policy.responses import Action, ResponsePolicy
+from inferenceguard_filters.detectors import DEFAULT_CHECKS
 from inferenceguard_filters.dialects.facts import Facts
 from rigs.wires import JSON
 
@@ -22,13 +23,6 @@ class Played:
         self.actions, self.timers, self.waiting, self._sent = [], {}, deque(), []
         self.open, self.fault, self.last_bytes, self.chunks_read = False, None, None, 0
         self._carry_out(self.machine.start())
-
-    @property
-    def gate(self):
-        return self
-
-    def ending(self, _):
-        return self.last_bytes
 
     @property
     def judge(self):
@@ -95,7 +89,7 @@ def facts_for(path, request, **facts):
     return Facts(api=dialect.name, expects=read.expects, **known)
 
 
-def gate_for(path, request, content_type, encoding="", policy=STRICT, **facts):
+def answer_to(path, request, content_type, encoding="", policy=STRICT, **facts):
     """An answer whose head has come."""
     played = Played(facts_for(path, request, **facts), policy)
     played.tell(signals.Head(200, content_type, encoding))
@@ -119,6 +113,6 @@ def on_the_wire(api, said, stream):
 def judged(api, said, *, stream, prompt=PROMPT, max_tokens=512, extra=None, **options):
     content_type, chunks = on_the_wire(api, said, stream)
     request = api.request(prompt, max_tokens) | {"stream": stream} | (extra or {})
-    played = play(gate_for(api.path, request, content_type, **options), chunks)
+    played = play(answer_to(api.path, request, content_type, **options), chunks)
     assert played.fault or played.sent == b"".join(chunks), "a good answer must arrive byte for byte"
     return played

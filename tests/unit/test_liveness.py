@@ -6,9 +6,9 @@ import time
 
 import pytest
 
+from inferenceguard_filters.attempts.liveness import Liveness
 from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_filters.contract.policy.model import ModelPolicy
-from inferenceguard_filters.processor.liveness import Liveness
 from rigs.engine import Engine, Reply, chat_reply, json_reply
 
 FULL = Reply([], chunked=True, then="hang")

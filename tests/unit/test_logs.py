@@ -9,7 +9,7 @@ import logging
 
 import pytest
 
-from inferenceguard_filters.processor import logs
+from inferenceguard_filters.telemetry import logs
 
 
 @pytest.fixture

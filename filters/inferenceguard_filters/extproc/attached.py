@@ -6,15 +6,16 @@ The guard is named by gRPC metadata or by the route's name, both of which only t
 from collections.abc import Sequence
 
 from inferenceguard_filters import dialects
+from inferenceguard_filters.attempts.arrival import Arrival
+from inferenceguard_filters.attempts.intake import CannotJudgeError
+from inferenceguard_filters.attempts.state import State
 from inferenceguard_filters.contract import wire
 from inferenceguard_filters.contract.policy.responses import Action
 from inferenceguard_filters.extproc import messages
 from inferenceguard_filters.extproc.bodies import Duplex
 from inferenceguard_filters.extproc.exchange import Exchange
-from inferenceguard_filters.extproc.intake import Arrival
-from inferenceguard_filters.extproc.link import CannotJudgeError, Link
+from inferenceguard_filters.extproc.link import Link
 from inferenceguard_filters.extproc.messages import Message, Reply
-from inferenceguard_filters.processor.state import State
 
 
 class Attached(Exchange):

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from inferenceguard_filters import dialects
+from inferenceguard_filters.attempts.arrival import Arrival
+from inferenceguard_filters.attempts.intake import CannotJudgeError
 from inferenceguard_filters.contract import wire
 from inferenceguard_filters.extproc import messages
 from inferenceguard_filters.extproc.exchange import Exchange
-from inferenceguard_filters.extproc.intake import Arrival
-from inferenceguard_filters.extproc.link import CannotJudgeError
 from inferenceguard_filters.extproc.messages import Message, Reply
 
 

@@ -3,14 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
+from inferenceguard_filters.attempts.arrival import Arrival
+from inferenceguard_filters.attempts.intake import Intake, RefusedError
+from inferenceguard_filters.attempts.state import State
 from inferenceguard_filters.extproc import messages
 from inferenceguard_filters.extproc.bodies import Body, Streamed
-from inferenceguard_filters.extproc.intake import Arrival, Intake
-from inferenceguard_filters.extproc.ledger import Ledger
 from inferenceguard_filters.extproc.link import Link
 from inferenceguard_filters.extproc.messages import Message, Reply
 from inferenceguard_filters.extproc.watch import AnswerWatch
-from inferenceguard_filters.processor.state import State
 
 
 class Exchange(ABC):
@@ -52,10 +52,14 @@ class Exchange(ABC):
         """Sets `arrival`, unless the request is none of ours."""
 
     async def _on_body(self, arrival: Arrival, body: bytes) -> Reply:
-        reply, admitted = await Intake(self._state, self._link, arrival).take(body)
-        if admitted and (admitted.rules.checks or admitted.ticket):
-            ledger = Ledger(self._state, arrival, admitted)
-            self._watch = AnswerWatch(self._link, self._body, arrival, admitted, ledger, self._state.liveness)
-        else:
-            self._left = True
-        return reply
+        self._left = True
+        self._link.owes_reply(True)
+        try:
+            ledger, new_body = await Intake(self._state, arrival).take(body)
+        except RefusedError as refusal:
+            return messages.error(refusal.dialect, refusal.fault, arrival.request_id, refusal.headers)
+        finally:
+            self._link.owes_reply(False)
+        if ledger.rules.checks or ledger.metered:
+            self._watch = AnswerWatch(self._link, self._body, ledger, self._state.liveness)
+        return messages.request_body(new_body)

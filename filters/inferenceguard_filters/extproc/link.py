@@ -17,10 +17,6 @@ _ASK_FOR_TIME_AFTER_SECONDS = wire.MESSAGE_TIMEOUT_SECONDS / 4
 _MAX_WAIT_SECONDS = wire.MESSAGE_TIMEOUT_SECONDS / 4
 
 
-class CannotJudgeError(Exception):
-    """Fails the stream, so that Envoy applies the route's `failurePolicy`."""
-
-
 class Alarm:
     """A deadline that is cheap to push back, which a stream does at every chunk."""
 

@@ -5,12 +5,13 @@ from typing import Any
 import grpc
 from envoy.service.ext_proc.v3.external_processor_pb2 import ProcessingRequest
 
+from inferenceguard_filters.attempts.intake import CannotJudgeError
+from inferenceguard_filters.attempts.state import State
 from inferenceguard_filters.contract import wire
 from inferenceguard_filters.extproc.attached import Attached
 from inferenceguard_filters.extproc.attempt import Attempt
 from inferenceguard_filters.extproc.exchange import Exchange
-from inferenceguard_filters.extproc.link import CannotJudgeError, Link
-from inferenceguard_filters.processor.state import State
+from inferenceguard_filters.extproc.link import Link
 
 _EOF = grpc.aio.EOF
 _OPTIONS = (

@@ -7,15 +7,14 @@ from collections.abc import Sequence
 from inferenceguard_filters import dialects
 from inferenceguard_filters.answers import signals as s
 from inferenceguard_filters.answers.machine import AnswerMachine, State
+from inferenceguard_filters.attempts.ledger import Ledger
+from inferenceguard_filters.attempts.liveness import Liveness
 from inferenceguard_filters.contract import wire
 from inferenceguard_filters.contract.errors import Fault
 from inferenceguard_filters.extproc import messages
 from inferenceguard_filters.extproc.bodies import Body
-from inferenceguard_filters.extproc.intake import Admitted, Arrival
-from inferenceguard_filters.extproc.ledger import Ledger
 from inferenceguard_filters.extproc.link import Link
 from inferenceguard_filters.extproc.messages import Message, Reply
-from inferenceguard_filters.processor.liveness import Liveness
 
 _CUT_AFTER_SECONDS = 0.05
 """Long enough for the error event to leave Envoy, and for an engine that is done to end the stream cleanly."""
@@ -24,17 +23,15 @@ _OTHER_GATEWAYS_BUFFER_BYTES = 256 << 10
 
 
 class AnswerWatch:
-    def __init__(
-        self, link: Link, body: Body, arrival: Arrival, admitted: Admitted, ledger: Ledger, liveness: Liveness
-    ) -> None:
-        self._link, self._body, self._arrival, self._admitted = link, body, arrival, admitted
-        self._ledger, self._liveness = ledger, liveness
+    def __init__(self, link: Link, body: Body, ledger: Ledger, liveness: Liveness) -> None:
+        self._link, self._body, self._ledger, self._liveness = link, body, ledger, liveness
+        arrival = self._arrival = ledger.arrival
         self._pulse = liveness.pulse(arrival.policy.name, arrival.replica)
         self._alarms = {timer: link.alarm(functools.partial(self._run, s.Rang(timer))) for timer in s.Timer}
         self._head_waits = False
         self._was_cut = False
         buffer_bytes = wire.BUFFER_BYTES if arrival.can_retry else _OTHER_GATEWAYS_BUFFER_BYTES
-        self._machine = AnswerMachine(admitted.facts, admitted.rules, arrival.request_id, buffer_bytes)
+        self._machine = AnswerMachine(ledger.facts, ledger.rules, arrival.request_id, buffer_bytes)
         self._carry_out(self._machine.start())
 
     @property
@@ -75,7 +72,7 @@ class AnswerWatch:
 
     def _carry_out(self, actions: Sequence[s.Action]) -> list[Reply]:
         # Leaving tells Envoy to send on all that waits, in fewer messages than answering each.
-        leaving = self._body.can_leave and self.finished and not self._admitted.response_headers
+        leaving = self._body.can_leave and self.finished and not self._ledger.added_headers
         replies: list[Reply] = []
         for action in actions:
             match action:
@@ -88,7 +85,7 @@ class AnswerWatch:
                     replies += () if leaving else self._body.release(action.count)
                 case s.SendHead():
                     self._head_waits = False
-                    replies += () if leaving else [messages.response_headers(self._admitted.response_headers)]
+                    replies += () if leaving else [messages.response_headers(self._ledger.added_headers)]
                 case s.Drop():
                     replies += self._body.drop()
                 case s.Probe():
@@ -119,5 +116,5 @@ class AnswerWatch:
         """Before the head has gone out, Envoy sends this error. Afterwards it cuts the connection."""
         self._was_cut = True
         self._link.owes_reply(False)
-        dialect, headers = dialects.DIALECTS[self._admitted.facts.api], self._ledger.retry_headers(fault)
+        dialect, headers = dialects.DIALECTS[self._ledger.facts.api], self._ledger.retry_headers(fault)
         return [messages.error(dialect, fault, self._arrival.request_id, headers)]

@@ -1,1 +1,1 @@
-"""The processor as a program: start-up, the link to the control plane, metrics and logs."""
+"""The processor as a program: start-up, shutdown, and the link to the control plane."""

@@ -12,9 +12,9 @@ import grpc
 from envoy.service.discovery.v3 import ads_pb2_grpc, discovery_pb2
 from pydantic import ValidationError
 
+from inferenceguard_filters.attempts.state import State
 from inferenceguard_filters.contract import reports
 from inferenceguard_filters.contract.policy import Policy
-from inferenceguard_filters.processor.state import State
 
 _log = logging.getLogger(__name__)
 

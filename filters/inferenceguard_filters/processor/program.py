@@ -8,13 +8,13 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
 
+from inferenceguard_filters.attempts.state import State
 from inferenceguard_filters.contract import wire
 from inferenceguard_filters.extproc.server import create_server
 from inferenceguard_filters.processor import control
-from inferenceguard_filters.processor.state import State
 from inferenceguard_filters.processor.tasks import cancel_and_wait
-from inferenceguard_filters.processor.telemetry import Telemetry
 from inferenceguard_filters.quotas.store import Store
+from inferenceguard_filters.telemetry.metrics import Telemetry
 
 _MAX_LOADING_SECONDS = 60
 """One guard's slow download must not keep a new processor from serving the others."""

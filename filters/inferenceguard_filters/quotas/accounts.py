@@ -11,10 +11,10 @@ from typing import Any, TypeVar
 
 from inferenceguard_filters.contract.errors import Fault
 from inferenceguard_filters.contract.policy import Policy
-from inferenceguard_filters.processor.telemetry import Telemetry
 from inferenceguard_filters.quotas import claims
 from inferenceguard_filters.quotas.claims import Demand, Ticket
 from inferenceguard_filters.quotas.store import LEASE_SECONDS, Store, StoreError
+from inferenceguard_filters.telemetry.metrics import Telemetry
 
 _log = logging.getLogger(__name__)
 T = TypeVar("T")

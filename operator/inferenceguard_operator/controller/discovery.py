@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from inferenceguard_filters.processor import logs
+from inferenceguard_filters.telemetry import logs
 from inferenceguard_operator.discovery import Discovered, discover_model
 from inferenceguard_operator.model.guarded import Guarded
 from inferenceguard_operator.model.learned import Learned, service_of

@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_filters.contract.reports import Outcome
-from inferenceguard_filters.processor.logs import describe_bug
+from inferenceguard_filters.telemetry.logs import describe_bug
 from inferenceguard_operator.health import metrics, status
 from inferenceguard_operator.health.canaries import Canary, canaries_for
 from inferenceguard_operator.health.pool import Pool

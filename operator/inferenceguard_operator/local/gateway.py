@@ -11,8 +11,8 @@ from typing import IO
 from prometheus_client import generate_latest
 
 from inferenceguard_filters.contract.policy import Policy
-from inferenceguard_filters.processor.logs import describe_bug
 from inferenceguard_filters.processor.tasks import cancel_and_wait
+from inferenceguard_filters.telemetry.logs import describe_bug
 from inferenceguard_operator.addresses import Address
 from inferenceguard_operator.discovery import Discovered, discover_model
 from inferenceguard_operator.health import Group, Monitor, View

@@ -13,11 +13,12 @@ from inferenceguard_filters.answers.holdback import MAX_HELD_BYTES
 from inferenceguard_filters.answers.judge import Judge
 from inferenceguard_filters.answers.signals import Chunk, Head
 from inferenceguard_filters.contract.errors import Code
-from inferenceguard_filters.contract.policy.responses import DEFAULT_CHECKS, Action, ResponsePolicy
+from inferenceguard_filters.contract.policy.responses import Action, ResponsePolicy
+from inferenceguard_filters.detectors import DEFAULT_CHECKS
 from inferenceguard_filters.detectors.base import Detector
 from inferenceguard_filters.dialects.answer import MAX_KEPT_CHARS, MAX_PARTS
 from rigs.client import Seen
-from rigs.judging import PROMPT, Played, facts_for, gate_for, judged, on_the_wire, play
+from rigs.judging import PROMPT, Played, answer_to, facts_for, judged, on_the_wire, play
 from rigs.wires import APIS, DONE, JSON, SSE, Said, sse
 
 CHAT = APIS["chat"]
@@ -33,7 +34,7 @@ OBSERVE = ResponsePolicy(checks=dict.fromkeys(DEFAULT_CHECKS, Action.OBSERVE))
 
 
 def new_gate(content_type=SSE, api=CHAT, stream=True, **options):
-    return gate_for(api.path, api.request(PROMPT, 512) | {"stream": stream}, content_type, **options)
+    return answer_to(api.path, api.request(PROMPT, 512) | {"stream": stream}, content_type, **options)
 
 
 def cut_at(body, cuts):
@@ -93,15 +94,15 @@ def test_the_error_comes_in_place_of_the_end_mark():
 
 
 def test_a_good_stream_is_held_for_one_token_and_then_never():
-    gate = new_gate()
-    assert [gate.feed(chunk) for chunk in GOOD] == [0, 0, 3] + [1] * (len(GOOD) - 3)
+    answer = new_gate()
+    assert [answer.feed(chunk) for chunk in GOOD] == [0, 0, 3] + [1] * (len(GOOD) - 3)
 
 
 def test_observing_holds_nothing_and_still_finds_the_fault():
-    gate, chunks = new_gate(policy=OBSERVE), CHAT.stream(Said(["!"] * 99, "length"))
-    assert gate.open
-    assert {gate.feed(chunk) for chunk in chunks} == {1}
-    assert [(finding.fault.code, finding.enforced) for finding in gate.judge.findings] == [("token_loop", False)]
+    answer, chunks = new_gate(policy=OBSERVE), CHAT.stream(Said(["!"] * 99, "length"))
+    assert answer.open
+    assert {answer.feed(chunk) for chunk in chunks} == {1}
+    assert [(finding.fault.code, finding.enforced) for finding in answer.judge.findings] == [("token_loop", False)]
 
 
 def test_a_check_that_is_off_finds_nothing():
@@ -111,11 +112,11 @@ def test_a_check_that_is_off_finds_nothing():
 
 def test_pings_do_not_count_as_progress():
     api = APIS["messages"]
-    gate = new_gate(api=api)
-    gate.feed(b"".join(api.stream(Said(TOKENS, None))))
-    before = gate.judge.events
-    assert gate.feed(sse({"type": "ping"}, "ping") + b": still here\n\n") == 1
-    assert gate.judge.events == before
+    answer = new_gate(api=api)
+    answer.feed(b"".join(api.stream(Said(TOKENS, None))))
+    before = answer.judge.events
+    assert answer.feed(sse({"type": "ping"}, "ping") + b": still here\n\n") == 1
+    assert answer.judge.events == before
 
 
 @pytest.mark.parametrize("said", [Said(TOKENS, None), ANSWERS["token_loop"]], ids=["cut", "loop"])
@@ -204,20 +205,20 @@ def traced():
 
 
 def test_memory_stops_growing():
-    chance, gate = random.Random(0), new_gate()
+    chance, answer = random.Random(0), new_gate()
     chunks = CHAT.stream(Said([chance.randbytes(2048).hex() for _ in range(MAX_KEPT_CHARS // 4096)], None))
     with traced() as bytes_in_use:
         for chunk in chunks * 10:
-            gate.machine.handle(Chunk(chunk))
+            answer.machine.handle(Chunk(chunk))
         assert bytes_in_use() < 1.5 * MAX_KEPT_CHARS
-    assert (gate.judge.answer.chars, gate.judge.done) == (10 * MAX_KEPT_CHARS, False)
+    assert (answer.judge.answer.chars, answer.judge.done) == (10 * MAX_KEPT_CHARS, False)
 
 
 @pytest.mark.parametrize("when", ["during", "at_end"])
 def test_a_detector_that_raises_lets_the_answer_through(when):
-    gate, detector = new_gate(), Detector(Code.TOKEN_LOOP, **{when: lambda answer, facts: 1 / 0})
-    judge = gate.judge
-    gate.machine.judge = Judge(judge._dialect, judge._facts, judge._checks, judge._framer, [detector])
-    played = play(gate, GOOD)
-    assert (played.sent, gate.judge.unjudged) == (b"".join(GOOD), "internal_error")
-    assert isinstance(gate.judge.bug, ZeroDivisionError)
+    answer, detector = new_gate(), Detector(Code.TOKEN_LOOP, **{when: lambda answer, facts: 1 / 0})
+    judge = answer.judge
+    answer.machine.judge = Judge(judge._dialect, judge._facts, judge._checks, judge._framer, [detector])
+    played = play(answer, GOOD)
+    assert (played.sent, answer.judge.unjudged) == (b"".join(GOOD), "internal_error")
+    assert isinstance(answer.judge.bug, ZeroDivisionError)

@@ -124,25 +124,25 @@ def test_a_stream_that_just_ends_is_incomplete(api):
 @pytest.mark.parametrize("unit", [["!"], [" the"], ["ha", " ha"], [" one", " two", " three", " four"]], ids="".join)
 def test_a_loop_is_cut_within_64_tokens(api, unit):
     played = judged(api, Said(unit * 500, "length"), stream=True)
-    assert (played.verdict, played.gate.judge.answer.pieces <= 64) == ("token_loop", True)
+    assert (played.verdict, played.judge.answer.pieces <= 64) == ("token_loop", True)
 
 
 @on(APIS)
 def test_a_replica_that_goes_bad_in_mid_answer_is_cut_within_64_tokens(api):
     played = judged(api, Said(START + ["!"] * 500, "length"), stream=True)
-    assert (played.verdict, played.gate.judge.answer.pieces - len(START) <= 64) == ("token_loop", True)
+    assert (played.verdict, played.judge.answer.pieces - len(START) <= 64) == ("token_loop", True)
 
 
 def test_a_loop_in_batches_of_tokens_is_cut_by_its_length():
     played = judged(APIS["chat"], Said(["!" * 20] * 100, "length"), stream=True, max_tokens=2000)
-    assert (played.verdict, played.gate.judge.answer.pieces) == ("token_loop", 16)
+    assert (played.verdict, played.judge.answer.pieces) == ("token_loop", 16)
 
 
 @on(APIS)
 @pytest.mark.parametrize("start", [[], ["\n\n"], ["the"]], ids=repr)
 def test_nothing_of_a_one_token_loop_is_sent_so_that_it_can_be_retried(api, start):
     played = judged(api, Said(start + [" the"] * 500, "length"), stream=True)
-    assert (played.verdict, played.sent, played.gate.open) == ("token_loop", b"", False)
+    assert (played.verdict, played.sent, played.open) == ("token_loop", b"", False)
 
 
 @both_ways
@@ -172,7 +172,7 @@ def test_nothing_of_a_one_token_loop_is_sent_so_that_it_can_be_retried(api, star
 )
 def test_repetition_that_may_be_asked_for_only_raises_suspicion(stream, prompt, token, expected):
     played = judged(APIS["chat"], Said([token] * 512, "length"), stream=stream, prompt=prompt)
-    assert (played.verdict, played.gate.judge.suspicion is not None) == (expected, expected == "pass")
+    assert (played.verdict, played.judge.suspicion is not None) == (expected, expected == "pass")
 
 
 @both_ways

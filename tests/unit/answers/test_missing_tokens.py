@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from rigs.judging import PROMPT, gate_for, judged, play
+from rigs.judging import PROMPT, answer_to, judged, play
 from rigs.wires import APIS, JSON, WITH_REASONING, WITH_TOOLS, Said
 
 CHAT = APIS["chat"]
@@ -24,12 +24,12 @@ def table(names, rows):
 
 
 def outcome(played):
-    return "suspicion" if played.verdict == "pass" and played.gate.judge.suspicion else played.verdict
+    return "suspicion" if played.verdict == "pass" and played.judge.suspicion else played.verdict
 
 
 def whole(body, api=CHAT, max_tokens=70, prompt=PROMPT, **extra):
     request = api.request(prompt, max_tokens) | {"stream": False} | extra
-    return play(gate_for(api.path, request, JSON), [json.dumps(body).encode()])
+    return play(answer_to(api.path, request, JSON), [json.dumps(body).encode()])
 
 
 @both_ways
@@ -83,8 +83,8 @@ def without_usage(said):
     },
 )
 def test_a_stream_with_no_count(text, max_tokens, facts, expected):
-    gate = gate_for(CHAT.path, CHAT.request(PROMPT, max_tokens) | {"stream": True}, CHAT.stream_type, **facts)
-    assert outcome(play(gate, without_usage(Said(text, "length")))) == expected
+    answer = answer_to(CHAT.path, CHAT.request(PROMPT, max_tokens) | {"stream": True}, CHAT.stream_type, **facts)
+    assert outcome(play(answer, without_usage(Said(text, "length")))) == expected
 
 
 @table(
@@ -185,7 +185,7 @@ def test_a_load_test_that_asks_for_no_usage():
     chunks = without_usage(Said(["Hi", *[""] * 63], "length"))
     request = CHAT.request(PROMPT, 64) | {"stream": True, "ignore_eos": True}
     for stream in (chunks, [chunk for chunk in chunks if b"Hi" not in chunk]):
-        assert play(gate_for(CHAT.path, request, CHAT.stream_type), stream).verdict == "pass"
+        assert play(answer_to(CHAT.path, request, CHAT.stream_type), stream).verdict == "pass"
 
 
 @table(

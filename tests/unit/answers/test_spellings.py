@@ -10,7 +10,7 @@ import pytest
 
 from rigs import wires
 from rigs.cases import OVERFLOW_PHRASES
-from rigs.judging import PROMPT, gate_for, play
+from rigs.judging import PROMPT, answer_to, play
 from rigs.wires import APIS, DONE, JSON, SSE, Said, sse
 
 CHAT = APIS["chat"]
@@ -23,11 +23,11 @@ def table(names, rows):
 
 def whole(body, path=CHAT.path, request=None):
     request = request or CHAT.request(PROMPT, 512) | {"stream": False}
-    return play(gate_for(path, request, JSON), [json.dumps(body).encode()])
+    return play(answer_to(path, request, JSON), [json.dumps(body).encode()])
 
 
 def streamed(chunks, api=CHAT):
-    return play(gate_for(api.path, api.request(PROMPT, 512) | {"stream": True}, api.stream_type), chunks)
+    return play(answer_to(api.path, api.request(PROMPT, 512) | {"stream": True}, api.stream_type), chunks)
 
 
 def choice(index=0, finish="stop", **fields):
@@ -58,7 +58,7 @@ def test_errors_inside_a_200(api, error, status):
     for played in (whole(error, api.path, api.request(PROMPT, 512) | {"stream": False}), first, late):
         assert (played.verdict, played.fault.status, played.fault.engine_said) == ("engine_error", status, "boom")
         assert "boom" not in played.fault.message, "our own message is logged"
-    assert (first.sent, late.sent) == (b"", b"".join(api.stream(BEGUN)) + late.gate.ending(late.fault))
+    assert (first.sent, late.sent) == (b"", b"".join(api.stream(BEGUN)) + late.last_bytes)
 
 
 @table(
@@ -146,15 +146,15 @@ def test_chat_bodies(body, expected):
 
 def test_a_count_that_leaves_out_cached_tokens_is_no_truncation():
     usage = {"prompt_tokens": 12, "prompt_tokens_details": {"cached_tokens": 2988}}
-    gate = gate_for(CHAT.path, CHAT.request(PROMPT, 512), JSON, prompt_tokens=3000)
-    assert play(gate, [wires.line({"choices": [choice(message=GOOD)], "usage": usage})]).verdict == "pass"
+    answer = answer_to(CHAT.path, CHAT.request(PROMPT, 512), JSON, prompt_tokens=3000)
+    assert play(answer, [wires.line({"choices": [choice(message=GOOD)], "usage": usage})]).verdict == "pass"
 
 
 @pytest.mark.parametrize(("read", "expected"), [(2048, "prompt_truncated"), (1026, "prompt_truncated"), (700, "pass")])
 def test_ollamas_count_is_believed_where_it_stops_at_a_window(read, expected):
     api = APIS["ollama"]
-    gate = gate_for(api.path, api.request(PROMPT, 512) | {"stream": False}, JSON, prompt_at_least=3000)
-    assert play(gate, [wires.line({"message": GOOD, "done": True, "prompt_eval_count": read})]).verdict == expected
+    answer = answer_to(api.path, api.request(PROMPT, 512) | {"stream": False}, JSON, prompt_at_least=3000)
+    assert play(answer, [wires.line({"message": GOOD, "done": True, "prompt_eval_count": read})]).verdict == expected
 
 
 ITEM = {"type": "message", "content": [{"type": "output_text", "text": "Noon."}]}
@@ -203,7 +203,7 @@ def test_sglang_repeats_the_text_so_far():
 
     counting = [f" {n}" for n in range(99)]
     played = streamed(stream(counting), APIS["sglang"])
-    assert (played.verdict, played.gate.judge.answer.choices[0].text.whole()) == ("pass", "".join(counting))
+    assert (played.verdict, played.judge.answer.choices[0].text.whole()) == ("pass", "".join(counting))
     assert streamed(stream(["!"] * 99), APIS["sglang"]).verdict == "token_loop"
 
 

@@ -2,7 +2,6 @@
 
 from enum import StrEnum
 
-from inferenceguard_filters.contract.errors import Code
 from inferenceguard_filters.contract.frozen import Frozen
 
 
@@ -17,21 +16,6 @@ class Watch(StrEnum):
     FIRST_OUTPUT = "FirstOutput"
 
 
-DEFAULT_CHECKS = {
-    Code.EMPTY_RESPONSE: Action.ENFORCE,
-    Code.ENGINE_ERROR: Action.ENFORCE,
-    Code.INCOMPLETE_RESPONSE: Action.ENFORCE,
-    Code.TOKEN_LOOP: Action.ENFORCE,
-    Code.INVALID_EMBEDDING: Action.ENFORCE,
-    Code.STALLED: Action.ENFORCE,
-    Code.DEGENERATE_OUTPUT: Action.OBSERVE,
-    Code.REASONING_EXHAUSTED: Action.OBSERVE,
-    Code.PROMPT_TRUNCATED: Action.OBSERVE,
-    Code.INVALID_TOOL_CALL: Action.OBSERVE,
-    Code.INVALID_JSON: Action.OBSERVE,
-}
-
-
 class ResponsePolicy(Frozen):
     watch: Watch = Watch.WHOLE_STREAM
     first_output_timeout_seconds: float = 300
@@ -40,5 +24,5 @@ class ResponsePolicy(Frozen):
     idle_timeout_seconds: float = 120
     idle_timeout_is_firm: bool = True
     timeout_seconds: float = 3600
-    checks: dict[str, Action] = {code.value: action for code, action in DEFAULT_CHECKS.items()}
+    checks: dict[str, Action] = {}
     """By code. The guard's mode is already applied: under Observe nothing here is Enforce."""

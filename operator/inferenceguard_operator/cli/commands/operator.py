@@ -40,7 +40,7 @@ def execute(arguments: argparse.Namespace) -> None:
 
     import uvloop
 
-    from inferenceguard_filters.processor import logs
+    from inferenceguard_filters.telemetry import logs
     from inferenceguard_operator.controller.program import Instance, run
     from inferenceguard_operator.local.network import reserve
 

@@ -28,8 +28,9 @@ def execute(arguments: argparse.Namespace) -> None:
 
     import uvloop
 
-    from inferenceguard_filters.processor import logs, program
+    from inferenceguard_filters.processor import program
     from inferenceguard_filters.processor.control import ControlPlane
+    from inferenceguard_filters.telemetry import logs
     from inferenceguard_operator.local.network import reserve
 
     ports = {

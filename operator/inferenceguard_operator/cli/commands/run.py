@@ -31,7 +31,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> None:
     import asyncio
 
-    from inferenceguard_filters.processor import logs
+    from inferenceguard_filters.telemetry import logs
     from inferenceguard_operator.local.network import parse_upstream
     from inferenceguard_operator.local.run import run
     from inferenceguard_operator.local.sources import API_KEY_VARIABLE, Options

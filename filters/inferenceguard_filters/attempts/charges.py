@@ -1,28 +1,28 @@
 """What an attempt costs its caller's quota."""
 
 from inferenceguard_filters.answers.judge import Judge
+from inferenceguard_filters.attempts.arrival import Arrival
+from inferenceguard_filters.attempts.state import State
 from inferenceguard_filters.contract.policy.model import Engine
 from inferenceguard_filters.dialects.answer import Answer, Choice, Prose
-from inferenceguard_filters.extproc.intake import Admitted, Arrival
-from inferenceguard_filters.processor.state import State
 from inferenceguard_filters.quotas.claims import Ticket
 
 _CHARS_PER_TOKEN = 4
 
 
-async def tokens_used(state: State, arrival: Arrival, admitted: Admitted, ticket: Ticket, judge: Judge | None) -> int:
+async def tokens_used(state: State, arrival: Arrival, prompt: int | bytes, ticket: Ticket, judge: Judge | None) -> int:
     """With no `judge`, the caller left before any answer, and pays for the prompt."""
     if judge is None:
-        return await _prompt_tokens(state, arrival, admitted.prompt)
+        return await _prompt_tokens(state, arrival, prompt)
     if judge.unjudged:
         return max(claim.tokens for claim in ticket.claims)
     answer, usage = judge.answer, judge.answer.usage
     # NeMo's usage counts words. A stream that was left early may have reported only a first count of its output.
     trusted = arrival.policy.model.engine is not Engine.NEMO
-    prompt = (trusted and usage.prompt_tokens) or await _prompt_tokens(state, arrival, admitted.prompt)
+    read = (trusted and usage.prompt_tokens) or await _prompt_tokens(state, arrival, prompt)
     if trusted and usage.completion_tokens is not None and (judge.done or answer.finished):
-        return prompt + usage.completion_tokens
-    return prompt + await _output_tokens(state, arrival, answer)
+        return read + usage.completion_tokens
+    return read + await _output_tokens(state, arrival, answer)
 
 
 async def _prompt_tokens(state: State, arrival: Arrival, prompt: int | bytes) -> int:

@@ -5,13 +5,13 @@ import functools
 import re
 from collections import deque
 
+from inferenceguard_filters.attempts.liveness import Liveness
 from inferenceguard_filters.budget.admission import Admitter
 from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_filters.contract.reports import Outcome
-from inferenceguard_filters.processor.liveness import Liveness
-from inferenceguard_filters.processor.telemetry import Telemetry
 from inferenceguard_filters.quotas.accounts import Accounts
 from inferenceguard_filters.quotas.store import Store
+from inferenceguard_filters.telemetry.metrics import Telemetry
 
 _MAX_UNSENT_OUTCOMES = 2000
 _MAX_CACHED_ROUTES = 10_000

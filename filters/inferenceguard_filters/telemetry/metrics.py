@@ -17,8 +17,8 @@ from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_filters.contract.policy.responses import Action
 from inferenceguard_filters.dialects import DIALECTS
 from inferenceguard_filters.dialects.update import Usage
-from inferenceguard_filters.processor.logs import describe_bug
-from inferenceguard_filters.processor.series import Family, Labels, M
+from inferenceguard_filters.telemetry.logs import describe_bug
+from inferenceguard_filters.telemetry.series import Family, Labels, M
 
 _log = logging.getLogger(__name__)
 
