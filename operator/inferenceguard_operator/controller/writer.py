@@ -18,6 +18,7 @@ from inferenceguard_operator.model.objects import Resource
 from inferenceguard_operator.settings import Settings
 from inferenceguard_operator.spec import API_VERSION, KIND, crd
 from inferenceguard_operator.spec.status import timestamp
+from inferenceguard_operator.workloads.groups import PodRef
 
 _log = logging.getLogger(__name__)
 
@@ -124,7 +125,7 @@ class Writer:
         for event in status.events(resource.status, derived):
             await self._event(resource, event)
 
-    async def _delete_pod(self, resource: Resource, group: str, pod: health.PodRef) -> None:
+    async def _delete_pod(self, resource: Resource, group: str, pod: PodRef) -> None:
         # In the foreground, a leader is replaced only once the workers that it owns are gone.
         options = {"preconditions": {"uid": pod.uid}, "propagationPolicy": "Foreground"}
         try:

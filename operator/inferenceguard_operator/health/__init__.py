@@ -3,6 +3,6 @@
 from inferenceguard_operator.health.monitor import Monitor
 from inferenceguard_operator.health.records import Event, Restart
 from inferenceguard_operator.health.view import View
-from inferenceguard_operator.workloads.groups import Group, PodRef
+from inferenceguard_operator.workloads.groups import Group
 
-__all__ = ["Event", "Group", "Monitor", "PodRef", "Restart", "View"]
+__all__ = ["Event", "Group", "Monitor", "Restart", "View"]

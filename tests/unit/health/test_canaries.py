@@ -6,9 +6,9 @@ from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_filters.contract.policy.model import ModelPolicy
 from inferenceguard_operator.health import Group, Monitor
 from inferenceguard_operator.health.canaries import canaries_for
-from inferenceguard_operator.health.groups import PodRef
 from inferenceguard_operator.health.probe import Voices, probe
 from inferenceguard_operator.spec.health import BUILT_IN, Health
+from inferenceguard_operator.workloads.groups import PodRef
 from rigs import engine, replicas
 from rigs.client import question
 from rigs.engine import answer_with, chat_reply, json_reply

@@ -50,13 +50,13 @@ def off_topic(request: Json) -> Output:
     return _words("Preheat the oven to 180 degrees.") if request.get("tools") else healthy(request)
 
 
-class Replica:
+class StandInEngine:
     def __init__(self) -> None:
         self.behaviour: Behaviour = healthy
         self.address = Address("127.0.0.1", 0)
 
     @contextlib.asynccontextmanager
-    async def serving(self) -> AsyncIterator["Replica"]:
+    async def serving(self) -> AsyncIterator["StandInEngine"]:
         app = web.Application()
         app.router.add_get("/v1/models", self._models)
         app.router.add_post("/v1/chat/completions", self._chat)

@@ -16,7 +16,7 @@ import aiohttp
 from inferenceguard_filters.contract import wire
 from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_operator.addresses import Address
-from inferenceguard_operator.cli.demo.replicas import Replica, healthy, write_tokenizer
+from inferenceguard_operator.cli.demo.replicas import StandInEngine, healthy, write_tokenizer
 from inferenceguard_operator.cli.demo.scenes import SCENES, Scene, guard
 from inferenceguard_operator.local import network
 from inferenceguard_operator.local.gateway import Gateway
@@ -36,7 +36,7 @@ class Seen:
 
 @dataclass(frozen=True)
 class Stage:
-    pool: list[Replica]
+    pool: list[StandInEngine]
     gateway: Gateway
     listen: Address
 
@@ -59,7 +59,7 @@ async def _set_stage(stack: contextlib.AsyncExitStack) -> Stage:
     write_tokenizer(folder)
     file = folder / "guard.json"
     file.write_text(json.dumps(guard()))
-    pool = [await stack.enter_async_context(Replica().serving()) for _ in range(3)]
+    pool = [await stack.enter_async_context(StandInEngine().serving()) for _ in range(3)]
     with network.reserve(Address("127.0.0.1", 0), "--listen") as port:
         listen = Address(*port.getsockname())
     options = Options(tuple(replica.address for replica in pool), listen, file, tokenizer=str(folder))

@@ -1,3 +1,0 @@
-from inferenceguard_operator.workloads.groups import PodRef
-
-__all__ = ["PodRef"]
