@@ -1,0 +1,27 @@
+"""Each real fault is caught, and each healthy answer that looks like one passes, with the engine live behind Envoy."""
+
+import contextlib
+
+import pytest
+
+from rigs.real import faults
+from rigs.real.guard import discovering_gateway
+from rigs.real.scenes import GROUPS
+from rigs.real.verdicts import assert_as_expected
+
+
+@pytest.mark.parametrize(
+    "scenes",
+    [
+        pytest.param(scenes, id=f"{engine}-{name}", marks=getattr(pytest.mark, engine))
+        for (engine, name), scenes in GROUPS.items()
+    ],
+)
+def test_scene(scenes, replicas, guard):
+    healthy = replicas(scenes[0].engine)[-1]
+    with (
+        faults.replica_for(scenes[0], healthy) as replica,
+        contextlib.nullcontext(guard(healthy)) if replica == healthy else discovering_gateway(replica) as running,
+    ):
+        for scene, seen in zip(scenes, faults.play(scenes, replica, through=running.url), strict=True):
+            assert_as_expected(scene, seen)
