@@ -4,7 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from inferenceguard_filters.contract.policy import Policy
+from inferenceguard_filters.contract.policy.quotas import key_digest
 from inferenceguard_filters.dialects.base import Dialect
+
+Caller = tuple[str, str]
+"""A guard's name, and one of that guard's callers. It holds no key, only a digest."""
+_API_KEY_HEADERS = ("authorization", "x-api-key", "api-key")
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,3 +25,12 @@ class Arrival:
     def request_id(self) -> str:
         """A client may choose it, so it is cut to a size fit for logs."""
         return self.headers.get("x-request-id", "")[:128]
+
+    @property
+    def caller(self) -> Caller:
+        """Who shares a turn when requests must wait: those with one quota key, or else one API key, or one address."""
+        for names in ([quota.header for quota in self.policy.quotas], _API_KEY_HEADERS):
+            if keys := [key for name in names if (key := self.headers.get(name, "").strip())]:
+                return self.policy.name, " ".join(map(key_digest, keys))
+        # The gateway appends the address that it saw. The client may have written those before it.
+        return self.policy.name, self.headers.get("x-forwarded-for", "").rpartition(",")[2].strip()[:64]
