@@ -28,7 +28,7 @@ spec:
     spec:
       containers:
       - name: djl
-        image: deepjavalibrary/djl-serving:0.33.0-lmi
+        image: deepjavalibrary/djl-serving:0.35.0-lmi  # Before 0.35, the served name also needs OPTION_ASYNC_MODE.
         env:
         - {name: HF_MODEL_ID, value: Qwen/Qwen2.5-7B-Instruct}
         - {name: OPTION_SERVED_MODEL_NAME, value: qwen-lmi}

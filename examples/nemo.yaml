@@ -31,12 +31,12 @@ spec:
     spec:
       containers:
       - name: nemo
-        image: registry.example.com/nvidia/nemo:25.09  # Your copy of NVIDIA's NeMo Framework image.
+        image: registry.example.com/nvidia/nemo:26.04.00  # Your copy of NVIDIA's NeMo Framework image.
         command: [python, /opt/Export-Deploy/scripts/deploy/nlp/deploy_ray_inframework.py]
         args:
         - --megatron_checkpoint=/checkpoints/llama-3.1-8b-instruct
         - --model_id=llama-nemo
-        - --inference_max_seq_length=4096
+        - --inference_max_seq_length=4096  # It needs Export-Deploy 0.4.0, of February 2026, or later.
         - --num_gpus=1
         - --host=0.0.0.0
         - --port=1024
