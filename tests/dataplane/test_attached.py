@@ -93,6 +93,24 @@ def test_a_client_cannot_choose_the_guard(theirs):
     assert not forged.keys() & theirs.engine.received[0].headers.keys()
 
 
+def test_a_route_that_rewrites_its_paths_is_judged(theirs):
+    theirs.processor.configure(None, [theirs.engine.address], theirs.routes, {"/ask": CHAT, "/team/api": "/v1"})
+    theirs.engine.play(empty)
+    paths = [f"/models/llama{CHAT}", "/ask?a=b", "/team/api/chat/completions"]
+    assert [ask(theirs.url, question(), path).code for path in paths] == ["empty_response"] * 3
+
+
+def test_a_path_in_no_known_api_passes_and_is_counted(theirs):
+    def counted():
+        page = ask(f"http://{theirs.processor.metrics}", None, "/metrics", method="GET").body.decode()
+        return float(next(line for line in page.splitlines() if '"unknown_path"' in line).split()[-1])
+
+    before = counted()
+    theirs.engine.play(reply := chat_reply(None))
+    assert {ask(theirs.url, question(), path).body for path in ("/asking", "/a/b/tokenize")} == {reply.body}
+    assert counted() == before + 1
+
+
 def test_other_routes_and_paths_are_left_alone(theirs):
     theirs.engine.play(reply := chat_reply(None))
     for path in (UNGUARDED_PREFIX + CHAT, "/v1/audio/speech"):

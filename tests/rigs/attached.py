@@ -23,15 +23,16 @@ GUARD = "team/llama"
 class Processor:
     address: str
     loop: asyncio.AbstractEventLoop
+    metrics: str = field(default_factory=lambda: f"127.0.0.1:{free_port()}")
     xds: XdsServer = None
     program: object = None
     reports: list = field(default_factory=list)
 
-    def configure(self, spec, replicas, routes):
+    def configure(self, spec, replicas, routes, rewrites=None):
         """Returns once the processor has the policy and has loaded its tokenizer."""
         document = guard_document(spec) | {"metadata": dict(zip(("namespace", "name"), GUARD.split("/"), strict=True))}
         policy = plan_for(Guard.model_validate(document), ModelPolicy(), replicas).policy
-        snapshot = policy_snapshot([policy.model_copy(update={"routes": tuple(routes)})])
+        snapshot = policy_snapshot([policy.model_copy(update={"routes": tuple(routes), "rewrites": rewrites or {}})])
         self.loop.call_soon_threadsafe(self.xds.publish, snapshot)
         self.program.wait_until(lambda: self._loaded(snapshot[POLICY_TYPE_URL].version), "the policy")
 
@@ -53,7 +54,7 @@ def attached_processor():
     threading.Thread(target=processor.loop.run_forever, daemon=True).start()
     asyncio.run_coroutine_threadsafe(start(), processor.loop).result()
     command = [*COMMAND, "processor", "--control-plane", control, "--attached-listen", processor.address]
-    command += ["--listen", f"127.0.0.1:{free_port()}", "--metrics", f"127.0.0.1:{free_port()}", "--drain-seconds", 0]
+    command += ["--listen", f"127.0.0.1:{free_port()}", "--metrics", processor.metrics, "--drain-seconds", 0]
     try:
         with tempfile.TemporaryDirectory() as folder, running(command, Path(folder, "log")) as processor.program:
             yield processor

@@ -3,6 +3,7 @@
 The guard is named by gRPC metadata or by the route's name, both of which only the gateway's own config can set.
 """
 
+import re
 from collections.abc import Sequence
 
 from inferenceguard_filters import dialects
@@ -11,6 +12,7 @@ from inferenceguard_filters.attempts.intake import CannotJudgeError
 from inferenceguard_filters.attempts.state import State
 from inferenceguard_filters.contract import wire
 from inferenceguard_filters.contract.policy.responses import Action
+from inferenceguard_filters.dialects.rewrites import NO_ANSWER_TO_JUDGE, engine_path
 from inferenceguard_filters.extproc import messages
 from inferenceguard_filters.extproc.bodies import Duplex
 from inferenceguard_filters.extproc.exchange import Exchange
@@ -25,11 +27,16 @@ class Attached(Exchange):
 
     def _on_headers(self, message: Message) -> Sequence[Reply]:
         headers = messages.headers_of(message.request_headers)
-        dialect = dialects.for_path(headers.get(":path", ""))
-        if dialect is None or headers.get(":method") not in ("POST", "PUT") or message.request_headers.end_of_stream:
+        if headers.get(":method") not in ("POST", "PUT") or message.request_headers.end_of_stream:
             return []  # The route is the user's, and so is whatever else it carries.
         route = messages.attribute(message, wire.ROUTE_ATTRIBUTE)
         policy = self._state.policies.get(self._guard) if self._guard else self._state.policy_for_route(route)
+        path = engine_path(headers.get(":path", ""), policy.rewrites if policy else {})
+        dialect = dialects.for_path(path)
+        if dialect is None:
+            if not re.fullmatch(NO_ANSWER_TO_JUDGE, path):
+                self._state.telemetry.unjudged.labels(policy.name if policy else "", "request", "unknown_path").inc()
+            return []
         if policy is None:
             self._state.telemetry.unjudged.labels("", "request", "unknown_route").inc()
             raise CannotJudgeError("no policy for this route")
