@@ -369,6 +369,14 @@ listeners:
           response_headers_to_remove:
           - x-inferenceguard-retry
         http_filters:
+        - name: envoy.filters.http.header_to_metadata
+          typed_config:
+            '@type': type.googleapis.com/envoy.extensions.filters.http.header_to_metadata.v3.Config
+            request_rules:
+            - header: x-inferenceguard-guard
+              on_header_present:
+                metadata_namespace: inferenceguard
+                key: guard
         - name: envoy.filters.http.buffer
           typed_config:
             '@type': type.googleapis.com/envoy.extensions.filters.http.buffer.v3.Buffer
@@ -609,8 +617,39 @@ listeners:
                 level: warning
                 message: The model server hung up.
                 code: incomplete_response
-                request_id: '%REQ(x-request-id):128%'
+                guard: '%DYNAMIC_METADATA(inferenceguard:guard)%'
                 replica: '%UPSTREAM_REMOTE_ADDRESS%'
+                request_id: '%REQ(x-request-id):128%'
+          filter:
+            response_flag_filter:
+              flags:
+              - UC
+              - UR
+              - UPE
+        - name: envoy.access_loggers.open_telemetry
+          typed_config:
+            '@type': type.googleapis.com/envoy.extensions.access_loggers.open_telemetry.v3.OpenTelemetryAccessLogConfig
+            common_config:
+              log_name: hang-ups
+              grpc_service:
+                envoy_grpc:
+                  cluster_name: processors
+              transport_api_version: V3
+              buffer_flush_interval: 0.25s
+            attributes:
+              values:
+              - key: guard
+                value:
+                  string_value: '%DYNAMIC_METADATA(inferenceguard:guard)%'
+              - key: replica
+                value:
+                  string_value: '%UPSTREAM_REMOTE_ADDRESS%'
+              - key: request_id
+                value:
+                  string_value: '%REQ(x-request-id):128%'
+              - key: attempt
+                value:
+                  string_value: '%REQ(x-envoy-attempt-count)%'
           filter:
             response_flag_filter:
               flags:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+HANG_UP_MESSAGE = "The model server hung up."
+
 
 class Code(StrEnum):
     EMPTY_RESPONSE = "empty_response"

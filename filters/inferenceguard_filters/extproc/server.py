@@ -8,6 +8,7 @@ from envoy.service.ext_proc.v3.external_processor_pb2 import ProcessingRequest
 from inferenceguard_filters.attempts.intake import CannotJudgeError
 from inferenceguard_filters.attempts.state import State
 from inferenceguard_filters.contract import wire
+from inferenceguard_filters.extproc import hang_ups
 from inferenceguard_filters.extproc.attached import Attached
 from inferenceguard_filters.extproc.attempt import Attempt
 from inferenceguard_filters.extproc.exchange import Exchange
@@ -55,4 +56,4 @@ def create_server(state: State, *, attached: bool = False) -> grpc.aio.Server:
 
     method: Any = grpc.stream_stream_rpc_method_handler(process, request_deserializer=ProcessingRequest.FromString)
     service = grpc.method_handlers_generic_handler("envoy.service.ext_proc.v3.ExternalProcessor", {"Process": method})
-    return grpc.aio.server(handlers=[service], options=_OPTIONS)
+    return grpc.aio.server(handlers=[service] if attached else [service, hang_ups.service(state)], options=_OPTIONS)

@@ -51,7 +51,7 @@ class Telemetry:
         self._guards: dict[str, Policy] = {}
         self._left_at: dict[tuple[str, str], float] = {}
         """By guard and replica."""
-        self.recent_faults: deque[tuple[str, str, int]] = deque(maxlen=1024)
+        self._recent_faults: deque[tuple[str, str, int]] = deque(maxlen=1024)
         """The request id, replica and attempt of the latest enforced faults."""
         self._families: list[Family[Any]] = []
         self._by_model: list[Family[Histogram]] = []
@@ -86,12 +86,17 @@ class Telemetry:
 
     def fault(self, guard: str, request_id: str, fault: Fault, enforced: bool, replica: str, attempt: int) -> None:
         if enforced:
-            self.recent_faults.append((request_id, replica, attempt))
-        policy = self._guards.get(guard)
-        known = policy and (replica in policy.replicas or (guard, replica) in self._left_at)
-        self._faults.labels(guard, replica if known else "", fault.code, label(enforced)).inc()
+            self._recent_faults.append((request_id, replica, attempt))
+        self._count_fault(guard, replica, fault.code, enforced)
         fields = _fields(guard, request_id, fault, enforced) | {"replica": replica, "attempt": attempt}
         _log.warning(fault.message, extra={"fields": fields})
+
+    def hang_up(self, guard: str, request_id: str, enforced: bool, replica: str, attempt: int) -> None:
+        """Envoy has logged it. It is not counted if the attempt had already failed, as after an error event."""
+        if (request_id, replica, attempt) in self._recent_faults:
+            self._recent_faults.remove((request_id, replica, attempt))
+        else:
+            self._count_fault(guard, replica, Code.INCOMPLETE_RESPONSE, enforced)
 
     def bug(self, guard: str, request_id: str, error: BaseException) -> None:
         fields = {"guard": guard, "request_id": request_id, "error": describe_bug(error)}
@@ -126,6 +131,11 @@ class Telemetry:
             if before != policy:
                 self._start_at_zero(policy)
         self._forget_replicas()
+
+    def _count_fault(self, guard: str, replica: str, code: Code, enforced: bool) -> None:
+        policy = self._guards.get(guard)
+        known = policy and (replica in policy.replicas or (guard, replica) in self._left_at)
+        self._faults.labels(guard, replica if known else "", code, label(enforced)).inc()
 
     def _start_at_zero(self, policy: Policy) -> None:
         guard, enforced = policy.name, label(policy.enforce)

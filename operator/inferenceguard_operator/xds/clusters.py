@@ -14,7 +14,6 @@ PROCESSORS = "processors"
 REPLICAS = "replicas"
 ATTEMPT_LISTENER = "attempt"
 ADS = {"ads": {}, "resource_api_version": "V3"}
-BUFFER_BYTES = 4 << 20
 MAX_HEADERS = 1000
 MAX_HEADERS_KIB = 1024
 HEADER_MARGIN = 100
@@ -50,7 +49,7 @@ def guard_cluster(guard: str) -> Json:
         # A replica that fails fast looks idle, so least-request would favour it, for retries too.
         "lb_policy": "ROUND_ROBIN",
         "transport_socket": transport,
-        "per_connection_buffer_limit_bytes": BUFFER_BYTES,
+        "per_connection_buffer_limit_bytes": wire.BUFFER_BYTES,
         "circuit_breakers": {"thresholds": [_UNLIMITED | {"retry_budget": _RETRY_BUDGET}]},
         "common_lb_config": {"healthy_panic_threshold": {"value": 1}},
         "outlier_detection": {
@@ -95,7 +94,7 @@ def replicas_cluster() -> Json:
         "lb_policy": "CLUSTER_PROVIDED",
         "connect_timeout": "3s",
         "cleanup_interval": "60s",
-        "per_connection_buffer_limit_bytes": BUFFER_BYTES,
+        "per_connection_buffer_limit_bytes": wire.BUFFER_BYTES,
         "circuit_breakers": {"thresholds": [_UNLIMITED]},
         # uvicorn and llama.cpp close an idle connection after 5 s. Closing first avoids a race with them.
         **http_options(

@@ -14,6 +14,14 @@ WHOLE_REQUEST = extension(
     "envoy.filters.http.buffer", "filters.http.buffer.v3.Buffer", max_request_bytes=wire.MAX_REQUEST_BYTES
 )
 """Keeps the attempt listener from answering while the router is still sending, which the router takes for a hang-up."""
+KEEP_GUARD = extension(
+    "envoy.filters.http.header_to_metadata",
+    "filters.http.header_to_metadata.v3.Config",
+    request_rules=[
+        {"header": wire.GUARD, "on_header_present": {"metadata_namespace": METADATA_NAMESPACE, "key": "guard"}}
+    ],
+)
+"""Keeps the guard's name for the access log, since the router removes the header that holds it."""
 
 _MODEL_OF_A_FORM = rf"""
 function envoy_on_request(request)

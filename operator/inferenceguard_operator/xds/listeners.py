@@ -3,20 +3,19 @@
 from typing import Any
 
 from inferenceguard_filters.contract import wire
-from inferenceguard_filters.contract.errors import Code
 from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_operator.addresses import Address
 from inferenceguard_operator.xds import filters
 from inferenceguard_operator.xds.clusters import (
     ADS,
     ATTEMPT_LISTENER,
-    BUFFER_BYTES,
     HEADER_MARGIN,
     MAX_HEADERS,
     MAX_HEADERS_KIB,
     REPLICAS,
 )
-from inferenceguard_operator.xds.local_replies import HANG_UP, HANG_UP_MESSAGE, local_reply_config
+from inferenceguard_operator.xds.hang_ups import hang_up_logs
+from inferenceguard_operator.xds.local_replies import local_reply_config
 from inferenceguard_operator.xds.protos import extension, socket_address
 from inferenceguard_operator.xds.routes import WEBSOCKET
 
@@ -61,7 +60,7 @@ def public_listener(address: Address, name: str = PUBLIC) -> Json:
         "stat_prefix": PUBLIC,
         "address": socket_address(address),
         "enable_reuse_port": False,
-        "per_connection_buffer_limit_bytes": BUFFER_BYTES,
+        "per_connection_buffer_limit_bytes": wire.BUFFER_BYTES,
         "filter_chains": [chain],
     }
 
@@ -81,9 +80,9 @@ def attempt_listener() -> Json:
             "request_headers_to_remove": [wire.GUARD, wire.JUDGE],
             "response_headers_to_remove": [wire.RETRY],
         },
-        http_filters=[filters.WHOLE_REQUEST, filters.attempt_filter(), filters.ROUTER],
+        http_filters=[filters.KEEP_GUARD, filters.WHOLE_REQUEST, filters.attempt_filter(), filters.ROUTER],
         local_reply_config=local_reply_config(behind_router=True),
-        access_log=[_hang_up_log()],
+        access_log=hang_up_logs(),
         stream_idle_timeout="0s",
         generate_request_id=False,
         **_header_limits(MAX_HEADERS + HEADER_MARGIN, MAX_HEADERS_KIB + HEADER_MARGIN),
@@ -93,23 +92,9 @@ def attempt_listener() -> Json:
         "name": ATTEMPT_LISTENER,
         "internal_listener": {},
         "listener_filters": [original_dst],
-        "per_connection_buffer_limit_bytes": BUFFER_BYTES,
+        "per_connection_buffer_limit_bytes": wire.BUFFER_BYTES,
         "filter_chains": [chain],
     }
-
-
-def _hang_up_log() -> Json:
-    """A line like the processor's, which cannot tell a replica's hang-up from a client's."""
-    line = {
-        "time": "%START_TIME%",
-        "level": "warning",
-        "message": HANG_UP_MESSAGE,
-        "code": Code.INCOMPLETE_RESPONSE,
-        "request_id": "%REQ(x-request-id):128%",
-        "replica": "%UPSTREAM_REMOTE_ADDRESS%",
-    }
-    name, kind = "envoy.access_loggers.stderr", "access_loggers.stream.v3.StderrAccessLog"
-    return extension(name, kind, log_format={"json_format": line}) | {"filter": HANG_UP}
 
 
 def _attempt_route(judge: str, ext_proc: Json, **settings: Any) -> Json:

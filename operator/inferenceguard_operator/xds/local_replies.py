@@ -3,13 +3,12 @@
 import json
 
 from inferenceguard_filters.contract import wire
-from inferenceguard_filters.contract.errors import Code
+from inferenceguard_filters.contract.errors import HANG_UP_MESSAGE, Code
 from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_operator.xds.clusters import MAX_HEADERS, MAX_HEADERS_KIB
 from inferenceguard_operator.xds.protos import extension, set_header
 
 HANG_UP = {"response_flag_filter": {"flags": ["UC", "UR", "UPE"]}}
-HANG_UP_MESSAGE = "The model server hung up."
 _RETRIED = {"header_filter": {"header": {"name": wire.ATTEMPT_COUNT, "range_match": {"start": 2, "end": 100}}}}
 # Without these a browser hides our error from its page. They are never added to an answer of the engine's.
 _CORS = [set_header("access-control-allow-origin", "*"), set_header("access-control-expose-headers", "*")]

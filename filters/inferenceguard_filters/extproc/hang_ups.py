@@ -1,0 +1,58 @@
+"""Counts the replicas that hang up.
+
+To a filter, a replica that hangs up looks just like a caller that leaves. Envoy knows which it was, so it writes an
+access log of hang-ups alone and sends it here. The log is in OpenTelemetry's form because each batch is then one short
+call. Envoy's own log service keeps a stream open, which would hold up a processor that is stopping.
+"""
+
+import asyncio
+from collections.abc import Mapping
+from typing import Any
+
+import grpc
+from google.protobuf.empty_pb2 import Empty
+from google.protobuf.unknown_fields import UnknownFieldSet
+
+from inferenceguard_filters.attempts.state import State
+from inferenceguard_filters.contract.errors import Code
+from inferenceguard_filters.contract.policy.responses import Action
+from inferenceguard_filters.contract.reports import Outcome
+
+_CATCH_UP_SECONDS = 0.5
+"""The filter gets this long to read what the replica sent last, which may be an error that it counts itself."""
+# Paths of field numbers in OpenTelemetry's messages. Their generated classes would refuse a whole batch over one
+# request id that is not UTF-8.
+_RECORDS, _ATTRIBUTES, _KEY, _VALUE = (1, 2, 2), (6,), (1,), (2, 1)
+
+
+def service(state: State) -> grpc.GenericRpcHandler:
+    async def export(batch: bytes, _: Any) -> bytes:
+        await asyncio.sleep(_CATCH_UP_SECONDS)
+        for record in _fields(batch, _RECORDS):
+            _count(state, {_text(one, _KEY): _text(one, _VALUE) for one in _fields(record, _ATTRIBUTES)})
+        return b""
+
+    method: Any = grpc.unary_unary_rpc_method_handler(export)
+    return grpc.method_handlers_generic_handler("opentelemetry.proto.collector.logs.v1.LogsService", {"Export": method})
+
+
+def _fields(message: bytes, path: tuple[int, ...]) -> list[bytes]:
+    if not path:
+        return [message]
+    fields: Any = UnknownFieldSet(Empty.FromString(message))
+    return [inner for field in fields if field.field_number == path[0] for inner in _fields(field.data, path[1:])]
+
+
+def _text(message: bytes, path: tuple[int, ...]) -> str:
+    return b"".join(_fields(message, path)).decode(errors="replace")
+
+
+def _count(state: State, fields: Mapping[str, str]) -> None:
+    # A prompt may be what crashed the replica, so a hang-up only sets off its canaries.
+    outcome = Outcome.model_validate({**fields, "code": Code.INCOMPLETE_RESPONSE, "suspicion_only": True})
+    policy = state.policies.get(outcome.guard)
+    action = policy.responses.checks.get(Code.INCOMPLETE_RESPONSE, Action.OFF) if policy else Action.OFF
+    if action is not Action.OFF:
+        enforced = action is Action.ENFORCE
+        state.telemetry.hang_up(outcome.guard, outcome.request_id, enforced, outcome.replica, outcome.attempt)
+        state.record(outcome)

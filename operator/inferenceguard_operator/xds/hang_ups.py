@@ -1,0 +1,38 @@
+"""What Envoy says when a replica hangs up, which the processor cannot tell from a caller's leaving."""
+
+from inferenceguard_filters.contract import wire
+from inferenceguard_filters.contract.errors import HANG_UP_MESSAGE, Code
+from inferenceguard_filters.contract.jsontext import Json
+from inferenceguard_operator.xds.clusters import PROCESSORS
+from inferenceguard_operator.xds.filters import METADATA_NAMESPACE
+from inferenceguard_operator.xds.local_replies import HANG_UP
+from inferenceguard_operator.xds.protos import extension
+
+_FIELDS = {
+    "guard": f"%DYNAMIC_METADATA({METADATA_NAMESPACE}:guard)%",
+    "replica": "%UPSTREAM_REMOTE_ADDRESS%",
+    "request_id": "%REQ(x-request-id):128%",
+}
+
+
+def hang_up_logs() -> list[Json]:
+    """Envoy writes the log line itself, so that there is one with the processor down. The processor only counts."""
+    line = {"time": "%START_TIME%", "level": "warning", "message": HANG_UP_MESSAGE, "code": Code.INCOMPLETE_RESPONSE}
+    to_stderr = extension(
+        "envoy.access_loggers.stderr",
+        "access_loggers.stream.v3.StderrAccessLog",
+        log_format={"json_format": line | _FIELDS},
+    )
+    fields = _FIELDS | {"attempt": f"%REQ({wire.ATTEMPT_COUNT})%"}
+    to_processor = extension(
+        "envoy.access_loggers.open_telemetry",
+        "access_loggers.open_telemetry.v3.OpenTelemetryAccessLogConfig",
+        common_config={
+            "log_name": "hang-ups",
+            "grpc_service": {"envoy_grpc": {"cluster_name": PROCESSORS}},
+            "transport_api_version": "V3",
+            "buffer_flush_interval": "0.25s",
+        },
+        attributes={"values": [{"key": key, "value": {"string_value": value}} for key, value in fields.items()]},
+    )
+    return [log | {"filter": HANG_UP} for log in (to_stderr, to_processor)]
