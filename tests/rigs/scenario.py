@@ -221,6 +221,7 @@ def _xds(model, settings):
 
 def _route(route):
     tests = [one["string_match"] for one in route["match"].get("headers", ()) if one["name"] == ":authority"]
-    host = (tests[0].get("exact") or "*" + tests[0]["suffix"]) if tests else "any host"
+    pattern = tests[0]["safe_regex"]["regex"] if tests else "any host"
+    host = pattern.removeprefix("(?i)").removesuffix(r"(:\d*)?").replace(".*", "*").replace("\\", "")
     models = re.findall(r'"exact": "(.*?)"', json.dumps(route["match"].get("dynamic_metadata")))
     return f"{host}, {' or '.join(models) or 'any model'} -> {route['route']['cluster'].removeprefix('guard/')}"
