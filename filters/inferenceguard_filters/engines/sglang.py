@@ -15,6 +15,7 @@ from inferenceguard_filters.engines.conversation import (
     Template,
     ToolForm,
     dump_tool,
+    is_plain,
     part_text,
     parts_of,
 )
@@ -61,7 +62,9 @@ class SGLang(Profile):
         return conversation
 
     def doubt(self, chat: Chat, template: Template) -> str:
-        return super().doubt(chat, template) if chat.api == "chat" else "SGLang converts this API in its own way"
+        if chat.api == "chat" or (chat.api == "responses" and self.recorded and _is_one_question(chat.body, template)):
+            return super().doubt(chat, template)
+        return "SGLang converts this API in its own way"
 
 
 _OLDEST = SGLang(
@@ -81,6 +84,12 @@ _V12 = replace(_V11, since=(0, 5, 12), dumps_null_defer_loading=True)
 _V23 = replace(_V12, since=(0, 5, 23), tool_form=ToolForm.CLIENT_ORDER)
 PROFILE = replace(_V23, since=(1,), prompt_reserve=6, recorded=True, can_count=True, dumps_null_defer_loading=False)
 VERSIONS = (_OLDEST, _V11, _V12, _V23, PROFILE)
+
+
+def _is_one_question(body: Json, template: Template) -> bool:
+    """In a longer conversation on the Responses API, SGLang merges and moves turns."""
+    roles = [message["role"] for message in body["messages"]]
+    return roles in (["user"], ["system", "user"]) and is_plain(body, template)
 
 
 def _message(given: Json, as_parts: bool) -> Json:

@@ -7,6 +7,7 @@ import pytest
 from inferenceguard_filters.counting.bounds import shape_of
 from inferenceguard_filters.dialects.request import Chat
 from rigs.counting import DATA, TEMPLATES, counter, counts, policy, read
+from rigs.real.recordings import recorded
 
 
 def _rows(name):
@@ -64,3 +65,12 @@ def test_the_proven_bound_is_never_under_the_engines_count(recording):
             proved[row["template"]] += 1
             assert bound >= theirs[0], row["id"]
     assert min(proved.values()) > 20, proved
+
+
+def test_one_question_on_sglangs_responses_api_is_exact_and_a_conversation_is_not():
+    row, guard = recorded("sglang")["sglang-healthy-responses-whole"], policy(engine="SGLang", engine_version="1.0.1")
+    (count,) = counts(guard, row["request"], row["path"])
+    assert (count.exact, count.low) == (True, row["upstream"]["body"]["usage"]["input_tokens"])
+
+    turns = [{"role": role, "content": "Hello"} for role in ("user", "system", "user")]
+    assert not counts(guard, row["request"] | {"input": turns}, row["path"])[0].exact
