@@ -1,107 +1,57 @@
 """One release through its life, in order: installed, used, disturbed under live streams, and uninstalled."""
 
-import json
 import socket
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from pathlib import Path
 
 import pytest
 
-import rigs
 from rigs.client import ask, question
 from rigs.engine import GOOD_TOKENS, chat_stream
-from rigs.foreign_envoy import foreign_gateway, serving
-from rigs.gateway_crds import install_crds
 from rigs.install import CHART, COMMAND, NAMESPACE, RELEASE
-from rigs.manifests import guard, pod, service, status_when
+from rigs.manifests import guard, service, status_when
+from rigs.node.release import (
+    SHARED,
+    TOO_LONG,
+    add_envoy_gateway,
+    create_team,
+    engine_pod,
+    envoy_gateway,
+    has_left,
+    image_flag,
+    live_streams,
+    pods,
+    value_flags,
+)
 from rigs.processes import CommandFailed, output_of, wait_until
-from rigs.team_gateway import KINDS, add_gateway, add_route
 
 TEAM = "team-a"
 OWN = f"http://llama-guarded.{TEAM}.svc:8000"
-SHARED = f"http://{RELEASE}-gateway.{NAMESPACE}.svc"
-TOO_LONG = question("tide " * 5000, model="tides")
 
 pytestmark = pytest.mark.timeout(600)
 
 
 def helm(cluster, verb, *flags):
-    repository, _, tag = cluster.product_image.partition(":")
-    small = {"resources": {"requests": {"cpu": "10m", "memory": "64Mi"}}}
-    values = {
-        "image": {"repository": repository, "tag": tag},
-        "tokenizers": {"volume": {"hostPath": {"path": str(cluster.tokenizer_folder)}}, "offline": True},
-        "attach": {"enabled": True},
-        "operator": small | {"allowRestart": True},
-        "gateway": {"replicas": 1, "shutdownDelaySeconds": 5, "envoy": small, "processor": small},
-    }
-    settings = [f"--set-json={name}={json.dumps(value)}" for name, value in values.items()]
-    cluster.helm(verb, RELEASE, CHART, "--namespace", NAMESPACE, "--wait", "--timeout=5m", *settings, *flags)
-
-
-def engine_pod(cluster, script):
-    manifest = pod(
-        TEAM,
-        script,
-        {"app": "llama"},
-        image=cluster.product_image,
-        command=["python", "/engine/engine_pod.py", script],
-        volumeMounts=[{"name": "engine", "mountPath": "/engine"}],
-        readinessProbe={"httpGet": {"path": "/health", "port": 8000}, "periodSeconds": 1, "failureThreshold": 60},
-    )
-    manifest["spec"]["volumes"] = [{"name": "engine", "configMap": {"name": "engine"}}]
-    return manifest
+    # A user that the image does not know, as OpenShift assigns. The upgrade test runs as the default one.
+    values = value_flags(cluster, podSecurityContext={"runAsUser": 1000680000, "runAsGroup": 0})
+    values += [image_flag(cluster.product_image), *flags]
+    cluster.helm(verb, RELEASE, CHART, "--namespace", NAMESPACE, "--wait", "--timeout=5m", *values)
 
 
 def llama(**spec):
     return guard(TEAM, "llama", health={"action": "Report"}, **spec)
 
 
-def pods(cluster, component):
-    return cluster.get("pods", f"--selector=app.kubernetes.io/component={component}", namespace=NAMESPACE)
-
-
 @pytest.fixture(scope="module", autouse=True)
 def release(cluster):
-    cluster.kubectl("create", "namespace", TEAM)
-    files = [
-        f"--from-file={Path(rigs.__file__).with_name(name)}" for name in ("engine.py", "engine_pod.py", "replicas.py")
-    ]
-    cluster.kubectl("create", "configmap", "engine", "--namespace", TEAM, *files)
-    wait_until(lambda: cluster.get("serviceaccount", "default", namespace=TEAM), "the service account")
-    engines = [engine_pod(cluster, script) for script in ("healthy", "empty")]
+    create_team(cluster, TEAM)
+    engines = [engine_pod(cluster, TEAM, script, "llama", "engine_pod.py", script) for script in ("healthy", "empty")]
     cluster.apply(service(TEAM, "llama", selector={"app": "llama"}), *engines)
     helm(cluster, "install", "--create-namespace")
     cluster.apply(llama())
     wait_until(lambda: status_when(cluster, TEAM, "llama", Counting="Exact")["readyReplicas"] == 2, "both replicas")
     assert status_when(cluster, TEAM, "llama", Programmed="Programmed")["address"] == OWN
     wait_until(lambda: ask(OWN, question()).status == 200, "the guard's Service")
-
-
-@contextmanager
-def live_streams(cluster, urls=(OWN, SHARED) * 3):
-    """Tokens flow throughout. Afterwards every stream must hold every number."""
-    begun = [threading.Event() for _ in urls]
-    replica = cluster.get("pod", "healthy", namespace=TEAM)["status"]["podIP"]
-    with ThreadPoolExecutor(len(urls)) as pool:
-        try:
-            streams = []
-            for url, event in zip(urls, begun, strict=True):
-                request = question("count", model="tides", stream=True)
-                streams.append(pool.submit(ask, url, request, on_piece=lambda _, event=event: event.set()))
-                assert event.wait(60)
-            yield
-            assert not any(stream.done() for stream in streams)
-        finally:
-            ask(f"http://{replica}:8000", question("stop"))
-    for seen in (stream.result() for stream in streams):
-        *tokens, _, done = (line.removeprefix(b"data: ") for line in seen.body.split(b"\n\n") if line)
-        assert (seen.status, seen.cut, done) == (200, False, b"[DONE]")
-        numbers = [int(json.loads(token)["choices"][0]["delta"]["content"]) for token in tokens]
-        assert numbers == list(range(len(numbers)))
 
 
 @pytest.mark.parametrize("url", [OWN, SHARED], ids=["own", "shared"])
@@ -124,6 +74,13 @@ def test_the_empty_replica_was_tried_and_only_public_ports_are_open(cluster):
     assert [ask(f"http://{address}:{port}", method="GET").status for port in (9002, 9900)] == [0, 0]
 
 
+def test_every_container_runs_as_a_user_that_the_image_does_not_know(cluster):
+    for one in (*pods(cluster, "operator"), *pods(cluster, "gateway")):
+        assert cluster.kubectl("exec", one["metadata"]["name"], "-n", NAMESPACE, "--", "id", "-u") == "1000680000\n"
+        containers = (*one["status"].get("initContainerStatuses", ()), *one["status"]["containerStatuses"])
+        assert {(container["ready"], container["restartCount"]) for container in containers} == {(True, 0)}
+
+
 def test_the_webhook_answers_and_check_passes(cluster):
     with pytest.raises(CommandFailed, match="already claimed"):
         cluster.apply(guard("default", "second", model={"names": ["tides"]}))
@@ -140,8 +97,7 @@ def test_a_group_that_goes_bad_is_restarted_whole(cluster):
     def states():
         return [row["state"] for row in status_when(cluster, TEAM, "big").get("replicas", ())]
 
-    template = engine_pod(cluster, "big")
-    template["spec"]["containers"][0]["command"] = ["python", "/engine/replicas.py"]
+    template = engine_pod(cluster, TEAM, "big", "big", "replicas.py")
     metadata = {"labels": {"app": "big"}, "annotations": {"inferenceguard.io/group-size": "2"}}
     spec = {"replicas": 4, "podManagementPolicy": "Parallel", "selector": {"matchLabels": metadata["labels"]}}
     spec["template"] = {"metadata": metadata, "spec": template["spec"] | {"terminationGracePeriodSeconds": 1}}
@@ -168,7 +124,7 @@ def test_a_group_that_goes_bad_is_restarted_whole(cluster):
 def test_no_stream_breaks_through_an_edit_dead_operators_and_an_upgrade(cluster):
     (before,) = pods(cluster, "gateway")
     authority = cluster.get("validatingwebhookconfiguration", RELEASE)["webhooks"][0]["clientConfig"]["caBundle"]
-    with live_streams(cluster):
+    with live_streams(cluster, TEAM, (OWN, SHARED) * 3):
         cluster.apply(llama(budget={"maxOutputTokens": 100}))
         wait_until(lambda: ask(OWN, question(max_tokens=101)).code == "max_tokens_exceeded", "the edit")
 
@@ -179,7 +135,7 @@ def test_no_stream_breaks_through_an_edit_dead_operators_and_an_upgrade(cluster)
         wait_until(lambda: ask(OWN, question(max_tokens=51)).code == "max_tokens_exceeded", "new operators", 180)
 
         upgrade = ThreadPoolExecutor(1).submit(helm, cluster, "upgrade", "--set=gateway.podAnnotations.round=two")
-        wait_until(lambda: _has_left(cluster, before), "the old pod to leave the guard's Service", 180)
+        wait_until(lambda: has_left(cluster, TEAM, before), "the old pod to leave the guard's Service", 180)
         wait_until(lambda: _is_waiting_for_streams(before), "the old pod's delay to pass")
         assert [ask(url, TOO_LONG).status for url in (OWN, SHARED)] == [400, 400]
     upgrade.result()
@@ -187,12 +143,6 @@ def test_no_stream_breaks_through_an_edit_dead_operators_and_an_upgrade(cluster)
     assert (
         cluster.get("validatingwebhookconfiguration", RELEASE)["webhooks"][0]["clientConfig"]["caBundle"] == authority
     )
-
-
-def _has_left(cluster, old):
-    endpoints = cluster.get("endpointslice", "llama-guarded", namespace=TEAM)["endpoints"]
-    ready = [endpoint["addresses"][0] for endpoint in endpoints if endpoint["conditions"]["ready"]]
-    return ready and old["status"]["podIP"] not in ready
 
 
 def _is_waiting_for_streams(old):
@@ -207,15 +157,10 @@ def _is_waiting_for_streams(old):
 @pytest.fixture
 def theirs(cluster):
     """A second guard is attached to an Envoy Gateway, for which an Envoy on the node stands in."""
-    install_crds(cluster, [kind for kind in KINDS if "kgateway" not in kind.group])
-    cluster.kubectl("create", "namespace", "edge")
-    add_gateway(cluster, "envoy-gateway")
-    add_route(cluster, "envoy-gateway", TEAM, "llama")
+    add_envoy_gateway(cluster, TEAM)
     cluster.apply(guard(TEAM, "attached", "llama", targetRefs=[{"name": "llama"}], health={"canaries": []}))
     status_when(cluster, TEAM, "attached", Programmed="Programmed", Counting="Exact")
-    processor = cluster.get("service", f"{RELEASE}-processor", namespace=NAMESPACE)["spec"]["clusterIP"]
-    replica = cluster.get("pod", "healthy", namespace=TEAM)["status"]["podIP"]
-    with serving(foreign_gateway("envoy-gateway", f"{processor}:9003", [f"{replica}:8000"], f"{TEAM}/attached")) as url:
+    with envoy_gateway(cluster, TEAM) as url:
         yield url
 
 
@@ -225,7 +170,7 @@ def test_uninstall_detaches_first_and_waits_for_an_attached_stream(cluster, thei
     assert len(cluster.get(*policies)) == 2
     (gateway,) = pods(cluster, "gateway")
     address = gateway["status"]["podIP"]
-    with live_streams(cluster, [theirs]):
+    with live_streams(cluster, TEAM, [theirs]):
         cluster.helm("uninstall", RELEASE, "--namespace", NAMESPACE)
         assert cluster.get(*policies) == []
         wait_until(lambda: not _listens(address, 9003), "the processor to begin its drain")

@@ -5,18 +5,30 @@ from pathlib import Path
 import yaml
 
 from rigs.cache import cached
-from rigs.processes import output_of
+from rigs.processes import CommandFailed, output_of
 
 COMMIT = "1417918"
+_TREE = "3105aa62f0ffe1ea4a2a07860f61c28e0b1aa6e5"
+"""That commit's files. Unlike the commit's id, this one outlasts a rebase or a change of authors and messages."""
 _REPOSITORY = Path(__file__).resolve().parents[2]
 
 
+class NoRelease(Exception):
+    pass
+
+
 def released_source() -> Path:
-    """The release's files, from git. A shallow clone needs `git fetch --unshallow` first."""
+    """The release's files, from git."""
 
     def unpack(folder: Path) -> None:
         archive = folder / "source.tar"
-        output_of(["git", "-C", _REPOSITORY, "archive", "--output", archive, COMMIT])
+        try:
+            output_of(["git", "-C", _REPOSITORY, "archive", "--output", archive, _TREE])
+        except (CommandFailed, FileNotFoundError) as error:
+            raise NoRelease(
+                f"The upgrade test needs the released commit {COMMIT} (tree {_TREE}), and this checkout lacks it. "
+                f"Use a git clone, and if it is shallow, run `git fetch --unshallow`. {error}"
+            ) from None
         output_of(["tar", "--extract", "--file", archive, "--directory", folder])
         archive.unlink()
 
