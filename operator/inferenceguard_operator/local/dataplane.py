@@ -32,6 +32,8 @@ from inferenceguard_operator.xds.server import XdsServer
 _log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.02
+_DRAIN_POLL_SECONDS = 0.2
+"""A drain may last minutes, and at each look Envoy goes through all its statistics."""
 _MAX_SOCKET_FOLDER_CHARS = 60
 """A Unix socket's whole path must fit in about 100 bytes."""
 _FIRST_BACK_OFF_SECONDS = 0.1
@@ -137,7 +139,7 @@ class DataPlane:
         await self._envoy.post("/drain_listeners")
         for gauge in ("downstream_rq_active", "downstream_cx_tx_bytes_buffered"):
             while await self._envoy.stat(f"http.{PUBLIC}.{gauge}"):
-                await self._pause()
+                await asyncio.sleep(_DRAIN_POLL_SECONDS)
 
     async def scrape(self) -> bytes:
         return await self._envoy.scrape() + await self._processors.scrape()
