@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from rigs.client import question
-from rigs.engine import GOOD_TOKENS, Engine, Reply, chunk, event, stream_reply
+from rigs.engine import GOOD_TOKENS, Engine, Reply, chunk, event, healthy, stream_reply
 from rigs.gateway import gateway
 from rigs.processes import wait_until
 from rigs.valkey import Valkey
@@ -76,6 +76,7 @@ def play(scene, draining=False):
     with contextlib.ExitStack() as stack:
         valkey = stack.enter_context(Valkey(Path(stack.enter_context(tempfile.TemporaryDirectory()))))
         engine, pool = stack.enter_context(Engine()), stack.enter_context(ThreadPoolExecutor(1))
+        engine.probe_script = healthy  # Otherwise a probe would get the scene's own reply.
         flags = ["--quota-store", valkey.url, "--drain-seconds", "600"]  # As long as a pod drains.
         env = {"INFERENCEGUARD_QUOTA_STORE_PASSWORD": "sesame", "INFERENCEGUARD_QUOTA_STORE_TIMEOUT_MS": "4000"}
         with _starting:
