@@ -79,8 +79,9 @@ class Pool:
         return [canary for canary in self.trials.canaries if record.tracks[canary.key].due_at <= now]
 
     def most_urgent(self, record: Record, now: float) -> Canary | None:
-        def urgency(canary: Canary) -> tuple[bool, float]:
-            return not self.trials.is_contested(record, canary), record.tracks[canary.key].due_at
+        def urgency(canary: Canary) -> tuple[bool, bool, float]:
+            may_convict, may_witness = self.trials.is_contested(record, canary), self.trials.needs_witness(canary)
+            return not may_convict, not may_witness, record.tracks[canary.key].due_at
 
         return min(self.due(record, now), key=urgency, default=None)
 

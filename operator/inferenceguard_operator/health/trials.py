@@ -103,6 +103,10 @@ class Trials:
         settled = record.history.conviction or canary.key in self.all_fail
         return bool(record.tracks[canary.key].failures) and self.counts(canary) and not settled
 
+    def needs_witness(self, canary: Canary) -> bool:
+        """Whether a pass of this canary may be what a peer's conviction is waiting for."""
+        return self._reliability[canary.key].someone_fails and self.counts(canary) and canary.key not in self.all_fail
+
     def failing(self, record: Record) -> list[Canary]:
         return [canary for canary in self.canaries if record.tracks[canary.key].failures and self.counts(canary)]
 

@@ -92,6 +92,15 @@ def test_suspicion_brings_the_canaries_at_once_and_status_names_the_evidence():
     assert (bench.condition["status"], bench.reasons) == ("False", ["CanaryFailed", "Quarantined"])
 
 
+def test_a_peer_is_asked_the_canary_in_dispute_before_those_that_have_waited_longer():
+    bench = Bench("ab")
+    pool, later = bench.pool, bench.now + 100
+    oldest, disputed = pool.due(pool.records["b"], later)
+    assert pool.most_urgent(pool.records["b"], later) is oldest
+    pool.note_canary("a", disputed, EMPTY, later, later)
+    assert pool.most_urgent(pool.records["b"], later) is disputed
+
+
 def test_off_topic_is_out_within_two_intervals_and_each_relapse_costs_longer():
     bench, absences = Bench(), []
     for _ in range(3):
