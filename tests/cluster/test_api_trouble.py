@@ -49,8 +49,11 @@ def refusing(cluster, group, resource, *trial):
         head | {"kind": "ValidatingAdmissionPolicyBinding", "spec": binding},
     )
     wait_until(is_refused, "the policy to be in force")
-    yield
-    cluster.kubectl("delete", "validatingadmissionpolicybinding", head["metadata"]["name"])
+    try:
+        yield
+    finally:
+        cluster.kubectl("delete", "validatingadmissionpolicybinding", head["metadata"]["name"])
+        wait_until(lambda: not is_refused(), "the policy to be lifted")
 
 
 def test_guards_are_served_though_their_crd_came_after_the_operator(install):

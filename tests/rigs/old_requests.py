@@ -47,7 +47,8 @@ class Stage:
         """The caller leaves after `patience` seconds of silence, and the result is then None."""
 
         def script(_):
-            if self._draining:
+            # A retry comes here too, and a second signal would stop the gateway at once.
+            if self._draining and len(self.engine.received) == 1:
                 self.gateway.begin_drain()
             return reply
 
