@@ -11,12 +11,16 @@ from rigs.real.guard import discovering_gateway
 _START_AND_TEST_SECONDS = 3600
 
 
+@pytest.hookimpl(tryfirst=True)  # xdist reads the groups in a hook of its own.
 def pytest_collection_modifyitems(items):
+    """scripts/test-engines gives each group a process, so an engine starts once and long waits pass side by side."""
     for item in items:
-        if item.get_closest_marker("vllm") or item.get_closest_marker("sglang"):
+        marks = {mark.name for mark in item.iter_markers()}
+        if group := "-".join(sorted(marks & {"vllm", "sglang", "minutes"})):
             item.add_marker(pytest.mark.timeout(_START_AND_TEST_SECONDS))
+        item.add_marker(pytest.mark.xdist_group(group or "quick"))
     # A vLLM replica that has been killed does not come back, so that test goes last.
-    items.sort(key=lambda item: item.nodeid.endswith("test_scene[vllm-killed]"))
+    items.sort(key=lambda item: item.name == "test_scene[vllm-killed]")
 
 
 @pytest.fixture(scope="session")

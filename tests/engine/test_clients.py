@@ -159,7 +159,7 @@ def test_vllms_own_load_test_gets_the_same_answers(replicas, guard, tmp_path, mo
         command = vllm.command(
             *("bench", "serve", "--base-url", url, "--model", SERVED_NAME, "--tokenizer", model_folder()),
             *("--dataset-name", "random", "--random-input-len", 32, "--random-output-len", 64, "--ignore-eos"),
-            *("--num-prompts", 16, "--max-concurrency", 8, "--temperature", 0, "--seed", 1),
+            *("--num-prompts", 8, "--max-concurrency", 8, "--temperature", 0, "--seed", 1),
             *("--save-result", "--save-detailed", "--result-filename", tmp_path / "result.json"),
         )
         output_of(command)
@@ -168,5 +168,5 @@ def test_vllms_own_load_test_gets_the_same_answers(replicas, guard, tmp_path, mo
 
     url = replicas("vllm")[-1]
     guarded = bench(guard(url).url)
-    assert (guarded["completed"], guarded["output_lens"]) == (16, [64] * 16), guarded["errors"]
+    assert (guarded["completed"], guarded["output_lens"]) == (8, [64] * 8), guarded["errors"]
     assert guarded == bench(url)

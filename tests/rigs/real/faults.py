@@ -23,14 +23,21 @@ def play(scenes, replica, through=None):
     url = through or replica
     if interrupt := _INTERRUPTIONS.get(scenes[0].fault):
         return _interrupted(scenes, url, lambda: interrupt(replica))
-    return [_alone(scene, url, replica) for scene in scenes]
+    if scenes[0].fault == "nan-midway":
+        return [_poisoned_midway(scene, url, replica) for scene in scenes]
+    is_poisoned = (scenes[0].engine, scenes[0].fault) == ("vllm", "nan")
+    # All are asked at once, because an engine makes a batch of tokens in little more time than one.
+    with vllm.poisoned(replica) if is_poisoned else contextlib.nullcontext(), ThreadPoolExecutor(len(scenes)) as pool:
+        return list(pool.map(lambda scene: _ask(scene, url), scenes))
 
 
-def _alone(scene, url, replica):
-    with contextlib.ExitStack() as stack:
-        if scene.engine == "vllm" and scene.fault:
-            stack.enter_context(vllm.poisoned(replica, after_tokens={"nan": 0, "nan-midway": 5}[scene.fault]))
-        return ask(url, scene.request, scene.path, timeout=_PATIENCE_SECONDS)
+def _ask(scene, url, on_piece=None):
+    return ask(url, scene.request, scene.path, on_piece=on_piece, timeout=_PATIENCE_SECONDS)
+
+
+def _poisoned_midway(scene, url, replica):
+    with vllm.poisoned(replica, after_tokens=5):
+        return _ask(scene, url)
 
 
 def _interrupted(scenes, url, interrupt):
@@ -42,7 +49,7 @@ def _interrupted(scenes, url, interrupt):
             if scene.stream and seen.body.count(b"data:") > 20:
                 under_way[scene.id].set()
 
-        return ask(url, scene.request, scene.path, on_piece=note, timeout=_PATIENCE_SECONDS)
+        return _ask(scene, url, note)
 
     with ThreadPoolExecutor(len(scenes)) as pool:
         seen = pool.map(one, scenes)

@@ -3,8 +3,11 @@
 import contextlib
 import hashlib
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
+
+import psutil
 
 from rigs.cache import cached
 from rigs.client import ask
@@ -50,6 +53,20 @@ def server(poisoned: bool = False, rope_theta: int | None = None) -> Iterator[st
 def replicas() -> Iterator[list[str]]:
     with server() as url:
         yield [url]
+
+
+def starve(url: str, seconds: float) -> None:
+    """For so long, the model of a server that this process started runs only for a moment every few seconds."""
+    children = psutil.Process().children(recursive=True)
+    (runner,) = (one for one in children if "runner" in one.cmdline() and one.environ()["OLLAMA_HOST"] == url)
+    until = time.monotonic() + seconds
+    while time.monotonic() < until:
+        runner.suspend()
+        try:
+            time.sleep(5)
+        finally:
+            runner.resume()
+        time.sleep(0.01)
 
 
 @contextlib.contextmanager

@@ -1,6 +1,6 @@
 """Requests to real engines, healthy and broken, and what a guard should make of each answer.
 
-The live tests play these scenes, scripts/record-engines records them, and the quick tests replay the recordings.
+The live tests play these scenes, `scripts/test-engines --record` records them, and quick tests replay those.
 """
 
 import itertools
@@ -38,6 +38,7 @@ def _object(**properties):
 CITY = _object(city={"type": "string", "maxLength": 20})
 CITY_AS_JSON = {"response_format": {"type": "json_schema", "json_schema": {"name": "place", "schema": CITY}}}
 WEATHER_TOOL = {"type": "function", "function": {"name": "weather", "parameters": CITY}}
+SAVE_TOOL = {"type": "function", "function": {"name": "save", "parameters": _object(text={"type": "string"})}}
 NAMED_TOOL = {"tools": [WEATHER_TOOL], "tool_choice": {"type": "function", "function": {"name": "weather"}}}
 
 
@@ -80,10 +81,9 @@ def held_tool_call(api, characters):
     """Ollama sends nothing of a tool call until it is whole. The grammar makes this small model write a long one."""
     text = _object(text={"type": "string", "minLength": characters, "maxLength": characters})
     call = _object(name={"const": "save"}, arguments=text)
-    tools = [{"type": "function", "function": {"name": "save", "parameters": _object(text={"type": "string"})}}]
     as_json = {"type": "json_schema", "json_schema": {"name": "call", "schema": call}}
     grammar = {"format": call} if api == "api-chat" else {"response_format": as_json}
-    return request_for(api, STORY, characters // 2, tools=tools, **grammar)
+    return request_for(api, STORY, characters // 2, tools=[SAVE_TOOL], **grammar)
 
 
 def _scenes(engine, name, apis, prompt, max_tokens, fault=None, codes=(), streams=(False, True), **fields):

@@ -12,6 +12,7 @@ from rigs.real.environments import python_with
 from rigs.smollm import model_folder
 
 WINDOW = 1024
+_ADMIN_KEY = "only-for-tests"
 _ENVIRONMENT = {
     "PYTHONPATH": str(Path(__file__).with_name("for_sglang")),
     "PYTHONDONTWRITEBYTECODE": "",  # Otherwise each of its processes compiles torch anew.
@@ -24,7 +25,7 @@ _ENVIRONMENT = {
 
 
 @contextlib.contextmanager
-def replicas() -> Iterator[list[str]]:
+def replicas(*flags: object) -> Iterator[list[str]]:
     """Yields the base URL of one replica. A request with a `seed` and a temperature above 0 kills this build."""
     port = free_port()
     url = f"http://127.0.0.1:{port}"
@@ -34,7 +35,8 @@ def replicas() -> Iterator[list[str]]:
         *("--device", "cpu", "--attention-backend", "torch_native", "--sampling-backend", "pytorch"),
         *("--context-length", WINDOW, "--max-total-tokens", 4096, "--max-running-requests", 8),
         *("--disable-overlap-schedule", "--skip-server-warmup", "--watchdog-timeout", 900),
-        *("--sleep-on-idle", "--enable-metrics", "--tool-call-parser", "hermes"),
+        *("--dtype", "float32", "--admin-api-key", _ADMIN_KEY),
+        *("--sleep-on-idle", "--enable-metrics", "--tool-call-parser", "hermes", *flags),
     ]
     with (
         tempfile.TemporaryDirectory(prefix="sglang-") as folder,
@@ -44,6 +46,20 @@ def replicas() -> Iterator[list[str]]:
         yield [url]
 
 
+@contextlib.contextmanager
+def slowed(url: str, seconds_per_token: float) -> Iterator[None]:
+    _tell(url, "/slow_down", forward_sleep_time=seconds_per_token)
+    try:
+        yield
+    finally:
+        _tell(url, "/slow_down", forward_sleep_time=None)
+
+
 def abort_all(url: str) -> None:
     """Ends every running request, as SGLang does itself when it runs out of memory or its weights are replaced."""
-    assert ask(url, {"abort_all": True}, "/abort_request").status == 200
+    _tell(url, "/abort_request", abort_all=True)
+
+
+def _tell(url: str, path: str, **fields: object) -> None:
+    seen = ask(url, fields, path, {"authorization": f"Bearer {_ADMIN_KEY}"})
+    assert seen.status == 200, seen.body

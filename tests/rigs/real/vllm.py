@@ -2,7 +2,7 @@
 
 import contextlib
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from rigs.client import ask
@@ -32,26 +32,31 @@ def command(*arguments: object) -> list[object]:
     return [python_with("vllm", "vllm-needs"), "-m", "vllm.entrypoints.cli.main", *arguments]
 
 
+def replicas() -> contextlib.AbstractContextManager[list[str]]:
+    tools = ("--enable-auto-tool-choice", "--tool-call-parser", "hermes")
+    return servers(tools, tools)
+
+
 @contextlib.contextmanager
-def replicas(count: int = 2) -> Iterator[list[str]]:
-    """Starts the replicas side by side, and yields their base URLs."""
+def servers(*flags_of_each: Sequence[object]) -> Iterator[list[str]]:
+    """Starts the servers side by side, and yields their base URLs."""
     with tempfile.TemporaryDirectory(prefix="vllm-") as folder, contextlib.ExitStack() as stack:
-        servers = {}
-        for port in [free_port() for _ in range(count)]:
+        started = {}
+        for flags in flags_of_each:
+            port = free_port()
             serve = command(
                 *("serve", model_folder(), "--served-model-name", SERVED_NAME, "--host", "127.0.0.1", "--port", port),
                 *("--max-model-len", WINDOW, "--max-num-seqs", 8, "--dtype", "float32", "--enforce-eager"),
                 *("--kv-cache-memory-bytes", 300_000_000, "--gpu-memory-utilization", 0.1),
-                *("--enable-auto-tool-choice", "--tool-call-parser", "hermes"),
-                *("--worker-extension-cls", "sabotage.Sabotage"),
+                *("--worker-extension-cls", "sabotage.Sabotage", *flags),
             )
             env = ENVIRONMENT | {"VLLM_PORT": str(free_port()), "VLLM_CACHE_ROOT": folder}
-            servers[f"http://127.0.0.1:{port}"] = stack.enter_context(
+            started[f"http://127.0.0.1:{port}"] = stack.enter_context(
                 running(serve, Path(folder, f"{port}.log"), env=env)
             )
-        for url, server in servers.items():
+        for url, server in started.items():
             server.wait_until(lambda url=url: answers(f"{url}/health"), "vLLM to load its model", timeout=1500)
-        yield list(servers)
+        yield list(started)
 
 
 def poisoned(url: str, after_tokens: int = 0) -> contextlib.AbstractContextManager[None]:
