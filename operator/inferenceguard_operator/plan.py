@@ -1,14 +1,14 @@
 """Resource → plan: one guard with its defaults applied and its gaps filled. Everything downstream reads only this."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_filters.contract.policy.model import BudgetPolicy, ModelPolicy
 from inferenceguard_filters.contract.policy.quotas import QuotaPolicy, override_digest
 from inferenceguard_filters.contract.policy.responses import Action, ResponsePolicy
 from inferenceguard_filters.detectors import DEFAULT_CHECKS
-from inferenceguard_operator.spec import FailurePolicy, Guard, Mode, Spec
+from inferenceguard_operator.spec import FailurePolicy, Guard, Mode, Routing, Spec
 from inferenceguard_operator.spec.base import seconds
 from inferenceguard_operator.spec.model import Model
 from inferenceguard_operator.spec.quotas import OnMissingKey, Quota
@@ -21,6 +21,9 @@ class Plan:
     hostnames: tuple[str, ...] = ()
     extra_paths: tuple[str, ...] = ()
     retries: int = 1
+    routing: Routing = Routing.AFFINITY
+    holders: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """For each model name that only some replicas serve, such as a LoRA adapter's, those replicas."""
 
     def with_policy(self, **fields: object) -> "Plan":
         return replace(self, policy=self.policy.model_copy(update=fields))
@@ -41,12 +44,13 @@ def plan_for(guard: Guard, learned: ModelPolicy, replicas: Sequence[str], api_ke
         replicas=tuple(sorted(set(replicas))),
         api_key=api_key,
     )
-    return Plan(policy, tuple(dict.fromkeys(spec.hostnames)), tuple(spec.backend.extra_paths), spec.responses.retries)
+    hostnames = tuple(dict.fromkeys(spec.hostnames))
+    return Plan(policy, hostnames, tuple(spec.backend.extra_paths), spec.responses.retries, spec.routing)
 
 
 def _model(given: Model, learned: ModelPolicy) -> ModelPolicy:
     stated = given.model_dump() | {"names": tuple(dict.fromkeys(given.names))}
-    return learned.model_copy(update={field: value for field, value in stated.items() if value})
+    return learned.model_copy(update={name: value for name, value in stated.items() if value})
 
 
 def _responses(spec: Spec) -> ResponsePolicy:

@@ -144,7 +144,15 @@ clusters:
     eds_config:
       ads: {}
       resource_api_version: V3
-  lb_policy: ROUND_ROBIN
+    service_name: guard/chat/llama
+  lb_policy: MAGLEV
+  maglev_lb_config:
+    table_size: 10007
+  common_lb_config:
+    consistent_hashing_lb_config:
+      hash_balance_factor: 150
+    healthy_panic_threshold:
+      value: 1
   transport_socket:
     name: envoy.transport_sockets.internal_upstream
     typed_config:
@@ -167,6 +175,61 @@ clusters:
         budget_percent:
           value: 50
         min_retry_concurrency: 64
+  outlier_detection:
+    consecutive_5xx: 2
+    interval: 1s
+    base_ejection_time: 3s
+    max_ejection_time: 30s
+    max_ejection_percent: 100
+    enforcing_success_rate: 0
+    split_external_local_origin_errors: true
+    enforcing_consecutive_local_origin_failure: 0
+    enforcing_local_origin_success_rate: 0
+  typed_extension_protocol_options:
+    envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+      '@type': type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+      explicit_http_config:
+        http_protocol_options: {}
+      common_http_protocol_options:
+        max_headers_count: 1100
+        max_response_headers_kb: 1124
+      outlier_detection:
+        error_matcher:
+          http_response_headers_match:
+            headers:
+            - name: x-inferenceguard-error
+              string_match:
+                exact: no_healthy_replica
+            - name: x-inferenceguard-retry
+              present_match: true
+- name: search/chat/llama
+  alt_stat_name: search/chat/llama
+  type: EDS
+  eds_cluster_config:
+    eds_config:
+      ads: {}
+      resource_api_version: V3
+    service_name: guard/chat/llama
+  lb_policy: ROUND_ROBIN
+  transport_socket:
+    name: envoy.transport_sockets.internal_upstream
+    typed_config:
+      '@type': type.googleapis.com/envoy.extensions.transport_sockets.internal_upstream.v3.InternalUpstreamTransport
+      passthrough_metadata:
+      - kind:
+          host: {}
+        name: envoy.filters.listener.original_dst
+      transport_socket:
+        name: envoy.transport_sockets.raw_buffer
+        typed_config:
+          '@type': type.googleapis.com/envoy.extensions.transport_sockets.raw_buffer.v3.RawBuffer
+  per_connection_buffer_limit_bytes: 4194304
+  circuit_breakers:
+    thresholds:
+    - max_connections: 1000000
+      max_pending_requests: 1000000
+      max_requests: 1000000
+      max_retries: 1000000
   common_lb_config:
     healthy_panic_threshold:
       value: 1
@@ -204,7 +267,15 @@ clusters:
     eds_config:
       ads: {}
       resource_api_version: V3
-  lb_policy: ROUND_ROBIN
+    service_name: guard/chat/coder
+  lb_policy: MAGLEV
+  maglev_lb_config:
+    table_size: 10007
+  common_lb_config:
+    consistent_hashing_lb_config:
+      hash_balance_factor: 150
+    healthy_panic_threshold:
+      value: 1
   transport_socket:
     name: envoy.transport_sockets.internal_upstream
     typed_config:
@@ -227,6 +298,61 @@ clusters:
         budget_percent:
           value: 50
         min_retry_concurrency: 64
+  outlier_detection:
+    consecutive_5xx: 2
+    interval: 1s
+    base_ejection_time: 3s
+    max_ejection_time: 30s
+    max_ejection_percent: 100
+    enforcing_success_rate: 0
+    split_external_local_origin_errors: true
+    enforcing_consecutive_local_origin_failure: 0
+    enforcing_local_origin_success_rate: 0
+  typed_extension_protocol_options:
+    envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+      '@type': type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+      explicit_http_config:
+        http_protocol_options: {}
+      common_http_protocol_options:
+        max_headers_count: 1100
+        max_response_headers_kb: 1124
+      outlier_detection:
+        error_matcher:
+          http_response_headers_match:
+            headers:
+            - name: x-inferenceguard-error
+              string_match:
+                exact: no_healthy_replica
+            - name: x-inferenceguard-retry
+              present_match: true
+- name: search/chat/coder
+  alt_stat_name: search/chat/coder
+  type: EDS
+  eds_cluster_config:
+    eds_config:
+      ads: {}
+      resource_api_version: V3
+    service_name: guard/chat/coder
+  lb_policy: ROUND_ROBIN
+  transport_socket:
+    name: envoy.transport_sockets.internal_upstream
+    typed_config:
+      '@type': type.googleapis.com/envoy.extensions.transport_sockets.internal_upstream.v3.InternalUpstreamTransport
+      passthrough_metadata:
+      - kind:
+          host: {}
+        name: envoy.filters.listener.original_dst
+      transport_socket:
+        name: envoy.transport_sockets.raw_buffer
+        typed_config:
+          '@type': type.googleapis.com/envoy.extensions.transport_sockets.raw_buffer.v3.RawBuffer
+  per_connection_buffer_limit_bytes: 4194304
+  circuit_breakers:
+    thresholds:
+    - max_connections: 1000000
+      max_pending_requests: 1000000
+      max_requests: 1000000
+      max_retries: 1000000
   common_lb_config:
     healthy_panic_threshold:
       value: 1
@@ -366,6 +492,8 @@ listeners:
           request_headers_to_remove:
           - x-inferenceguard-guard
           - x-inferenceguard-judge
+          - x-inferenceguard-conversation
+          - x-inferenceguard-search
           response_headers_to_remove:
           - x-inferenceguard-retry
         http_filters:
@@ -722,6 +850,75 @@ listeners:
                 \ + 2048):match(\"\\r\\n\\r\\n([^\\r]*)\\r\\n\")\n  if model then\n    request:streamInfo():dynamicMetadata():set(\"\
                 inferenceguard\", \"model\", model)\n    request:clearRouteCache()\n  end\nend\n"
           disabled: true
+        - name: inferenceguard.routing
+          typed_config:
+            '@type': type.googleapis.com/envoy.extensions.filters.http.lua.v3.Lua
+            default_source_code:
+              inline_string: "local NAMESPACE = \"inferenceguard\"\nlocal AFFINITY_KEY = \"inferenceguard.affinity\"\nlocal\
+                \ CONVERSATION_HEADER = \"x-inferenceguard-conversation\"\n-- Reads from a request what decides its replica.\
+                \ routing.py puts the constants in capitals before this text.\n--\n-- Parsing a large body would take milliseconds.\
+                \ So this makes one pass that jumps over each string, and copies only\n-- the few that it needs. They stay\
+                \ in their JSON spelling, which holds no NUL, where Envoy would cut a key.\n\nlocal byte, find, sub = string.byte,\
+                \ string.find, string.sub\nlocal QUOTE, BACKSLASH, COLON, COMMA = byte('\"\\\\:,', 1, 4)\nlocal OPEN_OBJECT,\
+                \ CLOSE_OBJECT, OPEN_ARRAY, CLOSE_ARRAY = byte(\"{}[]\", 1, 4)\nlocal MAX_STEPS = 1000000 -- No body may hold\
+                \ up a thread of Envoy's for long.\nlocal MAX_OPENING_STRINGS = 1000\n\nlocal function set(...)\n  local members\
+                \ = {}\n  for _, name in ipairs({ ... }) do members[name] = true end\n  return members\nend\n\nlocal SESSION_HEADERS\
+                \ = { \"x-session-id\", \"x-session-affinity\", \"session-id\", \"session_id\", \"x-claude-code-session-id\"\
+                \ }\nlocal WANTED = set(\"model\", \"prompt_cache_key\", \"previous_response_id\", \"input\", \"prompt\",\
+                \ \"inputs\", \"text\")\nlocal TURN_LISTS = set(\"messages\", \"input\")\nlocal OPENING_ROLES = set(\"system\"\
+                , \"developer\", \"user\")\n-- Clients move their cache marks from turn to turn, and rewrite plain content\
+                \ as typed parts to hold them.\nlocal NOT_CONTENT = set(\"role\", \"type\", \"ttl\", \"scope\", \"id\", \"\
+                status\")\nlocal ASSISTANT_MARKS = { \"|>assistant\", \"|assistant|\", \"[/INST]\", \">model\\\\n\", \"\\\\\
+                nAssistant:\" }\n\n-- The strings of every turn before the first answer. A greeting that comes before the\
+                \ user has spoken is no answer.\nlocal Opening = {}\nOpening.__index = Opening\n\nfunction Opening:add(key,\
+                \ text, in_turn_itself)\n  if key == \"role\" and in_turn_itself then self.role = text end\n  if not NOT_CONTENT[key]\
+                \ and #self.strings < MAX_OPENING_STRINGS then self.strings[#self.strings + 1] = text end\nend\n\nfunction\
+                \ Opening:end_turn()\n  self.whole = self.user_spoke and not OPENING_ROLES[self.role]\n  if not self.whole\
+                \ then self.kept = #self.strings end\n  self.user_spoke, self.role = self.user_spoke or self.role == \"user\"\
+                , nil\nend\n\nfunction Opening:key()\n  if self.kept == 0 then return nil end\n  local strings = { unpack(self.strings,\
+                \ 1, self.kept) }\n  table.sort(strings) -- The order of an object's fields means nothing.\n  return table.concat(strings,\
+                \ \"\\n\")\nend\n\n-- Returns the wanted top-level strings, where the model's name lies, and the opening.\
+                \ Returns nothing for a bad body.\nlocal function scan(body)\n  local fields, opening = {}, setmetatable({\
+                \ strings = {}, kept = 0 }, Opening)\n  local at, depth, steps, size = find(body, \"[^ \\t\\r\\n]\"), 0, 0,\
+                \ #body\n  if not at or byte(body, at) ~= OPEN_OBJECT then return nil end\n  local field, key, is_value, in_opening,\
+                \ model_at\n  while at <= size do\n    local char = byte(body, at)\n    if char == QUOTE then\n      local\
+                \ close = at\n      repeat\n        close = find(body, '\"', close + 1, true)\n        if not close then return\
+                \ nil end\n        local before = close - 1\n        while byte(body, before) == BACKSLASH do before = before\
+                \ - 1 end\n        steps = steps + 1\n      until (close - before) % 2 == 1 or steps > MAX_STEPS\n      if\
+                \ depth == 1 and not is_value then\n        field = sub(body, at + 1, close - 1)\n        in_opening = TURN_LISTS[field]\
+                \ and not opening.whole\n      elseif depth == 1 and WANTED[field] then\n        fields[field] = sub(body,\
+                \ at + 1, close - 1)\n        if field == \"model\" then model_at = at end\n      elseif depth >= 3 and in_opening\
+                \ then\n        local text = sub(body, at + 1, close - 1)\n        if is_value then opening:add(key, text,\
+                \ depth == 3) else key = text end\n      end\n      at = close\n    elseif char == COLON then\n      is_value\
+                \ = true\n    elseif char == COMMA then\n      is_value = false\n    elseif char == OPEN_OBJECT or char ==\
+                \ OPEN_ARRAY then\n      depth, is_value = depth + 1, false\n    elseif char == CLOSE_OBJECT or char == CLOSE_ARRAY\
+                \ then\n      depth = depth - 1\n      if depth == 2 and in_opening then\n        opening:end_turn()\n   \
+                \     in_opening = not opening.whole\n      end\n    end\n    at, steps = at + 1, steps + 1\n    if depth\
+                \ == 0 or steps > MAX_STEPS then return fields, model_at, opening end\n  end\nend\n\n-- A raw prompt has turns\
+                \ only if a chat template made it. Otherwise all of it is the key, so that prompts which share\n-- a long\
+                \ beginning still spread.\nlocal function opening_of_text(text)\n  for _, mark in ipairs(text and ASSISTANT_MARKS\
+                \ or {}) do\n    local at = find(text, mark, 1, true)\n    if at then return sub(text, 1, at) end\n  end\n\
+                \  return text\nend\n\nlocal function conversation(headers, fields, opening)\n  for _, name in ipairs(SESSION_HEADERS)\
+                \ do\n    local session = headers:get(name)\n    if session and session ~= \"\" then return session end\n\
+                \  end\n  if not fields then return nil end\n  if fields.prompt_cache_key and fields.prompt_cache_key ~= \"\
+                \" then return fields.prompt_cache_key end\n  return opening:key() or fields.input or opening_of_text(fields.prompt\
+                \ or fields.inputs or fields.text)\nend\n\n-- Tells conversations apart nearly always, from a few hundred\
+                \ of the key's bytes.\nlocal function digest(key)\n  local sum = #key\n  for at = 1, #key, math.ceil(#key\
+                \ / 256) do sum = (sum * 131 + byte(key, at)) % 4294967291 end\n  for at = math.max(#key - 255, 1), #key do\
+                \ sum = (sum * 131 + byte(key, at)) % 4294967291 end\n  return string.format(\"%d\", sum)\nend\n\nfunction\
+                \ envoy_on_request(request)\n  local wishes, headers = request:metadata(), request:headers()\n  if not wishes:get(\"\
+                reads_body\") or find(headers:get(\"content-type\") or \"\", \"^multipart/\") then return end\n  local buffer\
+                \ = request:body()\n  if not buffer then return end\n  headers = request:headers() -- The one from before\
+                \ the wait for the body is no longer valid.\n  wishes = request:metadata()\n  local body, info = buffer:getBytes(0,\
+                \ buffer:length()), request:streamInfo()\n  local fields, model_at, opening = scan(body)\n\n  local key =\
+                \ wishes:get(\"affinity\") and conversation(headers, fields, opening)\n  if key and key ~= \"\" then\n   \
+                \ info:filterState():set(AFFINITY_KEY, \"envoy.hashable_string\", key)\n    headers:replace(CONVERSATION_HEADER,\
+                \ digest(key))\n  end\n  if not fields then return end\n\n  local model, new_name = fields.model, wishes:get(\"\
+                model\")\n  if model and new_name then\n    body = sub(body, 1, model_at) .. new_name .. sub(body, model_at\
+                \ + #model + 1)\n    buffer:setBytes(body)\n    headers:replace(\"content-length\", #body)\n    model = new_name\n\
+                \  end\n  if model then info:dynamicMetadata():set(\"envoy.lb\", \"model\", (model:gsub(\"\\\\/\", \"/\")))\
+                \ end\n\n  if fields.previous_response_id and fields.previous_response_id ~= \"\" then\n    info:dynamicMetadata():set(NAMESPACE,\
+                \ \"stored\", true)\n    request:clearRouteCache()\n  end\nend\n"
         - name: envoy.filters.http.router
           typed_config:
             '@type': type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
@@ -1007,6 +1204,75 @@ listeners:
                 \ + 2048):match(\"\\r\\n\\r\\n([^\\r]*)\\r\\n\")\n  if model then\n    request:streamInfo():dynamicMetadata():set(\"\
                 inferenceguard\", \"model\", model)\n    request:clearRouteCache()\n  end\nend\n"
           disabled: true
+        - name: inferenceguard.routing
+          typed_config:
+            '@type': type.googleapis.com/envoy.extensions.filters.http.lua.v3.Lua
+            default_source_code:
+              inline_string: "local NAMESPACE = \"inferenceguard\"\nlocal AFFINITY_KEY = \"inferenceguard.affinity\"\nlocal\
+                \ CONVERSATION_HEADER = \"x-inferenceguard-conversation\"\n-- Reads from a request what decides its replica.\
+                \ routing.py puts the constants in capitals before this text.\n--\n-- Parsing a large body would take milliseconds.\
+                \ So this makes one pass that jumps over each string, and copies only\n-- the few that it needs. They stay\
+                \ in their JSON spelling, which holds no NUL, where Envoy would cut a key.\n\nlocal byte, find, sub = string.byte,\
+                \ string.find, string.sub\nlocal QUOTE, BACKSLASH, COLON, COMMA = byte('\"\\\\:,', 1, 4)\nlocal OPEN_OBJECT,\
+                \ CLOSE_OBJECT, OPEN_ARRAY, CLOSE_ARRAY = byte(\"{}[]\", 1, 4)\nlocal MAX_STEPS = 1000000 -- No body may hold\
+                \ up a thread of Envoy's for long.\nlocal MAX_OPENING_STRINGS = 1000\n\nlocal function set(...)\n  local members\
+                \ = {}\n  for _, name in ipairs({ ... }) do members[name] = true end\n  return members\nend\n\nlocal SESSION_HEADERS\
+                \ = { \"x-session-id\", \"x-session-affinity\", \"session-id\", \"session_id\", \"x-claude-code-session-id\"\
+                \ }\nlocal WANTED = set(\"model\", \"prompt_cache_key\", \"previous_response_id\", \"input\", \"prompt\",\
+                \ \"inputs\", \"text\")\nlocal TURN_LISTS = set(\"messages\", \"input\")\nlocal OPENING_ROLES = set(\"system\"\
+                , \"developer\", \"user\")\n-- Clients move their cache marks from turn to turn, and rewrite plain content\
+                \ as typed parts to hold them.\nlocal NOT_CONTENT = set(\"role\", \"type\", \"ttl\", \"scope\", \"id\", \"\
+                status\")\nlocal ASSISTANT_MARKS = { \"|>assistant\", \"|assistant|\", \"[/INST]\", \">model\\\\n\", \"\\\\\
+                nAssistant:\" }\n\n-- The strings of every turn before the first answer. A greeting that comes before the\
+                \ user has spoken is no answer.\nlocal Opening = {}\nOpening.__index = Opening\n\nfunction Opening:add(key,\
+                \ text, in_turn_itself)\n  if key == \"role\" and in_turn_itself then self.role = text end\n  if not NOT_CONTENT[key]\
+                \ and #self.strings < MAX_OPENING_STRINGS then self.strings[#self.strings + 1] = text end\nend\n\nfunction\
+                \ Opening:end_turn()\n  self.whole = self.user_spoke and not OPENING_ROLES[self.role]\n  if not self.whole\
+                \ then self.kept = #self.strings end\n  self.user_spoke, self.role = self.user_spoke or self.role == \"user\"\
+                , nil\nend\n\nfunction Opening:key()\n  if self.kept == 0 then return nil end\n  local strings = { unpack(self.strings,\
+                \ 1, self.kept) }\n  table.sort(strings) -- The order of an object's fields means nothing.\n  return table.concat(strings,\
+                \ \"\\n\")\nend\n\n-- Returns the wanted top-level strings, where the model's name lies, and the opening.\
+                \ Returns nothing for a bad body.\nlocal function scan(body)\n  local fields, opening = {}, setmetatable({\
+                \ strings = {}, kept = 0 }, Opening)\n  local at, depth, steps, size = find(body, \"[^ \\t\\r\\n]\"), 0, 0,\
+                \ #body\n  if not at or byte(body, at) ~= OPEN_OBJECT then return nil end\n  local field, key, is_value, in_opening,\
+                \ model_at\n  while at <= size do\n    local char = byte(body, at)\n    if char == QUOTE then\n      local\
+                \ close = at\n      repeat\n        close = find(body, '\"', close + 1, true)\n        if not close then return\
+                \ nil end\n        local before = close - 1\n        while byte(body, before) == BACKSLASH do before = before\
+                \ - 1 end\n        steps = steps + 1\n      until (close - before) % 2 == 1 or steps > MAX_STEPS\n      if\
+                \ depth == 1 and not is_value then\n        field = sub(body, at + 1, close - 1)\n        in_opening = TURN_LISTS[field]\
+                \ and not opening.whole\n      elseif depth == 1 and WANTED[field] then\n        fields[field] = sub(body,\
+                \ at + 1, close - 1)\n        if field == \"model\" then model_at = at end\n      elseif depth >= 3 and in_opening\
+                \ then\n        local text = sub(body, at + 1, close - 1)\n        if is_value then opening:add(key, text,\
+                \ depth == 3) else key = text end\n      end\n      at = close\n    elseif char == COLON then\n      is_value\
+                \ = true\n    elseif char == COMMA then\n      is_value = false\n    elseif char == OPEN_OBJECT or char ==\
+                \ OPEN_ARRAY then\n      depth, is_value = depth + 1, false\n    elseif char == CLOSE_OBJECT or char == CLOSE_ARRAY\
+                \ then\n      depth = depth - 1\n      if depth == 2 and in_opening then\n        opening:end_turn()\n   \
+                \     in_opening = not opening.whole\n      end\n    end\n    at, steps = at + 1, steps + 1\n    if depth\
+                \ == 0 or steps > MAX_STEPS then return fields, model_at, opening end\n  end\nend\n\n-- A raw prompt has turns\
+                \ only if a chat template made it. Otherwise all of it is the key, so that prompts which share\n-- a long\
+                \ beginning still spread.\nlocal function opening_of_text(text)\n  for _, mark in ipairs(text and ASSISTANT_MARKS\
+                \ or {}) do\n    local at = find(text, mark, 1, true)\n    if at then return sub(text, 1, at) end\n  end\n\
+                \  return text\nend\n\nlocal function conversation(headers, fields, opening)\n  for _, name in ipairs(SESSION_HEADERS)\
+                \ do\n    local session = headers:get(name)\n    if session and session ~= \"\" then return session end\n\
+                \  end\n  if not fields then return nil end\n  if fields.prompt_cache_key and fields.prompt_cache_key ~= \"\
+                \" then return fields.prompt_cache_key end\n  return opening:key() or fields.input or opening_of_text(fields.prompt\
+                \ or fields.inputs or fields.text)\nend\n\n-- Tells conversations apart nearly always, from a few hundred\
+                \ of the key's bytes.\nlocal function digest(key)\n  local sum = #key\n  for at = 1, #key, math.ceil(#key\
+                \ / 256) do sum = (sum * 131 + byte(key, at)) % 4294967291 end\n  for at = math.max(#key - 255, 1), #key do\
+                \ sum = (sum * 131 + byte(key, at)) % 4294967291 end\n  return string.format(\"%d\", sum)\nend\n\nfunction\
+                \ envoy_on_request(request)\n  local wishes, headers = request:metadata(), request:headers()\n  if not wishes:get(\"\
+                reads_body\") or find(headers:get(\"content-type\") or \"\", \"^multipart/\") then return end\n  local buffer\
+                \ = request:body()\n  if not buffer then return end\n  headers = request:headers() -- The one from before\
+                \ the wait for the body is no longer valid.\n  wishes = request:metadata()\n  local body, info = buffer:getBytes(0,\
+                \ buffer:length()), request:streamInfo()\n  local fields, model_at, opening = scan(body)\n\n  local key =\
+                \ wishes:get(\"affinity\") and conversation(headers, fields, opening)\n  if key and key ~= \"\" then\n   \
+                \ info:filterState():set(AFFINITY_KEY, \"envoy.hashable_string\", key)\n    headers:replace(CONVERSATION_HEADER,\
+                \ digest(key))\n  end\n  if not fields then return end\n\n  local model, new_name = fields.model, wishes:get(\"\
+                model\")\n  if model and new_name then\n    body = sub(body, 1, model_at) .. new_name .. sub(body, model_at\
+                \ + #model + 1)\n    buffer:setBytes(body)\n    headers:replace(\"content-length\", #body)\n    model = new_name\n\
+                \  end\n  if model then info:dynamicMetadata():set(\"envoy.lb\", \"model\", (model:gsub(\"\\\\/\", \"/\")))\
+                \ end\n\n  if fields.previous_response_id and fields.previous_response_id ~= \"\" then\n    info:dynamicMetadata():set(NAMESPACE,\
+                \ \"stored\", true)\n    request:clearRouteCache()\n  end\nend\n"
         - name: envoy.filters.http.router
           typed_config:
             '@type': type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
@@ -1292,6 +1558,75 @@ listeners:
                 \ + 2048):match(\"\\r\\n\\r\\n([^\\r]*)\\r\\n\")\n  if model then\n    request:streamInfo():dynamicMetadata():set(\"\
                 inferenceguard\", \"model\", model)\n    request:clearRouteCache()\n  end\nend\n"
           disabled: true
+        - name: inferenceguard.routing
+          typed_config:
+            '@type': type.googleapis.com/envoy.extensions.filters.http.lua.v3.Lua
+            default_source_code:
+              inline_string: "local NAMESPACE = \"inferenceguard\"\nlocal AFFINITY_KEY = \"inferenceguard.affinity\"\nlocal\
+                \ CONVERSATION_HEADER = \"x-inferenceguard-conversation\"\n-- Reads from a request what decides its replica.\
+                \ routing.py puts the constants in capitals before this text.\n--\n-- Parsing a large body would take milliseconds.\
+                \ So this makes one pass that jumps over each string, and copies only\n-- the few that it needs. They stay\
+                \ in their JSON spelling, which holds no NUL, where Envoy would cut a key.\n\nlocal byte, find, sub = string.byte,\
+                \ string.find, string.sub\nlocal QUOTE, BACKSLASH, COLON, COMMA = byte('\"\\\\:,', 1, 4)\nlocal OPEN_OBJECT,\
+                \ CLOSE_OBJECT, OPEN_ARRAY, CLOSE_ARRAY = byte(\"{}[]\", 1, 4)\nlocal MAX_STEPS = 1000000 -- No body may hold\
+                \ up a thread of Envoy's for long.\nlocal MAX_OPENING_STRINGS = 1000\n\nlocal function set(...)\n  local members\
+                \ = {}\n  for _, name in ipairs({ ... }) do members[name] = true end\n  return members\nend\n\nlocal SESSION_HEADERS\
+                \ = { \"x-session-id\", \"x-session-affinity\", \"session-id\", \"session_id\", \"x-claude-code-session-id\"\
+                \ }\nlocal WANTED = set(\"model\", \"prompt_cache_key\", \"previous_response_id\", \"input\", \"prompt\",\
+                \ \"inputs\", \"text\")\nlocal TURN_LISTS = set(\"messages\", \"input\")\nlocal OPENING_ROLES = set(\"system\"\
+                , \"developer\", \"user\")\n-- Clients move their cache marks from turn to turn, and rewrite plain content\
+                \ as typed parts to hold them.\nlocal NOT_CONTENT = set(\"role\", \"type\", \"ttl\", \"scope\", \"id\", \"\
+                status\")\nlocal ASSISTANT_MARKS = { \"|>assistant\", \"|assistant|\", \"[/INST]\", \">model\\\\n\", \"\\\\\
+                nAssistant:\" }\n\n-- The strings of every turn before the first answer. A greeting that comes before the\
+                \ user has spoken is no answer.\nlocal Opening = {}\nOpening.__index = Opening\n\nfunction Opening:add(key,\
+                \ text, in_turn_itself)\n  if key == \"role\" and in_turn_itself then self.role = text end\n  if not NOT_CONTENT[key]\
+                \ and #self.strings < MAX_OPENING_STRINGS then self.strings[#self.strings + 1] = text end\nend\n\nfunction\
+                \ Opening:end_turn()\n  self.whole = self.user_spoke and not OPENING_ROLES[self.role]\n  if not self.whole\
+                \ then self.kept = #self.strings end\n  self.user_spoke, self.role = self.user_spoke or self.role == \"user\"\
+                , nil\nend\n\nfunction Opening:key()\n  if self.kept == 0 then return nil end\n  local strings = { unpack(self.strings,\
+                \ 1, self.kept) }\n  table.sort(strings) -- The order of an object's fields means nothing.\n  return table.concat(strings,\
+                \ \"\\n\")\nend\n\n-- Returns the wanted top-level strings, where the model's name lies, and the opening.\
+                \ Returns nothing for a bad body.\nlocal function scan(body)\n  local fields, opening = {}, setmetatable({\
+                \ strings = {}, kept = 0 }, Opening)\n  local at, depth, steps, size = find(body, \"[^ \\t\\r\\n]\"), 0, 0,\
+                \ #body\n  if not at or byte(body, at) ~= OPEN_OBJECT then return nil end\n  local field, key, is_value, in_opening,\
+                \ model_at\n  while at <= size do\n    local char = byte(body, at)\n    if char == QUOTE then\n      local\
+                \ close = at\n      repeat\n        close = find(body, '\"', close + 1, true)\n        if not close then return\
+                \ nil end\n        local before = close - 1\n        while byte(body, before) == BACKSLASH do before = before\
+                \ - 1 end\n        steps = steps + 1\n      until (close - before) % 2 == 1 or steps > MAX_STEPS\n      if\
+                \ depth == 1 and not is_value then\n        field = sub(body, at + 1, close - 1)\n        in_opening = TURN_LISTS[field]\
+                \ and not opening.whole\n      elseif depth == 1 and WANTED[field] then\n        fields[field] = sub(body,\
+                \ at + 1, close - 1)\n        if field == \"model\" then model_at = at end\n      elseif depth >= 3 and in_opening\
+                \ then\n        local text = sub(body, at + 1, close - 1)\n        if is_value then opening:add(key, text,\
+                \ depth == 3) else key = text end\n      end\n      at = close\n    elseif char == COLON then\n      is_value\
+                \ = true\n    elseif char == COMMA then\n      is_value = false\n    elseif char == OPEN_OBJECT or char ==\
+                \ OPEN_ARRAY then\n      depth, is_value = depth + 1, false\n    elseif char == CLOSE_OBJECT or char == CLOSE_ARRAY\
+                \ then\n      depth = depth - 1\n      if depth == 2 and in_opening then\n        opening:end_turn()\n   \
+                \     in_opening = not opening.whole\n      end\n    end\n    at, steps = at + 1, steps + 1\n    if depth\
+                \ == 0 or steps > MAX_STEPS then return fields, model_at, opening end\n  end\nend\n\n-- A raw prompt has turns\
+                \ only if a chat template made it. Otherwise all of it is the key, so that prompts which share\n-- a long\
+                \ beginning still spread.\nlocal function opening_of_text(text)\n  for _, mark in ipairs(text and ASSISTANT_MARKS\
+                \ or {}) do\n    local at = find(text, mark, 1, true)\n    if at then return sub(text, 1, at) end\n  end\n\
+                \  return text\nend\n\nlocal function conversation(headers, fields, opening)\n  for _, name in ipairs(SESSION_HEADERS)\
+                \ do\n    local session = headers:get(name)\n    if session and session ~= \"\" then return session end\n\
+                \  end\n  if not fields then return nil end\n  if fields.prompt_cache_key and fields.prompt_cache_key ~= \"\
+                \" then return fields.prompt_cache_key end\n  return opening:key() or fields.input or opening_of_text(fields.prompt\
+                \ or fields.inputs or fields.text)\nend\n\n-- Tells conversations apart nearly always, from a few hundred\
+                \ of the key's bytes.\nlocal function digest(key)\n  local sum = #key\n  for at = 1, #key, math.ceil(#key\
+                \ / 256) do sum = (sum * 131 + byte(key, at)) % 4294967291 end\n  for at = math.max(#key - 255, 1), #key do\
+                \ sum = (sum * 131 + byte(key, at)) % 4294967291 end\n  return string.format(\"%d\", sum)\nend\n\nfunction\
+                \ envoy_on_request(request)\n  local wishes, headers = request:metadata(), request:headers()\n  if not wishes:get(\"\
+                reads_body\") or find(headers:get(\"content-type\") or \"\", \"^multipart/\") then return end\n  local buffer\
+                \ = request:body()\n  if not buffer then return end\n  headers = request:headers() -- The one from before\
+                \ the wait for the body is no longer valid.\n  wishes = request:metadata()\n  local body, info = buffer:getBytes(0,\
+                \ buffer:length()), request:streamInfo()\n  local fields, model_at, opening = scan(body)\n\n  local key =\
+                \ wishes:get(\"affinity\") and conversation(headers, fields, opening)\n  if key and key ~= \"\" then\n   \
+                \ info:filterState():set(AFFINITY_KEY, \"envoy.hashable_string\", key)\n    headers:replace(CONVERSATION_HEADER,\
+                \ digest(key))\n  end\n  if not fields then return end\n\n  local model, new_name = fields.model, wishes:get(\"\
+                model\")\n  if model and new_name then\n    body = sub(body, 1, model_at) .. new_name .. sub(body, model_at\
+                \ + #model + 1)\n    buffer:setBytes(body)\n    headers:replace(\"content-length\", #body)\n    model = new_name\n\
+                \  end\n  if model then info:dynamicMetadata():set(\"envoy.lb\", \"model\", (model:gsub(\"\\\\/\", \"/\")))\
+                \ end\n\n  if fields.previous_response_id and fields.previous_response_id ~= \"\" then\n    info:dynamicMetadata():set(NAMESPACE,\
+                \ \"stored\", true)\n    request:clearRouteCache()\n  end\nend\n"
         - name: envoy.filters.http.router
           typed_config:
             '@type': type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
@@ -1567,6 +1902,64 @@ routes:
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
     - match:
         safe_regex:
+          regex: (?:/openai)?(?:(/v1)?/responses)/?
+        headers:
+        - name: :authority
+          string_match:
+            safe_regex:
+              regex: (?i)code\.example\.com(:\d*)?
+        - name: :method
+          string_match:
+            safe_regex:
+              regex: POST|PUT
+        dynamic_metadata:
+        - filter: inferenceguard
+          path:
+          - key: model
+          value:
+            string_match:
+              exact: coder
+        - filter: inferenceguard
+          path:
+          - key: stored
+          value:
+            bool_match: true
+      route:
+        cluster: search/chat/coder
+        timeout: 0s
+        idle_timeout: 660s
+        retry_policy:
+          retry_on: retriable-headers,retriable-status-codes
+          retriable_headers:
+          - name: x-inferenceguard-error
+            string_match:
+              exact: no_healthy_replica
+          num_retries: 0
+          retry_host_predicate:
+          - name: envoy.retry_host_predicates.previous_hosts
+            typed_config:
+              '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
+          host_selection_retry_max_attempts: 40
+          retry_back_off:
+            base_interval: 0.001s
+            max_interval: 0.001s
+          retriable_status_codes:
+          - 404
+      request_headers_to_add:
+      - header:
+          key: x-inferenceguard-judge
+          value: closed
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-guard
+          value: chat/coder
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-search
+          value: '1'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+    - match:
+        safe_regex:
           regex: (?:/openai)?(?:/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/invocations|/predictions/[^/]+(/[^/]+)?|/models/[^/]+/invoke|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings)|/chat/completions|/responses|/)/?
         headers:
         - name: :authority
@@ -1598,9 +1991,12 @@ routes:
           - name: envoy.retry_host_predicates.previous_hosts
             typed_config:
               '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
-          host_selection_retry_max_attempts: 5
+          host_selection_retry_max_attempts: 40
           retry_back_off:
             base_interval: 0.005s
+        hash_policy:
+        - filter_state:
+            key: inferenceguard.affinity
       request_headers_to_add:
       - header:
           key: x-inferenceguard-judge
@@ -1610,6 +2006,11 @@ routes:
           key: x-inferenceguard-guard
           value: chat/coder
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      metadata:
+        filter_metadata:
+          inferenceguard.routing:
+            reads_body: true
+            affinity: true
     - match:
         path: /tokenize
         dynamic_metadata:
@@ -1670,9 +2071,12 @@ routes:
           - name: envoy.retry_host_predicates.previous_hosts
             typed_config:
               '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
-          host_selection_retry_max_attempts: 5
+          host_selection_retry_max_attempts: 40
           retry_back_off:
             base_interval: 0.005s
+        hash_policy:
+        - filter_state:
+            key: inferenceguard.affinity
       request_headers_to_add:
       - header:
           key: x-inferenceguard-judge
@@ -1681,6 +2085,69 @@ routes:
       - header:
           key: x-inferenceguard-guard
           value: chat/coder
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      metadata:
+        filter_metadata:
+          inferenceguard.routing:
+            reads_body: true
+            affinity: true
+    - match:
+        safe_regex:
+          regex: (?:/openai)?(?:(/v1)?/responses)/?
+        headers:
+        - name: :method
+          string_match:
+            safe_regex:
+              regex: POST|PUT
+        dynamic_metadata:
+        - filter: inferenceguard
+          path:
+          - key: model
+          value:
+            or_match:
+              value_matchers:
+              - string_match:
+                  exact: llama
+              - string_match:
+                  exact: llama-lora
+        - filter: inferenceguard
+          path:
+          - key: stored
+          value:
+            bool_match: true
+      route:
+        cluster: search/chat/llama
+        timeout: 0s
+        idle_timeout: 3660s
+        retry_policy:
+          retry_on: retriable-headers,retriable-status-codes
+          retriable_headers:
+          - name: x-inferenceguard-error
+            string_match:
+              exact: no_healthy_replica
+          num_retries: 0
+          retry_host_predicate:
+          - name: envoy.retry_host_predicates.previous_hosts
+            typed_config:
+              '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
+          host_selection_retry_max_attempts: 40
+          retry_back_off:
+            base_interval: 0.001s
+            max_interval: 0.001s
+          retriable_status_codes:
+          - 404
+      request_headers_to_add:
+      - header:
+          key: x-inferenceguard-judge
+          value: open
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-guard
+          value: chat/llama
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-search
+          value: '1'
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
     - match:
         safe_regex:
@@ -1715,9 +2182,12 @@ routes:
           - name: envoy.retry_host_predicates.previous_hosts
             typed_config:
               '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
-          host_selection_retry_max_attempts: 5
+          host_selection_retry_max_attempts: 40
           retry_back_off:
             base_interval: 0.005s
+        hash_policy:
+        - filter_state:
+            key: inferenceguard.affinity
       request_headers_to_add:
       - header:
           key: x-inferenceguard-judge
@@ -1727,6 +2197,11 @@ routes:
           key: x-inferenceguard-guard
           value: chat/llama
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      metadata:
+        filter_metadata:
+          inferenceguard.routing:
+            reads_body: true
+            affinity: true
     - match:
         safe_regex:
           regex: (?:/openai)?(?:/completions?|/infill|/embeddings?|/v1/chat/completions/batch|/inference/v1/generate|/cohere/v2/chat|/vertex(_generate)?|/v2/embed|/pooling|/encode|/v1/models/[^/]+:(predict|explain)|/v2/models/[^/]+(/versions/[^/]+)?/infer)/?|(?:/openai)?(?:(/v[12])?/(rerank|reranking|score|classify)|/generative_scoring|/v1/(decisions|systemone)|(/v1)?/audio/(transcriptions|translations|speech)|/tts|/v1/images/(generations|edits|variations)|/v1/videos(/sync|/generations)?|/v1/meshes|/v1/actions/generations|/v1/timeseries/forecast)/?|(?:/openai)?(?:(/v1)?/(de)?tokenize|/chat_tokenize|/apply-template|/v1/messages/count_tokens|(/v1)?/(chat/completions|responses)/input_tokens|(/v1/(chat/completions|completions|messages|responses)|/cohere/v2/chat)/(de)?render|/parse_function_call|/separate_reasoning|/(open|close)_session|/v1/chat/completions/control|/v1/streams/lookup|/api/show|/ping)/?
@@ -1760,9 +2235,12 @@ routes:
           - name: envoy.retry_host_predicates.previous_hosts
             typed_config:
               '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
-          host_selection_retry_max_attempts: 5
+          host_selection_retry_max_attempts: 40
           retry_back_off:
             base_interval: 0.005s
+        hash_policy:
+        - filter_state:
+            key: inferenceguard.affinity
       request_headers_to_add:
       - header:
           key: x-inferenceguard-judge
@@ -1771,6 +2249,63 @@ routes:
       - header:
           key: x-inferenceguard-guard
           value: chat/llama
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      metadata:
+        filter_metadata:
+          inferenceguard.routing:
+            reads_body: true
+            affinity: true
+    - match:
+        safe_regex:
+          regex: (?:/openai)?(?:(/v1)?/responses)/?
+        headers:
+        - name: :authority
+          string_match:
+            safe_regex:
+              regex: (?i)code\.example\.com(:\d*)?
+        - name: :method
+          string_match:
+            safe_regex:
+              regex: POST|PUT
+        dynamic_metadata:
+        - filter: inferenceguard
+          path:
+          - key: stored
+          value:
+            bool_match: true
+      route:
+        cluster: search/chat/coder
+        timeout: 0s
+        idle_timeout: 660s
+        retry_policy:
+          retry_on: retriable-headers,retriable-status-codes
+          retriable_headers:
+          - name: x-inferenceguard-error
+            string_match:
+              exact: no_healthy_replica
+          num_retries: 0
+          retry_host_predicate:
+          - name: envoy.retry_host_predicates.previous_hosts
+            typed_config:
+              '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
+          host_selection_retry_max_attempts: 40
+          retry_back_off:
+            base_interval: 0.001s
+            max_interval: 0.001s
+          retriable_status_codes:
+          - 404
+      request_headers_to_add:
+      - header:
+          key: x-inferenceguard-judge
+          value: closed
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-guard
+          value: chat/coder
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-search
+          value: '1'
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
     - match:
         safe_regex:
@@ -1798,9 +2333,12 @@ routes:
           - name: envoy.retry_host_predicates.previous_hosts
             typed_config:
               '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
-          host_selection_retry_max_attempts: 5
+          host_selection_retry_max_attempts: 40
           retry_back_off:
             base_interval: 0.005s
+        hash_policy:
+        - filter_state:
+            key: inferenceguard.affinity
       request_headers_to_add:
       - header:
           key: x-inferenceguard-judge
@@ -1810,6 +2348,11 @@ routes:
           key: x-inferenceguard-guard
           value: chat/coder
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      metadata:
+        filter_metadata:
+          inferenceguard.routing:
+            reads_body: true
+            affinity: true
     - match:
         path: /tokenize
         headers:
@@ -1856,9 +2399,12 @@ routes:
           - name: envoy.retry_host_predicates.previous_hosts
             typed_config:
               '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
-          host_selection_retry_max_attempts: 5
+          host_selection_retry_max_attempts: 40
           retry_back_off:
             base_interval: 0.005s
+        hash_policy:
+        - filter_state:
+            key: inferenceguard.affinity
       request_headers_to_add:
       - header:
           key: x-inferenceguard-judge
@@ -1868,6 +2414,11 @@ routes:
           key: x-inferenceguard-guard
           value: chat/coder
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      metadata:
+        filter_metadata:
+          inferenceguard.routing:
+            reads_body: true
+            affinity: true
     - match:
         safe_regex:
           regex: (?:/openai)?(?:/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/invocations|/predictions/[^/]+(/[^/]+)?|/models/[^/]+/invoke|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings)|/chat/completions|/responses|/)/?
@@ -1919,7 +2470,7 @@ routes:
           - name: envoy.retry_host_predicates.previous_hosts
             typed_config:
               '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
-          host_selection_retry_max_attempts: 5
+          host_selection_retry_max_attempts: 40
           retry_back_off:
             base_interval: 0.005s
       request_headers_to_add:
@@ -1944,22 +2495,24 @@ routes:
             safe_regex:
               regex: GET|HEAD|DELETE|OPTIONS
       route:
-        cluster: guard/chat/coder
+        cluster: search/chat/coder
         timeout: 0s
         idle_timeout: 660s
         retry_policy:
           retry_on: retriable-headers,retriable-status-codes
           retriable_headers:
-          - name: x-inferenceguard-retry
-            present_match: true
+          - name: x-inferenceguard-error
+            string_match:
+              exact: no_healthy_replica
           num_retries: 0
           retry_host_predicate:
           - name: envoy.retry_host_predicates.previous_hosts
             typed_config:
               '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
-          host_selection_retry_max_attempts: 4
+          host_selection_retry_max_attempts: 40
           retry_back_off:
-            base_interval: 0.005s
+            base_interval: 0.001s
+            max_interval: 0.001s
           retriable_status_codes:
           - 404
       request_headers_to_add:
@@ -1970,6 +2523,10 @@ routes:
       - header:
           key: x-inferenceguard-guard
           value: chat/coder
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-search
+          value: '1'
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
     - match:
         safe_regex:
@@ -1984,22 +2541,24 @@ routes:
             safe_regex:
               regex: POST|OPTIONS
       route:
-        cluster: guard/chat/coder
+        cluster: search/chat/coder
         timeout: 0s
         idle_timeout: 660s
         retry_policy:
           retry_on: retriable-headers,retriable-status-codes
           retriable_headers:
-          - name: x-inferenceguard-retry
-            present_match: true
+          - name: x-inferenceguard-error
+            string_match:
+              exact: no_healthy_replica
           num_retries: 0
           retry_host_predicate:
           - name: envoy.retry_host_predicates.previous_hosts
             typed_config:
               '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
-          host_selection_retry_max_attempts: 4
+          host_selection_retry_max_attempts: 40
           retry_back_off:
-            base_interval: 0.005s
+            base_interval: 0.001s
+            max_interval: 0.001s
           retriable_status_codes:
           - 404
       request_headers_to_add:
@@ -2010,6 +2569,10 @@ routes:
       - header:
           key: x-inferenceguard-guard
           value: chat/coder
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-search
+          value: '1'
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
     - match:
         safe_regex:
@@ -2062,6 +2625,54 @@ routes:
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
     - match:
         safe_regex:
+          regex: (?:/openai)?(?:(/v1)?/responses)/?
+        headers:
+        - name: :method
+          string_match:
+            safe_regex:
+              regex: POST|PUT
+        dynamic_metadata:
+        - filter: inferenceguard
+          path:
+          - key: stored
+          value:
+            bool_match: true
+      route:
+        cluster: search/chat/llama
+        timeout: 0s
+        idle_timeout: 3660s
+        retry_policy:
+          retry_on: retriable-headers,retriable-status-codes
+          retriable_headers:
+          - name: x-inferenceguard-error
+            string_match:
+              exact: no_healthy_replica
+          num_retries: 0
+          retry_host_predicate:
+          - name: envoy.retry_host_predicates.previous_hosts
+            typed_config:
+              '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
+          host_selection_retry_max_attempts: 40
+          retry_back_off:
+            base_interval: 0.001s
+            max_interval: 0.001s
+          retriable_status_codes:
+          - 404
+      request_headers_to_add:
+      - header:
+          key: x-inferenceguard-judge
+          value: open
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-guard
+          value: chat/llama
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-search
+          value: '1'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+    - match:
+        safe_regex:
           regex: (?:/openai)?(?:/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings)|/chat/completions|/responses|/)/?
         headers:
         - name: :method
@@ -2082,9 +2693,12 @@ routes:
           - name: envoy.retry_host_predicates.previous_hosts
             typed_config:
               '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
-          host_selection_retry_max_attempts: 5
+          host_selection_retry_max_attempts: 40
           retry_back_off:
             base_interval: 0.005s
+        hash_policy:
+        - filter_state:
+            key: inferenceguard.affinity
       request_headers_to_add:
       - header:
           key: x-inferenceguard-judge
@@ -2094,6 +2708,11 @@ routes:
           key: x-inferenceguard-guard
           value: chat/llama
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      metadata:
+        filter_metadata:
+          inferenceguard.routing:
+            reads_body: true
+            affinity: true
     - match:
         safe_regex:
           regex: (?:/openai)?(?:/completions?|/infill|/embeddings?|/v1/chat/completions/batch|/inference/v1/generate|/cohere/v2/chat|/vertex(_generate)?|/v2/embed|/pooling|/encode|/v1/models/[^/]+:(predict|explain)|/v2/models/[^/]+(/versions/[^/]+)?/infer)/?|(?:/openai)?(?:(/v[12])?/(rerank|reranking|score|classify)|/generative_scoring|/v1/(decisions|systemone)|(/v1)?/audio/(transcriptions|translations|speech)|/tts|/v1/images/(generations|edits|variations)|/v1/videos(/sync|/generations)?|/v1/meshes|/v1/actions/generations|/v1/timeseries/forecast)/?|(?:/openai)?(?:(/v1)?/(de)?tokenize|/chat_tokenize|/apply-template|/v1/messages/count_tokens|(/v1)?/(chat/completions|responses)/input_tokens|(/v1/(chat/completions|completions|messages|responses)|/cohere/v2/chat)/(de)?render|/parse_function_call|/separate_reasoning|/(open|close)_session|/v1/chat/completions/control|/v1/streams/lookup|/api/show|/ping)/?
@@ -2116,9 +2735,12 @@ routes:
           - name: envoy.retry_host_predicates.previous_hosts
             typed_config:
               '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
-          host_selection_retry_max_attempts: 5
+          host_selection_retry_max_attempts: 40
           retry_back_off:
             base_interval: 0.005s
+        hash_policy:
+        - filter_state:
+            key: inferenceguard.affinity
       request_headers_to_add:
       - header:
           key: x-inferenceguard-judge
@@ -2128,6 +2750,11 @@ routes:
           key: x-inferenceguard-guard
           value: chat/llama
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      metadata:
+        filter_metadata:
+          inferenceguard.routing:
+            reads_body: true
+            affinity: true
     - match:
         safe_regex:
           regex: (?:/openai)?(?:/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings)|/chat/completions|/responses|/)/?
@@ -2171,7 +2798,7 @@ routes:
           - name: envoy.retry_host_predicates.previous_hosts
             typed_config:
               '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
-          host_selection_retry_max_attempts: 5
+          host_selection_retry_max_attempts: 40
           retry_back_off:
             base_interval: 0.005s
       request_headers_to_add:
@@ -2192,22 +2819,24 @@ routes:
             safe_regex:
               regex: GET|HEAD|DELETE|OPTIONS
       route:
-        cluster: guard/chat/llama
+        cluster: search/chat/llama
         timeout: 0s
         idle_timeout: 3660s
         retry_policy:
           retry_on: retriable-headers,retriable-status-codes
           retriable_headers:
-          - name: x-inferenceguard-retry
-            present_match: true
+          - name: x-inferenceguard-error
+            string_match:
+              exact: no_healthy_replica
           num_retries: 0
           retry_host_predicate:
           - name: envoy.retry_host_predicates.previous_hosts
             typed_config:
               '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
-          host_selection_retry_max_attempts: 4
+          host_selection_retry_max_attempts: 40
           retry_back_off:
-            base_interval: 0.005s
+            base_interval: 0.001s
+            max_interval: 0.001s
           retriable_status_codes:
           - 404
       request_headers_to_add:
@@ -2218,6 +2847,10 @@ routes:
       - header:
           key: x-inferenceguard-guard
           value: chat/llama
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-search
+          value: '1'
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
     - match:
         safe_regex:
@@ -2228,22 +2861,24 @@ routes:
             safe_regex:
               regex: POST|OPTIONS
       route:
-        cluster: guard/chat/llama
+        cluster: search/chat/llama
         timeout: 0s
         idle_timeout: 3660s
         retry_policy:
           retry_on: retriable-headers,retriable-status-codes
           retriable_headers:
-          - name: x-inferenceguard-retry
-            present_match: true
+          - name: x-inferenceguard-error
+            string_match:
+              exact: no_healthy_replica
           num_retries: 0
           retry_host_predicate:
           - name: envoy.retry_host_predicates.previous_hosts
             typed_config:
               '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
-          host_selection_retry_max_attempts: 4
+          host_selection_retry_max_attempts: 40
           retry_back_off:
-            base_interval: 0.005s
+            base_interval: 0.001s
+            max_interval: 0.001s
           retriable_status_codes:
           - 404
       request_headers_to_add:
@@ -2254,6 +2889,10 @@ routes:
       - header:
           key: x-inferenceguard-guard
           value: chat/llama
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-search
+          value: '1'
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
     - match:
         safe_regex:
@@ -2358,6 +2997,54 @@ routes:
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
     - match:
         safe_regex:
+          regex: (?:/openai)?(?:(/v1)?/responses)/?
+        headers:
+        - name: :method
+          string_match:
+            safe_regex:
+              regex: POST|PUT
+        dynamic_metadata:
+        - filter: inferenceguard
+          path:
+          - key: stored
+          value:
+            bool_match: true
+      route:
+        cluster: search/chat/llama
+        timeout: 0s
+        idle_timeout: 3660s
+        retry_policy:
+          retry_on: retriable-headers,retriable-status-codes
+          retriable_headers:
+          - name: x-inferenceguard-error
+            string_match:
+              exact: no_healthy_replica
+          num_retries: 0
+          retry_host_predicate:
+          - name: envoy.retry_host_predicates.previous_hosts
+            typed_config:
+              '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
+          host_selection_retry_max_attempts: 40
+          retry_back_off:
+            base_interval: 0.001s
+            max_interval: 0.001s
+          retriable_status_codes:
+          - 404
+      request_headers_to_add:
+      - header:
+          key: x-inferenceguard-judge
+          value: open
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-guard
+          value: chat/llama
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-search
+          value: '1'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+    - match:
+        safe_regex:
           regex: (?:/openai)?(?:/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings)|/chat/completions|/responses|/)/?
         headers:
         - name: :method
@@ -2378,9 +3065,12 @@ routes:
           - name: envoy.retry_host_predicates.previous_hosts
             typed_config:
               '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
-          host_selection_retry_max_attempts: 5
+          host_selection_retry_max_attempts: 40
           retry_back_off:
             base_interval: 0.005s
+        hash_policy:
+        - filter_state:
+            key: inferenceguard.affinity
       request_headers_to_add:
       - header:
           key: x-inferenceguard-judge
@@ -2390,6 +3080,11 @@ routes:
           key: x-inferenceguard-guard
           value: chat/llama
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      metadata:
+        filter_metadata:
+          inferenceguard.routing:
+            reads_body: true
+            affinity: true
     - match:
         safe_regex:
           regex: (?:/openai)?(?:/completions?|/infill|/embeddings?|/v1/chat/completions/batch|/inference/v1/generate|/cohere/v2/chat|/vertex(_generate)?|/v2/embed|/pooling|/encode|/v1/models/[^/]+:(predict|explain)|/v2/models/[^/]+(/versions/[^/]+)?/infer)/?|(?:/openai)?(?:(/v[12])?/(rerank|reranking|score|classify)|/generative_scoring|/v1/(decisions|systemone)|(/v1)?/audio/(transcriptions|translations|speech)|/tts|/v1/images/(generations|edits|variations)|/v1/videos(/sync|/generations)?|/v1/meshes|/v1/actions/generations|/v1/timeseries/forecast)/?|(?:/openai)?(?:(/v1)?/(de)?tokenize|/chat_tokenize|/apply-template|/v1/messages/count_tokens|(/v1)?/(chat/completions|responses)/input_tokens|(/v1/(chat/completions|completions|messages|responses)|/cohere/v2/chat)/(de)?render|/parse_function_call|/separate_reasoning|/(open|close)_session|/v1/chat/completions/control|/v1/streams/lookup|/api/show|/ping)/?
@@ -2412,9 +3107,12 @@ routes:
           - name: envoy.retry_host_predicates.previous_hosts
             typed_config:
               '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
-          host_selection_retry_max_attempts: 5
+          host_selection_retry_max_attempts: 40
           retry_back_off:
             base_interval: 0.005s
+        hash_policy:
+        - filter_state:
+            key: inferenceguard.affinity
       request_headers_to_add:
       - header:
           key: x-inferenceguard-judge
@@ -2424,6 +3122,11 @@ routes:
           key: x-inferenceguard-guard
           value: chat/llama
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      metadata:
+        filter_metadata:
+          inferenceguard.routing:
+            reads_body: true
+            affinity: true
     - match:
         safe_regex:
           regex: (?:/openai)?(?:/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings)|/chat/completions|/responses|/)/?
@@ -2467,7 +3170,7 @@ routes:
           - name: envoy.retry_host_predicates.previous_hosts
             typed_config:
               '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
-          host_selection_retry_max_attempts: 5
+          host_selection_retry_max_attempts: 40
           retry_back_off:
             base_interval: 0.005s
       request_headers_to_add:
@@ -2488,22 +3191,24 @@ routes:
             safe_regex:
               regex: GET|HEAD|DELETE|OPTIONS
       route:
-        cluster: guard/chat/llama
+        cluster: search/chat/llama
         timeout: 0s
         idle_timeout: 3660s
         retry_policy:
           retry_on: retriable-headers,retriable-status-codes
           retriable_headers:
-          - name: x-inferenceguard-retry
-            present_match: true
+          - name: x-inferenceguard-error
+            string_match:
+              exact: no_healthy_replica
           num_retries: 0
           retry_host_predicate:
           - name: envoy.retry_host_predicates.previous_hosts
             typed_config:
               '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
-          host_selection_retry_max_attempts: 4
+          host_selection_retry_max_attempts: 40
           retry_back_off:
-            base_interval: 0.005s
+            base_interval: 0.001s
+            max_interval: 0.001s
           retriable_status_codes:
           - 404
       request_headers_to_add:
@@ -2514,6 +3219,10 @@ routes:
       - header:
           key: x-inferenceguard-guard
           value: chat/llama
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-search
+          value: '1'
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
     - match:
         safe_regex:
@@ -2524,22 +3233,24 @@ routes:
             safe_regex:
               regex: POST|OPTIONS
       route:
-        cluster: guard/chat/llama
+        cluster: search/chat/llama
         timeout: 0s
         idle_timeout: 3660s
         retry_policy:
           retry_on: retriable-headers,retriable-status-codes
           retriable_headers:
-          - name: x-inferenceguard-retry
-            present_match: true
+          - name: x-inferenceguard-error
+            string_match:
+              exact: no_healthy_replica
           num_retries: 0
           retry_host_predicate:
           - name: envoy.retry_host_predicates.previous_hosts
             typed_config:
               '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
-          host_selection_retry_max_attempts: 4
+          host_selection_retry_max_attempts: 40
           retry_back_off:
-            base_interval: 0.005s
+            base_interval: 0.001s
+            max_interval: 0.001s
           retriable_status_codes:
           - 404
       request_headers_to_add:
@@ -2550,6 +3261,10 @@ routes:
       - header:
           key: x-inferenceguard-guard
           value: chat/llama
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-search
+          value: '1'
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
     - match:
         safe_regex:
@@ -2644,6 +3359,54 @@ routes:
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
     - match:
         safe_regex:
+          regex: (?:/openai)?(?:(/v1)?/responses)/?
+        headers:
+        - name: :method
+          string_match:
+            safe_regex:
+              regex: POST|PUT
+        dynamic_metadata:
+        - filter: inferenceguard
+          path:
+          - key: stored
+          value:
+            bool_match: true
+      route:
+        cluster: search/chat/coder
+        timeout: 0s
+        idle_timeout: 660s
+        retry_policy:
+          retry_on: retriable-headers,retriable-status-codes
+          retriable_headers:
+          - name: x-inferenceguard-error
+            string_match:
+              exact: no_healthy_replica
+          num_retries: 0
+          retry_host_predicate:
+          - name: envoy.retry_host_predicates.previous_hosts
+            typed_config:
+              '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
+          host_selection_retry_max_attempts: 40
+          retry_back_off:
+            base_interval: 0.001s
+            max_interval: 0.001s
+          retriable_status_codes:
+          - 404
+      request_headers_to_add:
+      - header:
+          key: x-inferenceguard-judge
+          value: closed
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-guard
+          value: chat/coder
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-search
+          value: '1'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+    - match:
+        safe_regex:
           regex: (?:/openai)?(?:/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/invocations|/predictions/[^/]+(/[^/]+)?|/models/[^/]+/invoke|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings)|/chat/completions|/responses|/)/?
         headers:
         - name: :method
@@ -2664,9 +3427,12 @@ routes:
           - name: envoy.retry_host_predicates.previous_hosts
             typed_config:
               '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
-          host_selection_retry_max_attempts: 5
+          host_selection_retry_max_attempts: 40
           retry_back_off:
             base_interval: 0.005s
+        hash_policy:
+        - filter_state:
+            key: inferenceguard.affinity
       request_headers_to_add:
       - header:
           key: x-inferenceguard-judge
@@ -2676,6 +3442,11 @@ routes:
           key: x-inferenceguard-guard
           value: chat/coder
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      metadata:
+        filter_metadata:
+          inferenceguard.routing:
+            reads_body: true
+            affinity: true
     - match:
         path: /tokenize
       route:
@@ -2713,9 +3484,12 @@ routes:
           - name: envoy.retry_host_predicates.previous_hosts
             typed_config:
               '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
-          host_selection_retry_max_attempts: 5
+          host_selection_retry_max_attempts: 40
           retry_back_off:
             base_interval: 0.005s
+        hash_policy:
+        - filter_state:
+            key: inferenceguard.affinity
       request_headers_to_add:
       - header:
           key: x-inferenceguard-judge
@@ -2725,6 +3499,11 @@ routes:
           key: x-inferenceguard-guard
           value: chat/coder
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      metadata:
+        filter_metadata:
+          inferenceguard.routing:
+            reads_body: true
+            affinity: true
     - match:
         safe_regex:
           regex: (?:/openai)?(?:/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/invocations|/predictions/[^/]+(/[^/]+)?|/models/[^/]+/invoke|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings)|/chat/completions|/responses|/)/?
@@ -2768,7 +3547,7 @@ routes:
           - name: envoy.retry_host_predicates.previous_hosts
             typed_config:
               '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
-          host_selection_retry_max_attempts: 5
+          host_selection_retry_max_attempts: 40
           retry_back_off:
             base_interval: 0.005s
       request_headers_to_add:
@@ -2789,22 +3568,24 @@ routes:
             safe_regex:
               regex: GET|HEAD|DELETE|OPTIONS
       route:
-        cluster: guard/chat/coder
+        cluster: search/chat/coder
         timeout: 0s
         idle_timeout: 660s
         retry_policy:
           retry_on: retriable-headers,retriable-status-codes
           retriable_headers:
-          - name: x-inferenceguard-retry
-            present_match: true
+          - name: x-inferenceguard-error
+            string_match:
+              exact: no_healthy_replica
           num_retries: 0
           retry_host_predicate:
           - name: envoy.retry_host_predicates.previous_hosts
             typed_config:
               '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
-          host_selection_retry_max_attempts: 4
+          host_selection_retry_max_attempts: 40
           retry_back_off:
-            base_interval: 0.005s
+            base_interval: 0.001s
+            max_interval: 0.001s
           retriable_status_codes:
           - 404
       request_headers_to_add:
@@ -2815,6 +3596,10 @@ routes:
       - header:
           key: x-inferenceguard-guard
           value: chat/coder
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-search
+          value: '1'
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
     - match:
         safe_regex:
@@ -2825,22 +3610,24 @@ routes:
             safe_regex:
               regex: POST|OPTIONS
       route:
-        cluster: guard/chat/coder
+        cluster: search/chat/coder
         timeout: 0s
         idle_timeout: 660s
         retry_policy:
           retry_on: retriable-headers,retriable-status-codes
           retriable_headers:
-          - name: x-inferenceguard-retry
-            present_match: true
+          - name: x-inferenceguard-error
+            string_match:
+              exact: no_healthy_replica
           num_retries: 0
           retry_host_predicate:
           - name: envoy.retry_host_predicates.previous_hosts
             typed_config:
               '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
-          host_selection_retry_max_attempts: 4
+          host_selection_retry_max_attempts: 40
           retry_back_off:
-            base_interval: 0.005s
+            base_interval: 0.001s
+            max_interval: 0.001s
           retriable_status_codes:
           - 404
       request_headers_to_add:
@@ -2851,6 +3638,10 @@ routes:
       - header:
           key: x-inferenceguard-guard
           value: chat/coder
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-search
+          value: '1'
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
     - match:
         safe_regex:

@@ -25,12 +25,13 @@ def merged(base, patch):
 def guard_document(spec=None, name="demo"):
     """The model `demo`, with SmolLM2's tokenizer and a 4096-token window, and `spec` merged over it.
 
-    Most tests script faults on purpose, so nobody is quarantined unless `spec` asks for that.
+    Most tests script faults on purpose, so nobody is quarantined unless `spec` asks for that. Most also repeat
+    one request until it meets the replica that they have scripted, so replicas are taken in turn.
     """
     model = {"names": ["demo"], "tokenizer": str(tokenizer_folder()), "contextLength": 4096}
     base = {"backend": {"service": {"name": "demo", "port": 8000}}, "model": model, "health": {"action": "Report"}}
     head = {"apiVersion": "inferenceguard.io/v1alpha1", "kind": "InferenceGuard", "metadata": {"name": name}}
-    return head | {"spec": merged(base, spec or {})}
+    return head | {"spec": merged(base | {"routing": "RoundRobin"}, spec or {})}
 
 
 @dataclass

@@ -9,7 +9,7 @@ def guard(namespace, name, service=None, **spec):
         "apiVersion": "inferenceguard.io/v1alpha1",
         "kind": "InferenceGuard",
         "metadata": {"name": name, "namespace": namespace},
-        "spec": {"backend": backend, **spec},
+        "spec": {"backend": backend, "routing": "RoundRobin", **spec},
     }
 
 

@@ -224,4 +224,4 @@ def _route(route):
     pattern = tests[0]["safe_regex"]["regex"] if tests else "any host"
     host = pattern.removeprefix("(?i)").removesuffix(r"(:\d*)?").replace(".*", "*").replace("\\", "")
     models = re.findall(r'"exact": "(.*?)"', json.dumps(route["match"].get("dynamic_metadata")))
-    return f"{host}, {' or '.join(models) or 'any model'} -> {route['route']['cluster'].removeprefix('guard/')}"
+    return f"{host}, {' or '.join(models) or 'any model'} -> {route['route']['cluster'].partition('/')[2]}"

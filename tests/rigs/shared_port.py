@@ -25,8 +25,8 @@ def shared_gateway(*tenants):
     snapshot.serialised(config)  # The operator must be able to send it, too.
     endpoints = {one["cluster_name"]: one for one in config[protos.ENDPOINTS]}
     for cluster in config[protos.CLUSTER]:
-        if cluster.pop("eds_cluster_config", None):
-            cluster.update(type="STATIC", load_assignment=endpoints[cluster["name"]])
+        if source := cluster.pop("eds_cluster_config", None):
+            cluster.update(type="STATIC", load_assignment=endpoints[source.get("service_name", cluster["name"])])
     tables = {one["name"]: one for one in config[protos.ROUTES]}
     for listener in config[protos.LISTENER]:
         manager = listener["filter_chains"][0]["filters"][0]["typed_config"]

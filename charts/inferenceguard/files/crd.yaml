@@ -216,6 +216,14 @@ spec:
                 default: FailOpen
                 description: 'What happens when the processor is down or cannot judge: traffic passes unchecked, or gets a
                   503.'
+              routing:
+                enum:
+                - Affinity
+                - RoundRobin
+                type: string
+                default: Affinity
+                description: Affinity keeps a conversation on the replica that has it cached, until that one is too busy.
+                  RoundRobin takes the replicas in turn.
               budget:
                 type: object
                 default: {}

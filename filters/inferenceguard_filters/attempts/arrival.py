@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from inferenceguard_filters.contract import wire
 from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_filters.contract.policy.quotas import key_digest
 from inferenceguard_filters.dialects.base import Dialect
@@ -25,6 +26,15 @@ class Arrival:
     def request_id(self) -> str:
         """A client may choose it, so it is cut to a size fit for logs."""
         return self.headers.get("x-request-id", "")[:128]
+
+    @property
+    def searches(self) -> bool:
+        """Only one replica can serve it, and Envoy asks each in turn."""
+        return wire.SEARCH in self.headers
+
+    @property
+    def is_retry(self) -> bool:
+        return self.attempt > 1 and not self.searches
 
     @property
     def caller(self) -> Caller:

@@ -90,9 +90,9 @@ class Ledger:
             drift = self._state.admitter.compare(self._policy, self.facts, usage.prompt_tokens)
             if drift is not None:
                 telemetry.drift.labels(guard).observe(abs(drift))
-        if self.attempt > 1:
+        if self.arrival.is_retry:
             telemetry.rescues.labels(guard).inc()
-        if self.attempt > 1 or judge.suspicion:
+        if self.arrival.is_retry or judge.suspicion:
             self._report(judge.suspicion, suspicion_only=judge.suspicion is not None)
 
     def _report(self, code: str | None, suspicion_only: bool = False) -> None:
@@ -103,6 +103,7 @@ class Ledger:
                 request_id=self.request_id,
                 attempt=self.attempt,
                 code=code,
-                suspicion_only=suspicion_only,
+                suspicion_only=suspicion_only or self.arrival.searches,
+                conversation=self.arrival.headers.get(wire.CONVERSATION, ""),
             )
         )

@@ -30,6 +30,8 @@ class Outcome(Frozen):
     """None for a good answer."""
     suspicion_only: bool = False
     """The answer passed, because the caller may have asked for it."""
+    conversation: str = ""
+    """A digest of the key by which affinity chose the replica, if it did."""
 
 
 class Report(Frozen):

@@ -47,6 +47,9 @@ DESCRIPTIONS = any_of(
 )
 """GETs that say what the engine serves."""
 
+RESPONSES = any_of("(/v1)?/responses")
+"""The dialect whose requests can follow on from a stored result."""
+
 STORED = any_of("/v1/responses/[^/]+(/input_items)?|/v1/(images|videos|meshes)/[^/]+(/content)?|/v1/stream")
 """GETs and DELETEs of a result, which only the replica that made it has."""
 

@@ -73,7 +73,7 @@ class DiscoveryLoop:
                 pods = {replica.address: replica.pod.spec for replica in guarded.probed}
                 found = visit.found = await discover_model(list(pods), api_key, before, pods=pods)
             visit.failures = 0 if found.model.names else visit.failures + 1
-            learned = Learned(service, found.model, found.unauthorized, found.notes)
+            learned = Learned(service, found.model, found.unauthorized, found.notes, found.holders)
             self.learned[guarded.resource.uid] = learned
             if learned != known:
                 self._on_change()

@@ -40,6 +40,15 @@ class Discovered:
     replicas: Mapping[str, Description] = field(default_factory=dict)
     """The last answer of each current replica that has given one, by address."""
 
+    @property
+    def holders(self) -> dict[str, tuple[str, ...]]:
+        """For each model name that only some replicas serve, those replicas."""
+        found = {
+            name: tuple(address for address, replica in self.replicas.items() if name in replica.model.names)
+            for name in self.model.names
+        }
+        return {name: holders for name, holders in found.items() if 0 < len(holders) < len(self.replicas)}
+
 
 async def discover(
     _session: object,
@@ -128,7 +137,7 @@ def _differences(models: list[ModelPolicy]) -> Iterator[str]:
         if len({getattr(model, name) for model in models} - {None}) > 1:
             yield f"Replicas differ in {label}, so counts may be off on some of them."
     if len({frozenset(model.names) for model in models}) > 1:
-        yield "Replicas differ in the model names that they serve. A request may reach one that lacks its model."
+        yield "Replicas differ in the model names that they serve. A request goes to those that have its model."
 
 
 def _gaps(model: ModelPolicy, known: Mapping[str, Description]) -> Iterator[str]:

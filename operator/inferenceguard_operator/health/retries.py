@@ -7,7 +7,7 @@ because a noisy pool gives chance more tries.
 """
 
 import math
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from dataclasses import dataclass
 
 from inferenceguard_filters.contract.errors import Code
@@ -15,6 +15,7 @@ from inferenceguard_filters.contract.reports import Outcome
 
 _MAX_OPEN_REQUESTS = 2048
 _MAX_ATTEMPTS = 6
+_MAX_CONVERSATIONS = 256
 _MAY_BE_LOAD = (Code.STALLED, Code.ENGINE_ERROR)
 """A busy replica gives these too, so they are left to the canaries."""
 _BAD_RATE_RATIO = 20
@@ -28,10 +29,14 @@ class Rescues:
 
     A client chooses its request id. So only a hash is kept, of a bounded number, and an id that turns up in two
     requests at once counts for nothing.
+
+    Affinity sends every turn of a conversation to one group, so a conversation that is prone to faults would tell
+    against that group alone. Conversations do fall evenly, so each counts once.
     """
 
     def __init__(self) -> None:
         self._open: OrderedDict[int, dict[int, tuple[str, str | None]] | None] = OrderedDict()
+        self._counted: deque[str] = deque(maxlen=_MAX_CONVERSATIONS)
 
     def losers(self, outcome: Outcome, group: str) -> dict[str, str]:
         """The groups that failed a request which this outcome shows to have been rescued, each with its fault."""
@@ -50,6 +55,10 @@ class Rescues:
         if code is not None or len(attempts) < last:
             return {}
         del self._open[key]
+        if outcome.conversation in self._counted:
+            return {}
+        if outcome.conversation:
+            self._counted.append(outcome.conversation)
         return {
             uid: fault for uid, fault in attempts.values() if fault and fault not in _MAY_BE_LOAD and uid != rescuer
         }

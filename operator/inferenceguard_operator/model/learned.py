@@ -1,6 +1,7 @@
 """What discovery found for a guard, and its form in status, where it outlives replicas and operators."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from pydantic import ValidationError
 from pydantic.alias_generators import to_camel
@@ -19,6 +20,8 @@ class Learned:
     model: ModelPolicy
     unauthorized: bool = False
     notes: tuple[str, ...] = ()
+    holders: Mapping[str, tuple[str, ...]] = field(default_factory=dict, hash=False)
+    """The replicas of each model name that only some serve. It is not kept in status, since addresses do not last."""
 
     def to_status(self) -> Json:
         model = self.model.model_dump(mode="json", exclude_defaults=True)

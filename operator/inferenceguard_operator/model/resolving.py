@@ -52,6 +52,7 @@ def resolve(resource: Resource, objects: Objects, backends: Backends) -> Guarded
     in_rotation = [replica.address for replica in fleet.replicas if replica.in_rotation]
     key = api_key if isinstance(api_key, str) else None
     plan = plan_for(guard, learned.model if learned else ModelPolicy(), in_rotation, key)
+    plan = replace(plan, holders=learned.holders) if learned else plan
     guarded = Guarded(resource, tuple(problems), (), fleet.replicas, fleet.groups, learned, plan)
     guarded = _with_allowed_tokenizer(guarded, plan, bool(guard.spec.model.tokenizer), settings)
     notes = [*guarded.notes, *(() if isinstance(found, Problem) else _gaps(guarded, fleet, plan.policy.model))]

@@ -29,6 +29,11 @@ class FailurePolicy(StrEnum):
     FAIL_CLOSED = "FailClosed"
 
 
+class Routing(StrEnum):
+    AFFINITY = "Affinity"
+    ROUND_ROBIN = "RoundRobin"
+
+
 class Spec(Part):
     backend: Backend
     """The model server."""
@@ -42,6 +47,9 @@ class Spec(Part):
     """Observe counts and logs, and changes no traffic."""
     failure_policy: FailurePolicy = FailurePolicy.FAIL_OPEN
     """What happens when the processor is down or cannot judge: traffic passes unchecked, or gets a 503."""
+    routing: Routing = Routing.AFFINITY
+    """Affinity keeps a conversation on the replica that has it cached, until that one is too busy. RoundRobin takes
+    the replicas in turn."""
     budget: Annotated[Budget, MIN_WITHIN_MAX] = Budget()
     """Limits on a request's tokens."""
     responses: Responses = Responses()

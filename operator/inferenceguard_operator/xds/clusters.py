@@ -6,8 +6,9 @@ from typing import Any
 from inferenceguard_filters.contract import wire
 from inferenceguard_filters.contract.errors import Code
 from inferenceguard_filters.contract.jsontext import Json
-from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_operator.addresses import Address
+from inferenceguard_operator.plan import Plan
+from inferenceguard_operator.xds import routing
 from inferenceguard_operator.xds.protos import extension, socket_address, typed
 
 PROCESSORS = "processors"
@@ -29,8 +30,24 @@ def cluster_name(guard: str) -> str:
     return f"guard/{guard}"
 
 
-def guard_cluster(guard: str) -> Json:
-    """Balances over a guard's replicas. Each endpoint is the internal listener, told which replica to dial."""
+def search_cluster_name(guard: str) -> str:
+    return f"search/{guard}"
+
+
+def guard_clusters(plan: Plan) -> list[Json]:
+    """The first balances. The second asks each replica in turn for what only one of them has.
+
+    A search needs its own cluster: affinity would never offer a busy replica, and the retry budget would cut it short.
+    """
+    guard = plan.policy.name
+    return [
+        _of_replicas(cluster_name(guard), guard, routing.balancing(plan), {"retry_budget": _RETRY_BUDGET}),
+        _of_replicas(search_cluster_name(guard), guard, {"lb_policy": "ROUND_ROBIN"}, {"max_retries": 1_000_000}),
+    ]
+
+
+def _of_replicas(name: str, guard: str, balancing: Json, retry_limit: Json) -> Json:
+    """Each endpoint is the internal listener, told which replica to dial."""
     transport = extension(
         "envoy.transport_sockets.internal_upstream",
         "transport_sockets.internal_upstream.v3.InternalUpstreamTransport",
@@ -42,16 +59,15 @@ def guard_cluster(guard: str) -> Json:
     code = {"name": wire.ERROR, "string_match": {"exact": Code.NO_HEALTHY_REPLICA}}
     unreachable = {"headers": [code, {"name": wire.RETRY, "present_match": True}]}
     return {
-        "name": cluster_name(guard),
-        "alt_stat_name": cluster_name(guard).replace(".", "_"),  # A dot would end the label of its metrics.
+        "name": name,
+        "alt_stat_name": name.replace(".", "_"),  # A dot would end the label of its metrics.
         "type": "EDS",
-        "eds_cluster_config": {"eds_config": ADS},
-        # A replica that fails fast looks idle, so least-request would favour it, for retries too.
-        "lb_policy": "ROUND_ROBIN",
+        "eds_cluster_config": {"eds_config": ADS, "service_name": cluster_name(guard)},
+        **balancing,
         "transport_socket": transport,
         "per_connection_buffer_limit_bytes": wire.BUFFER_BYTES,
-        "circuit_breakers": {"thresholds": [_UNLIMITED | {"retry_budget": _RETRY_BUDGET}]},
-        "common_lb_config": {"healthy_panic_threshold": {"value": 1}},
+        "circuit_breakers": {"thresholds": [_UNLIMITED | retry_limit]},
+        "common_lb_config": balancing.get("common_lb_config", {}) | {"healthy_panic_threshold": {"value": 1}},
         "outlier_detection": {
             "consecutive_5xx": 2,
             "interval": "1s",
@@ -72,7 +88,7 @@ def guard_cluster(guard: str) -> Json:
     }
 
 
-def guard_endpoints(policy: Policy) -> Json:
+def guard_endpoints(plan: Plan) -> Json:
     endpoints = [
         {
             "endpoint": {
@@ -80,11 +96,13 @@ def guard_endpoints(policy: Policy) -> Json:
                     "envoy_internal_address": {"server_listener_name": ATTEMPT_LISTENER, "endpoint_id": replica}
                 }
             },
-            "metadata": {"filter_metadata": {_ORIGINAL_DST: {"local": replica}}},
+            "metadata": {
+                "filter_metadata": {_ORIGINAL_DST: {"local": replica}} | routing.endpoint_metadata(plan, replica)
+            },
         }
-        for replica in policy.replicas
+        for replica in plan.policy.replicas
     ]
-    return {"cluster_name": cluster_name(policy.name), "endpoints": [{"lb_endpoints": endpoints}]}
+    return {"cluster_name": cluster_name(plan.policy.name), "endpoints": [{"lb_endpoints": endpoints}]}
 
 
 def replicas_cluster() -> Json:

@@ -4,10 +4,10 @@ from inferenceguard_filters.contract import wire
 from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_operator.xds.clusters import PROCESSORS
 from inferenceguard_operator.xds.protos import extension, typed
+from inferenceguard_operator.xds.routing import METADATA_NAMESPACE
 
 MODEL_FILTERS = ("inferenceguard.model", "inferenceguard.form_model")
 ATTEMPT_FILTER = "inferenceguard.attempt"
-METADATA_NAMESPACE = "inferenceguard"
 
 ROUTER = extension("envoy.filters.http.router", "filters.http.router.v3.Router", suppress_envoy_headers=True)
 WHOLE_REQUEST = extension(

@@ -4,9 +4,9 @@ from inferenceguard_filters.contract import wire
 from inferenceguard_filters.contract.errors import HANG_UP_MESSAGE, Code
 from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_operator.xds.clusters import PROCESSORS
-from inferenceguard_operator.xds.filters import METADATA_NAMESPACE
 from inferenceguard_operator.xds.local_replies import HANG_UP
 from inferenceguard_operator.xds.protos import extension
+from inferenceguard_operator.xds.routing import METADATA_NAMESPACE
 
 _FIELDS = {
     "guard": f"%DYNAMIC_METADATA({METADATA_NAMESPACE}:guard)%",

@@ -5,7 +5,7 @@ from typing import Any
 from inferenceguard_filters.contract import wire
 from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_operator.addresses import Address
-from inferenceguard_operator.xds import filters
+from inferenceguard_operator.xds import filters, routing
 from inferenceguard_operator.xds.clusters import (
     ADS,
     ATTEMPT_LISTENER,
@@ -40,7 +40,7 @@ def public_listener(address: Address, name: str = PUBLIC) -> Json:
     chain = _chain(
         PUBLIC,
         rds={"route_config_name": name, "config_source": ADS | {"initial_fetch_timeout": "0s"}},
-        http_filters=[filters.WHOLE_REQUEST, *filters.model_filters(), filters.ROUTER],
+        http_filters=[filters.WHOLE_REQUEST, *filters.model_filters(), routing.routing_filter(), filters.ROUTER],
         early_header_mutation_extensions=[drop_our_headers],
         local_reply_config=local_reply_config(behind_router=False),
         # Every client is external, so Envoy drops its x-envoy-* headers, which could change retries and timeouts.
@@ -77,7 +77,7 @@ def attempt_listener() -> Json:
         ATTEMPT_LISTENER,
         route_config={
             "virtual_hosts": [host | {"request_body_buffer_limit": wire.MAX_REQUEST_BYTES}],
-            "request_headers_to_remove": [wire.GUARD, wire.JUDGE],
+            "request_headers_to_remove": [wire.GUARD, wire.JUDGE, wire.CONVERSATION, wire.SEARCH],
             "response_headers_to_remove": [wire.RETRY],
         },
         http_filters=[filters.KEEP_GUARD, filters.WHOLE_REQUEST, filters.attempt_filter(), filters.ROUTER],

@@ -13,7 +13,8 @@ from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_filters.contract.policy.model import Engine
 from inferenceguard_filters.dialects import paths
 from inferenceguard_operator.plan import Plan
-from inferenceguard_operator.xds.clusters import cluster_name
+from inferenceguard_operator.xds import routing
+from inferenceguard_operator.xds.clusters import cluster_name, search_cluster_name
 from inferenceguard_operator.xds.local_replies import error_body
 from inferenceguard_operator.xds.protos import extension, set_header
 
@@ -72,8 +73,8 @@ def guard_routes(plan: Plan) -> list[Json]:
         *body_routes(plan),
         _route(plan, matching(dialects.routed_paths(engine), "OPTIONS")),
         _route(plan, matching("|".join(reads), f"{READS}|OPTIONS"), retry_policy=_retry(plan.retries)),
-        _route(plan, matching(paths.STORED, f"{READS}|DELETE|OPTIONS"), retry_policy=_ask_each_replica(plan)),
-        _route(plan, matching(paths.CANCEL, "POST|OPTIONS"), retry_policy=_ask_each_replica(plan)),
+        _search(plan, matching(paths.STORED, f"{READS}|DELETE|OPTIONS")),
+        _search(plan, matching(paths.CANCEL, "POST|OPTIONS")),
         _route(plan, matching(paths.REALTIME, "GET"), upgrade_configs=[WEBSOCKET]),
         no_such_path(),
     ]
@@ -81,14 +82,15 @@ def guard_routes(plan: Plan) -> list[Json]:
 
 def body_routes(plan: Plan) -> Iterator[Json]:
     """The routes whose requests may name a model. Judged paths come first, so that no prefix can exempt them."""
-    policy, retry = plan.policy, _retry(plan.retries)
-    judged = matching(dialects.routed_paths(policy.model.engine), WRITES)
-    yield _route(plan, judged, "closed" if policy.fail_closed else "open", retry_policy=retry)
+    policy = plan.policy
+    follows_on = matching(paths.RESPONSES, WRITES) | {"dynamic_metadata": [routing.NAMES_A_STORED_RESPONSE]}
+    yield _search(plan, follows_on, _judge(plan))
+    yield _balanced(plan, matching(dialects.routed_paths(policy.model.engine), WRITES), _judge(plan))
     for path in plan.extra_paths:
         yield _route(plan, {"prefix": path.removesuffix("*")} if path.endswith("*") else {"path": path})
     if policy.enforce and (policy.quotas or policy.budget.max_output_tokens):
         yield refusal(matching(paths.UNCOUNTED, WRITES), Code.PATH_NOT_FOUND, _UNCOUNTED)
-    yield _route(plan, matching(paths.UNJUDGED_WRITES, f"{WRITES}|OPTIONS"), retry_policy=retry)
+    yield _balanced(plan, matching(paths.UNJUDGED_WRITES, f"{WRITES}|OPTIONS"))
 
 
 def no_such_path() -> Json:
@@ -117,22 +119,35 @@ def _retry(retries: int) -> Json:
         "retriable_headers": [{"name": wire.RETRY, "present_match": True}],
         "num_retries": retries,
         "retry_host_predicate": [previous_hosts],
-        "host_selection_retry_max_attempts": 5,
+        "host_selection_retry_max_attempts": 40,
         "retry_back_off": {"base_interval": "0.005s"},
     }
 
 
-def _ask_each_replica(plan: Plan) -> Json:
-    """A stored result is on one replica, so a 404 is tried on the others.
+def _judge(plan: Plan) -> str:
+    return "closed" if plan.policy.fail_closed else "open"
+
+
+def _balanced(plan: Plan, match: Json, judge: str = "off") -> Json:
+    route = _route(plan, match, judge, retry_policy=_retry(plan.retries), hash_policy=routing.HASH_POLICY)
+    return route | routing.reading_the_body(plan)
+
+
+def _search(plan: Plan, match: Json, judge: str = "off") -> Json:
+    """A stored result is on one replica, so a 404 is tried on the others. A fault is not: it would become their 404.
 
     The count is rounded up to a power of two, so that the routes seldom change when a pool is scaled.
     """
     replicas = min(1 << max(len(plan.policy.replicas) - 1, 0).bit_length(), _MAX_REPLICAS_ASKED)
-    return _retry(replicas - 1) | {
+    retry = _retry(replicas - 1) | {
         "retry_on": "retriable-headers,retriable-status-codes",
+        "retriable_headers": [{"name": wire.ERROR, "string_match": {"exact": Code.NO_HEALTHY_REPLICA}}],
         "retriable_status_codes": [404],
-        "host_selection_retry_max_attempts": 4 * replicas,
+        "retry_back_off": {"base_interval": "0.001s", "max_interval": "0.001s"},
     }
+    route = _route(plan, match, judge, retry_policy=retry, cluster=search_cluster_name(plan.policy.name))
+    route["request_headers_to_add"].append(set_header(wire.SEARCH, "1"))
+    return route
 
 
 def _route(plan: Plan, match: Json, judge: str = "off", **settings: object) -> Json:

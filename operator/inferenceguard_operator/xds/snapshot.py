@@ -48,11 +48,10 @@ def envoy_config(plans: Sequence[Plan], listen: Address, processors: Sequence[Ad
 
 
 def backends(plans: Sequence[Plan], processors: Sequence[Address]) -> Config:
-    policies = [plan.policy for plan in plans]
     shared = [clusters.processors_cluster(), clusters.replicas_cluster()]
     return {
-        protos.CLUSTER: [*shared, *(clusters.guard_cluster(policy.name) for policy in policies)],
-        protos.ENDPOINTS: [clusters.processor_endpoints(processors), *map(clusters.guard_endpoints, policies)],
+        protos.CLUSTER: [*shared, *(cluster for plan in plans for cluster in clusters.guard_clusters(plan))],
+        protos.ENDPOINTS: [clusters.processor_endpoints(processors), *map(clusters.guard_endpoints, plans)],
     }
 
 

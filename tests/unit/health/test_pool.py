@@ -313,3 +313,18 @@ def test_a_small_simulation_takes_out_every_bad_group_and_no_other():
     totals, delays = simulation["simulate"](groups=9, days=3, seed=1)
     assert set(delays) == set(simulation["FAULTS"])
     assert not any(totals[name] for name in simulation["MUST_BE_ZERO"])
+
+
+def test_one_conversation_that_is_prone_to_faults_convicts_nobody():
+    """Affinity sends all of its turns to one group first."""
+
+    def convicts(conversation_of):
+        pool = Pool()
+        pool.configure(Health(), True, [], [Group.at(name) for name in "abc"])
+        for number in range(100):
+            about = {"guard": "g", "request_id": str(number), "conversation": conversation_of(number)}
+            pool.note_outcome(Outcome(**about, replica="a", attempt=1, code="empty_response"), number)
+            pool.note_outcome(Outcome(**about, replica="b", attempt=2), number)
+        return bool(pool.out)
+
+    assert (convicts(lambda _: "the same"), convicts(str)) == (False, True)

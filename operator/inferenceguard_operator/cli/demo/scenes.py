@@ -73,4 +73,5 @@ SCENES = (
 def guard() -> Json:
     canary = {"name": "tools", "request": _TOOL_REQUEST, "expect": {"toolCall": "weather"}}
     health = {"interval": "1s", "canaries": [canary]}
-    return {"apiVersion": API_VERSION, "kind": KIND, "metadata": {"name": "demo"}, "spec": {"health": health}}
+    spec = {"routing": "RoundRobin", "health": health}  # A scene repeats one request, and each replica must get it.
+    return {"apiVersion": API_VERSION, "kind": KIND, "metadata": {"name": "demo"}, "spec": spec}
