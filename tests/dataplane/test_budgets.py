@@ -1,5 +1,6 @@
 """Budgets through real Envoy: every API's overflow and clamp, and work that must hold nobody up."""
 
+import gzip
 import json
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -7,10 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 import anthropic
 import openai
 import pytest
+import zstandard
 
+from inferenceguard_filters.budget.jobs import PROGRAM
 from rigs.cases import OVERFLOW_PHRASES
 from rigs.client import CHAT, question
-from rigs.engine import json_reply
+from rigs.engine import chat_reply, json_reply
 from rigs.processes import wait_until
 
 LONG = "Summarise:" + " tide" * 4002
@@ -54,7 +57,7 @@ def _shape(body):
     }
 
 
-@pytest.mark.spec(DJL)
+@pytest.mark.spec(DJL | {"budget": {"onOverflow": "Reject"}})
 @pytest.mark.parametrize(("path", "body", "shape"), REFUSALS.values(), ids=REFUSALS)
 def test_an_overflow_is_refused_in_the_shape_of_its_api(single, path, body, shape):
     seen = single.ask({"model": "demo"} | body, path)
@@ -91,7 +94,7 @@ def test_a_clamp_changes_the_limit_of_its_api_and_no_other_byte(single, path, bo
 
 
 def _counting_processes(gateway):
-    return {child for child in gateway.processor().children() if "counting.worker" in " ".join(child.cmdline())}
+    return {child for child in gateway.processor().children() if PROGRAM in child.cmdline()}
 
 
 def _others_are_judged(gateway):
@@ -120,45 +123,45 @@ def test_a_runaway_template_is_stopped_and_the_failure_policy_applies(single, st
     _others_are_judged(single)
 
 
-def _cpu_seconds(processes):
-    return {process: sum(process.cpu_times()[:2]) for process in processes}
-
-
-def _at_rest(processes):
-    return all(process.cpu_percent(0.1) == 0 and process.status() == "sleeping" for process in processes)
-
-
-@pytest.mark.spec({"model": {"chatTemplate": RUNAWAY}})
-def test_a_runaway_template_delays_no_other_request(single):
-    _others_are_judged(single)
-    workers = _counting_processes(single)
-    wait_until(lambda: _at_rest(workers), "the counting processes to be idle")
-    idle = _cpu_seconds(workers)
-    with ThreadPoolExecutor() as pool:
-        slow = pool.submit(single.ask, question("spin"))
-        wait_until(lambda: any(now > idle[one] + 0.05 for one, now in _cpu_seconds(idle).items()), "it to spin")
-        spinning = max(idle, key=lambda one: _cpu_seconds([one])[one] - idle[one])
-        spinning.suspend()  # It then outlasts its limit on CPU time, and only the lane's longer deadline applies.
-        try:
-            _others_are_judged(single)
-            assert not slow.done()
-        finally:
-            spinning.resume()
-
-
-def test_a_30_mb_prompt_is_refused_early_and_delays_no_other_request(single):
+@pytest.mark.parametrize(
+    ("text", "status"), [("spin", 200), ("tide " * 6_000_000, 400)], ids=["a-runaway-template", "a-30-mb-prompt"]
+)
+def test_a_long_job_delays_no_other_request(single, text, status, request):
+    # A template of its own, so that this guard starts with one process.
+    single.configure({"model": {"chatTemplate": f"{RUNAWAY}{{# {request.node.name} #}}"}})
     _others_are_judged(single)
     before = _counting_processes(single)
     with ThreadPoolExecutor() as pool:
-        huge = pool.submit(single.ask, question("tide " * 6_000_000))
+        slow = pool.submit(single.ask, question(text))
         wait_until(lambda: _counting_processes(single) - before, "a process of its own")
         (own,) = _counting_processes(single) - before
         own.suspend()
         try:
             _others_are_judged(single)
-            assert not huge.done()
+            assert not slow.done()
         finally:
             own.resume()
-    seen = huge.result()
-    assert (seen.status, seen.code) == (400, OVERFLOW)
-    assert 4096 < int(re.search(rb"has at least (\d+) tokens", seen.body)[1]) < 100_000
+    assert slow.result().status == status
+    if status == 400:
+        assert 4096 < int(re.search(rb"has at least (\d+) tokens", slow.result().body)[1]) < 100_000
+
+
+@pytest.mark.spec({"budget": {"onOverflow": "Clamp"}})
+@pytest.mark.parametrize(("encoding", "codec"), [("gzip", gzip), ("zstd", zstandard)])
+def test_a_compressed_request_is_judged_like_a_plain_one(single, encoding, codec):
+    (engine,), headers = single.engines, {"content-encoding": encoding}
+    fits, too_much, too_long = (
+        json.dumps(body).encode() for body in (question(), question(LONG, max_tokens=1024), question(LONG * 2))
+    )
+    engine.play(chat_reply("The moon."))
+    assert single.ask(codec.compress(too_long), headers=headers).code == OVERFLOW
+    assert single.ask(sent := codec.compress(fits), headers=headers).status == 200
+    assert single.ask(codec.compress(too_much), headers=headers).headers["x-inferenceguard-max-tokens"] == "60"
+    untouched, clamped = engine.received
+    assert untouched.body == sent
+    assert codec.decompress(clamped.body) == too_much.replace(b"1024", b"60")
+    assert clamped.headers["content-encoding"] == encoding
+    engine.play(chat_reply(""))
+    assert single.ask(sent, headers=headers).code == "empty_response"
+    huge = single.ask(codec.compress(b" " * (33 << 20) + fits), headers=headers)
+    assert (huge.status, huge.code) == (413, "request_too_large")

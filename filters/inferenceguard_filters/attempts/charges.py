@@ -3,6 +3,7 @@
 from inferenceguard_filters.answers.judge import Judge
 from inferenceguard_filters.attempts.arrival import Arrival
 from inferenceguard_filters.attempts.state import State
+from inferenceguard_filters.budget.admission import OverloadedError
 from inferenceguard_filters.contract.policy.model import Engine
 from inferenceguard_filters.dialects.answer import Answer, Choice, Prose
 from inferenceguard_filters.quotas.claims import Ticket
@@ -28,7 +29,13 @@ async def tokens_used(state: State, arrival: Arrival, prompt: int | bytes, ticke
 async def _prompt_tokens(state: State, arrival: Arrival, prompt: int | bytes) -> int:
     if isinstance(prompt, int):
         return prompt
-    return (await state.admitter.admit(arrival.policy, arrival.dialect, prompt, count_above=0)).prompt_guess
+    try:
+        counted = await state.admitter.admit(
+            arrival.policy, arrival.dialect, prompt, caller=arrival.caller, count_above=0
+        )
+    except OverloadedError as error:
+        counted = error.admission
+    return counted.prompt_guess
 
 
 async def _output_tokens(state: State, arrival: Arrival, answer: Answer) -> int:
@@ -36,7 +43,7 @@ async def _output_tokens(state: State, arrival: Arrival, answer: Answer) -> int:
     texts = [prose.whole() for choice in answer.choices.values() for prose in _proses(choice)]
     counted = None
     if None not in texts:
-        counted = await state.admitter.count_text(arrival.policy, "".join(filter(None, texts)))
+        counted = await state.admitter.count_text(arrival.policy, "".join(filter(None, texts)), arrival.caller)
     return max(answer.pieces, answer.chars // _CHARS_PER_TOKEN if counted is None else counted)
 
 

@@ -10,9 +10,9 @@ from inferenceguard_filters import dialects
 from inferenceguard_filters.attempts.arrival import Arrival
 from inferenceguard_filters.attempts.ledger import Ledger
 from inferenceguard_filters.attempts.state import State
-from inferenceguard_filters.budget.admission import Admission
+from inferenceguard_filters.budget.admission import Admission, OverloadedError
 from inferenceguard_filters.contract import wire
-from inferenceguard_filters.contract.errors import Fault
+from inferenceguard_filters.contract.errors import Code, Fault
 from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_filters.contract.policy.responses import ResponsePolicy, Watch
 from inferenceguard_filters.dialects.base import Dialect
@@ -55,7 +55,7 @@ class Intake:
     async def _decide(self, body: bytes) -> tuple[Ledger, bytes | None]:
         policy, dialect = self._policy, self._arrival.dialect
         slack = claims.slack_tokens(policy, self._arrival.headers) if policy.quotas else None
-        admission = await self._state.admitter.admit(policy, dialect, body, count_above=slack)
+        admission = await self._admit(body, slack)
         if admission.unjudged:
             self._passes_unchecked("request", admission.unjudged, our_failure=admission.unjudged == "counting_failed")
         facts = admission.facts or Facts(api=dialect.name)
@@ -74,6 +74,17 @@ class Intake:
         prompt = admission.prompt_guess if admission.counted else body
         ledger = Ledger(self._state, self._arrival, facts, rules, headers, reservation.ticket, prompt)
         return ledger, admission.clamped_body if clamped_to else None
+
+    async def _admit(self, body: bytes, slack: int | None) -> Admission:
+        policy, dialect, caller = self._policy, self._arrival.dialect, self._arrival.caller
+        try:
+            return await self._state.admitter.admit(policy, dialect, body, caller=caller, count_above=slack)
+        except OverloadedError as error:
+            if not policy.enforce:
+                return error.admission
+            fault = Fault(Code.GUARD_UNAVAILABLE, "The guard is too busy to count this request. Try again.", 503)
+            self._state.telemetry.refusal(policy.name, self._arrival.request_id, fault, True)
+            raise RefusedError(dialect, fault, {"retry-after": "1"}) from None
 
     async def _reserve(self, admission: Admission, facts: Facts, clamped_to: int | None) -> Reservation:
         if not self._policy.quotas:

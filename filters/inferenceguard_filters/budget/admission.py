@@ -1,38 +1,49 @@
 """The request side, as the ext_proc adapter sees it: a body goes in, and what to do with it comes out.
 
-A small request whose proven bound fits is settled here, on the event loop. Any other goes whole to a counting process.
+A request that is cheap to read, and whose proven bound fits, is settled here, on the event loop. Any other goes whole
+to a counting process.
 """
 
-import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
 
-from inferenceguard_filters.budget import assessment, clamp
+from inferenceguard_filters.budget import assessment, clamp, compression, cost
 from inferenceguard_filters.budget.assessment import Admission
 from inferenceguard_filters.budget.drift import Drift
 from inferenceguard_filters.budget.engine_count import EngineCounter
 from inferenceguard_filters.budget.fit import Budget
-from inferenceguard_filters.budget.jobs import Assess, CountText
+from inferenceguard_filters.budget.jobs import Assess, Assessed, CountText
 from inferenceguard_filters.budget.library import Library, Tokenizer
 from inferenceguard_filters.contract.counting_state import CountingState
 from inferenceguard_filters.contract.errors import Code
+from inferenceguard_filters.contract.jsontext import as_count
 from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_filters.contract.policy.responses import Action
-from inferenceguard_filters.counting.bounds import Proof, Shape, shape_of
+from inferenceguard_filters.counting.bounds import Shape, shape_of, text_bound
 from inferenceguard_filters.counting.vocabulary import Source
 from inferenceguard_filters.detectors.prompt_truncated import MIN_LOST_TOKENS
 from inferenceguard_filters.dialects.base import Dialect
 from inferenceguard_filters.dialects.facts import Facts
-from inferenceguard_filters.dialects.request import Count, Request, Text
-from inferenceguard_filters.workers.pool import WorkQueue
+from inferenceguard_filters.dialects.request import Chat, Count, Request, Text
+from inferenceguard_filters.workers.flows import BusyError, Flow, size_class
 from inferenceguard_filters.workers.process import WorkerError
 
-__all__ = ["Admission", "Admitter"]
+__all__ = ["Admission", "Admitter", "OverloadedError"]
 
-MAX_ADMISSION_SECONDS = 10.0
-SMALL_BODY_BYTES = 32 << 10
-LARGE_BODY_BYTES = 768 << 10
-"""A larger body goes to a queue of its guard's own, so that it holds up no small one."""
+MAX_WAIT_SECONDS = 10.0
+"""For a turn at a counting process."""
+OPTIONAL_WAIT_SECONDS = 2.0
+"""The same, for a request that its proven bound can settle."""
+_CPU_SECONDS = 1.0
+_CPU_SECONDS_PER_MIB = 2.0
+_MAX_CPU_SECONDS = 8.0
+
+
+class OverloadedError(Exception):
+    """The request needs a count, and its turn did not come in time. `admission` is what is known without one."""
+
+    def __init__(self, admission: Admission) -> None:
+        self.admission = admission
 
 
 class _Guard:
@@ -41,16 +52,10 @@ class _Guard:
     def __init__(self, policy: Policy, tokenizer: Tokenizer) -> None:
         self.policy, self.budget, self.tokenizer = policy, Budget.of(policy), tokenizer
         self.drift, self.engine_counter = Drift(), EngineCounter()
-        self.large_queues: dict[bool, WorkQueue] = {}
-        """By whether the tokenizer had loaded."""
 
     @property
     def may_ask(self) -> bool:
         return bool(self.policy.replicas) and self.budget.profile.can_count
-
-    def close(self) -> None:
-        for queue in self.large_queues.values():
-            queue.close()
 
 
 class Admitter:
@@ -65,11 +70,8 @@ class Admitter:
         for policy in policies:
             tokenizer, guard = self._library.get(Source.of(policy.model)), before.get(policy.name)
             if guard and guard.tokenizer is tokenizer:
-                del before[policy.name]
                 guard.policy, guard.budget = policy, Budget.of(policy)
             self._guards[policy.name] = guard if guard and guard.tokenizer is tokenizer else _Guard(policy, tokenizer)
-        for guard in before.values():
-            guard.close()
         self._library.keep_only({guard.tokenizer.source for guard in self._guards.values()})
 
     def state(self, policy: Policy) -> CountingState:
@@ -90,15 +92,17 @@ class Admitter:
             return CountingState(reason="Estimated", message=f"Chats get a lower bound: {tokenizer.ready.doubt}.{asks}")
         return CountingState(reason="Exact")
 
-    async def admit(self, policy: Policy, dialect: Dialect, raw: bytes, *, count_above: int | None = None) -> Admission:
-        """Takes at most MAX_ADMISSION_SECONDS.
+    async def admit(
+        self, policy: Policy, dialect: Dialect, raw: bytes, *, caller: Hashable = None, count_above: int | None = None
+    ) -> Admission:
+        """Raises OverloadedError. Callers take turns at counting, and so do guards.
 
-        A prompt that may have over `count_above` tokens is counted even if it surely fits.
+        A prompt that may have over `count_above` tokens is counted even if it surely fits, if its turn comes soon.
         """
-        guard, request, shape = self._guards.get(policy.name), None, None
+        guard, request, shape, early = self._guards.get(policy.name), None, None, None
         if guard is None:  # It was deleted while the request was on its way.
             return _unread(raw, "counting_failed")
-        if len(raw) <= SMALL_BODY_BYTES:
+        if not compression.codec_of(raw) and cost.is_cheap(raw, counts_words=guard.budget.profile.cuts_prompts):
             try:
                 request = assessment.read(dialect, raw)
                 shape = shape_of(request.prompts[0])
@@ -106,27 +110,28 @@ class Admitter:
             except (ValueError, RecursionError):
                 return _unread(raw, "unreadable")
             if early and not _counts_anyway(guard, early, count_above):
-                return _finished(guard, raw, early, counted=False)
+                return _finished(guard, raw, early)
+        job = Assess(dialect.name, guard.budget, count_above=count_above)
         try:
-            async with asyncio.timeout(MAX_ADMISSION_SECONDS):
-                return _finished(guard, raw, await self._assess_in_worker(guard, dialect, raw, shape))
-        except (TimeoutError, WorkerError):
-            if request is None:
-                return _unread(raw, "counting_failed")
-            admission = _finished(guard, raw, early or _uncounted(guard, request))
-            return admission if early else replace(admission, unjudged="counting_failed")
+            wait_seconds = OPTIONAL_WAIT_SECONDS if early else MAX_WAIT_SECONDS
+            return _finished(guard, raw, await _assess_in_worker(guard, job, raw, shape, caller, wait_seconds))
+        except WorkerError:
+            return _finished(guard, raw, early) if early else _uncounted(guard, raw, request, "counting_failed")
+        except BusyError:
+            if early:
+                return _finished(guard, raw, early)
+            raise OverloadedError(_uncounted(guard, raw, request, "overload")) from None
 
-    async def count_text(self, policy: Policy, text: str) -> int | None:
+    async def count_text(self, policy: Policy, text: str, caller: Hashable = None) -> int | None:
         """The tokens of bare text, such as an answer's. None if they cannot be counted."""
         guard, payload = self._guards.get(policy.name), text.encode(errors="replace")
         if guard is None or not guard.tokenizer.ready:
             return None
+        flow, limit = Flow(policy.name, caller, "text", size_class(len(payload))), _cpu_seconds(len(payload))
         try:
-            async with asyncio.timeout(MAX_ADMISSION_SECONDS):
-                tokens: int | None = (await self._queue_for(guard, payload).run(CountText(), payload))[0]
-        except (TimeoutError, WorkerError):
+            return as_count((await guard.tokenizer.queue.run(CountText(), payload, flow, limit, MAX_WAIT_SECONDS))[0])
+        except (BusyError, WorkerError):
             return None
-        return tokens
 
     def compare(self, policy: Policy, facts: Facts, reported_prompt_tokens: int) -> int | None:
         """Takes the count that an answer reported. Returns its drift from ours, or None if they cannot be compared."""
@@ -144,65 +149,60 @@ class Admitter:
     async def close(self) -> None:
         await self._library.close()
 
-    async def _assess_in_worker(
-        self, guard: _Guard, dialect: Dialect, raw: bytes, shape: Shape | None
-    ) -> Admission | None:
-        tokenizer, budget = guard.tokenizer, guard.budget
-        await tokenizer.wait_if_new()
-        prove = bool(shape and tokenizer.ready and tokenizer.ready.expansion and shape.key not in tokenizer.proofs)
-        queue = self._queue_for(guard, raw)
-        job = Assess(dialect.name, budget, not guard.drift.drifting, prove, guard.may_ask)
-        (admission, proof, route), question = await _run(queue, job, raw)
-        if shape and prove:
-            tokenizer.proofs.learn(shape.key, proof)
-        tokens = question and guard.may_ask and await guard.engine_counter.count(guard.policy, route, question)
-        if tokens and admission and admission.facts:
-            doubted = admission.facts.doubted_prompt_tokens
-            job = Assess(dialect.name, budget, engine_count=tokens, doubted_tokens=doubted)
-            (admission, _, _), _ = await _run(queue, job, raw)
-        return admission
 
-    def _queue_for(self, guard: _Guard, payload: bytes) -> WorkQueue:
-        tokenizer, loaded = guard.tokenizer, bool(guard.tokenizer.ready)
-        if len(payload) <= LARGE_BODY_BYTES:
-            return tokenizer.queue
-        if loaded not in guard.large_queues:
-            guard.large_queues[loaded] = WorkQueue(
-                self._library.pool, tokenizer.source, tokenizer.vocabulary, resident=False
-            )
-        return guard.large_queues[loaded]
+async def _assess_in_worker(
+    guard: _Guard, job: Assess, raw: bytes, shape: Shape | None, caller: Hashable, wait_seconds: float
+) -> Admission:
+    tokenizer, compressed = guard.tokenizer, compression.codec_of(raw) is not None
+    await tokenizer.wait_if_new()
+    prove = bool(shape and tokenizer.ready and tokenizer.ready.expansion and shape.key not in tokenizer.proofs)
+    flow = Flow(guard.policy.name, caller, (job.api, compressed), size_class(len(raw)))
+
+    async def run(job: Assess) -> Assessed:
+        return await tokenizer.queue.run(job, raw, flow, _cpu_seconds(_most_bytes(raw)), wait_seconds)
+
+    first = replace(job, trusted=not guard.drift.drifting, prove=prove, may_ask=guard.may_ask)
+    (admission, proof, route), question = await run(first)
+    if shape and prove:
+        tokenizer.proofs.learn(shape.key, proof)
+    tokens = question and guard.may_ask and await guard.engine_counter.count(guard.policy, route, question)
+    if tokens and admission.facts:
+        doubted = admission.facts.doubted_prompt_tokens
+        (admission, _, _), _ = await run(replace(job, engine_count=tokens, doubted_tokens=doubted))
+    return admission
 
 
-async def _run(queue: WorkQueue, job: Assess, raw: bytes) -> tuple[tuple[Admission | None, Proof | None, str], bytes]:
-    return await queue.run(job, raw)
+def _cpu_seconds(size: int) -> float:
+    return min(_CPU_SECONDS + _CPU_SECONDS_PER_MIB * size / 2**20, _MAX_CPU_SECONDS)
 
 
-def _uncounted(guard: _Guard, request: Request) -> Admission | None:
-    try:
-        budget = guard.budget.for_request(request)
-        return assessment.assess(request, budget, assessment.uncounted(request, budget))
-    except RecursionError:
-        return None
+def _most_bytes(raw: bytes) -> int:
+    return compression.MAX_INFLATED_BYTES if compression.codec_of(raw) else len(raw)
+
+
+def _uncounted(guard: _Guard, raw: bytes, request: Request | None, reason: str) -> Admission:
+    if request is None:
+        return _unread(raw, reason)
+    budget = guard.budget.for_request(request)
+    admission = assessment.assess(request, budget, assessment.uncounted(request, budget))
+    return replace(_finished(guard, raw, admission), unjudged=reason)
 
 
 def _without_counting(guard: _Guard, request: Request, shape: Shape | None) -> Admission | None:
     """The verdict, if no count could change it."""
     tokenizer, budget = guard.tokenizer, guard.budget.for_request(request)
-    counts = assessment.uncounted(request, budget)
     if budget.window is None or (not tokenizer.ready and tokenizer.tried.is_set()):
-        admission = assessment.assess(request, budget, counts)
+        admission = replace(assessment.assess(request, budget, assessment.uncounted(request, budget)), counted=False)
         return admission if admission.settled or not guard.may_ask else None
-    expansion = tokenizer.ready and tokenizer.ready.expansion
-    for index, prompt in enumerate(request.prompts):
-        bound = counts[index].low if counts[index].exact else None
-        if expansion and isinstance(prompt, Text) and prompt.complete:
-            bound = expansion.weigh(prompt.text) + expansion.extra
-        elif expansion and shape and (proof := tokenizer.proofs.get(shape.key)):
-            bound = proof.bound(shape.texts, expansion)
-        if bound is None or not budget.surely_fits(bound):
-            return None
-        counts[index] = counts[index] if counts[index].exact else Count(0, bound)
-    return assessment.assess(request, budget, counts)
+    expansion = tokenizer.ready.expansion if tokenizer.ready else None
+
+    def bound(prompt: Chat | Text) -> int | None:
+        if expansion and shape and (proof := tokenizer.proofs.get(shape.key)):
+            return proof.bound(shape.texts, expansion)
+        return text_bound(prompt, expansion)
+
+    counts = assessment.bounded(request, budget, bound)
+    return replace(assessment.assess(request, budget, counts), counted=False) if counts else None
 
 
 def _counts_anyway(guard: _Guard, admission: Admission, count_above: int | None) -> bool:
@@ -224,15 +224,16 @@ def _may_show_truncation(guard: _Guard, prompt: Count) -> bool:
     return watched and prompt.high > MIN_LOST_TOKENS
 
 
-def _finished(guard: _Guard, raw: bytes, admission: Admission | None, counted: bool = True) -> Admission:
-    if admission is None:
-        return _unread(raw, "unreadable")
+def _finished(guard: _Guard, raw: bytes, admission: Admission) -> Admission:
+    if admission.facts is None:
+        return admission
     clamped_body = clamp.apply(raw, admission.edits) if admission.edits else None
-    return replace(admission, clamped_body=clamped_body, counted=counted, unjudged=_unjudged(guard, admission))
+    return replace(admission, edits=(), clamped_body=clamped_body, unjudged=_unjudged(guard, admission))
 
 
 def _unread(raw: bytes, reason: str) -> Admission:
-    return Admission(None, prompt_estimate=len(raw), prompt_guess=len(raw) // 4, unjudged=reason)
+    # A quota must never reserve less than the prompt has, and a compressed body may hold the most that is allowed.
+    return replace(assessment.unread(len(raw), reason), prompt_estimate=_most_bytes(raw))
 
 
 def _unjudged(guard: _Guard, admission: Admission) -> str | None:

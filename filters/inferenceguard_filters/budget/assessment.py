@@ -4,7 +4,7 @@ The event loop runs this on small bodies, and the counting processes on all othe
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from inferenceguard_filters.budget import clamp
@@ -36,7 +36,7 @@ class Admission:
     clamped_to: int | None = None
     edits: Sequence[clamp.Edit] = ()
     clamped_body: bytes | None = None
-    """The body with `edits` made. The Admitter adds it, so that no counting process has to send a body back."""
+    """The body with `edits` made. The Admitter adds it, so that a counting process seldom sends a body back."""
     prompt_estimate: int = 0
     """All the prompts together: their count where it is exact, and otherwise more. For reserving."""
     prompt_guess: int = 0
@@ -49,7 +49,7 @@ class Admission:
     settled: bool = False
     """A better count would not change the verdict."""
     counted: bool = True
-    """False for a small request that its proven bound let through."""
+    """False for a request that its proven bound let through."""
     unjudged: str | None = None
     """Why the budget could not be checked. "counting_failed" is our own failure, so `failurePolicy` applies."""
 
@@ -66,6 +66,22 @@ def read(dialect: Dialect, raw: bytes) -> Request:
 def uncounted(request: Request, budget: Budget) -> list[Count]:
     """What can be said of each prompt with no tokenizer."""
     return [_uncounted(prompt, len(request.raw), budget) for prompt in request.prompts]
+
+
+def bounded(request: Request, budget: Budget, bound: Callable[[Chat | Text], int | None]) -> list[Count] | None:
+    """Counts that need no tokenizer, if `bound` shows that every prompt surely fits."""
+    counts = []
+    for prompt in request.prompts:
+        most = prompt.count if isinstance(prompt, TokenIds) else bound(prompt)
+        if most is None or not budget.surely_fits(most):
+            return None
+        counts.append(Count.of(most) if isinstance(prompt, TokenIds) else Count(0, most))
+    return counts
+
+
+def unread(size: int, reason: str | None, fault: Fault | None = None) -> Admission:
+    """For a body of `size` bytes of which nothing else is known."""
+    return Admission(None, fault, prompt_estimate=size, prompt_guess=size // 4, unjudged=reason)
 
 
 def assess(request: Request, budget: Budget, counts: Sequence[Count], doubted_tokens: int | None = None) -> Admission:

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
+from inferenceguard_filters.budget.assessment import Admission
 from inferenceguard_filters.budget.fit import Budget
+from inferenceguard_filters.counting.bounds import Proof
 from inferenceguard_filters.counting.vocabulary import Expansion
 
 PROGRAM = "inferenceguard_filters.budget.worker"
@@ -28,8 +30,8 @@ class Ready:
 class Assess:
     """A job whose payload is a request's body.
 
-    Its answer is an Admission (None for a body that cannot be read), a Proof or None, and a route of the engine's. If
-    that route could settle the request, the answer's payload is the question to send there.
+    Its answer is an Admission, a Proof or None, and a route of the engine's. If that route could settle the request,
+    the answer's payload is the question to send there.
     """
 
     api: str
@@ -38,9 +40,14 @@ class Assess:
     """False while our counts are drifting."""
     prove: bool = False
     may_ask: bool = False
+    count_above: int | None = None
+    """A batch that may have more tokens than this is counted even if it surely fits."""
     engine_count: int | None = None
     doubted_tokens: int | None = None
     """With `engine_count`: what we had counted ourselves while drifting."""
+
+
+Assessed = tuple[tuple[Admission, Proof | None, str], bytes]
 
 
 @dataclass(frozen=True, slots=True)

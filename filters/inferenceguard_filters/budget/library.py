@@ -8,8 +8,9 @@ from collections.abc import Callable
 from inferenceguard_filters.budget.jobs import PROGRAM, Load, Ready
 from inferenceguard_filters.counting.bounds import Proofs
 from inferenceguard_filters.counting.vocabulary import Source
-from inferenceguard_filters.workers.pool import Pool, WorkQueue
+from inferenceguard_filters.workers.pool import Pool
 from inferenceguard_filters.workers.process import WorkerError, exchange, started
+from inferenceguard_filters.workers.queue import WorkQueue
 
 _LOAD_SECONDS = 120
 _LOADS_AT_ONCE = 4
@@ -25,8 +26,7 @@ class Tokenizer:
         self.source, self.proofs = source, Proofs()
         self.ready: Ready | None = None
         self.problem = ""
-        self.vocabulary = b""
-        self.queue = WorkQueue(pool, source, b"", resident=True)
+        self.queue = WorkQueue(pool, source, b"")
         self.tried = asyncio.Event()
         self._since = time.monotonic()
 
@@ -81,10 +81,10 @@ class Library:
 
     async def _set_up(self, tokenizer: Tokenizer) -> None:
         vocabulary = await self._vocabulary(_load_for(tokenizer.source))
-        queue = WorkQueue(self.pool, tokenizer.source, vocabulary, resident=True)
+        queue = WorkQueue(self.pool, tokenizer.source, vocabulary)
         try:
             tokenizer.ready = await queue.warm_up()
-            tokenizer.vocabulary, tokenizer.queue, queue = vocabulary, queue, tokenizer.queue
+            tokenizer.queue, queue = queue, tokenizer.queue
         finally:
             queue.close()
 
@@ -100,7 +100,7 @@ class Library:
     async def _load(self, load: Load) -> bytes | WorkerError:
         try:
             async with self._loaders, started(PROGRAM) as process, asyncio.timeout(_LOAD_SECONDS):
-                return (await exchange(process, load))[1]
+                return (await exchange(process, load)).payload
         except TimeoutError:
             return WorkerError(f"it did not load in {_LOAD_SECONDS} seconds, so check HF_ENDPOINT or give a folder")
         except WorkerError as error:

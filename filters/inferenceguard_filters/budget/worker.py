@@ -1,22 +1,24 @@
 """The program of a counting process."""
 
 import pickle
+from dataclasses import replace
+from functools import partial
 
 from inferenceguard_filters import dialects
-from inferenceguard_filters.budget import assessment
+from inferenceguard_filters.budget import assessment, clamp, compression
 from inferenceguard_filters.budget.assessment import Admission
 from inferenceguard_filters.budget.engine_count import question_for
 from inferenceguard_filters.budget.fit import Budget
-from inferenceguard_filters.budget.jobs import Assess, CountText, Load, Ready
-from inferenceguard_filters.counting.bounds import Proof, shape_of
+from inferenceguard_filters.budget.jobs import Assess, Assessed, CountText, Load, Ready
+from inferenceguard_filters.counting.bounds import shape_of, text_bound
 from inferenceguard_filters.counting.counter import Counter
 from inferenceguard_filters.counting.vocabulary import LoadError, Source
 from inferenceguard_filters.dialects.request import Count, Request, Text
 from inferenceguard_filters.workers import child
-from inferenceguard_filters.workers.protocol import Failed
+from inferenceguard_filters.workers.protocol import MAX_QUICK_BYTES, Failed
 
-_CPU_SECONDS = 1.0
-_CPU_SECONDS_PER_MIB = 2.0
+_SECONDS_FOR_A_LARGE_BODY = 0.5
+_MAX_EDITS = 16
 
 
 class Worker:
@@ -31,11 +33,10 @@ class Worker:
                 return Ready(), pickle.dumps(loader.load(job.tokenizer, job.as_file))
             if isinstance(job, Source):
                 return self._set_up(job, payload), b""
-            with child.cpu_limit(_CPU_SECONDS + _CPU_SECONDS_PER_MIB * len(payload) / 2**20):
-                return self._assess(job, payload) if isinstance(job, Assess) else (self._count_text(payload), b"")
+            return self._assess_body(job, payload) if isinstance(job, Assess) else (self._count_text(payload), b"")
         except LoadError as error:
             return Failed(str(error)), b""
-        except (Exception, child.OutOfTime) as error:  # Only its name is given, because its text may quote the prompt.
+        except Exception as error:  # Only its name is given, because its text may quote the prompt.
             return Failed(f"counting ended in {type(error).__name__}, so check the chat template"), b""
 
     def _set_up(self, source: Source, payload: bytes) -> Ready:
@@ -43,21 +44,35 @@ class Worker:
         if not payload:
             return Ready()
         vocabulary = pickle.loads(payload)
-        self._counter = Counter(vocabulary, source)
+        self._counter = Counter(vocabulary, source, child.expect)
         return Ready(vocabulary.expansion, self._counter.renderer.doubt)
 
-    def _assess(self, job: Assess, raw: bytes) -> tuple[tuple[Admission | None, Proof | None, str], bytes]:
+    def _assess_body(self, job: Assess, body: bytes) -> Assessed:
+        raw, codec = body, compression.codec_of(body)
         try:
-            request = assessment.read(dialects.DIALECTS[job.api], raw)
-            budget, doubted = job.budget.for_request(request), job.doubted_tokens
-            counts = [Count.of(job.engine_count)] if job.engine_count else self._count(request, budget)
-            if not job.trusted:
-                doubted = counts[0].low if counts[0].exact else None
-                # The tokenizer may be another model's, and that can halve or double a count.
-                counts = [Count(one.low // 2, one.high * 2 + 512, guess=one.guess or one.low) for one in counts]
-            admission = assessment.assess(request, budget, counts, doubted)
+            raw = _inflated(codec, body) if codec else body
+            (admission, proof, route), question = self._assess(job, raw)
+        except compression.TooLargeError:
+            return (assessment.unread(compression.MAX_INFLATED_BYTES, None, compression.TOO_LARGE), None, ""), b""
         except (ValueError, RecursionError):
-            return (None, None, ""), b""
+            return (assessment.unread(len(raw), "unreadable"), None, ""), b""
+        # The event loop makes the edits, and it must neither compress nor make thousands.
+        if len(admission.edits) > (0 if codec else _MAX_EDITS):
+            edited = clamp.apply(raw, admission.edits)
+            admission = replace(admission, edits=[(0, len(body), codec.compress(edited) if codec else edited)])
+        return (admission, proof, route), question
+
+    def _assess(self, job: Assess, raw: bytes) -> Assessed:
+        request = assessment.read(dialects.DIALECTS[job.api], raw)
+        budget, doubted = job.budget.for_request(request), job.doubted_tokens
+        if admission := self._batch_that_fits(job, request, budget):
+            return (admission, None, ""), b""
+        counts = [Count.of(job.engine_count)] if job.engine_count else self._count(request, budget)
+        if not job.trusted:
+            doubted = counts[0].low if counts[0].exact else None
+            # The tokenizer may be another model's, and that can halve or double a count.
+            counts = [Count(one.low // 2, one.high * 2 + 512, guess=one.guess or one.low) for one in counts]
+        admission = assessment.assess(request, budget, counts, doubted)
         shape = shape_of(request.prompts[0]) if job.prove else None
         proof = self._counter.prove(shape) if self._counter and shape else None
         hopeless = budget.window is not None and admission.longest_prompt.low > budget.window.total
@@ -65,14 +80,34 @@ class Worker:
         route, question = (asks and question_for(request, budget.profile)) or ("", b"")
         return (admission, proof, route), question
 
+    def _batch_that_fits(self, job: Assess, request: Request, budget: Budget) -> Admission | None:
+        """No answer's usage is compared with a batch's counts, so only the budget or a quota could want them."""
+        if self._counter is None or len(request.prompts) == 1:
+            return None
+        counts = assessment.bounded(request, budget, partial(text_bound, expansion=self._counter.expansion))
+        if counts is None or (job.count_above is not None and sum(count.high for count in counts) > job.count_above):
+            return None
+        return replace(assessment.assess(request, budget, counts), counted=False)
+
     def _count_text(self, text: bytes) -> int | None:
-        return self._counter.count(Text(text.decode(), add_special_tokens=False)).low if self._counter else None
+        if self._counter is None:
+            return None
+        count = self._counter.count(Text(text.decode(), add_special_tokens=False))
+        return count.guess or count.low
 
     def _count(self, request: Request, budget: Budget) -> list[Count]:
         if self._counter is None:
             return assessment.uncounted(request, budget)
         length = budget.window.length if budget.window else budget.context_length
         return [self._counter.count(prompt, length) for prompt in request.prompts]
+
+
+def _inflated(codec: compression.Codec, body: bytes) -> bytes:
+    try:
+        return codec.inflate(body, MAX_QUICK_BYTES)
+    except compression.TooLargeError:
+        child.expect(_SECONDS_FOR_A_LARGE_BODY)
+        return codec.inflate(body, compression.MAX_INFLATED_BYTES)
 
 
 if __name__ == "__main__":

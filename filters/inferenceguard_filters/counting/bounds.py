@@ -11,7 +11,7 @@ from typing import Any
 import orjson
 
 from inferenceguard_filters.counting.vocabulary import Expansion
-from inferenceguard_filters.dialects.request import Chat, Prompt
+from inferenceguard_filters.dialects.request import Chat, Prompt, Text
 
 FIRST_MARK = 0x10F000
 """From here, in a private use plane, one character stands for each text."""
@@ -45,6 +45,13 @@ class Proof:
         if any(needle in joined for needle in self.absent):
             return None
         return self.fixed + sum(copies * expansion.weigh(text) for copies, text in zip(self.copies, texts, strict=True))
+
+
+def text_bound(prompt: Chat | Text, expansion: Expansion | None) -> int | None:
+    """None for a chat, and for text that the engine adds to."""
+    if expansion and isinstance(prompt, Text) and prompt.complete:
+        return expansion.weigh(prompt.text) + expansion.extra
+    return None
 
 
 def shape_of(chat: Prompt) -> Shape | None:

@@ -4,9 +4,9 @@ import jinja2
 import orjson
 
 from inferenceguard_filters.contract.jsontext import as_objects
-from inferenceguard_filters.counting import proof
+from inferenceguard_filters.counting import proof, runs
 from inferenceguard_filters.counting.bounds import Proof, Shape
-from inferenceguard_filters.counting.encoder import Encoder
+from inferenceguard_filters.counting.encoder import Encoder, Expect
 from inferenceguard_filters.counting.renderer import Renderer
 from inferenceguard_filters.counting.vocabulary import LoadError, Source, Vocabulary
 from inferenceguard_filters.dialects.request import UNBOUNDED, Chat, Count, Prompt, Text, TokenIds
@@ -18,6 +18,8 @@ _MAX_WINDOW = 2 << 20
 """Counting stops at twice this when the window is not known."""
 _SEAM_TOKENS = 4
 """What a text may lose by merging with the text around it."""
+_RUN_SEAM_TOKENS = 8
+"""The most by which a cut inside a run is taken to change its count."""
 _TEMPLATE_ALLOWANCE = 512
 _MEDIA_ALLOWANCE = 16_384
 
@@ -28,7 +30,7 @@ class _TooLongError(Exception):
 
 
 class Counter:
-    def __init__(self, vocabulary: Vocabulary, source: Source) -> None:
+    def __init__(self, vocabulary: Vocabulary, source: Source, expect: Expect | None = None) -> None:
         self._vocabulary, self._profile = vocabulary, source.profile
         self.expansion = vocabulary.expansion
         try:
@@ -37,7 +39,7 @@ class Counter:
             where = f"line {error.lineno}: {(error.message or '').rstrip('.')}"
             raise LoadError(f"the chat template does not parse ({where}), so fix or set model.chatTemplate") from None
         used = "".join([*(one.text for one in self.renderer.templates.values()), *vocabulary.special_tokens.values()])
-        self._encoder = Encoder(vocabulary, [token for token in vocabulary.boundaries if token in used])
+        self._encoder = Encoder(vocabulary, [token for token in vocabulary.boundaries if token in used], expect)
 
     def count(self, prompt: Prompt, window: int | None = None) -> Count:
         """A prompt far above `window` is counted only until that is certain."""
@@ -55,11 +57,11 @@ class Counter:
         return proof.prove(shape, self.renderer, self.expansion, self._encoder)
 
     def _text(self, prompt: Text, enough: int) -> Count:
-        tokens = self._tokens(prompt.text, enough)
+        count = self._tokens(prompt.text, enough)
         if not prompt.complete:
-            return Count(max(tokens - _SEAM_TOKENS, 0), tokens + _MEDIA_ALLOWANCE, doubt="the engine adds to it")
+            return Count(max(count.low - _SEAM_TOKENS, 0), count.high + _MEDIA_ALLOWANCE, doubt="the engine adds to it")
         added = prompt.add_special_tokens and self._profile.adds_special_tokens
-        return Count.of(tokens + added * self._vocabulary.added)
+        return _sum(count, Count.of(added * self._vocabulary.added))
 
     def _chat(self, chat: Chat, enough: int) -> Count:
         try:
@@ -75,12 +77,12 @@ class Counter:
         if not self._vocabulary.adds_bos:
             prefill = prefill.removeprefix(self._vocabulary.special_tokens.get("bos_token", ""))
         added = conversation.add_special_tokens * self._vocabulary.added
-        return Count.of(self._tokens(text, enough) + self._tokens(prefill, enough) + added)
+        return _sum(self._tokens(text, enough), self._tokens(prefill, enough), Count.of(added))
 
     def _estimate(self, chat: Chat, rendered: str | None, enough: int, doubt: str) -> Count:
         low = 0
         for text in kept_texts(chat.body, rendered):
-            low += max(self._tokens(text, enough) - _SEAM_TOKENS, 0)
+            low += max(self._tokens(text, enough).low - _SEAM_TOKENS, 0)
             if low > 2 * enough:
                 raise _TooLongError(low)
         whole = low if rendered is None else self._guess(rendered, enough)
@@ -92,11 +94,23 @@ class Counter:
 
     def _guess(self, text: str, enough: int) -> int:
         try:
-            return self._tokens(text, enough)
+            count = self._tokens(text, enough)
+            return count.guess or count.low
         except _TooLongError as stop:
             return 2 * stop.at_least
 
-    def _tokens(self, text: str, enough: int) -> int:
+    def _tokens(self, text: str, enough: int) -> Count:
+        seen = margin = start = 0
+        for cut in runs.cuts_in(text):
+            seen, margin, start = seen + self._uncut(text[start:cut], enough), margin + _RUN_SEAM_TOKENS, cut
+            if seen - margin > enough:
+                raise _TooLongError(seen - margin)
+        seen += self._uncut(text[start:], enough)
+        if not margin:
+            return Count.of(seen)
+        return Count(max(seen - margin, 0), seen + margin, guess=seen, doubt="it holds a very long unbroken run")
+
+    def _uncut(self, text: str, enough: int) -> int:
         # Text of a usual density reaches `enough` well within this length. Shorter text is cheap to count whole.
         if len(text) > max(_LARGE_CHARS, 4 * enough):
             seen = 0
@@ -105,6 +119,13 @@ class Counter:
                 if seen > enough + 2:
                     raise _TooLongError(seen // 2)  # Cutting anywhere adds a few tokens, never as many again.
         return self._encoder.count(text)
+
+
+def _sum(*counts: Count) -> Count:
+    low, high = sum(count.low for count in counts), sum(count.high for count in counts)
+    if doubt := next((count.doubt for count in counts if not count.exact), ""):
+        return Count(low, high, guess=sum(count.guess or count.low for count in counts), doubt=doubt)
+    return Count.of(low)
 
 
 def _json_bytes(value: object) -> int:

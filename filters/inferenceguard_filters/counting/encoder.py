@@ -3,7 +3,7 @@
 import functools
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import fastokens
@@ -12,12 +12,17 @@ from tokenizers import Tokenizer
 from inferenceguard_filters.counting.vocabulary import Vocabulary
 
 _PIECES_PER_GENERATION = 100_000
+_REFERENCE_LOAD_SECONDS = 0.2
+_REFERENCE_SECONDS_PER_CHAR = 5e-7
+
+Expect = Callable[[float], None]
+"""Is told the least time that a call will take which cannot be interrupted. It may raise, to give the count up."""
 
 
 class Encoder:
-    def __init__(self, vocabulary: Vocabulary, boundaries: Iterable[str] = ()) -> None:
+    def __init__(self, vocabulary: Vocabulary, boundaries: Iterable[str] = (), expect: Expect | None = None) -> None:
         """`boundaries` are those of the vocabulary's that are worth looking for."""
-        self._backend = vocabulary.backend
+        self._backend, self._expect = vocabulary.backend, expect or (lambda _: None)
         self._fast = fastokens.Tokenizer.from_json_str(vocabulary.backend) if vocabulary.fast else None
         self._boundary = re.compile("|".join(map(re.escape, boundaries)) or r"\A")
         # Pieces are known by a 64-bit hash, which Python keys at random, so no prompt is kept.
@@ -50,8 +55,10 @@ class Encoder:
                 return len(self._fast.encode(piece))
             except (ValueError, RuntimeError):  # Its regular expressions have limits that the reference's lack.
                 pass
+        self._expect(_REFERENCE_SECONDS_PER_CHAR * len(piece))
         return len(self._reference.encode_batch_fast([piece], add_special_tokens=False)[0])
 
     @functools.cached_property
     def _reference(self) -> Any:
+        self._expect(_REFERENCE_LOAD_SECONDS)
         return Tokenizer.from_str(self._backend)

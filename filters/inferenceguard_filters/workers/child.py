@@ -7,18 +7,21 @@ import pickle
 import resource
 import signal
 import sys
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
-from inferenceguard_filters.workers.protocol import HEADER, frame
+from inferenceguard_filters.workers.protocol import HEADER, Unfinished, frame
 from inferenceguard_filters.workers.tether import die_with_parent
 
 MAX_MEMORY_BYTES = 2 << 30
 _TIDY_AFTER_BYTES = 1 << 20
+_TIDY_AFTER_SECONDS = 0.1
+_GRACE_SECONDS = 4
 
 
-class OutOfTime(BaseException):
+class _OutOfTime(BaseException):
     """Not an Exception, so that no handler of a template's errors can swallow it."""
 
 
@@ -29,22 +32,38 @@ def serve(answer: Callable[[Any, bytes], tuple[object, bytes]]) -> None:
     jobs, answers = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What a library prints must not end up among the answers.
     while header := jobs.read(HEADER.size):
-        job_bytes, payload_bytes = HEADER.unpack(header)
-        job = pickle.loads(jobs.read(job_bytes))
-        message, payload = answer(job, jobs.read(payload_bytes))
-        answers.write(frame(message, len(payload)) + payload)
+        job_bytes, payload_bytes, seconds = HEADER.unpack(header)
+        job, payload = pickle.loads(jobs.read(job_bytes)), jobs.read(payload_bytes)
+        started = time.process_time()
+        try:
+            with _cpu_limit(seconds):
+                message, payload = answer(job, payload)
+        except _OutOfTime:
+            message, payload = Unfinished(), b""
+        seconds = time.process_time() - started
+        answers.write(frame(message, len(payload), seconds) + payload)
         answers.flush()
-        if payload_bytes > _TIDY_AFTER_BYTES:
+        if payload_bytes > _TIDY_AFTER_BYTES or seconds > _TIDY_AFTER_SECONDS:
+            del message, payload
             _give_back_memory()
 
 
+def expect(seconds: float) -> None:
+    """For before a call that no signal can interrupt. It ends the job now if the call would outlast the job's limit."""
+    left, _ = signal.getitimer(signal.ITIMER_PROF)
+    if 0 < left < seconds:
+        raise _OutOfTime
+
+
 @contextlib.contextmanager
-def cpu_limit(seconds: float) -> Iterator[None]:
-    """Raises OutOfTime inside the block."""
-    signal.setitimer(signal.ITIMER_PROF, seconds)
+def _cpu_limit(seconds: float) -> Iterator[None]:
+    """Python handles a signal only between two of its own steps. The second timer has no handler, and kills."""
+    signal.setitimer(signal.ITIMER_VIRTUAL, seconds and seconds + _GRACE_SECONDS)
     try:
+        signal.setitimer(signal.ITIMER_PROF, seconds)
         yield
     finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.setitimer(signal.ITIMER_PROF, 0)
 
 
@@ -62,5 +81,4 @@ def _give_back_memory() -> None:
 
 
 def _out_of_time(*_: object) -> NoReturn:
-    os.nice(10)  # It is likely to happen again, and other queues need the cores.
-    raise OutOfTime
+    raise _OutOfTime

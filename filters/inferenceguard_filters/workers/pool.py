@@ -1,32 +1,46 @@
-"""Queues of jobs for child processes. Each has processes of its own, so a slow job holds up no other queue.
+"""Lanes of jobs for child processes. Each has processes of its own, so a slow job holds up no other lane.
 
-Queues share only the pool's limit on the number of processes. At that limit, the one that has idled longest is ended.
+Lanes share only the pool's limit on the number of processes. At that limit, the one that has idled longest is ended.
 A runner is the task that keeps one process and feeds it.
 """
 
 import asyncio
 import contextlib
 from asyncio.subprocess import Process
-from dataclasses import dataclass
-from typing import Any
+from typing import Protocol
 
-from inferenceguard_filters.workers.process import ProcessLostError, WorkerError, exchange, started
+from inferenceguard_filters.workers.process import WorkerError, exchange, started
+from inferenceguard_filters.workers.turns import Turns, Waiter
 
 MAX_PROCESSES = 16
-_PROCESSES_PER_QUEUE = 2
+PROCESSES_PER_LANE = 2
 _WAIT_BEFORE_GROWING_SECONDS = 0.1
 _IDLE_SECONDS = 300
 _SET_UP_SECONDS = 60
-_JOB_SECONDS = 8
 
 
-@dataclass(slots=True)
-class _Job:
-    message: object
-    payload: bytes
-    result: "asyncio.Future[tuple[Any, bytes]]"
-    taken: bool = False
-    timer: asyncio.TimerHandle | None = None
+class Turn(Waiter, Protocol):
+    async def take(self, process: Process) -> bool:
+        """Uses the process, and says whether it is fit for more."""
+
+    def fail(self, error: WorkerError) -> None:
+        """No process is to be had."""
+
+
+class _WarmUp:
+    guard, cost = None, 0.0
+
+    def __init__(self) -> None:
+        self.over = asyncio.Event()
+        self.error: WorkerError | None = None
+
+    async def take(self, process: Process) -> bool:
+        self.over.set()
+        return True
+
+    def fail(self, error: WorkerError) -> None:
+        self.error = error
+        self.over.set()
 
 
 class Pool:
@@ -36,7 +50,7 @@ class Pool:
         self.waiting = 0
         self.closed = False
         self.idle: dict[asyncio.Task[None], set[asyncio.Task[None]]] = {}
-        """The idle runners, longest idle first. Each maps to the set of its queue's runners."""
+        """The idle runners, longest idle first. Each maps to the set of its lane's runners."""
         self.tasks: set[asyncio.Task[None]] = set()
 
     async def take_slot(self) -> None:
@@ -58,59 +72,65 @@ class Pool:
         await asyncio.gather(*self.tasks, return_exceptions=True)
 
 
-class WorkQueue:
+class Lane:
     def __init__(self, pool: Pool, set_up: object, payload: bytes, resident: bool) -> None:
-        """Each new process first gets the job `set_up`. A `resident` queue keeps one process while it is idle."""
+        """Each new process first gets the job `set_up`. A `resident` lane keeps one process while it is idle."""
+        self._set_up_answer: object = None
+        self.warm = 0
+        """How many of its processes are set up."""
         self._pool, self._set_up, self._resident = pool, (set_up, payload), resident
-        self._jobs: asyncio.Queue[_Job] = asyncio.Queue()
+        self._turns: Turns[Turn] = Turns()
         self._runners: set[asyncio.Task[None]] = set()
         self._closed = False
-        self._busy = 0
+        self._growth: asyncio.TimerHandle | None = None
 
     @property
     def idle(self) -> bool:
-        return self._jobs.empty() and any(runner in self._pool.idle for runner in self._runners)
+        return self._turns.empty() and any(runner in self._pool.idle for runner in self._runners)
 
-    async def warm_up(self) -> Any:
+    async def warm_up(self) -> object:
         """Starts a process, and returns its answer to `set_up`."""
-        return (await self.run(None, b""))[0]
+        turn = _WarmUp()
+        self.put(turn)
+        await turn.over.wait()
+        if turn.error:
+            raise turn.error
+        return self._set_up_answer
 
-    async def run(self, message: object, payload: bytes) -> tuple[Any, bytes]:
-        """Raises WorkerError. A caller may give up at any time, and the queue carries on."""
-        try:
-            return await self._run(message, payload)
-        except ProcessLostError:  # It may have been killed while it was idle, through no fault of this job.
-            return await self._run(message, payload)
+    def put(self, turn: Turn) -> None:
+        self._turns.put_nowait(turn)
+        self._grow(1)
+        if self._growth is None:
+            self._grow_later()
+
+    def start_if_room(self) -> None:
+        if not self._pool.slots.locked():
+            self._grow(1)
 
     def close(self) -> None:
-        """Jobs in the queue are still served, and then the processes end."""
+        """Jobs in the lane are still served, and then the processes end."""
         self._closed = True
         for runner in [runner for runner in self._runners if self.idle and runner in self._pool.idle]:
             self._runners.discard(runner)
             runner.cancel()
 
-    async def _run(self, message: object, payload: bytes) -> tuple[Any, bytes]:
-        loop = asyncio.get_running_loop()
-        job = _Job(message, payload, loop.create_future())
-        self._jobs.put_nowait(job)
-        self._grow(1)
-        job.timer = loop.call_later(_WAIT_BEFORE_GROWING_SECONDS, self._grow_if_waiting, job)
-        try:
-            return await job.result
-        finally:
-            job.timer.cancel()
-            job.payload = b""
+    def _grow_later(self) -> None:
+        self._growth = asyncio.get_running_loop().call_later(_WAIT_BEFORE_GROWING_SECONDS, self._grow_if_warm)
 
-    def _grow_if_waiting(self, job: _Job) -> None:
-        if job.taken or job.message is None:
-            return
-        if self._busy and not self._pool.slots.locked():
-            self._grow(_PROCESSES_PER_QUEUE)
-        else:  # A second process would start no sooner than the one that is starting.
-            job.timer = asyncio.get_running_loop().call_later(_WAIT_BEFORE_GROWING_SECONDS, self._grow_if_waiting, job)
+    def _grow_if_warm(self) -> None:
+        # A second process would start no sooner than the one that is starting.
+        if self.warm and not self._pool.slots.locked():
+            self._grow(PROCESSES_PER_LANE)
+        if not self._pool.closed:
+            self._grow_later()
+
+    def _stop_growing(self) -> None:
+        if self._growth and self._turns.empty():
+            self._growth.cancel()
+            self._growth = None
 
     def _grow(self, size: int) -> None:
-        if len(self._runners) < size:
+        if len(self._runners) < size and not self._pool.closed:
             task = asyncio.create_task(self._keep_process())
             self._runners.add(task)
             self._pool.tasks.add(task)
@@ -124,58 +144,45 @@ class WorkQueue:
             async with started(self._pool.program) as process:
                 try:
                     async with asyncio.timeout(_SET_UP_SECONDS):
-                        ready, _ = await exchange(process, *self._set_up)
-                    await self._serve(runner, process, ready)
+                        self._set_up_answer = (await exchange(process, *self._set_up)).message
                 except TimeoutError:
                     raise WorkerError("the chat template takes too long to compile, so simplify it") from None
+                await self._serve(runner, process)
         except WorkerError as error:
-            while len(self._runners) <= 1 and not self._jobs.empty():
-                _settle(self._jobs.get_nowait(), error)
+            while len(self._runners) <= 1 and not self._turns.empty():
+                self._turns.get_nowait().fail(error)
         finally:
             self._runners.discard(runner)
             self._pool.slots.release()
-            if not self._jobs.empty() and not self._pool.closed:
+            self._stop_growing()
+            if not self._turns.empty():
                 self._grow(1)
 
-    async def _serve(self, runner: asyncio.Task[None], process: Process, ready: object) -> None:
-        while job := await self._next(runner):
-            job.taken = True
-            if job.result.done() or job.message is None:
-                _settle(job, (ready, b""))
-                continue
-            self._busy += 1
-            try:
-                async with asyncio.timeout(_JOB_SECONDS):
-                    _settle(job, await exchange(process, job.message, job.payload))
-            except (TimeoutError, ProcessLostError) as error:
-                _settle(job, error if isinstance(error, ProcessLostError) else WorkerError("counting took too long"))
-                return
-            except WorkerError as error:
-                _settle(job, error)
-            finally:
-                self._busy -= 1
+    async def _serve(self, runner: asyncio.Task[None], process: Process) -> None:
+        self.warm += 1
+        try:
+            while turn := await self._next(runner):
+                self._stop_growing()
+                if not await turn.take(process):
+                    return
+        finally:
+            self.warm -= 1
 
-    async def _next(self, runner: asyncio.Task[None]) -> _Job | None:
+    async def _next(self, runner: asyncio.Task[None]) -> Turn | None:
         """None when the process should end."""
-        if not self._jobs.empty():
-            return self._jobs.get_nowait()
+        if self._pool.waiting and self.warm > 1:  # Another lane has no process at all.
+            return None
+        if not self._turns.empty():
+            return self._turns.get_nowait()
+        self._stop_growing()
         while not self._pool.waiting and not self._closed:
             self._pool.idle[runner] = self._runners
             try:
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(_IDLE_SECONDS):
-                        return await self._jobs.get()
+                        return await self._turns.get()
             finally:
                 self._pool.idle.pop(runner, None)
             if not self._resident or len(self._runners) > 1:
                 break
         return None
-
-
-def _settle(job: _Job, outcome: tuple[Any, bytes] | WorkerError) -> None:
-    if job.result.done():
-        return
-    if isinstance(outcome, WorkerError):
-        job.result.set_exception(outcome)
-    else:
-        job.result.set_result(outcome)

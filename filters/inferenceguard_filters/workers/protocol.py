@@ -4,12 +4,15 @@ import pickle
 import struct
 from dataclasses import dataclass
 
-HEADER = struct.Struct("!II")
+MAX_QUICK_BYTES = 768 << 10
+"""A larger payload is never tried in the quick lane, since no signal can interrupt the parsing of it."""
+HEADER = struct.Struct("!IId")
+"""The two lengths, and CPU seconds: for a job its limit, where zero is none, and for an answer what it took."""
 
 
-def frame(message: object, payload_bytes: int = 0) -> bytes:
+def frame(message: object, payload_bytes: int, cpu_seconds: float) -> bytes:
     packed = pickle.dumps(message)
-    return HEADER.pack(len(packed), payload_bytes) + packed
+    return HEADER.pack(len(packed), payload_bytes, cpu_seconds) + packed
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,3 +20,8 @@ class Failed:
     """An answer that becomes a WorkerError in the parent."""
 
     reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Unfinished:
+    """The answer to a job that needs more CPU time than it was given."""

@@ -1,18 +1,26 @@
 """The Admitter with its real processes. One is shared, because loading a tokenizer takes seconds."""
 
 import asyncio
+import contextlib
+import gzip
 import json
 import random
+import zlib
 from types import SimpleNamespace
 
 import psutil
 import pytest
 import pytest_asyncio
+import zstandard
 
+from inferenceguard_filters.budget import admission as admission_module
+from inferenceguard_filters.budget.admission import OverloadedError
 from inferenceguard_filters.budget.jobs import PROGRAM, CountText
 from inferenceguard_filters.counting.vocabulary import Source
 from inferenceguard_filters.detectors import prompt_truncated
 from inferenceguard_filters.workers import pool
+from inferenceguard_filters.workers.flows import Flow
+from inferenceguard_filters.workers.queue import WorkQueue
 from rigs.client import CHAT, question
 from rigs.counting import DATA, TEMPLATES, admit, admitting, counts, policy, prepare, stub, until
 
@@ -47,24 +55,6 @@ def _workers():
         except psutil.Error:
             continue
     return found
-
-
-async def test_a_short_request_of_a_known_shape_needs_no_process(using):
-    guard = policy("short", engine="NeMo")  # Its usage is not compared, so nothing is counted as a sample.
-    admitter = await using(guard)
-    await admit(admitter, guard, question("First", max_tokens=9))
-    stopped = _workers()
-    try:
-        for worker in stopped:
-            worker.suspend()
-        admitting_it = admit(admitter, guard, question("Second", max_tokens=99))
-        with pytest.raises(StopIteration) as finished:
-            admitting_it.send(None)
-    finally:
-        for worker in stopped:
-            worker.resume()
-    assert (finished.value.value.fault, finished.value.value.unjudged) == (None, None)
-    assert (await admit(admitter, guard, question("Third", max_tokens=4090))).fault
 
 
 async def test_what_fits_is_counted_now_and_then_or_on_demand(using):
@@ -205,6 +195,108 @@ async def test_slow_jobs_hold_up_no_other_guard(using):
         task.cancel()
 
 
+@contextlib.contextmanager
+def _stopped_workers():
+    stopped = _workers()
+    try:
+        for worker in stopped:
+            worker.suspend()
+        yield
+    finally:
+        for worker in stopped:
+            worker.resume()
+
+
+def _is_settled_on_the_loop(admitting_it):
+    try:
+        admitting_it.send(None)
+    except StopIteration:
+        return True
+    admitting_it.close()
+    return False
+
+
+async def test_a_short_request_of_a_known_shape_needs_no_process(using):
+    guard = policy("short", engine="NeMo")  # Its usage is not compared, so nothing is counted as a sample.
+    admitter = await using(guard)
+    await admit(admitter, guard, question("First", max_tokens=9))
+    assert _is_settled_on_the_loop(admit(admitter, guard, question("Second", max_tokens=99)))
+    assert (await admit(admitter, guard, question("Third", max_tokens=4090))).fault
+
+
+async def test_a_batch_of_tiny_inputs_is_read_off_the_loop_and_settled_by_its_bound(using):
+    admitter, path = await using(), "/v1/embeddings"
+    assert _is_settled_on_the_loop(admit(admitter, PLAIN, {"input": ["a"] * 100}, path))
+    assert not _is_settled_on_the_loop(admit(admitter, PLAIN, {"input": ["a"] * 5000}, path))
+    batch = {"input": [" tide"] * 1000}
+    bounded, counted = [await admit(admitter, PLAIN, batch, path, count_above=above) for above in (None, 4999)]
+    assert (bounded.counted, bounded.prompt_estimate, bounded.facts.expects.min_vectors) == (False, 5000, 1000)
+    assert (counted.counted, counted.prompt_estimate) == (True, 1000)
+    assert (await admit(admitter, PLAIN, {"input": [*batch["input"], LONG * 2]}, path)).fault
+
+
+@pytest.mark.parametrize("other", ["another caller", "the same caller"])
+async def test_a_chat_does_not_wait_for_a_queue_of_large_prompts(using, other):
+    guard = policy("dna", context_length=1_000_000)
+    admitter, rng = await using(guard), random.Random(0)
+    dna = "".join(rng.choices("ACGT", k=720_000))
+    noisy = [
+        asyncio.create_task(admit(admitter, guard, question(dna[at : at + 700_000]), caller="the same caller"))
+        for at in range(1, 21)
+    ]
+    await asyncio.sleep(0)
+    chat = await admit(admitter, guard, question(" tide" * 8000), caller=other, count_above=0)
+    assert chat.facts.prompt_tokens == 8030
+    assert sum(task.done() for task in noisy) <= 1
+    for task in noisy:
+        task.cancel()
+
+
+async def test_a_busy_counter_is_not_a_failed_one(using, monkeypatch):
+    guard = policy("busy", chat_template="{{ messages[0].content }}")
+    admitter = await using(guard)
+    await admit(admitter, guard, question())
+    monkeypatch.setattr(admission_module, "MAX_WAIT_SECONDS", 0.05)
+    monkeypatch.setattr(admission_module, "OPTIONAL_WAIT_SECONDS", 0.05)
+    with _stopped_workers():
+        begun = asyncio.create_task(admit(admitter, guard, question(LONG * 2)))
+        await asyncio.sleep(0.01)
+        with pytest.raises(OverloadedError) as overload:
+            await admit(admitter, guard, question(LONG * 2))
+        by_its_bound = await admit(admitter, guard, question(), count_above=0)
+    assert (overload.value.admission.unjudged, overload.value.admission.facts.api) == ("overload", "chat")
+    assert (by_its_bound.unjudged, by_its_bound.counted) == (None, False)
+    assert (await begun).fault, "a job that has begun is finished"
+
+
+async def test_a_burst_at_a_runaway_template_is_a_failure_and_not_overload(using, monkeypatch):
+    guard = policy("runaway", chat_template=RUNAWAY)
+    admitter = await using(guard)
+    monkeypatch.setattr(admission_module, "_CPU_SECONDS", 0.2)
+    monkeypatch.setattr(admission_module, "MAX_WAIT_SECONDS", 60)  # Too short for each to run away in turn.
+    burst = await asyncio.gather(*(admit(admitter, guard, question()) for _ in range(400)), return_exceptions=True)
+    assert {getattr(one, "unjudged", one) for one in burst} == {"counting_failed"}
+
+
+@pytest.mark.parametrize("codec", [gzip, zlib, zstandard], ids=["gzip", "deflate", "zstd"])
+async def test_a_compressed_body_is_counted_and_clamped(using, codec):
+    guard = policy("packed", budget={"on_overflow": "Clamp"})
+    admitter, raw = await using(guard), json.dumps(question(LONG, max_tokens=1024)).encode()
+    # Of gzip and zstd, two in a row are one body.
+    packed = codec.compress(raw) if codec is zlib else codec.compress(raw[:99]) + codec.compress(raw[99:])
+    admission = await admit(admitter, guard, packed)
+    assert admission.prompt_estimate == 4036
+    assert codec.decompress(admission.clamped_body) == raw.replace(b"1024", b"60")
+    assert (await admit(admitter, guard, packed[:30])).unjudged == "unreadable"
+
+
+async def test_a_limit_that_is_given_a_thousand_times_is_clamped_in_each_place(using):
+    guard = policy("large", budget={"on_overflow": "Clamp"})
+    raw = b'{%s"prompt": "Hi"}' % (b'"max_tokens": 9999, ' * 1000)
+    admission = await admit(await using(guard), guard, raw, "/v1/completions")
+    assert admission.clamped_body == raw.replace(b"9999", b"4095")
+
+
 async def test_a_large_body_is_clamped_in_place(using):
     guard = policy("large", budget={"on_overflow": "Clamp"})
     raw = json.dumps(question(LONG, padding="é" * 500_000, max_tokens=1024), indent=1).encode()
@@ -229,9 +321,10 @@ async def test_a_caller_that_gives_up_leaves_the_next_its_own_answer(using):
 
 async def test_queues_take_turns_at_the_limit_on_processes():
     before, one = set(_workers()), pool.Pool(PROGRAM, size=1)
-    queues = [pool.WorkQueue(one, Source.of(policy(tokenizer=None).model), b"", resident=True) for _ in range(2)]
-    await asyncio.gather(*(queue.run(CountText(), b"") for queue in queues))
-    await queues[0].run(CountText(), b"")
+    queues = [WorkQueue(one, Source.of(policy(tokenizer=None).model), b"") for _ in range(2)]
+    job = CountText(), b"", Flow("guard", "caller", "text", 0), 1, 120
+    await asyncio.gather(*(queue.run(*job) for queue in queues))
+    await queues[0].run(*job)
     assert len(set(_workers()) - before) == 1
     await one.close()
     assert set(_workers()) <= before
