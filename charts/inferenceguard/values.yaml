@@ -61,6 +61,9 @@ attach:
   enabled: false
   byHand: false  # Only opens the processors' Service, for an Envoy that you configure. It grants no rights.
   clusterDomain: cluster.local  # Istio knows that Service by its full name.
+  # A Secret in the release's namespace with tls.crt, tls.key and ca.crt. The processors then serve only gateways that
+  # have a certificate from that authority: see docs/security.md.
+  tlsSecret: ""
 
 webhook:
   enabled: true
@@ -113,6 +116,9 @@ operator:
 
 gateway:
   replicas: 2
+  # Processors in each pod. Each carries about 3,000 streamed tokens a second, on one core with its share of Envoy.
+  # Envoy's threads, the resources and the autoscaler follow it. Empty means 4, or 1 if you set processor.resources.
+  workers: null
   drainSeconds: 600  # The longest that open requests get when a pod stops or their guard is deleted.
   shutdownDelaySeconds: 10  # How long a stopping pod still takes connections, while Services forget it.
   service:
@@ -123,17 +129,13 @@ gateway:
     enabled: false
     minReplicas: 2
     maxReplicas: 10
-    processorCPU: 600m  # The average to aim for. A processor's event loop can use one core.
+    processorCPU: 600m  # The average to aim for, for each worker. One sheds judging at about 900m.
   envoy:
-    concurrency: 2
-    resources:
-      requests: {cpu: 250m, memory: 256Mi}
-      limits: {memory: 2Gi}
+    concurrency: null  # Empty means a thread for each worker, and at least 2.
+    resources: {}  # Merged over those in docs/performance.md.
   processor:
     env: []  # Such as HTTPS_PROXY, for the hub.
-    resources:
-      requests: {cpu: 500m, memory: 1Gi}
-      limits: {memory: 4Gi}
+    resources: {}  # For all the workers together. Merged over those in docs/performance.md.
   podAnnotations: {}
   podLabels: {}
   nodeSelector: {}

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from inferenceguard_operator.problems import UserError
@@ -12,6 +13,8 @@ if TYPE_CHECKING:
 URL_VARIABLE = "INFERENCEGUARD_QUOTA_STORE"
 PASSWORD_VARIABLE = "INFERENCEGUARD_QUOTA_STORE_PASSWORD"
 TIMEOUT_VARIABLE = "INFERENCEGUARD_QUOTA_STORE_TIMEOUT_MS"
+PARENT = "parent:"
+"""With a socket's path after it, this tells a worker that its parent keeps the counters."""
 _LONGEST_TIMEOUT_MS = 5000
 
 
@@ -22,12 +25,23 @@ def add_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--quota-store", default=os.environ.get(URL_VARIABLE), metavar="URL", help=text)
 
 
+def hand_down(url: str | None) -> None:
+    """Refuses a bad URL before any worker starts. They get it in their environment, which no process list shows."""
+    if url:
+        open_store(url)
+    os.environ[URL_VARIABLE] = url or ""
+
+
 def open_store(url: str | None) -> "Store":
     """It connects later, so a store that is down stops nothing from starting."""
     if not url:
         from inferenceguard_filters.quotas.memory import MemoryStore
 
         return MemoryStore()
+    if url.startswith(PARENT):
+        from inferenceguard_filters.quotas.parent import ParentStore
+
+        return ParentStore(Path(url.removeprefix(PARENT)))
     from inferenceguard_filters.quotas.valkey import ValkeyStore
 
     password, timeout_seconds = os.environ.get(PASSWORD_VARIABLE) or None, _timeout_seconds()

@@ -23,7 +23,7 @@ EVERYTHING = [
     "--set=tokenizers.volume.persistentVolumeClaim.claimName=tokenizers,imagePullSecrets[0].name=registry",
     f"--set=image.digest=sha256:{'0' * 64},gateway.nodeSelector.pool=cpu,gateway.podLabels.team=ml",
     "--set=gateway.processor.env[0].name=A,gateway.processor.env[0].value=b,crds.install=false",
-    "--set=attach.enabled=true,networkPolicy.attachFrom[0].podSelector.matchLabels.app=edge",
+    "--set=attach.enabled=true,attach.tlsSecret=edge,networkPolicy.attachFrom[0].podSelector.matchLabels.app=edge",
     "--set=operator.allowRestart=true,quotas.valkey.enabled=true,quotas.passwordSecret.name=valkey",
 ]
 

@@ -239,17 +239,17 @@ def test_it_gives_up_with_the_cause_when_no_new_envoy_can_start(engine):
         assert running.program.output().count("Starting another") == 5
 
 
-def test_the_health_settings_of_a_refused_file_have_no_effect():
+def test_the_health_settings_of_a_refused_file_have_no_effect(tmp_path):
     quick = {"action": "Quarantine", "interval": "200ms"}
-    quota = {"name": "teams", "key": {"header": "x-team"}, "tokens": 1000, "per": "1h"}
+    refused = {"health": {"action": "Report"}, "model": {"tokenizer": str(tmp_path)}}
     with (
         Replica() as good,
         Replica(null_content) as bad,
         gateway(good, bad, spec={"health": quick}, flags=["--workers", "2"]) as running,
     ):
         wait_until(lambda: running.metric("inferenceguard_groups", state="Quarantined"), "the quarantine")
-        running.file.write_text(json.dumps(guard_document({"health": {"action": "Report"}, "quotas": [quota]})))
-        wait_until(lambda: "cannot share quotas" in running.program.output(), "the refusal")
+        running.file.write_text(json.dumps(guard_document(refused)))
+        wait_until(lambda: "The last good guard stays" in running.program.output(), "the refusal")
         assert running.metric("inferenceguard_groups", state="Quarantined") == 1
         assert [running.ask(question()).status for _ in range(4)] == [200] * 4
         assert bad.received == []
@@ -263,11 +263,14 @@ def test_even_sigkill_leaves_no_process(engine):
         wait_until(lambda: gone(children), "the children to end")
 
 
-def test_workers_share_the_streams_and_their_metrics_add_up(engine):
+def test_workers_share_the_streams_and_a_quota_and_their_metrics_add_up(engine):
     engine.play(empty)
-    with gateway(engine, flags=["--workers", "2"]) as running:
+    quota = {"name": "teams", "key": {"header": "x-team"}, "tokens": 3000, "per": "1h"}
+    with gateway(engine, spec={"quotas": [quota]}, flags=["--workers", "2"]) as running:
         assert {running.ask(question()).code for _ in range(100)} == {"empty_response"}
         for name in ("inferenceguard_requests_total", "inferenceguard_faults_total"):
             shares = [running.metric(name, worker=worker) for worker in "01"]
             assert sum(shares) == 100
             assert min(shares) >= 25, name
+        engine.play(chat_reply("Yes.", usage=(35, 965)))
+        assert [running.ask(question(max_tokens=900)).status for _ in range(20)] == [200] * 3 + [429] * 17

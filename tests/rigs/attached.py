@@ -24,6 +24,7 @@ class Processor:
     address: str
     loop: asyncio.AbstractEventLoop
     metrics: str = field(default_factory=lambda: f"127.0.0.1:{free_port()}")
+    workers: int = 1
     xds: XdsServer = None
     program: object = None
     reports: list = field(default_factory=list)
@@ -37,13 +38,14 @@ class Processor:
         self.program.wait_until(lambda: self._loaded(snapshot[POLICY_TYPE_URL].version), "the policy")
 
     def _loaded(self, version):
-        last = next((report for report in reversed(self.reports) if report.counting is not None), None)
-        return last and last.policy_version == version and last.counting[GUARD].reason != "Loading"
+        latest = {report.node: report for report in self.reports if report.counting is not None}.values()
+        loaded = [one for one in latest if one.policy_version == version and one.counting[GUARD].reason != "Loading"]
+        return len(loaded) == self.workers
 
 
 @contextlib.contextmanager
-def attached_processor():
-    processor = Processor(f"127.0.0.1:{free_port()}", asyncio.new_event_loop())
+def attached_processor(*flags, workers=1):
+    processor = Processor(f"127.0.0.1:{free_port()}", asyncio.new_event_loop(), workers=workers)
     control = f"127.0.0.1:{free_port()}"
 
     async def start():
@@ -54,7 +56,8 @@ def attached_processor():
     threading.Thread(target=processor.loop.run_forever, daemon=True).start()
     asyncio.run_coroutine_threadsafe(start(), processor.loop).result()
     command = [*COMMAND, "processor", "--control-plane", control, "--attached-listen", processor.address]
-    command += ["--listen", f"127.0.0.1:{free_port()}", "--metrics", processor.metrics, "--drain-seconds", 0]
+    command += [f"--listen=127.0.0.1:{free_port()}" for _ in range(workers)]
+    command += ["--metrics", processor.metrics, "--drain-seconds", 0, *flags]
     try:
         with tempfile.TemporaryDirectory() as folder, running(command, Path(folder, "log")) as processor.program:
             yield processor

@@ -18,7 +18,7 @@ from rigs.smollm import tokenizer_folder
 
 CHART = Path(__file__).resolve().parents[2] / "charts" / "inferenceguard"
 NAMESPACE = RELEASE = "inferenceguard"
-_PORTS = ("gateway", "processor", "attached", "admin", "probes")
+_PORTS = ("gateway", "processor", "absent-worker", "attached", "admin", "probes")
 
 
 @dataclass
@@ -53,6 +53,8 @@ class Install:
         ports = {"xds": operator.xds_port, "webhook": operator.webhook_port, "probes": operator.probes_port}
         ports |= {name: self.ports[name] for name in ("gateway", "processor")}
         arguments += [f"--{flag}=127.0.0.1:{port}" for flag, port in ports.items()]
+        # The gateway lacks one of the workers that it is told of, as an old pod does while `gateway.workers` rises.
+        arguments += [f"--processor=127.0.0.1:{self.ports['absent-worker']}"]
         arguments += [f"--name=operator-{operator.xds_port}", "--advertise=127.0.0.1"]
         arguments += [f"--tokenizer-root={tokenizer_folder()}"]
         env = {"KUBECONFIG": str(self.cluster.kubeconfig_for(NAMESPACE, f"{RELEASE}-operator"))}

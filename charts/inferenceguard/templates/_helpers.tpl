@@ -72,3 +72,49 @@ securityContext:
   capabilities:
     drop: [ALL]
 {{- end }}
+
+{{/* Resources that were chosen for one worker might not hold several, so stating them changes the default. */}}
+{{- define "inferenceguard.workers" -}}
+{{ .Values.gateway.workers | default (empty .Values.gateway.processor.resources | ternary 4 1) | int }}
+{{- end }}
+
+{{- define "inferenceguard.envoyThreads" -}}
+{{ .Values.gateway.envoy.concurrency | default (max 2 (include "inferenceguard.workers" .)) | int }}
+{{- end }}
+
+{{/* Where a pod's workers listen, with spaces between. The first keeps its port, so that old and new pods can mix. */}}
+{{- define "inferenceguard.workerAddresses" -}}
+127.0.0.1:9002{{ range untilStep 1 (include "inferenceguard.workers" . | int) 1 }} 127.0.0.1:{{ add 9100 . }}{{ end }}
+{{- end }}
+
+{{/* The millicores at which the autoscaler aims to keep each worker, and each of Envoy's threads. */}}
+{{- define "inferenceguard.targetMillicores" -}}
+{{- $cpu := toString .Values.gateway.autoscaling.processorCPU -}}
+{{ mulf (trimSuffix "m" $cpu) (hasSuffix "m" $cpu | ternary 1 1000) | int }}
+{{- end }}
+
+{{/* Takes (list $ CONTAINER). They grow with the workers, and what the values state wins. */}}
+{{- define "inferenceguard.gatewayResources" -}}
+{{- $gateway := (first .).Values.gateway }}
+{{- $workers := include "inferenceguard.workers" (first .) | int }}
+{{- $least := dict "cpu" 500 "memory" 1024 }}
+{{- $each := dict "cpu" 125 "memory" 512 "limit" 4096 }}
+{{- if eq (last .) "envoy" }}
+{{- $least = dict "cpu" 250 "memory" 256 }}
+{{- $each = dict "cpu" 60 "memory" 64 "limit" 512 }}
+{{- end }}
+{{- if $gateway.autoscaling.enabled }}
+{{- /* A pod that is short of CPU never reaches the target, so it asks for that much. Envoy uses two thirds as much. */}}
+{{- $target := include "inferenceguard.targetMillicores" (first .) }}
+{{- $_ := set $each "cpu" (eq (last .) "envoy" | ternary (div (mul 2 $target) 3) $target) }}
+{{- end }}
+{{- $stated := (get $gateway (last .)).resources | default dict }}
+{{- $requests := dict }}
+{{- range $name, $unit := dict "cpu" "m" "memory" "Mi" }}
+{{- /* A request must not outgrow a limit that the values state. */}}
+{{- $wanted := get ($stated.limits | default dict) $name | empty | ternary (mul $workers (get $each $name)) 0 }}
+{{- $_ := set $requests $name (print (max $wanted (get $least $name)) $unit) }}
+{{- end }}
+{{- $limits := dict "memory" (print (max 2048 (mul $workers $each.limit)) "Mi") -}}
+{{ mergeOverwrite (dict "requests" $requests "limits" $limits) (deepCopy $stated) | toJson }}
+{{- end }}

@@ -23,10 +23,13 @@ spec:
   minReplicas: {{ .minReplicas }}
   maxReplicas: {{ .maxReplicas }}
   metrics:
+  {{- /* Under watch: FirstOutput, Envoy is the first to be busy. */}}
+  {{- range $container, $count := dict "processor" "inferenceguard.workers" "envoy" "inferenceguard.envoyThreads" }}
   - type: ContainerResource
     containerResource:
       name: cpu
-      container: processor
-      target: {type: AverageValue, averageValue: {{ quote .processorCPU }}}
+      container: {{ $container }}
+      target: {type: AverageValue, averageValue: {{ mul (include $count $) (include "inferenceguard.targetMillicores" $) }}m}
+  {{- end }}
 {{- end }}
 {{- end }}

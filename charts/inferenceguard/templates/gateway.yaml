@@ -2,6 +2,7 @@
 {{- $name := include "inferenceguard.name" . }}
 {{- $gateway := .Values.gateway }}
 {{- $attached := or .Values.attach.enabled .Values.attach.byHand }}
+{{- $attachedTLS := and $attached .Values.attach.tlsSecret }}
 {{- $files := (.Files.Glob "files/envoy/*").AsConfig | replace "OPERATOR_HOST" (include "inferenceguard.operatorHost" .) }}
 apiVersion: v1
 kind: ConfigMap
@@ -44,11 +45,16 @@ spec:
         - --control-plane={{ include "inferenceguard.operatorHost" . }}:18000
         - --tls-folder=/etc/inferenceguard/tls
         - --node=$(POD_NAME)
-        - --listen=127.0.0.1:9002
+        {{- range include "inferenceguard.workerAddresses" . | splitList " " }}
+        - --listen={{ . }}
+        {{- end }}
         - --metrics=0.0.0.0:9090
         {{- if $attached }}
         # Another gateway's streams break if the processor stops, and our Envoy's drain does not wait for them.
         - --attached-listen=0.0.0.0:9003
+        {{- if $attachedTLS }}
+        - --attached-tls-folder=/etc/inferenceguard/attached-tls
+        {{- end }}
         - --drain-seconds={{ int $gateway.drainSeconds }}
         {{- else }}
         - --drain-seconds=1
@@ -83,17 +89,21 @@ spec:
         - {name: attached, containerPort: 9003}
         {{- end }}
         # The processor listens on loopback, so Envoy's health check of it answers for it.
+        # That passes while any worker is well. The processor replaces the others itself.
         livenessProbe:
           httpGet: {path: /judging, port: 9901}
           initialDelaySeconds: 120
           terminationGracePeriodSeconds: 10  # One that has failed is not left to drain.
           timeoutSeconds: 5
           failureThreshold: 6
-        resources: {{ toJson $gateway.processor.resources }}
+        resources: {{ include "inferenceguard.gatewayResources" (list . "processor") }}
         volumeMounts:
         - {name: tls, mountPath: /etc/inferenceguard/tls, readOnly: true}
         - {name: tmp, mountPath: /tmp}
         - {name: empty, mountPath: /var/empty, readOnly: true}
+        {{- if $attachedTLS }}
+        - {name: attached-tls, mountPath: /etc/inferenceguard/attached-tls, readOnly: true}
+        {{- end }}
         {{- if .Values.tokenizers.volume }}
         - {name: tokenizers, mountPath: /tokenizers, readOnly: true}
         {{- end }}
@@ -107,7 +117,7 @@ spec:
         - --service-node
         - $(POD_NAME)
         - --concurrency
-        - {{ quote $gateway.envoy.concurrency }}
+        - {{ include "inferenceguard.envoyThreads" . | quote }}
         - --drain-time-s
         - {{ int $gateway.drainSeconds | quote }}
         - --drain-strategy
@@ -140,7 +150,7 @@ spec:
           preStop:
             exec:
               command: [bash, -c, {{ .Files.Get "files/drain.sh" | toJson }}, drain, {{ quote $gateway.shutdownDelaySeconds }}]
-        resources: {{ toJson $gateway.envoy.resources }}
+        resources: {{ include "inferenceguard.gatewayResources" (list . "envoy") }}
         volumeMounts:
         - {name: envoy, mountPath: /etc/envoy, readOnly: true}
         - {name: tls, mountPath: /etc/inferenceguard/tls, readOnly: true}
@@ -149,6 +159,9 @@ spec:
       - {name: tls, secret: {secretName: {{ $name }}-gateway-tls}}
       - {name: tmp, emptyDir: {}}
       - {name: empty, emptyDir: {}}
+      {{- with $attachedTLS }}
+      - {name: attached-tls, secret: {secretName: {{ quote . }}}}
+      {{- end }}
       {{- with .Values.tokenizers.volume }}
       - {{ merge (dict "name" "tokenizers") . | toJson }}
       {{- end }}

@@ -32,7 +32,9 @@ spec:
         - --webhook=0.0.0.0:9443
         - --probes=0.0.0.0:8081
         - --gateway=0.0.0.0:8080
-        - --processor=127.0.0.1:9002
+        {{- range include "inferenceguard.workerAddresses" . | splitList " " }}
+        - --processor={{ . }}
+        {{- end }}
         {{- range .Values.allowedNamespaces }}
         - --allow-namespace={{ . }}
         {{- end }}

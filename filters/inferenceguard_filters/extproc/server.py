@@ -23,7 +23,6 @@ _OPTIONS = (
     ("grpc.keepalive_permit_without_calls", 1),
     ("grpc.server.max_pending_requests", 20_000),
     ("grpc.server.max_pending_requests_hard_limit", 20_000),
-    ("grpc.so_reuseport", 0),
 )
 
 
@@ -56,4 +55,6 @@ def create_server(state: State, *, attached: bool = False) -> grpc.aio.Server:
 
     method: Any = grpc.stream_stream_rpc_method_handler(process, request_deserializer=ProcessingRequest.FromString)
     service = grpc.method_handlers_generic_handler("envoy.service.ext_proc.v3.ExternalProcessor", {"Process": method})
-    return grpc.aio.server(handlers=[service] if attached else [service, hang_ups.service(state)], options=_OPTIONS)
+    # Other gateways know one port for a pod, so its workers all listen there, and the kernel deals out the connections.
+    options = (*_OPTIONS, ("grpc.so_reuseport", int(attached)))
+    return grpc.aio.server(handlers=[service] if attached else [service, hang_ups.service(state)], options=options)

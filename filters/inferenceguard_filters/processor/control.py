@@ -15,6 +15,7 @@ from pydantic import ValidationError
 from inferenceguard_filters.attempts.state import State
 from inferenceguard_filters.contract import reports
 from inferenceguard_filters.contract.policy import Policy
+from inferenceguard_filters.processor import tls
 
 _log = logging.getLogger(__name__)
 
@@ -42,8 +43,7 @@ class ControlPlane:
     def channel(self) -> grpc.aio.Channel:
         if self.tls_folder is None:
             return grpc.aio.insecure_channel(self.target, _OPTIONS)
-        ca, key, certificate = ((self.tls_folder / name).read_bytes() for name in ("ca.crt", "tls.key", "tls.crt"))
-        return grpc.aio.secure_channel(self.target, grpc.ssl_channel_credentials(ca, key, certificate), _OPTIONS)
+        return grpc.aio.secure_channel(self.target, tls.channel_credentials(self.tls_folder), _OPTIONS)
 
 
 async def follow(plane: ControlPlane, state: State) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import signal
 from dataclasses import dataclass
+from pathlib import Path
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
@@ -11,7 +12,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector, start_http_se
 from inferenceguard_filters.attempts.state import State
 from inferenceguard_filters.contract import wire
 from inferenceguard_filters.extproc.server import create_server
-from inferenceguard_filters.processor import control
+from inferenceguard_filters.processor import control, tls
 from inferenceguard_filters.processor.tasks import cancel_and_wait
 from inferenceguard_filters.quotas.store import Store
 from inferenceguard_filters.telemetry.metrics import Telemetry
@@ -28,6 +29,7 @@ class Settings:
     drain_seconds: float
     store: Store
     attached_listen: str | None = None
+    attached_tls_folder: Path | None = None
 
 
 async def serve(settings: Settings) -> None:
@@ -40,15 +42,23 @@ async def serve(settings: Settings) -> None:
     start_http_server(settings.metrics[1], settings.metrics[0], registry)
     state, status = State(Telemetry(registry), settings.store), health.aio.HealthServicer()
     await status.set("", health_pb2.HealthCheckResponse.NOT_SERVING)
-    servers = [await _start(create_server(state), settings.listen, status)]
-    if settings.attached_listen:
-        servers.append(await _start(create_server(state, attached=True), settings.attached_listen, status))
+    servers = [_own_server(state, settings.listen)]
+    await _start(servers[0], status)
+
+    async def open_to_other_gateways() -> None:
+        """They check no worker's health, so one that has no policies yet must leave their connections to the rest."""
+        if address := settings.attached_listen:
+            await _until_it_has_policies(state)
+            if not stop.is_set():
+                servers.append(_attached_server(state, address, settings.attached_tls_folder))
+                await _start(servers[-1], status)
 
     async with asyncio.TaskGroup() as group:
         jobs = (
             control.follow(settings.plane, state),
             state.accounts.keep_leases(),
             _report_healthy(state, status),
+            open_to_other_gateways(),
             state.accounts.check_store(),
         )
         tasks = [group.create_task(job) for job in jobs]
@@ -59,19 +69,36 @@ async def serve(settings: Settings) -> None:
     await state.close()
 
 
-async def _start(server: grpc.aio.Server, address: str, status: health.aio.HealthServicer) -> grpc.aio.Server:
+async def _start(server: grpc.aio.Server, status: health.aio.HealthServicer) -> None:
     health_pb2_grpc.add_HealthServicer_to_server(status, server)
+    await server.start()
+
+
+def _own_server(state: State, address: str) -> grpc.aio.Server:
+    server = create_server(state)
     server.add_insecure_port(address)
     if name := wire.socket_name(address):
         server.add_insecure_port(f"unix-abstract:{name}")
-    await server.start()
     return server
+
+
+def _attached_server(state: State, address: str, tls_folder: Path | None) -> grpc.aio.Server:
+    server = create_server(state, attached=True)
+    if tls_folder:
+        server.add_secure_port(address, tls.server_credentials(tls_folder))
+    else:
+        server.add_insecure_port(address)
+    return server
+
+
+async def _until_it_has_policies(state: State) -> None:
+    while state.version is None:
+        await asyncio.sleep(0.02)
 
 
 async def _report_healthy(state: State, status: health.aio.HealthServicer) -> None:
     """Reports health once there are policies and their tokenizers have loaded."""
-    while state.version is None:
-        await asyncio.sleep(0.02)
+    await _until_it_has_policies(state)
     give_up = asyncio.get_running_loop().time() + _MAX_LOADING_SECONDS
     while not state.loaded and asyncio.get_running_loop().time() < give_up:
         await asyncio.sleep(0.02)

@@ -3,8 +3,6 @@
 import asyncio
 import contextlib
 import logging
-import os
-import tempfile
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
@@ -15,11 +13,11 @@ from inferenceguard_filters.contract.counting_state import CountingState
 from inferenceguard_filters.contract.errors import Code
 from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_filters.contract.reports import POLICY_TYPE_URL, Outcome, Report
-from inferenceguard_operator import quota_store
 from inferenceguard_operator.addresses import Address
 from inferenceguard_operator.exit_status import describe_exit
+from inferenceguard_operator.local import children
 from inferenceguard_operator.local.envoy import Envoy
-from inferenceguard_operator.local.processors import Processors
+from inferenceguard_operator.local.processors import ANY_PORT, Processors, Workers
 from inferenceguard_operator.plan import Plan
 from inferenceguard_operator.problems import UserError
 from inferenceguard_operator.xds import routes, snapshot
@@ -34,8 +32,6 @@ _log = logging.getLogger(__name__)
 _POLL_SECONDS = 0.02
 _DRAIN_POLL_SECONDS = 0.2
 """A drain may last minutes, and at each look Envoy goes through all its statistics."""
-_MAX_SOCKET_FOLDER_CHARS = 60
-"""A Unix socket's whole path must fit in about 100 bytes."""
 _FIRST_BACK_OFF_SECONDS = 0.1
 _MAX_BACK_OFF_SECONDS = 10
 _STABLE_SECONDS = 60
@@ -51,7 +47,7 @@ class DataPlane:
         self.on_outcomes: Callable[[Sequence[Outcome]], None] = lambda _: None
         self._listen = listen
         self._envoy = Envoy(folder, folder / "xds", workers, log)
-        self._processors = Processors(workers, f"unix:{folder}/xds", log)
+        self._processors = Processors(Workers([ANY_PORT] * workers, f"unix:{folder}/xds", log=log), folder)
         self._xds = XdsServer(self._on_report)
         self._xds.grpc.add_insecure_port(f"unix:{folder}/xds")
         self._plan: Plan | None = None
@@ -65,17 +61,13 @@ class DataPlane:
     async def started(
         cls, listen: Address, log: IO[bytes] | None = None, workers: int = 1
     ) -> AsyncIterator["DataPlane"]:
-        parent = None if len(tempfile.gettempdir()) < _MAX_SOCKET_FOLDER_CHARS else "/tmp"
-        with tempfile.TemporaryDirectory(prefix="inferenceguard-", dir=parent) as folder:
-            plane = cls(Path(folder), listen, log, workers)
-            try:
-                await plane._xds.grpc.start()
-                await plane._processors.start_missing()
-                yield plane
-            finally:
-                await plane._envoy.close()
-                await plane._processors.stop()
-                await plane._xds.grpc.stop(None)
+        async with contextlib.AsyncExitStack() as stack:
+            plane = cls(stack.enter_context(children.private_folder()), listen, log, workers)
+            stack.push_async_callback(plane._xds.grpc.stop, None)
+            await plane._xds.grpc.start()
+            await stack.enter_async_context(plane._processors.started())
+            stack.push_async_callback(plane._envoy.close)
+            yield plane
 
     async def try_out(self, policy: Policy) -> CountingState:
         """Has the processor load a policy's tokenizer beside the live one, which keeps serving."""
@@ -104,9 +96,7 @@ class DataPlane:
         self._plan = plan
 
     async def keep_processors_running(self) -> None:
-        while True:
-            await asyncio.sleep(0.5)
-            await self._processors.start_missing()
+        await self._processors.keep_running()
 
     async def keep_envoy_running(self) -> None:
         """Replaces an Envoy that dies. Raises when several in a row fail to start."""
@@ -145,10 +135,6 @@ class DataPlane:
         return await self._envoy.scrape() + await self._processors.scrape()
 
     def _publish(self, plan: Plan) -> None:
-        if plan.policy.quotas and len(self._processors.addresses) > 1 and not os.environ.get(quota_store.URL_VARIABLE):
-            raise UserError(
-                "Several workers cannot share quotas in memory. Give --quota-store, or leave out --workers."
-            )
         config = snapshot.build([plan], self._listen, self._processors.addresses)
         self._listeners = config.pop(LISTENER)
         self._xds.publish(config)

@@ -1,4 +1,4 @@
-"""One `/metrics` for everything that `run` starts."""
+"""One `/metrics` for all the programs that we start."""
 
 import contextlib
 import socket

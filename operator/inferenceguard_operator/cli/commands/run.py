@@ -47,9 +47,7 @@ def execute(arguments: argparse.Namespace) -> None:
         workers=arguments.workers,
         drain_seconds=arguments.drain_seconds,
     )
-    if arguments.quota_store:
-        quota_store.open_store(arguments.quota_store)  # A bad URL is refused here, before anything starts.
-        os.environ[quota_store.URL_VARIABLE] = arguments.quota_store
+    quota_store.hand_down(arguments.quota_store)
     logs.configure()
     asyncio.run(run(options))
 
