@@ -850,6 +850,63 @@ listeners:
                 \ + 2048):match(\"\\r\\n\\r\\n([^\\r]*)\\r\\n\")\n  if model then\n    request:streamInfo():dynamicMetadata():set(\"\
                 inferenceguard\", \"model\", model)\n    request:clearRouteCache()\n  end\nend\n"
           disabled: true
+        - name: inferenceguard.compressed_model
+          typed_config:
+            '@type': type.googleapis.com/envoy.extensions.common.matching.v3.ExtensionWithMatcher
+            extension_config:
+              name: inferenceguard.compressed_model
+              typed_config:
+                '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExternalProcessor
+                stat_prefix: compressed_model
+                grpc_service:
+                  envoy_grpc:
+                    cluster_name: processors
+                  initial_metadata:
+                  - key: x-inferenceguard-name-the-model
+                    value: '1'
+                processing_mode:
+                  request_body_mode: BUFFERED
+                  response_header_mode: SKIP
+                metadata_options:
+                  receiving_namespaces:
+                    untyped:
+                    - inferenceguard
+                failure_mode_allow: true
+                message_timeout: 2s
+                max_message_timeout: 3600s
+            xds_matcher:
+              matcher_list:
+                matchers:
+                - predicate:
+                    not_matcher:
+                      or_matcher:
+                        predicate:
+                        - single_predicate:
+                            input:
+                              name: content-encoding
+                              typed_config:
+                                '@type': type.googleapis.com/envoy.type.matcher.v3.HttpRequestHeaderMatchInput
+                                header_name: content-encoding
+                            value_match:
+                              safe_regex:
+                                google_re2: {}
+                                regex: (?i).*(gzip|deflate|zstd).*
+                        - single_predicate:
+                            input:
+                              name: x-body-compressed
+                              typed_config:
+                                '@type': type.googleapis.com/envoy.type.matcher.v3.HttpRequestHeaderMatchInput
+                                header_name: x-body-compressed
+                            value_match:
+                              safe_regex:
+                                google_re2: {}
+                                regex: (?i).*(gzip|deflate|zstd).*
+                  on_match:
+                    action:
+                      name: skip
+                      typed_config:
+                        '@type': type.googleapis.com/envoy.extensions.filters.common.matcher.action.v3.SkipFilter
+          disabled: true
         - name: inferenceguard.routing
           typed_config:
             '@type': type.googleapis.com/envoy.extensions.filters.http.lua.v3.Lua
@@ -1204,6 +1261,63 @@ listeners:
                 \ + 2048):match(\"\\r\\n\\r\\n([^\\r]*)\\r\\n\")\n  if model then\n    request:streamInfo():dynamicMetadata():set(\"\
                 inferenceguard\", \"model\", model)\n    request:clearRouteCache()\n  end\nend\n"
           disabled: true
+        - name: inferenceguard.compressed_model
+          typed_config:
+            '@type': type.googleapis.com/envoy.extensions.common.matching.v3.ExtensionWithMatcher
+            extension_config:
+              name: inferenceguard.compressed_model
+              typed_config:
+                '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExternalProcessor
+                stat_prefix: compressed_model
+                grpc_service:
+                  envoy_grpc:
+                    cluster_name: processors
+                  initial_metadata:
+                  - key: x-inferenceguard-name-the-model
+                    value: '1'
+                processing_mode:
+                  request_body_mode: BUFFERED
+                  response_header_mode: SKIP
+                metadata_options:
+                  receiving_namespaces:
+                    untyped:
+                    - inferenceguard
+                failure_mode_allow: true
+                message_timeout: 2s
+                max_message_timeout: 3600s
+            xds_matcher:
+              matcher_list:
+                matchers:
+                - predicate:
+                    not_matcher:
+                      or_matcher:
+                        predicate:
+                        - single_predicate:
+                            input:
+                              name: content-encoding
+                              typed_config:
+                                '@type': type.googleapis.com/envoy.type.matcher.v3.HttpRequestHeaderMatchInput
+                                header_name: content-encoding
+                            value_match:
+                              safe_regex:
+                                google_re2: {}
+                                regex: (?i).*(gzip|deflate|zstd).*
+                        - single_predicate:
+                            input:
+                              name: x-body-compressed
+                              typed_config:
+                                '@type': type.googleapis.com/envoy.type.matcher.v3.HttpRequestHeaderMatchInput
+                                header_name: x-body-compressed
+                            value_match:
+                              safe_regex:
+                                google_re2: {}
+                                regex: (?i).*(gzip|deflate|zstd).*
+                  on_match:
+                    action:
+                      name: skip
+                      typed_config:
+                        '@type': type.googleapis.com/envoy.extensions.filters.common.matcher.action.v3.SkipFilter
+          disabled: true
         - name: inferenceguard.routing
           typed_config:
             '@type': type.googleapis.com/envoy.extensions.filters.http.lua.v3.Lua
@@ -1557,6 +1671,63 @@ listeners:
                 r\\n', 1, true) or form:find('; name=model\\r\\n', 1, true)\n  local model = field and form:sub(field, field\
                 \ + 2048):match(\"\\r\\n\\r\\n([^\\r]*)\\r\\n\")\n  if model then\n    request:streamInfo():dynamicMetadata():set(\"\
                 inferenceguard\", \"model\", model)\n    request:clearRouteCache()\n  end\nend\n"
+          disabled: true
+        - name: inferenceguard.compressed_model
+          typed_config:
+            '@type': type.googleapis.com/envoy.extensions.common.matching.v3.ExtensionWithMatcher
+            extension_config:
+              name: inferenceguard.compressed_model
+              typed_config:
+                '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExternalProcessor
+                stat_prefix: compressed_model
+                grpc_service:
+                  envoy_grpc:
+                    cluster_name: processors
+                  initial_metadata:
+                  - key: x-inferenceguard-name-the-model
+                    value: '1'
+                processing_mode:
+                  request_body_mode: BUFFERED
+                  response_header_mode: SKIP
+                metadata_options:
+                  receiving_namespaces:
+                    untyped:
+                    - inferenceguard
+                failure_mode_allow: true
+                message_timeout: 2s
+                max_message_timeout: 3600s
+            xds_matcher:
+              matcher_list:
+                matchers:
+                - predicate:
+                    not_matcher:
+                      or_matcher:
+                        predicate:
+                        - single_predicate:
+                            input:
+                              name: content-encoding
+                              typed_config:
+                                '@type': type.googleapis.com/envoy.type.matcher.v3.HttpRequestHeaderMatchInput
+                                header_name: content-encoding
+                            value_match:
+                              safe_regex:
+                                google_re2: {}
+                                regex: (?i).*(gzip|deflate|zstd).*
+                        - single_predicate:
+                            input:
+                              name: x-body-compressed
+                              typed_config:
+                                '@type': type.googleapis.com/envoy.type.matcher.v3.HttpRequestHeaderMatchInput
+                                header_name: x-body-compressed
+                            value_match:
+                              safe_regex:
+                                google_re2: {}
+                                regex: (?i).*(gzip|deflate|zstd).*
+                  on_match:
+                    action:
+                      name: skip
+                      typed_config:
+                        '@type': type.googleapis.com/envoy.extensions.filters.common.matcher.action.v3.SkipFilter
           disabled: true
         - name: inferenceguard.routing
           typed_config:
@@ -2940,6 +3111,10 @@ routes:
         config: {}
         is_optional: true
       inferenceguard.form_model:
+        '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
+        config: {}
+        is_optional: true
+      inferenceguard.compressed_model:
         '@type': type.googleapis.com/envoy.config.route.v3.FilterConfig
         config: {}
         is_optional: true

@@ -25,6 +25,8 @@ class Processor:
     loop: asyncio.AbstractEventLoop
     metrics: str = field(default_factory=lambda: f"127.0.0.1:{free_port()}")
     workers: int = 1
+    listens: list = field(default_factory=list)
+    """Where each worker serves the bundled gateway."""
     xds: XdsServer = None
     program: object = None
     reports: list = field(default_factory=list)
@@ -56,7 +58,8 @@ def attached_processor(*flags, workers=1):
     threading.Thread(target=processor.loop.run_forever, daemon=True).start()
     asyncio.run_coroutine_threadsafe(start(), processor.loop).result()
     command = [*COMMAND, "processor", "--control-plane", control, "--attached-listen", processor.address]
-    command += [f"--listen=127.0.0.1:{free_port()}" for _ in range(workers)]
+    processor.listens = [f"127.0.0.1:{free_port()}" for _ in range(workers)]
+    command += [f"--listen={address}" for address in processor.listens]
     command += ["--metrics", processor.metrics, "--drain-seconds", 0, *flags]
     try:
         with tempfile.TemporaryDirectory() as folder, running(command, Path(folder, "log")) as processor.program:

@@ -1,4 +1,4 @@
-"""The gateway of a cluster, with several guards, as one real Envoy with no operator and no processor."""
+"""The gateway of a cluster, with several guards, as one real Envoy with no operator."""
 
 from contextlib import contextmanager
 
@@ -18,10 +18,10 @@ def tenant(name, engines, claims, extra_paths=(), **policy):
 
 
 @contextmanager
-def shared_gateway(*tenants):
+def shared_gateway(*tenants, processors=()):
     """Yields the shared port's URL. What the operator would send over xDS is in Envoy's start-up file instead."""
     address = Address("127.0.0.1", free_port())
-    config = snapshot.backends([one.plan for one in tenants], []) | shared.frontends(tenants, address)
+    config = snapshot.backends([one.plan for one in tenants], processors) | shared.frontends(tenants, address)
     snapshot.serialised(config)  # The operator must be able to send it, too.
     endpoints = {one["cluster_name"]: one for one in config[protos.ENDPOINTS]}
     for cluster in config[protos.CLUSTER]:

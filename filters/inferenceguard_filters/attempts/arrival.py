@@ -1,6 +1,6 @@
 """What a request's headers tell, before its body is read."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from inferenceguard_filters.contract import wire
@@ -39,8 +39,12 @@ class Arrival:
     @property
     def caller(self) -> Caller:
         """Who shares a turn when requests must wait: those with one quota key, or else one API key, or one address."""
-        for names in ([quota.header for quota in self.policy.quotas], _API_KEY_HEADERS):
-            if keys := [key for name in names if (key := self.headers.get(name, "").strip())]:
-                return self.policy.name, " ".join(map(key_digest, keys))
-        # The gateway appends the address that it saw. The client may have written those before it.
-        return self.policy.name, self.headers.get("x-forwarded-for", "").rpartition(",")[2].strip()[:64]
+        return self.policy.name, caller_in(self.headers, [quota.header for quota in self.policy.quotas])
+
+
+def caller_in(headers: Mapping[str, str], quota_headers: Sequence[str] = ()) -> str:
+    for names in (quota_headers, _API_KEY_HEADERS):
+        if keys := [key for name in names if (key := headers.get(name, "").strip())]:
+            return " ".join(map(key_digest, keys))
+    # The gateway appends the address that it saw. The client may have written those before it.
+    return headers.get("x-forwarded-for", "").rpartition(",")[2].strip()[:64]

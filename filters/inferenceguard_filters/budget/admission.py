@@ -12,7 +12,7 @@ from inferenceguard_filters.budget.assessment import Admission
 from inferenceguard_filters.budget.drift import Drift
 from inferenceguard_filters.budget.engine_count import EngineCounter
 from inferenceguard_filters.budget.fit import Budget
-from inferenceguard_filters.budget.jobs import Assess, Assessed, CountText
+from inferenceguard_filters.budget.jobs import Assess, Assessed, CountText, NameModel
 from inferenceguard_filters.budget.library import Library, Tokenizer
 from inferenceguard_filters.contract.counting_state import CountingState
 from inferenceguard_filters.contract.errors import Code
@@ -132,6 +132,21 @@ class Admitter:
             return as_count((await guard.tokenizer.queue.run(CountText(), payload, flow, limit, MAX_WAIT_SECONDS))[0])
         except (BusyError, WorkerError):
             return None
+
+    async def model_in(self, body: bytes, caller: Hashable) -> str:
+        """The model that a compressed body names, or "". Raises OverloadedError and compression.TooLargeError."""
+        if not compression.codec_of(body):
+            return ""
+        flow = Flow(None, caller, "model", size_class(len(body)))
+        try:
+            name, _ = await self._library.reader.run(NameModel(), body, flow, _MAX_CPU_SECONDS, MAX_WAIT_SECONDS)
+        except BusyError:
+            raise OverloadedError(_unread(body, "overload")) from None
+        except WorkerError:
+            return ""
+        if name is None:
+            raise compression.TooLargeError
+        return str(name)
 
     def compare(self, policy: Policy, facts: Facts, reported_prompt_tokens: int) -> int | None:
         """Takes the count that an answer reported. Returns its drift from ours, or None if they cannot be compared."""

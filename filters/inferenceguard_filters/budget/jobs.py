@@ -53,3 +53,11 @@ Assessed = tuple[tuple[Admission, Proof | None, str], bytes]
 @dataclass(frozen=True, slots=True)
 class CountText:
     """A job whose payload is text in UTF-8, and whose answer is its count."""
+
+
+@dataclass(frozen=True, slots=True)
+class NameModel:
+    """A job whose payload is a compressed body. Its answer is the model that it names, if any, or else "".
+
+    The answer is None if the body is too large.
+    """

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 
 from inferenceguard_filters.budget.jobs import PROGRAM, Load, Ready
+from inferenceguard_filters.contract.policy.model import ModelPolicy
 from inferenceguard_filters.counting.bounds import Proofs
 from inferenceguard_filters.counting.vocabulary import Source
 from inferenceguard_filters.workers.pool import Pool
@@ -40,6 +41,8 @@ class Tokenizer:
 class Library:
     def __init__(self, on_change: Callable[[], None]) -> None:
         self.pool = Pool(PROGRAM)
+        self.reader = WorkQueue(self.pool, Source.of(ModelPolicy()), b"")
+        """For bodies that belong to no guard yet. It has no process until it is first used."""
         self._on_change = on_change
         self._tokenizers: dict[Source, tuple[Tokenizer, asyncio.Task[None]]] = {}
         self._vocabularies: dict[Load, asyncio.Task[bytes | WorkerError]] = {}

@@ -9,7 +9,9 @@ from inferenceguard_filters.budget import assessment, clamp, compression
 from inferenceguard_filters.budget.assessment import Admission
 from inferenceguard_filters.budget.engine_count import question_for
 from inferenceguard_filters.budget.fit import Budget
-from inferenceguard_filters.budget.jobs import Assess, Assessed, CountText, Load, Ready
+from inferenceguard_filters.budget.jobs import Assess, Assessed, CountText, Load, NameModel, Ready
+from inferenceguard_filters.contract import jsontext
+from inferenceguard_filters.contract.jsontext import as_object, as_text
 from inferenceguard_filters.counting.bounds import shape_of, text_bound
 from inferenceguard_filters.counting.counter import Counter
 from inferenceguard_filters.counting.vocabulary import LoadError, Source
@@ -19,13 +21,14 @@ from inferenceguard_filters.workers.protocol import MAX_QUICK_BYTES, Failed
 
 _SECONDS_FOR_A_LARGE_BODY = 0.5
 _MAX_EDITS = 16
+_MAX_NAME_CHARS = 1024
 
 
 class Worker:
     def __init__(self) -> None:
         self._counter: Counter | None = None
 
-    def answer(self, job: Load | Source | Assess | CountText, payload: bytes) -> tuple[object, bytes]:
+    def answer(self, job: Load | Source | Assess | CountText | NameModel, payload: bytes) -> tuple[object, bytes]:
         try:
             if isinstance(job, Load):
                 from inferenceguard_filters.counting import loader
@@ -33,6 +36,8 @@ class Worker:
                 return Ready(), pickle.dumps(loader.load(job.tokenizer, job.as_file))
             if isinstance(job, Source):
                 return self._set_up(job, payload), b""
+            if isinstance(job, NameModel):
+                return _model_in(payload), b""
             return self._assess_body(job, payload) if isinstance(job, Assess) else (self._count_text(payload), b"")
         except LoadError as error:
             return Failed(str(error)), b""
@@ -100,6 +105,17 @@ class Worker:
             return assessment.uncounted(request, budget)
         length = budget.window.length if budget.window else budget.context_length
         return [self._counter.count(prompt, length) for prompt in request.prompts]
+
+
+def _model_in(body: bytes) -> str | None:
+    try:
+        codec = compression.codec_of(body)
+        name = as_text(as_object(jsontext.parse(_inflated(codec, body) if codec else body)).get("model"))
+    except compression.TooLargeError:
+        return None
+    except ValueError:
+        return ""
+    return name if len(name) <= _MAX_NAME_CHARS and name.isprintable() else ""
 
 
 def _inflated(codec: compression.Codec, body: bytes) -> bytes:

@@ -22,6 +22,10 @@ SEARCH = PREFIX + "search"
 ATTEMPT_COUNT = "x-envoy-attempt-count"
 """It reaches the engine. If it were removed, Envoy's own error replies could not depend on it."""
 
+METADATA_NAMESPACE = "inferenceguard"
+NAME_THE_MODEL = PREFIX + "name-the-model"
+"""gRPC metadata on a stream that only asks which model a compressed request names."""
+
 REPLICA_ATTRIBUTE = "destination.address"
 """On the internal listener, the connection's restored destination is the replica."""
 UPSTREAM_ATTRIBUTE = "upstream.address"

@@ -38,6 +38,14 @@ def request_body(replacement: bytes | None) -> Reply:
     return proceed("request_body", {"content-length": str(len(replacement))}, replacement)
 
 
+def route_by_model(name: str) -> Reply:
+    """Answers the request's body. Envoy chooses the route again only after a header mutation, even an empty one."""
+    return _reply(
+        request_body={"response": {"header_mutation": {}, "clear_route_cache": True}},
+        dynamic_metadata={wire.METADATA_NAMESPACE: {"model": name}},
+    )
+
+
 def response_headers(added: Mapping[str, str]) -> Reply:
     return proceed("response_headers", added) if added else _RESPONSE_HEADERS_OK
 

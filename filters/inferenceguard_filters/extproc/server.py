@@ -13,6 +13,7 @@ from inferenceguard_filters.extproc.attached import Attached
 from inferenceguard_filters.extproc.attempt import Attempt
 from inferenceguard_filters.extproc.exchange import Exchange
 from inferenceguard_filters.extproc.link import Link
+from inferenceguard_filters.extproc.model_name import ModelName
 
 _EOF = grpc.aio.EOF
 _OPTIONS = (
@@ -32,8 +33,11 @@ def create_server(state: State, *, attached: bool = False) -> grpc.aio.Server:
     async def process(_: Any, context: Any) -> None:
         link = Link(context)
         exchange: Exchange
+        metadata = dict(context.invocation_metadata())
         if attached:
-            exchange = Attached(state, link, dict(context.invocation_metadata()).get(wire.GUARD, ""))
+            exchange = Attached(state, link, metadata.get(wire.GUARD, ""))
+        elif wire.NAME_THE_MODEL in metadata:
+            exchange = ModelName(state, link)
         else:
             exchange = Attempt(state, link)
         try:

@@ -6,8 +6,10 @@ from inferenceguard_operator.xds.clusters import PROCESSORS
 from inferenceguard_operator.xds.protos import extension, typed
 from inferenceguard_operator.xds.routing import METADATA_NAMESPACE
 
-MODEL_FILTERS = ("inferenceguard.model", "inferenceguard.form_model")
+MODEL_FILTERS = ("inferenceguard.model", "inferenceguard.form_model", "inferenceguard.compressed_model")
 ATTEMPT_FILTER = "inferenceguard.attempt"
+_ENCODING_HEADERS = ("content-encoding", "x-body-compressed")
+"""The second is SGLang's."""
 
 ROUTER = extension("envoy.filters.http.router", "filters.http.router.v3.Router", suppress_envoy_headers=True)
 WHOLE_REQUEST = extension(
@@ -40,7 +42,7 @@ end
 
 
 def model_filters() -> list[Json]:
-    """They lift the body's `model` for routes to match: from JSON, or from the form that uploads audio or an image.
+    """They lift the body's `model` for routes to match: from JSON, plain or compressed, or from an upload's form.
 
     They read the whole body, so only hosts that need them enable them.
     """
@@ -49,12 +51,39 @@ def model_filters() -> list[Json]:
         "on_present": {"metadata_namespace": METADATA_NAMESPACE, "key": "model", "type": "STRING"},
     }
     rules = {"rules": [rule], "allow_empty_content_type": True, "allow_content_types_regex": {"regex": ".*"}}
-    of_json, of_form = MODEL_FILTERS
+    of_json, of_form, of_compressed = MODEL_FILTERS
     lifts = (
         extension(of_json, "filters.http.json_to_metadata.v3.JsonToMetadata", request_rules=rules),
         extension(of_form, "filters.http.lua.v3.Lua", default_source_code={"inline_string": _MODEL_OF_A_FORM}),
+        _model_of_a_compressed_body(of_compressed),
     )
     return [lift | {"disabled": True} for lift in lifts]
+
+
+def _model_of_a_compressed_body(name: str) -> Json:
+    """A processor reads it. Every other request skips this filter, and so is routed while the processors are down."""
+    asks = {"key": wire.NAME_THE_MODEL, "value": "1"}
+    ext_proc = extension(
+        name,
+        "filters.http.ext_proc.v3.ExternalProcessor",
+        stat_prefix="compressed_model",
+        grpc_service={"envoy_grpc": {"cluster_name": PROCESSORS}, "initial_metadata": [asks]},
+        processing_mode={"request_body_mode": "BUFFERED", "response_header_mode": "SKIP"},
+        metadata_options={"receiving_namespaces": {"untyped": [METADATA_NAMESPACE]}},
+        failure_mode_allow=True,
+        message_timeout=f"{wire.MESSAGE_TIMEOUT_SECONDS}s",
+        max_message_timeout=f"{wire.MAX_MESSAGE_TIMEOUT_SECONDS}s",
+    )
+    compressed = {"or_matcher": {"predicate": [_names_a_codec(header) for header in _ENCODING_HEADERS]}}
+    skip = {"action": extension("skip", "filters.common.matcher.action.v3.SkipFilter")}
+    matcher = {"matcher_list": {"matchers": [{"predicate": {"not_matcher": compressed}, "on_match": skip}]}}
+    return extension(name, "common.matching.v3.ExtensionWithMatcher", extension_config=ext_proc, xds_matcher=matcher)
+
+
+def _names_a_codec(header: str) -> Json:
+    value = extension(header, "envoy.type.matcher.v3.HttpRequestHeaderMatchInput", header_name=header)
+    codecs = {"safe_regex": {"google_re2": {}, "regex": "(?i).*(gzip|deflate|zstd).*"}}
+    return {"single_predicate": {"input": value, "value_match": codecs}}
 
 
 def attempt_filter() -> Json:

@@ -20,6 +20,8 @@ _MODULES = {
     "envoy.extensions.access_loggers.filters.cel.v3.ExpressionFilter": "cel",
     "envoy.extensions.access_loggers.open_telemetry.v3.OpenTelemetryAccessLogConfig": "logs_service",
     "envoy.extensions.access_loggers.stream.v3.StderrAccessLog": "stream",
+    "envoy.extensions.common.matching.v3.ExtensionWithMatcher": "extension_matcher",
+    "envoy.extensions.filters.common.matcher.action.v3.SkipFilter": "skip_action",
     "envoy.extensions.filters.http.buffer.v3.Buffer": "buffer",
     "envoy.extensions.filters.http.ext_proc.v3.ExternalProcessor": "ext_proc",
     "envoy.extensions.filters.http.header_to_metadata.v3.Config": "header_to_metadata",
@@ -34,6 +36,7 @@ _MODULES = {
     "envoy.extensions.transport_sockets.raw_buffer.v3.RawBuffer": "raw_buffer",
     "envoy.extensions.transport_sockets.tls.v3.UpstreamTlsContext": "tls",
     "envoy.extensions.upstreams.http.v3.HttpProtocolOptions": "http_protocol_options",
+    "envoy.type.matcher.v3.HttpRequestHeaderMatchInput": "http_inputs",
 }
 CLUSTER, ENDPOINTS, LISTENER, ROUTES = (_PREFIX + name for name in list(_MODULES)[:4])
 _HOST = _PREFIX + "envoy.config.route.v3.VirtualHost"

@@ -8,7 +8,7 @@ from inferenceguard_operator.plan import Plan
 from inferenceguard_operator.spec import Routing
 from inferenceguard_operator.xds.protos import extension
 
-METADATA_NAMESPACE = "inferenceguard"
+METADATA_NAMESPACE = wire.METADATA_NAMESPACE
 NAMES_A_STORED_RESPONSE = {"filter": METADATA_NAMESPACE, "path": [{"key": "stored"}], "value": {"bool_match": True}}
 """Matches a request that has a `previous_response_id`."""
 
