@@ -46,6 +46,9 @@ def _is_broken_base64(text: str, float32: bool) -> bool:
         raw = base64.b64decode(text, validate=True)
     except ValueError:
         return False
+    exponents = raw[3::4]
+    if exponents.strip(b"\x00\x80") and 0x7F not in exponents and 0xFF not in exponents:
+        return False  # Not all zero, and nothing that could be NaN or infinite. That takes no step for each number.
     if float32 and len(raw) % 4 == 0 and _is_broken(values := array("f", raw).tolist(), float32):
         return _looks_like_float32(values)
     return not any(raw)
