@@ -97,5 +97,5 @@ class ParentStore:
 
 
 async def _read(reader: asyncio.StreamReader) -> Any:
-    size, _ = HEADER.unpack(await reader.readexactly(HEADER.size))
+    size, *_ = HEADER.unpack(await reader.readexactly(HEADER.size))
     return pickle.loads(await reader.readexactly(size))

@@ -10,7 +10,7 @@ HEADER = struct.Struct("!IId")
 """The two lengths, and CPU seconds: for a job its limit, where zero is none, and for an answer what it took."""
 
 
-def frame(message: object, payload_bytes: int, cpu_seconds: float) -> bytes:
+def frame(message: object, payload_bytes: int = 0, cpu_seconds: float = 0) -> bytes:
     packed = pickle.dumps(message)
     return HEADER.pack(len(packed), payload_bytes, cpu_seconds) + packed
 
