@@ -93,7 +93,7 @@ clusters:
   lb_policy: LEAST_REQUEST
   health_checks:
   - grpc_health_check: {}
-    timeout: 2s
+    timeout: 60s
     interval: 1s
     no_traffic_interval: 0.2s
     no_traffic_healthy_interval: 1s
@@ -116,7 +116,7 @@ clusters:
         http2_protocol_options:
           connection_keepalive:
             interval: 1s
-            timeout: 2s
+            timeout: 4s
 - name: replicas
   type: ORIGINAL_DST
   lb_policy: CLUSTER_PROVIDED
@@ -169,8 +169,8 @@ clusters:
   circuit_breakers:
     thresholds:
     - max_connections: 1000000
-      max_pending_requests: 1000000
-      max_requests: 1000000
+      max_pending_requests: 10000
+      max_requests: 10000
       retry_budget:
         budget_percent:
           value: 50
@@ -227,8 +227,8 @@ clusters:
   circuit_breakers:
     thresholds:
     - max_connections: 1000000
-      max_pending_requests: 1000000
-      max_requests: 1000000
+      max_pending_requests: 10000
+      max_requests: 10000
       max_retries: 1000000
   common_lb_config:
     healthy_panic_threshold:
@@ -292,8 +292,8 @@ clusters:
   circuit_breakers:
     thresholds:
     - max_connections: 1000000
-      max_pending_requests: 1000000
-      max_requests: 1000000
+      max_pending_requests: 10000
+      max_requests: 10000
       retry_budget:
         budget_percent:
           value: 50
@@ -350,8 +350,8 @@ clusters:
   circuit_breakers:
     thresholds:
     - max_connections: 1000000
-      max_pending_requests: 1000000
-      max_requests: 1000000
+      max_pending_requests: 10000
+      max_requests: 10000
       max_retries: 1000000
   common_lb_config:
     healthy_panic_threshold:
@@ -418,6 +418,7 @@ endpoints:
 listeners:
 - name: attempt
   internal_listener: {}
+  bypass_overload_manager: true
   listener_filters:
   - name: envoy.filters.listener.original_dst
     typed_config:
@@ -522,7 +523,8 @@ listeners:
             send_body_without_waiting_for_header_response: true
             request_attributes:
             - destination.address
-            message_timeout: 2s
+            - request.time
+            message_timeout: 60s
             max_message_timeout: 3600s
         - name: envoy.filters.http.router
           typed_config:
@@ -557,6 +559,44 @@ listeners:
             - header:
                 key: access-control-expose-headers
                 value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+          - filter:
+              or_filter:
+                filters:
+                - response_flag_filter:
+                    flags:
+                    - UO
+                    - OM
+                - extension_filter:
+                    name: envoy.access_loggers.extension_filters.cel
+                    typed_config:
+                      '@type': type.googleapis.com/envoy.extensions.access_loggers.filters.cel.v3.ExpressionFilter
+                      expression: response.code_details.startsWith('overload')
+            status_code: 503
+            body:
+              inline_string: '{"type": "error", "error": {"message": "The guard has more requests waiting than it can take.
+                Send fewer at once, and try again shortly. (InferenceGuard: guard_unavailable)", "type": "server_error", "param":
+                null, "code": "guard_unavailable"}}'
+            body_format_override:
+              text_format_source:
+                inline_string: '%LOCAL_REPLY_BODY%'
+              content_type: application/json
+            headers_to_add:
+            - header:
+                key: x-inferenceguard-error
+                value: guard_unavailable
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-allow-origin
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-expose-headers
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: retry-after
+                value: '2'
               append_action: OVERWRITE_IF_EXISTS_OR_ADD
           - filter:
               extension_filter:
@@ -1019,6 +1059,44 @@ listeners:
                 value: '*'
               append_action: OVERWRITE_IF_EXISTS_OR_ADD
           - filter:
+              or_filter:
+                filters:
+                - response_flag_filter:
+                    flags:
+                    - UO
+                    - OM
+                - extension_filter:
+                    name: envoy.access_loggers.extension_filters.cel
+                    typed_config:
+                      '@type': type.googleapis.com/envoy.extensions.access_loggers.filters.cel.v3.ExpressionFilter
+                      expression: response.code_details.startsWith('overload')
+            status_code: 503
+            body:
+              inline_string: '{"type": "error", "error": {"message": "The guard has more requests waiting than it can take.
+                Send fewer at once, and try again shortly. (InferenceGuard: guard_unavailable)", "type": "server_error", "param":
+                null, "code": "guard_unavailable"}}'
+            body_format_override:
+              text_format_source:
+                inline_string: '%LOCAL_REPLY_BODY%'
+              content_type: application/json
+            headers_to_add:
+            - header:
+                key: x-inferenceguard-error
+                value: guard_unavailable
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-allow-origin
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-expose-headers
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: retry-after
+                value: '2'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+          - filter:
               extension_filter:
                 name: envoy.access_loggers.extension_filters.cel
                 typed_config:
@@ -1430,6 +1508,44 @@ listeners:
                 value: '*'
               append_action: OVERWRITE_IF_EXISTS_OR_ADD
           - filter:
+              or_filter:
+                filters:
+                - response_flag_filter:
+                    flags:
+                    - UO
+                    - OM
+                - extension_filter:
+                    name: envoy.access_loggers.extension_filters.cel
+                    typed_config:
+                      '@type': type.googleapis.com/envoy.extensions.access_loggers.filters.cel.v3.ExpressionFilter
+                      expression: response.code_details.startsWith('overload')
+            status_code: 503
+            body:
+              inline_string: '{"type": "error", "error": {"message": "The guard has more requests waiting than it can take.
+                Send fewer at once, and try again shortly. (InferenceGuard: guard_unavailable)", "type": "server_error", "param":
+                null, "code": "guard_unavailable"}}'
+            body_format_override:
+              text_format_source:
+                inline_string: '%LOCAL_REPLY_BODY%'
+              content_type: application/json
+            headers_to_add:
+            - header:
+                key: x-inferenceguard-error
+                value: guard_unavailable
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-allow-origin
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-expose-headers
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: retry-after
+                value: '2'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+          - filter:
               extension_filter:
                 name: envoy.access_loggers.extension_filters.cel
                 typed_config:
@@ -1839,6 +1955,44 @@ listeners:
             - header:
                 key: access-control-expose-headers
                 value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+          - filter:
+              or_filter:
+                filters:
+                - response_flag_filter:
+                    flags:
+                    - UO
+                    - OM
+                - extension_filter:
+                    name: envoy.access_loggers.extension_filters.cel
+                    typed_config:
+                      '@type': type.googleapis.com/envoy.extensions.access_loggers.filters.cel.v3.ExpressionFilter
+                      expression: response.code_details.startsWith('overload')
+            status_code: 503
+            body:
+              inline_string: '{"type": "error", "error": {"message": "The guard has more requests waiting than it can take.
+                Send fewer at once, and try again shortly. (InferenceGuard: guard_unavailable)", "type": "server_error", "param":
+                null, "code": "guard_unavailable"}}'
+            body_format_override:
+              text_format_source:
+                inline_string: '%LOCAL_REPLY_BODY%'
+              content_type: application/json
+            headers_to_add:
+            - header:
+                key: x-inferenceguard-error
+                value: guard_unavailable
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-allow-origin
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-expose-headers
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: retry-after
+                value: '2'
               append_action: OVERWRITE_IF_EXISTS_OR_ADD
           - filter:
               extension_filter:

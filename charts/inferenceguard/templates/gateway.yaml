@@ -127,7 +127,10 @@ spec:
         - --file-flush-interval-msec
         - "500"
         - --disable-hot-restart
+        - --config-yaml
+        - '{layered_runtime: {layers: [{name: pod, static_layer: {inferenceguard.memory_bytes: "$(MEMORY_BYTES)"}}]}}'
         env:
+        - {name: MEMORY_BYTES, valueFrom: {resourceFieldRef: {resource: limits.memory}}}
         - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
         ports:
         - {name: http, containerPort: 8080}

@@ -3,7 +3,7 @@
     HELD ──► RELEASED      Real output has begun, or the engine has pinged for a while, or no check is enforced.
       │         │
       ├─────────┼──► FAILED    An enforced fault. The caller gets exactly one error.
-      ├─────────┼──► LET_GO    There is nothing more to judge, and the rest passes as it comes.
+      ├─────────┼──► LET_GO    There is nothing more to judge, or no time to. The rest passes as it comes.
       └─────────┴──► ENDED     The body is over, or one side went away. FAILED and LET_GO end here too.
 
 While an answer is HELD, the caller has seen nothing, so a fault is an HTTP error that another replica can make good.
@@ -122,6 +122,11 @@ class AnswerMachine:
             return self._stall(stalled.broken(self._silence.seconds))
         return []
 
+    def _on_overloaded(self, _: s.Overloaded) -> Actions:
+        assert self.judge, "a released answer has a head"
+        self.judge.give_up("overload")
+        return self._send(State.LET_GO, len(self._held))
+
     def _on_closed_while_held(self, _: s.Closed) -> Actions:
         # After the head, a replica that hangs up looks just like a caller that leaves.
         return [s.Refund()] if self.judge else []
@@ -211,7 +216,8 @@ class AnswerMachine:
         if was_held or judge is None:
             return [*actions, s.Refund(), s.Refuse(fault)]
         event = DIALECTS[self._facts.api].error_event(fault, self._request_id, sse=judge.sse)
-        return [*actions, s.Refund(), s.Abort(fault, self._held.ending(judge.good_bytes, event))]
+        actions += [] if judge.begun else [s.Refund()]  # The caller pays for output that has reached it.
+        return [*actions, s.Abort(fault, self._held.ending(judge.good_bytes, event))]
 
 
 _Handlers = Mapping[type, Callable[[AnswerMachine, Any], Actions]]
@@ -224,7 +230,7 @@ _JUDGING: _Handlers = {
 # An event that a state does not list does nothing there.
 _HANDLERS: Mapping[State, _Handlers] = {
     State.HELD: {**_JUDGING, s.Head: AnswerMachine._on_head, s.Closed: AnswerMachine._on_closed_while_held},
-    State.RELEASED: _JUDGING,
+    State.RELEASED: {**_JUDGING, s.Overloaded: AnswerMachine._on_overloaded},
     State.FAILED: {s.Chunk: AnswerMachine._drop_chunk},
     State.LET_GO: {s.Chunk: AnswerMachine._pass_chunk},
     State.ENDED: {},

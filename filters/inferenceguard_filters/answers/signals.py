@@ -53,13 +53,20 @@ class Probed:
 
 
 @dataclass(slots=True)
+class Overloaded:
+    """The processor has no time to judge the rest."""
+
+    end: ClassVar[bool] = False
+
+
+@dataclass(slots=True)
 class Closed:
     """The caller or the replica went away."""
 
     end: ClassVar[bool] = True
 
 
-Event = Head | Chunk | Trailers | Rang | Probed | Closed
+Event = Head | Chunk | Trailers | Rang | Probed | Overloaded | Closed
 
 
 # Actions that the caller sees.

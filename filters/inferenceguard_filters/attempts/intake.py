@@ -1,18 +1,21 @@
-"""The request side of an attempt: the budget, the pool's health and the quotas, in that order.
+"""The request side of an attempt: its turn, the budget, the pool's health and the quotas, in that order.
 
 A retry passes through it again, and is counted only the first time.
 """
 
+import asyncio
+import contextlib
 import time
 from collections.abc import Mapping
 
 from inferenceguard_filters import dialects
 from inferenceguard_filters.attempts.arrival import Arrival
 from inferenceguard_filters.attempts.ledger import Ledger
+from inferenceguard_filters.attempts.lobby import Place
 from inferenceguard_filters.attempts.state import State
 from inferenceguard_filters.budget.admission import Admission, OverloadedError
 from inferenceguard_filters.contract import wire
-from inferenceguard_filters.contract.errors import Code, Fault
+from inferenceguard_filters.contract.errors import OVERLOAD_MESSAGE, Code, Fault
 from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_filters.contract.policy.responses import ResponsePolicy, Watch
 from inferenceguard_filters.dialects.base import Dialect
@@ -24,6 +27,8 @@ from inferenceguard_filters.quotas.store import StoreError
 from inferenceguard_filters.telemetry.metrics import label
 
 _NO_CHECKS = ResponsePolicy(checks={})
+_LARGE_BYTES = 32 << 10
+_OVERLOADED = Fault(Code.GUARD_UNAVAILABLE, OVERLOAD_MESSAGE, 503)
 
 
 class RefusedError(Exception):
@@ -41,16 +46,51 @@ class Intake:
     def __init__(self, state: State, arrival: Arrival) -> None:
         self._state, self._arrival, self._policy = state, arrival, arrival.policy
         self._first = arrival.attempt == 1
+        self._size = int(arrival.headers.get("content-length", 0))
+        self.must_wait = self._size > _LARGE_BYTES or state.load.backed_up
+        self._place: Place | None = None
+        if self._first:
+            state.telemetry.requests.labels(self._policy.name, arrival.dialect.name).inc()
+
+    async def wait_for_turn(self) -> bool:
+        """Comes before the body is read. False if it got no turn under Observe, and so must pass unread."""
+        place = self._place = self._state.lobby.join(self._arrival.caller, self._size)
+        if place and not place.turn.is_set():
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(place.turn.wait(), wire.MAX_WAIT_SECONDS)
+        if not (place and place.turn.is_set()):
+            self._refuse_for_overload()
+            self._passes_unchecked("request", "overload", our_failure=False)
+            return False
+        if self._size > _LARGE_BYTES and self._policy.quotas and self._policy.enforce:
+            await self._refuse_if_spent()
+        return True
 
     async def take(self, body: bytes) -> tuple[Ledger, bytes | None]:
         """Opens the attempt's books. Also returns the body to send in place of this one, if its limit was lowered."""
-        telemetry, started = self._state.telemetry, time.perf_counter()
-        if self._first:
-            telemetry.requests.labels(self._policy.name, self._arrival.dialect.name).inc()
+        started = time.perf_counter()
         try:
             return await self._decide(body)
         finally:
-            telemetry.check_seconds.labels(self._policy.name, "request").observe(time.perf_counter() - started)
+            self.close()
+            seconds = time.perf_counter() - started
+            self._state.telemetry.check_seconds.labels(self._policy.name, "request").observe(seconds)
+
+    def close(self) -> None:
+        place, self._place = self._place, None
+        if place:
+            self._state.lobby.leave(place)
+
+    async def _refuse_if_spent(self) -> None:
+        """No body of this size is reserved at fewer tokens, so a quota that lacks them need not have it counted."""
+        at_least = Demand(min(self._size >> 10, 1024), prompt_is_exact=False, asked_tokens=0)
+        with contextlib.suppress(StoreError):  # Reserving will meet it too.
+            outlook = await self._state.accounts.look(self._policy, self._arrival.headers, at_least)
+            self._refuse(outlook.fault, self._arrival.dialect.name, outlook.headers)
+
+    def _refuse_for_overload(self) -> None:
+        if self._policy.enforce:
+            self._refuse(_OVERLOADED, self._arrival.dialect.name, {"retry-after": str(wire.RETRY_AFTER_SECONDS)})
 
     async def _decide(self, body: bytes) -> tuple[Ledger, bytes | None]:
         policy, dialect = self._policy, self._arrival.dialect
@@ -60,10 +100,10 @@ class Intake:
             self._passes_unchecked("request", admission.unjudged, our_failure=admission.unjudged == "counting_failed")
         facts = admission.facts or Facts(api=dialect.name)
         unhealthy = policy.health.refusal(offers_tools=facts.expects.tools is not Tools.NONE)
-        self._refuse(admission.fault or unhealthy, facts)
+        self._refuse(admission.fault or unhealthy, facts.api)
         clamped_to = admission.clamped_to if policy.enforce else None
         reservation = await self._reserve(admission, facts, clamped_to)
-        self._refuse(reservation.fault, facts, reservation.headers)
+        self._refuse(reservation.fault, facts.api, reservation.headers)
         headers = dict(reservation.headers) if policy.enforce else {}
         if admission.clamped_to is not None and self._first:
             self._state.telemetry.clamps.labels(policy.name, label(policy.enforce)).inc()
@@ -80,11 +120,8 @@ class Intake:
         try:
             return await self._state.admitter.admit(policy, dialect, body, caller=caller, count_above=slack)
         except OverloadedError as error:
-            if not policy.enforce:
-                return error.admission
-            fault = Fault(Code.GUARD_UNAVAILABLE, "The guard is too busy to count this request. Try again.", 503)
-            self._state.telemetry.refusal(policy.name, self._arrival.request_id, fault, True)
-            raise RefusedError(dialect, fault, {"retry-after": "1"}) from None
+            self._refuse_for_overload()
+            return error.admission
 
     async def _reserve(self, admission: Admission, facts: Facts, clamped_to: int | None) -> Reservation:
         if not self._policy.quotas:
@@ -96,14 +133,14 @@ class Intake:
             self._passes_unchecked("quota", "store_unavailable", our_failure=True)
             return Reservation(None)
 
-    def _refuse(self, fault: Fault | None, facts: Facts, headers: Mapping[str, str] | None = None) -> None:
+    def _refuse(self, fault: Fault | None, api: str, headers: Mapping[str, str] | None = None) -> None:
         """Under Observe the fault is only counted."""
         policy = self._policy
         if fault and (self._first or policy.enforce):
             self._state.telemetry.refusal(policy.name, self._arrival.request_id, fault, policy.enforce)
         if fault and policy.enforce:
-            advice = {} if fault.status == 429 else {wire.SHOULD_RETRY: "false"}
-            raise RefusedError(dialects.DIALECTS[facts.api], fault, {**(headers or {}), **advice})
+            advice = {} if "retry-after" in (headers or {}) else {wire.SHOULD_RETRY: "false"}
+            raise RefusedError(dialects.DIALECTS[api], fault, {**(headers or {}), **advice})
 
     def _passes_unchecked(self, stage: str, reason: str, *, our_failure: bool) -> None:
         if self._first or our_failure:

@@ -6,6 +6,8 @@ import re
 from collections import deque
 
 from inferenceguard_filters.attempts.liveness import Liveness
+from inferenceguard_filters.attempts.load import Load
+from inferenceguard_filters.attempts.lobby import Lobby
 from inferenceguard_filters.budget.admission import Admitter
 from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_filters.contract.reports import Outcome
@@ -24,7 +26,9 @@ class State:
         """Set when there is something to report."""
         self.admitter = Admitter(self.news.set)
         self.accounts = Accounts(store, telemetry)
-        self.liveness = Liveness()
+        self.liveness, self.load = Liveness(), Load()
+        self.lobby = Lobby(lambda: self.load.backed_up)
+        telemetry.load.set_function(lambda: self.load.level)
         self.policy_for_route = functools.lru_cache(_MAX_CACHED_ROUTES)(self._find_route)
         self.policies: dict[str, Policy] = {}
         self.version: str | None = None

@@ -49,6 +49,9 @@ class Fault:
         return f"{self.message} The engine said: {self.engine_said}" if self.engine_said else self.message
 
 
+OVERLOAD_MESSAGE = "The guard has more requests waiting than it can take. Send fewer at once, and try again shortly."
+
+
 def overflow_wording(context_length: int | str) -> str:
     """Clients recognise an overflow by these three phrases, not by its code. No other error may use them."""
     return (

@@ -28,13 +28,21 @@ NAME_THE_MODEL = PREFIX + "name-the-model"
 
 REPLICA_ATTRIBUTE = "destination.address"
 """On the internal listener, the connection's restored destination is the replica."""
+TIME_ATTRIBUTE = "request.time"
+"""When the attempt began. The bundled Envoy shares the processor's clock."""
 UPSTREAM_ATTRIBUTE = "upstream.address"
 ROUTE_ATTRIBUTE = "xds.route_name"
 
 MAX_REQUEST_BYTES = 32 << 20
 BUFFER_BYTES = 4 << 20
 """What the bundled Envoy buffers of an answer on each connection."""
+MAX_WAIT_SECONDS = 30
+"""The longest that a request waits for its turn. It is then refused, and never passed unchecked."""
+RETRY_AFTER_SECONDS = 2
 MESSAGE_TIMEOUT_SECONDS = 2
+"""How long another gateway waits for a reply. It may have no other way to notice a processor that is paused."""
+BUSY_TIMEOUT_SECONDS = 60
+"""How long the bundled Envoy waits for a reply from a processor that still answers its pings."""
 MAX_MESSAGE_TIMEOUT_SECONDS = 3600
 
 

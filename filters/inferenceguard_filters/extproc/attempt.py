@@ -1,19 +1,27 @@
 """The bundled gateway's filter: once per attempt, behind the router, which retries what it marks."""
 
+import time
 from collections.abc import Sequence
+from datetime import datetime
 
 from inferenceguard_filters import dialects
 from inferenceguard_filters.attempts.arrival import Arrival
 from inferenceguard_filters.attempts.intake import CannotJudgeError
+from inferenceguard_filters.attempts.state import State
 from inferenceguard_filters.contract import wire
 from inferenceguard_filters.extproc import messages
 from inferenceguard_filters.extproc.exchange import Exchange
+from inferenceguard_filters.extproc.link import Link
 from inferenceguard_filters.extproc.messages import Message, Reply
 
 
 class Attempt(Exchange):
-    # Envoy sends the body only once the headers are answered, and that answer is always the same.
-    greeting = (messages.REQUEST_HEADERS_OK,)
+    def __init__(self, state: State, link: Link) -> None:
+        super().__init__(state, link)
+        # Envoy sends the body only once the headers are answered, and that answer is always the same. Sending it
+        # unasked saves a round trip, but a busy processor needs the body to stay in Envoy until its turn.
+        is_idle = state.lobby.empty and not state.load.backed_up
+        self.greeting = (messages.REQUEST_HEADERS_OK,) if is_idle else ()
 
     def _on_headers(self, message: Message) -> Sequence[Reply]:
         headers = messages.headers_of(message.request_headers)
@@ -23,4 +31,6 @@ class Attempt(Exchange):
             raise CannotJudgeError("no policy for this route")
         replica = messages.attribute(message, wire.REPLICA_ATTRIBUTE)
         self.arrival = Arrival(policy, dialect, headers, replica, int(headers.get(wire.ATTEMPT_COUNT, 1)), True)
-        return []
+        if sent_at := messages.attribute(message, wire.TIME_ATTRIBUTE):
+            self._state.load.arrived(time.time() - datetime.fromisoformat(sent_at).timestamp())
+        return [] if self.greeting else [messages.REQUEST_HEADERS_OK]

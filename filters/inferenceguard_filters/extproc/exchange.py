@@ -21,6 +21,7 @@ class Exchange(ABC):
         self.arrival: Arrival | None = None
         self._state, self._link = state, link
         self._body: Body = Streamed()
+        self._intake: Intake | None = None
         self._watch: AnswerWatch | None = None
         self._left = False
 
@@ -34,16 +35,23 @@ class Exchange(ABC):
             return [messages.REQUEST_TRAILERS_OK]
         if self._watch:
             return self._watch.handle(phase, message)
-        if phase == "request_headers":
-            replies = self._on_headers(message)
-            self._left = self.arrival is None
-            return replies
-        if phase == "request_body" and self.arrival:
-            return [await self._on_body(self.arrival, message.request_body.body)]
+        try:
+            if phase == "request_headers":
+                return await self._begin(message)
+            if phase == "request_body" and self._intake:
+                return [await self._on_body(self._intake, message.request_body.body)]
+        except RefusedError as refusal:
+            assert self.arrival
+            self._left = True
+            return [messages.error(refusal.dialect, refusal.fault, self.arrival.request_id, refusal.headers)]
+        finally:
+            self._link.owes_reply(False)
         self._left = True  # The request had no body, or the gateway answered before it came.
         return []
 
     def close(self) -> None:
+        if self._intake:
+            self._intake.close()
         if self._watch:
             self._watch.close()
 
@@ -51,15 +59,19 @@ class Exchange(ABC):
     def _on_headers(self, message: Message) -> Sequence[Reply]:
         """Sets `arrival`, unless the request is none of ours."""
 
-    async def _on_body(self, arrival: Arrival, body: bytes) -> Reply:
+    async def _begin(self, message: Message) -> Sequence[Reply]:
+        replies = self._on_headers(message)
+        self._intake = Intake(self._state, self.arrival) if self.arrival else None
+        if self._intake and self._intake.must_wait:
+            self._link.owes_reply(True)
+            self._left = not await self._intake.wait_for_turn()
+        self._left |= self._intake is None
+        return replies
+
+    async def _on_body(self, intake: Intake, body: bytes) -> Reply:
         self._left = True
         self._link.owes_reply(True)
-        try:
-            ledger, new_body = await Intake(self._state, arrival).take(body)
-        except RefusedError as refusal:
-            return messages.error(refusal.dialect, refusal.fault, arrival.request_id, refusal.headers)
-        finally:
-            self._link.owes_reply(False)
+        ledger, new_body = await intake.take(body)
         if ledger.rules.checks or ledger.metered:
-            self._watch = AnswerWatch(self._link, self._body, ledger, self._state.liveness)
+            self._watch = AnswerWatch(self._link, self._body, ledger, self._state.liveness, self._state.load)
         return messages.request_body(new_body)

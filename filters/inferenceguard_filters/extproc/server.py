@@ -17,13 +17,14 @@ from inferenceguard_filters.extproc.model_name import ModelName
 
 _EOF = grpc.aio.EOF
 _OPTIONS = (
-    # Without these, large requests and streams older than a few pings silently fail open.
+    # Without these, large requests, bursts and streams older than a few pings silently fail open.
     ("grpc.max_receive_message_length", 2 * wire.MAX_REQUEST_BYTES),
     ("grpc.http2.min_ping_interval_without_data_ms", 500),
     ("grpc.http2.max_ping_strikes", 0),
     ("grpc.keepalive_permit_without_calls", 1),
-    ("grpc.server.max_pending_requests", 20_000),
-    ("grpc.server.max_pending_requests_hard_limit", 20_000),
+    ("grpc.server.max_pending_requests", 1_000_000),
+    ("grpc.server.max_pending_requests_hard_limit", 1_000_000),
+    ("grpc.server_max_unrequested_time_in_server", 2 * wire.BUSY_TIMEOUT_SECONDS),
 )
 
 

@@ -9,6 +9,7 @@ from inferenceguard_filters.answers import signals as s
 from inferenceguard_filters.answers.machine import AnswerMachine, State
 from inferenceguard_filters.attempts.ledger import Ledger
 from inferenceguard_filters.attempts.liveness import Liveness
+from inferenceguard_filters.attempts.load import Load
 from inferenceguard_filters.contract import wire
 from inferenceguard_filters.contract.errors import Fault
 from inferenceguard_filters.extproc import messages
@@ -23,8 +24,9 @@ _OTHER_GATEWAYS_BUFFER_BYTES = 256 << 10
 
 
 class AnswerWatch:
-    def __init__(self, link: Link, body: Body, ledger: Ledger, liveness: Liveness) -> None:
-        self._link, self._body, self._ledger, self._liveness = link, body, ledger, liveness
+    def __init__(self, link: Link, body: Body, ledger: Ledger, liveness: Liveness, load: Load) -> None:
+        self._link, self._body, self._ledger, self._liveness, self._load = link, body, ledger, liveness, load
+        load.streams += 1
         arrival = self._arrival = ledger.arrival
         self._pulse = liveness.pulse(arrival.policy.name, arrival.replica)
         self._alarms = {timer: link.alarm(functools.partial(self._run, s.Rang(timer))) for timer in s.Timer}
@@ -49,12 +51,20 @@ class AnswerWatch:
             chunk = s.Chunk(message.response_body.body, message.response_body.end_of_stream)
             self._body.arrived(chunk.data, chunk.end)
             replies = self._run(chunk)
+            if self._can_be_shed and self._load.sheds(metered=self._ledger.metered):
+                replies += self._run(s.Overloaded())
         self._link.owes_reply(not self.finished and (self._head_waits or self._body.waiting > 0))
         return replies
 
     def close(self) -> None:
+        self._load.streams -= 1
         self._run(s.Closed())
         self._ledger.close(self._machine.judge, delivered=self._machine.delivered)
+
+    @property
+    def _can_be_shed(self) -> bool:
+        judge = self._machine.judge
+        return self._machine.state is State.RELEASED and self._body.can_leave and bool(judge and judge.begun)
 
     def _head_of(self, message: Message) -> s.Head:
         headers, self._head_waits = messages.headers_of(message.response_headers), True

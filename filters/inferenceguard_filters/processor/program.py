@@ -57,6 +57,7 @@ async def serve(settings: Settings) -> None:
         jobs = (
             control.follow(settings.plane, state),
             state.accounts.keep_leases(),
+            state.load.follow(),
             _report_healthy(state, status),
             open_to_other_gateways(),
             state.accounts.check_store(),

@@ -1,25 +1,38 @@
 """Counters in this process, for when there is no store. They end with it."""
 
+import heapq
 import time
+from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from inferenceguard_filters.quotas.claims import Balance, Claim, Ticket
-from inferenceguard_filters.quotas.store import LEASE_SECONDS, TIMEOUT_SECONDS, StoreError
+from inferenceguard_filters.quotas.store import LEASE_SECONDS, TIMEOUT_SECONDS
 
 MAX_COUNTERS = 100_000
 
 
 @dataclass(slots=True)
 class _Counter:
+    limit: int = 1
     spent: int = 0
+    reserved: int = 0
     resets_at: float = 0
-    leases: dict[str, tuple[int, float]] = field(default_factory=dict)
-    """Tokens and expiry, by ticket."""
+    leases: OrderedDict[str, tuple[int, float]] = field(default_factory=OrderedDict)
+    """Tokens and expiry by ticket, the soonest to lapse first."""
+
+    def lease(self, ticket: str, tokens: int, now: float) -> None:
+        self.end_lease(ticket)
+        self.leases[ticket] = (tokens, now + LEASE_SECONDS)
+        self.reserved += tokens
+
+    def end_lease(self, ticket: str) -> None:
+        self.reserved -= self.leases.pop(ticket, (0, 0))[0]
 
     def balance(self, now: float) -> Balance:
-        self.leases = {ticket: lease for ticket, lease in self.leases.items() if lease[1] > now}
-        return Balance(self.spent, sum(tokens for tokens, _ in self.leases.values()), self.resets_at - now)
+        while self.leases and (oldest := next(iter(self.leases.items())))[1][1] <= now:
+            self.end_lease(oldest[0])
+        return Balance(self.spent, self.reserved, self.resets_at - now)
 
 
 class MemoryStore:
@@ -28,47 +41,51 @@ class MemoryStore:
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
         self._counters: dict[str, _Counter] = {}
-        self._swept_at = 0.0
 
     async def ping(self) -> None:
         pass
 
     async def reserve(self, ticket: Ticket, *, force: bool) -> list[Balance]:
-        counters, now = [self._counter(claim) for claim in ticket.claims], self._clock()
+        counters, now = self._counters_of(ticket), self._clock()
         balances = [counter.balance(now) for counter in counters]
         if force or all(map(Balance.fits, balances, ticket.claims)):
             for counter, claim in zip(counters, ticket.claims, strict=True):
-                counter.leases[ticket.id] = (claim.tokens, now + LEASE_SECONDS)
+                counter.lease(ticket.id, claim.tokens, now)
         return balances
 
     async def renew(self, tickets: Sequence[Ticket]) -> None:
         for ticket in tickets:
-            for claim in ticket.claims:
-                if ticket.id in (leases := self._counter(claim).leases):
-                    leases[ticket.id] = (claim.tokens, self._clock() + LEASE_SECONDS)
+            for counter, claim in zip(self._counters_of(ticket), ticket.claims, strict=True):
+                if ticket.id in counter.leases:
+                    counter.lease(ticket.id, claim.tokens, self._clock())
 
     async def settle(self, ticket: Ticket, tokens: int) -> None:
-        for counter in map(self._counter, ticket.claims):
-            counter.leases.pop(ticket.id, None)
+        for counter in self._counters_of(ticket):
+            counter.end_lease(ticket.id)
             counter.spent += tokens
 
     async def close(self) -> None:
         pass
 
-    def _counter(self, claim: Claim) -> _Counter:
+    def _counters_of(self, ticket: Ticket) -> list[_Counter]:
         now = self._clock()
-        if claim.counter not in self._counters:
+        if len(self._counters) >= MAX_COUNTERS:
             self._make_room(now)
-        counter = self._counters.setdefault(claim.counter, _Counter())
+        return [self._counter(claim, now) for claim in ticket.claims]
+
+    def _counter(self, claim: Claim, now: float) -> _Counter:
+        counter = self._counters.get(claim.counter) or self._counters.setdefault(claim.counter, _Counter())
+        counter.limit = claim.limit
         if now >= counter.resets_at:
             counter.spent, counter.resets_at = 0, now + claim.per_seconds
         return counter
 
     def _make_room(self, now: float) -> None:
-        if now - self._swept_at > 60:
-            self._swept_at = now
-            self._counters = {
-                key: one for key, one in self._counters.items() if now < one.resets_at or one.balance(now).reserved
-            }
-        if len(self._counters) >= MAX_COUNTERS:
-            raise StoreError(f"more than {MAX_COUNTERS} keys are in use")
+        """Forgets the tenth of the counters that have used the least of their quota, which forgives the least."""
+
+        def used(key: str) -> tuple[bool, float]:
+            counter = self._counters[key]
+            return counter.reserved > 0, counter.spent / max(counter.limit, 1) if now < counter.resets_at else 0
+
+        for key in heapq.nsmallest(MAX_COUNTERS // 10, self._counters, key=used):
+            del self._counters[key]

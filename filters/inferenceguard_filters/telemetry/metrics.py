@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, disable_created_metrics
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, disable_created_metrics
 
 from inferenceguard_filters.contract.errors import Code, Fault
 from inferenceguard_filters.contract.policy import Policy
@@ -35,11 +35,11 @@ _OPERATIONS = {
     **dict.fromkeys(("embeddings", "ollama_embed"), "embeddings"),
 }
 
-_REFUSALS = (Code.CONTEXT_LENGTH_EXCEEDED, Code.MAX_TOKENS_EXCEEDED, Code.NO_HEALTHY_REPLICA)
+_REFUSALS = (Code.CONTEXT_LENGTH_EXCEEDED, Code.MAX_TOKENS_EXCEEDED, Code.NO_HEALTHY_REPLICA, Code.GUARD_UNAVAILABLE)
 _QUOTA_REFUSALS = (Code.QUOTA_EXCEEDED, Code.QUOTA_KEY_MISSING)
 UNJUDGED = {
-    "request": ("unreadable", "no_tokenizer", "inexact", "counting_failed", "unknown_path"),
-    "response": ("unknown_format", "too_large", "internal_error"),
+    "request": ("unreadable", "no_tokenizer", "inexact", "counting_failed", "unknown_path", "overload"),
+    "response": ("unknown_format", "too_large", "internal_error", "overload"),
     "quota": ("store_unavailable", "not_charged"),
 }
 
@@ -77,6 +77,9 @@ class Telemetry:
         )
         self._tokens = self._gen_ai(
             "client_token_usage", "Tokens that the engine reported.", _TOKENS, "gen_ai_token_type"
+        )
+        self.load = Gauge(
+            "inferenceguard_processor_load", "How busy the processor is. At 1 it just keeps up.", registry=registry
         )
         self.unjudged.labels("", "request", "unknown_route")
 

@@ -14,6 +14,9 @@ _RUNTIME = {
 # Envoy frees a gRPC client that has started no stream for 50 s, and the graceful close of an older stream then
 # crashes it. So the client is kept for ten years.
 _GRPC_CLIENTS = {"max_cached_entry_idle_duration": f"{10 * 365 * 86400}s"}
+_HEAP = "envoy.resource_monitors.fixed_heap"
+_MEMORY_BYTES = {"default_value": 2 << 30, "runtime_key": "inferenceguard.memory_bytes"}
+"""The chart sets the key to the container's limit."""
 
 
 def bootstrap(control_plane: Json, admin: Json) -> Json:
@@ -33,6 +36,7 @@ def bootstrap(control_plane: Json, admin: Json) -> Json:
         ],
         "layered_runtime": {"layers": [{"name": "static", "static_layer": _RUNTIME}]},
         "grpc_async_client_manager_config": _GRPC_CLIENTS,
+        "overload_manager": _overload_manager(),
         "dynamic_resources": {
             "ads_config": {
                 "api_type": "GRPC",
@@ -44,4 +48,22 @@ def bootstrap(control_plane: Json, admin: Json) -> Json:
             "lds_config": wait,
         },
         "static_resources": {"clusters": [cluster]},
+    }
+
+
+def _overload_manager() -> Json:
+    """Short of memory, Envoy refuses new requests, and then those that are still uploading. Answers carry on.
+
+    A request that has been let in is copied twice more, so the thresholds leave room.
+    """
+
+    def at(name: str, share: float) -> Json:
+        return {"name": name, "triggers": [{"name": _HEAP, "threshold": {"value": share}}]}
+
+    heap = "resource_monitors.fixed_heap.v3.FixedHeapConfig"
+    return {
+        "refresh_interval": "0.05s",
+        "resource_monitors": [extension(_HEAP, heap, max_heap_size_bytes_runtime=_MEMORY_BYTES)],
+        "actions": [at("envoy.overload_actions.stop_accepting_requests", 0.7)],
+        "loadshed_points": [at("envoy.load_shed_points.http1_server_abort_dispatch", 0.75)],
     }

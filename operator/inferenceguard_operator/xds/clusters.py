@@ -22,6 +22,9 @@ HEADER_MARGIN = 100
 
 _ORIGINAL_DST = "envoy.filters.listener.original_dst"
 _UNLIMITED = dict.fromkeys(("max_connections", "max_pending_requests", "max_requests"), 1_000_000)
+MAX_OPEN_REQUESTS = 10_000
+"""For each guard. It keeps the processor's queue short enough to empty before Envoy gives up on it."""
+_GUARD_LIMITS = _UNLIMITED | dict.fromkeys(("max_pending_requests", "max_requests"), MAX_OPEN_REQUESTS)
 # Concurrent retries in a pool. When every replica fails, they at most double its load, whatever `retries` says.
 _RETRY_BUDGET = {"budget_percent": {"value": 50}, "min_retry_concurrency": 64}
 
@@ -66,7 +69,7 @@ def _of_replicas(name: str, guard: str, balancing: Json, retry_limit: Json) -> J
         **balancing,
         "transport_socket": transport,
         "per_connection_buffer_limit_bytes": wire.BUFFER_BYTES,
-        "circuit_breakers": {"thresholds": [_UNLIMITED | retry_limit]},
+        "circuit_breakers": {"thresholds": [_GUARD_LIMITS | retry_limit]},
         "common_lb_config": balancing.get("common_lb_config", {}) | {"healthy_panic_threshold": {"value": 1}},
         "outlier_detection": {
             "consecutive_5xx": 2,
@@ -127,10 +130,11 @@ def _response_header_limits(margin: int) -> Json:
 
 
 def processors_cluster() -> Json:
-    # It takes both the pings and the health check to get a paused processor out of the path.
+    # gRPC's own threads answer the pings, however busy the processor is, and a missed ping fails the health check.
+    # The check itself waits in the processor's queue.
     check = {
         "grpc_health_check": {},
-        "timeout": "2s",
+        "timeout": f"{wire.BUSY_TIMEOUT_SECONDS}s",
         "interval": "1s",
         "no_traffic_interval": "0.2s",
         "no_traffic_healthy_interval": "1s",
@@ -138,7 +142,7 @@ def processors_cluster() -> Json:
         "unhealthy_threshold": 1,
         "healthy_threshold": 1,
     }
-    http2 = {"connection_keepalive": {"interval": "1s", "timeout": "2s"}}
+    http2 = {"connection_keepalive": {"interval": "1s", "timeout": "4s"}}
     return {
         "name": PROCESSORS,
         "type": "EDS",

@@ -94,9 +94,9 @@ def attempt_filter() -> Json:
         grpc_service={"envoy_grpc": {"cluster_name": PROCESSORS}},
         processing_mode={"request_body_mode": "BUFFERED", "response_body_mode": "STREAMED"},
         send_body_without_waiting_for_header_response=True,
-        request_attributes=[wire.REPLICA_ATTRIBUTE],
-        # Short, or a hung processor would freeze fail-open traffic. The processor asks for more when it needs it.
-        message_timeout=f"{wire.MESSAGE_TIMEOUT_SECONDS}s",
+        request_attributes=[wire.REPLICA_ATTRIBUTE, wire.TIME_ATTRIBUTE],
+        # Time in the processor's queue counts against this. A paused processor is found by pings, far sooner.
+        message_timeout=f"{wire.BUSY_TIMEOUT_SECONDS}s",
         max_message_timeout=f"{wire.MAX_MESSAGE_TIMEOUT_SECONDS}s",
     )
 

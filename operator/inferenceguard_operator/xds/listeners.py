@@ -91,6 +91,7 @@ def attempt_listener() -> Json:
     return {
         "name": ATTEMPT_LISTENER,
         "internal_listener": {},
+        "bypass_overload_manager": True,  # Its requests have been let in already.
         "listener_filters": [original_dst],
         "per_connection_buffer_limit_bytes": wire.BUFFER_BYTES,
         "filter_chains": [chain],

@@ -3,7 +3,7 @@
 import json
 
 from inferenceguard_filters.contract import wire
-from inferenceguard_filters.contract.errors import HANG_UP_MESSAGE, Code
+from inferenceguard_filters.contract.errors import HANG_UP_MESSAGE, OVERLOAD_MESSAGE, Code
 from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_operator.xds.clusters import MAX_HEADERS, MAX_HEADERS_KIB
 from inferenceguard_operator.xds.protos import extension, set_header
@@ -30,12 +30,15 @@ def local_reply_config(*, behind_router: bool) -> Json:
     too_many = f"The request has more than {MAX_HEADERS} headers, or {MAX_HEADERS_KIB} KiB of them. Send less."
     unavailable = "The guard cannot judge requests now, and its failurePolicy is FailClosed. Try again shortly."
     unreachable = {"response_flag_filter": {"flags": ["UH", "UF", "NC"]}}
+    overloaded = {"or_filter": {"filters": [{"response_flag_filter": {"flags": ["UO", "OM"]}}, _details("overload")]}}
+    retry_after = set_header("retry-after", str(wire.RETRY_AFTER_SECONDS))
     hang_up = (Code.INCOMPLETE_RESPONSE, 502, HANG_UP_MESSAGE)
     # The prompt may be what crashes them, so an SDK should not try it on yet more.
     hung_up_again = {"and_filter": {"filters": [HANG_UP, _RETRIED]}}
     return {
         "mappers": [
             _mapper(_details("ext_proc_error"), Code.GUARD_UNAVAILABLE, 503, unavailable),
+            _mapper(overloaded, Code.GUARD_UNAVAILABLE, 503, OVERLOAD_MESSAGE, [retry_after]),
             _mapper(_details("request_payload_too_large"), Code.REQUEST_TOO_LARGE, 413, too_large),
             _mapper(_status("EQ", 431), Code.REQUEST_TOO_LARGE, 431, too_many),
             _mapper(unreachable, Code.NO_HEALTHY_REPLICA, 503, "No model server can be reached.", retry),

@@ -85,4 +85,5 @@ def _probe_listener(address: Address) -> Json:
         route_config={"virtual_hosts": [{"name": "probes", "domains": ["*"], "routes": routes}]},
         http_filters=[judging, ROUTER],
     )
-    return {"name": "probes", "address": socket_address(address), "filter_chains": [{"filters": [manager]}]}
+    listener = {"name": "probes", "address": socket_address(address), "filter_chains": [{"filters": [manager]}]}
+    return listener | {"bypass_overload_manager": True}

@@ -6,7 +6,7 @@ import pytest
 
 from inferenceguard_filters.answers import signals
 from inferenceguard_filters.answers.machine import State
-from inferenceguard_filters.answers.signals import Chunk, Closed, Head, Probed, Rang, Timer, Trailers
+from inferenceguard_filters.answers.signals import Chunk, Closed, Head, Overloaded, Probed, Rang, Timer, Trailers
 from inferenceguard_filters.contract.policy.responses import Action, ResponsePolicy, Watch
 from rigs.client import Seen
 from rigs.judging import PROMPT, STRICT, Played, facts_for, on_the_wire
@@ -58,9 +58,12 @@ TRANSITIONS = {
     "an-early-fault-is-refused": ([OK], Chunk(EMPTY), State.FAILED, ["Report", "Refund", "Refuse"]),
     "trailers-end-an-empty-answer": (HELD, Trailers(), State.ENDED, ["Report", "Refund", "Refuse"]),
     "half-an-event-waits": (RELEASED, Chunk(REST[:20]), State.RELEASED, []),
-    "a-late-fault-aborts": (RELEASED, Chunk(ABORTED), State.FAILED, ["Report", "Refund", "Abort"]),
-    "a-body-cut-short-aborts": (RELEASED, Chunk(b"", end=True), State.ENDED, ["Report", "Refund", "Abort"]),
+    "a-late-fault-aborts": (RELEASED, Chunk(ABORTED), State.FAILED, ["Report", "Abort"]),
+    "a-body-cut-short-aborts": (RELEASED, Chunk(b"", end=True), State.ENDED, ["Report", "Abort"]),
     "a-caller-that-leaves-later-pays": (RELEASED, Closed(), State.ENDED, []),
+    "a-fault-after-pings-alone-is-free": ([OK, 15, PING], Chunk(EMPTY), State.FAILED, ["Report", "Refund", "Abort"]),
+    "overload-lets-go-of-what-has-begun": ([*RELEASED, REST[:20]], Overloaded(), State.LET_GO, ["Release"]),
+    "but-not-of-what-has-not": (HELD, Overloaded(), State.HELD, []),
     "a-good-end": (RELEASED, Chunk(REST, end=True), State.ENDED, ["Release"]),
     "after-a-fault-chunks-are-dropped": (FAILED, Chunk(TEXT), State.FAILED, ["Drop"]),
     "after-a-fault-timers-are-ignored": (FAILED, Rang(Timer.SILENCE), State.FAILED, []),
@@ -187,6 +190,7 @@ def test_a_stall_waits_for_the_next_ping_to_carry_its_error(then, verdict):
 
 ANSWERS = [Said(TOKENS), Said([], "length", spent=512), Said(TOKENS, "abort"), Said(TOKENS + ["!"] * 200, "length")]
 POLICIES = [DEFAULT, FIRM, OBSERVE, rules(watch=Watch.FIRST_OUTPUT), ResponsePolicy(checks={})]
+INTERRUPTIONS = [5, 20, 40, 400, Probed(True), Probed(False), Overloaded()]
 
 
 def random_steps(chance, api, stream):
@@ -196,7 +200,7 @@ def random_steps(chance, api, stream):
     chunks = [Chunk(body[start:end]) for start, end in zip([0, *cuts], [*cuts, None], strict=True)]
     steps = [Head(chance.choice([200] * 9 + [503]), content_type), *chunks]
     for _ in range(chance.randrange(6)):
-        steps.insert(chance.randint(0, len(steps)), chance.choice([5, 20, 40, 400, Probed(True), Probed(False)]))
+        steps.insert(chance.randint(0, len(steps)), chance.choice(INTERRUPTIONS))
     return [*steps, chance.choice([Chunk(b"", end=True), Trailers()]), 4000, Probed(False), Closed()], body
 
 

@@ -1,0 +1,74 @@
+"""Notices when the processor falls behind, and says how many streams to stop watching.
+
+Watching streams that have begun well is nearly all of a busy processor's work, and the least important part of it. So
+that is what gives way: admission, quotas and the first output of each answer never do.
+"""
+
+import asyncio
+import math
+import time
+
+_TICK_SECONDS = 0.05
+_SMOOTHING = 0.25
+_MAX_LEVEL = 4
+
+# Each of these means that the processor just keeps up. On a machine that is short of cores, the last two come first.
+_FULL_CPU = 0.9
+"""Python runs one thread at a time, so a processor can use little more than one core."""
+_FULL_LAG_SECONDS = 0.025
+_FULL_QUEUE_SECONDS = 0.1
+
+_PATIENCE_TICKS = 4
+_SHED_SHARE = 0.15
+_FEW_STREAMS = 32
+"""So few are never the reason for falling behind."""
+
+
+class Load:
+    def __init__(self) -> None:
+        self.level = 0.0
+        """At 1 the processor is just keeping up."""
+        self.streams = 0
+        """How many answers are being watched."""
+        self._queue_seconds = 0.0
+        self._arrivals = 0
+        self._behind_ticks = 0
+        self._to_shed = 0
+
+    @property
+    def backed_up(self) -> bool:
+        """New requests are queueing inside gRPC, which hands them over in the order that they came."""
+        return self._queue_seconds >= _FULL_QUEUE_SECONDS
+
+    def arrived(self, queue_seconds: float) -> None:
+        self._queue_seconds = queue_seconds
+        self._arrivals += 1
+
+    def tick(self, seconds: float, cpu_seconds: float) -> None:
+        """Takes how long a tick really lasted, and the CPU time used in it."""
+        self._queue_seconds, self._arrivals = self._queue_seconds if self._arrivals else 0, 0
+        lag = seconds - _TICK_SECONDS
+        now = max(cpu_seconds / seconds / _FULL_CPU, lag / _FULL_LAG_SECONDS, self._queue_seconds / _FULL_QUEUE_SECONDS)
+        self.level += _SMOOTHING * (min(now, _MAX_LEVEL) - self.level)
+        is_behind = self.level >= 1 and self.streams > _FEW_STREAMS
+        self._behind_ticks = self._behind_ticks + 1 if is_behind else 0
+        must_shed = now >= 1 and self._behind_ticks >= _PATIENCE_TICKS
+        self._to_shed = math.ceil(self.streams * _SHED_SHARE) if must_shed else 0
+
+    def sheds(self, *, metered: bool) -> bool:
+        """Whether to let go of the stream at hand.
+
+        One that is `metered` by a quota is then charged all that it reserved, so it goes only if that is still needed
+        after the others have had time to go.
+        """
+        if not self._to_shed or (metered and self._behind_ticks < 2 * _PATIENCE_TICKS):
+            return False
+        self._to_shed -= 1
+        return True
+
+    async def follow(self) -> None:
+        """Runs for ever."""
+        while True:
+            started, cpu = time.perf_counter(), time.process_time()
+            await asyncio.sleep(_TICK_SECONDS)
+            self.tick(time.perf_counter() - started, time.process_time() - cpu)
