@@ -11,6 +11,7 @@ from pathlib import Path
 sys.path.append(str(Path(__file__).parents[2] / "tests"))
 
 import load
+import overload
 import scenes
 from stage import Stage, staged
 
@@ -29,7 +30,7 @@ async def play(stage: Stage, scene: Callable[[Stage, float], None], seconds: flo
 
 
 def is_sound(tally: Counter[str], may_fail_open: bool) -> bool:
-    harmed = tally[load.REFUSED] + tally[load.CUT] + tally[load.CORRUPTED]
+    harmed = tally[load.REFUSED] + tally[load.DEFERRED] + tally[load.CUT] + tally[load.CORRUPTED]
     explained = tally["unjudged"] if may_fail_open else 0
     return harmed == 0 and tally[load.SILENT] <= explained and tally[load.WHOLE] > 0
 
@@ -57,6 +58,15 @@ def soak(stage: Stage, minutes: float) -> bool:
     return is_sound(total, may_fail_open=False)
 
 
+def overloads(names: list[str]) -> bool:
+    print(_row(*overload.COLUMNS), _row(*["---"] * len(overload.COLUMNS)), sep="\n")
+    sound = True
+    for cells, unharmed in overload.rows(names):
+        print(_row(*cells), flush=True)
+        sound &= unharmed
+    return sound
+
+
 def _row(*cells: object) -> str:
     return f"| {' | '.join(map(str, cells))} |"
 
@@ -65,7 +75,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=10, help="the length of each fault; default: 10")
     parser.add_argument("--soak", type=float, metavar="MINUTES", help="watch memory instead")
+    parser.add_argument("--overload", nargs="*", metavar="BURST", help="send these bursts instead; default: all")
     arguments = parser.parse_args()
+    if arguments.overload is not None:
+        sys.exit(0 if overloads(arguments.overload) else "A burst harmed a caller, or passed a quota.")
     with staged() as stage:
         scenes.cut_off_hub(stage)
         sound = soak(stage, arguments.soak) if arguments.soak else faults(stage, arguments.seconds)

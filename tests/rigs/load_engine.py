@@ -2,7 +2,8 @@
 
 The answer depends only on the request's `user` and `max_tokens`, so a client can check every byte of it.
 Having no tokenizer, it reports the request's own `prompt_tokens` as usage.
-A `user` that starts with "doomed" gets an empty answer. POST /mode/NAME makes the engine misbehave from then on.
+A `user` that starts with "doomed" gets an empty answer, and one that starts with "looping" ends in a loop.
+POST /mode/NAME makes the engine misbehave from then on.
 """
 
 import asyncio
@@ -39,7 +40,7 @@ def document(tokens, prompt_tokens=0):
 
 def expected(request):
     tokens = words(request.get("user"), request["max_tokens"])
-    return b"".join(frames(tokens)) if request.get("stream") else document(tokens)
+    return b"".join(frames(tokens)) if request.get("stream") else document(tokens, request.get("prompt_tokens", 0))
 
 
 class _Engine:
@@ -52,6 +53,11 @@ class _Engine:
     async def models(self, _):
         return web.json_response({"object": "list", "data": [{"id": "demo", "object": "model"}]})
 
+    async def embeddings(self, http):
+        count = len((await http.json())["input"])
+        vectors = ",".join(f'{{"index":{index},"embedding":[0.6,{index}]}}' for index in range(count))
+        return web.Response(text=f'{{"object":"list","data":[{vectors}]}}', content_type="application/json")
+
     async def chat(self, http):
         request = json.loads(await http.read())
         if self.mode == "hang":
@@ -63,6 +69,8 @@ class _Engine:
         if http.headers.get("user-agent") == "inferenceguard-canary":
             limit = 14  # As long as a real model's list of the days of the week.
         tokens = [] if empty else words(request.get("user"), limit)
+        if str(request.get("user")).startswith("looping"):
+            tokens[-200:] = ["!"] * 200
         if not request.get("stream"):
             body = document(tokens, request.get("prompt_tokens", 0))
             return web.Response(body=body, content_type="application/json")
@@ -91,6 +99,7 @@ def main(port):
     app.router.add_get("/v1/models", engine.models)
     app.router.add_get("/health", engine.models)
     app.router.add_post("/v1/chat/completions", engine.chat)
+    app.router.add_post("/v1/embeddings", engine.embeddings)
     app.router.add_post("/mode/{name}", engine.set_mode)
     options = {"access_log": None, "handler_cancellation": True, "backlog": 4096, "shutdown_timeout": 0.1}
     web.run_app(app, host="127.0.0.1", port=port, loop=uvloop.new_event_loop(), **options)
