@@ -17,13 +17,18 @@ from rigs.smollm import tokenizer_folder
 from rigs.valkey import Valkey
 
 
-def measure(target: targets.Target, direct: targets.Target, history: list[dict]) -> tuple[float, float, float]:
+def measure(target: targets.Target, direct: targets.Target, history: list[dict]) -> tuple[float, ...]:
     """The engine is asked directly beside each measure, so that a change in the machine's load cancels out."""
-    short, turn = (
-        measures.median_ms(target, requests(), count) - measures.median_ms(direct, requests(), count)
-        for requests, count in ((measures.short_requests, 400), (lambda: measures.next_turns(history), 50))
+    kinds = (
+        (measures.short_requests, 400),
+        (lambda: measures.short_requests(usage=False), 400),
+        (lambda: measures.next_turns(history), 50),
     )
-    return short, turn, measures.cpu_ms_per_chunk(target)
+    added = (
+        measures.median_ms(target, requests(), count) - measures.median_ms(direct, requests(), count)
+        for requests, count in kinds
+    )
+    return *added, measures.cpu_ms_per_chunk(target)
 
 
 def main() -> None:

@@ -25,10 +25,10 @@ STREAM_TOKENS = 300
 _HEADERS = {"content-type": "application/json", "authorization": f"Bearer {API_KEY}"}
 
 
-def short_requests() -> Iterator[dict]:
+def short_requests(*, usage: bool = True) -> Iterator[dict]:
     """All differ, and SmolLM2's template makes 43 tokens of each."""
     texts = (f"Why do tides change on day {number:05}?" for number in itertools.count())
-    return (question(text, max_tokens=16, prompt_tokens=43) for text in texts)
+    return (question(text, max_tokens=16, prompt_tokens=43 if usage else 0) for text in texts)
 
 
 def conversation(tokenizer_folder: Path) -> list[dict]:

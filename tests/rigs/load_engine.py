@@ -1,7 +1,7 @@
 """A stand-in engine that is cheap enough for load, as a program: `load_engine.py PORT`.
 
 The answer depends only on the request's `user` and `max_tokens`, so a client can check every byte of it.
-Having no tokenizer, it reports the request's own `prompt_tokens` as usage.
+Having no tokenizer, it reports the request's own `prompt_tokens` as usage, and no usage without it.
 A `user` that starts with "doomed" gets an empty answer, and one that starts with "looping" ends in a loop.
 POST /mode/NAME makes the engine misbehave from then on.
 """
@@ -34,8 +34,8 @@ def frames(tokens):
 
 def document(tokens, prompt_tokens=0):
     choice = {"index": 0, "message": {"role": "assistant", "content": "".join(tokens)}, "finish_reason": "stop"}
-    usage = {"prompt_tokens": prompt_tokens, "completion_tokens": len(tokens)}
-    return json.dumps(_HEAD | {"object": "chat.completion", "choices": [choice], "usage": usage}).encode()
+    usage = {"usage": {"prompt_tokens": prompt_tokens, "completion_tokens": len(tokens)}} if prompt_tokens else {}
+    return json.dumps(_HEAD | {"object": "chat.completion", "choices": [choice]} | usage).encode()
 
 
 def expected(request):
