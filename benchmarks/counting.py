@@ -8,9 +8,14 @@ the verdict, with every check enforced and any trip to a counting process. Each 
 
 import asyncio
 import base64
+import ctypes
+import gzip
 import importlib.util
+import itertools
 import json
 import os
+import random
+import re
 import statistics
 import sysconfig
 import tempfile
@@ -25,7 +30,7 @@ from tokenizers import Regex, Tokenizer, models, pre_tokenizers
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from inferenceguard_filters import dialects
-from inferenceguard_filters.budget.admission import Admitter
+from inferenceguard_filters.budget.admission import Admitter, OverloadedError
 from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_filters.contract.policy.model import ModelPolicy
 from inferenceguard_filters.counting import loader
@@ -41,6 +46,7 @@ SPLIT = (
 )
 TURN_CHARS = 5000
 RUNS = 5
+RUNAWAY = "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}"
 
 
 def save_llama3(folder):
@@ -106,14 +112,29 @@ def against_transformers(folder, text, new_counter):
         row(name, f"{tokens:,}", f"{theirs:.0f} ms", f"{ours:.2f} ms", f"{theirs / ours:.0f}×")
 
 
+def peak_mib(work, *args):
+    """How far the work raises this process's memory."""
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")
+    before = psutil.Process().memory_info().rss
+    work(*args)
+    return (int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 - before) / 2**20
+
+
+def dna(chars, seed=0):
+    return "".join(random.Random(seed).choices("ACGT", k=chars))
+
+
 def growth(text, new_counter):
-    table("Llama 3 text", "An eighth", "A quarter", "Half", "All", "Tokens in all")
-    for name, whole in (("Code", (text * 2)[:4_500_000]), ("One letter", "a" * 8_000_000), ("Spaces", " " * 8_000_000)):
-        times = []
-        for share in (8, 4, 2, 1):
-            runs = [cpu_ms(new_counter().count, Text(whole[: len(whole) // share])) for _ in range(3)]
+    table("Llama 3 text", "400 KB", "4 MB", "Memory for 400 KB", "for 4 MB", "Tokens in 4 MB")
+    size = 4_000_000
+    for name, whole in (("Code", text[:size]), ("DNA", dna(size)), ("One letter", "a" * size), ("Spaces", " " * size)):
+        times, peaks = [], []
+        for prompt in (Text(whole[: size // 10]), Text(whole)):
+            runs = [cpu_ms(new_counter().count, prompt) for _ in range(3)]
             times.append(f"{statistics.median(spent for spent, _ in runs):.0f} ms")
-        row(name, *times, f"{runs[0][1].low:,}")
+            peaks.append(f"{peak_mib(new_counter().count, prompt):.0f} MiB")
+        row(name, *times, *peaks, f"{runs[0][1].guess or runs[0][1].low:,}")
 
 
 def children_cpu_ms(children):
@@ -122,14 +143,63 @@ def children_cpu_ms(children):
     return theirs / 1e6
 
 
-async def admission(title, tokenizer, text):
-    model = ModelPolicy(tokenizer=tokenizer, context_length=131072, engine="vLLM")
-    policy = Policy(name="demo", model=model, responses={"checks": dict.fromkeys(DEFAULT_CHECKS, "Enforce")})
-    admitter, chat, started = Admitter(), dialects.DIALECTS["chat"], time.perf_counter()
+async def loaded(policy):
+    admitter = Admitter()
     admitter.prepare([policy])
     while admitter.state(policy).reason == "Loading":
         await asyncio.sleep(0.01)
     assert admitter.state(policy).reason == "Exact", admitter.state(policy)
+    return admitter
+
+
+async def neighbours(tokenizer, text):
+    """A quiet caller has a new 40 KB chat counted every 20 ms, while another caller's burst is worked off."""
+    template = "{% if 'spin' == messages[0].content %}" + RUNAWAY + "{% endif %}" + TEMPLATE.read_text()
+    model = ModelPolicy(tokenizer=tokenizer, chat_template=template, context_length=1 << 20, engine="vLLM")
+    policy, chats = Policy(name="demo", model=model), itertools.count()
+    admitter = await loaded(policy)
+
+    def body(content):
+        return json.dumps({"messages": [{"role": "user", "content": content}], "max_tokens": 256}).encode()
+
+    def admit(caller, raw, api="chat"):
+        return admitter.admit(policy, dialects.DIALECTS[api], raw, caller=caller, count_above=0)
+
+    async def report(name, bodies, api="chat", caller="noisy"):
+        work = [admit(caller, raw, api) for raw in bodies] or [asyncio.sleep(5)]
+        burst = list(map(asyncio.create_task, work))
+        waits = []
+        while not all(task.done() for task in burst):
+            at = next(chats) * 4001 % 4_000_000
+            raw, started = body(text[at : at + 40_000]), time.perf_counter()
+            assert (await asyncio.create_task(admit("quiet", raw))).facts.prompt_tokens
+            waits.append((time.perf_counter() - started) * 1000)
+            await asyncio.sleep(0.02)
+        refused = sum(isinstance(task.exception(), OverloadedError) for task in burst)
+        marks = statistics.quantiles(waits, n=100, method="inclusive")
+        row(name, len(waits), *(f"{ms:.1f} ms" for ms in (marks[49], marks[98], max(waits))), refused)
+
+    table("Beside", "Chats", "Median", "p99", "Slowest", "Of the burst, 503")
+    await admit("quiet", body("Hello"))
+    await report("Nothing", [])
+    strand = dna(800_000)
+    await report("100 prompts of 700 KB of DNA", [body(strand[at : at + 700_000]) for at in range(100)])
+    await report(
+        "The same, from the same caller", [body(strand[at : at + 700_000]) for at in range(100, 200)], caller="quiet"
+    )
+    batch = json.dumps({"input": ["a"] * 8000}, separators=(",", ":")).encode()
+    await report("50 batches of 8,000 inputs", [batch] * 50, "embeddings")
+    await report("50 runs of 8 MB of one letter", [body("a" * 8_000_000)] * 50)
+    await report("50 gzip bodies of 30 MB", [gzip.compress(body("tide " * 6_000_000))] * 50)
+    await report("50 runaways", [body("spin")] * 50)
+    await admitter.close()
+
+
+async def admission(title, tokenizer, text):
+    model = ModelPolicy(tokenizer=tokenizer, context_length=131072, engine="vLLM")
+    policy = Policy(name="demo", model=model, responses={"checks": dict.fromkeys(DEFAULT_CHECKS, "Enforce")})
+    chat, started = dialects.DIALECTS["chat"], time.perf_counter()
+    admitter = await loaded(policy)
     ready, (worker,) = time.perf_counter() - started, psutil.Process().children()
     table(f"Admission, {title}", "Body", "Wall", "CPU")
 
@@ -137,7 +207,7 @@ async def admission(title, tokenizer, text):
         runs = []
         for messages in conversations:
             raw = json.dumps({"model": "demo", "messages": messages, "max_tokens": 256}).encode()
-            children = psutil.Process().children() if len(raw) > 1 << 20 else [worker]
+            children = psutil.Process().children()
             theirs, ours, started = children_cpu_ms(children), time.process_time(), time.perf_counter()
             await admitter.admit(policy, chat, raw, **options)
             wall, ours = (time.perf_counter() - started) * 1000, (time.process_time() - ours) * 1000
@@ -165,6 +235,7 @@ def main():
 
         against_transformers(folder, text, new_counter)
         growth(text, new_counter)
+        uvloop.run(neighbours(folder, text))
         uvloop.run(admission("Llama 3", folder, text))
         uvloop.run(admission("SmolLM2", "HuggingFaceTB/SmolLM2-135M-Instruct", text))
 

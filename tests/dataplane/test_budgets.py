@@ -146,6 +146,34 @@ def test_a_long_job_delays_no_other_request(single, text, status, request):
         assert 4096 < int(re.search(rb"has at least (\d+) tokens", slow.result().body)[1]) < 100_000
 
 
+def test_a_request_whose_turn_to_be_counted_does_not_come_gets_503_unless_observed(single):
+    def requests():
+        return single.metric("inferenceguard_requests_total")
+
+    def start(pool):
+        before, asked = requests(), pool.submit(single.ask, question(LONG * 2))
+        wait_until(lambda: requests() > before, "the request to arrive")
+        return asked
+
+    _others_are_judged(single)
+    stopped, before = _counting_processes(single), single.metric("inferenceguard_unjudged_total", reason="overload")
+    with ThreadPoolExecutor() as pool:
+        try:
+            for process in stopped:
+                process.suspend()
+            begun, enforced = start(pool), start(pool)
+            single.configure({"mode": "Observe"})
+            observed = start(pool).result()
+        finally:
+            for process in stopped:
+                process.resume()
+    refused = enforced.result()
+    assert (refused.status, refused.code, "retry-after" in refused.headers) == (503, "guard_unavailable", True)
+    assert "x-should-retry" not in refused.headers
+    assert (begun.result().code, observed.status) == (OVERFLOW, 200)
+    assert single.metric("inferenceguard_unjudged_total", reason="overload") == before + 1
+
+
 @pytest.mark.spec({"budget": {"onOverflow": "Clamp"}})
 @pytest.mark.parametrize(("encoding", "codec"), [("gzip", gzip), ("zstd", zstandard)])
 def test_a_compressed_request_is_judged_like_a_plain_one(single, encoding, codec):
