@@ -11,7 +11,6 @@ from rigs.real.guard import discovering_gateway
 _START_AND_TEST_SECONDS = 3600
 
 
-@pytest.hookimpl(tryfirst=True)  # xdist reads the groups in a hook of its own.
 def pytest_collection_modifyitems(items):
     """scripts/test-engines gives each group a process, so an engine starts once and long waits pass side by side."""
     for item in items:
