@@ -224,6 +224,18 @@ spec:
                 default: Affinity
                 description: Affinity keeps a conversation on the replica that has it cached, until that one is too busy.
                   RoundRobin takes the replicas in turn.
+              fallback:
+                required:
+                - guard
+                type: object
+                description: Where a request goes, under that guard's model name, when no replica is healthy, its last retry
+                  has failed, or its prompt fits only that guard's window.
+                properties:
+                  guard:
+                    description: Another guard in this namespace. Its own fallback is not followed.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
               budget:
                 type: object
                 default: {}

@@ -24,6 +24,12 @@ class Plan:
     routing: Routing = Routing.AFFINITY
     holders: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """For each model name that only some replicas serve, such as a LoRA adapter's, those replicas."""
+    fallback: "Plan | None" = None
+    """The guard that takes what this one cannot serve. It has no fallback itself."""
+
+    @property
+    def is_down(self) -> bool:
+        return not self.policy.replicas or self.policy.health.all_bad
 
     def with_policy(self, **fields: object) -> "Plan":
         return replace(self, policy=self.policy.model_copy(update=fields))

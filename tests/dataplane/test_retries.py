@@ -98,7 +98,7 @@ def test_with_no_retries_of_ours_the_sdk_may_retry(pair):
     ("reply", "status"),
     [
         pytest.param(stream_reply([event({"error": {"message": "bad schema", "code": 400}})]), 400, id="callers-error"),
-        pytest.param(json_reply({"error": {"message": "boom"}}, 500), 500, id="an-honest-500"),
+        pytest.param(json_reply({"error": {"message": "no"}}, 400), 400, id="an-honest-400"),
     ],
 )
 def test_no_retry_where_another_replica_would_not_help(pair, reply, status):

@@ -36,6 +36,8 @@ policies:
   health:
     refuses_all: false
     refuses_tools: false
+    all_bad: false
+    hung: []
   quotas: []
   routes: []
   rewrites: {}
@@ -77,6 +79,8 @@ policies:
   health:
     refuses_all: false
     refuses_tools: false
+    all_bad: false
+    hung: []
   quotas: []
   routes: []
   rewrites: {}
@@ -495,6 +499,9 @@ listeners:
           - x-inferenceguard-judge
           - x-inferenceguard-conversation
           - x-inferenceguard-search
+          - x-inferenceguard-fallback
+          - x-inferenceguard-fallback-to
+          - x-inferenceguard-fallback-from
           response_headers_to_remove:
           - x-inferenceguard-retry
         http_filters:
@@ -506,6 +513,10 @@ listeners:
               on_header_present:
                 metadata_namespace: inferenceguard
                 key: guard
+            - header: x-inferenceguard-fallback-to
+              on_header_present:
+                metadata_namespace: inferenceguard
+                key: fallback
         - name: envoy.filters.http.buffer
           typed_config:
             '@type': type.googleapis.com/envoy.extensions.filters.http.buffer.v3.Buffer
@@ -655,6 +666,105 @@ listeners:
                 value: '*'
               append_action: OVERWRITE_IF_EXISTS_OR_ADD
           - filter:
+              and_filter:
+                filters:
+                - response_flag_filter:
+                    flags:
+                    - UH
+                    - UF
+                    - NC
+                - metadata_filter:
+                    matcher:
+                      filter: inferenceguard
+                      path:
+                      - key: fallback
+                      value:
+                        present_match: true
+                    match_if_key_not_found: false
+            status_code: 308
+            body:
+              inline_string: '{"type": "error", "error": {"message": "The request failed, and could not be sent to the guard''s
+                fallback. (InferenceGuard: no_healthy_replica)", "type": "invalid_request_error", "param": null, "code": "no_healthy_replica"}}'
+            body_format_override:
+              text_format_source:
+                inline_string: '%LOCAL_REPLY_BODY%'
+              content_type: application/json
+            headers_to_add:
+            - header:
+                key: x-inferenceguard-error
+                value: no_healthy_replica
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-allow-origin
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-expose-headers
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: location
+                value: http://%REQ(:authority)%%REQ(:path)%
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: x-inferenceguard-retry
+                value: '1'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: x-inferenceguard-fallback
+                value: '1'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+          - filter:
+              and_filter:
+                filters:
+                - response_flag_filter:
+                    flags:
+                    - UC
+                    - UR
+                    - UPE
+                - metadata_filter:
+                    matcher:
+                      filter: inferenceguard
+                      path:
+                      - key: fallback
+                      value:
+                        present_match: true
+                    match_if_key_not_found: false
+            status_code: 308
+            body:
+              inline_string: '{"type": "error", "error": {"message": "The request failed, and could not be sent to the guard''s
+                fallback. (InferenceGuard: incomplete_response)", "type": "invalid_request_error", "param": null, "code":
+                "incomplete_response"}}'
+            body_format_override:
+              text_format_source:
+                inline_string: '%LOCAL_REPLY_BODY%'
+              content_type: application/json
+            headers_to_add:
+            - header:
+                key: x-inferenceguard-error
+                value: incomplete_response
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-allow-origin
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-expose-headers
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: location
+                value: http://%REQ(:authority)%%REQ(:path)%
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: x-inferenceguard-retry
+                value: '1'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: x-inferenceguard-fallback
+                value: '1'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+          - filter:
               response_flag_filter:
                 flags:
                 - UH
@@ -684,6 +794,10 @@ listeners:
             - header:
                 key: x-inferenceguard-retry
                 value: '1'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: retry-after
+                value: '5'
               append_action: OVERWRITE_IF_EXISTS_OR_ADD
           - filter:
               and_filter:
@@ -1179,6 +1293,10 @@ listeners:
                 key: access-control-expose-headers
                 value: '*'
               append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: retry-after
+                value: '5'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
           - filter:
               and_filter:
                 filters:
@@ -1261,6 +1379,33 @@ listeners:
                 key: access-control-expose-headers
                 value: '*'
               append_action: OVERWRITE_IF_EXISTS_OR_ADD
+        access_log:
+        - name: envoy.access_loggers.open_telemetry
+          typed_config:
+            '@type': type.googleapis.com/envoy.extensions.access_loggers.open_telemetry.v3.OpenTelemetryAccessLogConfig
+            common_config:
+              log_name: demand
+              grpc_service:
+                envoy_grpc:
+                  cluster_name: processors
+              transport_api_version: V3
+              buffer_flush_interval: 0.25s
+            attributes:
+              values:
+              - key: empty_cluster
+                value:
+                  string_value: '%UPSTREAM_CLUSTER_RAW%'
+          filter:
+            and_filter:
+              filters:
+              - response_flag_filter:
+                  flags:
+                  - UH
+              - header_filter:
+                  header:
+                    name: :method
+                    string_match:
+                      exact: POST
         use_remote_address: true
         preserve_external_request_id: true
         always_set_request_id_in_response: true
@@ -1628,6 +1773,10 @@ listeners:
                 key: access-control-expose-headers
                 value: '*'
               append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: retry-after
+                value: '5'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
           - filter:
               and_filter:
                 filters:
@@ -1710,6 +1859,33 @@ listeners:
                 key: access-control-expose-headers
                 value: '*'
               append_action: OVERWRITE_IF_EXISTS_OR_ADD
+        access_log:
+        - name: envoy.access_loggers.open_telemetry
+          typed_config:
+            '@type': type.googleapis.com/envoy.extensions.access_loggers.open_telemetry.v3.OpenTelemetryAccessLogConfig
+            common_config:
+              log_name: demand
+              grpc_service:
+                envoy_grpc:
+                  cluster_name: processors
+              transport_api_version: V3
+              buffer_flush_interval: 0.25s
+            attributes:
+              values:
+              - key: empty_cluster
+                value:
+                  string_value: '%UPSTREAM_CLUSTER_RAW%'
+          filter:
+            and_filter:
+              filters:
+              - response_flag_filter:
+                  flags:
+                  - UH
+              - header_filter:
+                  header:
+                    name: :method
+                    string_match:
+                      exact: POST
         use_remote_address: true
         preserve_external_request_id: true
         always_set_request_id_in_response: true
@@ -2077,6 +2253,10 @@ listeners:
                 key: access-control-expose-headers
                 value: '*'
               append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: retry-after
+                value: '5'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
           - filter:
               and_filter:
                 filters:
@@ -2159,6 +2339,33 @@ listeners:
                 key: access-control-expose-headers
                 value: '*'
               append_action: OVERWRITE_IF_EXISTS_OR_ADD
+        access_log:
+        - name: envoy.access_loggers.open_telemetry
+          typed_config:
+            '@type': type.googleapis.com/envoy.extensions.access_loggers.open_telemetry.v3.OpenTelemetryAccessLogConfig
+            common_config:
+              log_name: demand
+              grpc_service:
+                envoy_grpc:
+                  cluster_name: processors
+              transport_api_version: V3
+              buffer_flush_interval: 0.25s
+            attributes:
+              values:
+              - key: empty_cluster
+                value:
+                  string_value: '%UPSTREAM_CLUSTER_RAW%'
+          filter:
+            and_filter:
+              filters:
+              - response_flag_filter:
+                  flags:
+                  - UH
+              - header_filter:
+                  header:
+                    name: :method
+                    string_match:
+                      exact: POST
         use_remote_address: true
         preserve_external_request_id: true
         always_set_request_id_in_response: true

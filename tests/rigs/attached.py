@@ -35,14 +35,17 @@ class Processor:
         """Returns once the processor has the policy and has loaded its tokenizer."""
         document = guard_document(spec) | {"metadata": dict(zip(("namespace", "name"), GUARD.split("/"), strict=True))}
         policy = plan_for(Guard.model_validate(document), ModelPolicy(), replicas).policy
-        snapshot = policy_snapshot([policy.model_copy(update={"routes": tuple(routes), "rewrites": rewrites or {}})])
+        self.publish([policy.model_copy(update={"routes": tuple(routes), "rewrites": rewrites or {}})])
+
+    def publish(self, policies):
+        snapshot = policy_snapshot(policies)
         self.loop.call_soon_threadsafe(self.xds.publish, snapshot)
         self.program.wait_until(lambda: self._loaded(snapshot[POLICY_TYPE_URL].version), "the policy")
 
     def _loaded(self, version):
         latest = {report.node: report for report in self.reports if report.counting is not None}.values()
-        loaded = [one for one in latest if one.policy_version == version and one.counting[GUARD].reason != "Loading"]
-        return len(loaded) == self.workers
+        current = [one.counting.values() for one in latest if one.policy_version == version]
+        return sum(all(state.reason != "Loading" for state in states) for states in current) == self.workers
 
 
 @contextlib.contextmanager

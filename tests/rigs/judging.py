@@ -74,7 +74,7 @@ class Played:
 
     def _note(self, action):
         self.actions.append(action)
-        self.open = self.open or isinstance(action, signals.SendHead)
+        self.open = self.open or isinstance(action, signals.SendHead | signals.SendFailure)
         if isinstance(action, signals.Refuse | signals.Abort | signals.Drop):
             self.waiting.clear()
         if isinstance(action, signals.Refuse | signals.Abort):

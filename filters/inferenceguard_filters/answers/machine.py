@@ -24,7 +24,7 @@ from inferenceguard_filters.answers.silence import Silence
 from inferenceguard_filters.contract import wire
 from inferenceguard_filters.contract.errors import Code, Fault
 from inferenceguard_filters.contract.policy.responses import Action, ResponsePolicy, Watch
-from inferenceguard_filters.detectors import stalled
+from inferenceguard_filters.detectors import engine_error, stalled
 from inferenceguard_filters.dialects import DIALECTS
 from inferenceguard_filters.dialects.facts import Facts
 
@@ -81,9 +81,8 @@ class AnswerMachine:
     # What each event does.
 
     def _on_head(self, head: s.Head) -> Actions:
-        if head.status != 200:  # The engine's own error is not silent, so it is not ours to judge.
-            self.state = State.LET_GO
-            return [s.Refund(), s.SendHead()]
+        if head.status != 200:
+            return self._on_error_status(head)
         framer = Framer.for_content_type(head.content_type, self._facts.expects.stream)
         decoder = encoding.for_header(head.content_encoding)
         self._held = Holdback(decoder) if decoder else self._held
@@ -94,6 +93,14 @@ class AnswerMachine:
         if not (framer and decoder):
             judge.give_up("unknown_format")
         return self._pass_on(judge)
+
+    def _on_error_status(self, head: s.Head) -> Actions:
+        """The engine's own error is not silent, so its body is not ours to judge."""
+        self.state, action = State.LET_GO, self._rules.checks.get(Code.ENGINE_ERROR, Action.OFF)
+        if head.status not in engine_error.FAILURE_STATUSES or not head.from_engine or action is Action.OFF:
+            return [s.Refund(), s.SendHead()]
+        fault, enforced = engine_error.failure(head.status), action is Action.ENFORCE
+        return [s.Report(fault, enforced), s.Refund(), s.SendFailure(fault) if enforced else s.SendHead()]
 
     def _on_chunk(self, chunk: s.Chunk) -> Actions:
         assert self.judge, "a body comes after its head"
@@ -126,6 +133,9 @@ class AnswerMachine:
         assert self.judge, "a released answer has a head"
         self.judge.give_up("overload")
         return self._send(State.LET_GO, len(self._held))
+
+    def _on_hung(self, _: s.Hung) -> Actions:
+        return self._stall(stalled.HUNG) if self._minds_silence else []
 
     def _on_closed_while_held(self, _: s.Closed) -> Actions:
         # After the head, a replica that hangs up looks just like a caller that leaves.
@@ -226,6 +236,7 @@ _JUDGING: _Handlers = {
     s.Trailers: AnswerMachine._on_trailers,
     s.Rang: AnswerMachine._on_timer,
     s.Probed: AnswerMachine._on_probed,
+    s.Hung: AnswerMachine._on_hung,
 }
 # An event that a state does not list does nothing there.
 _HANDLERS: Mapping[State, _Handlers] = {

@@ -23,6 +23,8 @@ class Head:
     content_type: str = ""
     content_encoding: str = ""
     end: bool = False
+    from_engine: bool = True
+    """False for an error that the gateway made in the engine's place."""
 
 
 @dataclass(slots=True)
@@ -60,13 +62,20 @@ class Overloaded:
 
 
 @dataclass(slots=True)
+class Hung:
+    """The control plane has found that the replica does no work at all."""
+
+    end: ClassVar[bool] = False
+
+
+@dataclass(slots=True)
 class Closed:
     """The caller or the replica went away."""
 
     end: ClassVar[bool] = True
 
 
-Event = Head | Chunk | Trailers | Rang | Probed | Overloaded | Closed
+Event = Head | Chunk | Trailers | Rang | Probed | Overloaded | Hung | Closed
 
 
 # Actions that the caller sees.
@@ -75,6 +84,13 @@ Event = Head | Chunk | Trailers | Rang | Probed | Overloaded | Closed
 @dataclass(frozen=True, slots=True)
 class SendHead:
     """Send the engine's status and headers."""
+
+
+@dataclass(frozen=True, slots=True)
+class SendFailure:
+    """The engine's status is its own failure. Send it as it is, unless another replica or guard can do better."""
+
+    fault: Fault
 
 
 @dataclass(frozen=True, slots=True)
@@ -141,4 +157,4 @@ class Refund:
     """The attempt failed, so it costs the caller's quota nothing."""
 
 
-Action = SendHead | Release | Drop | Refuse | Abort | SetTimer | Probe | Progress | Report | Refund
+Action = SendHead | SendFailure | Release | Drop | Refuse | Abort | SetTimer | Probe | Progress | Report | Refund

@@ -21,6 +21,15 @@ class Arrival:
     replica: str = ""
     attempt: int = 1
     can_retry: bool = False
+    fallback: Policy | None = None
+    """The guard that can take the request if this one cannot."""
+    origin: Policy | None = None
+    """The guard that the request was sent to, if it has fallen back to this one."""
+
+    @property
+    def payer(self) -> Policy:
+        """The one guard whose quotas are charged. A caller must not get round a quota by falling back."""
+        return self.origin if self.origin and self.origin.quotas else self.policy
 
     @property
     def request_id(self) -> str:

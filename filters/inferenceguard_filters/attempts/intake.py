@@ -10,6 +10,7 @@ from collections.abc import Mapping
 
 from inferenceguard_filters import dialects
 from inferenceguard_filters.attempts.arrival import Arrival
+from inferenceguard_filters.attempts.fallback import diverted, falls_back
 from inferenceguard_filters.attempts.ledger import Ledger
 from inferenceguard_filters.attempts.lobby import Place
 from inferenceguard_filters.attempts.state import State
@@ -51,6 +52,8 @@ class Intake:
         self._place: Place | None = None
         if self._first:
             state.telemetry.requests.labels(self._policy.name, arrival.dialect.name).inc()
+            if arrival.origin:
+                state.telemetry.fell_back(arrival.origin)
 
     async def wait_for_turn(self) -> bool:
         """Comes before the body is read. False if it got no turn under Observe, and so must pass unread."""
@@ -62,7 +65,7 @@ class Intake:
             self._refuse_for_overload()
             self._passes_unchecked("request", "overload", our_failure=False)
             return False
-        if self._size > _LARGE_BYTES and self._policy.quotas and self._policy.enforce:
+        if self._size > _LARGE_BYTES and self._policy.quotas and self._policy.enforce and not self._arrival.origin:
             await self._refuse_if_spent()
         return True
 
@@ -94,7 +97,8 @@ class Intake:
 
     async def _decide(self, body: bytes) -> tuple[Ledger, bytes | None]:
         policy, dialect = self._policy, self._arrival.dialect
-        slack = claims.slack_tokens(policy, self._arrival.headers) if policy.quotas else None
+        payer = self._arrival.payer
+        slack = claims.slack_tokens(payer, self._arrival.headers) if payer.quotas else None
         admission = await self._admit(body, slack)
         if admission.unjudged:
             self._passes_unchecked("request", admission.unjudged, our_failure=admission.unjudged == "counting_failed")
@@ -103,8 +107,8 @@ class Intake:
         self._refuse(admission.fault or unhealthy, facts.api)
         clamped_to = admission.clamped_to if policy.enforce else None
         reservation = await self._reserve(admission, facts, clamped_to)
-        self._refuse(reservation.fault, facts.api, reservation.headers)
-        headers = dict(reservation.headers) if policy.enforce else {}
+        self._refuse(reservation.fault, facts.api, reservation.headers, payer)
+        headers = dict(reservation.headers) if payer.enforce else {}
         if admission.clamped_to is not None and self._first:
             self._state.telemetry.clamps.labels(policy.name, label(policy.enforce)).inc()
         if clamped_to is not None:
@@ -112,7 +116,7 @@ class Intake:
             headers[wire.MAX_TOKENS] = str(clamped_to)
         rules = _answer_rules(policy, admission, reservation.ticket)
         prompt = admission.prompt_guess if admission.counted else body
-        ledger = Ledger(self._state, self._arrival, facts, rules, headers, reservation.ticket, prompt)
+        ledger = Ledger(self._state, self._arrival, facts, rules, headers, reservation.ticket, prompt, len(body))
         return ledger, admission.clamped_body if clamped_to else None
 
     async def _admit(self, body: bytes, slack: int | None) -> Admission:
@@ -124,23 +128,25 @@ class Intake:
             return error.admission
 
     async def _reserve(self, admission: Admission, facts: Facts, clamped_to: int | None) -> Reservation:
-        if not self._policy.quotas:
+        if not self._arrival.payer.quotas:
             return Reservation(None)
         try:
             demand = _demand(admission, facts, clamped_to)
-            return await self._state.accounts.reserve(self._policy, self._arrival.headers, demand)
+            return await self._state.accounts.reserve(self._arrival.payer, self._arrival.headers, demand)
         except StoreError:
             self._passes_unchecked("quota", "store_unavailable", our_failure=True)
             return Reservation(None)
 
-    def _refuse(self, fault: Fault | None, api: str, headers: Mapping[str, str] | None = None) -> None:
-        """Under Observe the fault is only counted."""
-        policy = self._policy
-        if fault and (self._first or policy.enforce):
+    def _refuse(
+        self, fault: Fault | None, api: str, headers: Mapping[str, str] | None = None, policy: Policy | None = None
+    ) -> None:
+        """Under Observe the fault is only counted. `policy` is the guard that refuses, if it is another."""
+        policy = policy or self._policy
+        if fault and (self._first or policy.enforce) and not falls_back(self._arrival, fault):
             self._state.telemetry.refusal(policy.name, self._arrival.request_id, fault, policy.enforce)
         if fault and policy.enforce:
             advice = {} if "retry-after" in (headers or {}) else {wire.SHOULD_RETRY: "false"}
-            raise RefusedError(dialects.DIALECTS[api], fault, {**(headers or {}), **advice})
+            raise RefusedError(dialects.DIALECTS[api], *diverted(self._arrival, fault, {**(headers or {}), **advice}))
 
     def _passes_unchecked(self, stage: str, reason: str, *, our_failure: bool) -> None:
         if self._first or our_failure:

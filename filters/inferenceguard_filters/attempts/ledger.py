@@ -2,18 +2,24 @@
 
 import asyncio
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from inferenceguard_filters.answers.judge import Judge
 from inferenceguard_filters.attempts.arrival import Arrival
 from inferenceguard_filters.attempts.charges import tokens_used
 from inferenceguard_filters.attempts.state import State
+from inferenceguard_filters.attempts.traffic import Meter
 from inferenceguard_filters.contract import wire
 from inferenceguard_filters.contract.errors import Code, Fault
-from inferenceguard_filters.contract.policy.responses import ResponsePolicy
+from inferenceguard_filters.contract.policy.responses import ResponsePolicy, Watch
 from inferenceguard_filters.contract.reports import Outcome
+from inferenceguard_filters.detectors.engine_error import FAILURE_STATUSES
 from inferenceguard_filters.dialects.facts import Facts
 from inferenceguard_filters.quotas.claims import Ticket
+
+_BYTES_PER_TOKEN = 4
+_MIN_TIMED_TOKENS = 16
+"""In a shorter answer, the wait for the first token and the network's bursts would hide the replica's speed."""
 
 
 class Ledger:
@@ -26,6 +32,7 @@ class Ledger:
         added_headers: Mapping[str, str],
         ticket: Ticket | None,
         prompt: int | bytes,
+        body_bytes: int,
     ) -> None:
         """`prompt` is what is charged if the answer reports no usage, or the body while that has not been counted."""
         self.arrival, self.facts, self.added_headers = arrival, facts, added_headers
@@ -38,14 +45,29 @@ class Ledger:
         self._started = time.monotonic()
         self._began_after: float | None = None
         self._first_fault: Code | None = None
+        self.prompt_tokens = min(body_bytes // _BYTES_PER_TOKEN, self._policy.model.context_length or body_bytes)
+        self.give_up: Callable[[], None] = lambda: None
+        """Called when the control plane finds the replica hung."""
+        self._meter = Meter()
+
+    def open(self) -> None:
+        """Called once the replica is known. An address from another gateway may be no replica's."""
+        if self.arrival.can_retry or self.replica in self._policy.replicas:
+            self._meter = self._state.meters.start(self._policy.name, self.replica)
+            self._meter.open.add(self)
+
+    def status(self, status: int) -> None:
+        self._meter.note_status(failed=status in FAILURE_STATUSES, now=self._state.meters.clock())
 
     def output(self, judge: Judge | None) -> None:
+        self._meter.worked = True
         if self._began_after is None and judge and judge.answer.streamed:
             self._began_after = time.monotonic() - self._started
 
     def fault(self, fault: Fault, enforced: bool) -> None:
         self._state.telemetry.fault(self._policy.name, self.request_id, fault, enforced, self.replica, self.attempt)
         if fault.blames_replica and not self._first_fault:
+            self._meter.faults += 1
             self._report(fault.code)
         self._first_fault = self._first_fault or fault.code
 
@@ -57,15 +79,24 @@ class Ledger:
             headers[wire.SHOULD_RETRY] = "false"
         return headers
 
+    def failure_headers(self) -> dict[str, str]:
+        """For an engine's own failure. It may only mean that the pool is full, and then a retry would add to that."""
+        others = (replica for replica in self._policy.replicas if replica != self.replica)
+        retriable = self.arrival.can_retry and self._state.meters.has_room(self._policy.name, others)
+        return {wire.RETRY: "1"} if retriable else {}
+
     def refund(self) -> asyncio.Task[None] | None:
         """A failed attempt is free."""
         ticket, self._unsettled = self._unsettled, None
-        return self._state.accounts.settle(self._policy.name, ticket, 0) if ticket else None
+        return self._state.accounts.settle(self.arrival.payer.name, ticket, 0) if ticket else None
 
     def close(self, judge: Judge | None, *, delivered: bool) -> None:
+        self._meter.open.discard(self)
+        self._meter.worked |= bool(judge and judge.done)
+        self.give_up = lambda: None
         if ticket := self._unsettled:
             used = tokens_used(self._state, self.arrival, self._prompt, ticket, judge if delivered else None)
-            self._state.accounts.settle(self._policy.name, ticket, used)
+            self._state.accounts.settle(self.arrival.payer.name, ticket, used)
         if self._first_fault:
             seconds = time.monotonic() - self._started
             self._state.telemetry.failed(self._policy.name, self.facts.api, seconds, self._first_fault)
@@ -75,6 +106,8 @@ class Ledger:
         telemetry.check_seconds.labels(guard, "response").observe(self.busy_seconds)
         if judge.bug:
             telemetry.bug(guard, self.request_id, judge.bug)
+        if judge.begun and (judge.unjudged or self.rules.watch is Watch.FIRST_OUTPUT):
+            self._meter.longest_wait_seconds = self.rules.timeout_seconds  # It may go on unseen for that long.
         if judge.unjudged:
             telemetry.unjudged.labels(guard, "response", judge.unjudged).inc()
         elif not self._first_fault and (judge.done or judge.begun):
@@ -82,6 +115,7 @@ class Ledger:
 
     def _close_good(self, judge: Judge) -> None:
         telemetry, guard, usage = self._state.telemetry, self._policy.name, judge.answer.usage
+        self._time_the_replica(judge)
         if self._began_after is not None:
             telemetry.began(guard, self.facts.api, self._began_after)
         if judge.done:
@@ -94,6 +128,15 @@ class Ledger:
             telemetry.rescues.labels(guard).inc()
         if self.arrival.is_retry or judge.suspicion:
             self._report(judge.suspicion, suspicion_only=judge.suspicion is not None)
+
+    def _time_the_replica(self, judge: Judge) -> None:
+        meter, seconds = self._meter, time.monotonic() - self._started
+        meter.longest_wait_seconds = max(meter.longest_wait_seconds, self._began_after or seconds)
+        if judge.done:
+            meter.answers, meter.answer_seconds = meter.answers + 1, meter.answer_seconds + seconds
+            tokens = judge.answer.usage.completion_tokens or (judge.answer.pieces if judge.answer.streamed else 0)
+            if tokens >= _MIN_TIMED_TOKENS:
+                meter.time_tokens((seconds - (self._began_after or 0)) / tokens)
 
     def _report(self, code: str | None, suspicion_only: bool = False) -> None:
         self._state.record(

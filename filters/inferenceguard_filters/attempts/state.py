@@ -8,6 +8,7 @@ from collections import deque
 from inferenceguard_filters.attempts.liveness import Liveness
 from inferenceguard_filters.attempts.load import Load
 from inferenceguard_filters.attempts.lobby import Lobby
+from inferenceguard_filters.attempts.traffic import Meters
 from inferenceguard_filters.budget.admission import Admitter
 from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_filters.contract.reports import Outcome
@@ -29,12 +30,17 @@ class State:
         self.liveness, self.load = Liveness(), Load()
         self.lobby = Lobby(lambda: self.load.backed_up)
         telemetry.load.set_function(lambda: self.load.level)
+        self.meters = Meters()
         self.policy_for_route = functools.lru_cache(_MAX_CACHED_ROUTES)(self._find_route)
         self.policies: dict[str, Policy] = {}
         self.version: str | None = None
         self.outcomes: deque[Outcome] = deque(maxlen=_MAX_UNSENT_OUTCOMES)
 
     def apply(self, version: str, policies: list[Policy]) -> None:
+        for policy in policies:
+            before = self.policies.get(policy.name)
+            for replica in set(policy.health.hung).difference(before.health.hung if before else ()):
+                self.meters.give_up(policy.name, replica)
         self.policies, self.version = {policy.name: policy for policy in policies}, version
         self.policy_for_route.cache_clear()
         self.admitter.prepare(policies)

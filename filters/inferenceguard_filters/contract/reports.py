@@ -34,9 +34,31 @@ class Outcome(Frozen):
     """A digest of the key by which affinity chose the replica, if it did."""
 
 
+class Traffic(Frozen):
+    """What one processor has seen of one replica since its last report."""
+
+    guard: str
+    replica: str
+    requests: int = 0
+    faults: int = 0
+    answers: int = 0
+    """Good ones that were followed to their end."""
+    answer_seconds: float = 0
+    worked: bool = False
+    """It sent someone a token, or finished an answer."""
+    longest_wait_seconds: float = 0
+    """The longest that a good answer showed us nothing."""
+    token_seconds: tuple[float, ...] = ()
+    """The time for each token, in a few of the latest answers."""
+    in_flight: int = 0
+    longest_prompt_tokens: int = 0
+    """Of the requests in flight. It is a guess from their size."""
+
+
 class Report(Frozen):
     node: str
     policy_version: str
     counting: dict[str, CountingState] | None = None
     """By guard, for the policies of that version. None when nothing has changed since the last report."""
     outcomes: tuple[Outcome, ...] = ()
+    traffic: tuple[Traffic, ...] = ()

@@ -7,6 +7,8 @@ PREFIX = "x-inferenceguard-"
 # Part of the public contract.
 ERROR = PREFIX + "error"
 MAX_TOKENS = PREFIX + "max-tokens"
+FALLBACK = PREFIX + "fallback"
+"""On an answer, the name of the guard that gave it. Within Envoy it also marks a request that is falling back."""
 SHOULD_RETRY = "x-should-retry"
 """The OpenAI and Anthropic SDKs obey it. Without it they try twice more after any 429 or 5xx."""
 
@@ -16,8 +18,11 @@ JUDGE = PREFIX + "judge"
 RETRY = PREFIX + "retry"
 CONVERSATION = PREFIX + "conversation"
 """A digest of the key by which affinity chose the replica."""
+FALLBACK_TO = PREFIX + "fallback-to"
+FALLBACK_FROM = PREFIX + "fallback-from"
 SEARCH = PREFIX + "search"
 """The request names something that one replica has, so its attempts are a search for that replica and not retries."""
+FOR_THE_ATTEMPT = (GUARD, JUDGE, CONVERSATION, SEARCH, FALLBACK, FALLBACK_TO, FALLBACK_FROM)
 
 ATTEMPT_COUNT = "x-envoy-attempt-count"
 """It reaches the engine. If it were removed, Envoy's own error replies could not depend on it."""
@@ -32,6 +37,9 @@ TIME_ATTRIBUTE = "request.time"
 """When the attempt began. The bundled Envoy shares the processor's clock."""
 UPSTREAM_ATTRIBUTE = "upstream.address"
 ROUTE_ATTRIBUTE = "xds.route_name"
+
+FALLBACK_STATUS = 308
+"""A redirect that keeps the body, and is not the one that engines send."""
 
 MAX_REQUEST_BYTES = 32 << 20
 BUFFER_BYTES = 4 << 20

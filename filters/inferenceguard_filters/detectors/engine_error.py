@@ -20,6 +20,13 @@ _LIMIT = re.compile(
     r"(?:context (?:length|size|window)|(?:allowed|model) length|max_model_len|<=|less than)\D{0,8}(\d{1,9})"
 )
 
+FAILURE_STATUSES = (429, 500, 502, 503)
+"""An engine that answers with one of these is broken or full, and another replica may not be."""
+
+
+def failure(status: int) -> Fault:
+    return Fault(Code.ENGINE_ERROR, f"The model server answered {status}.", status, blames_replica=True)
+
 
 def during(answer: Answer, facts: Facts) -> Fault | None:
     if answer.error is None:

@@ -14,4 +14,6 @@ def broken(waited_seconds: float) -> Fault:
     return Fault(Code.STALLED, message, 504, blames_replica=True)
 
 
+HUNG = Fault(Code.STALLED, "The model server is hung: it has done no work for anyone.", 504, blames_replica=True)
+
 DETECTOR = Detector(Code.STALLED, Action.ENFORCE)

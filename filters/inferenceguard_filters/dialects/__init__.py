@@ -45,10 +45,10 @@ def for_path(path: str) -> Dialect | None:
     return next((dialect for pattern, dialect in _BY_PATH if pattern.fullmatch(bare)), None)
 
 
-def routed_paths(engine: Engine | None) -> str:
-    """A regular expression for the paths that a guard judges before this engine.
+def routed_paths(*engines: Engine | None) -> str:
+    """A regular expression for the paths that a guard judges before each of these engines.
 
     vLLM's API key does not cover `/invocations`, so that stays closed until the engine is known to be another.
     """
-    closed = Invocations.name if engine in (Engine.VLLM, None) else None
+    closed = Invocations.name if {Engine.VLLM, None} & set(engines) else None
     return any_of(*(path for name, path in _PATHS if name != closed))

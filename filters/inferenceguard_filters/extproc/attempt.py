@@ -30,7 +30,10 @@ class Attempt(Exchange):
         if policy is None or dialect is None:
             raise CannotJudgeError("no policy for this route")
         replica = messages.attribute(message, wire.REPLICA_ATTRIBUTE)
-        self.arrival = Arrival(policy, dialect, headers, replica, int(headers.get(wire.ATTEMPT_COUNT, 1)), True)
+        attempt = int(headers.get(wire.ATTEMPT_COUNT, 1))
+        fallback = self._state.policies.get(headers.get(wire.FALLBACK_TO, ""))
+        origin = self._state.policies.get(headers.get(wire.FALLBACK_FROM, ""))
+        self.arrival = Arrival(policy, dialect, headers, replica, attempt, True, fallback, origin)
         if sent_at := messages.attribute(message, wire.TIME_ATTRIBUTE):
             self._state.load.arrived(time.time() - datetime.fromisoformat(sent_at).timestamp())
         return [] if self.greeting else [messages.REQUEST_HEADERS_OK]

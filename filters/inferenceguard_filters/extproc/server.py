@@ -8,7 +8,7 @@ from envoy.service.ext_proc.v3.external_processor_pb2 import ProcessingRequest
 from inferenceguard_filters.attempts.intake import CannotJudgeError
 from inferenceguard_filters.attempts.state import State
 from inferenceguard_filters.contract import wire
-from inferenceguard_filters.extproc import hang_ups
+from inferenceguard_filters.extproc import access_log
 from inferenceguard_filters.extproc.attached import Attached
 from inferenceguard_filters.extproc.attempt import Attempt
 from inferenceguard_filters.extproc.exchange import Exchange
@@ -62,4 +62,4 @@ def create_server(state: State, *, attached: bool = False) -> grpc.aio.Server:
     service = grpc.method_handlers_generic_handler("envoy.service.ext_proc.v3.ExternalProcessor", {"Process": method})
     # Other gateways know one port for a pod, so its workers all listen there, and the kernel deals out the connections.
     options = (*_OPTIONS, ("grpc.so_reuseport", int(attached)))
-    return grpc.aio.server(handlers=[service] if attached else [service, hang_ups.service(state)], options=options)
+    return grpc.aio.server(handlers=[service] if attached else [service, access_log.service(state)], options=options)

@@ -2,11 +2,12 @@
 
 import functools
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from inferenceguard_filters import dialects
 from inferenceguard_filters.answers import signals as s
 from inferenceguard_filters.answers.machine import AnswerMachine, State
+from inferenceguard_filters.attempts.fallback import diverted, falls_back
 from inferenceguard_filters.attempts.ledger import Ledger
 from inferenceguard_filters.attempts.liveness import Liveness
 from inferenceguard_filters.attempts.load import Load
@@ -35,6 +36,8 @@ class AnswerWatch:
         buffer_bytes = wire.BUFFER_BYTES if arrival.can_retry else _OTHER_GATEWAYS_BUFFER_BYTES
         self._machine = AnswerMachine(ledger.facts, ledger.rules, arrival.request_id, buffer_bytes)
         self._carry_out(self._machine.start())
+        ledger.give_up = lambda: link.send_later(self._run(s.Hung()))
+        ledger.open()
 
     @property
     def finished(self) -> bool:
@@ -71,8 +74,11 @@ class AnswerWatch:
         if not self._ledger.replica:  # Another gateway names the replica only now.
             self._ledger.replica = messages.attribute(message, wire.UPSTREAM_ATTRIBUTE)
             self._pulse = self._liveness.pulse(self._arrival.policy.name, self._ledger.replica)
+            self._ledger.open()
+        self._ledger.status(status := int(headers.get(":status", 0)))
         content = headers.get("content-type", ""), headers.get("content-encoding", "")
-        return s.Head(int(headers.get(":status", 0)), *content, message.response_headers.end_of_stream)
+        from_engine = bool(self._ledger.replica) and wire.ERROR not in headers
+        return s.Head(status, *content, message.response_headers.end_of_stream, from_engine)
 
     def _run(self, event: s.Event) -> list[Reply]:
         started = time.perf_counter()
@@ -96,6 +102,8 @@ class AnswerWatch:
                 case s.SendHead():
                     self._head_waits = False
                     replies += () if leaving else [messages.response_headers(self._ledger.added_headers)]
+                case s.SendFailure():
+                    replies += self._send_failure(action.fault)
                 case s.Drop():
                     replies += self._body.drop()
                 case s.Probe():
@@ -116,15 +124,23 @@ class AnswerWatch:
         working = await self._liveness.check(arrival.policy, self._ledger.replica, trusted=arrival.can_retry)
         return [] if working is None else self._run(s.Probed(working))
 
+    def _send_failure(self, fault: Fault) -> Sequence[Reply]:
+        headers = self._ledger.failure_headers()
+        if falls_back(self._arrival, fault):
+            return self._cut(fault, headers)
+        self._head_waits = False
+        return [messages.response_headers({**self._ledger.added_headers, **headers})]
+
     def _abort(self, fault: Fault, ending: bytes | None) -> Sequence[Reply]:
         if ending is None or not (replies := self._body.replace(ending)):
             return self._cut(fault)
         self._link.alarm(functools.partial(self._cut, fault)).set(_CUT_AFTER_SECONDS)
         return replies
 
-    def _cut(self, fault: Fault) -> Sequence[Reply]:
+    def _cut(self, fault: Fault, headers: Mapping[str, str] | None = None) -> Sequence[Reply]:
         """Before the head has gone out, Envoy sends this error. Afterwards it cuts the connection."""
         self._was_cut = True
         self._link.owes_reply(False)
-        dialect, headers = dialects.DIALECTS[self._ledger.facts.api], self._ledger.retry_headers(fault)
-        return [messages.error(dialect, fault, self._arrival.request_id, headers)]
+        headers = self._ledger.retry_headers(fault) if headers is None else headers
+        fault, headers = diverted(self._arrival, fault, headers)
+        return [messages.error(dialects.DIALECTS[self._ledger.facts.api], fault, self._arrival.request_id, headers)]

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import logging
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -109,6 +110,7 @@ def _joined(policy: Policy, replicas: tuple[str, ...]) -> Policy:
 async def _send_reports(channel: grpc.aio.Channel, node: str, state: State) -> None:
     send: Any = channel.unary_unary(f"/{reports.SERVICE}/{reports.METHOD}")
     sent: object = None
+    traffic_due = 0.0
     while True:
         state.news.clear()
         if state.version is not None:
@@ -117,7 +119,12 @@ async def _send_reports(channel: grpc.aio.Channel, node: str, state: State) -> N
             state.outcomes.clear()
             news = counting if (state.version, counting) != sent else None
             sent = (state.version, counting)
-            report = reports.Report(node=node, policy_version=state.version, counting=news, outcomes=outcomes)
+            traffic: tuple[reports.Traffic, ...] = ()
+            if time.monotonic() >= traffic_due:
+                traffic, traffic_due = state.meters.report(), time.monotonic() + _HEARTBEAT_SECONDS / 2
+            report = reports.Report(
+                node=node, policy_version=state.version, counting=news, outcomes=outcomes, traffic=traffic
+            )
             await send(report.model_dump_json().encode(), timeout=10)
         await asyncio.sleep(_MIN_REPORT_GAP_SECONDS)
         with contextlib.suppress(TimeoutError):

@@ -57,6 +57,8 @@ class Telemetry:
         self._by_model: list[Family[Histogram]] = []
         self.requests = self._counter("requests", "Requests that reached the guard.", "api")
         self.rescues = self._counter("rescues", "Good answers that came from a retry.")
+        self.demand = self._counter("demand", "Requests that found the guard with no replica.")
+        self._fallbacks = self._counter("fallbacks", "Requests that went on to the guard's fallback.")
         self.clamps = self._counter("clamps", "Requests whose output limit was lowered.", "enforced")
         self.unjudged = self._counter("unjudged", "Requests and answers that passed unchecked.", "stage", "reason")
         self.quota_tokens = self._counter("quota_tokens", "Tokens charged to a quota.", "quota")
@@ -101,6 +103,11 @@ class Telemetry:
         else:
             self._count_fault(guard, replica, Code.INCOMPLETE_RESPONSE, enforced)
 
+    def fell_back(self, origin: Policy) -> None:
+        self._fallbacks.labels(origin.name).inc()
+        if not origin.replicas:
+            self.demand.labels(origin.name).inc()
+
     def bug(self, guard: str, request_id: str, error: BaseException) -> None:
         fields = {"guard": guard, "request_id": request_id, "error": describe_bug(error)}
         _log.error("A check failed with an error of ours. Please report it.", extra={"fields": fields})
@@ -142,7 +149,8 @@ class Telemetry:
 
     def _start_at_zero(self, policy: Policy) -> None:
         guard, enforced = policy.name, label(policy.enforce)
-        self.rescues.labels(guard)
+        for family in (self.rescues, self.demand, self._fallbacks):
+            family.labels(guard)
         self.clamps.labels(guard, enforced)
         for api in DIALECTS:
             self.requests.labels(guard, api)

@@ -57,6 +57,8 @@ def gaps(guard: Guard, policy: Policy, discovered: Discovered) -> Iterator[str]:
         yield f"The context length is set to {ours}, but the engine reports {engines}, so overflows will reach it."
     if guard.spec.hostnames or guard.spec.target_refs:
         yield "`run` serves every host itself, so hostnames and targetRefs have no effect."
+    if guard.spec.fallback:
+        yield "`run` serves one guard, so fallback has no effect."
     if guard.spec.health.action is HealthAction.RESTART:
         yield "`run` cannot restart a server, so health.action Restart only quarantines."
 

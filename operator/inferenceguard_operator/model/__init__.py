@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from inferenceguard_operator.health.view import View
-from inferenceguard_operator.model import attaching, claims, services
+from inferenceguard_operator.model import attaching, claims, fallbacks, services
 from inferenceguard_operator.model.attaching import Attachments, Changes
 from inferenceguard_operator.model.guarded import Guarded
 from inferenceguard_operator.model.objects import Objects
@@ -43,7 +43,7 @@ def build(objects: Objects, health: Mapping[str, View], attachments: Attachments
     """`health` is by guard, and `now` is in seconds since the epoch."""
     guards = [_with_health(guarded, health.get(guarded.resource.key)) for guarded in resolve_all(objects)]
     guards, attachments, changes = attaching.apply(guards, objects, attachments, now)
-    guards = [services.with_service(guarded, objects) for guarded in claims.place_on_gateway(guards)]
+    guards = [services.with_service(guarded, objects) for guarded in claims.place_on_gateway(fallbacks.link(guards))]
     return Model(tuple(guards), attachments, changes)
 
 

@@ -34,6 +34,11 @@ class Routing(StrEnum):
     ROUND_ROBIN = "RoundRobin"
 
 
+class Fallback(Part):
+    guard: Name
+    """Another guard in this namespace. Its own fallback is not followed."""
+
+
 class Spec(Part):
     backend: Backend
     """The model server."""
@@ -50,6 +55,9 @@ class Spec(Part):
     routing: Routing = Routing.AFFINITY
     """Affinity keeps a conversation on the replica that has it cached, until that one is too busy. RoundRobin takes
     the replicas in turn."""
+    fallback: Fallback | None = None
+    """Where a request goes, under that guard's model name, when no replica is healthy, its last retry has failed, or
+    its prompt fits only that guard's window."""
     budget: Annotated[Budget, MIN_WITHIN_MAX] = Budget()
     """Limits on a request's tokens."""
     responses: Responses = Responses()

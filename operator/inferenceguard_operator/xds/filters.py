@@ -4,7 +4,6 @@ from inferenceguard_filters.contract import wire
 from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_operator.xds.clusters import PROCESSORS
 from inferenceguard_operator.xds.protos import extension, typed
-from inferenceguard_operator.xds.routing import METADATA_NAMESPACE
 
 MODEL_FILTERS = ("inferenceguard.model", "inferenceguard.form_model", "inferenceguard.compressed_model")
 ATTEMPT_FILTER = "inferenceguard.attempt"
@@ -16,14 +15,15 @@ WHOLE_REQUEST = extension(
     "envoy.filters.http.buffer", "filters.http.buffer.v3.Buffer", max_request_bytes=wire.MAX_REQUEST_BYTES
 )
 """Keeps the attempt listener from answering while the router is still sending, which the router takes for a hang-up."""
-KEEP_GUARD = extension(
+KEEP_NAMES = extension(
     "envoy.filters.http.header_to_metadata",
     "filters.http.header_to_metadata.v3.Config",
     request_rules=[
-        {"header": wire.GUARD, "on_header_present": {"metadata_namespace": METADATA_NAMESPACE, "key": "guard"}}
+        {"header": header, "on_header_present": {"metadata_namespace": wire.METADATA_NAMESPACE, "key": key}}
+        for header, key in ((wire.GUARD, "guard"), (wire.FALLBACK_TO, "fallback"))
     ],
 )
-"""Keeps the guard's name for the access log, since the router removes the header that holds it."""
+"""Keeps the guards' names for the access log and Envoy's own errors, since the router removes their headers."""
 
 _MODEL_OF_A_FORM = rf"""
 function envoy_on_request(request)
@@ -34,7 +34,7 @@ function envoy_on_request(request)
   local field = form:find('; name="model"\r\n', 1, true) or form:find('; name=model\r\n', 1, true)
   local model = field and form:sub(field, field + 2048):match("\r\n\r\n([^\r]*)\r\n")
   if model then
-    request:streamInfo():dynamicMetadata():set("{METADATA_NAMESPACE}", "model", model)
+    request:streamInfo():dynamicMetadata():set("{wire.METADATA_NAMESPACE}", "model", model)
     request:clearRouteCache()
   end
 end
@@ -48,7 +48,7 @@ def model_filters() -> list[Json]:
     """
     rule = {
         "selectors": [{"key": "model"}],
-        "on_present": {"metadata_namespace": METADATA_NAMESPACE, "key": "model", "type": "STRING"},
+        "on_present": {"metadata_namespace": wire.METADATA_NAMESPACE, "key": "model", "type": "STRING"},
     }
     rules = {"rules": [rule], "allow_empty_content_type": True, "allow_content_types_regex": {"regex": ".*"}}
     of_json, of_form, of_compressed = MODEL_FILTERS
@@ -69,7 +69,7 @@ def _model_of_a_compressed_body(name: str) -> Json:
         stat_prefix="compressed_model",
         grpc_service={"envoy_grpc": {"cluster_name": PROCESSORS}, "initial_metadata": [asks]},
         processing_mode={"request_body_mode": "BUFFERED", "response_header_mode": "SKIP"},
-        metadata_options={"receiving_namespaces": {"untyped": [METADATA_NAMESPACE]}},
+        metadata_options={"receiving_namespaces": {"untyped": [wire.METADATA_NAMESPACE]}},
         failure_mode_allow=True,
         message_timeout=f"{wire.MESSAGE_TIMEOUT_SECONDS}s",
         max_message_timeout=f"{wire.MAX_MESSAGE_TIMEOUT_SECONDS}s",

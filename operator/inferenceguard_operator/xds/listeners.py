@@ -6,6 +6,7 @@ from inferenceguard_filters.contract import wire
 from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_operator.addresses import Address
 from inferenceguard_operator.xds import filters, routing
+from inferenceguard_operator.xds.access_logs import demand_log, hang_up_logs
 from inferenceguard_operator.xds.clusters import (
     ADS,
     ATTEMPT_LISTENER,
@@ -14,7 +15,6 @@ from inferenceguard_operator.xds.clusters import (
     MAX_HEADERS_KIB,
     REPLICAS,
 )
-from inferenceguard_operator.xds.hang_ups import hang_up_logs
 from inferenceguard_operator.xds.local_replies import local_reply_config
 from inferenceguard_operator.xds.protos import extension, socket_address
 from inferenceguard_operator.xds.routes import WEBSOCKET
@@ -43,6 +43,7 @@ def public_listener(address: Address, name: str = PUBLIC) -> Json:
         http_filters=[filters.WHOLE_REQUEST, *filters.model_filters(), routing.routing_filter(), filters.ROUTER],
         early_header_mutation_extensions=[drop_our_headers],
         local_reply_config=local_reply_config(behind_router=False),
+        access_log=[demand_log()],
         # Every client is external, so Envoy drops its x-envoy-* headers, which could change retries and timeouts.
         use_remote_address=True,
         preserve_external_request_id=True,
@@ -77,10 +78,10 @@ def attempt_listener() -> Json:
         ATTEMPT_LISTENER,
         route_config={
             "virtual_hosts": [host | {"request_body_buffer_limit": wire.MAX_REQUEST_BYTES}],
-            "request_headers_to_remove": [wire.GUARD, wire.JUDGE, wire.CONVERSATION, wire.SEARCH],
+            "request_headers_to_remove": list(wire.FOR_THE_ATTEMPT),
             "response_headers_to_remove": [wire.RETRY],
         },
-        http_filters=[filters.KEEP_GUARD, filters.WHOLE_REQUEST, filters.attempt_filter(), filters.ROUTER],
+        http_filters=[filters.KEEP_NAMES, filters.WHOLE_REQUEST, filters.attempt_filter(), filters.ROUTER],
         local_reply_config=local_reply_config(behind_router=True),
         access_log=hang_up_logs(),
         stream_idle_timeout="0s",

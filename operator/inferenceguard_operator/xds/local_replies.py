@@ -12,6 +12,9 @@ HANG_UP = {"response_flag_filter": {"flags": ["UC", "UR", "UPE"]}}
 _RETRIED = {"header_filter": {"header": {"name": wire.ATTEMPT_COUNT, "range_match": {"start": 2, "end": 100}}}}
 # Without these a browser hides our error from its page. They are never added to an answer of the engine's.
 _CORS = [set_header("access-control-allow-origin", "*"), set_header("access-control-expose-headers", "*")]
+_FALLBACK = {"filter": wire.METADATA_NAMESPACE, "path": [{"key": "fallback"}], "value": {"present_match": True}}
+_HAS_FALLBACK = {"metadata_filter": {"matcher": _FALLBACK, "match_if_key_not_found": False}}
+_RETRY_AFTER = set_header("retry-after", "5")
 
 
 def error_body(code: Code, status: int, message: str) -> str:
@@ -35,18 +38,29 @@ def local_reply_config(*, behind_router: bool) -> Json:
     hang_up = (Code.INCOMPLETE_RESPONSE, 502, HANG_UP_MESSAGE)
     # The prompt may be what crashes them, so an SDK should not try it on yet more.
     hung_up_again = {"and_filter": {"filters": [HANG_UP, _RETRIED]}}
+    no_replica = (Code.NO_HEALTHY_REPLICA, 503, "No model server can be reached.")
+    redirects = [_redirect(unreachable, Code.NO_HEALTHY_REPLICA), _redirect(HANG_UP, Code.INCOMPLETE_RESPONSE)]
     return {
         "mappers": [
             _mapper(_details("ext_proc_error"), Code.GUARD_UNAVAILABLE, 503, unavailable),
             _mapper(overloaded, Code.GUARD_UNAVAILABLE, 503, OVERLOAD_MESSAGE, [retry_after]),
             _mapper(_details("request_payload_too_large"), Code.REQUEST_TOO_LARGE, 413, too_large),
             _mapper(_status("EQ", 431), Code.REQUEST_TOO_LARGE, 431, too_many),
-            _mapper(unreachable, Code.NO_HEALTHY_REPLICA, 503, "No model server can be reached.", retry),
+            *(redirects if behind_router else ()),
+            _mapper(unreachable, *no_replica, [*retry, _RETRY_AFTER]),
             _mapper(hung_up_again, *hang_up, [*retry, set_header(wire.SHOULD_RETRY, "false")]),
             _mapper(HANG_UP, *hang_up, retry),
             {"filter": _status("GE", 0), "headers_to_add": _CORS},
         ]
     }
+
+
+def _redirect(when: Json, code: Code) -> Json:
+    """As the processor's does, it asks first for a retry and then for the guard's fallback."""
+    headers = {"location": "http://%REQ(:authority)%%REQ(:path)%", wire.RETRY: "1", wire.FALLBACK: "1"}
+    when = {"and_filter": {"filters": [when, _HAS_FALLBACK]}}
+    message = "The request failed, and could not be sent to the guard's fallback."
+    return _mapper(when, code, wire.FALLBACK_STATUS, message, [set_header(*header) for header in headers.items()])
 
 
 def _status(operator: str, status: int) -> Json:

@@ -31,6 +31,7 @@ _MODULES = {
     "envoy.extensions.filters.listener.original_dst.v3.OriginalDst": "original_dst",
     "envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager": "http_connection_manager",
     "envoy.extensions.http.early_header_mutation.header_mutation.v3.HeaderMutation": "header_mutation",
+    "envoy.extensions.internal_redirect.allow_listed_routes.v3.AllowListedRoutesConfig": "allow_listed_routes_config",
     "envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate": "previous_hosts",
     "envoy.extensions.transport_sockets.internal_upstream.v3.InternalUpstreamTransport": "internal_upstream",
     "envoy.extensions.transport_sockets.raw_buffer.v3.RawBuffer": "raw_buffer",

@@ -3,6 +3,7 @@
 Only listed paths are routed, because engines also serve admin paths that their API key does not cover.
 """
 
+import json
 import math
 from collections.abc import Iterator, Sequence
 
@@ -85,6 +86,8 @@ def body_routes(plan: Plan) -> Iterator[Json]:
     policy = plan.policy
     follows_on = matching(paths.RESPONSES, WRITES) | {"dynamic_metadata": [routing.NAMES_A_STORED_RESPONSE]}
     yield _search(plan, follows_on, _judge(plan))
+    if plan.fallback:
+        yield from _with_fallback(plan, plan.fallback)
     yield _balanced(plan, matching(dialects.routed_paths(policy.model.engine), WRITES), _judge(plan))
     for path in plan.extra_paths:
         yield _route(plan, {"prefix": path.removesuffix("*")} if path.endswith("*") else {"path": path})
@@ -124,13 +127,42 @@ def _retry(retries: int) -> Json:
     }
 
 
-def _judge(plan: Plan) -> str:
-    return "closed" if plan.policy.fail_closed else "open"
+def _judge(*plans: Plan) -> str:
+    return "closed" if any(plan.policy.fail_closed for plan in plans) else "open"
 
 
-def _balanced(plan: Plan, match: Json, judge: str = "off") -> Json:
+def _with_fallback(plan: Plan, other: Plan) -> Iterator[Json]:
+    """A failure becomes a redirect that Envoy follows to the first route. That one follows none, so no chain forms."""
+    guard, theirs = plan.policy.name, other.policy
+    judged = matching(dialects.routed_paths(plan.policy.model.engine, theirs.model.engine), WRITES)
+    marked = judged | {"headers": [*judged["headers"], {"name": wire.FALLBACK, "present_match": True}]}
+    rename = {"model": json.dumps(theirs.model.names[0])[1:-1]} if theirs.model.names else {}
+    away = _balanced(other, judged if plan.is_down else marked, _judge(plan, other), **rename)
+    away["request_headers_to_add"].append(set_header(wire.FALLBACK_FROM, guard))
+    yield away | {
+        "name": f"fallback/{guard}",
+        "request_headers_to_remove": [wire.FALLBACK_TO],
+        "response_headers_to_add": [set_header(wire.FALLBACK, theirs.name.partition("/")[2])],
+    }
+    only_there = extension(
+        "envoy.internal_redirect_predicates.allow_listed_routes",
+        "internal_redirect.allow_listed_routes.v3.AllowListedRoutesConfig",
+        allowed_route_names=[f"fallback/{guard}"],
+    )
+    first = _balanced(plan, judged, _judge(plan))
+    first["request_headers_to_add"].append(set_header(wire.FALLBACK_TO, theirs.name))
+    first["route"]["internal_redirect_policy"] = {
+        "redirect_response_codes": [wire.FALLBACK_STATUS],
+        "response_headers_to_copy": [wire.FALLBACK],
+        "allow_cross_scheme_redirect": True,
+        "predicates": [only_there],
+    }
+    yield first
+
+
+def _balanced(plan: Plan, match: Json, judge: str = "off", **wishes: str) -> Json:
     route = _route(plan, match, judge, retry_policy=_retry(plan.retries), hash_policy=routing.HASH_POLICY)
-    return route | routing.reading_the_body(plan)
+    return route | routing.reading_the_body(plan, **wishes)
 
 
 def _search(plan: Plan, match: Json, judge: str = "off") -> Json:

@@ -8,8 +8,11 @@ from inferenceguard_operator.plan import Plan
 from inferenceguard_operator.spec import Routing
 from inferenceguard_operator.xds.protos import extension
 
-METADATA_NAMESPACE = wire.METADATA_NAMESPACE
-NAMES_A_STORED_RESPONSE = {"filter": METADATA_NAMESPACE, "path": [{"key": "stored"}], "value": {"bool_match": True}}
+NAMES_A_STORED_RESPONSE = {
+    "filter": wire.METADATA_NAMESPACE,
+    "path": [{"key": "stored"}],
+    "value": {"bool_match": True},
+}
 """Matches a request that has a `previous_response_id`."""
 
 _FILTER = "inferenceguard.routing"
@@ -23,7 +26,7 @@ _TABLE_SIZE = 10_007
 
 def routing_filter() -> Json:
     constants = {
-        "NAMESPACE": METADATA_NAMESPACE,
+        "NAMESPACE": wire.METADATA_NAMESPACE,
         "AFFINITY_KEY": _AFFINITY_KEY,
         "CONVERSATION_HEADER": wire.CONVERSATION,
     }

@@ -12,12 +12,13 @@ from dataclasses import dataclass
 from urllib.parse import quote
 
 from inferenceguard_filters import dialects
+from inferenceguard_filters.contract import wire
 from inferenceguard_filters.contract.errors import Code
 from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_filters.dialects import paths
 from inferenceguard_operator.addresses import Address
 from inferenceguard_operator.plan import Plan
-from inferenceguard_operator.xds import filters, listeners, protos, routes, routing
+from inferenceguard_operator.xds import filters, listeners, protos, routes
 from inferenceguard_operator.xds.clusters import cluster_name
 from inferenceguard_operator.xds.snapshot import Config
 
@@ -127,7 +128,7 @@ def _routes(tenants: Sequence[Tenant], hosts: Mapping[str, list[Tenant]], sole: 
 def _by_model(tenant: Tenant, host: str) -> Iterator[Json]:
     names = [{"string_match": {"exact": name}} for name in tenant.claims.get(host, ())]
     value = names[0] if len(names) == 1 else {"or_match": {"value_matchers": names}}
-    model = {"filter": routing.METADATA_NAMESPACE, "path": [{"key": "model"}], "value": value}
+    model = {"filter": wire.METADATA_NAMESPACE, "path": [{"key": "model"}], "value": value}
     for route in routes.body_routes(tenant.plan) if names else ():
         tests = [model, *route["match"].get("dynamic_metadata", [])]
         yield _on(host, route | {"match": route["match"] | {"dynamic_metadata": tests}})

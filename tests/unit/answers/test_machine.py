@@ -48,7 +48,11 @@ def names(actions):
 HELD, RELEASED, FAILED, LET_GO = [OK, ROLE], [OK, ROLE, TEXT], [OK, ROLE, TEXT, ABORTED], [Head(500, JSON)]
 TRANSITIONS = {
     "a-200-is-held": ([], OK, State.HELD, []),
-    "an-engines-own-error-is-let-go": ([], Head(500, JSON), State.LET_GO, ["Refund", "SendHead"]),
+    "an-engines-own-error-is-let-go": ([], Head(400, JSON), State.LET_GO, ["Refund", "SendHead"]),
+    "its-failure-may-be-retried": ([], Head(503, JSON), State.LET_GO, ["Report", "Refund", "SendFailure"]),
+    "the-gateways-is-not-its": ([], Head(503, JSON, from_engine=False), State.LET_GO, ["Refund", "SendHead"]),
+    "a-hung-replica-is-given-up": ([], signals.Hung(), State.FAILED, ["Report", "Refund", "Refuse"]),
+    "in-mid-stream-too": (RELEASED, signals.Hung(), State.FAILED, ["Report", "Abort"]),
     "another-format-is-let-go": ([], Head(200, "audio/wav"), State.LET_GO, ["SendHead"]),
     "no-body-is-refused": ([], Head(200, SSE, end=True), State.ENDED, ["Report", "Refund", "Refuse"]),
     "a-caller-that-leaves-before-the-head-pays": ([], Closed(), State.ENDED, []),
@@ -211,7 +215,7 @@ def test_every_byte_is_released_once_and_in_order_or_there_is_exactly_one_error(
         api, stream, policy = chance.choice(list(APIS.values())), chance.random() < 0.8, chance.choice(POLICIES)
         steps, body = random_steps(chance, api, stream)
         played = after(*steps, policy=policy, stream=stream, api=api)
-        seen = [name for name in names(played.actions) if name in ("SendHead", "Refuse", "Abort")]
+        seen = [name for name in names(played.actions) if name in ("SendHead", "SendFailure", "Refuse", "Abort")]
         outcomes.add(tuple(seen))
         assert played.machine.state is State.ENDED
         assert names(played.actions).count("Refund") <= 1
@@ -223,4 +227,4 @@ def test_every_byte_is_released_once_and_in_order_or_there_is_exactly_one_error(
             assert [report.fault for report in reports] == [played.fault]
         else:
             assert played.sent == body
-    assert outcomes == {("SendHead",), ("Refuse",), ("SendHead", "Abort")}
+    assert outcomes == {("SendHead",), ("SendFailure",), ("Refuse",), ("SendHead", "Abort")}

@@ -7,6 +7,10 @@ from inferenceguard_filters.contract.frozen import Frozen
 class HealthPolicy(Frozen):
     refuses_all: bool = False
     refuses_tools: bool = False
+    all_bad: bool = False
+    """Every replica in rotation is known to be bad."""
+    hung: tuple[str, ...] = ()
+    """`IP:port` of each replica whose waiting requests should be given up."""
 
     def refusal(self, *, offers_tools: bool) -> Fault | None:
         if self.refuses_all or (self.refuses_tools and offers_tools):

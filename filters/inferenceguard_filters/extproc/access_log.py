@@ -1,8 +1,8 @@
-"""Counts the replicas that hang up.
+"""Counts what only Envoy can see, and sends here as an access log.
 
-To a filter, a replica that hangs up looks just like a caller that leaves. Envoy knows which it was, so it writes an
-access log of hang-ups alone and sends it here. The log is in OpenTelemetry's form because each batch is then one short
-call. Envoy's own log service keeps a stream open, which would hold up a processor that is stopping.
+To a filter, a replica that hangs up looks just like a caller that leaves. A request that finds no replica never reaches
+the filter. The log is in OpenTelemetry's form because each batch is then one short call. Envoy's own log service keeps
+a stream open, which would hold up a processor that is stopping.
 """
 
 import asyncio
@@ -29,7 +29,11 @@ def service(state: State) -> grpc.GenericRpcHandler:
     async def export(batch: bytes, _: Any) -> bytes:
         await asyncio.sleep(_CATCH_UP_SECONDS)
         for record in _fields(batch, _RECORDS):
-            _count(state, {_text(one, _KEY): _text(one, _VALUE) for one in _fields(record, _ATTRIBUTES)})
+            fields = {_text(one, _KEY): _text(one, _VALUE) for one in _fields(record, _ATTRIBUTES)}
+            if cluster := fields.get("empty_cluster"):
+                state.telemetry.demand.labels(cluster.partition("/")[2]).inc()
+            else:
+                _count_hang_up(state, fields)
         return b""
 
     method: Any = grpc.unary_unary_rpc_method_handler(export)
@@ -47,7 +51,7 @@ def _text(message: bytes, path: tuple[int, ...]) -> str:
     return b"".join(_fields(message, path)).decode(errors="replace")
 
 
-def _count(state: State, fields: Mapping[str, str]) -> None:
+def _count_hang_up(state: State, fields: Mapping[str, str]) -> None:
     # A prompt may be what crashed the replica, so a hang-up only sets off its canaries.
     outcome = Outcome.model_validate({**fields, "code": Code.INCOMPLETE_RESPONSE, "suspicion_only": True})
     policy = state.policies.get(outcome.guard)

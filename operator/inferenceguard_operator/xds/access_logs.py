@@ -1,4 +1,4 @@
-"""What Envoy says when a replica hangs up, which the processor cannot tell from a caller's leaving."""
+"""What Envoy tells of that the processor's filter cannot see: a replica that hangs up, and a pool with no replica."""
 
 from inferenceguard_filters.contract import wire
 from inferenceguard_filters.contract.errors import HANG_UP_MESSAGE, Code
@@ -6,10 +6,9 @@ from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_operator.xds.clusters import PROCESSORS
 from inferenceguard_operator.xds.local_replies import HANG_UP
 from inferenceguard_operator.xds.protos import extension
-from inferenceguard_operator.xds.routing import METADATA_NAMESPACE
 
 _FIELDS = {
-    "guard": f"%DYNAMIC_METADATA({METADATA_NAMESPACE}:guard)%",
+    "guard": f"%DYNAMIC_METADATA({wire.METADATA_NAMESPACE}:guard)%",
     "replica": "%UPSTREAM_REMOTE_ADDRESS%",
     "request_id": "%REQ(x-request-id):128%",
 }
@@ -23,16 +22,26 @@ def hang_up_logs() -> list[Json]:
         "access_loggers.stream.v3.StderrAccessLog",
         log_format={"json_format": line | _FIELDS},
     )
-    fields = _FIELDS | {"attempt": f"%REQ({wire.ATTEMPT_COUNT})%"}
-    to_processor = extension(
+    to_processor = _to_processor("hang-ups", _FIELDS | {"attempt": f"%REQ({wire.ATTEMPT_COUNT})%"})
+    return [log | {"filter": HANG_UP} for log in (to_stderr, to_processor)]
+
+
+def demand_log() -> Json:
+    """Only a POST is demand. A health check must not wake a model."""
+    is_post = {"header_filter": {"header": {"name": ":method", "string_match": {"exact": "POST"}}}}
+    when = {"and_filter": {"filters": [{"response_flag_filter": {"flags": ["UH"]}}, is_post]}}
+    return _to_processor("demand", {"empty_cluster": "%UPSTREAM_CLUSTER_RAW%"}) | {"filter": when}
+
+
+def _to_processor(name: str, fields: dict[str, str]) -> Json:
+    return extension(
         "envoy.access_loggers.open_telemetry",
         "access_loggers.open_telemetry.v3.OpenTelemetryAccessLogConfig",
         common_config={
-            "log_name": "hang-ups",
+            "log_name": name,
             "grpc_service": {"envoy_grpc": {"cluster_name": PROCESSORS}},
             "transport_api_version": "V3",
             "buffer_flush_interval": "0.25s",
         },
         attributes={"values": [{"key": key, "value": {"string_value": value}} for key, value in fields.items()]},
     )
-    return [log | {"filter": HANG_UP} for log in (to_stderr, to_processor)]

@@ -1,0 +1,98 @@
+"""What this processor sees each replica do. The control plane adds up the reports of all processors."""
+
+import math
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from inferenceguard_filters.contract.reports import Traffic
+
+_MAX_SAMPLES = 8
+_FORGET_SECONDS = 120
+_FAILURE_WEIGHT = 0.1
+_FAILURE_HALF_LIFE_SECONDS = 10
+_FULL_RATE = 0.25
+"""A replica that lately turns away this share of its requests is no place for a retry."""
+
+
+class OpenAttempt(Protocol):
+    prompt_tokens: int
+    give_up: Callable[[], None]
+
+
+@dataclass(slots=True)
+class Meter:
+    """One replica's. The fields that `Traffic` also has are about the time since the last report."""
+
+    requests: int = 0
+    faults: int = 0
+    answers: int = 0
+    answer_seconds: float = 0
+    worked: bool = False
+    longest_wait_seconds: float = 0
+    token_seconds: list[float] = field(default_factory=list)
+    open: set[OpenAttempt] = field(default_factory=set)
+    used_at: float = 0
+    _failure_rate: float = 0
+    _failure_rate_at: float = 0
+
+    def time_tokens(self, seconds_each: float) -> None:
+        self.token_seconds = [*self.token_seconds[1 - _MAX_SAMPLES :], seconds_each]
+
+    def failure_rate(self, now: float) -> float:
+        return self._failure_rate * math.pow(0.5, (now - self._failure_rate_at) / _FAILURE_HALF_LIFE_SECONDS)
+
+    def note_status(self, *, failed: bool, now: float) -> None:
+        rate = self.failure_rate(now)
+        self._failure_rate, self._failure_rate_at = rate + _FAILURE_WEIGHT * (failed - rate), now
+
+    def report(self, guard: str, replica: str) -> Traffic:
+        report = Traffic(
+            guard=guard,
+            replica=replica,
+            requests=self.requests,
+            faults=self.faults,
+            answers=self.answers,
+            answer_seconds=self.answer_seconds,
+            worked=self.worked,
+            longest_wait_seconds=self.longest_wait_seconds,
+            token_seconds=tuple(self.token_seconds),
+            in_flight=len(self.open),
+            longest_prompt_tokens=max((attempt.prompt_tokens for attempt in self.open), default=0),
+        )
+        self.requests = self.faults = self.answers = 0
+        self.answer_seconds, self.worked, self.longest_wait_seconds, self.token_seconds = 0, False, 0, []
+        return report
+
+
+class Meters:
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self.clock = clock
+        self._meters: dict[tuple[str, str], Meter] = {}
+        self._unreported: set[tuple[str, str]] = set()
+
+    def start(self, guard: str, replica: str) -> Meter:
+        """Counts an attempt."""
+        meter = self._meters.get((guard, replica)) or self._meters.setdefault((guard, replica), Meter())
+        meter.requests, meter.used_at = meter.requests + 1, self.clock()
+        self._unreported.add((guard, replica))
+        return meter
+
+    def has_room(self, guard: str, replicas: Iterable[str]) -> bool:
+        """Whether one of these is likely to take a request. In a pool that is full none is, so nothing is retried."""
+        now, meters = self.clock(), (self._meters.get((guard, replica)) for replica in replicas)
+        return any(meter is None or meter.failure_rate(now) < _FULL_RATE for meter in meters)
+
+    def give_up(self, guard: str, replica: str) -> None:
+        meter = self._meters.get((guard, replica))
+        for attempt in list(meter.open) if meter else ():
+            attempt.give_up()
+
+    def report(self) -> tuple[Traffic, ...]:
+        """Of the replicas that have had an attempt open since the last report."""
+        reports = tuple(self._meters[key].report(*key) for key in self._unreported)
+        self._unreported = {key for key in self._unreported if self._meters[key].open}
+        long_ago = self.clock() - _FORGET_SECONDS
+        self._meters = {key: one for key, one in self._meters.items() if one.open or one.used_at > long_ago}
+        return reports
