@@ -153,11 +153,18 @@ async def loaded(policy):
 
 
 async def neighbours(tokenizer, text):
-    """A quiet caller has a new 40 KB chat counted every 20 ms, while another caller's burst is worked off."""
+    """A quiet caller has a new 40 KB chat counted every 20 ms, while another caller's burst is worked off.
+
+    A chat's wait is the CPU time that the event loop and its counting process spent meanwhile, on it or on others.
+    """
     template = "{% if 'spin' == messages[0].content %}" + RUNAWAY + "{% endif %}" + TEMPLATE.read_text()
     model = ModelPolicy(tokenizer=tokenizer, chat_template=template, context_length=1 << 20, engine="vLLM")
     policy, chats = Policy(name="demo", model=model), itertools.count()
     admitter = await loaded(policy)
+    first = psutil.Process().children()
+
+    def clock_ms():
+        return time.process_time() * 1000 + children_cpu_ms(first)
 
     def body(content):
         return json.dumps({"messages": [{"role": "user", "content": content}], "max_tokens": 256}).encode()
@@ -171,15 +178,15 @@ async def neighbours(tokenizer, text):
         waits = []
         while not all(task.done() for task in burst):
             at = next(chats) * 4001 % 4_000_000
-            raw, started = body(text[at : at + 40_000]), time.perf_counter()
+            raw, started = body(text[at : at + 40_000]), clock_ms()
             assert (await asyncio.create_task(admit("quiet", raw))).facts.prompt_tokens
-            waits.append((time.perf_counter() - started) * 1000)
+            waits.append(clock_ms() - started)
             await asyncio.sleep(0.02)
-        refused = sum(isinstance(task.exception(), OverloadedError) for task in burst)
+        assert all(isinstance(task.exception(), OverloadedError | None) for task in burst)
         marks = statistics.quantiles(waits, n=100, method="inclusive")
-        row(name, len(waits), *(f"{ms:.1f} ms" for ms in (marks[49], marks[98], max(waits))), refused)
+        row(name, len(waits), *(f"{ms:.1f} ms" for ms in (marks[49], marks[98], max(waits))))
 
-    table("Beside", "Chats", "Median", "p99", "Slowest", "Of the burst, 503")
+    table("Beside", "Chats", "Median", "p99", "Slowest")
     await admit("quiet", body("Hello"))
     await report("Nothing", [])
     strand = dna(800_000)

@@ -1026,8 +1026,7 @@ listeners:
                     untyped:
                     - inferenceguard
                 failure_mode_allow: true
-                message_timeout: 2s
-                max_message_timeout: 3600s
+                message_timeout: 60s
             xds_matcher:
               matcher_list:
                 matchers:
@@ -1506,8 +1505,7 @@ listeners:
                     untyped:
                     - inferenceguard
                 failure_mode_allow: true
-                message_timeout: 2s
-                max_message_timeout: 3600s
+                message_timeout: 60s
             xds_matcher:
               matcher_list:
                 matchers:
@@ -1986,8 +1984,7 @@ listeners:
                     untyped:
                     - inferenceguard
                 failure_mode_allow: true
-                message_timeout: 2s
-                max_message_timeout: 3600s
+                message_timeout: 60s
             xds_matcher:
               matcher_list:
                 matchers:

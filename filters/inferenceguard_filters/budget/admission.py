@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
 
 from inferenceguard_filters.budget import assessment, clamp, compression, cost
-from inferenceguard_filters.budget.assessment import Admission
+from inferenceguard_filters.budget.assessment import Admission, unread
 from inferenceguard_filters.budget.drift import Drift
 from inferenceguard_filters.budget.engine_count import EngineCounter
 from inferenceguard_filters.budget.fit import Budget
@@ -101,14 +101,14 @@ class Admitter:
         """
         guard, request, shape, early = self._guards.get(policy.name), None, None, None
         if guard is None:  # It was deleted while the request was on its way.
-            return _unread(raw, "counting_failed")
+            return unread(len(raw), "counting_failed")
         if not compression.codec_of(raw) and cost.is_cheap(raw, counts_words=guard.budget.profile.cuts_prompts):
             try:
                 request = assessment.read(dialect, raw)
                 shape = shape_of(request.prompts[0])
                 early = _without_counting(guard, request, shape)
             except (ValueError, RecursionError):
-                return _unread(raw, "unreadable")
+                return unread(len(raw), "unreadable")
             if early and not _counts_anyway(guard, early, count_above):
                 return _finished(guard, raw, early)
         job = Assess(dialect.name, guard.budget, count_above=count_above)
@@ -141,7 +141,7 @@ class Admitter:
         try:
             name, _ = await self._library.reader.run(NameModel(), body, flow, _MAX_CPU_SECONDS, MAX_WAIT_SECONDS)
         except BusyError:
-            raise OverloadedError(_unread(body, "overload")) from None
+            raise OverloadedError(unread(len(body), "overload")) from None
         except WorkerError:
             return ""
         if name is None:
@@ -172,9 +172,10 @@ async def _assess_in_worker(
     await tokenizer.wait_if_new()
     prove = bool(shape and tokenizer.ready and tokenizer.ready.expansion and shape.key not in tokenizer.proofs)
     flow = Flow(guard.policy.name, caller, (job.api, compressed), size_class(len(raw)))
+    limit = _MAX_CPU_SECONDS if compressed else _cpu_seconds(len(raw))
 
     async def run(job: Assess) -> Assessed:
-        return await tokenizer.queue.run(job, raw, flow, _cpu_seconds(_most_bytes(raw)), wait_seconds)
+        return await tokenizer.queue.run(job, raw, flow, limit, wait_seconds)
 
     first = replace(job, trusted=not guard.drift.drifting, prove=prove, may_ask=guard.may_ask)
     (admission, proof, route), question = await run(first)
@@ -191,13 +192,11 @@ def _cpu_seconds(size: int) -> float:
     return min(_CPU_SECONDS + _CPU_SECONDS_PER_MIB * size / 2**20, _MAX_CPU_SECONDS)
 
 
-def _most_bytes(raw: bytes) -> int:
-    return compression.MAX_INFLATED_BYTES if compression.codec_of(raw) else len(raw)
-
-
 def _uncounted(guard: _Guard, raw: bytes, request: Request | None, reason: str) -> Admission:
     if request is None:
-        return _unread(raw, reason)
+        # A compressed body's size says nothing of its prompt, so a quota reserves as much as the engine would read.
+        most = max(len(raw), guard.budget.context_length or 0) if compression.codec_of(raw) else len(raw)
+        return replace(unread(len(raw), reason), prompt_estimate=most)
     budget = guard.budget.for_request(request)
     admission = assessment.assess(request, budget, assessment.uncounted(request, budget))
     return replace(_finished(guard, raw, admission), unjudged=reason)
@@ -244,11 +243,6 @@ def _finished(guard: _Guard, raw: bytes, admission: Admission) -> Admission:
         return admission
     clamped_body = clamp.apply(raw, admission.edits) if admission.edits else None
     return replace(admission, edits=(), clamped_body=clamped_body, unjudged=_unjudged(guard, admission))
-
-
-def _unread(raw: bytes, reason: str) -> Admission:
-    # A quota must never reserve less than the prompt has, and a compressed body may hold the most that is allowed.
-    return replace(assessment.unread(len(raw), reason), prompt_estimate=_most_bytes(raw))
 
 
 def _unjudged(guard: _Guard, admission: Admission) -> str | None:

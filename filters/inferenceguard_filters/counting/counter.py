@@ -30,8 +30,9 @@ class _TooLongError(Exception):
 
 
 class Counter:
-    def __init__(self, vocabulary: Vocabulary, source: Source, expect: Expect | None = None) -> None:
+    def __init__(self, vocabulary: Vocabulary, source: Source, expect: Expect = lambda _: None) -> None:
         self._vocabulary, self._profile = vocabulary, source.profile
+        self._expect = expect
         self.expansion = vocabulary.expansion
         try:
             self.renderer = Renderer(vocabulary, source.chat_template, source.profile, source.model_type)
@@ -102,6 +103,8 @@ class Counter:
     def _tokens(self, text: str, enough: int) -> Count:
         seen = margin = start = 0
         for cut in runs.cuts_in(text):
+            if not margin:
+                self._expect(runs.SECONDS_PER_CHAR * min(len(text) - cut, 2 * enough))
             seen, margin, start = seen + self._uncut(text[start:cut], enough), margin + _RUN_SEAM_TOKENS, cut
             if seen - margin > enough:
                 raise _TooLongError(seen - margin)

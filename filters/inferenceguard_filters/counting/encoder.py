@@ -16,13 +16,13 @@ _REFERENCE_LOAD_SECONDS = 0.2
 _REFERENCE_SECONDS_PER_CHAR = 5e-7
 
 Expect = Callable[[float], None]
-"""Is told the least time that a call will take which cannot be interrupted. It may raise, to give the count up."""
+"""Is told beforehand about how long a slow step will take. It may raise, to give the count up."""
 
 
 class Encoder:
-    def __init__(self, vocabulary: Vocabulary, boundaries: Iterable[str] = (), expect: Expect | None = None) -> None:
+    def __init__(self, vocabulary: Vocabulary, boundaries: Iterable[str] = (), expect: Expect = lambda _: None) -> None:
         """`boundaries` are those of the vocabulary's that are worth looking for."""
-        self._backend, self._expect = vocabulary.backend, expect or (lambda _: None)
+        self._backend, self._expect = vocabulary.backend, expect
         self._fast = fastokens.Tokenizer.from_json_str(vocabulary.backend) if vocabulary.fast else None
         self._boundary = re.compile("|".join(map(re.escape, boundaries)) or r"\A")
         # Pieces are known by a 64-bit hash, which Python keys at random, so no prompt is kept.

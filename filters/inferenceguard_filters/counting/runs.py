@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import regex  # type: ignore[import-untyped]
 
 BLOCK_CHARS = 16 << 10
+SECONDS_PER_CHAR = 1.5e-7
 _RUN = regex.compile(r"[\p{L}\p{M}]++|\p{N}++|[^\p{L}\p{N}]++")
 
 

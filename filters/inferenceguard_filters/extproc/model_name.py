@@ -3,43 +3,59 @@
 Envoy's own decompressor would change the body that the engine gets.
 """
 
+import asyncio
+import contextlib
 from collections.abc import Sequence
 
 from inferenceguard_filters import dialects
 from inferenceguard_filters.attempts.arrival import caller_in
+from inferenceguard_filters.attempts.lobby import Place
 from inferenceguard_filters.budget import compression
 from inferenceguard_filters.budget.admission import OverloadedError
 from inferenceguard_filters.contract import wire
-from inferenceguard_filters.contract.errors import Code, Fault
+from inferenceguard_filters.contract.errors import OVERLOAD_MESSAGE, Code, Fault
 from inferenceguard_filters.extproc import messages
 from inferenceguard_filters.extproc.exchange import Exchange
 from inferenceguard_filters.extproc.messages import Message, Reply
 
-_OVERLOADED = Fault(Code.GUARD_UNAVAILABLE, "The guard is too busy to read this request. Try again.", 503)
+_OVERLOADED = Fault(Code.GUARD_UNAVAILABLE, OVERLOAD_MESSAGE, 503), {"retry-after": str(wire.RETRY_AFTER_SECONDS)}
+_TOO_LARGE = compression.TOO_LARGE, {wire.SHOULD_RETRY: "false"}
 
 
 class ModelName(Exchange):
+    _place: Place | None = None
+
     async def handle(self, phase: str, message: Message) -> Sequence[Reply]:
         if phase == "request_headers":
-            return self._on_headers(message)
+            replies = self._on_headers(message)
+            self._left = not await self._wait_for_turn()
+            return [self._refusal(*_OVERLOADED)] if self._left else replies
         self._left = True
-        self._link.owes_reply(True)
-        try:
-            return [await self._name_in(message.request_body.body)] if phase == "request_body" else []
-        finally:
-            self._link.owes_reply(False)
+        return [await self._name_in(message.request_body.body)] if phase == "request_body" else []
+
+    def close(self) -> None:
+        if self._place:
+            self._state.lobby.leave(self._place)
 
     def _on_headers(self, message: Message) -> Sequence[Reply]:
         self._headers = messages.headers_of(message.request_headers)
+        self._caller = "", caller_in(self._headers)
         return [messages.REQUEST_HEADERS_OK]
+
+    async def _wait_for_turn(self) -> bool:
+        place = self._place = self._state.lobby.join(self._caller, int(self._headers.get("content-length", 0)))
+        if place:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(place.turn.wait(), wire.MAX_WAIT_SECONDS)
+        return bool(place and place.turn.is_set())
 
     async def _name_in(self, body: bytes) -> Reply:
         try:
-            name = await self._state.admitter.model_in(body, caller_in(self._headers))
+            name = await self._state.admitter.model_in(body, self._caller)
         except compression.TooLargeError:
-            return self._refusal(compression.TOO_LARGE, {wire.SHOULD_RETRY: "false"})
+            return self._refusal(*_TOO_LARGE)
         except OverloadedError:
-            return self._refusal(_OVERLOADED, {"retry-after": "1"})
+            return self._refusal(*_OVERLOADED)
         return messages.route_by_model(name) if name else messages.request_body(None)
 
     def _refusal(self, fault: Fault, headers: dict[str, str]) -> Reply:

@@ -49,7 +49,7 @@ def serve(answer: Callable[[Any, bytes], tuple[object, bytes]]) -> None:
 
 
 def expect(seconds: float) -> None:
-    """For before a call that no signal can interrupt. It ends the job now if the call would outlast the job's limit."""
+    """Ends the job now if a step of this length would outlast its limit. No signal can interrupt a step in C."""
     left, _ = signal.getitimer(signal.ITIMER_PROF)
     if 0 < left < seconds:
         raise _OutOfTime

@@ -152,5 +152,6 @@ class WorkQueue:
         heavy = self._history.is_heavy(flow)
         if heavy:
             self._slow.start_if_room()
-        # A job that may yet be short does not wait for a process to start.
-        return job.overran or len(job.payload) > MAX_QUICK_BYTES or (heavy and self._slow.warm > 0)
+        # A job that may yet be short waits for a process to start only if the flow has to wait for one anyway.
+        may_wait = self._slow.warm > 0 or (flow, self._slow) in self._jobs
+        return job.overran or len(job.payload) > MAX_QUICK_BYTES or (heavy and may_wait)

@@ -71,8 +71,7 @@ def _model_of_a_compressed_body(name: str) -> Json:
         processing_mode={"request_body_mode": "BUFFERED", "response_header_mode": "SKIP"},
         metadata_options={"receiving_namespaces": {"untyped": [wire.METADATA_NAMESPACE]}},
         failure_mode_allow=True,
-        message_timeout=f"{wire.MESSAGE_TIMEOUT_SECONDS}s",
-        max_message_timeout=f"{wire.MAX_MESSAGE_TIMEOUT_SECONDS}s",
+        message_timeout=f"{wire.BUSY_TIMEOUT_SECONDS}s",
     )
     compressed = {"or_matcher": {"predicate": [_names_a_codec(header) for header in _ENCODING_HEADERS]}}
     skip = {"action": extension("skip", "filters.common.matcher.action.v3.SkipFilter")}
