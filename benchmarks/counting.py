@@ -160,19 +160,21 @@ async def neighbours(tokenizer, text):
     template = "{% if 'spin' == messages[0].content %}" + RUNAWAY + "{% endif %}" + TEMPLATE.read_text()
     model = ModelPolicy(tokenizer=tokenizer, chat_template=template, context_length=1 << 20, engine="vLLM")
     policy, chats = Policy(name="demo", model=model), itertools.count()
-    admitter = await loaded(policy)
-    first = psutil.Process().children()
-
-    def clock_ms():
-        return time.process_time() * 1000 + children_cpu_ms(first)
 
     def body(content):
         return json.dumps({"messages": [{"role": "user", "content": content}], "max_tokens": 256}).encode()
 
-    def admit(caller, raw, api="chat"):
-        return admitter.admit(policy, dialects.DIALECTS[api], raw, caller=caller, count_above=0)
-
     async def report(name, bodies, api="chat", caller="noisy"):
+        admitter = await loaded(policy)  # Each burst meets one process, as after a quiet spell.
+        first = psutil.Process().children()
+
+        def clock_ms():
+            return time.process_time() * 1000 + children_cpu_ms(first)
+
+        def admit(caller, raw, api="chat"):
+            return admitter.admit(policy, dialects.DIALECTS[api], raw, caller=caller, count_above=0)
+
+        await admit("quiet", body(text[-40_000:]))
         work = [admit(caller, raw, api) for raw in bodies] or [asyncio.sleep(5)]
         burst = list(map(asyncio.create_task, work))
         waits = []
@@ -185,9 +187,9 @@ async def neighbours(tokenizer, text):
         assert all(isinstance(task.exception(), OverloadedError | None) for task in burst)
         marks = statistics.quantiles(waits, n=100, method="inclusive")
         row(name, len(waits), *(f"{ms:.1f} ms" for ms in (marks[49], marks[98], max(waits))))
+        await admitter.close()
 
     table("Beside", "Chats", "Median", "p99", "Slowest")
-    await admit("quiet", body("Hello"))
     await report("Nothing", [])
     strand = dna(800_000)
     await report("100 prompts of 700 KB of DNA", [body(strand[at : at + 700_000]) for at in range(100)])
@@ -199,7 +201,6 @@ async def neighbours(tokenizer, text):
     await report("50 runs of 8 MB of one letter", [body("a" * 8_000_000)] * 50)
     await report("50 gzip bodies of 30 MB", [gzip.compress(body("tide " * 6_000_000))] * 50)
     await report("50 runaways", [body("spin")] * 50)
-    await admitter.close()
 
 
 async def admission(title, tokenizer, text):

@@ -1,8 +1,10 @@
 """A guard that is told nothing discovers each engine, and counts a prompt as the engine does."""
 
+import json
 import re
 
 import pytest
+import zstandard
 
 from rigs.client import ask
 from rigs.real import ollama, sglang, vllm
@@ -38,6 +40,16 @@ def test_the_engine_and_its_window_are_discovered(engine, replicas, guard):
     assert f"maximum context length is {WINDOWS[engine]} tokens".encode() in refusal.body
     assert running.ask(request_for("chat", CAPITAL, 2)).status == 200
     running.program.wait_until(lambda: f'gen_ai_provider_name="{engine}"' in running.scrape().lower(), "its name")
+
+
+@pytest.mark.ollama
+def test_ollama_serves_zstd_through_the_guard_and_an_overflow_in_it_is_refused(replicas, guard):
+    def send(text):
+        body = zstandard.compress(json.dumps(request_for("responses", text, 8)).encode())
+        return guard(replicas("ollama")[-1]).ask(body, PATHS["responses"], {"content-encoding": "zstd"})
+
+    assert send(CAPITAL).status == 200
+    assert send("one two " * 4000).code == "context_length_exceeded"
 
 
 # Ollama is missing, because it gives out neither its tokenizer nor a count. Its prompts only get a lower bound.

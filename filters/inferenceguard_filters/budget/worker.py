@@ -20,6 +20,7 @@ from inferenceguard_filters.workers import child
 from inferenceguard_filters.workers.protocol import MAX_QUICK_BYTES, Failed
 
 _SECONDS_FOR_A_LARGE_BODY = 0.5
+_SECONDS_PER_PROMPT = 1e-5
 _MAX_EDITS = 16
 _MAX_NAME_CHARS = 1024
 
@@ -69,6 +70,7 @@ class Worker:
 
     def _assess(self, job: Assess, raw: bytes) -> Assessed:
         request = assessment.read(dialects.DIALECTS[job.api], raw)
+        child.expect(_SECONDS_PER_PROMPT * len(request.prompts))
         budget, doubted = job.budget.for_request(request), job.doubted_tokens
         if admission := self._batch_that_fits(job, request, budget):
             return (admission, None, ""), b""
