@@ -16,6 +16,7 @@ envoyImage:
 imagePullSecrets: []
 
 # The namespaces whose guards may use the gateway. Globs such as team-* work.
+# With names alone, the operator gets a Role in each, and no rights in other namespaces: see docs/security.md.
 allowedNamespaces: ["*"]
 
 crds:
@@ -57,8 +58,10 @@ quotas:
 
 # Guards on a gateway of your own: see docs/gateways.md.
 attach:
-  # For spec.targetRefs. It lets the operator write gateway policies and EnvoyFilters in every namespace.
+  # For spec.targetRefs. It lets the operator write gateway policies and EnvoyFilters.
   enabled: false
+  # Where your Gateways are. Those rights hold in every namespace, unless this and allowedNamespaces have only names.
+  gatewayNamespaces: ["*"]
   byHand: false  # Only opens the processors' Service, for an Envoy that you configure. It grants no rights.
   clusterDomain: cluster.local  # Istio knows that Service by its full name.
   # A Secret in the release's namespace with tls.crt, tls.key and ca.crt. The processors then serve only gateways that
@@ -103,7 +106,7 @@ podSecurityContext:
 operator:
   replicas: 2
   readSecrets: true  # False takes away its right to list Secrets, and backend.apiKeySecretRef with it.
-  allowRestart: false  # Lets it delete Pods, for guards whose health.action is Restart.
+  allowRestart: false  # Lets it evict Pods, for guards whose health.action is Restart.
   resources:
     requests: {cpu: 100m, memory: 256Mi}
     limits: {memory: 1Gi}

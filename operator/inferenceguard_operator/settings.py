@@ -24,6 +24,7 @@ class Settings:
     """The processors count in one store."""
     attach: bool = False
     """Guards may attach to other gateways."""
+    gateway_namespaces: tuple[str, ...] = ("*",)
     cluster_domain: str = "cluster.local"
     gateway: Address = Address("0.0.0.0", 8080)
     """Envoy's shared port. Each guard's own port is on the same host."""
@@ -31,6 +32,16 @@ class Settings:
 
     def allows(self, namespace: str) -> bool:
         return any(fnmatch.fnmatchcase(namespace, pattern) for pattern in self.allowed_namespaces)
+
+    @property
+    def watched_namespaces(self) -> tuple[str, ...] | None:
+        """Those in which the chart gives the operator a Role. None when a glob has made it give a ClusterRole."""
+        return _names(self.namespace, *self.allowed_namespaces)
+
+    @property
+    def attach_namespaces(self) -> tuple[str, ...] | None:
+        """The same, for the objects of other gateways."""
+        return _names(self.namespace, *self.allowed_namespaces, *self.gateway_namespaces)
 
     @property
     def operator_name(self) -> str:
@@ -47,3 +58,7 @@ class Settings:
     @property
     def attach_role(self) -> str:
         return f"{self.release}-attach"
+
+
+def _names(*patterns: str) -> tuple[str, ...] | None:
+    return None if set("*?[") & set("".join(patterns)) else tuple(dict.fromkeys(patterns))

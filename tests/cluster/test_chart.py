@@ -74,7 +74,15 @@ def test_a_wrong_value_is_refused(cluster, flag, wording):
 
 
 @pytest.mark.parametrize(
-    "right", ["create pods", "delete pods", "update secrets", "delete services", "patch inferenceguards"]
+    "right",
+    [
+        "create pods",
+        "delete pods",
+        "list poddisruptionbudgets",
+        "update secrets",
+        "delete services",
+        "patch inferenceguards",
+    ],
 )
 def test_the_operator_lacks_a_right_that_it_does_not_need(cluster, install, right):
     account = f"--as=system:serviceaccount:{NAMESPACE}:{RELEASE}-operator"

@@ -34,6 +34,8 @@ pytestmark = pytest.mark.timeout(600)
 def helm(cluster, verb, *flags):
     # A user that the image does not know, as OpenShift assigns. The upgrade test runs as the default one.
     values = value_flags(cluster, podSecurityContext={"runAsUser": 1000680000, "runAsGroup": 0})
+    # That test also has one worker, and rights in every namespace.
+    values += [f"--set=gateway.workers=2,allowedNamespaces={{default,{TEAM}}}"]
     values += [image_flag(cluster.product_image), *flags]
     cluster.helm(verb, RELEASE, CHART, "--namespace", NAMESPACE, "--wait", "--timeout=5m", *values)
 
@@ -68,10 +70,11 @@ def test_a_service_gives_a_400_a_retried_answer_and_a_whole_stream(url):
 def test_the_empty_replica_was_tried_and_only_public_ports_are_open(cluster):
     (gateway,) = pods(cluster, "gateway")
     address = gateway["status"]["podIP"]
-    assert b'code="empty_response"' in ask(f"http://{address}:9090", path="/metrics", method="GET").body
+    page = ask(f"http://{address}:9090", path="/metrics", method="GET").body
+    assert [label in page for label in (b'code="empty_response"', b'worker="0"', b'worker="1"')] == [True] * 3
     assert b"envoy_server_live" in ask(f"http://{address}:9901", path="/stats/prometheus", method="GET").body
     assert ask(f"http://{address}:9901", path="/config_dump", method="GET").status == 404
-    assert [ask(f"http://{address}:{port}", method="GET").status for port in (9002, 9900)] == [0, 0]
+    assert [ask(f"http://{address}:{port}", method="GET").status for port in (9002, 9101, 9900)] == [0, 0, 0]
 
 
 def test_every_container_runs_as_a_user_that_the_image_does_not_know(cluster):
@@ -88,7 +91,7 @@ def test_the_webhook_answers_and_check_passes(cluster):
 
 
 def test_a_group_that_goes_bad_is_restarted_whole(cluster):
-    """Two groups of two pods, under the real StatefulSet controller."""
+    """Two groups of two pods, under the real StatefulSet controller, with a budget that allows one group."""
 
     def uids():
         found = cluster.get("pods", "--selector=app=big", namespace=TEAM)
@@ -102,6 +105,8 @@ def test_a_group_that_goes_bad_is_restarted_whole(cluster):
     spec = {"replicas": 4, "podManagementPolicy": "Parallel", "selector": {"matchLabels": metadata["labels"]}}
     spec["template"] = {"metadata": metadata, "spec": template["spec"] | {"terminationGracePeriodSeconds": 1}}
     group = {"apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": {"name": "big", "namespace": TEAM}}
+    budget = group | {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget"}
+    cluster.apply(budget | {"spec": {"maxUnavailable": 2, "selector": spec["selector"]}})
     cluster.apply(group | {"spec": spec}, service(TEAM, "big", selector=metadata["labels"]))
     cluster.apply(guard(TEAM, "big", hostnames=["big.example.com"], health={"action": "Restart", "interval": "2s"}))
     wait_until(lambda: states() == ["Healthy", "Healthy"] and len(uids()) == 4, "both groups", 120)

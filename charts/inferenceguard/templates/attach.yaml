@@ -12,6 +12,15 @@ spec:
   - {name: grpc, port: 9003, targetPort: attached, appProtocol: kubernetes.io/h2c}
 {{- end }}
 {{- if .Values.attach.enabled }}
+{{- $gateways := include "inferenceguard.gatewayNamespaces" . | fromJsonArray }}
+{{- $named := include "inferenceguard.namedNamespaces" (list . (concat .Values.allowedNamespaces $gateways)) }}
+{{- range $namespace := splitList " " $named | compact }}
+{{- $holds := list }}
+{{- range $what, $where := dict "guards" $.Values.allowedNamespaces "gateways" $gateways "processors" (list $.Release.Namespace) }}
+{{- if has $namespace $where }}{{ $holds = append $holds $what }}{{ end }}
+{{- end }}
+{{- include "inferenceguard.role" (list $ (print $name "-attach") $namespace (include "inferenceguard.attachRules" $holds)) }}
+{{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -19,28 +28,17 @@ metadata:
   name: {{ $name }}-attach
   labels:
     {{- include "inferenceguard.labels" (list . "operator") | nindent 4 }}
+  {{- with $named }}
+  annotations:
+    inferenceguard.io/namespaces: {{ quote . }}  # Where `inferenceguard detach` looks.
+  {{- end }}
 rules:
+{{- if not $named }}
+{{ include "inferenceguard.attachRules" (list "guards" "gateways" "processors") }}
+{{- end }}
 - apiGroups: [gateway.networking.k8s.io]
-  resources: [httproutes, gateways, gatewayclasses]
+  resources: [gatewayclasses]
   verbs: [list, watch]
-- apiGroups: [gateway.networking.k8s.io]
-  resources: [referencegrants]
-  verbs: [list, watch, create, patch, delete]
-- apiGroups: [gateway.envoyproxy.io]
-  resources: [clienttrafficpolicies, backendtrafficpolicies]
-  verbs: [list, watch]
-- apiGroups: [gateway.envoyproxy.io]
-  resources: [envoyextensionpolicies]
-  verbs: [list, watch, create, patch, delete]
-- apiGroups: [networking.istio.io]
-  resources: [envoyfilters]
-  verbs: [list, watch, create, patch, delete]
-- apiGroups: [gateway.kgateway.dev]
-  resources: [listenerpolicies]
-  verbs: [list, watch]
-- apiGroups: [gateway.kgateway.dev]
-  resources: [gatewayextensions, trafficpolicies]
-  verbs: [list, watch, create, patch, delete]
 # This role owns what the operator makes with it, so nothing outlives it even where no hook runs.
 - apiGroups: [rbac.authorization.k8s.io]
   resources: [clusterroles]

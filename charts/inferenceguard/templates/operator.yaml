@@ -55,6 +55,9 @@ spec:
         {{- end }}
         {{- if .Values.attach.enabled }}
         - --attach
+        {{- range include "inferenceguard.gatewayNamespaces" . | fromJsonArray | default (list .Release.Namespace) }}
+        - --gateway-namespace={{ . }}
+        {{- end }}
         - --cluster-domain={{ .Values.attach.clusterDomain }}
         {{- end }}
         {{- if .Values.certManager.enabled }}

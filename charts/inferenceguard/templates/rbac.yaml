@@ -1,4 +1,5 @@
 {{- $name := include "inferenceguard.name" . }}
+{{- $named := include "inferenceguard.namedNamespaces" (list . .Values.allowedNamespaces) }}
 {{- range $component := list "operator" "gateway" }}
 ---
 apiVersion: v1
@@ -15,35 +16,9 @@ metadata:
   labels:
     {{- include "inferenceguard.labels" (list . "operator") | nindent 4 }}
 rules:
-- apiGroups: [inferenceguard.io]
-  resources: [inferenceguards]
-  verbs: [list, watch]
-- apiGroups: [inferenceguard.io]
-  resources: [inferenceguards/status]
-  verbs: [patch]
-- apiGroups: [""]
-  resources: [pods]
-  verbs: [list, watch{{ if .Values.operator.allowRestart }}, delete{{ end }}]
-{{- if .Values.operator.readSecrets }}
-# RBAC cannot select by label. The operator asks only for Secrets labelled inferenceguard.io/api-key=true.
-- apiGroups: [""]
-  resources: [secrets]
-  verbs: [list, watch]
+{{- if not $named }}
+{{ include "inferenceguard.guardRules" (list . true) }}
 {{- end }}
-# Each guard gets a Service and an EndpointSlice in its own namespace.
-- apiGroups: [""]
-  resources: [services]
-  verbs: [list, watch, create, patch]
-- apiGroups: [discovery.k8s.io]
-  resources: [endpointslices]
-  verbs: [list, watch, create, patch, delete]
-# OpenShift asks for this before a slice may name addresses of the pod network.
-- apiGroups: [discovery.k8s.io]
-  resources: [endpointslices/restricted]
-  verbs: [create]
-- apiGroups: [""]
-  resources: [events]
-  verbs: [create]
 # This role owns the EndpointSlices and Secrets that the operator makes, so an uninstall removes them.
 - apiGroups: [rbac.authorization.k8s.io]
   resources: [clusterroles]
@@ -82,6 +57,13 @@ rules:
   resources: [secrets]
   resourceNames: [{{ $name }}-operator-tls, {{ $name }}-gateway-tls]
   verbs: [get]
+{{- if .Values.attach.enabled }}
+# `inferenceguard detach` marks this Service.
+- apiGroups: [""]
+  resources: [services]
+  resourceNames: [{{ $name }}-processor]
+  verbs: [patch]
+{{- end }}
 {{- if not .Values.certManager.enabled }}
 - apiGroups: [""]
   resources: [secrets]
@@ -95,6 +77,10 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}-operator}
 subjects:
 - {kind: ServiceAccount, name: {{ $name }}-operator, namespace: {{ .Release.Namespace | quote }}}
+{{- range $namespace := splitList " " $named | compact }}
+{{- $rules := include "inferenceguard.guardRules" (list $ (has $namespace $.Values.allowedNamespaces)) }}
+{{- include "inferenceguard.role" (list $ (print $name "-guards") $namespace $rules) }}
+{{- end }}
 {{- range $role, $verbs := dict "view" "get, list, watch" "edit" "create, update, patch, delete, deletecollection" }}
 ---
 # Never status: it records what a guard holds on the gateway.

@@ -33,6 +33,9 @@ webhooks:
   namespaceSelector:
     matchExpressions:
     - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, {{ .Release.Namespace | quote }}]}
+    {{- with include "inferenceguard.namedNamespaces" (list . .Values.allowedNamespaces) }}
+    - {key: kubernetes.io/metadata.name, operator: In, values: {{ splitList " " . | toJson }}}
+    {{- end }}
   rules:
   - {apiGroups: [apps], apiVersions: [v1], resources: [deployments, statefulsets], operations: [CREATE, UPDATE]}
   - {apiGroups: [leaderworkerset.x-k8s.io], apiVersions: [v1], resources: [leaderworkersets], operations: [CREATE, UPDATE]}

@@ -149,7 +149,8 @@ def _missing(name: str, route: Json | None, target: TargetRef, parents: list[Jso
 def _served_by(job: Job, route: Json, parent: Json) -> tuple[Translator, Json] | Refusal:
     _, namespace, name = parent_key(route, parent)
     if not (gateway := job.cluster.get(GATEWAY, namespace, name)):
-        return Refusal("TargetNotFound", f"{title(route)} names Gateway {namespace}/{name}, which does not exist.")
+        why = "which does not exist, or is outside the chart's attach.gatewayNamespaces"
+        return Refusal("TargetNotFound", f"{title(route)} names Gateway {namespace}/{name}, {why}.")
     class_name = as_text(dig(gateway, "spec", "gatewayClassName"))
     if not (gateway_class := job.cluster.get(GATEWAY_CLASS, "", class_name)):
         return Refusal("TargetNotFound", f"{title(gateway)} names GatewayClass {class_name}, which does not exist.")

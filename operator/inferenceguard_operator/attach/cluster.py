@@ -1,11 +1,12 @@
 """Reading Gateway API objects, and the policies that attach to them."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
 from inferenceguard_filters.contract.jsontext import Json, as_list, as_object, as_objects, as_text
+from inferenceguard_operator.workloads.selectors import selects
 
 GATEWAY_API = "gateway.networking.k8s.io"
 
@@ -106,15 +107,6 @@ def sections_targeted(policy: Json, target: Json) -> set[str | None]:
     found = [reference for reference in references if local and reference.get("name") == name_of(target)]
     for selector in as_objects(spec.get("targetSelectors")):
         in_reach = local or dig(selector, "namespaces", "from") not in (None, "Same")
-        if in_reach and all(_label_tests(selector, as_object(dig(target, "metadata", "labels")))):
+        if in_reach and selects(selector, as_object(dig(target, "metadata", "labels"))):
             found.append(selector)
     return {one.get("sectionName") for one in found if one.get("kind") == target["kind"]}
-
-
-def _label_tests(selector: Json, labels: Json) -> Iterator[bool]:
-    for key, value in as_object(selector.get("matchLabels")).items():
-        yield labels.get(key) == value
-    for test in as_objects(selector.get("matchExpressions")):
-        operator, key = test.get("operator"), as_text(test.get("key"))
-        holds = labels.get(key) in as_list(test.get("values")) if operator in ("In", "NotIn") else key in labels
-        yield holds == (operator in ("In", "Exists"))

@@ -18,14 +18,15 @@ class HealthLoop:
     def __init__(self, leading: Callable[[], bool], rebuild: Callable[[], None]) -> None:
         self.monitor = Monitor()
         self.monitor.on_change, self.monitor.on_event = self._on_change, self._on_event
-        self.monitor.on_restart = lambda key, restart: self._restarts.append((key, restart))
+        self.monitor.on_restart = lambda key, restart: self._restarts.update({(key, restart.group): restart})
         self._leading, self._rebuild = leading, rebuild
         self._running = False
         self._inputs: dict[str, object] = {}
         self._views: dict[str, View] = {}
         self._resources: dict[str, Resource] = {}
         self._events: deque[tuple[Resource, Event]] = deque(maxlen=_MAX_UNSENT_EVENTS)
-        self._restarts: list[tuple[str, Restart]] = []
+        self._restarts: dict[tuple[str, str], Restart] = {}
+        """By guard and group."""
 
     def follow(self, guards: Sequence[Guarded]) -> dict[str, View]:
         """Tells the monitor what has changed, and returns each guard's health."""
@@ -48,10 +49,16 @@ class HealthLoop:
     def take_restarts(self, guards: Sequence[Guarded]) -> list[tuple[Resource, Restart]]:
         """A restart waits until the stored status records it, so that the next leader keeps to the hourly limit."""
         by_key = {guarded.resource.key: guarded for guarded in guards}
-        waiting = [(by_key[key], restart) for key, restart in self._restarts if key in by_key]
+        waiting = [(by_key[key], restart) for (key, _), restart in self._restarts.items() if key in by_key]
         waiting = [(one, restart) for one, restart in waiting if _is_still_needed(one, restart)]
-        self._restarts = [(one.resource.key, restart) for one, restart in waiting if not _is_recorded(one, restart)]
+        self._restarts = {}
+        self.put_back([(one.resource, restart) for one, restart in waiting if not _is_recorded(one, restart)])
         return [(one.resource, restart) for one, restart in waiting if _is_recorded(one, restart)]
+
+    def put_back(self, restarts: Sequence[tuple[Resource, Restart]]) -> None:
+        """They are offered again for as long as they are needed."""
+        for resource, restart in restarts:
+            self._restarts.setdefault((resource.key, restart.group), restart)
 
     async def run_while_leading(self) -> None:
         """Runs for ever."""

@@ -40,7 +40,7 @@ class Controller:
         self.published = asyncio.Event()
         self.health = HealthLoop(leading, self.rebuild)
         self.publisher = Publisher(settings, self._on_delivery, self.health.monitor.note, self.rebuild)
-        self.gateway_watches = GatewayWatches(api, self.rebuild)
+        self.gateway_watches = GatewayWatches(api, settings, self.rebuild)
         self._writer = Writer(api, self.cache, settings, anchor, leading)
         self._discovery = DiscoveryLoop(self.rebuild)
         self._settings, self._leading = settings, leading
@@ -77,7 +77,7 @@ class Controller:
                     self._discovery.follow(self.model.guards)
                 await self._writer.write(self.model, self._known_delivery())
                 restarts = self.health.take_restarts(self.model.guards)
-                await self._writer.act_on_health(self.health.take_events(), restarts)
+                self.health.put_back(await self._writer.act_on_health(self.health.take_events(), restarts))
             else:
                 self._patient_until = 0
             await _wait(self._news, _TICK_SECONDS)

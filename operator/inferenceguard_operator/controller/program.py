@@ -13,6 +13,7 @@ from inferenceguard_operator.controller.relay import Relay
 from inferenceguard_operator.kube.api import Api
 from inferenceguard_operator.kube.certificates import Certificates
 from inferenceguard_operator.kube.lease import Lease
+from inferenceguard_operator.kube.namespace_watches import NamespaceWatches
 from inferenceguard_operator.kube.watches import Watches
 from inferenceguard_operator.problems import UserError
 from inferenceguard_operator.settings import Settings
@@ -44,7 +45,9 @@ class _Operator:
         self._controller = Controller(api, settings, lambda: self._certificates.anchor, self._leading)
         me = (instance.name, Address(instance.advertise, instance.xds.port))
         self._lease = Lease(api, settings.namespace, settings.operator_name, me, self._controller.rebuild)
-        self._watches = Watches(api, self._controller.cache.watched(), self._controller.on_change)
+        feeds = (api, self._controller.cache.watched(), self._controller.on_change)
+        namespaces = settings.watched_namespaces
+        self._watches = NamespaceWatches(*feeds, namespaces, settings.namespace) if namespaces else Watches(*feeds)
 
     async def run(self) -> None:
         async with web.serving(web.probes(self._controller, lambda: self._ready, self._leading), self._instance.probes):

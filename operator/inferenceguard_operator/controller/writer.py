@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_operator import health
-from inferenceguard_operator.kube import attached_objects
+from inferenceguard_operator.kube import attached_objects, evictions
 from inferenceguard_operator.kube.api import Api, ApiError, path
 from inferenceguard_operator.kube.cache import Cache
 from inferenceguard_operator.model import Model, services, status
@@ -18,7 +18,6 @@ from inferenceguard_operator.model.objects import Resource
 from inferenceguard_operator.settings import Settings
 from inferenceguard_operator.spec import API_VERSION, KIND, crd
 from inferenceguard_operator.spec.status import timestamp
-from inferenceguard_operator.workloads.groups import PodRef
 
 _log = logging.getLogger(__name__)
 
@@ -47,6 +46,8 @@ class Writer:
         self._recent: dict[tuple[str, str], tuple[object, float]] = {}
         self._refusals: dict[tuple[str, str], str] = {}
         """What the API server said against each write that is still due."""
+        self._blocked: dict[health.Restart, float] = {}
+        """When to try each again."""
 
     async def write(self, model: Model, delivery: Delivery | None) -> None:
         """With no `delivery`, status is left as it is."""
@@ -59,11 +60,17 @@ class Writer:
 
     async def act_on_health(
         self, events: Sequence[tuple[Resource, health.Event]], restarts: Sequence[tuple[Resource, health.Restart]]
-    ) -> None:
+    ) -> list[tuple[Resource, health.Restart]]:
+        """Returns the restarts that have to wait for a PodDisruptionBudget."""
         jobs = [partial(self._event, one, status.Event(e.type, e.reason.value, e.message)) for one, e in events]
-        for resource, restart in restarts:
-            jobs += [partial(self._delete_pod, resource, restart.group, pod) for pod in restart.pods]
         await asyncio.gather(*map(self._attempt, jobs))
+        before, self._blocked = self._blocked, {}
+        for resource, restart in restarts:  # In turn, so that two groups do not both count on the same budget.
+            if (next_try := before.get(restart, 0)) > time.monotonic():
+                self._blocked[restart] = next_try
+            else:
+                await self._attempt(partial(self._restart, resource, restart, is_first_try=not next_try))
+        return [(resource, restart) for resource, restart in restarts if restart in self._blocked]
 
     def _attachment_writes(self, model: Model, delivery: Delivery | None) -> Iterator[_Write]:
         """A change that brings no new requests waits for nobody: it may be FailOpen, for processors that are down."""
@@ -125,15 +132,18 @@ class Writer:
         for event in status.events(resource.status, derived):
             await self._event(resource, event)
 
-    async def _delete_pod(self, resource: Resource, group: str, pod: PodRef) -> None:
-        # In the foreground, a leader is replaced only once the workers that it owns are gone.
-        options = {"preconditions": {"uid": pod.uid}, "propagationPolicy": "Foreground"}
+    async def _restart(self, resource: Resource, restart: health.Restart, is_first_try: bool) -> None:
+        known = list(self._cache.pods.index().within(resource.namespace))
         try:
-            await self._api.call("DELETE", path("v1", "pods", resource.namespace, pod.name), options)
+            await evictions.evict(self._api, resource.namespace, restart.pods, known)
+        except evictions.BlockedError as error:
+            self._blocked[restart] = time.monotonic() + _REPEAT_SECONDS
+            if is_first_try:
+                message = f"The restart of {restart.group} has to wait. {error}."
+                await self._event(resource, status.Event("Warning", "RestartBlocked", message))
         except ApiError as error:
-            if error.status not in _CACHE_IS_BEHIND:
-                message = f"{group} was not restarted: {error}. Delete its Pod {pod.name} yourself."
-                await self._event(resource, status.Event("Warning", "RestartFailed", message))
+            message = f"{restart.group} was not restarted: {error}"
+            await self._event(resource, status.Event("Warning", "RestartFailed", message))
 
     async def _event(self, resource: Resource, event: status.Event) -> None:
         about = {"apiVersion": API_VERSION, "kind": KIND, "namespace": resource.namespace, "name": resource.name}

@@ -16,6 +16,7 @@ from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_operator.problems import UserError
 
 _TIMEOUT = aiohttp.ClientTimeout(total=30, connect=10)
+_WATCH_SECONDS = 600
 _WATCH_TIMEOUT = aiohttp.ClientTimeout(connect=10, sock_read=150)
 """A live watch gets a bookmark about once a minute."""
 _METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
@@ -47,7 +48,8 @@ class Api:
         tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
         if configuration.cert_file:
             tls.load_cert_chain(configuration.cert_file, configuration.key_file)
-        connector = aiohttp.TCPConnector(ssl=tls if configuration.verify_ssl else False)
+        # Each watch holds a connection, and there may be several for each namespace.
+        connector = aiohttp.TCPConnector(ssl=tls if configuration.verify_ssl else False, limit=0)
         async with aiohttp.ClientSession(connector=connector, timeout=_TIMEOUT, proxy=configuration.proxy) as session:
             yield cls(configuration, session)
 
@@ -94,9 +96,10 @@ class Api:
             version = int(page["metadata"]["resourceVersion"])
         return uids, version
 
-    async def watch(self, path: str, version: str) -> AsyncIterator[tuple[str, Json]]:
+    async def watch(self, path: str, version: str, labels: str = "") -> AsyncIterator[tuple[str, Json]]:
         """Each change's type and object, until the server ends the watch."""
-        query = {"watch": "1", "resourceVersion": version, "allowWatchBookmarks": "1", "timeoutSeconds": "600"}
+        query = {"watch": "1", "resourceVersion": version, "allowWatchBookmarks": "1", "labelSelector": labels}
+        query["timeoutSeconds"] = str(_WATCH_SECONDS)
         url, headers = self.configuration.host + path, {"user-agent": "inferenceguard"} | await self.authorization()
         try:
             async with self._session.get(url, headers=headers, params=query, timeout=_WATCH_TIMEOUT) as response:

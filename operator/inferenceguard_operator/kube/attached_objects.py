@@ -4,17 +4,19 @@ import asyncio
 import time
 from collections.abc import Sequence
 
-from inferenceguard_filters.contract.jsontext import Json
-from inferenceguard_operator.attach import CREATED, OURS, Kind
+from inferenceguard_filters.contract.jsontext import Json, as_text
+from inferenceguard_operator.attach import CREATED, OURS
 from inferenceguard_operator.attach.changes import Put
-from inferenceguard_operator.attach.cluster import name_of, namespace_of, title
+from inferenceguard_operator.attach.cluster import dig, name_of, namespace_of, title
 from inferenceguard_operator.attach.translators import kind_of
 from inferenceguard_operator.kube.api import Api, ApiError, path
+from inferenceguard_operator.kube.listings import Place, ShutOutError, listing
 from inferenceguard_operator.model.objects import DETACHED_ANNOTATION
 from inferenceguard_operator.problems import UserError
 from inferenceguard_operator.settings import Settings
 
 _RBAC = "rbac.authorization.k8s.io/v1"
+_NAMESPACES_ANNOTATION = "inferenceguard.io/namespaces"
 _POLL_SECONDS = 0.2
 _MERGED = ("labels", "annotations")
 
@@ -49,9 +51,12 @@ async def detach(api: Api, settings: Settings, quiet_seconds: float, timeout_sec
     except ApiError as error:
         if error.status != 404:  # Without that Service, the operator attaches nothing anyway.
             raise
+    namespaces = await _namespaces(api, settings)
     started = last_seen = time.monotonic()
     # A write of the operator's may be under way, and the gateways need a moment to stop calling the processors.
-    while (left := await _last_kind_left(api)) or time.monotonic() < last_seen + quiet_seconds:
+    while (left := await _last_kind_left(api, namespaces, settings.namespace)) or (
+        time.monotonic() < last_seen + quiet_seconds
+    ):
         if left and time.monotonic() > started + timeout_seconds:
             raise UserError(f"{title(left[0])} is still there. Remove its finalizers, and run this again.")
         for thing in left:
@@ -60,19 +65,31 @@ async def detach(api: Api, settings: Settings, quiet_seconds: float, timeout_sec
         await asyncio.sleep(_POLL_SECONDS)
 
 
-async def _last_kind_left(api: Api) -> list[Json]:
+async def _namespaces(api: Api, settings: Settings) -> Sequence[str | None]:
+    """The chart notes on its role where that holds. An upgrade's new values would not say where the old ones held."""
+    try:
+        role = await api.get(path(_RBAC, "clusterroles", name=settings.attach_role))
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        role = None
+    names = as_text(dig(role, "metadata", "annotations", _NAMESPACES_ANNOTATION)).split()
+    return names or [None]
+
+
+async def _last_kind_left(api: Api, namespaces: Sequence[str | None], home: str) -> list[Json]:
     for kind in reversed(CREATED):
-        if found := await _ours(api, kind):
+        places = (Place(kind.api_version, kind.plural, namespace, OURS) for namespace in namespaces)
+        if found := [thing for place in places for thing in await _all_in(api, place, home)]:
             return found
     return []
 
 
-async def _ours(api: Api, kind: Kind) -> list[Json]:
+async def _all_in(api: Api, place: Place, home: str) -> list[Json]:
     try:
-        pages = api.pages(path(kind.api_version, kind.plural), labelSelector=OURS)
-        return [item async for page in pages for item in page.get("items") or ()]
+        return [item async for page in listing(api, place, home) for item in page.get("items") or ()]
     except ApiError as error:
-        if error.status != 404:
+        if error.status != 404 and not isinstance(error, ShutOutError):
             raise
         return []
 

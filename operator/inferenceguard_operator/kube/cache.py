@@ -52,13 +52,18 @@ class Store(Generic[T]):
             self._index = None
         return changed
 
-    def keep_only(self, uids: Collection[str], version: int) -> set[str]:
+    def keep_only(self, uids: Collection[str], version: float, within: str | None = None) -> set[str]:
         """Drops what a listing at `version` shows to be gone. Returns the namespaces that have changed."""
-        gone = [uid for uid, entry in self._entries.items() if uid not in uids and entry.version <= version]
+        listed = ((uid, entry) for uid, entry in self._entries.items() if within in (None, entry.namespace))
+        gone = [uid for uid, entry in listed if uid not in uids and entry.version <= version]
         namespaces = {entry.namespace for entry in map(self._entries.pop, gone) if entry.item is not None}
         if namespaces:
             self._index = None
         return namespaces
+
+    def forget(self, uid: str) -> None:
+        """Drops the mark of a deleted object."""
+        self._entries.pop(uid, None)
 
     def index(self) -> Index[T]:
         """The objects as they are now. Later events do not change it."""

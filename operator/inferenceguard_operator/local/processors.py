@@ -18,6 +18,7 @@ from typing import IO, Any
 import aiohttp
 import grpc
 
+from inferenceguard_filters.contract import wire
 from inferenceguard_filters.quotas import parent
 from inferenceguard_operator import quota_store
 from inferenceguard_operator.addresses import Address
@@ -30,7 +31,8 @@ ANY_PORT = Address("127.0.0.1", 0)
 _SCRAPE_TIMEOUT = aiohttp.ClientTimeout(total=8)
 _RESTART_SECONDS = 0.5
 _CHECK_SECONDS = 10
-_HUNG_SECONDS = 60
+_HUNG_SECONDS = 2 * wire.BUSY_TIMEOUT_SECONDS
+"""Envoy sends it nothing for the second half of this time, so one that is only busy recovers."""
 _EXIT_SECONDS = 3
 
 

@@ -17,9 +17,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--tokenizer-root", metavar="PATH", help="the only folder on the processors that guards may name")
     add("--offline", action="store_true", help="look for Hugging Face ids under the tokenizer root")
     add("--no-secrets", action="store_true", help="do not watch labelled Secrets")
-    add("--allow-restart", action="store_true", help="delete the Pods of a bad group, where its guard asks for that")
+    add("--allow-restart", action="store_true", help="evict the Pods of a bad group, where its guard asks for that")
     add("--shared-quotas", action="store_true", help="the processors have a quota store in common")
     add("--attach", action="store_true", help="put guards with targetRefs on Envoy Gateway, Istio or kgateway")
+    add("--gateway-namespace", action="append", metavar="NAME", help="holds Gateways; repeat for more; default: any")
     add("--cluster-domain", default=Settings.cluster_domain, metavar="NAME", help=f"for Istio; {_DEFAULT}")
     add("--external-certificates", action="store_true", help="something else, such as cert-manager, makes them")
     add("--name", default=socket.gethostname(), help="this replica's name; default: the host name")
@@ -56,6 +57,7 @@ def execute(arguments: argparse.Namespace) -> None:
         allow_restart=arguments.allow_restart,
         shared_quotas=arguments.shared_quotas,
         attach=arguments.attach,
+        gateway_namespaces=tuple(arguments.gateway_namespace or Settings.gateway_namespaces),
         cluster_domain=arguments.cluster_domain,
         gateway=arguments.gateway,
         processors=tuple(arguments.processor or Settings.processors),
