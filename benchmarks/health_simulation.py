@@ -16,11 +16,12 @@ import sys
 from collections import Counter, defaultdict
 
 from inferenceguard_filters.contract.policy.model import ModelPolicy
-from inferenceguard_filters.contract.reports import Outcome
+from inferenceguard_filters.contract.reports import Outcome, Traffic
 from inferenceguard_operator.health.canaries import canaries_for
 from inferenceguard_operator.health.pool import Pool
+from inferenceguard_operator.health.probe import TIMEOUT_SECONDS
 from inferenceguard_operator.health.records import Reason
-from inferenceguard_operator.health.results import PASSED, Result, Verdict
+from inferenceguard_operator.health.results import PASSED, TIMED_OUT, Result, Verdict
 from inferenceguard_operator.spec.health import Health
 from inferenceguard_operator.workloads.groups import Group
 
@@ -30,7 +31,9 @@ CANARY_FLAKE_RATES = (0, 0.001, 0.01, 0.05)
 CHANCE_FAULTS_PER_HOUR = (1, 10, 60)
 REQUESTS_PER_GROUP_SECOND = 2
 ROUND_SECONDS = 1
-FAULTS = ("Null content", "Null content, passes every canary", "Off topic with tools")
+REPORT_SECONDS = 5
+FAULTS = ("Null content", "Null content, passes every canary", "Off topic with tools", "Hung", "Answers 503")
+OFF_TOPIC, HUNG, TURNS_AWAY = FAULTS[2:]
 WRONGFUL, MISSED, STUCK = MUST_BE_ZERO = (
     "Good groups convicted",
     "Bad groups never taken out",
@@ -49,6 +52,7 @@ class World:
         self.flake_rate, self.fault_rate = chance.choice(CANARY_FLAKE_RATES), chance.choice(CHANCE_FAULTS_PER_HOUR)
         self.pool, self.now, self.agenda, self.ids = Pool(), 0.0, [], itertools.count()
         self.wakes, self.overloaded, self.outage = {}, None, False
+        self.has_counters, self.silent, self.asking = chance.random() < 0.5, set(), set()
         self.bad = self.fault = self.bad_since = None
         self.groups = [Group.at(f"group-{next(self.ids)}") for _ in range(size)]
         self.configure()
@@ -56,6 +60,8 @@ class World:
         self.every(DAY, lambda: self.burst(500, self.chance_fault))
         self.every(DAY, lambda: self.burst(500, self.poison))
         self.every(DAY, self.overload)
+        self.every(DAY, self.fill_up)
+        self.every(DAY, self.long_prefill)
         self.every(7 * DAY, self.break_everything)
         self.every(7 * DAY, self.roll)
         self.every(DAY, self.go_bad)
@@ -82,7 +88,7 @@ class World:
     def settle(self):
         self.pool.advance(self.now)
         for event in self.pool.events:
-            if event.reason in (Reason.CANARY_FAILED, Reason.RETRIES_SUCCEED_ELSEWHERE):
+            if event.reason in (Reason.CANARY_FAILED, Reason.RETRIES_SUCCEED_ELSEWHERE, Reason.UNRESPONSIVE):
                 self.score(event)
         self.pool.events.clear()
         if self.bad_since is not None and self.bad in self.pool.out:
@@ -98,7 +104,7 @@ class World:
 
     def schedule(self, record):
         start = max(self.pool.next_due(record), self.now)
-        if start < self.wakes.get(record.group.uid, math.inf):
+        if record.group.uid not in self.asking and start < self.wakes.get(record.group.uid, math.inf):
             self.wakes[record.group.uid] = start
             self.after(start - self.now + ROUND_SECONDS, self.round, record, start)
 
@@ -107,6 +113,10 @@ class World:
         if self.wakes.get(uid) != start or uid not in pool.records:
             return
         del self.wakes[uid]
+        if uid in self.silent:
+            self.asking.add(uid)
+            self.after(TIMEOUT_SECONDS - ROUND_SECONDS, self.time_out, uid, pool.most_urgent(record, self.now), start)
+            return
         eventful = record.history.conviction or pool.trials.all_fail
         for canary in pool.due(record, start):
             result = self.answer(uid, canary)
@@ -118,13 +128,19 @@ class World:
         else:
             self.schedule(record)
 
+    def time_out(self, uid, canary, start):
+        self.asking.remove(uid)
+        if canary:
+            self.pool.note_canary(uid, canary, TIMED_OUT if uid in self.silent else PASSED, start, self.now)
+        self.settle()
+
     def answer(self, uid, canary):
         luck = self.chance.random()
-        if uid == self.overloaded or luck > 0.99:
+        if uid == self.overloaded or luck > 0.99 or (uid == self.bad and self.fault == TURNS_AWAY):
             return BUSY
         if self.outage or luck < self.flake_rate / 10 or (uid == self.bad and self.fault == FAULTS[0]):
             return EMPTY
-        if luck < self.flake_rate or (uid == self.bad and self.fault == FAULTS[2] and canary.tool_call):
+        if luck < self.flake_rate or (uid == self.bad and self.fault == OFF_TOPIC and canary.tool_call):
             return WRONG
         return PASSED
 
@@ -133,7 +149,7 @@ class World:
         attempts = [(first, code)]
         if others:
             second = self.chance.choice(others)
-            broken = self.outage or (second == self.bad and self.fault != FAULTS[2])
+            broken = self.outage or (second == self.bad and self.fault in FAULTS[:2])
             attempts.append((second, "empty_response" if broken else retry_code))
         request_id = str(next(self.ids))
         for number, (replica, fault) in enumerate(attempts, 1):
@@ -158,6 +174,38 @@ class World:
             self.overloaded = slow
             self.burst(100, lambda: self.request(slow, "stalled"))
             self.after(300, setattr, self, "overloaded", None)
+            self.report(slow, self.now + 300, sends_tokens=True, counters_move=True)
+
+    def fill_up(self):
+        """Its queue is so long that canaries time out. Its callers get tokens."""
+        self.fall_silent(self.chance.uniform(120, 900), "Busy spells", sends_tokens=True, counters_move=True)
+
+    def long_prefill(self):
+        """It does nothing else. A CPU reads in many small steps, and a GPU may take one, in which no counter moves."""
+        tokens, speed = self.chance.choice([(10_000, 30), (30_000, 100), (500_000, 2000), (1_000_000, 5000)])
+        self.fall_silent(tokens / speed, "Long prefills", counters_move=speed < 1000, prompt_tokens=tokens)
+
+    def fall_silent(self, seconds, kind, **signs):
+        uid = self.chance.choice(self.groups).uid
+        if uid not in (self.bad, self.overloaded, *self.silent):
+            self.totals[kind] += 1
+            self.silent.add(uid)
+            self.after(seconds, self.silent.discard, uid)
+            self.report(uid, self.now + seconds, **signs)
+
+    def report(self, uid, until, sends_tokens=False, counters_move=False, prompt_tokens=500):
+        """What the processors and the engine's own metrics tell of a group that has callers."""
+        pool, record = self.pool, self.pool.records.get(uid)
+        if record is None or uid in pool.out:
+            return
+        is_over = self.now >= until
+        worked, waiting = sends_tokens or is_over, {"in_flight": 1 - is_over, "longest_prompt_tokens": prompt_tokens}
+        pool.note_traffic("processor", Traffic(guard="guard", replica=uid, worked=worked, **waiting), self.now)
+        if self.has_counters and (uid in self.asking or record.quiet.unanswered):
+            pool.hangs.note_counters(record, f"{self.now if counters_move else 0}".encode(), self.now)
+        self.settle()
+        if not is_over:
+            self.after(REPORT_SECONDS, self.report, uid, until, sends_tokens, counters_move, prompt_tokens)
 
     def break_everything(self):
         if self.bad is None:
@@ -174,12 +222,15 @@ class World:
             self.configure()
 
     def go_bad(self):
-        if self.bad is None and not (self.outage or self.overloaded or self.pool.out):
+        if self.bad is None and not (self.outage or self.overloaded or self.silent or self.pool.out):
             self.bad, self.fault = self.chance.choice(self.groups).uid, self.chance.choice(FAULTS)
             self.bad_since = self.now
             self.after(HOUR, self.mend)
-            if self.fault != FAULTS[2]:
+            if self.fault in FAULTS[:2]:
                 self.bad_traffic(self.bad)
+            elif self.fault != OFF_TOPIC:
+                self.silent |= {self.bad} if self.fault == HUNG else set()
+                self.report(self.bad, self.now + HOUR)
 
     def bad_traffic(self, uid):
         if uid == self.bad:
@@ -190,6 +241,7 @@ class World:
     def mend(self):
         self.totals[MISSED] += self.bad_since is not None
         self.after(3 * HOUR, self.check_return, self.bad)
+        self.silent.discard(self.bad)
         self.bad = self.bad_since = None
 
     def check_return(self, uid):
@@ -230,7 +282,7 @@ def report(totals, delays):
         times = (statistics.median(seconds), seconds[int(0.99 * len(seconds))], seconds[-1])
         print(f"| {fault} | {len(seconds):,} | {' | '.join(f'{time:.1f} s' for time in times)} |")
     print("\n| Count | |\n|---|---|")
-    for name in ("Guards", "Groups", "Canaries", "Live faults", *MUST_BE_ZERO):
+    for name in ("Guards", "Groups", "Canaries", "Live faults", "Busy spells", "Long prefills", *MUST_BE_ZERO):
         print(f"| {name} | {totals[name]:,} |")
 
 

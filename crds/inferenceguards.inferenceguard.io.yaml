@@ -377,7 +377,7 @@ spec:
                     x-kubernetes-int-or-string: true
                     default: 34%
                     description: How many groups may be out of rotation, as a number or a percentage. At least one may, and
-                      never the last.
+                      never the last. Those that are annotated do not count.
                     x-kubernetes-validations:
                     - message: must be a number of groups from 1, or a percentage from 1% to 100%
                       rule: 'type(self) == int ? self >= 1 : self.matches(''^(100|[1-9][0-9]?)%$'')'

@@ -1,5 +1,6 @@
 """A request that its guard cannot serve goes to that guard's fallback, once."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -48,7 +49,9 @@ def _stage():
             wait_until(lambda: ask(url, question(model="big", max_tokens=99999)).code, "Envoy to reach the processor")
             metric = Gateway(url, f"http://{processor.metrics}/metrics", None, None).metric
             own = f"http://127.0.0.1:{tenants[0].port}"
-            yield SimpleNamespace(url=url, own=own, pair=[first, second], big=big, metric=metric)
+            yield SimpleNamespace(
+                url=url, own=own, pair=[first, second], big=big, metric=metric, processor=processor, plans=plans
+            )
 
 
 @pytest.fixture
@@ -142,3 +145,15 @@ def test_with_no_replica_and_no_fallback_the_caller_is_told_to_wait_and_is_count
     wait_until(
         lambda: stage.metric("inferenceguard_demand_total", guard="default/alone") == 1, "the demand", timeout=20
     )
+
+
+def test_requests_that_wait_on_a_replica_are_retried_once_it_is_found_hung(stage):
+    hung, good = stage.pair
+    hung.play(Reply([], chunked=True, then="hang"))
+    with ThreadPoolExecutor(4) as pool:
+        answers = pool.map(lambda stream: ask(stage.url, question(model="small", stream=stream)), [True, False] * 2)
+        wait_until(lambda: len(hung.received) == len(good.received) == 2, "two requests on each")
+        verdict = {"health": HealthPolicy(hung=[hung.address])}
+        stage.processor.publish([one.policy.model_copy(update=verdict) for one in stage.plans])
+        assert [(seen.status, HEADER in seen.headers) for seen in answers] == [(200, False)] * 4
+    assert len(good.received) == 4

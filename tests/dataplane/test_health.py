@@ -137,9 +137,9 @@ def test_a_thousand_requests_that_are_empty_everywhere_convict_nobody(three):
 
 
 @pytest.mark.parametrize("behaviour", [replicas.overloaded, replicas.rate_limited, replicas.unauthorized])
-def test_a_replica_that_turns_requests_away_is_not_convicted(three, behaviour):
+def test_a_replica_that_turns_requests_away_for_a_while_is_not_convicted(three, behaviour):
     three.engines[0].behaviour = behaviour
-    assert len({three.ask(question()).status for _ in range(30)}) == 2
+    assert {three.ask(question()).status for _ in range(30)} - {401} == {200}
     wait_until(lambda: canaries(three, canary="answer", result="inconclusive") >= 5, "canaries to be turned away")
     assert_nobody_was_convicted(three)
 
@@ -176,3 +176,22 @@ def test_a_lone_off_topic_replica_raises_the_alarm_and_only_tool_requests_are_re
         assert gets_traffic(running, lone)
         lone.behaviour = replicas.healthy
         wait_until(lambda: b"tool_calls" in running.ask(question(tools=TOOLS)).body, "tool requests to be served")
+
+
+def test_each_group_has_its_own_traffic_and_a_slow_one_is_named(three):
+    def stream(gap_seconds):
+        tokens = [f" word{number}" for number in range(16)]
+        reply = engine.chat_stream(tokens, gap_seconds=gap_seconds)
+        return lambda request: replicas.healthy(request) if replicas.is_canary(request) else reply
+
+    slow = three.engines[0]
+    for replica in three.engines:
+        replica.behaviour = stream(0.1 if replica is slow else 0.001)
+    with ThreadPoolExecutor(6) as pool:
+        assert {seen.status for seen in pool.map(three.ask, [question(stream=True)] * 36)} == {200}
+    wait_until(lambda: three.metric("inferenceguard_group_slow", group=slow.address), "the slow one to be named")
+    for name in ("requests_total", "duration_seconds_count"):
+        wait_until(lambda name=name: three.metric(f"inferenceguard_group_{name}") == 36, name)
+    assert three.metric("inferenceguard_group_time_per_token_seconds", group=slow.address) > 0.05
+    assert [three.metric(f"inferenceguard_group_{name}") for name in ("slow", "in_flight", "faults_total")] == [1, 0, 0]
+    assert groups(three, "Healthy") == 3

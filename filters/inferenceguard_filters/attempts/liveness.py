@@ -33,8 +33,10 @@ _QUESTIONS: dict[str, tuple[str, Json]] = {
     "completions": ("/v1/completions", {"prompt": _PROMPT}),
     "chat": ("/v1/chat/completions", {"messages": [{"role": "user", "content": _PROMPT}]}),
 }
-_WORK_COUNTER = re.compile(rb"^(?![\w:]*request)[\w:]*(?:token|decode|inference)\w*_(?:total|count)\b.*", re.M)
-"""Counters of requests are left out, since our own would move them."""
+_WORK_COUNTER = re.compile(
+    rb"^(?![\w:]*request)[\w:]*(?:(?:token|decode|inference)\w*_(?:total|count)|(?:cache|token)_usage\w*)\b.*", re.M
+)
+"""The cache's use is all that moves during a long prefill. Counters of requests are left out: ours would move them."""
 
 
 @dataclass(eq=False)
@@ -42,7 +44,7 @@ class Pulse:
     """What is known of one replica's work. It lasts as long as some stream of that replica holds it."""
 
     output_at: float = -math.inf
-    counters: list[bytes] | None = None
+    counters: bytes = b""
     check: asyncio.Task[bool | None] | None = None
     checked_at: float = 0
 
@@ -77,11 +79,21 @@ async def _check(client: EngineClient, policy: Policy, pulse: Pulse) -> bool | N
     profile = profile_for(policy.model.engine, policy.model.engine_version)
     if profile.takes_probes and (working := await _generates(client, policy)) is not None:
         return working
-    counters_before, pulse.counters = pulse.counters, _WORK_COUNTER.findall(await _page(client, "/metrics") or b"")
+    counters_before, pulse.counters = pulse.counters, await read_counters(client)
     counters_moved = bool(counters_before and pulse.counters and counters_before != pulse.counters)
     if counters_moved or pulse.output_at > pulse.checked_at - _FRESH_SECONDS:
         return True
-    return True if profile.busy_route and await _page(client, profile.busy_route) is not None else None
+    return await says_it_works(client, policy) or None
+
+
+async def read_counters(client: EngineClient) -> bytes:
+    """The lines of its metrics that change while it works. Empty if it has none."""
+    return b"\n".join(_WORK_COUNTER.findall(await _page(client, "/metrics") or b""))
+
+
+async def says_it_works(client: EngineClient, policy: Policy) -> bool:
+    route = profile_for(policy.model.engine, policy.model.engine_version).busy_route
+    return bool(route and await _page(client, route) is not None)
 
 
 async def _generates(client: EngineClient, policy: Policy) -> bool | None:

@@ -7,10 +7,10 @@ at once, and its cluster and policy a while later.
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 
 from inferenceguard_filters.contract.counting_state import CountingState
-from inferenceguard_filters.contract.reports import POLICY_TYPE_URL, Outcome, Report
+from inferenceguard_filters.contract.reports import POLICY_TYPE_URL, Report
 from inferenceguard_operator.model import Model
 from inferenceguard_operator.model.delivery import Delivery
 from inferenceguard_operator.plan import Plan
@@ -28,11 +28,11 @@ class Publisher:
         self,
         settings: Settings,
         on_news: Callable[[], None],
-        on_outcomes: Callable[[Sequence[Outcome]], None],
+        on_traffic: Callable[[Report], None],
         rebuild: Callable[[], None],
     ) -> None:
         self.xds = XdsServer(self._on_report, self._on_ack)
-        self._settings, self._on_news, self._on_outcomes, self._rebuild = settings, on_news, on_outcomes, rebuild
+        self._settings, self._on_news, self._on_traffic, self._rebuild = settings, on_news, on_traffic, rebuild
         self._acked = asyncio.Event()
         self._published: object = None
         self._live: dict[str, Plan] = {}
@@ -87,5 +87,4 @@ class Publisher:
         if report.counting is not None:
             self._reports[report.node] = (report.policy_version, report.counting)
             self._on_news()
-        if report.outcomes:
-            self._on_outcomes(report.outcomes)
+        self._on_traffic(report)

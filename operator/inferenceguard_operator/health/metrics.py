@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric, SummaryMetricFamily
 
 from inferenceguard_operator.health import status
 from inferenceguard_operator.health.pool import Pool
@@ -41,6 +41,28 @@ def families(guards: Mapping[str, tuple[Pool, Counts]]) -> Iterator[Metric]:
         for reason in Reason:
             events.add_metric((guard, reason), counts.events[reason])
     yield from (groups, bad, all_fail, canaries, events)
+    yield from _by_group({guard: pool for guard, (pool, _) in guards.items()})
+
+
+def _by_group(pools: Mapping[str, Pool]) -> Iterator[Metric]:
+    labels = ("guard", "group")
+    requests = CounterMetricFamily("inferenceguard_group_requests", "Attempts sent to the group.", labels=labels)
+    faults = CounterMetricFamily("inferenceguard_group_faults", "Attempts that it failed.", labels=labels)
+    seconds = SummaryMetricFamily("inferenceguard_group_duration_seconds", "Time for its good answers.", labels=labels)
+    in_flight = _gauge("group_in_flight", "Attempts that it has open.", "group")
+    per_token = _gauge("group_time_per_token_seconds", "The median over its latest answers.", "group")
+    slow = _gauge("group_slow", "1 while that is several times its peers'.", "group")
+    for guard, pool in pools.items():
+        for record in pool.records.values():
+            key, usage = (guard, record.group.name), record.usage
+            requests.add_metric(key, usage.requests)
+            faults.add_metric(key, usage.faults)
+            seconds.add_metric(key, usage.answers, usage.answer_seconds)
+            in_flight.add_metric(key, usage.in_flight)
+            slow.add_metric(key, int(bool(usage.slowness)))
+            if (median := usage.token_seconds) is not None:
+                per_token.add_metric(key, median)
+    yield from (requests, faults, seconds, in_flight, per_token, slow)
 
 
 def _gauge(name: str, text: str, *labels: str) -> GaugeMetricFamily:

@@ -11,14 +11,16 @@ from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 from pydantic import ValidationError
 
+from inferenceguard_filters.attempts.liveness import read_counters, says_it_works
 from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_filters.contract.policy import Policy
-from inferenceguard_filters.contract.reports import Outcome
+from inferenceguard_filters.contract.reports import Report
+from inferenceguard_filters.engine_client import EngineClient
 from inferenceguard_filters.telemetry.logs import describe_bug
 from inferenceguard_operator.health import metrics, status
 from inferenceguard_operator.health.canaries import Canary, canaries_for
 from inferenceguard_operator.health.pool import Pool
-from inferenceguard_operator.health.probe import probe
+from inferenceguard_operator.health.probe import USER_AGENT, probe
 from inferenceguard_operator.health.records import Event, Record, Restart, Saved
 from inferenceguard_operator.health.results import Result, Verdict
 from inferenceguard_operator.health.view import View
@@ -27,6 +29,7 @@ from inferenceguard_operator.workloads.groups import Group
 
 _log = logging.getLogger(__name__)
 
+_LOOK_SECONDS = 5
 _TICK_SECONDS = 0.1
 _BUSY_TICK_SECONDS = 0.02
 _REST_PER_TICK = 10
@@ -41,7 +44,7 @@ _MAX_IN_FLIGHT_PER_GUARD = 8
 class _Watched:
     pool: Pool = field(default_factory=Pool)
     counts: metrics.Counts = field(default_factory=metrics.Counts)
-    api_key: str | None = None
+    policy: Policy = Policy(name="")
     busy: set[str] = field(default_factory=set)
     """The groups that have a canary in flight. Each gets one at a time."""
     view: View | None = None
@@ -75,7 +78,7 @@ class Monitor(Collector):
         """
         follows = saved is not None and (policy.name not in self._guards or not self._running)
         watched = self._guards.setdefault(policy.name, _Watched())
-        pool, watched.api_key = watched.pool, policy.api_key
+        pool, watched.policy = watched.pool, policy
         pool.attached = attached
         if follows:
             pool.restore(_read(saved, policy.name))
@@ -95,12 +98,15 @@ class Monitor(Collector):
     def view(self, guard: str) -> View:
         return status.view(self._guards[guard].pool)
 
-    def note(self, outcomes: Iterable[Outcome]) -> None:
-        """Outcomes count only where `run` runs, so they must reach the leader."""
-        now = self._clock()
-        for outcome in outcomes if self._running else ():
-            if watched := self._guards.get(outcome.guard):
+    def note(self, report: Report) -> None:
+        """A report counts only where `run` runs, so it must reach the leader."""
+        now, guards = self._clock(), self._guards if self._running else {}
+        for outcome in report.outcomes:
+            if watched := guards.get(outcome.guard):
                 watched.pool.note_outcome(outcome, now)
+        for traffic in report.traffic:
+            if watched := guards.get(traffic.guard):
+                watched.pool.note_traffic(report.node, traffic, now)
 
     def collect(self) -> Iterator[Metric]:
         return metrics.families({name: (one.pool, one.counts) for name, one in self._guards.items()})
@@ -139,11 +145,36 @@ class Monitor(Collector):
             canary = pool.most_urgent(record, self._clock())
             if canary and pool.records.get(uid) is record and record.group.addresses:
                 sent_at = self._clock()
-                result = await _probe(record, canary, watched.api_key)
+                result = await self._ask(watched, record, canary)
                 pool.note_canary(uid, canary, result, sent_at, self._clock())
                 watched.counts.canaries[canary.name, result.verdict] += 1
                 watched.stale = True
         watched.busy.discard(uid)
+
+    async def _ask(self, watched: _Watched, record: Record, canary: Canary) -> Result:
+        """While a canary goes unanswered, the engine is asked in other ways whether it works."""
+
+        async def keep_looking() -> None:
+            await asyncio.sleep(_LOOK_SECONDS)
+            while True:
+                await asyncio.gather(self._look(watched, record), asyncio.sleep(_LOOK_SECONDS))
+
+        sent_at, looking = self._clock(), asyncio.create_task(keep_looking())
+        try:
+            result = await _probe(record, canary, watched.policy.api_key)
+        finally:
+            looking.cancel()
+        if result.unanswered and self._clock() - sent_at < _LOOK_SECONDS:
+            await self._look(watched, record)
+        return result
+
+    async def _look(self, watched: _Watched, record: Record) -> None:
+        policy = watched.policy
+        clients = [EngineClient(one, policy.api_key, _LOOK_SECONDS, USER_AGENT) for one in record.group.addresses]
+        readings = await asyncio.gather(*map(read_counters, clients))
+        watched.pool.hangs.note_counters(record, b"".join(readings), self._clock())
+        if any(await asyncio.gather(*(says_it_works(client, policy) for client in clients))):
+            watched.pool.hangs.note_work(record, self._clock())
 
     def _publish(self, name: str, watched: _Watched, restarts: list[Restart]) -> None:
         events, watched.pool.events = watched.pool.events, []

@@ -8,12 +8,15 @@ import math
 from collections.abc import Sequence
 
 from inferenceguard_filters.contract.policy.health import HealthPolicy
-from inferenceguard_filters.contract.reports import Outcome
+from inferenceguard_filters.contract.reports import Outcome, Traffic
 from inferenceguard_operator.health.canaries import Canary, Like
+from inferenceguard_operator.health.hangs import Hangs
+from inferenceguard_operator.health.quiet import Quiet
 from inferenceguard_operator.health.records import Conviction, Event, History, Reason, Record, Restart, Saved
 from inferenceguard_operator.health.results import UNREACHABLE, Result
 from inferenceguard_operator.health.retries import Rescues
 from inferenceguard_operator.health.trials import Trials
+from inferenceguard_operator.health.usage import compare_speeds
 from inferenceguard_operator.spec.health import Health, HealthAction, WhenAllFail
 from inferenceguard_operator.workloads.groups import Group
 
@@ -23,6 +26,7 @@ _BLIND_HOLD_INTERVALS = 10
 """For a group that only live traffic can show to be bad. Passing canaries says little of it, so time must pass."""
 _MAX_HOLD_INTERVALS = 120
 _DRAIN_SECONDS = 30
+_COMPARE_SECONDS = 5
 
 
 class Pool:
@@ -31,6 +35,7 @@ class Pool:
         self.attached = False
         """The guard is on another gateway, which sends traffic even to the groups that are `out`."""
         self.trials = Trials()
+        self.hangs = Hangs(self.trials)
         self.records: dict[str, Record] = {}
         self.serving: list[Record] = []
         self.out: set[str] = set()
@@ -40,6 +45,7 @@ class Pool:
         self._by_address: dict[str, Record] = {}
         self._rescues = Rescues()
         self._restarts: list[float] = []
+        self._compared_at = -math.inf
 
     def configure(self, health: Health, enforce: bool, canaries: Sequence[Canary], groups: Sequence[Group]) -> None:
         self.health, self.enforce = health, enforce
@@ -89,6 +95,7 @@ class Pool:
         record = self.records.get(uid)
         if record is None or canary.key not in self.trials.keys:
             return
+        self.hangs.note_canary(record, canary, result, sent_at, now)
         alarmed = canary.key in self.trials.all_fail
         if self.trials.note(record, self.serving, canary, result, sent_at, now):
             failures = record.tracks[canary.key].failures
@@ -110,10 +117,23 @@ class Pool:
             if uid in self.records and uid not in self.out:
                 self._lose(self.records[uid], code, now)
 
+    def note_traffic(self, node: str, traffic: Traffic, now: float) -> None:
+        if record := self._by_address.get(traffic.replica):
+            record.usage.add(node, traffic, now)
+            self.hangs.note_traffic(record, traffic, now)
+
     def advance(self, now: float) -> list[Restart]:
-        """Releases the groups whose time has come, and returns the restarts to carry out."""
+        """Convicts and releases the groups whose time has come, and returns the restarts to carry out."""
+        if now - self._compared_at >= _COMPARE_SECONDS:
+            self._compare_speeds(now)
         for record in self.records.values():
             history = record.history
+            if (
+                not history.conviction
+                and record.group.addresses
+                and self.hangs.is_unresponsive(record, self.serving, now)
+            ):
+                self._convict(record, Reason.UNRESPONSIVE, record.quiet.evidence(now), now, record.quiet.unanswered)
             if history.conviction and self._has_recovered(record, history.conviction, now):
                 history.conviction, history.recovered_at = None, now
                 self._tell(Reason.RECOVERED, record, "is no longer held to be bad.")
@@ -132,16 +152,38 @@ class Pool:
 
     @property
     def policy(self) -> HealthPolicy:
-        if not self.enforce or self.health.when_all_fail is not WhenAllFail.REJECT:
+        if not self.enforce:
             return HealthPolicy()
         failing = {canary.like for canary in self.trials.canaries if canary.key in self.trials.all_fail}
-        return HealthPolicy(refuses_all=Like.ALL in failing, refuses_tools=Like.TOOLS in failing)
+        refused = failing if self.health.when_all_fail is WhenAllFail.REJECT else set()
+        staying = [one.history.conviction for one in self.serving if one.group.uid not in self.out]
+        hung = (one for one in self.serving if one.group.uid in self.out and _is_unresponsive(one))
+        return HealthPolicy(
+            refuses_all=Like.ALL in refused,
+            refuses_tools=Like.TOOLS in refused,
+            all_bad=self.health.action is not HealthAction.REPORT
+            and bool(staying)
+            and (Like.ALL in failing or all(staying)),
+            hung=tuple(address for one in hung for address in one.group.addresses),
+        )
+
+    def _compare_speeds(self, now: float) -> None:
+        self._compared_at, were_slow = now, [bool(record.usage.slowness) for record in self.serving]
+        for record in self.records.values():
+            record.usage.forget_old(now)
+        compare_speeds([record.usage for record in self.serving])
+        for record, was_slow in zip(self.serving, were_slow, strict=True):
+            if record.usage.slowness and not was_slow:
+                self._tell(Reason.SLOW, record, f"is slow. {record.usage.slowness}")
+            elif was_slow and not record.usage.slowness:
+                self._tell(Reason.RECOVERED, record, "is no longer held to be slow.")
 
     def _record_of(self, group: Group) -> Record:
         record = self.records.get(group.uid) or Record(group, History(uid=group.uid))
         restored = not record.group.name
         if group.quarantine_by_hand is False and record.group.quarantine_by_hand is not False and not restored:
-            record = Record(group, History(uid=group.uid, has_passed=record.history.has_passed))
+            record = Record(group, History(uid=group.uid, has_passed=record.history.has_passed), usage=record.usage)
+        record.quiet = record.quiet if group.addresses == record.group.addresses else Quiet()
         record.group = group
         return record
 
@@ -203,8 +245,9 @@ class Pool:
         convicted = [one for one in self.serving if one.history.conviction and one.group.quarantine_by_hand is None]
         # Where there is not room for all, one that fails canaries goes before one that is only serving its time.
         convicted.sort(key=lambda one: (not self.trials.failing(one), one.group.uid not in self.out, one.group.name))
-        room = 0 if self.health.action is HealthAction.REPORT else max(0, limit - len(by_hand))
-        out = (by_hand + convicted[:room])[: max(0, size - 1)]
+        # An annotation takes none of that room, or it would put a bad group back in rotation.
+        by_hand.sort(key=lambda one: not one.history.conviction)
+        out = (convicted[: 0 if self.health.action is HealthAction.REPORT else limit] + by_hand)[: max(0, size - 1)]
         reachable = [record for record in out if record.reachable]
         if reachable and len(reachable) == sum(record.reachable for record in self.serving):
             out.remove(reachable[-1])  # A peer that is down does not stop this one from being the last.
@@ -212,7 +255,9 @@ class Pool:
 
     def _should_restart(self, record: Record, now: float) -> bool:
         group, history = record.group, record.history
-        if history.conviction:
+        if len(self.records) == 1 and _is_unresponsive(record):
+            wanted = True
+        elif history.conviction:
             drain = min(_DRAIN_SECONDS, self.trials.interval)
             wanted = record.out_since is not None and now - record.out_since >= drain
         else:
@@ -238,3 +283,7 @@ class Pool:
 
     def _tell(self, reason: Reason, record: Record, text: str) -> None:
         self.events.append(Event(reason, f"{record.group.title} {text}", record.group))
+
+
+def _is_unresponsive(record: Record) -> bool:
+    return bool(record.history.conviction and record.history.conviction.reason is Reason.UNRESPONSIVE)

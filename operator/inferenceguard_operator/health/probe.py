@@ -21,7 +21,8 @@ from inferenceguard_operator.health.canaries import Canary
 from inferenceguard_operator.health.results import PASSED, UNREACHABLE, Result, Verdict
 
 USER_AGENT = "inferenceguard-canary"
-TIMEOUT_SECONDS = 60
+TIMEOUT_SECONDS = 55
+"""With the default interval, it lets a hung replica be found within two minutes even if no caller uses it."""
 _SILENCE_SECONDS = 2
 _MAX_ANSWER_BYTES = 2 << 20
 _ENOUGH_PIECES = 64
@@ -94,7 +95,7 @@ class _Question:
                             break
                     await asyncio.sleep(0)
         except TimedOut:
-            return Result(Verdict.INCONCLUSIVE, "no answer in time")
+            return results.TOO_SLOW if self.judge.answer.pieces else results.TIMED_OUT
         except NoAnswer:
             return UNREACHABLE
         # In a thread, because a user's pattern may use all the time that it is given.

@@ -9,8 +9,10 @@ from pydantic import BaseModel, ConfigDict
 from pydantic.alias_generators import to_camel
 
 from inferenceguard_operator.health.probe import Voices
+from inferenceguard_operator.health.quiet import Quiet
 from inferenceguard_operator.health.results import Result
 from inferenceguard_operator.health.retries import Tally
+from inferenceguard_operator.health.usage import Usage
 from inferenceguard_operator.workloads.groups import Group, PodRef
 
 
@@ -19,6 +21,8 @@ class Reason(StrEnum):
 
     CANARY_FAILED = "CanaryFailed"
     RETRIES_SUCCEED_ELSEWHERE = "RetriesSucceedElsewhere"
+    UNRESPONSIVE = "Unresponsive"
+    SLOW = "Slow"
     QUARANTINED = "Quarantined"
     RELEASED = "Released"
     RECOVERED = "Recovered"
@@ -101,6 +105,9 @@ class Record:
     tracks: defaultdict[str, Track] = field(default_factory=lambda: defaultdict(Track))
     tally: Tally = field(default_factory=Tally)
     voices: Voices = field(default_factory=Voices)
+    usage: Usage = field(default_factory=Usage)
+    quiet: Quiet = field(default_factory=Quiet)
+    worked_at: float = -math.inf
     reachable: bool = True
     out_since: float | None = None
     """Later than its conviction, if it had to wait for room."""

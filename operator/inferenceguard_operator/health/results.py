@@ -19,6 +19,7 @@ _MATCH_SECONDS = 0.1
 _NAN_TOKENS = 8
 _BROKEN_STATUSES = (424, 500)
 """DJL says 424 when its worker failed. 502 to 504 come from a queue, a proxy or a model that is still loading."""
+_BUSY_STATUSES = (429, 502, 503, 504)
 _REFUSED_STATUSES = (400, 404, 405, 413, 415, 422, 501)
 
 
@@ -41,9 +42,16 @@ class Result(NamedTuple):
     def failed(self) -> bool:
         return self.verdict is Verdict.BROKEN or self.verdict is Verdict.WRONG
 
+    @property
+    def unanswered(self) -> bool:
+        """The replica said nothing, or turned the canary away. It is busy, or it is hung."""
+        return self == TIMED_OUT or self in map(of_status, _BUSY_STATUSES)
+
 
 PASSED = Result(Verdict.PASSED)
 UNREACHABLE = Result(Verdict.INCONCLUSIVE, "the connection failed")
+TIMED_OUT = Result(Verdict.INCONCLUSIVE, "no answer in time")
+TOO_SLOW = Result(Verdict.INCONCLUSIVE, "only part of an answer in time")
 STILL_REASONING = Result(Verdict.INCONCLUSIVE, "the model was still reasoning at the output limit")
 
 

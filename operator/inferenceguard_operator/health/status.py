@@ -63,6 +63,12 @@ def _state_of(pool: Pool, record: Record) -> tuple[State, str, str]:
         return State.FAILING, "Annotated", f"Its annotation asks for quarantine. {_why_still_in(pool, record)}"
     if names := _failed_by_all(pool):
         return State.FAILING, Reason.ALL_REPLICAS_FAIL.value, f"Like every replica, it fails the canary {names}."
+    if record.usage.slowness:
+        return (
+            State.HEALTHY if record.history.has_passed else State.UNVERIFIED,
+            Reason.SLOW.value,
+            record.usage.slowness,
+        )
     if record.history.has_passed:
         return State.HEALTHY, "CanariesPassed", ""
     return State.UNVERIFIED, "NoCanaryPassed", "It has yet to pass a canary."
@@ -116,6 +122,8 @@ def _notes(pool: Pool) -> list[str]:
             unproven += [f"{canary.name} ({last.reason})" for last in results if last][:1]
     if unproven:
         notes.append(f"Never passed by this model, so held against nobody: {', '.join(unproven)}.")
+    if slow := [record.group.title for record in pool.serving if record.usage.slowness][:_MAX_NAMED_GROUPS]:
+        notes.append(f"Several times slower than its peers: {', '.join(slow)}.")
     if pool.health.action is HealthAction.RESTART and not all(record.group.to_delete for record in pool.serving):
         instead = "reported" if pool.attached else "quarantined"
         notes.append(f"A replica that no controller would bring back is {instead}, not restarted.")

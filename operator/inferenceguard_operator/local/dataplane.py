@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 from typing import IO
 
@@ -12,7 +12,7 @@ from inferenceguard_filters.contract import wire
 from inferenceguard_filters.contract.counting_state import CountingState
 from inferenceguard_filters.contract.errors import Code
 from inferenceguard_filters.contract.policy import Policy
-from inferenceguard_filters.contract.reports import POLICY_TYPE_URL, Outcome, Report
+from inferenceguard_filters.contract.reports import POLICY_TYPE_URL, Report
 from inferenceguard_operator.addresses import Address
 from inferenceguard_operator.exit_status import describe_exit
 from inferenceguard_operator.local import children
@@ -44,7 +44,7 @@ class DataPlane:
     """xDS and Envoy's admin API are on Unix sockets in a private folder, so other users cannot reach them."""
 
     def __init__(self, folder: Path, listen: Address, log: IO[bytes] | None, workers: int) -> None:
-        self.on_outcomes: Callable[[Sequence[Outcome]], None] = lambda _: None
+        self.on_report: Callable[[Report], None] = lambda _: None
         self._listen = listen
         self._envoy = Envoy(folder, folder / "xds", workers, log)
         self._processors = Processors(Workers([ANY_PORT] * workers, f"unix:{folder}/xds", log=log), folder)
@@ -178,8 +178,7 @@ class DataPlane:
     def _on_report(self, report: Report) -> None:
         if report.counting is not None:
             self._counting = (report.policy_version, report.counting)
-        if report.outcomes:
-            self.on_outcomes(report.outcomes)
+        self.on_report(report)
 
 
 def _refusing_routes() -> snapshot.Snapshot:

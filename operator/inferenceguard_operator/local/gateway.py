@@ -45,7 +45,7 @@ class Gateway:
         self._health_changed = asyncio.Event()
         self._monitor = Monitor()
         self._monitor.on_change = lambda _: self._health_changed.set()
-        plane.on_outcomes = self._monitor.note
+        plane.on_report = self._monitor.note
 
     @classmethod
     @contextlib.asynccontextmanager

@@ -112,7 +112,8 @@ class Health(Part):
     success_threshold: int = Field(default=3, ge=1, le=100, strict=True)
     """How many passes in a row of every canary release a group."""
     max_quarantined: Annotated[int | Annotated[str, Field(max_length=4)], _A_SHARE] = "34%"
-    """How many groups may be out of rotation, as a number or a percentage. At least one may, and never the last."""
+    """How many groups may be out of rotation, as a number or a percentage. At least one may, and never the last. Those
+    that are annotated do not count."""
     max_restarts_per_hour: int = Field(default=1, ge=1, le=60, strict=True)
     """How many of this guard's groups may be restarted in any hour."""
     when_all_fail: WhenAllFail = WhenAllFail.REPORT

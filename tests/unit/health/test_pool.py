@@ -266,6 +266,10 @@ def test_by_hand():
     bench.regroup("abc")
     bench.retry("a", "b", 12)
     assert bench.rotation == "bc"
+    bench.regroup("abc", b=True)
+    assert bench.rotation == "c", "an annotation must not put a convicted group back"
+    bench.regroup("abc", b=True, c=True)
+    assert bench.rotation == "c"
     bench.regroup("abc", a=False)
     assert bench.rotation == "abc"
     bench.regroup("abc")

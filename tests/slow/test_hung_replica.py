@@ -1,0 +1,60 @@
+"""With default settings and real time, a hung replica leaves rotation and a busy one does not. It takes 3 minutes."""
+
+import contextlib
+import itertools
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from rigs import replicas
+from rigs.client import question
+from rigs.engine import Reply
+from rigs.gateway import gateway
+from rigs.processes import wait_until
+
+
+def play(script, counter):
+    """Callers come for a minute. Returns their answers, the time until the last was in, and the groups that are out."""
+    with contextlib.ExitStack() as stack:
+        sick, *_ = engines = [stack.enter_context(replicas.Replica()) for _ in range(3)]
+        running = stack.enter_context(
+            gateway(*engines, spec={"routing": "Affinity", "health": {"action": "Quarantine"}})
+        )
+        wait_until(lambda: running.metric("inferenceguard_groups", state="Healthy") == 3, "every replica to pass")
+        if counter:
+            sick.pages["/metrics"] = lambda _: Reply([b"vllm:kv_cache_usage_perc %d\n" % counter()])
+        sick.behaviour, started, asked = script, time.monotonic(), []
+        with ThreadPoolExecutor(30) as pool:
+            for number in range(30):
+                asked.append(pool.submit(running.ask, question(f"{number}?", stream=bool(number % 2)), timeout=200))
+                time.sleep(2)
+        statuses, seconds = {one.result().status for one in asked}, time.monotonic() - started
+        return statuses, seconds, running.metric("inferenceguard_groups", state="Quarantined")
+
+
+def hung(_):
+    threading.Event().wait(200)
+
+
+def in_a_long_prefill():
+    done_at = []
+
+    def script(request):
+        done_at.append(time.monotonic() + 150)
+        time.sleep(max(0, done_at[0] - time.monotonic()))
+        return replicas.healthy(request)
+
+    return script
+
+
+@pytest.mark.timeout(400)
+def test_hung_is_told_from_busy():
+    with ThreadPoolExecutor(3) as pool:
+        scenes = [(hung, None), (hung, lambda: 7), (in_a_long_prefill(), itertools.count().__next__)]
+        without_counters, with_counters, busy = pool.map(lambda scene: play(*scene), scenes)
+    print(without_counters, with_counters, busy)
+    for statuses, seconds, out in (without_counters, with_counters):
+        assert (statuses, out, seconds < 120) == ({200}, 1, True)
+    assert (busy[0], busy[2]) == ({200}, 0)
