@@ -97,15 +97,18 @@ def test_a_claimed_name_stays_with_its_namespace(cluster, install, team, engine)
     # The webhook cannot see a name that an engine announces, and this guard is the older of the two.
     install.serve(theirs, "renamed", engine("tides", says("theirs")))
     cluster.apply(guard(theirs, "old", "renamed"))
-    status = status_when(cluster, theirs, "old", Accepted="Conflicted", Programmed="PartiallyProgrammed")
-    assert refusal in condition(status, "Accepted")["message"]
+    status = status_when(cluster, theirs, "old", Ready="Ready")
+    wait_until(lambda: refusal in notes(cluster, theirs, "old"), "the note")
     assert answered_by(install.url, "tides") == "ours"
     assert answered_by(f"http://127.0.0.1:{status['gatewayPort']}", "tides") == "theirs"
-    wait_until(lambda: "Conflicted" in [one["reason"] for one in cluster.get("events", namespace=theirs)], "the Event")
 
     cluster.kubectl("delete", "ig", "llama", "-n", ours)
-    status_when(cluster, theirs, "old", Accepted="Accepted")
-    assert answered_by(install.url, "tides") == "theirs"
+    wait_until(lambda: refusal not in notes(cluster, theirs, "old"), "the name to be free")
+    wait_until(lambda: answered_by(install.url, "tides") == "theirs", "the name to change hands")
+
+
+def notes(cluster, namespace, name):
+    return " ".join(cluster.get("ig", name, namespace=namespace)["status"].get("notes", ()))
 
 
 def test_only_a_labelled_secret_of_the_same_namespace_is_used(cluster, install, team, engine):

@@ -22,7 +22,9 @@ four-addresses:
 two-gateway-pods:
 - kind: EndpointSlice
   metadata: {namespace: inferenceguard, name: gateway, labels: {kubernetes.io/service-name: inferenceguard-gateway}}
-  endpoints: [{addresses: [10.1.0.1]}, {addresses: [10.1.0.2], conditions: {ready: false}}]
+  endpoints:
+  - {addresses: [10.1.0.1], targetRef: {name: gateway-a}, nodeName: node-a, zone: east}
+  - {addresses: [10.1.0.2], conditions: {ready: false}}
 processors:
 - {kind: Service, metadata: {namespace: inferenceguard, name: inferenceguard-processor}}
 - kind: EndpointSlice

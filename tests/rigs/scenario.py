@@ -166,12 +166,21 @@ class World:
             if body["kind"] == "Service" and body["metadata"].get("labels"):
                 found[key] = {"port": body["spec"]["ports"][0]["port"]}
             if body["kind"] == "EndpointSlice" and body["metadata"].get("ownerReferences"):
-                ends = [
-                    end["addresses"][0] + ("" if end["conditions"]["ready"] else " not ready")
-                    for end in body["endpoints"]
-                ]
+                ends = list(map(_endpoint, body["endpoints"]))
                 found[key] |= {"targetPort": body["ports"][0]["port"]} | ({"endpoints": ends} if ends else {})
         return found
+
+
+def _endpoint(end):
+    pod = "{kind} {namespace}/{name}".format(**end["targetRef"]) if "targetRef" in end else None
+    words = (
+        end["addresses"][0],
+        pod,
+        end.get("nodeName"),
+        end.get("zone"),
+        not end["conditions"]["ready"] and "not ready",
+    )
+    return " ".join(filter(None, words))
 
 
 def _conditions(conditions):
@@ -224,4 +233,6 @@ def _route(route):
     pattern = tests[0]["safe_regex"]["regex"] if tests else "any host"
     host = pattern.removeprefix("(?i)").removesuffix(r"(:\d*)?").replace(".*", "*").replace("\\", "")
     models = re.findall(r'"exact": "(.*?)"', json.dumps(route["match"].get("dynamic_metadata")))
+    if route.get("name", "").startswith("fallback/"):
+        host += ", after a failure" if "x-inferenceguard-fallback" in json.dumps(route["match"]) else ", at once"
     return f"{host}, {' or '.join(models) or 'any model'} -> {route['route']['cluster'].partition('/')[2]}"

@@ -106,3 +106,41 @@ def test_a_revision_is_the_controllers_or_else_follows_the_containers():
     assert revision("a", "vllm:1", **{"pod-template-hash": "5d4f"}) == "5d4f"
     both = {"controller-revision-hash": "own", f"{LWS}template-revision-hash": "group"}
     assert revision("a", "vllm:1", **both) == "group"
+
+
+def script(text, **env):
+    return {"command": ["bash", "-c", text], "env": [{"name": name, "value": value} for name, value in env.items()]}
+
+
+HEADLESS = "if [ $I = 0 ]; then vllm serve m -dp 4 -dpl 2; else vllm serve m -dp 4 -dpl 2 --headless -dpr $R; fi"
+WIDE = (
+    "START=$(( ${LWS_WORKER_INDEX:-0} * LOCAL ))\n"
+    "exec vllm serve m --data-parallel-size $((LWS_GROUP_SIZE * LOCAL)) \\\n"
+    "  --data-parallel-size-local $LOCAL --data-parallel-start-rank $START --data-parallel-hybrid-lb"
+)
+
+
+@pytest.mark.parametrize(
+    ("container", "size", "serving"),
+    [
+        pytest.param(script("vllm serve m -n 2 -r $R"), 2, [0, 2], id="short-for-nnodes"),
+        pytest.param({"image": "vllm/vllm-openai", "args": ["m", "-n", "2"]}, 2, [0, 2], id="after-the-entrypoint"),
+        pytest.param(script("tail -n 2 log; nice -n 2 vllm serve m"), 1, [0, 1, 2, 3], id="another-programs-n"),
+        pytest.param(script("llama-server -n 2"), 1, [0, 1, 2, 3], id="another-engines-n"),
+        pytest.param(script("vllm serve m --data-parallel-size 8"), 1, [0, 1, 2, 3], id="ranks-on-one-node"),
+        pytest.param(script("vllm serve m -dp 8 -dpl 8"), 1, [0, 1, 2, 3], id="all-ranks-local"),
+        pytest.param(script(HEADLESS), 2, [0, 2], id="headless-ranks"),
+        pytest.param(script("vllm serve m -dp $N -dpl 8 -dph", N="16"), 2, [0, 1, 2, 3], id="hybrid"),
+        pytest.param(script("vllm serve m -dp 4 --data-parallel-rank $I"), 4, [0, 1, 2, 3], id="external"),
+        pytest.param(script(WIDE), 4, [0, 1, 2, 3], id="a-size-that-is-worked-out"),
+    ],
+)
+def test_vllms_flags_say_what_is_restarted_together_and_who_serves(container, size, serving):
+    groups = grouped(stateful(4, container=container))
+    assert {len(deleted(group)) for group in groups} == {size}
+    assert [address for group in groups for address in group.addresses] == [f"llm-{one}:80" for one in serving]
+
+
+def test_in_a_wide_layout_every_pod_of_a_leader_worker_set_serves():
+    (group,) = grouped([lws(0, worker, container=script(WIDE)) for worker in range(4)])
+    assert (len(group.addresses), deleted(group)) == (4, ["llm-0"])

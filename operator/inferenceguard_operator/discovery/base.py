@@ -9,8 +9,8 @@ from typing import Any
 from inferenceguard_filters.contract.jsontext import Json, as_object
 from inferenceguard_filters.contract.policy.model import Engine, ModelPolicy
 from inferenceguard_filters.engine_client import EngineClient, NoAnswer
-from inferenceguard_operator.discovery.launch import Launch, Setting
 from inferenceguard_operator.discovery.untrusted import tokenizer_source
+from inferenceguard_operator.workloads.launch import Launch, Setting
 
 _BUSY_STATUSES = (408, 429, 500, 502, 503, 504)
 

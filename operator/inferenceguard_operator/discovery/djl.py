@@ -11,7 +11,7 @@ from inferenceguard_operator.discovery.base import (
     tokenizer_of,
     updated,
 )
-from inferenceguard_operator.discovery.launch import Launch
+from inferenceguard_operator.workloads.launch import Launch
 
 _EMBEDDING_ENGINES = ("Rust", "OnnxRuntime")
 """These run only encoders, such as embedding models, and DJL cuts their input to size."""

@@ -7,7 +7,7 @@ from inferenceguard_operator.discovery.base import (
     limit_of,
     names_of,
 )
-from inferenceguard_operator.discovery.launch import Launch
+from inferenceguard_operator.workloads.launch import Launch
 
 _DEFAULT_LIMIT = 4096
 

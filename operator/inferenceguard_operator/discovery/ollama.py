@@ -9,7 +9,7 @@ from inferenceguard_operator.discovery.base import (
     Server,
     limit_of,
 )
-from inferenceguard_operator.discovery.launch import Launch
+from inferenceguard_operator.workloads.launch import Launch
 
 
 def _read_pod(launch: Launch) -> PodSettings:

@@ -7,8 +7,8 @@ from dataclasses import replace
 from inferenceguard_filters.contract.jsontext import Json, as_objects, as_text
 from inferenceguard_filters.contract.policy.model import Engine, ModelPolicy
 from inferenceguard_operator.discovery.base import EngineReader, PodSettings
-from inferenceguard_operator.discovery.launch import Launch, launches
 from inferenceguard_operator.discovery.readers import READERS
+from inferenceguard_operator.workloads.launch import Launch, launches
 
 
 def engine_settings(pod_spec: Json) -> ModelPolicy:

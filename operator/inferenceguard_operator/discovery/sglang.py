@@ -11,7 +11,7 @@ from inferenceguard_operator.discovery.base import (
     updated,
     with_tokenizer,
 )
-from inferenceguard_operator.discovery.launch import Launch
+from inferenceguard_operator.workloads.launch import Launch
 
 _UNITS = {"k": 10**3, "M": 10**6, "G": 10**9, "Ki": 2**10, "Mi": 2**20, "Gi": 2**30}
 

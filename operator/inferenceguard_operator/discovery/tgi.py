@@ -8,7 +8,7 @@ from inferenceguard_operator.discovery.base import (
     limit_of,
     updated,
 )
-from inferenceguard_operator.discovery.launch import Launch
+from inferenceguard_operator.workloads.launch import Launch
 
 
 def _read_pod(launch: Launch) -> PodSettings:

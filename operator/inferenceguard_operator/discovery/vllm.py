@@ -12,7 +12,7 @@ from inferenceguard_operator.discovery.base import (
     updated,
     with_tokenizer,
 )
-from inferenceguard_operator.discovery.launch import Launch
+from inferenceguard_operator.workloads.launch import Launch
 
 UNITS = {"k": 10**3, "m": 10**6, "g": 10**9, "K": 2**10, "M": 2**20, "G": 2**30}
 

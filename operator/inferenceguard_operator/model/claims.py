@@ -18,7 +18,10 @@ PORTS = range(10000, 30000)
 JUST_NOW = "~"
 """Later than any time. Status puts the time in its place."""
 _MAX_CONFLICTS_SHOWN = 3
-_FIX = "Change model.names or hostnames. The guard's own Service works regardless."
+_FIX = (
+    "This guard's own Service, in status.address, works regardless. "
+    "To reach both guards at the shared address, give each of them hostnames that the other does not have."
+)
 
 
 @dataclass
@@ -52,7 +55,12 @@ def _placed(guarded: Guarded, bid: Bid | None, port: int | None) -> Guarded:
     if not ((plan := guarded.plan) and bid):
         return guarded
     if causes := list(bid.conflicts.values())[:_MAX_CONFLICTS_SHOWN]:
-        guarded = guarded.with_problems(Problem("Conflicted", " ".join([*causes, _FIX])))
+        message, spec = " ".join([*causes, _FIX]), guarded.resource.guard and guarded.resource.guard.spec
+        # A guard that asks for no host and no name has all that its spec wants.
+        if spec and (spec.hostnames or spec.model.names):
+            guarded = guarded.with_problems(Problem("Conflicted", message))
+        else:
+            guarded = replace(guarded, notes=(*guarded.notes, message))
     if port is None:
         return guarded.with_problems(Problem("Conflicted", f"The gateway is full: it has {len(PORTS)} guards."))
     granted = {host: tuple(names) for host, names in bid.granted.items()}

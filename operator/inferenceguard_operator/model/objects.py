@@ -56,6 +56,8 @@ class Endpoint:
     address: str
     pod: str | None
     ready: bool
+    node: str | None = None
+    zone: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -141,4 +143,5 @@ def read_secret(body: Json) -> Mapping[str, bytes]:
 def _endpoint(endpoint: Json) -> Endpoint:
     # Kubernetes asks that unknown readiness be read as ready.
     ready = endpoint.get("conditions", {}).get("ready") is not False
-    return Endpoint(endpoint["addresses"][0], endpoint.get("targetRef", {}).get("name"), ready)
+    pod = endpoint.get("targetRef", {}).get("name")
+    return Endpoint(endpoint["addresses"][0], pod, ready, endpoint.get("nodeName"), endpoint.get("zone"))

@@ -87,7 +87,8 @@ def _gaps(guarded: Guarded, fleet: Fleet, model: ModelPolicy) -> Iterator[str]:
     if not guarded.probed and fleet.has_ready_followers:
         yield f"No ready Pod of the Service leads a group, so requests get a 503. If others serve, set {SERVES}."
     elif not guarded.probed:
-        yield "The Service has no ready Pod in this namespace, so requests get a 503."
+        fate = "fall back" if guarded.resource.guard and guarded.resource.guard.spec.fallback else "get a 503"
+        yield f"The Service has no ready Pod in this namespace, so requests {fate}."
     if guarded.learned:
         yield from guarded.learned.notes
         if guarded.learned.unauthorized:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_operator.model.guarded import Guarded, OwnService
-from inferenceguard_operator.model.objects import MANAGER_LABEL, SERVICE_LABEL, Objects, Resource, read_slice
+from inferenceguard_operator.model.objects import MANAGER_LABEL, SERVICE_LABEL, Endpoint, Objects, Resource, read_slice
 from inferenceguard_operator.spec import API_VERSION, KIND, crd
 
 _PORT_NAME = "http"
@@ -34,7 +34,7 @@ def with_service(guarded: Guarded, objects: Objects) -> Guarded:
 
 def writes(guards: Sequence[Guarded], objects: Objects, slice_owner: Json) -> Iterator[Write]:
     """`objects` may be newer than the model, so that slices follow the gateway's pods while a publish waits."""
-    endpoints = gateway_endpoints(objects)
+    endpoints = [_endpoint(one, objects.settings.namespace) for one in gateway_endpoints(objects)]
     for resource, own in ((guarded.resource, guarded.service) for guarded in guards if guarded.service):
         service = objects.services.get(resource.namespace, own.name)
         present = objects.slices.get(resource.namespace, own.name)
@@ -54,12 +54,12 @@ def surplus_slices(guards: Sequence[Guarded], objects: Objects) -> list[tuple[st
     return [place for place in ours if place not in wanted]
 
 
-def gateway_endpoints(objects: Objects) -> dict[str, bool]:
-    """Whether each of the gateway's pods is ready, by its address."""
+def gateway_endpoints(objects: Objects) -> list[Endpoint]:
+    """One for each of the gateway's pods."""
     settings = objects.settings
     slices = [one for one in objects.slices.within(settings.namespace) if one.service == settings.gateway_name]
-    ready = {end.address: end.ready for one in slices if one.address_type == "IPv4" for end in one.endpoints}
-    return dict(sorted(ready.items()))
+    by_address = {end.address: end for one in slices if one.address_type == "IPv4" for end in one.endpoints}
+    return [by_address[address] for address in sorted(by_address)]
 
 
 def _name_for(guard: str) -> str:
@@ -79,7 +79,7 @@ def _service(resource: Resource, own: OwnService) -> Json:
     }
 
 
-def _slice(own: OwnService, endpoints: dict[str, bool], owner: Json) -> Json:
+def _slice(own: OwnService, endpoints: list[Json], owner: Json) -> Json:
     """The release owns it, so that after an uninstall nothing is sent to addresses that other pods may get."""
     labels = {SERVICE_LABEL: own.name, MANAGER_LABEL: crd.GROUP}
     return {
@@ -87,5 +87,12 @@ def _slice(own: OwnService, endpoints: dict[str, bool], owner: Json) -> Json:
         "metadata": {"name": own.name, "labels": labels, "ownerReferences": [owner]},
         "addressType": "IPv4",
         "ports": [{"name": _PORT_NAME, "port": own.gateway_port, "appProtocol": "http"}],
-        "endpoints": [{"addresses": [address], "conditions": {"ready": ready}} for address, ready in endpoints.items()],
+        "endpoints": endpoints,
     }
+
+
+def _endpoint(end: Endpoint, namespace: str) -> Json:
+    """The load balancers of AWS and GKE skip an endpoint that names no Pod or no node."""
+    pod = end.pod and {"kind": "Pod", "namespace": namespace, "name": end.pod}
+    known = {key: value for key, value in (("targetRef", pod), ("nodeName", end.node), ("zone", end.zone)) if value}
+    return {"addresses": [end.address], "conditions": {"ready": end.ready}, **known}

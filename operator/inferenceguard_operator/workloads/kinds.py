@@ -1,18 +1,16 @@
 """What each kind of workload means for its Pods: which of them make one replica, and how that replica is restarted."""
 
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from inferenceguard_filters.contract.jsontext import Json, as_object
+from inferenceguard_operator.workloads.multi_node import Layout
 
 GROUP_SIZE = "inferenceguard.io/group-size"
 """On a StatefulSet's Pods: how many consecutive ordinals make one replica."""
 
 _LWS = "leaderworkerset.sigs.k8s.io/"
 _REVISION_LABELS = (f"{_LWS}template-revision-hash", "controller-revision-hash", "pod-template-hash")
-_NODE_COUNT = re.compile(r"--nnodes[=\s]+[\"']?(?:\$[({]?(\w+)|(\d+))")
-_WHOLE_SET = 1 << 31
 
 
 class Place(NamedTuple):
@@ -27,7 +25,7 @@ class Place(NamedTuple):
         return self.kind == "LeaderWorkerSet"
 
 
-def place_of(pod: Json) -> Place:
+def place_of(pod: Json, layout: Layout) -> Place:
     name, labels, owner = pod["metadata"]["name"], _labels(pod), _controller(pod)
     # A LeaderWorkerSet's Pods are owned by StatefulSets, so it must be recognised first.
     if f"{_LWS}name" in labels and f"{_LWS}group-index" in labels:
@@ -37,7 +35,7 @@ def place_of(pod: Json) -> Place:
         group = f"{labels.get('ray.io/cluster', 'ray')}-{replica}"
         return Place(group, "Ray", _number(labels.get("ray.io/replica-host-index")) or 0)
     ordinal = _number(name.rpartition("-")[2])
-    if owner.get("kind") == "StatefulSet" and ordinal is not None and (size := _stateful_group_size(pod)) > 1:
+    if owner.get("kind") == "StatefulSet" and ordinal is not None and (size := _stateful_group_size(pod, layout)) > 1:
         return Place(f"{owner['name']}-{ordinal - ordinal % size}", "StatefulSet", ordinal % size)
     return Place(name, "Pod")
 
@@ -69,15 +67,9 @@ def pod_templates(workload: Json) -> Iterator[tuple[Json, Json]]:
         yield added | _labels(template), as_object(template.get("spec"))
 
 
-def _stateful_group_size(pod: Json) -> int:
-    """Most StatefulSets hold independent replicas, so it takes our annotation or the engine's own flag to join them."""
-    if size := _number(as_object(pod["metadata"].get("annotations")).get(GROUP_SIZE)):
-        return size
-    for container in pod["spec"]["containers"]:
-        if flag := _NODE_COUNT.search(" ".join([*container.get("command", ()), *container.get("args", ())])):
-            variables = {variable["name"]: variable.get("value") for variable in container.get("env", ())}
-            return _number(flag[2] or variables.get(flag[1])) or _WHOLE_SET
-    return 1
+def _stateful_group_size(pod: Json, layout: Layout) -> int:
+    """Most StatefulSets hold independent replicas, so it takes our annotation or the engine's flags to join them."""
+    return _number(as_object(pod["metadata"].get("annotations")).get(GROUP_SIZE)) or layout.nodes
 
 
 def _controller(pod: Json) -> Json:

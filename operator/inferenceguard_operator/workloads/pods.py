@@ -8,11 +8,12 @@ import orjson
 
 from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_operator.workloads import kinds
+from inferenceguard_operator.workloads.multi_node import layout_of
 
 QUARANTINE = "inferenceguard.io/quarantine"
 """On any Pod of a group: "true" takes the group out of rotation, and "false" releases it and keeps it in."""
 SERVES = "inferenceguard.io/serves"
-"""On a Pod: "true" or "false" says whether it takes requests. Otherwise only the first of its group does."""
+"""On a Pod: "true" or "false" says whether it takes requests. Otherwise its workload or its flags do."""
 
 _CONTAINER_FIELDS = ("name", "image", "command", "args", "env", "ports")
 
@@ -44,11 +45,13 @@ class Pod:
 
 def read_pod(body: Json) -> Pod:
     metadata, spec, status = body["metadata"], body["spec"], body.get("status", {})
-    labels, annotations, place = metadata.get("labels") or {}, metadata.get("annotations") or {}, kinds.place_of(body)
+    labels, annotations = metadata.get("labels") or {}, metadata.get("annotations") or {}
+    layout = layout_of(spec)
+    place = kinds.place_of(body, layout)
     containers = [{field: one[field] for field in _CONTAINER_FIELDS if field in one} for one in spec["containers"]]
     # orjson's result keeps its whole buffer, which is several times larger. The copy does not.
     packed = bytes(memoryview(orjson.dumps({"containers": containers})))
-    serves = (_flag(annotations.get(SERVES)), _flag(kinds.serving_label(body)), place.rank == 0)
+    serves = (_flag(annotations.get(SERVES)), _flag(kinds.serving_label(body)), place.rank == 0 or layout.each_serves)
     return Pod(
         name=metadata["name"],
         uid=metadata["uid"],

@@ -12,18 +12,19 @@ status:
     contextLength: 4096
     replicas: [llama-a Unverified]
   other/llama:
-    Accepted: False, Conflicted. The model name "llama" on any host is already claimed by the guard team/llama. Change model.names
-      or hostnames. The guard's own Service works regardless.
-    Programmed: True, PartiallyProgrammed. Only part of it is in force. See the Accepted condition.
+    Accepted: True, Accepted
+    Programmed: True, Programmed
     Counting: True, Exact
     Healthy: Unknown, NoCanaryPassed
-    Ready: False, NotAccepted
+    Ready: True, Ready
     address: http://llama-guarded.other.svc:8000
     gatewayPort: 18703
     readyReplicas: 1
     contextLength: 4096
+    notes:
+    - The model name "llama" on any host is already claimed by the guard team/llama. This guard's own Service, in status.address,
+      works regardless. To reach both guards at the shared address, give each of them hostnames that the other does not have.
     replicas: [llama-a Unverified]
-warnings: [other/llama Conflicted]
 services:
   team/llama-guarded: {port: 8000, targetPort: 20297}
   other/llama-guarded: {port: 8000, targetPort: 18703}

@@ -33,8 +33,9 @@ xds:
 ---
 status:
   team/old:
-    Accepted: False, Conflicted. The model name "new" on any host is already claimed by the guard other/new. Change model.names
-      or hostnames. The guard's own Service works regardless.
+    Accepted: False, Conflicted. The model name "new" on any host is already claimed by the guard other/new. This guard's
+      own Service, in status.address, works regardless. To reach both guards at the shared address, give each of them hostnames
+      that the other does not have.
     Programmed: True, PartiallyProgrammed. Only part of it is in force. See the Accepted condition.
     Counting: True, Exact
     Healthy: Unknown, NoCanaryPassed

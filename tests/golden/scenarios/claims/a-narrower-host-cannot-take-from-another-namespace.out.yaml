@@ -12,8 +12,9 @@ status:
     contextLength: 4096
     replicas: [llama-a Unverified]
   other/llama:
-    Accepted: False, Conflicted. The model name "llama" on *.example.com is already claimed by the guard team/llama. Change
-      model.names or hostnames. The guard's own Service works regardless.
+    Accepted: False, Conflicted. The model name "llama" on *.example.com is already claimed by the guard team/llama. This
+      guard's own Service, in status.address, works regardless. To reach both guards at the shared address, give each of them
+      hostnames that the other does not have.
     Programmed: True, PartiallyProgrammed. Only part of it is in force. See the Accepted condition.
     Counting: True, Exact
     Healthy: Unknown, NoCanaryPassed

@@ -18,7 +18,7 @@ services:
   team/llama-guarded:
     port: 8000
     targetPort: 20297
-    endpoints: [10.1.0.1, 10.1.0.2 not ready]
+    endpoints: [10.1.0.1 Pod inferenceguard/gateway-a node-a east, 10.1.0.2 not ready]
 xds:
   team/llama: {endpoints: ['10.0.0.1:8000']}
   shared port: ['any host, any model -> team/llama']
