@@ -9,10 +9,10 @@ WINDOW = 256
 """Small, because the canaries are sized by it and run on a CPU."""
 
 
-def _four_answers_need_no_retry(running):
+def _some_answers_need_no_retry(running):
     before = running.metric("inferenceguard_faults_total")
-    for _ in range(4):
-        assert running.ask(question(model=SERVED_NAME, max_tokens=8, temperature=0)).status == 200
+    for number in range(8):
+        assert running.ask(question(f"Why {number}?", model=SERVED_NAME, max_tokens=8, temperature=0)).status == 200
     return running.metric("inferenceguard_faults_total") == before
 
 
@@ -24,7 +24,7 @@ def test_the_poisoned_server_is_quarantined_with_no_traffic_and_the_healthy_one_
     ):
         wait_until(lambda: running.metric("inferenceguard_groups", state="Quarantined"), "the quarantine", timeout=600)
         assert running.metric("inferenceguard_faults_total") == 0
-        wait_until(lambda: _four_answers_need_no_retry(running), "Envoy to leave the poisoned server out")
+        wait_until(lambda: _some_answers_need_no_retry(running), "Envoy to leave the poisoned server out")
         # The healthy model is too small to call a tool, and that is held against nobody.
         assert running.metric("inferenceguard_canaries_total", canary="tool-call", result="wrong")
         findings = [(line["reason"], f"http://{line['group']}") for line in running.log_lines() if "group" in line]

@@ -18,7 +18,8 @@ def _answers(running):
     """One caller's answers, streamed and whole by turns. The SDK raises on any failure, and retries nothing."""
     request = request_for("chat", CAPITAL, 17)  # On a budget of 16, an empty answer would be no fault.
     with openai.OpenAI(base_url=f"{running.url}/v1", api_key="none", max_retries=0) as client:
-        while True:
+        for number in itertools.count():
+            request["extra_headers"] = {"x-session-id": str(number)}  # Or affinity would keep to one replica.
             yield client.chat.completions.create(**request).choices[0].message.content
             chunks = client.chat.completions.create(**request, stream=True)
             yield "".join(chunk.choices[0].delta.content or "" for chunk in chunks)

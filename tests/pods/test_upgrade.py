@@ -98,7 +98,7 @@ def released(cluster, valkey):
     values = [*value_flags(cluster, quotas=store, gateway=patient), image_flag(cluster.released_image)]
     cluster.helm("install", RELEASE, chart, "--namespace", NAMESPACE, "--wait", "--timeout=5m", *values)
 
-    cluster.apply(*(guard(TEAM, name, **spec) for name, spec in SPECS.items()))
+    cluster.apply(*(guard(TEAM, name, routing=None, **spec) for name, spec in SPECS.items()))
     for name in SPECS:
         status_when(cluster, TEAM, name, 120, Accepted="Accepted", Programmed="Programmed")
     status_when(cluster, TEAM, "llama", 120, Counting="Exact", Healthy="AllReplicasFail")
@@ -140,7 +140,7 @@ def assert_guards_hold(theirs):
 
 
 def assert_an_edit_takes_effect(cluster, limit):
-    cluster.apply(guard(TEAM, "pool", **SPECS["pool"], budget={"maxOutputTokens": limit}))
+    cluster.apply(guard(TEAM, "pool", routing=None, **SPECS["pool"], budget={"maxOutputTokens": limit}))
     status_when(cluster, TEAM, "pool", 120, Programmed="Programmed")
     assert [ask(POOL, question(max_tokens=limit + over)).code for over in (0, 1)] == [None, "max_tokens_exceeded"]
 

@@ -3,13 +3,14 @@
 from rigs.processes import wait_until
 
 
-def guard(namespace, name, service=None, **spec):
+def guard(namespace, name, service=None, routing="RoundRobin", **spec):
+    """Tests repeat one request until it meets a certain replica. `routing=None` leaves the field out."""
     backend = {"service": {"name": service or name, "port": 8000}} | spec.pop("backend", {})
     return {
         "apiVersion": "inferenceguard.io/v1alpha1",
         "kind": "InferenceGuard",
         "metadata": {"name": name, "namespace": namespace},
-        "spec": {"backend": backend, "routing": "RoundRobin", **spec},
+        "spec": {"backend": backend, **spec} | ({"routing": routing} if routing else {}),
     }
 
 

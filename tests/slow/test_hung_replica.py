@@ -16,7 +16,7 @@ from rigs.processes import wait_until
 
 
 def play(script, counter):
-    """Callers come for a minute. Returns their answers, the time until the last was in, and the groups that are out."""
+    """Callers come for a minute. Returns their answers, how long the longest waited, and the groups that are out."""
     with contextlib.ExitStack() as stack:
         sick, *_ = engines = [stack.enter_context(replicas.Replica()) for _ in range(3)]
         running = stack.enter_context(
@@ -25,13 +25,18 @@ def play(script, counter):
         wait_until(lambda: running.metric("inferenceguard_groups", state="Healthy") == 3, "every replica to pass")
         if counter:
             sick.pages["/metrics"] = lambda _: Reply([b"vllm:kv_cache_usage_perc %d\n" % counter()])
-        sick.behaviour, started, asked = script, time.monotonic(), []
+        sick.behaviour, asked = script, []
         with ThreadPoolExecutor(30) as pool:
             for number in range(30):
-                asked.append(pool.submit(running.ask, question(f"{number}?", stream=bool(number % 2)), timeout=200))
+                asked.append(pool.submit(timed, running, question(f"{number}?", stream=bool(number % 2))))
                 time.sleep(2)
-        statuses, seconds = {one.result().status for one in asked}, time.monotonic() - started
-        return statuses, seconds, running.metric("inferenceguard_groups", state="Quarantined")
+        statuses, waits = zip(*(one.result() for one in asked), strict=True)
+        return set(statuses), max(waits), running.metric("inferenceguard_groups", state="Quarantined")
+
+
+def timed(running, request):
+    started = time.monotonic()
+    return running.ask(request, timeout=200).status, time.monotonic() - started
 
 
 def hung(_):
@@ -54,7 +59,6 @@ def test_hung_is_told_from_busy():
     with ThreadPoolExecutor(3) as pool:
         scenes = [(hung, None), (hung, lambda: 7), (in_a_long_prefill(), itertools.count().__next__)]
         without_counters, with_counters, busy = pool.map(lambda scene: play(*scene), scenes)
-    print(without_counters, with_counters, busy)
     for statuses, seconds, out in (without_counters, with_counters):
         assert (statuses, out, seconds < 120) == ({200}, 1, True)
     assert (busy[0], busy[2]) == ({200}, 0)

@@ -23,6 +23,7 @@ ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",
     "TORCHDYNAMO_DISABLE": "1",
     "VLLM_ENABLE_V1_MULTIPROCESSING": "0",  # This puts the worker in the EngineCore's process.
+    "VLLM_ENABLE_RESPONSES_API_STORE": "1",
     "VLLM_SERVER_DEV_MODE": "1",  # This opens /collective_rpc.
 }
 
