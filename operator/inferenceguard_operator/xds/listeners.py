@@ -37,10 +37,12 @@ def public_listener(address: Address, name: str = PUBLIC) -> Json:
         "http.early_header_mutation.header_mutation.v3.HeaderMutation",
         mutations=[{"remove_on_match": {"key_matcher": {"prefix": wire.PREFIX}}}],
     )
+    # A guard's own port has no guard to choose, and each filter costs memory on each listener.
+    model_filters = filters.model_filters() if name == PUBLIC else []
     chain = _chain(
         PUBLIC,
         rds={"route_config_name": name, "config_source": ADS | {"initial_fetch_timeout": "0s"}},
-        http_filters=[filters.WHOLE_REQUEST, *filters.model_filters(), routing.routing_filter(), filters.ROUTER],
+        http_filters=[filters.WHOLE_REQUEST, *model_filters, routing.routing_filter(), filters.ROUTER],
         early_header_mutation_extensions=[drop_our_headers],
         local_reply_config=local_reply_config(behind_router=False),
         access_log=[demand_log()],
