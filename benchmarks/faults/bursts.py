@@ -48,6 +48,8 @@ async def batches_of_8000_tiny_inputs(session: ClientSession) -> Counter[str]:
     async def embed() -> str:
         body = b'{"model":"demo","input":[%s]}' % b",".join([b'"a"'] * 8000)
         async with session.post("/v1/embeddings", data=body, headers={"x-team": "loud"}) as response:
+            if "retry-after" in response.headers:
+                return DEFERRED
             return WHOLE if response.status == 200 and len((await response.json())["data"]) == 8000 else WRONG
 
     return await _all(embed() for _ in range(50))

@@ -8,11 +8,11 @@ POST /mode/NAME makes the engine misbehave from then on.
 
 import asyncio
 import contextlib
+import functools
 import json
 import sys
 import zlib
 
-import uvloop
 from aiohttp import web
 
 TOKENS_PER_SECOND = 50
@@ -25,11 +25,20 @@ def words(seed, count):
 
 
 def frames(tokens):
-    deltas = [({"role": "assistant", "content": ""}, None), *(({"content": one}, None) for one in tokens), ({}, "stop")]
-    for delta, finish in deltas:
-        choice = {"index": 0, "delta": delta, "logprobs": None, "finish_reason": finish}
-        yield f"data: {json.dumps(_HEAD | {'object': 'chat.completion.chunk', 'choices': [choice]})}\n\n".encode()
+    yield _frame({"role": "assistant", "content": ""})
+    yield from map(_token_frame, tokens)
+    yield _frame({}, "stop")
     yield b"data: [DONE]\n\n"
+
+
+def _frame(delta, finish=None):
+    choice = {"index": 0, "delta": delta, "logprobs": None, "finish_reason": finish}
+    return f"data: {json.dumps(_HEAD | {'object': 'chat.completion.chunk', 'choices': [choice]})}\n\n".encode()
+
+
+@functools.cache
+def _token_frame(token):
+    return _frame({"content": token})
 
 
 def document(tokens, prompt_tokens=0):
@@ -102,7 +111,8 @@ def main(port):
     app.router.add_post("/v1/embeddings", engine.embeddings)
     app.router.add_post("/mode/{name}", engine.set_mode)
     options = {"access_log": None, "handler_cancellation": True, "backlog": 4096, "shutdown_timeout": 0.1}
-    web.run_app(app, host="127.0.0.1", port=port, loop=uvloop.new_event_loop(), **options)
+    # Not on uvloop, which accepts one connection in each turn of its loop, and so keeps a burst waiting.
+    web.run_app(app, host="127.0.0.1", port=port, **options)
 
 
 if __name__ == "__main__":
