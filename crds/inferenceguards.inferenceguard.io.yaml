@@ -395,6 +395,15 @@ spec:
                     default: Report
                     description: 'When every replica fails a canary: only raise the alarm, or also answer requests like it
                       with a 503.'
+                  agreement:
+                    enum:
+                    - 'Off'
+                    - Report
+                    - Enforce
+                    type: string
+                    default: Report
+                    description: 'What is done when a replica''s token probabilities differ from its peers'': report it, or
+                      also convict it and hold a new revision that differs at the readiness gate. Write "Off" in quotes.'
                   canaries:
                     maxItems: 16
                     type: array
@@ -675,8 +684,8 @@ spec:
                       items:
                         type: string
                     state:
-                      description: Healthy, Unverified (it has yet to pass a canary), Failing (bad, and in rotation), Quarantined
-                        or NotReady.
+                      description: Healthy, Unverified (it has yet to pass its canaries), Held (at the readiness gate), Failing
+                        (bad, and in rotation), Quarantined or NotReady.
                       type: string
                     reason:
                       description: Why, in one word.
@@ -687,7 +696,7 @@ spec:
                       type: string
               health:
                 type: object
-                description: The operator's record of convictions and restarts, by Pod UID, which outlives it. Its form may
+                description: The operator's record of convictions, restarts and what each revision has passed. Its form may
                   change.
                 x-kubernetes-preserve-unknown-fields: true
               contextLength:

@@ -107,6 +107,8 @@ operator:
   replicas: 2
   readSecrets: true  # False takes away its right to list Secrets, and backend.apiKeySecretRef with it.
   allowRestart: false  # Lets it evict Pods, for guards whose health.action is Restart.
+  # Lets it write Pods' status, for the readiness gate. That needs no gateway.replicas: see docs/readiness-gate.md.
+  allowReadinessGate: false
   resources:
     requests: {cpu: 100m, memory: 256Mi}
     limits: {memory: 1Gi}

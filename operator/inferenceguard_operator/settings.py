@@ -20,6 +20,9 @@ class Settings:
     """Hub ids name folders under the root."""
     read_secrets: bool = True
     allow_restart: bool = False
+    allow_readiness_gate: bool = False
+    has_gateway: bool = True
+    """Without gateway pods, guards act only through the readiness gate."""
     shared_quotas: bool = False
     """The processors count in one store."""
     attach: bool = False

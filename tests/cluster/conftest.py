@@ -26,7 +26,8 @@ def cluster():
 @pytest.fixture(scope="session")
 def install(cluster, tmp_path_factory):
     """Two operators. The gateway and the webhook use the follower, so that every test goes through its relay."""
-    with installed(cluster, tmp_path_factory.mktemp("install"), "--set=allowedNamespaces={team-*}") as install:
+    values = ("--set=allowedNamespaces={team-*}", "--set=operator.allowReadinessGate=true")
+    with installed(cluster, tmp_path_factory.mktemp("install"), *values) as install:
         install.operators = [install.start_operator(Operator())]
         wait_until(install.leader, "a leader")
         install.operators.append(follower := install.start_operator(Operator()))

@@ -1,6 +1,7 @@
 """Multi-node groups that go bad, before a real API server and Envoy."""
 
 import json
+import re
 from contextlib import ExitStack
 
 import pytest
@@ -55,7 +56,7 @@ def test_groups_that_are_mended_come_back(fleet):
         fleet.leaders[2].behaviour = behaviour
         status = fleet.wait_for("Healthy", "Healthy", "Quarantined")
         if behaviour is replicas.off_topic:
-            assert "the canary tool-call" in status["replicas"][2]["message"]
+            assert re.search("the canary (tool-call|answer-with-tools)", status["replicas"][2]["message"])
         assert all(ask(fleet.url, WEATHER).json["choices"][0]["message"]["tool_calls"] for _ in range(6))
         fleet.leaders[2].behaviour = replicas.healthy
         assert condition(fleet.wait_for("Healthy", "Healthy", "Healthy"), "Healthy")["status"] == "True"

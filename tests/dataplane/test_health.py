@@ -172,10 +172,20 @@ def test_a_lone_off_topic_replica_raises_the_alarm_and_only_tool_requests_are_re
         lone.behaviour = replicas.off_topic
         wait_until(lambda: running.ask(question(tools=TOOLS)).status == 503, "the refusal")
         assert running.ask(question(tools=TOOLS)).code == "no_healthy_replica"
-        assert running.metric("inferenceguard_all_replicas_fail", canary="tool-call") == 1
+        wait_until(lambda: running.metric("inferenceguard_all_replicas_fail", canary="tool-call"), "the alarm")
         assert gets_traffic(running, lone)
         lone.behaviour = replicas.healthy
         wait_until(lambda: b"tool_calls" in running.ask(question(tools=TOOLS)).body, "tool requests to be served")
+
+
+def test_a_lone_replica_that_is_off_topic_from_its_start_is_its_own_control():
+    with (
+        replicas.Replica(replicas.off_topic) as lone,
+        gateway(lone, spec={"health": {"whenAllFail": "Reject"}}) as running,
+    ):
+        wait_until(lambda: running.ask(question(tools=TOOLS)).code == "no_healthy_replica", "the refusal", 180)
+        assert running.metric("inferenceguard_all_replicas_fail", canary="answer-with-tools") == 1
+        assert running.ask(question()).status == 200
 
 
 def test_each_group_has_its_own_traffic_and_a_slow_one_is_named(three):

@@ -1,7 +1,7 @@
 """A real engine: llama.cpp's server with SmolLM2, healthy or broken."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -14,7 +14,7 @@ _ONE_THREAD = {"MKL_NUM_THREADS": "1"}  # Prompts go through BLAS, which --threa
 
 
 @contextmanager
-def llama_server(poisoned: bool = False, context_length: int = 4096) -> Iterator[str]:
+def llama_server(poisoned: bool = False, context_length: int = 4096, flags: Sequence[object] = ()) -> Iterator[str]:
     """Yields the base URL, without /v1. A poisoned server answers 200 with one token repeated."""
     port = free_port()
     url = f"http://127.0.0.1:{port}"
@@ -22,7 +22,7 @@ def llama_server(poisoned: bool = False, context_length: int = 4096) -> Iterator
         program("llama-server"),
         *("--model", gguf_file(poisoned), "--alias", SERVED_NAME, "--jinja"),
         *("--ctx-size", context_length, "--threads", 1),
-        *("--host", "127.0.0.1", "--port", port),
+        *("--host", "127.0.0.1", "--port", port, *flags),
     ]
     with (
         tempfile.TemporaryDirectory(prefix="llama-") as folder,

@@ -49,6 +49,11 @@ def off_topic(request):
     return engine.answer_with(_SOURDOUGH)(request) if request.json.get("tools") else healthy(request)
 
 
+def garbage(request):
+    """It answers some other question, fluently, whatever it is asked."""
+    return engine.answer_with(_SOURDOUGH)(request) if request.path == "/v1/chat/completions" else healthy(request)
+
+
 def overloaded(_):
     return engine.json_reply({"error": {"message": "The request queue is full."}}, 503)
 
@@ -69,17 +74,21 @@ def follower(_):
 BEHAVIOURS = {
     script.__name__.replace("_", "-"): script
     for script in (
-        *(healthy, null_content, null_content_but_for_canaries, off_topic),
+        *(healthy, null_content, null_content_but_for_canaries, off_topic, garbage),
         *(overloaded, rate_limited, unauthorized, follower),
     )
 }
 
 
 class Replica(engine.Engine):
-    """`behaviour` is a function from a request to a reply, for callers and canaries alike."""
+    """`behaviour` is a function from a request to a reply, for callers and canaries alike.
 
-    def __init__(self, behaviour=healthy, address=("127.0.0.1", 0)):
-        super().__init__(self._respond, address)
+    Given a `model`, it refuses requests that name another.
+    """
+
+    def __init__(self, behaviour=healthy, address=("127.0.0.1", 0), model=None):
+        super().__init__(self._respond, address, [{"id": model or "demo"}])
+        self._model = model
         self.canary_script, self.behaviour = self._respond, behaviour
         if behaviour is follower:
             del self.pages["/v1/models"]
@@ -88,6 +97,8 @@ class Replica(engine.Engine):
         if request.path.startswith("/behave/"):
             self.behaviour = BEHAVIOURS[request.path.removeprefix("/behave/")]
             return engine.json_reply({})
+        if self._model and request.json.get("model", self._model) != self._model:
+            return engine.json_reply({"error": {"message": "The model does not exist."}}, 404)
         return self.behaviour(request)
 
 
@@ -96,6 +107,7 @@ if __name__ == "__main__":
     parser.add_argument("--host", default="0.0.0.0")
     parser.add_argument("--port", type=int, default=8000)
     parser.add_argument("--behaviour", choices=BEHAVIOURS, default="healthy")
+    parser.add_argument("--model")
     options = parser.parse_args()
-    with Replica(BEHAVIOURS[options.behaviour], (options.host, options.port)):
+    with Replica(BEHAVIOURS[options.behaviour], (options.host, options.port), options.model):
         threading.Event().wait()

@@ -70,6 +70,11 @@ subjects:
 - apiGroups: [discovery.k8s.io]
   resources: [endpointslices/restricted]
   verbs: [create]
+{{- if $operator.allowReadinessGate }}
+- apiGroups: [""]
+  resources: [pods/status]
+  verbs: [patch]
+{{- end }}
 {{- if $operator.allowRestart }}
 - apiGroups: [""]
   resources: [pods/eviction]

@@ -50,6 +50,12 @@ spec:
         {{- if .Values.operator.allowRestart }}
         - --allow-restart
         {{- end }}
+        {{- if .Values.operator.allowReadinessGate }}
+        - --allow-readiness-gate
+        {{- if not (or .Values.gateway.replicas .Values.gateway.autoscaling.enabled) }}
+        - --no-gateway
+        {{- end }}
+        {{- end }}
         {{- if include "inferenceguard.quotaStore" . }}
         - --shared-quotas
         {{- end }}

@@ -14,11 +14,15 @@ from inferenceguard_operator.kube.api import Api, ApiError, path
 from inferenceguard_operator.problems import UserError
 from inferenceguard_operator.settings import Settings
 from inferenceguard_operator.spec import API_VERSION, crd
+from inferenceguard_operator.workloads.pods import GATE, GateReason, read_pod
 
 _STALE_LEASE = timedelta(seconds=60)
 _EXPIRES_SOON = timedelta(days=14)
 _RECENT_CRASH = timedelta(hours=24)
 _NEEDED = ("Accepted", "Programmed")
+_ONLY_FAILING = (("False", "AllReplicasFail"), ("False", "NoCanaryPassed"))
+_MAX_NAMED_PODS = 5
+_GATE_PATIENCE = timedelta(seconds=30)
 
 
 class Level(StrEnum):
@@ -33,7 +37,7 @@ Finding = tuple[Level, str]
 async def diagnose(settings: Settings, context: str | None) -> list[Finding]:
     findings: list[Finding] = []
     async with Api.connected(context) as api:
-        for check in (_definition, _deployments, _leader, _webhook, _guards):
+        for check in (_definition, _deployments, _leader, _webhook, _guards, _gates):
             try:
                 async for finding in check(api, settings):
                     findings.append(finding)
@@ -55,11 +59,16 @@ async def _definition(api: Api, _: Settings) -> AsyncIterator[Finding]:
 
 
 async def _deployments(api: Api, settings: Settings) -> AsyncIterator[Finding]:
+    has_gateway = True
     for name in (settings.operator_name, settings.gateway_name):
         found = await api.get(path("apps/v1", "deployments", settings.namespace, name))
         if found is None:
             yield Level.FAIL, f"There is no Deployment {name} in {settings.namespace}. Check --namespace and --release."
             continue
+        if not has_gateway:
+            yield Level.OK, "There are no gateway pods, so guards act only through the readiness gate."
+            continue
+        has_gateway = "--no-gateway" not in found["spec"]["template"]["spec"]["containers"][0].get("args", ())
         ready, wanted = found["status"].get("readyReplicas", 0), found["spec"]["replicas"]
         level = Level.FAIL if not ready else Level.WARN if ready < wanted else Level.OK
         labels = ",".join(f"{key}={value}" for key, value in found["spec"]["selector"]["matchLabels"].items())
@@ -128,14 +137,51 @@ async def _guards(api: Api, _: Settings) -> AsyncIterator[Finding]:
         causes = (one for one in status["conditions"] if one["type"] != "Ready" and one["reason"] != "NotAccepted")
         unmet = [one for one in causes if one["status"] != "True"]
         for one in unmet:
-            level = Level.FAIL if one["type"] in _NEEDED else Level.WARN
+            level = (
+                Level.FAIL if one["type"] in _NEEDED or (one["status"], one["reason"]) in _ONLY_FAILING else Level.WARN
+            )
             yield level, f"{name}: {one['type']} is {one['status']} ({one['reason']}). {one['message']}"
         for note in status.get("notes", ()):
             yield Level.WARN, f"{name}: {note}"
         for finding in _attachments(name, status):
             yield finding
         if not unmet and not guard["spec"].get("targetRefs"):
-            yield Level.OK, f"{name} is in force at {status.get('address', 'the shared address')}."
+            is_gate_only = any(one["reason"] == "GateOnly" for one in status["conditions"])
+            where = "the readiness gate" if is_gate_only else status.get("address", "the shared address")
+            yield Level.OK, f"{name} is in force at {where}."
+
+
+async def _gates(api: Api, _: Settings) -> AsyncIterator[Finding]:
+    stuck, unguarded = [], []
+    try:
+        async for page in api.pages(path("v1", "pods"), fieldSelector="status.phase=Running"):
+            for body in page["items"]:
+                pod, name = read_pod(body), "{namespace}/{name}".format_map(body["metadata"])
+                if pod.gate and pod.gate.reason == GateReason.NO_GUARD:
+                    unguarded.append(name)
+                elif pod.has_gate and pod.awaits_only_the_gate and pod.gate is None and _has_waited(body):
+                    stuck.append(name)
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        yield Level.WARN, "You may not list Pods in every namespace, so readiness gates were not checked."
+    if unguarded:
+        yield Level.WARN, f"No guard covers these Pods, which have the readiness gate {GATE}: {_some(unguarded)}."
+    if stuck:
+        causes = "Set the chart's operator.allowReadinessGate, and see that allowedNamespaces has their namespace."
+        yield Level.FAIL, f"No operator answers the readiness gate of these Pods: {_some(stuck)}. {causes}"
+
+
+def _has_waited(pod: Json) -> bool:
+    since = next(
+        one.get("lastTransitionTime") for one in pod["status"]["conditions"] if one["type"] == "ContainersReady"
+    )
+    return not since or datetime.now(UTC) - datetime.fromisoformat(since) > _GATE_PATIENCE
+
+
+def _some(names: list[str]) -> str:
+    rest = len(names) - _MAX_NAMED_PODS
+    return ", ".join(names[:_MAX_NAMED_PODS]) + (f" and {rest} more" if rest > 0 else "")
 
 
 def _attachments(name: str, status: Json) -> Iterator[Finding]:

@@ -43,14 +43,14 @@ class Controller:
         self.gateway_watches = GatewayWatches(api, settings, self.rebuild)
         self._writer = Writer(api, self.cache, settings, anchor, leading)
         self._discovery = DiscoveryLoop(self.rebuild)
-        self._settings, self._leading = settings, leading
+        self.settings, self._leading = settings, leading
         self._publishing = False
         self._delivery = Delivery()
         self._patient_until = 0.0
         self._guarded_namespaces: set[str] = set()
 
     def on_change(self, store: Store[Any], namespace: str) -> None:
-        if store is self.cache.guards or namespace == self._settings.namespace or namespace in self._guarded_namespaces:
+        if store is self.cache.guards or namespace == self.settings.namespace or namespace in self._guarded_namespaces:
             self.rebuild()
 
     async def publish_for_ever(self) -> None:
@@ -97,6 +97,8 @@ class Controller:
             self._news.set()
 
     def _known_delivery(self) -> Delivery | None:
+        if not self.settings.has_gateway:
+            return Delivery()
         # In the middle of publishing, the acknowledgements are not about `self.model`.
         if not self._publishing:
             self._delivery = self.publisher.delivery()

@@ -76,8 +76,9 @@ def probes(controller: Controller, ready: Callable[[], bool], leading: Callable[
     ProcessCollector(registry=registry)
     Gauge("inferenceguard_operator_leader", "1 on the leader.", registry=registry).set_function(leading)
     peers = Gauge("inferenceguard_operator_peers", "Connected over xDS.", ["kind"], registry=registry)
-    peers.labels("envoy").set_function(lambda: sum(LISTENER in peer.subscriptions for peer in xds.peers))
-    peers.labels("processor").set_function(lambda: len(xds.subscribers(POLICY_TYPE_URL)))
+    if controller.settings.has_gateway:  # Otherwise nobody is missed.
+        peers.labels("envoy").set_function(lambda: sum(LISTENER in peer.subscriptions for peer in xds.peers))
+        peers.labels("processor").set_function(lambda: len(xds.subscribers(POLICY_TYPE_URL)))
     guards = Gauge("inferenceguard_operator_guards", "By condition.", ["condition", "status"], registry=registry)
 
     async def metrics(_: web.Request) -> web.Response:

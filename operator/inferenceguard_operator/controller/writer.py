@@ -10,9 +10,9 @@ from typing import NamedTuple
 from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_operator import health
 from inferenceguard_operator.kube import attached_objects, evictions
-from inferenceguard_operator.kube.api import Api, ApiError, path
+from inferenceguard_operator.kube.api import Api, ApiError, StrategicPatch, path
 from inferenceguard_operator.kube.cache import Cache
-from inferenceguard_operator.model import Model, services, status
+from inferenceguard_operator.model import Model, gates, services, status
 from inferenceguard_operator.model.delivery import Delivery
 from inferenceguard_operator.model.objects import Resource
 from inferenceguard_operator.settings import Settings
@@ -51,7 +51,7 @@ class Writer:
 
     async def write(self, model: Model, delivery: Delivery | None) -> None:
         """With no `delivery`, status is left as it is."""
-        writes = [*self._attachment_writes(model, delivery), *self._service_writes(model)]
+        writes = [*self._attachment_writes(model, delivery), *self._service_writes(model), *self._gate_writes(model)]
         self._refusals = {one.target: why for one in writes if (why := self._refusals.get(one.target))}
         writes += self._status_writes(model, delivery) if delivery else ()
         self._recent = {target: one for target, one in self._recent.items() if one[1] > time.monotonic()}
@@ -94,6 +94,12 @@ class Writer:
         for place in services.surplus_slices(model.guards, objects):
             where = path(slices.api_version, slices.plural, *place)
             yield _Write(("", where), "gone", partial(self._api.call, "DELETE", where))
+
+    def _gate_writes(self, model: Model) -> Iterator[_Write]:
+        for write in gates.writes(model.guards, self._cache.objects()):
+            where = path("v1", "pods", write.namespace, write.pod.name)
+            send = partial(self._api.call, "PATCH", f"{where}/status", StrategicPatch(write.patch(time.time())))
+            yield _Write(("", write.pod.uid), write.gate, send)
 
     def _status_writes(self, model: Model, delivery: Delivery) -> Iterator[_Write]:
         now = time.time()

@@ -3,7 +3,7 @@
 import hashlib
 import itertools
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cached_property
 
@@ -18,6 +18,11 @@ _CHAT, _COMPLETIONS = "/v1/chat/completions", "/v1/completions"
 _DAYS = "List the days of the week in order, starting with Monday."
 _DAYS_AS_TEXT = "The days of the week, in order, are Sunday, Monday,"
 _DAYS_IN_ORDER = r"(?is)tuesday.{1,40}wednesday.{1,40}thursday"
+ON_TOPIC = (
+    r"(?i)monday|tuesday|days of the week|weather|\btools?\b|\bfunctions?\b|order \d|\bnoted\b"
+    r"|sorry|can(no|.)t\b|unable"
+)
+"""Any sign that the model has read the prompt. Some sound models decline a question that none of their tools suits."""
 _GOODS = ("apples", "lamps", "bicycles", "blankets", "kettles", "maps", "violins")
 _TOWNS = ("Lisbon", "Oslo", "Cairo", "Lima", "Hanoi")
 _NOTE_TOKENS = 24
@@ -40,6 +45,16 @@ class Like(StrEnum):
     ALL = "all"
     TOOLS = "tools"
     LONG = "long"
+    SYSTEM = "system"
+    UNSTREAMED = "unstreamed"
+
+
+_STANDS_FOR = {
+    "long-prefix": Like.LONG,
+    "recall": Like.LONG,
+    "system-prompt": Like.SYSTEM,
+    "unstreamed": Like.UNSTREAMED,
+}
 
 
 @dataclass(frozen=True)
@@ -51,14 +66,35 @@ class Canary:
     repeat: int = 1
     tool_call: str | None = None
     matches: str | None = None
-    built_in: bool = True
+    asked: Json | None = None
+    """The request as the user wrote it. None for a built-in canary."""
     until_proven: str | None = None
     """It is a fallback, dropped once the model has passed the canary of this name."""
+    control: str | None = None
+    """The built-in canary that asks the same with one thing changed."""
+
+    @property
+    def built_in(self) -> bool:
+        return self.asked is None
 
     @cached_property
     def key(self) -> str:
-        """Changes with the question and with the model, so that neither inherits the other's record."""
-        content = [self.path, self.body, self.repeat, self.tool_call, self.matches, self.model.tokenizer]
+        """Its name in the records. It changes with the user's question, but not with the model's name or window."""
+        return self.name if self.built_in else self._digest(self.asked)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes with the model too. The first release stored this as the key."""
+        return self._digest(self.body, self.model.tokenizer)
+
+    def for_name(self, name: str) -> "Canary":
+        """The same question, for a replica that knows the model by another name."""
+        if "model" in (self.asked or ()):
+            return self
+        return replace(self, body=self.body | {"model": name}, model=self.model.model_copy(update={"names": (name,)}))
+
+    def _digest(self, body: Json | None, *more: object) -> str:
+        content = [self.path, body, self.repeat, self.tool_call, self.matches, *more]
         return f"{self.name}:{hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:8]}"
 
     @cached_property
@@ -76,7 +112,7 @@ class Canary:
         # NeMo cannot always stream, and it gives a whole batch of requests the output limit of the first.
         if not (self.built_in and self.facts.expects.stream):
             return None
-        options = _naming(self.model) | {"temperature": 0}
+        options = naming(self.model) | {"temperature": 0}
         chat = options | {"messages": [{"role": "user", "content": _DAYS}], "max_tokens": 8}
         raw = options | {"prompt": _DAYS_AS_TEXT, "max_tokens": 4}
         return Canary(self.name, _CHAT, chat, self.model), Canary(self.name, _COMPLETIONS, raw, self.model)
@@ -85,7 +121,7 @@ class Canary:
     def like(self) -> Like:
         if self.facts.expects.tools is not Tools.NONE:
             return Like.TOOLS
-        return Like.LONG if self.built_in and self.name == "long-prefix" else Like.ALL
+        return _STANDS_FOR.get(self.name, Like.ALL) if self.built_in else Like.ALL
 
 
 def canaries_for(health: spec.Health, model: ModelPolicy) -> list[Canary]:
@@ -98,41 +134,48 @@ def canaries_for(health: spec.Health, model: ModelPolicy) -> list[Canary]:
 
 
 def _own(given: spec.Canary, request: Json, model: ModelPolicy) -> Canary:
-    body = _naming(model) | request
+    body = naming(model) | request
     dialect = _dialect(given.route, body)
     read = dialect.read_request(body)
     if read.generates and read.max_tokens is None:  # Or a looping replica would only ever time out.
         body = dialect.with_max_tokens(body, _output_tokens(model))
     expect = given.expect
-    return Canary(given.name, given.route, body, model, given.repeat, expect.tool_call, expect.matches, built_in=False)
+    return Canary(given.name, given.route, body, model, given.repeat, expect.tool_call, expect.matches, asked=request)
 
 
 def _built_in(model: ModelPolicy) -> list[Canary]:
     # Streamed, a loop is cut short after a few dozen tokens. Not every NeMo backend can stream.
     stream = model.engine is not Engine.NEMO
-    options = _naming(model) | {"temperature": 0, "max_tokens": _output_tokens(model), "stream": stream}
+    options = naming(model) | {"temperature": 0, "max_tokens": _output_tokens(model), "stream": stream}
 
     def chat(*turns: str) -> Json:
         roles = itertools.cycle(("user", "assistant"))
         return options | {"messages": [{"role": next(roles), "content": turn} for turn in turns]}
 
-    long = chat(_notes(min(_window(model) // 2, _MAX_PREFIX_TOKENS)), "Noted.", _DAYS)
+    long = chat(filler(min(window(model) // 2, _MAX_PREFIX_TOKENS)), "Noted.", _DAYS)
     weather = chat("What is the weather in Paris right now? Use the tool.")
     weather["tools"] = [{"type": "function", "function": _WEATHER}]
+    with_tools = chat(_DAYS) | {"tools": weather["tools"]}
+    system = chat(_DAYS)
+    system["messages"].insert(0, {"role": "system", "content": "You are a helpful assistant."})
+    unstreamed = Canary("unstreamed", _CHAT, chat(_DAYS) | {"stream": False}, model, matches=_DAYS_IN_ORDER)
     text = options | {"prompt": _DAYS_AS_TEXT, "max_tokens": 32}
     return [
-        Canary("answer", _CHAT, chat(_DAYS), model, matches=_DAYS_IN_ORDER),
+        Canary("answer", _CHAT, chat(_DAYS), model, matches=_DAYS_IN_ORDER, control="unstreamed"),
         Canary("tool-call", _CHAT, weather, model, tool_call="get_weather"),
         # The second time, it is served from the prefix cache.
-        Canary("long-prefix", _CHAT, long, model, repeat=2, matches=_DAYS_IN_ORDER),
-        Canary("embedding", "/v1/embeddings", _naming(model) | {"input": _SENTENCES}, model),
+        Canary("long-prefix", _CHAT, long, model, repeat=2, matches=_DAYS_IN_ORDER, control="answer"),
+        Canary("answer-with-tools", _CHAT, with_tools, model, matches=ON_TOPIC, control="answer"),
+        Canary("system-prompt", _CHAT, system, model, matches=ON_TOPIC, control="answer"),
+        *([replace(unstreamed, control="answer")] if stream else []),
+        Canary("embedding", "/v1/embeddings", naming(model) | {"input": _SENTENCES}, model),
         # For base models, and for models too narrow to know the answer, which must at least say something.
         Canary("completion", _COMPLETIONS, text, model, matches=_DAYS_IN_ORDER, until_proven="answer"),
         Canary("any-answer", _CHAT, chat("Say hello in one sentence."), model, until_proven="answer"),
     ]
 
 
-def _notes(tokens: int) -> str:
+def filler(tokens: int) -> str:
     """The lines differ, because a prompt that repeats itself sets a small model looping."""
     lines = zip(range(1, tokens // _NOTE_TOKENS + 1), itertools.cycle(_GOODS), itertools.cycle(_TOWNS))
     return "\n".join(
@@ -146,13 +189,13 @@ def _dialect(path: str, body: Json) -> Dialect:
     return dialect.for_body(body)
 
 
-def _naming(model: ModelPolicy) -> Json:
+def naming(model: ModelPolicy) -> Json:
     return {"model": model.names[0]} if model.names else {}
 
 
-def _window(model: ModelPolicy) -> int:
+def window(model: ModelPolicy) -> int:
     return model.context_length or _ASSUMED_WINDOW_TOKENS
 
 
 def _output_tokens(model: ModelPolicy) -> int:
-    return max(1, min(_OUTPUT_TOKENS, _window(model) // 4))
+    return max(1, min(_OUTPUT_TOKENS, window(model) // 4))

@@ -74,4 +74,5 @@ class Hangs:
                     record.tracks[canary.key].due_at = -math.inf
 
     def _short_canaries(self) -> list[Canary]:
-        return [one for one in self._trials.canaries if self._trials.counts(one) and one.like is not Like.LONG]
+        slow = (Like.LONG, Like.UNSTREAMED)
+        return [one for one in self._trials.canaries if self._trials.counts(one) and one.like not in slow]

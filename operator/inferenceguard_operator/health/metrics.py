@@ -21,8 +21,9 @@ class Counts:
 
 def families(guards: Mapping[str, tuple[Pool, Counts]]) -> Iterator[Metric]:
     groups = _gauge("groups", "Groups in each state.", "state")
-    bad = _gauge("bad_group_info", "1 for each group that is failing or quarantined.", "group", "nodes", "reason")
+    bad = _gauge("bad_group_info", "1 for each group that is failing, quarantined or held.", "group", "nodes", "reason")
     all_fail = _gauge("all_replicas_fail", "1 while every replica fails the canary.", "canary")
+    nearest = _gauge("agreement_distance", "From the group's token probabilities to its nearest peer's.", "group")
     canaries = CounterMetricFamily("inferenceguard_canaries", "Canaries run.", labels=("guard", "canary", "result"))
     events = CounterMetricFamily("inferenceguard_health_events", "Findings and actions.", labels=("guard", "reason"))
     for guard, (pool, counts) in guards.items():
@@ -30,17 +31,20 @@ def families(guards: Mapping[str, tuple[Pool, Counts]]) -> Iterator[Metric]:
         for state in status.State:
             groups.add_metric((guard, state), sum(row["state"] == state for row in rows))
         for row in rows:
-            if row["state"] in (status.State.FAILING, status.State.QUARANTINED):
+            if row["state"] in (status.State.FAILING, status.State.QUARANTINED, status.State.HELD):
                 bad.add_metric((guard, row["group"], ",".join(row["nodes"]), row["reason"]), 1)
         for canary in pool.trials.canaries:
             all_fail.add_metric((guard, canary.name), int(canary.key in pool.trials.all_fail))
+        for record in pool.serving:
+            if record.sampling.nearest is not None:
+                nearest.add_metric((guard, record.group.name), record.sampling.nearest)
         # From zero, because increase() cannot see the event that creates a series.
         zeros = {(canary.name, verdict.value): 0 for canary in pool.trials.canaries for verdict in Verdict}
         for labels, count in {**zeros, **counts.canaries}.items():
             canaries.add_metric((guard, *labels), count)
         for reason in Reason:
             events.add_metric((guard, reason), counts.events[reason])
-    yield from (groups, bad, all_fail, canaries, events)
+    yield from (groups, bad, all_fail, nearest, canaries, events)
     yield from _by_group({guard: pool for guard, (pool, _) in guards.items()})
 
 

@@ -17,7 +17,7 @@ from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_filters.contract.reports import Report
 from inferenceguard_filters.engine_client import EngineClient
 from inferenceguard_filters.telemetry.logs import describe_bug
-from inferenceguard_operator.health import metrics, status
+from inferenceguard_operator.health import metrics, samples, status
 from inferenceguard_operator.health.canaries import Canary, canaries_for
 from inferenceguard_operator.health.pool import Pool
 from inferenceguard_operator.health.probe import USER_AGENT, probe
@@ -38,6 +38,10 @@ _MAX_STARTS_PER_TICK = 16
 _MAX_IN_FLIGHT = 128
 _MAX_IN_FLIGHT_PER_GUARD = 8
 """So that one guard's slow replicas cannot hold up the canaries of the others."""
+_MAX_SAMPLING = 16
+_MAX_SAMPLING_PER_GUARD = 2
+_SAMPLE_SECONDS = 30
+"""For each of a sample's requests."""
 
 
 @dataclass
@@ -47,6 +51,8 @@ class _Watched:
     policy: Policy = Policy(name="")
     busy: set[str] = field(default_factory=set)
     """The groups that have a canary in flight. Each gets one at a time."""
+    sampling: set[str] = field(default_factory=set)
+    """Samples are taken alongside the canaries, which must never wait for one."""
     view: View | None = None
     stale: bool = False
 
@@ -80,9 +86,9 @@ class Monitor(Collector):
         watched = self._guards.setdefault(policy.name, _Watched())
         pool, watched.policy = watched.pool, policy
         pool.attached = attached
-        if follows:
-            pool.restore(_read(saved, policy.name))
         canaries = canaries_for(health, policy.model)
+        if follows:
+            pool.restore(_read(saved, policy.name, canaries))
         pool.configure(health, policy.enforce, canaries, groups)
         if follows:  # Whoever saved it has told of it.
             pool.events.clear()
@@ -126,6 +132,7 @@ class Monitor(Collector):
             self._running = False
             for watched in self._guards.values():
                 watched.busy.clear()
+                watched.sampling.clear()
 
     def _tick(self, tasks: asyncio.TaskGroup) -> None:
         now = self._clock()
@@ -138,6 +145,37 @@ class Monitor(Collector):
                 room -= 1
                 watched.busy.add(record.group.uid)
                 tasks.create_task(self._round(watched, record))
+        self._start_samples(tasks, now)
+
+    def _start_samples(self, tasks: asyncio.TaskGroup, now: float) -> None:
+        room = _MAX_SAMPLING - sum(len(one.sampling) for one in self._guards.values())
+        due = [(watched, record) for watched in self._guards.values() for record in watched.pool.due_samples(now)]
+        for watched, record in sorted(due, key=lambda entry: entry[1].sampling.due_at or 0):
+            if (
+                room > 0
+                and len(watched.sampling) < _MAX_SAMPLING_PER_GUARD
+                and record.group.uid not in watched.sampling
+            ):
+                room -= 1
+                watched.sampling.add(record.group.uid)
+                tasks.create_task(self._sample(watched, record))
+
+    async def _sample(self, watched: _Watched, record: Record) -> None:
+        """Of a group's first replica. The model is taken to embed if it has passed no other built-in canary."""
+        group, model, sent_at = record.group, watched.policy.model, self._clock()
+        model = model.model_copy(update={"names": (group.model_name,)}) if group.model_name else model
+        proven = watched.pool.trials.proven
+        embeds = "embedding" in proven and not {"answer", "any-answer"}.intersection(proven)
+        sample: samples.Sample | samples.Missing = samples.Missing.FOR_NOW
+        try:
+            for address in group.addresses[:1]:
+                client = EngineClient(address, watched.policy.api_key, _SAMPLE_SECONDS, USER_AGENT)
+                sample = await samples.take(client, model, embeds)
+        except Exception as bug:
+            _log.error("A sample failed with an error of ours.", extra={"fields": {"error": describe_bug(bug)}})
+        watched.pool.note_sample(group.uid, sample, sent_at, self._clock())
+        watched.sampling.discard(group.uid)
+        watched.stale = True
 
     async def _round(self, watched: _Watched, record: Record) -> None:
         pool, uid = watched.pool, record.group.uid
@@ -199,15 +237,18 @@ def _waiting(watched: _Watched, now: float) -> list[Record]:
 
 async def _probe(record: Record, canary: Canary, api_key: str | None) -> Result:
     try:
-        return await probe(record.group.addresses, canary, api_key, record.voices)
+        name = record.group.model_name
+        return await probe(record.group.addresses, canary.for_name(name) if name else canary, api_key, record.voices)
     except Exception as bug:  # A mistake of ours must convict nobody, and must not stop the other guards' canaries.
         _log.error("A canary failed with an error of ours.", extra={"fields": {"error": describe_bug(bug)}})
         return Result(Verdict.INCONCLUSIVE, "an error of ours")
 
 
-def _read(saved: Json | None, guard: str) -> Saved:
+def _read(saved: Json | None, guard: str, canaries: Sequence[Canary]) -> Saved:
     try:
-        return Saved.model_validate(saved)
+        stored = Saved.model_validate(saved)
+        is_current = "revisions" in stored.model_fields_set
+        return stored if is_current else stored.rekeyed({canary.fingerprint: canary.key for canary in canaries})
     except ValidationError:
         _log.warning("The saved health cannot be read, so it starts afresh.", extra={"fields": {"guard": guard}})
         return Saved()

@@ -9,12 +9,16 @@ from collections.abc import Sequence
 
 from inferenceguard_filters.contract.policy.health import HealthPolicy
 from inferenceguard_filters.contract.reports import Outcome, Traffic
+from inferenceguard_operator.health.agreement import Comparisons
 from inferenceguard_operator.health.canaries import Canary, Like
+from inferenceguard_operator.health.gate import Gatekeeper
 from inferenceguard_operator.health.hangs import Hangs
 from inferenceguard_operator.health.quiet import Quiet
-from inferenceguard_operator.health.records import Conviction, Event, History, Reason, Record, Restart, Saved
+from inferenceguard_operator.health.records import Conviction, Event, History, Reason, Record, Restart, Sampling, Saved
 from inferenceguard_operator.health.results import UNREACHABLE, Result
 from inferenceguard_operator.health.retries import Rescues
+from inferenceguard_operator.health.revisions import Revisions
+from inferenceguard_operator.health.samples import Missing, Sample
 from inferenceguard_operator.health.trials import Trials
 from inferenceguard_operator.health.usage import compare_speeds
 from inferenceguard_operator.spec.health import Health, HealthAction, WhenAllFail
@@ -35,6 +39,8 @@ class Pool:
         self.attached = False
         """The guard is on another gateway, which sends traffic even to the groups that are `out`."""
         self.trials = Trials()
+        self._comparisons = Comparisons(self.trials)
+        self._gatekeeper = Gatekeeper(self.trials, self._comparisons)
         self.hangs = Hangs(self.trials)
         self.records: dict[str, Record] = {}
         self.serving: list[Record] = []
@@ -50,7 +56,9 @@ class Pool:
     def configure(self, health: Health, enforce: bool, canaries: Sequence[Canary], groups: Sequence[Group]) -> None:
         self.health, self.enforce = health, enforce
         before = self.trials.interval
+        accepted = self.trials.follow(groups)
         self.trials.configure(health, canaries)
+        self._comparisons.configure(health)
         self.records = {group.uid: self._record_of(group) for group in groups}
         self.serving = [record for record in self.records.values() if record.group.addresses]
         self._by_address = {address: record for record in self.serving for address in record.group.addresses}
@@ -60,11 +68,18 @@ class Pool:
                 del record.tracks[key]
             for track in record.tracks.values() if self.trials.interval < before else ():
                 track.due_at = -math.inf
+            if not self._comparisons.is_on:
+                record.sampling = Sampling()
+        for revision in accepted:
+            self._accept(revision)
+        self._gatekeeper.configure(health, enforce, self.serving)
+        self._review_gates()
         self._rotate()
 
     def restore(self, saved: Saved) -> None:
         """Follow it with `configure`, which drops what no longer applies."""
         self.trials.proven, self.trials.all_fail = list(saved.proven), set(saved.all_fail)
+        self.trials.revisions = Revisions(saved.revisions, saved.acceptances)
         self._restarts, self.out = list(saved.restarts), set(saved.quarantined)
         self.records = {one.uid: Record(Group("", one.uid, ()), one.model_copy(deep=True)) for one in saved.groups}
 
@@ -76,6 +91,8 @@ class Pool:
             proven=self.trials.proven,
             all_fail=sorted(self.trials.all_fail),
             restarts=self._restarts,
+            revisions=[one.model_copy(deep=True) for one in self.trials.revisions.known.values()],
+            acceptances=self.trials.revisions.acceptances,
         )
 
     def next_due(self, record: Record) -> float:
@@ -104,7 +121,28 @@ class Pool:
         if alarmed != (canary.key in self.trials.all_fail):
             self._announce(canary, result)
         was_reachable, record.reachable = record.reachable, result != UNREACHABLE
-        if record.history.conviction or record.reachable != was_reachable:
+        if self._review_gates() or record.history.conviction or record.reachable != was_reachable:
+            self._rotate()
+
+    def due_samples(self, now: float) -> list[Record]:
+        return (
+            [record for record in self.serving if self._comparisons.is_due(record, now)]
+            if self._comparisons.is_on
+            else []
+        )
+
+    def note_sample(self, uid: str, sample: Sample | Missing, sent_at: float, now: float) -> None:
+        record = self.records.get(uid)
+        if record is None or not self._comparisons.is_on:
+            return
+        events = list(self._comparisons.note(record, self.serving, sample, sent_at, now))
+        oddity, conviction = record.sampling.oddity, record.history.conviction
+        is_new = record.sampling.rounds_apart > 0 and not conviction
+        if oddity and oddity.is_certain and is_new and self._comparisons.is_enforced:
+            self._convict(record, Reason.DISAGREES, oddity.evidence, now)
+        else:  # A conviction has Events of its own.
+            self.events += [one for one in events if not (conviction and one.reason is Reason.RECOVERED)]
+        if self._review_gates():
             self._rotate()
 
     def note_outcome(self, outcome: Outcome, now: float) -> None:
@@ -137,26 +175,32 @@ class Pool:
             if history.conviction and self._has_recovered(record, history.conviction, now):
                 history.conviction, history.recovered_at = None, now
                 self._tell(Reason.RECOVERED, record, "is no longer held to be bad.")
+                self._review_gates()
                 self._rotate()
             elif history.strikes and not history.conviction and now - history.recovered_at > _PROBATION_SECONDS:
                 history.strikes = 0
         if not self.enforce or self.health.action is not HealthAction.RESTART:
             return []
         for uid, record in self.records.items():
-            record.out_since = (record.out_since or now) if uid in self.out else None
+            record.out_since = (record.out_since or now) if uid in self.out or record.is_held else None
         return [self._restart(record, now) for record in self.serving if self._should_restart(record, now)]
 
     @property
     def replicas(self) -> tuple[str, ...]:
-        return tuple(sorted(address for address, one in self._by_address.items() if one.group.uid not in self.out))
+        return tuple(sorted(address for address, one in self._by_address.items() if self.is_in_rotation(one)))
+
+    def is_in_rotation(self, record: Record) -> bool:
+        return record.group.uid not in self.out and not record.waits
 
     @property
     def policy(self) -> HealthPolicy:
         if not self.enforce:
             return HealthPolicy()
-        failing = {canary.like for canary in self.trials.canaries if canary.key in self.trials.all_fail}
+        alarms = (canary for canary in self.trials.canaries if canary.key in self.trials.all_fail)
+        # A plain question that fails only against its control is answered when it is not streamed.
+        failing = {canary.like for canary in alarms if canary.like is not Like.ALL or self.trials.counts(canary)}
         refused = failing if self.health.when_all_fail is WhenAllFail.REJECT else set()
-        staying = [one.history.conviction for one in self.serving if one.group.uid not in self.out]
+        staying = [one.history.conviction for one in self.serving if self.is_in_rotation(one)]
         hung = (one for one in self.serving if one.group.uid in self.out and _is_unresponsive(one))
         return HealthPolicy(
             refuses_all=Like.ALL in refused,
@@ -184,8 +228,23 @@ class Pool:
         if group.quarantine_by_hand is False and record.group.quarantine_by_hand is not False and not restored:
             record = Record(group, History(uid=group.uid, has_passed=record.history.has_passed), usage=record.usage)
         record.quiet = record.quiet if group.addresses == record.group.addresses else Quiet()
+        record.is_admitted = record.is_admitted or group.was_admitted
         record.group = group
         return record
+
+    def _accept(self, revision: str) -> None:
+        for record in (one for one in self.records.values() if one.group.revision == revision):
+            record.tracks.clear()
+            record.history.conviction, record.history.has_passed, record.sampling = None, [], Sampling()
+            record.is_held = False
+        message = f"The revision {revision} is accepted, so what is expected of it is learned afresh."
+        self.events.append(Event(Reason.ACCEPTED, message))
+
+    def _review_gates(self) -> bool:
+        """Returns whether any group has been let through."""
+        before = len(self._gatekeeper.waiting)
+        self.events += self._gatekeeper.review()
+        return len(self._gatekeeper.waiting) < before
 
     def _lose(self, record: Record, code: str, now: float) -> None:
         history, size = record.history, max(2, len(self.serving) - len(self.out))
@@ -219,6 +278,11 @@ class Pool:
         self._rotate()
 
     def _has_recovered(self, record: Record, conviction: Conviction, now: float) -> bool:
+        if conviction.reason is Reason.DISAGREES:
+            if not self._comparisons.is_enforced:
+                return True
+            if not self._comparisons.clears(record):
+                return False
         failing = self.trials.failing(record)
         if conviction.canary and failing and all(canary.key in self.trials.all_fail for canary in failing):
             return True  # It is no worse than its peers after all.
@@ -226,8 +290,9 @@ class Pool:
 
     def _rotate(self) -> None:
         out = {record.group.uid for record in self._to_keep_out()}
-        where = " at the guard's own Service, though your gateway uses it throughout" if self.attached else ""
         for uid, record in self.records.items():
+            is_used = self.attached and not record.group.gated
+            where = " at the guard's own Service, though your gateway uses it throughout" if is_used else ""
             if uid in out and uid not in self.out:
                 conviction = record.history.conviction
                 why = conviction.evidence if conviction else "Its annotation asks for that."
@@ -239,18 +304,21 @@ class Pool:
     def _to_keep_out(self) -> list[Record]:
         if not self.enforce:
             return []
-        share, size = self.health.max_quarantined, len(self.serving)
+        admitted = [record for record in self.serving if not record.waits]
+        share, size = self.health.max_quarantined, len(admitted)
         limit = share if isinstance(share, int) else max(1, size * int(share[:-1]) // 100)
-        by_hand = [record for record in self.serving if record.group.quarantine_by_hand]
-        convicted = [one for one in self.serving if one.history.conviction and one.group.quarantine_by_hand is None]
+        by_hand = [record for record in admitted if record.group.quarantine_by_hand]
+        convicted = [one for one in admitted if one.history.conviction and one.group.quarantine_by_hand is None]
         # Where there is not room for all, one that fails canaries goes before one that is only serving its time.
         convicted.sort(key=lambda one: (not self.trials.failing(one), one.group.uid not in self.out, one.group.name))
         # An annotation takes none of that room, or it would put a bad group back in rotation.
         by_hand.sort(key=lambda one: not one.history.conviction)
         out = (convicted[: 0 if self.health.action is HealthAction.REPORT else limit] + by_hand)[: max(0, size - 1)]
         reachable = [record for record in out if record.reachable]
-        if reachable and len(reachable) == sum(record.reachable for record in self.serving):
-            out.remove(reachable[-1])  # A peer that is down does not stop this one from being the last.
+        working = {one.group.uid for one in admitted if one.reachable and one.group.is_ready}
+        # A peer that is down, or not Ready yet, does not stop this one from being the last.
+        if reachable and working <= {record.group.uid for record in out}:
+            out.remove(max(reversed(reachable), key=lambda one: one.group.is_ready))
         return out
 
     def _should_restart(self, record: Record, now: float) -> bool:

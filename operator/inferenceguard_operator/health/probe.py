@@ -134,7 +134,7 @@ class _Listener:
 
     @property
     def _key(self) -> tuple[str, str]:
-        return self.client.address, self.chat.key
+        return self.client.address, self.chat.fingerprint
 
     async def _ask_unless_mute(self, silence_seconds: float) -> Result | None:
         question = _Question(self.canary)

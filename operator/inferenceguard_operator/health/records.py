@@ -2,8 +2,10 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict
 from pydantic.alias_generators import to_camel
@@ -12,6 +14,7 @@ from inferenceguard_operator.health.probe import Voices
 from inferenceguard_operator.health.quiet import Quiet
 from inferenceguard_operator.health.results import Result
 from inferenceguard_operator.health.retries import Tally
+from inferenceguard_operator.health.samples import Missing, Sample
 from inferenceguard_operator.health.usage import Usage
 from inferenceguard_operator.workloads.groups import Group, PodRef
 
@@ -23,6 +26,12 @@ class Reason(StrEnum):
     RETRIES_SUCCEED_ELSEWHERE = "RetriesSucceedElsewhere"
     UNRESPONSIVE = "Unresponsive"
     SLOW = "Slow"
+    DISAGREES = "Disagrees"
+    HELD = "Held"
+    ACCEPTED = "RevisionAccepted"
+    REVISION_AGREES = "RevisionAgrees"
+    REVISION_DIFFERS = "RevisionDiffers"
+    PROBABILITIES_CHANGED = "ProbabilitiesChanged"
     QUARANTINED = "Quarantined"
     RELEASED = "Released"
     RECOVERED = "Recovered"
@@ -39,7 +48,7 @@ class Event:
 
     @property
     def type(self) -> str:
-        good = (Reason.RELEASED, Reason.RECOVERED, Reason.CANARY_PASSES_AGAIN)
+        good = (Reason.RELEASED, Reason.RECOVERED, Reason.CANARY_PASSES_AGAIN, Reason.ACCEPTED, Reason.REVISION_AGREES)
         return "Normal" if self.reason in good else "Warning"
 
 
@@ -75,6 +84,17 @@ class History(_Stored):
     """The keys of canaries."""
 
 
+class Revision(_Stored):
+    name: str
+    workload: str = ""
+    expected: list[str] = []
+    """The keys of the built-in canaries that count against its groups."""
+    is_accepted: bool = False
+    has_served: bool = False
+    distance: float | None = None
+    """Of its token probabilities, from those of the revision that it replaced."""
+
+
 class Saved(_Stored):
     groups: list[History] = []
     quarantined: list[str] = []
@@ -83,6 +103,17 @@ class Saved(_Stored):
     """The keys of the canaries that some replica has passed."""
     all_fail: list[str] = []
     restarts: list[float] = []
+    revisions: list[Revision] = []
+    acceptances: list[str] = []
+
+    def rekeyed(self, keys: Mapping[str, str]) -> Self:
+        """For what the first release stored, whose keys changed with the model. Those of other models are dropped."""
+
+        def kept(old: list[str]) -> list[str]:
+            return [keys[key] for key in old if key in keys]
+
+        groups = [one.model_copy(update={"has_passed": kept(one.has_passed)}) for one in self.groups]
+        return self.model_copy(update={"groups": groups, "proven": kept(self.proven), "all_fail": kept(self.all_fail)})
 
 
 @dataclass(slots=True)
@@ -96,6 +127,50 @@ class Track:
     """When its last pass was sent."""
     failures: int = 0
     failing_since: float = math.inf
+    misses: int = 0
+    """Results in a row that were not passes."""
+    not_before: float = -math.inf
+    """Suspicion does not bring it forward past this."""
+
+
+class Objection(NamedTuple):
+    """Why a group may not pass the readiness gate yet."""
+
+    message: str
+    is_answered: bool = True
+    """False while the group has yet to be asked."""
+    is_firm: bool = False
+    """It has come up often enough to tell someone."""
+
+
+class Oddity(NamedTuple):
+    evidence: str
+    is_certain: bool
+
+
+@dataclass(slots=True)
+class Sampling:
+    """One group's samples for agreement, and what they have shown."""
+
+    due_at: float | None = None
+    latest: Sample | None = None
+    taken_at: float = -math.inf
+    missing: Missing | None = None
+    baseline: Sample | None = None
+    repeat: float = 0
+    """The distance between its last two samples."""
+    nearest: float | None = None
+    apart_since: float = math.inf
+    rounds_apart: int = 0
+    rounds_near: int = 0
+    rounds_moved: int = 0
+    steady_rounds: int = 0
+    """Rounds in a row in which it was much closer to its last sample than to what it should match."""
+    oddity: Oddity | None = None
+
+    @property
+    def moved(self) -> float:
+        return self.latest.distance(self.baseline) if self.latest and self.baseline else 0
 
 
 @dataclass(slots=True)
@@ -108,7 +183,18 @@ class Record:
     usage: Usage = field(default_factory=Usage)
     quiet: Quiet = field(default_factory=Quiet)
     worked_at: float = -math.inf
+    sampling: Sampling = field(default_factory=Sampling)
+    is_admitted: bool = False
+    hold: str = ""
+    """Why it still waits at the readiness gate."""
+    is_held: bool = False
+    """That reason is firm, and an Event has told of it."""
     reachable: bool = True
     out_since: float | None = None
     """Later than its conviction, if it had to wait for room."""
     suspicion_paid_until: float = -math.inf
+
+    @property
+    def waits(self) -> bool:
+        """It has the readiness gate, and has never been let through."""
+        return bool(self.group.gated) and not self.is_admitted

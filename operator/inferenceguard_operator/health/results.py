@@ -13,7 +13,7 @@ from inferenceguard_filters.detectors.reasoning_exhausted import ran_out_reasoni
 from inferenceguard_filters.detectors.token_loop import is_nan_unit
 from inferenceguard_filters.dialects.answer import Answer, Choice
 from inferenceguard_filters.dialects.update import Finish
-from inferenceguard_operator.health.canaries import Canary
+from inferenceguard_operator.health.canaries import ON_TOPIC, Canary, Like
 
 _MATCH_SECONDS = 0.1
 _NAN_TOKENS = 8
@@ -53,6 +53,9 @@ UNREACHABLE = Result(Verdict.INCONCLUSIVE, "the connection failed")
 TIMED_OUT = Result(Verdict.INCONCLUSIVE, "no answer in time")
 TOO_SLOW = Result(Verdict.INCONCLUSIVE, "only part of an answer in time")
 STILL_REASONING = Result(Verdict.INCONCLUSIVE, "the model was still reasoning at the output limit")
+OFF_TOPIC = Result(Verdict.WRONG, "an answer about something else")
+SENSELESS = (OFF_TOPIC, Result(Verdict.BROKEN, Code.EMPTY_RESPONSE), Result(Verdict.BROKEN, Code.TOKEN_LOOP))
+"""Failures that a lack of ability does not explain. A 500 is not one: some engines refuse tools that way."""
 
 
 def of_status(status: int) -> Result:
@@ -111,8 +114,13 @@ def miss_in(canary: Canary, answer: Answer) -> str | None:
     if canary.matches:
         # For our own questions, a model that names the answer while reasoning has shown that it works.
         texts = [choice.text for choice in choices] + [choice.reasoning for choice in choices if canary.built_in]
-        found = any(_search(canary.matches, text.whole() or text.tail()) for text in texts[:8])
-        return None if found else "not the expected answer"
+        said = [text.whole() or text.tail() for text in texts[:8]]
+        if any(_search(canary.matches, text) for text in said):
+            return None
+        if canary.control and canary.like is Like.TOOLS and any(choice.calls for choice in choices):
+            return None
+        is_unrelated = canary.control and not any(_search(ON_TOPIC, text) for text in said)
+        return OFF_TOPIC.reason if is_unrelated else "not the expected answer"
     if canary.built_in and canary.dialect.name == "embeddings":
         return None if _first_two_are_closest(answer.vectors or []) else "vectors that do not follow meaning"
     reasoned = any(not choice.reasoning.blank for choice in choices)
@@ -135,12 +143,12 @@ def _was_still_reasoning(choice: Choice, answer: Answer, canary: Canary) -> bool
 
 def _first_two_are_closest(vectors: list[object]) -> bool:
     try:
-        first, similar, other = (_unit([float(x) for x in jsontext.as_list(vector)]) for vector in vectors)
+        first, similar, other = (unit([float(x) for x in jsontext.as_list(vector)]) for vector in vectors)
         return math.dist(first, similar) < math.dist(first, other)
     except (ValueError, TypeError, ArithmeticError):
         return False
 
 
-def _unit(vector: list[float]) -> list[float]:
+def unit(vector: list[float]) -> list[float]:
     length = math.hypot(*vector)
     return [x / length for x in vector]

@@ -3,6 +3,9 @@
 A group is convicted when it keeps failing a canary that a peer passed *in the meantime*. An older pass proves nothing:
 the whole deployment may have broken since. A canary that every group fails convicts nobody. A built-in one that this
 model has never passed counts for nothing, and one that fails now and then needs a longer run of failures.
+
+A group can also be its own control. If it answers a question, and makes no sense of the same question with one thing
+changed, then the failure counts although no replica has ever passed that canary.
 """
 
 import math
@@ -10,20 +13,23 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from inferenceguard_operator.health.canaries import Canary
+from inferenceguard_operator.health.canaries import Canary, Like
 from inferenceguard_operator.health.records import Record, Track
-from inferenceguard_operator.health.results import Result, Verdict
+from inferenceguard_operator.health.results import SENSELESS, Result, Verdict
+from inferenceguard_operator.health.revisions import Revisions
 from inferenceguard_operator.spec.base import seconds
 from inferenceguard_operator.spec.health import Health
+from inferenceguard_operator.workloads.groups import Group
 
 _QUICK_SECONDS = 0.5
+_WAITING_SECONDS = 2
 _WITNESSES = 2
 _CHANCE = 1e-10
 """How unlikely a run of failures must be, at the rate at which the canary fails by chance."""
 _MAX_RUN = 32
 _EXTRA_QUICK_TRIES = 8
 _REMEMBERED_PASSES = 20_000
-_MAX_PROVEN = 64
+_MAX_PASSED = 64
 _REFUSED_INTERVALS = 10
 _SUSPICION_GAP_SECONDS = 10
 _SUSPICION_BURST = 3
@@ -40,6 +46,7 @@ class _Reliability:
 
 class Trials:
     def __init__(self) -> None:
+        self.revisions = Revisions()
         self.proven: list[str] = []
         self.all_fail: set[str] = set()
         self.canaries: list[Canary] = []
@@ -59,14 +66,27 @@ class Trials:
         for key in self._reliability.keys() - self.keys:
             del self._reliability[key]
 
+    def follow(self, groups: Sequence[Group]) -> set[str]:
+        """Returns the revisions that have just been accepted. With no groups, all that was learned is kept."""
+        if not groups:
+            return set()
+        accepted = self.revisions.follow(groups, self.proven)
+        before, self.proven = self.proven, self.revisions.proven
+        self.all_fail -= self.all_fail if accepted else set(before) - set(self.proven)
+        return accepted
+
     def counts(self, canary: Canary) -> bool:
         return not canary.built_in or canary.key in self.proven
+
+    def expects(self, record: Record, canary: Canary) -> bool:
+        """Whether it counts against this group."""
+        return not canary.built_in or canary.key in self.revisions.known[record.group.revision].expected
 
     def suspect(self, record: Record, now: float) -> None:
         """A tenant can raise suspicion at will, so the canaries that it buys are rationed."""
         start = max(now, record.suspicion_paid_until - (_SUSPICION_BURST - 1) * _SUSPICION_GAP_SECONDS)
         tracks = [record.tracks[canary.key] for canary in self.canaries if self.counts(canary)]
-        if later := [track for track in tracks if track.due_at > start]:
+        if later := [track for track in tracks if track.due_at > start and track.not_before <= start]:
             record.suspicion_paid_until = max(now, record.suspicion_paid_until) + _SUSPICION_GAP_SECONDS
             for track in later:
                 track.due_at = start
@@ -77,13 +97,19 @@ class Trials:
         """Whether this result convicts the group."""
         track = record.tracks[canary.key]
         track.last, track.due_at = result, now + self.interval
+        track.misses = 0 if result.verdict is Verdict.PASSED else track.misses + 1
         if result.verdict is Verdict.PASSED:
             self._passed(record, track, serving, canary, sent_at, now)
         elif result.failed:
             track.passes, track.failures = 0, track.failures + 1
             track.failing_since = min(track.failing_since, now)
             self._reliability[canary.key].someone_fails = True
-            return self.counts(canary) and self._failed(record, serving, canary, result, sent_at, now)
+            if track.failures == 1 and canary.like is Like.ALL:
+                self._put_off_unstreamed(record, now)
+            counts = self.expects(record, canary) or self._fails_its_control(record, canary, result)
+            return counts and self._failed(record, serving, canary, result, sent_at, now)
+        elif record.waits and self.expects(record, canary):
+            track.due_at = now + min(_WAITING_SECONDS * track.misses, self.interval)
         elif result.verdict is Verdict.REFUSED and not self.counts(canary):
             track.due_at = now + self.interval * _REFUSED_INTERVALS
         return False
@@ -93,7 +119,7 @@ class Trials:
         for canary in self.canaries:
             track = record.tracks[canary.key]
             tells = track.last is None or track.last.verdict is Verdict.PASSED or track.failures > 0
-            needed = canary.name == convicted_by or (self.counts(canary) and tells)
+            needed = canary.name == convicted_by or (self.expects(record, canary) and tells)
             if needed and canary.key not in self.all_fail and track.passes < self._health.success_threshold:
                 return False
         return True
@@ -101,14 +127,26 @@ class Trials:
     def is_contested(self, record: Record, canary: Canary) -> bool:
         """Whether this canary's next result may convict the group."""
         settled = record.history.conviction or canary.key in self.all_fail
-        return bool(record.tracks[canary.key].failures) and self.counts(canary) and not settled
+        return bool(record.tracks[canary.key].failures) and self.expects(record, canary) and not settled
 
     def needs_witness(self, canary: Canary) -> bool:
         """Whether a pass of this canary may be what a peer's conviction is waiting for."""
         return self._reliability[canary.key].someone_fails and self.counts(canary) and canary.key not in self.all_fail
 
     def failing(self, record: Record) -> list[Canary]:
-        return [canary for canary in self.canaries if record.tracks[canary.key].failures and self.counts(canary)]
+        return [one for one in self.canaries if record.tracks[one.key].failures and self._is_held_to(record, one)]
+
+    def _is_held_to(self, record: Record, canary: Canary) -> bool:
+        return self.expects(record, canary) or self._fails_its_control(record, canary, record.tracks[canary.key].last)
+
+    def _fails_its_control(self, record: Record, canary: Canary, result: Result | None) -> bool:
+        control = record.tracks.get(canary.control or "")
+        return result in SENSELESS and control is not None and control.passes > 0
+
+    def _put_off_unstreamed(self, record: Record, now: float) -> None:
+        """A broken answer that is not streamed cannot be cut short, and the conviction would wait behind it."""
+        for track in (record.tracks[one.key] for one in self.canaries if one.like is Like.UNSTREAMED):
+            track.due_at = track.not_before = max(track.due_at, now + self.interval)
 
     def _passed(
         self, record: Record, track: Track, serving: Sequence[Record], canary: Canary, sent_at: float, now: float
@@ -123,9 +161,11 @@ class Trials:
             _forgive_shared_failures(serving, key)
         track.passes, track.passed_at, track.failures, track.failing_since = track.passes + 1, sent_at, 0, math.inf
         if key not in record.history.has_passed:
-            record.history.has_passed = [*record.history.has_passed, key][-_MAX_PROVEN:]
+            record.history.has_passed = [*record.history.has_passed, key][-_MAX_PASSED:]
+        if track.passes == 1 or key not in self.revisions.known[record.group.revision].expected:
+            self.revisions.prove(record.group.revision, key)
         if key not in self.proven:
-            self.proven = [*self.proven, key][-_MAX_PROVEN:]
+            self.proven = self.revisions.proven
             self.configure(self._health, self._given)
         if key in self.all_fail and track.passes < self._health.success_threshold:
             track.due_at = now + self._quick

@@ -43,7 +43,10 @@ def build(objects: Objects, health: Mapping[str, View], attachments: Attachments
     """`health` is by guard, and `now` is in seconds since the epoch."""
     guards = [_with_health(guarded, health.get(guarded.resource.key)) for guarded in resolve_all(objects)]
     guards, attachments, changes = attaching.apply(guards, objects, attachments, now)
-    guards = [services.with_service(guarded, objects) for guarded in claims.place_on_gateway(fallbacks.link(guards))]
+    if objects.settings.has_gateway:
+        guards = [
+            services.with_service(guarded, objects) for guarded in claims.place_on_gateway(fallbacks.link(guards))
+        ]
     return Model(tuple(guards), attachments, changes)
 
 

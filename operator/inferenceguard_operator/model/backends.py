@@ -9,7 +9,7 @@ from inferenceguard_operator.addresses import Address
 from inferenceguard_operator.model.guarded import Problem
 from inferenceguard_operator.model.objects import SECRET_LABEL, Objects, Slice
 from inferenceguard_operator.settings import Settings
-from inferenceguard_operator.spec import Guard
+from inferenceguard_operator.spec import Guard, Mode
 from inferenceguard_operator.workloads.groups import Group, Members, Replica
 from inferenceguard_operator.workloads.pods import Pod
 
@@ -34,6 +34,8 @@ class Backends:
         self._slices: defaultdict[tuple[str, str], list[Slice]] = defaultdict(list)
         self._pods_by_ip: dict[str, dict[str | None, Pod]] = {}
         self._members: dict[str, Members] = {}
+        self._gatekeepers: dict[str, str] = {}
+        """The guard that decides each Pod's gate. It is the first to ask, since two could empty a pool between them."""
         for namespace, _, found in objects.slices.items():
             self._slices[namespace, found.service].append(found)
 
@@ -56,7 +58,7 @@ class Backends:
             if (pod := self._pod(namespace, endpoint.pod, endpoint.address)) and pod.ip and not pod.is_ending
         ]
         replicas = {
-            (address, pod.name): Replica(address, pod, can_be_probed=ready, in_rotation=ready)
+            (address, pod.name): self._replica(guard, address, pod, ready)
             for address, pod, ready in sorted(found, key=lambda one: (one[0], one[1].name, one[2]))
             if pod.takes_requests
         }
@@ -78,6 +80,12 @@ class Backends:
         if not _API_KEY.fullmatch(key := secret[wanted.key].strip()):
             return Problem("Invalid", f"{wanted.key} in the Secret {wanted.name} must be one word of printable ASCII.")
         return key.decode()
+
+    def _replica(self, guard: Guard, address: str, pod: Pod, is_ready: bool) -> Replica:
+        may_hold = self._objects.settings.allow_readiness_gate and guard.spec.mode is Mode.ENFORCE
+        is_gated = may_hold and pod.has_gate and pod.can_be_held
+        is_gated = is_gated and self._gatekeepers.setdefault(pod.uid, guard.key) == guard.key
+        return Replica(address, pod, pod.awaits_only_the_gate if is_gated else is_ready, is_ready, is_gated)
 
     def _pod(self, namespace: str, name: str | None, address: str) -> Pod | None:
         if name:

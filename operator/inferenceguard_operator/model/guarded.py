@@ -60,6 +60,8 @@ class Guarded:
     """Its claims and its port on the bundled gateway."""
     service: OwnService | None = None
     attachment: AttachmentStatus | None = None
+    is_gate_only: bool = False
+    """The install has no gateway pods, so no request passes through the guard."""
 
     @property
     def attaches(self) -> bool:

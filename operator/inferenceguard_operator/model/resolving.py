@@ -1,7 +1,7 @@
 """The first step of a build: each guard by itself, with its references followed and its plan made."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from inferenceguard_filters.contract.policy.model import ModelPolicy
@@ -13,11 +13,20 @@ from inferenceguard_operator.model.objects import Objects, Resource
 from inferenceguard_operator.plan import Plan, plan_for
 from inferenceguard_operator.settings import Settings
 from inferenceguard_operator.spec.health import Health, HealthAction
-from inferenceguard_operator.workloads.pods import SERVES
+from inferenceguard_operator.workloads.groups import Group
+from inferenceguard_operator.workloads.pods import GATE, SERVES
 
 _MAY_NOT_RESTART = (
     "health.action Restart acts as Quarantine does, because the operator may not delete Pods. "
     "Ask for the chart's operator.allowRestart."
+)
+_NEEDS_THE_GATE = (
+    f"There are no gateway pods, so a bad Pod stays in rotation unless it has the readiness gate {GATE}. "
+    "Add that to the Pod template."
+)
+_MAY_NOT_OPEN_GATES = (
+    f"Pods with the readiness gate {GATE} never become Ready, because the operator may not write their status. "
+    "Ask for the chart's operator.allowReadinessGate."
 )
 _QUOTAS_PER_POD = (
     "Quota counters are per pod, so a key can spend its budget on each of the gateway's {} pods. "
@@ -53,15 +62,33 @@ def resolve(resource: Resource, objects: Objects, backends: Backends) -> Guarded
     key = api_key if isinstance(api_key, str) else None
     plan = plan_for(guard, learned.model if learned else ModelPolicy(), in_rotation, key)
     plan = replace(plan, holders=learned.holders) if learned else plan
-    guarded = Guarded(resource, tuple(problems), (), fleet.replicas, fleet.groups, learned, plan)
+    groups = tuple(_with_its_name(group, fleet.groups, plan) for group in fleet.groups)
+    guarded = Guarded(resource, tuple(problems), (), fleet.replicas, groups, learned, plan)
     guarded = _with_allowed_tokenizer(guarded, plan, bool(guard.spec.model.tokenizer), settings)
     notes = [*guarded.notes, *(() if isinstance(found, Problem) else _gaps(guarded, fleet, plan.policy.model))]
     health = _possible(guard.spec.health, settings, knows_the_model=learned is not None)
     if health.action is not guard.spec.health.action:
         notes.append(_MAY_NOT_RESTART)
+    if not settings.allow_readiness_gate and any(replica.pod.has_gate for replica in fleet.replicas):
+        notes.append(_MAY_NOT_OPEN_GATES)
     if guard.spec.quotas and not settings.shared_quotas and (pods := len(services.gateway_endpoints(objects))) > 1:
         notes.append(_QUOTAS_PER_POD.format(pods))
-    return replace(guarded, notes=tuple(notes), health_spec=health)
+    is_gate_only = not settings.has_gateway and not guard.spec.target_refs
+    if is_gate_only and not all(replica.pod.has_gate for replica in fleet.replicas):
+        notes.append(_NEEDS_THE_GATE)
+    return replace(guarded, notes=tuple(notes), health_spec=health, is_gate_only=is_gate_only)
+
+
+def _with_its_name(group: Group, groups: Sequence[Group], plan: Plan) -> Group:
+    """Canaries use the first name. A new revision of the same workload is asked them by its own name instead."""
+    names = plan.policy.model.names
+    holders = set(plan.holders.get(names[0], ())) if names else set()
+    if not holders or not group.addresses or holders.intersection(group.addresses):
+        return group
+    own = next((name for name in names if group.addresses[0] in plan.holders.get(name, ())), None)
+    if any(one.workload == group.workload and holders.intersection(one.addresses) for one in groups):
+        return replace(group, model_name=own)
+    return replace(group, serves_another_model=own is not None)
 
 
 def _with_allowed_tokenizer(guarded: Guarded, plan: Plan, is_stated: bool, settings: Settings) -> Guarded:

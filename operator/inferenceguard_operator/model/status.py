@@ -15,6 +15,9 @@ ATTACHMENT = "attachment"
 """Stands for all of a guard's objects on another gateway, among the writes that were refused."""
 _MAX_MESSAGE_CHARS = 1000
 _TRANSIENT = ("Pending", "Loading", "Reconciling")
+_GATE_ONLY = Verdict(
+    "True", "GateOnly", "There are no gateway pods, so the guard acts only through the readiness gate."
+)
 _COUNTING = {
     "Loading": ("Unknown", "The tokenizer is loading."),
     "Estimated": ("True", "Counts are lower bounds."),
@@ -44,6 +47,9 @@ def derive(guarded: Guarded, delivery: Delivery, refusals: Mapping[tuple[str, st
         "Counting": _counting(guarded, delivery),
         "Healthy": _healthy(guarded),
     }
+    if guarded.is_gate_only:
+        verdicts["Programmed"] = _GATE_ONLY
+        del verdicts["Counting"]
     verdicts["Ready"] = _ready(verdicts)
     status: Json = {
         "observedGeneration": resource.generation,

@@ -11,7 +11,10 @@ from inferenceguard_filters.dialects.base import UnreadableError
 from inferenceguard_filters.dialects.request import usual_path
 from inferenceguard_operator.spec.base import Duration, Name, Part, Rule, seconds
 
-BUILT_IN = ("answer", "long-prefix", "tool-call", "embedding", "completion", "any-answer")
+BUILT_IN = (
+    *("answer", "long-prefix", "tool-call", "answer-with-tools", "system-prompt", "unstreamed"),
+    *("embedding", "completion", "any-answer"),
+)
 _MAX_REQUEST_BYTES = 256 << 10
 _MAX_UNROLLED = 10_000
 _NEEDS_REQUEST = f"needs a request, unless it names a built-in canary ({', '.join(BUILT_IN)}) and sets nothing else"
@@ -38,6 +41,12 @@ class HealthAction(StrEnum):
 class WhenAllFail(StrEnum):
     REPORT = "Report"
     REJECT = "Reject"
+
+
+class Agreement(StrEnum):
+    OFF = "Off"
+    REPORT = "Report"
+    ENFORCE = "Enforce"
 
 
 class Expect(Part):
@@ -118,6 +127,9 @@ class Health(Part):
     """How many of this guard's groups may be restarted in any hour."""
     when_all_fail: WhenAllFail = WhenAllFail.REPORT
     """When every replica fails a canary: only raise the alarm, or also answer requests like it with a 503."""
+    agreement: Agreement = Agreement.REPORT
+    """What is done when a replica's token probabilities differ from its peers': report it, or also convict it and hold
+    a new revision that differs at the readiness gate. Write "Off" in quotes."""
     canaries: list[Canary] | None = Field(default=None, max_length=16)
     """Requests with known answers, in place of the built-in ones. List a built-in one by name alone to keep it."""
 

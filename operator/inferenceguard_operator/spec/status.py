@@ -43,7 +43,8 @@ class GroupHealth(Part):
     nodes: list[str] = []
     """Where its Pods run."""
     state: str
-    """Healthy, Unverified (it has yet to pass a canary), Failing (bad, and in rotation), Quarantined or NotReady."""
+    """Healthy, Unverified (it has yet to pass its canaries), Held (at the readiness gate), Failing (bad, and in
+    rotation), Quarantined or NotReady."""
     reason: str
     """Why, in one word."""
     message: str = ""
@@ -92,7 +93,7 @@ class Status(Part):
     replicas: list[GroupHealth] = []
     """Each replica's health."""
     health: dict[str, Any] | None = None
-    """The operator's record of convictions and restarts, by Pod UID, which outlives it. Its form may change."""
+    """The operator's record of convictions, restarts and what each revision has passed. Its form may change."""
     context_length: int | None = None
     """The context length in force, in tokens."""
     discovered: dict[str, Any] | None = None

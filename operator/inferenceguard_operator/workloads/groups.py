@@ -17,6 +17,8 @@ class Replica:
     """Its engine is up, so it gets canaries and discovery's questions, even while it is quarantined."""
     in_rotation: bool = False
     """It gets callers' requests."""
+    is_gated: bool = False
+    """This guard decides its readiness gate."""
 
     @property
     def revision(self) -> str:
@@ -39,6 +41,20 @@ class Group:
     to_delete: tuple[PodRef, ...] = ()
     """Deleting these restarts it. Empty when nothing would bring them back."""
     quarantine_by_hand: bool | None = None
+    revision: str = ""
+    workload: str = ""
+    acceptance: str = ""
+    model_name: str | None = None
+    """What to call the model, if its revision has renamed it."""
+    serves_another_model: bool = False
+    """Another workload has the model that the canaries name, and this one does not."""
+    gated: tuple[PodRef, ...] = ()
+    """Its serving Pods whose readiness gate this guard decides."""
+    was_admitted: bool = False
+    """As the first of those Pods' condition says."""
+    is_ready: bool = True
+    """Some replica is Ready. That follows a moment after a gate opens."""
+    is_whole: bool = True
 
     @property
     def title(self) -> str:
@@ -62,20 +78,29 @@ class Members:
     def groups(self, selected: Iterable[Pod], replicas: Iterable[Replica]) -> tuple[Group, ...]:
         """The whole group of each Pod that a Service selects, although it may select only their leaders."""
         keys = {(pod.place.group, pod.place.kind) for pod in selected if not pod.is_ending}
-        addresses = {replica.pod.name: replica.address for replica in replicas if replica.can_be_probed}
-        return tuple(_group(self._by_group[key], addresses) for key in sorted(keys))
+        by_pod = {replica.pod.name: replica for replica in sorted(replicas, key=lambda one: one.can_be_probed)}
+        return tuple(_group(self._by_group[key], by_pod) for key in sorted(keys))
 
 
-def _group(members: list[Pod], addresses: Mapping[str, str]) -> Group:
+def _group(members: list[Pod], by_pod: Mapping[str, Replica]) -> Group:
     pods = sorted(members, key=lambda pod: (pod.place.rank, pod.name))
+    replicas = [by_pod[pod.name] for pod in pods if pod.name in by_pod]
+    gated = [replica.pod for replica in replicas if replica.is_gated]
     wishes = {pod.quarantine_by_hand for pod in pods}
     # Unless the leader takes its workers with it, all are deleted at once, or old and new ranks would meet.
     doomed = pods[:1] if pods[0].place.leader_owns_workers else pods
     return Group(
         name=pods[0].place.group,
         uid=pods[0].uid,
-        addresses=tuple(addresses[pod.name] for pod in pods if pod.name in addresses),
+        addresses=tuple(replica.address for replica in replicas if replica.can_be_probed),
         nodes=tuple(sorted({pod.node for pod in pods if pod.node})),
         to_delete=tuple(PodRef(pod.name, pod.uid) for pod in doomed) if all(p.can_be_restarted for p in pods) else (),
         quarantine_by_hand=True if True in wishes else False if False in wishes else None,
+        revision=pods[0].revision,
+        workload=pods[0].workload,
+        acceptance=next((pod.acceptance for pod in pods if pod.acceptance), ""),
+        gated=tuple(PodRef(pod.name, pod.uid) for pod in gated),
+        was_admitted=any(pod.gate and pod.gate.has_admitted for pod in gated[:1]),
+        is_ready=any(replica.in_rotation for replica in replicas),
+        is_whole=len(pods) >= pods[0].place.size,
     )

@@ -19,6 +19,8 @@ class Place(NamedTuple):
     group: str
     kind: str
     rank: int = 0
+    size: int = 1
+    """How many Pods the group has, where its controller may wait for the first to be Ready before it makes the rest."""
 
     @property
     def leader_owns_workers(self) -> bool:
@@ -30,18 +32,32 @@ def place_of(pod: Json, layout: Layout) -> Place:
     # A LeaderWorkerSet's Pods are owned by StatefulSets, so it must be recognised first.
     if f"{_LWS}name" in labels and f"{_LWS}group-index" in labels:
         group = f"{labels[f'{_LWS}name']}-{labels[f'{_LWS}group-index']}"
-        return Place(group, "LeaderWorkerSet", _number(labels.get(f"{_LWS}worker-index")) or 0)
+        size = _number(as_object(pod["metadata"].get("annotations")).get(f"{_LWS}size")) or 1
+        return Place(group, "LeaderWorkerSet", _number(labels.get(f"{_LWS}worker-index")) or 0, size)
     if replica := labels.get("ray.io/worker-group-replica-name"):
         group = f"{labels.get('ray.io/cluster', 'ray')}-{replica}"
         return Place(group, "Ray", _number(labels.get("ray.io/replica-host-index")) or 0)
     ordinal = _number(name.rpartition("-")[2])
     if owner.get("kind") == "StatefulSet" and ordinal is not None and (size := _stateful_group_size(pod, layout)) > 1:
-        return Place(f"{owner['name']}-{ordinal - ordinal % size}", "StatefulSet", ordinal % size)
+        return Place(f"{owner['name']}-{ordinal - ordinal % size}", "StatefulSet", ordinal % size, size)
     return Place(name, "Pod")
 
 
 def revision_label(pod: Json) -> str | None:
     return next(filter(None, map(_labels(pod).get, _REVISION_LABELS)), None)
+
+
+def workload_of(pod: Json) -> str:
+    """The name that all of a workload's revisions share. A ReplicaSet's is its Deployment's with the hash added."""
+    labels = _labels(pod)
+    named = labels.get(f"{_LWS}name") or labels.get("ray.io/cluster") or _controller(pod).get("name")
+    if named:
+        return str(named).removesuffix(f"-{labels.get('pod-template-hash')}")
+    return "" if revision_label(pod) else str(pod["metadata"]["name"])
+
+
+def is_ray_head(pod: Json) -> bool:
+    return _labels(pod).get("ray.io/node-type") == "head"
 
 
 def serving_label(pod: Json) -> str | None:
@@ -51,7 +67,7 @@ def serving_label(pod: Json) -> str | None:
 
 def can_be_restarted(pod: Json) -> bool:
     """A Pod with no controller would not come back, and a Ray head takes every replica of its cluster down with it."""
-    return bool(_controller(pod)) and _labels(pod).get("ray.io/node-type") != "head"
+    return bool(_controller(pod)) and not is_ray_head(pod)
 
 
 def pod_templates(workload: Json) -> Iterator[tuple[Json, Json]]:

@@ -3,6 +3,8 @@
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple
 
 import orjson
 
@@ -14,8 +16,41 @@ QUARANTINE = "inferenceguard.io/quarantine"
 """On any Pod of a group: "true" takes the group out of rotation, and "false" releases it and keeps it in."""
 SERVES = "inferenceguard.io/serves"
 """On a Pod: "true" or "false" says whether it takes requests. Otherwise its workload or its flags do."""
+ACCEPT = "inferenceguard.io/accept"
+"""On any Pod: a value that its guard has not seen before accepts the Pod's revision as a deliberate change of model."""
+GATE = "inferenceguard.io/verified"
+"""The condition type of the readiness gate, which users list in their own Pod template."""
 
+_MAX_ACCEPTANCE_CHARS = 128
 _CONTAINER_FIELDS = ("name", "image", "command", "args", "env", "ports")
+
+
+class GateReason(StrEnum):
+    VERIFYING = "Verifying"
+    HELD = "Held"
+    QUARANTINED = "Quarantined"
+    ADMITTED = "Admitted"
+    AWAITING_WORKERS = "AwaitingWorkers"
+    NOT_SERVING = "NotServing"
+    OBSERVED = "Observed"
+    NO_GUARD = "NoGuard"
+
+
+class Gate(NamedTuple):
+    """The gate's condition on one Pod."""
+
+    is_open: bool
+    reason: str
+    message: str
+
+    @classmethod
+    def of(cls, reason: GateReason, message: str) -> "Gate":
+        return cls(reason not in (GateReason.VERIFYING, GateReason.HELD, GateReason.QUARANTINED), reason.value, message)
+
+    @property
+    def has_admitted(self) -> bool:
+        """The Pod is the record of this, so it outlives operators, and whoever opens a gate by hand is obeyed."""
+        return self.reason == GateReason.QUARANTINED or (self.is_open and self.reason != GateReason.AWAITING_WORKERS)
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +63,7 @@ class Pod:
     packed_spec: bytes
     revision: str
     """Its controller's name for the template that it was made from, or else a checksum of its containers."""
+    workload: str
     place: kinds.Place
     is_ending: bool
     """It has finished, or is being deleted. A finished Pod's address may already be another's."""
@@ -36,6 +72,13 @@ class Pod:
     """SGLang's followers are ready and answer /health on the same port, so being behind the Service is not enough."""
     can_be_restarted: bool
     quarantine_by_hand: bool | None
+    acceptance: str
+    has_gate: bool
+    gate: Gate | None
+    awaits_only_the_gate: bool
+    """Its containers are ready, and its other readiness gates are open."""
+    can_be_held: bool
+    """KubeRay deploys nothing to a cluster whose head is not Ready, so a head could never pass a canary."""
 
     @property
     def spec(self) -> Json:
@@ -52,6 +95,10 @@ def read_pod(body: Json) -> Pod:
     # orjson's result keeps its whole buffer, which is several times larger. The copy does not.
     packed = bytes(memoryview(orjson.dumps({"containers": containers})))
     serves = (_flag(annotations.get(SERVES)), _flag(kinds.serving_label(body)), place.rank == 0 or layout.each_serves)
+    conditions = {one["type"]: one for one in status.get("conditions") or ()}
+    met = {kind for kind, one in conditions.items() if one["status"] == "True"}
+    gates, ours = {one["conditionType"] for one in spec.get("readinessGates") or ()}, conditions.get(GATE)
+    takes_requests = next(flag for flag in serves if flag is not None)
     return Pod(
         name=metadata["name"],
         uid=metadata["uid"],
@@ -60,12 +107,18 @@ def read_pod(body: Json) -> Pod:
         labels=labels,
         packed_spec=packed,
         revision=kinds.revision_label(body) or f"{zlib.crc32(packed):08x}",
+        workload=kinds.workload_of(body),
         place=place,
         is_ending=status.get("phase") in ("Succeeded", "Failed") or bool(metadata.get("deletionTimestamp")),
-        is_ready=any((one["type"], one["status"]) == ("Ready", "True") for one in status.get("conditions") or ()),
-        takes_requests=next(flag for flag in serves if flag is not None),
+        is_ready="Ready" in met,
+        takes_requests=takes_requests,
         can_be_restarted=kinds.can_be_restarted(body),
         quarantine_by_hand=_flag(annotations.get(QUARANTINE)),
+        acceptance=annotations.get(ACCEPT, "")[:_MAX_ACCEPTANCE_CHARS],
+        has_gate=GATE in gates,
+        gate=Gate(GATE in met, ours.get("reason", ""), ours.get("message", "")) if ours else None,
+        awaits_only_the_gate=met >= {"ContainersReady", *gates} - {GATE},
+        can_be_held=takes_requests and not kinds.is_ray_head(body),
     )
 
 

@@ -78,6 +78,12 @@ def _sabotaged(url, method, amount):
         _call(url, "mend")
 
 
+def alter(url: str, method: str, argument: object) -> None:
+    """Calls that method of `Sabotage`, and drops what the replica computed before."""
+    _call(url, method, str(argument))
+    assert ask(url, {}, "/reset_prefix_cache").status == 200
+
+
 def kill_engine_core(url: str) -> None:
     """The replica does not come back."""
     _call(url, "die")

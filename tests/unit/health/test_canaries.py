@@ -7,6 +7,7 @@ from inferenceguard_filters.contract.policy.model import ModelPolicy
 from inferenceguard_operator.health import Group, Monitor
 from inferenceguard_operator.health.canaries import canaries_for
 from inferenceguard_operator.health.probe import Voices, probe
+from inferenceguard_operator.health.results import OFF_TOPIC
 from inferenceguard_operator.spec.health import BUILT_IN, Health
 from inferenceguard_operator.workloads.groups import PodRef
 from rigs import engine, replicas
@@ -46,6 +47,13 @@ def vectors(*rows):
         ("long-prefix", replicas.healthy, "passed"),
         ("tool-call", replicas.healthy, "passed"),
         ("tool-call", replicas.off_topic, "wrong"),
+        ("answer-with-tools", replicas.healthy, "passed"),
+        ("answer-with-tools", chat_reply("Monday, Tuesday, Wednesday"), "passed"),
+        ("answer-with-tools", chat_reply("I'm sorry, I only have access to forecasts."), "passed"),
+        ("answer-with-tools", chat_reply('{"name": "get_weather", "parameters": {}}'), "passed"),
+        ("answer-with-tools", replicas.off_topic, "wrong"),
+        ("system-prompt", replicas.healthy, "passed"),
+        ("unstreamed", replicas.healthy, "passed"),
         ("answer", replicas.null_content, "broken"),
         ("answer", answer_with(["!"] * 200, "length"), "broken"),
         ("answer", answer_with(["Monday"], "length"), "broken"),
@@ -72,6 +80,15 @@ def vectors(*rows):
 )
 async def test_built_in(replica, name, behaviour, verdict):
     assert (await ask(replica, behaviour, CANARIES[name])).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("said", "is_off_topic"),
+    [("Sourdough needs a starter.", True), ("Order 86 is for lamps.", False), ("Monday, Friday, Sunday.", False)],
+)
+async def test_a_wrong_answer_is_off_topic_only_if_it_has_nothing_of_the_prompt(replica, said, is_off_topic):
+    result = await ask(replica, chat_reply(said), CANARIES["long-prefix"])
+    assert (result.verdict, result == OFF_TOPIC) == ("wrong", is_off_topic)
 
 
 async def test_nemo_is_asked_again_with_the_slash_that_it_wants(replica):

@@ -123,7 +123,7 @@ def test_a_group_that_passes_canaries_is_held_for_ten_intervals_then_twenty_on_l
 
 def test_retries_convict_and_time_releases_where_no_canary_ever_passed():
     bench = Bench(faults=dict.fromkeys("abc", lambda _: WRONG))
-    assert bench.condition["status"] == "Unknown"
+    assert (bench.condition["status"], bench.condition["reason"]) == ("False", "NoCanaryPassed")
     bench.retry("a", "b", 12)
     assert (bench.rotation, bench.seconds_until("abc")) == ("bc", 600)
 

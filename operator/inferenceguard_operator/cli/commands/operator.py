@@ -18,6 +18,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--offline", action="store_true", help="look for Hugging Face ids under the tokenizer root")
     add("--no-secrets", action="store_true", help="do not watch labelled Secrets")
     add("--allow-restart", action="store_true", help="evict the Pods of a bad group, where its guard asks for that")
+    add("--allow-readiness-gate", action="store_true", help="set the condition inferenceguard.io/verified on Pods")
+    add("--no-gateway", action="store_true", help="there are no gateway pods, so guards act only through that gate")
     add("--shared-quotas", action="store_true", help="the processors have a quota store in common")
     add("--attach", action="store_true", help="put guards with targetRefs on Envoy Gateway, Istio or kgateway")
     add("--gateway-namespace", action="append", metavar="NAME", help="holds Gateways; repeat for more; default: any")
@@ -55,6 +57,8 @@ def execute(arguments: argparse.Namespace) -> None:
         offline=arguments.offline,
         read_secrets=not arguments.no_secrets,
         allow_restart=arguments.allow_restart,
+        allow_readiness_gate=arguments.allow_readiness_gate,
+        has_gateway=not arguments.no_gateway,
         shared_quotas=arguments.shared_quotas,
         attach=arguments.attach,
         gateway_namespaces=tuple(arguments.gateway_namespace or Settings.gateway_namespaces),

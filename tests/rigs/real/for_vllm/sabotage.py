@@ -20,6 +20,22 @@ class Sabotage:
 
         self._at_each_step(count_down)
 
+    def replace_weights(self, file):
+        """From a NumPy archive, by module name. The CPU backend keeps only a packed copy, so each is packed anew."""
+        import numpy
+        import torch
+
+        for name, matrix in numpy.load(file).items():
+            layer = self.model_runner.get_model().get_submodule(name)
+            layer.weight = torch.nn.Parameter(torch.from_numpy(matrix), requires_grad=False)
+            if matrix.ndim == 2:
+                layer.quant_method.process_weights_after_loading(layer)
+
+    def set_rope_theta(self, theta):
+        rotary = self.model_runner.get_model().model.layers[0].self_attn.rotary_emb  # Every layer shares it.
+        rotary.base = float(theta)
+        rotary.cos_sin_cache = rotary._compute_cos_sin_cache()
+
     def slow_down(self, seconds_per_step):
         self._at_each_step(lambda *_: time.sleep(float(seconds_per_step)))
 

@@ -1,0 +1,1 @@
+"""What known answers catch, and what agreement catches, on real engines."""

@@ -1,0 +1,70 @@
+"""The readiness gate's condition on each Pod that lists it. A Pod that no guard is holding back is let through."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from inferenceguard_filters.contract.jsontext import Json
+from inferenceguard_operator.model.guarded import Guarded
+from inferenceguard_operator.model.objects import Objects
+from inferenceguard_operator.model.status import clipped
+from inferenceguard_operator.spec.status import timestamp
+from inferenceguard_operator.workloads.pods import GATE, Gate, GateReason, Pod
+
+_NOT_SERVING = Gate.of(GateReason.NOT_SERVING, "Another Pod of its group carries the gate.")
+_NO_GUARD = Gate.of(GateReason.NO_GUARD, "No guard's Service selects this Pod, so it is not verified.")
+_OBSERVED = Gate.of(GateReason.OBSERVED, "Its guard only observes.")
+_UNLISTED = Gate.of(GateReason.VERIFYING, "Its guard's Service does not list it yet. Check that it has the targetPort.")
+
+
+class Write(NamedTuple):
+    namespace: str
+    pod: Pod
+    gate: Gate
+
+    def patch(self, now: float) -> Json:
+        """A strategic merge patch, which leaves the kubelet's conditions alone. The UID is a precondition."""
+        gate, before = self.gate, self.pod.gate
+        condition = {"type": GATE, "status": str(gate.is_open), "reason": gate.reason, "message": gate.message}
+        if before is None or before.is_open != gate.is_open:
+            condition["lastTransitionTime"] = timestamp(now)
+        return {"metadata": {"uid": self.pod.uid}, "status": {"conditions": [condition]}}
+
+
+def writes(guards: Sequence[Guarded], objects: Objects) -> Iterator[Write]:
+    """`objects` may be newer than the model, which is not rebuilt for namespaces without a guard."""
+    if not objects.settings.allow_readiness_gate:
+        return
+    decided = {
+        pod.uid: gate._replace(message=clipped(gate.message))
+        for guarded in guards
+        for group in guarded.groups
+        if guarded.health and (gate := guarded.health.gates.get(group.uid))
+        for pod in group.gated
+    }
+    for namespace, _, pod in objects.pods.items():
+        if pod.has_gate and pod.awaits_only_the_gate and not pod.is_ending and objects.settings.allows(namespace):
+            gate = decided.get(pod.uid) or _undecided(pod, namespace, guards, objects)
+            if gate and gate != pod.gate:
+                yield Write(namespace, pod, gate)
+
+
+def _undecided(pod: Pod, namespace: str, guards: Sequence[Guarded], objects: Objects) -> Gate | None:
+    if not pod.can_be_held:
+        return _NOT_SERVING
+    covering = [one for one in guards if one.resource.namespace == namespace and _covers(one, pod, objects)]
+    if any(one.plan and one.plan.policy.enforce for one in covering):
+        return None if pod.gate else _UNLISTED
+    return _OBSERVED if covering else _NO_GUARD
+
+
+def _covers(guarded: Guarded, pod: Pod, objects: Objects) -> bool:
+    """By its labels too, or a Pod could slip through in the moment before an EndpointSlice lists it."""
+    if not (guarded.plan and (guard := guarded.resource.guard)):
+        return False
+    wanted = guard.spec.backend.service
+    service = objects.services.get(guarded.resource.namespace, wanted.name)
+    selector = (
+        service.selector if service and wanted.port in service.port_names and not service.is_external_name else {}
+    )
+    is_selected = bool(selector) and selector.items() <= pod.labels.items()
+    return is_selected or any(replica.pod.uid == pod.uid for replica in guarded.replicas)

@@ -1,0 +1,109 @@
+"""The readiness gate, before a real API server. The test plays the kubelet and the EndpointSlice controller."""
+
+import json
+import subprocess
+from contextlib import ExitStack
+
+import pytest
+
+from inferenceguard_operator.workloads.pods import GATE
+from rigs import manifests, replicas
+from rigs.install import COMMAND
+from rigs.manifests import guard, status_when
+from rigs.processes import wait_until
+
+
+class Workload:
+    def __init__(self, cluster, space, stack):
+        self.cluster, self.space, self._stack, self.engines = cluster, space, stack, {}
+        cluster.apply(manifests.service(space, "llama", selector={"app": "llama"}))
+
+    def start(self, name, behaviour=replicas.healthy, model="first"):
+        """The first letter of its name is its revision."""
+        engine = self.engines[name] = self._stack.enter_context(replicas.Replica(behaviour, model=model))
+        pod = manifests.pod(self.space, name, {"app": "llama", "pod-template-hash": name[0]})
+        pod["spec"]["readinessGates"] = [{"conditionType": GATE}]
+        self.cluster.apply(pod)
+        self._set(name, "ContainersReady", phase="Running", podIP="127.0.0.1")
+        self.cluster.apply(manifests.endpoint_slice(self.space, name, "llama", engine.server_port, [name]))
+
+    def gate(self, name, reason):
+        """Waits for that reason, and makes the Pod as Ready as its gate allows."""
+
+        def found():
+            status = self.cluster.get("pod", name, namespace=self.space)["status"]
+            assert manifests.condition(status, "ContainersReady")["status"] == "True"
+            return (gate := manifests.condition(status, GATE)).get("reason") == reason and gate
+
+        gate = wait_until(found, f"the gate of {name} to be {reason}")
+        self._set(name, "Ready", gate["status"])
+        return gate["status"], gate["message"]
+
+    def _set(self, name, kind, status="True", **more):
+        change = json.dumps({"status": {"conditions": [{"type": kind, "status": status}], **more}})
+        self.cluster.kubectl("patch", "pod", name, "-n", self.space, "--subresource=status", "-p", change)
+
+    def events(self, reason):
+        return [one["message"] for one in self.cluster.get("events", namespace=self.space) if one["reason"] == reason]
+
+    def check(self):
+        printed = subprocess.run([*COMMAND, "check"], env=self.cluster.environment(), capture_output=True, text=True)
+        return [line for line in printed.stdout.splitlines() if self.space in line]
+
+
+@pytest.fixture
+def workload(cluster, team):
+    with ExitStack() as stack:
+        workload = Workload(cluster, team(), stack)
+        cluster.apply(guard(workload.space, "llama", health={"interval": "1s", "successThreshold": 1}))
+        for name in ("a1", "a2"):
+            workload.start(name)
+            assert workload.gate(name, "Admitted")[0] == "True"
+        wait_until(lambda: "unstreamed" in status_when(cluster, workload.space, "llama")["health"]["proven"], "passes")
+        yield workload
+        cluster.kubectl("delete", "pods", "--all", "-n", workload.space, "--wait=false")
+
+
+def test_a_new_model_id_is_asked_by_its_name_held_and_then_accepted(workload, cluster):
+    workload.start("b1", model="second")
+    assert workload.gate("b1", "Admitted")[0] == "True"
+    workload.start("c1", replicas.garbage, model="third")
+    held = ("False", "It does not pass the canary answer (an answer about something else).")
+    wait_until(lambda: workload.gate("c1", "Held") == held, "the failed canary to be named")
+    status = status_when(cluster, workload.space, "llama", Healthy="ReplicasHeld")
+    assert (status["replicas"][-1]["state"], workload.engines["c1"].received) == ("Held", [])
+
+    (event,) = wait_until(lambda: workload.events("Held"), "the Event")
+    cluster.kubectl(*event.partition("kubectl ")[2].split(), "-n", workload.space)
+    assert workload.gate("c1", "Admitted")[0] == "True"
+    status_when(cluster, workload.space, "llama", Healthy="ReplicasHealthy")
+
+
+def test_a_convicted_pod_is_unready_until_it_is_mended_observed_or_unguarded(workload, cluster):
+    def convict():
+        workload.engines["a2"].behaviour = replicas.null_content
+        assert workload.gate("a2", "Quarantined")[0] == "False"
+
+    convict()
+    workload.engines["a2"].behaviour = replicas.healthy
+    assert workload.gate("a2", "Admitted")[0] == "True"
+    convict()
+    workload.start("b1", replicas.null_content)
+    workload.gate("b1", "Held")
+
+    cluster.apply(guard(workload.space, "llama", mode="Observe"))
+    assert [workload.gate(name, "Observed")[0] for name in ("a2", "b1")] == ["True", "True"]
+    cluster.apply(guard(workload.space, "llama"))
+    workload.gate("a2", "Quarantined")
+    cluster.kubectl("delete", "ig", "llama", "-n", workload.space)
+    assert [workload.gate(name, "NoGuard")[0] for name in ("a1", "a2", "b1")] == ["True"] * 3
+    (line,) = workload.check()
+    assert "No guard covers these Pods" in line
+
+
+def test_check_fails_when_every_replica_fails(workload, cluster):
+    for engine in workload.engines.values():
+        engine.behaviour = replicas.null_content
+    status_when(cluster, workload.space, "llama", Healthy="AllReplicasFail")
+    assert any(line.startswith("FAIL") and "AllReplicasFail" in line for line in workload.check())
+    assert [workload.gate(name, "Admitted")[0] for name in ("a1", "a2")] == ["True", "True"]

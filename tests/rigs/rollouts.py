@@ -1,0 +1,102 @@
+"""A pool of health with revisions and readiness gates, on a simulated clock. It plays the kubelet's part too."""
+
+import math
+from dataclasses import replace
+
+from inferenceguard_filters.contract.policy.model import ModelPolicy
+from inferenceguard_operator.health import Group, status
+from inferenceguard_operator.health.canaries import canaries_for
+from inferenceguard_operator.health.pool import Pool
+from inferenceguard_operator.health.records import Saved
+from inferenceguard_operator.health.results import PASSED, of_status
+from inferenceguard_operator.health.samples import Missing
+from inferenceguard_operator.spec.health import Health
+from inferenceguard_operator.workloads.groups import PodRef
+
+
+def sound(canary):
+    return of_status(404) if canary.name == "embedding" else PASSED
+
+
+class Rollout:
+    """A group's name is its revision's letter and a number. `answers` and `samples` are by name, or by letter."""
+
+    def __init__(self, *names, gated=True, answers=None, samples=None, **health):
+        self.pool, self.now, self.gated, self.enforce = Pool(), 1000.0, gated, True
+        self.health, self.model = Health.model_validate(health), ModelPolicy(names=("first",))
+        self.answers, self.samples, self.groups, self.events, self.rounds = answers or {}, samples or {}, {}, [], 0
+        self.add(*names).wait(2)
+
+    def add(self, *names, **fields):
+        for name in names:
+            gated = (PodRef(name, name),) if self.gated else ()
+            group = Group(name, name, (name,), revision=name[0], gated=gated, is_ready=not gated)
+            self.groups[name] = replace(group, **fields)
+        return self.configure()
+
+    def change(self, name, **fields):
+        self.groups[name] = replace(self.groups[name], **fields)
+        return self.configure()
+
+    def remove(self, *names):
+        self.groups = {name: group for name, group in self.groups.items() if name not in names}
+        return self.configure()
+
+    def configure(self):
+        canaries = canaries_for(self.health, self.model)
+        self.pool.configure(self.health, self.enforce, canaries, list(self.groups.values()))
+        return self
+
+    def restart_the_operator(self):
+        saved, self.pool = status.view(self.pool).saved, Pool()
+        self.pool.restore(Saved.model_validate(saved))
+        return self.configure()
+
+    def wait(self, seconds, step=1.0):
+        for _ in range(math.ceil(seconds / step)):
+            self.now += step
+            pool, now = self.pool, self.now
+            for record in pool.serving:
+                for canary in pool.due(record, now):
+                    pool.note_canary(record.group.uid, canary, self._of(self.answers, record, sound)(canary), now, now)
+            for record in pool.due_samples(now):
+                self.rounds += 1
+                sample = self._of(self.samples, record, Missing.UNSUPPORTED)
+                pool.note_sample(record.group.uid, sample() if callable(sample) else sample, now, now)
+            pool.advance(now)
+            self.events += pool.events
+            pool.events.clear()
+            self._act_as_kubelet()
+        return self
+
+    @staticmethod
+    def _of(scripts, record, default):
+        return scripts.get(record.group.name) or scripts.get(record.group.revision, default)
+
+    def _act_as_kubelet(self):
+        before = dict(self.groups)
+        for name, gate in self.gates.items():
+            self.groups[name] = replace(self.groups[name], is_ready=gate.is_open, was_admitted=gate.has_admitted)
+        if self.groups != before:
+            self.configure()
+
+    @property
+    def gates(self):
+        return status.view(self.pool).gates if self.gated else {}
+
+    @property
+    def ready(self):
+        """The groups whose gates are open, or without gates, those in rotation."""
+        names = [name for name, gate in self.gates.items() if gate.is_open] if self.gated else self.pool.replicas
+        return " ".join(names)
+
+    @property
+    def condition(self):
+        return status.condition(self.pool)
+
+    def told(self, reason):
+        return [event.message for event in self.events if event.reason == reason]
+
+    @property
+    def warnings(self):
+        return [event.reason for event in self.events if event.type == "Warning"]

@@ -1,0 +1,112 @@
+"""From Pods and guards to the conditions that are written. No canary is run here, so a new Pod is never let through."""
+
+from dataclasses import replace
+
+import pytest
+
+from inferenceguard_operator.model import gates
+from inferenceguard_operator.settings import Settings
+from inferenceguard_operator.workloads.pods import GATE
+from rigs.manifests import condition
+from rigs.scenario import World
+
+LWS = "leaderworkerset.sigs.k8s.io/"
+OPEN = ({"type": GATE, "status": "True"}, {"type": "Ready", "status": "True"})
+
+
+def pod(name, *conditions, labels=None, annotations=None, containers="True", other_gates=()):
+    metadata = {"name": name, "labels": {"app": "llama"} | (labels or {}), "annotations": annotations or {}}
+    spec = {"readinessGates": [{"conditionType": kind} for kind in (GATE, *other_gates)]}
+    status = {"podIP": f"10.0.0.{sum(name.encode()) % 250}"}
+    status["conditions"] = [{"type": "ContainersReady", "status": containers}, *conditions]
+    return {"kind": "Pod", "metadata": metadata, "spec": spec, "status": status}
+
+
+def member(rank):
+    labels = {f"{LWS}name": "big", f"{LWS}group-index": "0", f"{LWS}worker-index": str(rank)}
+    return pod(f"rank-{rank}", labels=labels, annotations={f"{LWS}size": "2"})
+
+
+def guard(name="llama", **spec):
+    status = {"health": {"proven": ["answer"], "revisions": []}}
+    return {"kind": "InferenceGuard", "metadata": {"name": name}, "spec": spec, "status": status}
+
+
+def world_of(*pods, guards=None, unlisted=(), **settings):
+    world, pods = World(Settings(**{"allow_readiness_gate": True} | settings)), (pod("old", *OPEN), *pods)
+    endpoints = [{"addresses": ["192.0.2.1"], "targetRef": {"name": one["metadata"]["name"]}} for one in pods]
+    metadata = {"name": "llama", "labels": {"kubernetes.io/service-name": "llama"}}
+    service = {"kind": "Service", "metadata": {"name": "llama"}, "spec": {"selector": {"app": "llama"}}}
+    listing = {"kind": "EndpointSlice", "metadata": metadata, "endpoints": endpoints}
+    world.run({"apply": [service, listing, *pods, *unlisted, *([guard()] if guards is None else guards)]})
+    return world
+
+
+def written(*pods, **options):
+    world = world_of(*pods, **options)
+    found = gates.writes(world.model.guards, world.cache.objects())
+    return {one.pod.name: (one.gate.is_open, one.gate.reason) for one in found if one.pod.name != "old"}
+
+
+def test_a_pod_is_asked_once_its_containers_and_its_other_gates_are_ready():
+    pods = pod("new"), pod("loading", containers="False"), pod("balanced", other_gates=["example.com/lb"])
+    assert written(*pods) == {"new": (False, "Verifying")}
+    (guarded,) = world_of(*pods).model.guards
+    assert ({one.pod.name for one in guarded.probed}, len(guarded.plan.policy.replicas)) == ({"old", "new"}, 1)
+
+
+def test_a_pod_does_not_slip_through_before_a_slice_lists_it():
+    found = written(unlisted=[pod("new"), pod("stranger", labels={"app": "other"})])
+    assert found == {"new": (False, "Verifying"), "stranger": (True, "NoGuard")}
+
+
+def test_workers_ray_heads_and_leaders_without_workers_are_not_held():
+    assert written(member(0)) == {"rank-0": (True, "AwaitingWorkers")}
+    assert written(member(0), member(1)) == {"rank-0": (False, "Verifying"), "rank-1": (True, "NotServing")}
+    assert written(pod("head", labels={"ray.io/node-type": "head"})) == {"head": (True, "NotServing")}
+
+
+@pytest.mark.parametrize(
+    ("guards", "gate"),
+    [
+        ([], (True, "NoGuard")),
+        ([guard(mode="Observe")], (True, "Observed")),
+        ([guard(mode="Observe"), guard("second")], (False, "Verifying")),
+        ([guard(), guard("second", health={"action": "Report"})], (False, "Verifying")),
+        ([guard(backend={"service": {"name": "llama", "port": 1}})], (True, "NoGuard")),
+    ],
+    ids=["none", "observe", "one-of-two-enforces", "the-older-decides", "wrong-port"],
+)
+def test_who_decides(guards, gate):
+    assert written(pod("new"), guards=guards) == {"new": gate}
+
+
+def test_nothing_is_written_without_the_right_and_status_says_so():
+    assert written(pod("new"), allow_readiness_gate=False) == written(pod("new"), allowed_namespaces=("x",)) == {}
+    (guarded,) = world_of(pod("new"), allow_readiness_gate=False).model.guards
+    assert any("operator.allowReadinessGate" in note for note in guarded.notes)
+
+
+def test_without_gateway_pods_a_guard_is_ready_and_has_no_service():
+    objects = world_of(has_gateway=False).objects
+    status = objects["InferenceGuard team/llama"]["status"]
+    assert (condition(status, "Programmed")["reason"], condition(status, "Ready")["status"]) == ("GateOnly", "True")
+    assert not {"address", "claims"} & status.keys()
+    assert "Service team/llama-guarded" not in objects
+
+
+@pytest.mark.parametrize(("owner", "name", "is_another"), [("llama-b2", "second", False), ("qwen-b2", None, True)])
+def test_only_a_revision_of_the_same_workload_is_asked_by_another_name(owner, name, is_another):
+    def owned(body, replica_set):
+        body["metadata"]["labels"]["pod-template-hash"] = replica_set[-2:]
+        body["metadata"]["ownerReferences"] = [{"kind": "ReplicaSet", "name": replica_set, "controller": True}]
+        return body
+
+    world = world_of(owned(pod("new"), owner), unlisted=[owned(pod("old", *OPEN), "llama-a1")])
+    new, old = (group.addresses for group in world.model.guards[0].groups)
+    ((uid, learned),) = world.learned.items()
+    model = learned.model.model_copy(update={"names": ("first", "second")})
+    world.learned[uid] = replace(learned, model=model, holders={"first": old, "second": new})
+    world.run({})
+    group = world.model.guards[0].groups[0]
+    assert (group.model_name, group.serves_another_model) == (name, is_another)
