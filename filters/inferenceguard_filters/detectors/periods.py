@@ -2,6 +2,9 @@
 
 from typing import AnyStr
 
+_PROBE_BYTES = 96
+_MAX_GUESSES = 8
+
 
 def unit_of(text: AnyStr, max_length: int) -> AnyStr | None:
     """The shortest unit that makes up all of `text`, at least twice over. The last copy may be cut short."""
@@ -11,6 +14,31 @@ def unit_of(text: AnyStr, max_length: int) -> AnyStr | None:
     # Any period up to the limit shifts the text onto itself, and the first such shift is the shortest.
     period = text.find(text[: len(text) - limit], 1)
     return text[:period] if period > 0 and text[period:] == text[:-period] else None
+
+
+def closing_run(text: bytes) -> tuple[int, int] | None:
+    """The period and the length of the longest run of three or more copies that ends the text."""
+    if len(text) < _PROBE_BYTES:
+        return None
+    probe, end, best = text[-_PROBE_BYTES:], len(text) - 1, None
+    for _ in range(_MAX_GUESSES):  # The probe may also occur within the unit.
+        if (start := text.rfind(probe, 0, end)) < 0:
+            break
+        period, end = len(text) - len(probe) - start, start + len(probe) - 1
+        if best and period % best[0] == 0 and period + len(probe) <= best[1]:
+            end = len(text) - best[1] + len(probe) - 1  # It is the same run, so the search goes on before it.
+        elif text.endswith(text[-period:] * 3):
+            size = _run_length(text, period)
+            best = best if best and best[1] >= size else (period, size)
+    return best
+
+
+def _run_length(text: bytes, period: int) -> int:
+    low, high = period, len(text)
+    while low < high:
+        size = (low + high + 1) // 2
+        low, high = (size, high) if text.endswith(text[-size:-period]) else (low, size - 1)
+    return low
 
 
 def rotations(unit: str) -> list[str]:

@@ -50,7 +50,11 @@ class Prose:
             self._recent = self._recent[-TAIL_CHARS:]
 
     def tail(self, chars: int = TAIL_CHARS) -> str:
-        return self._recent[-chars:]
+        """More than TAIL_CHARS can be had only while the text is complete."""
+        if chars <= len(self._recent) or not (self._kept and self.complete):
+            return self._recent[-chars:]
+        # Each part that is kept has more than TAIL_CHARS.
+        return "".join([*(part[-chars:] for part in self._kept[-chars // TAIL_CHARS :]), self._recent])[-chars:]
 
     def whole(self) -> str | None:
         """None once some of it had to be dropped."""

@@ -3,7 +3,7 @@
 from typing import Any
 
 from inferenceguard_filters.contract.jsontext import Json, as_count, as_object, as_objects, as_text
-from inferenceguard_filters.dialects import repetition
+from inferenceguard_filters.dialects import allowance, repetition
 from inferenceguard_filters.dialects.facts import Expects, Repetition, Tools
 from inferenceguard_filters.dialects.request import UNBOUNDED, Prompt, Text
 
@@ -31,6 +31,8 @@ def of_chat(chat: Json, *, stream: bool) -> Expects:
     background = "\n".join(text_of(message.get("content"))[-300:] for message in recent if message is not question)
     continues = last.get("role") == "assistant"
     prefill = "\n" + text_of(last.get("content")) if continues else ""
+    asked = text_of(question.get("content")) + prefill
+    others = [text_of(one.get("content")) for one in recent if one is not question and one.get("role") != "assistant"]
     return Expects(
         stream=stream,
         has_stop=_has_any(chat, _STOPS),
@@ -40,14 +42,16 @@ def of_chat(chat: Json, *, stream: bool) -> Expects:
         forced_tokens=_forced_tokens(chat),
         tools=_tools(chat),
         json_output=_wants_json(chat) and not continues,
-        repetition=_repetition(chat, text_of(question.get("content")) + prefill, background),
+        repetition=_repetition(chat, asked, background),
+        allowance=allowance.ANY if _dictates_text(chat) else allowance.of_prompt(asked, others),
     )
 
 
 def of_text(prompts: tuple[Prompt, ...], options: Json, *, stream: bool) -> Expects:
     first = prompts[0]
     single_text = len(prompts) == 1 and isinstance(first, Text)
-    asked = _repetition(options, first.text if isinstance(first, Text) else "", "")
+    text = first.text if isinstance(first, Text) else ""
+    asked = _repetition(options, text, "")
     return Expects(
         stream=stream,
         has_stop=_has_any(options, _STOPS),
@@ -55,6 +59,7 @@ def of_text(prompts: tuple[Prompt, ...], options: Json, *, stream: bool) -> Expe
         forced_tokens=_forced_tokens(options),
         json_output=_wants_json(options) and not options.get("echo"),
         repetition=asked if single_text or asked is Repetition.LIKELY else Repetition.MAYBE,
+        allowance=allowance.of_prompt(text) if single_text and not _dictates_text(options) else allowance.ANY,
     )
 
 
@@ -65,9 +70,11 @@ def text_of(content: Any) -> str:
 
 
 def _repetition(options: Json, question: str, background: str) -> Repetition:
-    if _forced_tokens(options) or _is_constrained(options) or _rewards_repeats(options):
-        return Repetition.LIKELY
-    return repetition.asked_for(question, background)
+    return Repetition.LIKELY if _dictates_text(options) else repetition.asked_for(question, background)
+
+
+def _dictates_text(options: Json) -> bool:
+    return bool(_forced_tokens(options)) or _is_constrained(options) or _rewards_repeats(options)
 
 
 def _forced_tokens(options: Json) -> int:

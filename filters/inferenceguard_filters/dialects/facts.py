@@ -19,6 +19,23 @@ class Repetition(StrEnum):
     LIKELY = "likely"
 
 
+class Allowance(Frozen):
+    """How much repetition the request could be asking for. Each cue excuses only its own kind."""
+
+    copies: int = 0
+    """Of anything: "repeat this 200 times"."""
+    items: int = 0
+    """The largest count in the prompt: "name 15 cities"."""
+    cells: int = 0
+    """Of data: "a grid of 20 by 30"."""
+    lines: int = 0
+    """In the prompt. Each may get a label or a row."""
+    words: int = 0
+    """In the prompt, roughly. Each may get a tag."""
+    quoted_bytes: int = 0
+    """Of a song's chorus, or of a text in the prompt that is repetitive itself and may be copied or translated."""
+
+
 class Expects(Frozen):
     """What the request says about a good answer."""
 
@@ -37,6 +54,7 @@ class Expects(Frozen):
     """False when the request asks for another type of number, or for big-endian bytes."""
     min_vectors: int = 1
     repetition: Repetition = Repetition.NO
+    allowance: Allowance = Allowance()
 
 
 class Facts(Frozen):

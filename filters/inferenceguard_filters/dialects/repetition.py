@@ -9,12 +9,12 @@ import string
 
 from inferenceguard_filters.dialects.facts import Repetition
 
-_EDGE_CHARS = 600
+EDGE_CHARS = 600
 _EXAMPLE_CHARS = 100
 _SPACES = str.maketrans(dict.fromkeys(string.punctuation + string.whitespace + "¿¡«»“”‘’…，。", " "))
 
 
-class _Cues:
+class Cues:
     """`phrases` are parted by "|", and a space in one stands for any punctuation too.
 
     Each of `patterns` is tried only on a text that has one of the substrings in its key.
@@ -32,7 +32,7 @@ class _Cues:
         return any(any(map(text.__contains__, marks)) and pattern.search(text) for marks, pattern in self._patterns)
 
 
-_ASKS = _Cues(
+_ASKS = Cues(
     "repeat|repet|répét|repit|ripet|wiederhol|herhaal|powtórz|повтор|重复|重複|繰り返|반복|كرر|दोहरा| copies "
     "|over and over|again and again|in a row|forever|endless|infinite|nonstop|non stop|verbatim| spam| chant| scream"
     "|exclam|ausrufe|восклица|感叹|感嘆|느낌표| bangs ",
@@ -43,7 +43,7 @@ _ASKS = _Cues(
         " !": r"(?:[\d:]|\b(?:of|with|only|print|write|type|output|character|symbol|sign|mark)) !(?!=)",
     },
 )
-_HINTS = _Cues(
+_HINTS = Cues(
     "hundred|thousand|million|dozen|twenty|thirty|forty|fifty|sixty|seventy|eighty|ninety"
     "|as long as|as many as|as much as| lots of| times |decimal|digits|googol| power "
     "|zero| ones | pad| fill| blank|matrix|array|pattern|sequence|base64|binary|placeholder|dummy| hash| hex"
@@ -69,10 +69,10 @@ _OPENING_REPEAT = re.compile(r"(.)\1\1|(..+?)\2")
 
 def asked_for(question: str, background: str = "") -> Repetition:
     """`question` is the caller's last turn. `background` is what led up to it, where such words often mean less."""
-    question = _edges(question, _EDGE_CHARS).lower()
+    question = edges(question, EDGE_CHARS).lower()
     if _ASKS.found_in(question):
         return Repetition.LIKELY
-    if _hints(question) or (background and _ASKS.found_in(_edges(background, _EDGE_CHARS).lower())):
+    if _hints(question) or (background and _ASKS.found_in(edges(background, EDGE_CHARS).lower())):
         return Repetition.MAYBE
     return Repetition.NO
 
@@ -80,7 +80,11 @@ def asked_for(question: str, background: str = "") -> Repetition:
 def _hints(question: str) -> bool:
     if _HINTS.found_in(question) or (not question.isascii() and _FOREIGN_HINTS.search(question)):
         return True
-    return _EXAMPLE.search(_edges(question, _EXAMPLE_CHARS)) is not None or _ends_in_repeat(question)
+    return shows_by_example(question)
+
+
+def shows_by_example(question: str) -> bool:
+    return _EXAMPLE.search(edges(question, _EXAMPLE_CHARS)) is not None or _ends_in_repeat(question)
 
 
 def _ends_in_repeat(text: str) -> bool:
@@ -89,6 +93,6 @@ def _ends_in_repeat(text: str) -> bool:
     return _OPENING_REPEAT.match(backwards) is not None
 
 
-def _edges(text: str, chars: int) -> str:
+def edges(text: str, chars: int) -> str:
     # Instructions stand before or after a long document, and the cost must not grow with it.
     return text if len(text) <= 2 * chars else f"{text[:chars]}\n{text[-chars:]}"

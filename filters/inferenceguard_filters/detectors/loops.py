@@ -1,0 +1,168 @@
+"""Finding a loop at the end of a text, and telling it from repetition that belongs there.
+
+Sound prose and code hardly repeat, while markup and data often do. So a few copies of a sentence are a loop, and a row of
+zeros must go on for far longer. A running stream may yet end well, so it needs more than an answer that met its limit.
+Lengths are in bytes, since a Chinese character says about as much as three letters.
+"""
+
+import re
+import zlib
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import NamedTuple
+
+from inferenceguard_filters.detectors.periods import closing_run, is_drawing, is_mask
+from inferenceguard_filters.dialects.answer import TAIL_CHARS, Prose
+from inferenceguard_filters.dialects.facts import Allowance
+
+
+class Kind(Enum):
+    PROSE = auto()
+    CODE = auto()
+    FILLER = auto()
+    """White space, punctuation, emoji, or one digit."""
+    DATA = auto()
+    """Markup, JSON, rows, rules and drawings."""
+
+
+class _Enough(NamedTuple):
+    size: int
+    copies: int
+
+
+# A run is a loop once it reaches any of these. The key says whether its copies differ by a counter.
+_RUNNING = {
+    (Kind.PROSE, False): (_Enough(600, 4), _Enough(1100, 3)),
+    (Kind.PROSE, True): (_Enough(4000, 24),),
+    (Kind.CODE, False): (_Enough(600, 10), _Enough(800, 6), _Enough(1200, 4)),
+    (Kind.FILLER, False): (_Enough(5000, 20),),
+    (Kind.DATA, False): (_Enough(5000, 20),),
+}
+_AT_THE_LIMIT = {
+    (Kind.PROSE, False): (_Enough(200, 16), _Enough(400, 4), _Enough(1000, 3)),
+    (Kind.PROSE, True): (_Enough(1000, 16), _Enough(2000, 6)),
+    (Kind.CODE, False): (_Enough(600, 10), _Enough(800, 4)),
+    (Kind.CODE, True): (_Enough(2000, 24),),
+    (Kind.FILLER, False): (_Enough(200, 25),),
+    (Kind.FILLER, True): (_Enough(200, 128),),
+    (Kind.DATA, False): (_Enough(1500, 16), _Enough(2500, 5)),
+    (Kind.DATA, True): (_Enough(1000, 128), _Enough(2000, 24)),
+}
+_WINDOW_CHARS = 3 * TAIL_CHARS
+_MAX_RUN_CHARS = 1 << 16
+_OPENING_BYTES = 300
+_LABEL_BYTES, _LINE_BYTES, _ITEM_BYTES = 32, 100, 200
+_MISCOUNT = 2
+"""A model that is asked for 200 copies seldom writes exactly 200."""
+_STALE_BYTES = 3000
+_STALE_RATIOS = {Kind.PROSE: 0.1, Kind.CODE: 0.07, Kind.DATA: 0.07}
+_SALAD_WORDS, _SALAD_VOCABULARY = 300, 16
+
+_DIGITS = b"0123456789"
+_NUMBER = re.compile(rb"[0-9]{1,18}")
+_DATA_WORD = re.compile(r"\b(?:(?i:none|null|nan|true|false|n/a)|[ACGTUN]{2,}|[0-9a-fA-F]{2})\b|([a-zA-Z])\1{2,}")
+_WORD = re.compile(r"[^\W\d_]{2,}")
+_MARKUP = re.compile(r"</\w|/>|<br>|&nbsp;|[\"']: |\":[\"\d[{]|\|\n\|")
+_CODE_MARK = re.compile(r"[<>{}=|\\\t\"]|\w\(|;\n")
+_RULE_MARK = re.compile(r"[-=_*#~|+@\u2500-\u259f]")
+
+
+@dataclass(frozen=True, slots=True)
+class Loop:
+    kind: Kind
+    size: int
+    copies: int
+    counts: bool = False
+    """Its copies differ, but only by a number that goes up or down by one."""
+    opens_answer: bool = False
+
+
+def is_allowed(loop: Loop, allowance: Allowance) -> bool:
+    """Whether the request could be asking for this much of this kind of repetition."""
+    allowed, unit_bytes = allowance.copies, loop.size // loop.copies
+    # A count may ask for a numbered series, or for one line many times. It never asks for a sentence from midway on.
+    if loop.counts or (loop.opens_answer and unit_bytes <= _LINE_BYTES):
+        allowed = max(allowed, allowance.items)
+    if loop.counts or unit_bytes <= _LABEL_BYTES:
+        allowed = max(allowed, allowance.lines)
+    if loop.kind is not Kind.PROSE:
+        allowed = max(allowed, allowance.cells, allowance.items if unit_bytes <= _LABEL_BYTES else 0)
+    return loop.copies <= allowed * _MISCOUNT or loop.size <= allowance.quoted_bytes * _MISCOUNT
+
+
+def running_loop(prose: Prose) -> Loop | None:
+    return _cycle(prose, _RUNNING)
+
+
+def closing_loop(prose: Prose) -> Loop | None:
+    """For a text that the limit ended."""
+    return _cycle(prose, _AT_THE_LIMIT) or _stale(prose)
+
+
+def is_salad(prose: Prose, allowance: Allowance) -> bool:
+    """A handful of words in no order. Labels look the same, but there are no more of them than things to label."""
+    words = _WORD.findall(prose.tail())
+    if len(words) < _SALAD_WORDS or len(words) <= max(allowance.items, allowance.copies, allowance.words):
+        return False
+    return len(set(words[-_SALAD_WORDS:])) <= _SALAD_VOCABULARY and _kind(prose.tail(1000)) is Kind.PROSE
+
+
+def _cycle(prose: Prose, rules: dict[tuple[Kind, bool], tuple[_Enough, ...]]) -> Loop | None:
+    tail = prose.tail(_WINDOW_CHARS).encode(errors="replace")
+    for counts in (False, True):
+        loop = _run(tail, counts, is_whole=prose.chars <= _WINDOW_CHARS)
+        enough = rules.get((loop.kind, counts), ()) if loop else ()
+        if loop and any(loop.size >= size and loop.copies >= copies for size, copies in enough):
+            if prose.chars <= _WINDOW_CHARS:
+                return loop
+            # A request may allow more copies than the window holds.
+            longer = prose.tail(_MAX_RUN_CHARS).encode(errors="replace")
+            return _run(longer, counts, is_whole=prose.chars <= _MAX_RUN_CHARS)
+    return None
+
+
+def _run(tail: bytes, counts: bool, *, is_whole: bool) -> Loop | None:
+    text = tail.translate(None, _DIGITS) if counts else tail
+    if (counts and len(text) == len(tail)) or not (found := closing_run(text)):
+        return None
+    period, size = found
+    unit = (text[-period:] * 2).decode(errors="ignore")  # Twice over, so that no word or character is split.
+    if is_mask(unit) or (counts and not _only_counts(tail, text[-period:])):
+        return None
+    before = len(text) - size
+    return Loop(_kind(unit), size, size // period, counts, before <= (_OPENING_BYTES if is_whole else period))
+
+
+def _only_counts(tail: bytes, unit: bytes) -> bool:
+    """Whether the numbers in the last copies are counters and constants. Any other numbers are data."""
+    span = tail[-max(8 * len(unit), 200) :]
+    numbers = [int(number) for number in _NUMBER.findall(span)][1:-1]  # The ends may cut a number.
+    for each in range(1, min(len(numbers) // 3, 16) + 1):
+        steps = {later - earlier for earlier, later in zip(numbers, numbers[each:], strict=False)}
+        if steps - {0} in ({1}, {-1}):
+            return True
+    return False
+
+
+def _stale(prose: Prose) -> Loop | None:
+    """Lines that come back in any order, or with a word changed, leave next to nothing once deflated."""
+    tail = prose.tail().encode(errors="replace")[-_STALE_BYTES:]
+    if len(tail) < _STALE_BYTES or (ratio := len(zlib.compress(tail)) / len(tail)) >= max(_STALE_RATIOS.values()):
+        return None
+    text = tail.decode(errors="ignore")
+    if ratio >= _STALE_RATIOS[kind := _kind(text)] or is_mask(text[-100:]):
+        return None
+    size = prose.chars * len(tail) // len(text)
+    if len(set(words := _WORD.findall(text))) <= _SALAD_VOCABULARY and kind is Kind.PROSE:
+        return Loop(kind, size, len(words))
+    return Loop(kind, size, size // _ITEM_BYTES, counts=True)  # The copies cannot be counted, so this errs low.
+
+
+def _kind(text: str) -> Kind:
+    letters, marks = sum(map(len, _WORD.findall(_DATA_WORD.sub("", text)))), max(1, len("".join(text.split())))
+    if letters >= 0.3 * marks and not _MARKUP.search(text):
+        return Kind.PROSE if letters >= 0.6 * marks and len(_CODE_MARK.findall(text)) <= marks / 100 else Kind.CODE
+    is_one_digit = text.isdigit() and len(set(text)) == 1
+    is_marks = not any(mark.isalnum() or mark == "," for mark in text) and len(text) <= 16
+    is_filler = is_one_digit or (is_marks and not is_drawing(text) and not _RULE_MARK.search(text))
+    return Kind.FILLER if is_filler else Kind.DATA
