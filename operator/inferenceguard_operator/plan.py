@@ -71,6 +71,7 @@ def _responses(spec: Spec) -> ResponsePolicy:
         idle_timeout_is_firm=spec.responses.idle_timeout is not None,
         timeout_seconds=seconds(spec.responses.timeout),
         checks=checks,
+        callers_may_observe=tuple(spec.responses.callers_may_observe),
     )
 
 

@@ -4,10 +4,16 @@ Everything stays in bytes until an event is whole, because a chunk may end insid
 the offset at which it ends, so that a bad stream can be cut between two events.
 """
 
+import re
+
 _FIELDS = (b"event:", b"id:", b"retry:")
 _SSE_STARTS = (b"data:", b":", *_FIELDS)
 _BOM = b"\xef\xbb\xbf"
 _LINE_TYPES = ("application/jsonlines", "application/x-ndjson", "application/jsonl", "application/ndjson")
+_LIST_START = re.compile(rb'\s*\{[^\[]{0,4096}?"(?:data|embeddings)"\s*:\s*\[\s*(?=[\[{])')
+_BETWEEN_ITEMS = {ord("{"): re.compile(rb"\}\s{0,64},\s{0,64}\{"), ord("["): re.compile(rb"\]\s{0,64},\s{0,64}\[")}
+_PART_BYTES = 256 << 10
+_OVERLAP_BYTES = 256
 
 Event = tuple[bytes, int, bool]
 """Its data (empty for a comment or a blank line), the offset of its end, and whether its framing calls it an error."""
@@ -19,6 +25,8 @@ class Framer:
         """None while a body labelled as JSON may yet turn out to be a stream."""
         self.sse = sse
         self._partial = bytearray()
+        self._list_start = b""
+        """The document up to its first vector, once it is being read in parts."""
         self._offset = 0
         self._data: list[bytes] = []
         self._in_event = False
@@ -46,7 +54,7 @@ class Framer:
             chunk = self._sniff(chunk)
         if not self.streamed:
             self._partial += chunk
-            return []
+            return self._parts(len(chunk)) if len(self._partial) > _PART_BYTES else []
         lines = chunk.splitlines(keepends=True)
         is_usual = len(lines) == 2 and lines[1] == b"\n" and chunk[:5] == b"data:"
         if is_usual and not (self._partial or self._in_event or self._after_cr):
@@ -58,8 +66,32 @@ class Framer:
         """Whatever was left without its line ending."""
         rest = bytes(self._partial)
         if not self.streamed:
-            return rest.strip(), self._offset + len(rest), False
+            return (self._list_start + rest).strip(), self._offset + len(rest), False
         return self._line(rest) or self._dispatch()
+
+    @property
+    def in_parts(self) -> bool:
+        return bool(self._list_start)
+
+    def _parts(self, new_bytes: int) -> list[Event]:
+        """Cuts a long list of vectors into documents of a few each, so that the whole is never in memory.
+
+        A cut in the wrong place, as in a list of lists of vectors, gives a part that does not parse, and so passes.
+        """
+        body, parts = self._partial, []
+        if not self._list_start:
+            if not (start := _LIST_START.match(body)):
+                return []
+            self._list_start, new_bytes = bytes(start[0]), len(body)
+            self._offset += len(self._list_start)
+            del body[: len(self._list_start)]
+        between = _BETWEEN_ITEMS[body[0]]
+        while cut := between.search(body, max(_PART_BYTES, len(body) - new_bytes - _OVERLAP_BYTES)):
+            end, following = cut.start() + 1, cut.end() - 1
+            self._offset += following
+            parts.append((self._list_start + body[:end] + b"]}", self._offset, False))
+            del body[:following]
+        return parts
 
     def _sniff(self, chunk: bytes) -> bytes:
         # Some engines label a stream as JSON, and some ignore `stream` and send one document.

@@ -62,6 +62,11 @@ class Judge:
     def sse(self) -> bool:
         return self._framer.sse
 
+    @property
+    def in_parts(self) -> bool:
+        """The body is one document that goes out in parts, so no error event can follow them."""
+        return self._framer.in_parts
+
     def feed(self, chunk: bytes, end: bool = False) -> None:
         if self.done:
             return

@@ -227,7 +227,7 @@ class AnswerMachine:
             return [*actions, s.Refund(), s.Refuse(fault)]
         event = DIALECTS[self._facts.api].error_event(fault, self._request_id, sse=judge.sse)
         actions += [] if judge.begun else [s.Refund()]  # The caller pays for output that has reached it.
-        return [*actions, s.Abort(fault, self._held.ending(judge.good_bytes, event))]
+        return [*actions, s.Abort(fault, None if judge.in_parts else self._held.ending(judge.good_bytes, event))]
 
 
 _Handlers = Mapping[type, Callable[[AnswerMachine, Any], Actions]]

@@ -115,6 +115,8 @@ class Intake:
             facts = facts.model_copy(update={"max_tokens": clamped_to})
             headers[wire.MAX_TOKENS] = str(clamped_to)
         rules = _answer_rules(policy, admission, reservation.ticket)
+        if named := self._arrival.headers.get(wire.OBSERVE):
+            rules = rules.turned_down(named)
         prompt = admission.prompt_guess if admission.counted else body
         ledger = Ledger(self._state, self._arrival, facts, rules, headers, reservation.ticket, prompt, len(body))
         return ledger, admission.clamped_body if clamped_to else None

@@ -72,8 +72,9 @@ class Ledger:
         self._first_fault = self._first_fault or fault.code
 
     def retry_headers(self, fault: Fault) -> dict[str, str]:
-        """Envoy retries when another replica could help. The caller's SDK should retry only where Envoy has not."""
-        retriable = fault.blames_replica and any(replica != self.replica for replica in self._policy.replicas)
+        """Envoy retries when another try could help. The caller's SDK should retry only where Envoy has not."""
+        has_peer = any(replica != self.replica for replica in self._policy.replicas)
+        retriable = fault.by_chance or (fault.blames_replica and has_peer)
         headers = {wire.RETRY: "1"} if retriable and self.arrival.can_retry else {}
         if self.attempt > 1 or not (retriable or fault.status in (429, 503)):
             headers[wire.SHOULD_RETRY] = "false"

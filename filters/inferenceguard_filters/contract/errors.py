@@ -18,6 +18,7 @@ class Code(StrEnum):
     PROMPT_TRUNCATED = "prompt_truncated"
     INVALID_TOOL_CALL = "invalid_tool_call"
     INVALID_JSON = "invalid_json"
+    MALFORMED_RESPONSE = "malformed_response"
 
     CONTEXT_LENGTH_EXCEEDED = "context_length_exceeded"
     MAX_TOKENS_EXCEEDED = "max_tokens_exceeded"
@@ -43,6 +44,8 @@ class Fault:
     engine_said: str = ""
     """The engine's words, for the caller alone: they may quote the prompt."""
     param: str | None = None
+    by_chance: bool = False
+    """Sampling may have caused it. A second try could do better, and nothing is held against the replica."""
 
     @property
     def text(self) -> str:

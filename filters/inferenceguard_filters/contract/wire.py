@@ -9,6 +9,8 @@ ERROR = PREFIX + "error"
 MAX_TOKENS = PREFIX + "max-tokens"
 FALLBACK = PREFIX + "fallback"
 """On an answer, the name of the guard that gave it. Within Envoy it also marks a request that is falling back."""
+OBSERVE = "inferenceguard-observe"
+"""A caller's list of checks to turn down. It lacks PREFIX, because gateways remove every such header of a caller's."""
 SHOULD_RETRY = "x-should-retry"
 """The OpenAI and Anthropic SDKs obey it. Without it they try twice more after any 429 or 5xx."""
 

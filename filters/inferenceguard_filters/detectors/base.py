@@ -1,4 +1,5 @@
 import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -10,6 +11,7 @@ from inferenceguard_filters.dialects.facts import Facts
 TINY_BUDGET_TOKENS = 16
 """Markup that the engine strips, such as a think tag or a Harmony header, can use up a budget this small."""
 STRIDE_PIECES = 8
+_CODE = re.compile(r"```.*?(?:```|\Z)|`[^`\n]*`", re.DOTALL)
 
 
 class Suspicion:
@@ -47,3 +49,8 @@ def tokens_per_choice(answer: Answer, facts: Facts) -> int | None:
 def has_tiny_budget(answer: Answer, facts: Facts) -> bool:
     allowed = allowed_tokens(answer, facts)
     return allowed is not None and allowed <= TINY_BUDGET_TOKENS
+
+
+def without_code(text: str) -> str:
+    """Markup in a code span or block is being shown, not used."""
+    return _CODE.sub("", text)

@@ -6,10 +6,11 @@ from inferenceguard_filters.contract.errors import Code, Fault
 from inferenceguard_filters.contract.policy.responses import Action
 from inferenceguard_filters.detectors import loops
 from inferenceguard_filters.detectors.base import STRIDE_PIECES, Detector, Suspicion, has_tiny_budget
-from inferenceguard_filters.detectors.garbage import is_garbage
+from inferenceguard_filters.detectors.garbage import is_garbage, is_undecoded
 from inferenceguard_filters.detectors.loops import Kind, Loop
 from inferenceguard_filters.dialects.answer import Answer, Choice
 from inferenceguard_filters.dialects.facts import Facts, Repetition
+from inferenceguard_filters.dialects.request import UNBOUNDED
 from inferenceguard_filters.dialects.update import Finish
 
 _LOOK_EVERY_PIECES = 16
@@ -20,6 +21,8 @@ _SAME_CALLS = 8
 def during(answer: Answer, facts: Facts) -> Fault | Suspicion | None:
     if answer.pieces < _LOOK_EVERY_PIECES or answer.pieces % _LOOK_EVERY_PIECES >= STRIDE_PIECES or not answer.streamed:
         return None
+    if facts.expects.allowance.copies >= UNBOUNDED:  # A load test loops all the way, and looking would cost time.
+        return None
     return _verdict((None if one.finish else loops.running_loop(one.latest) for one in answer.choices.values()), facts)
 
 
@@ -27,7 +30,7 @@ def at_end(answer: Answer, facts: Facts) -> Fault | Suspicion | None:
     choices = answer.choices.values()
     if not choices or has_tiny_budget(answer, facts):  # Any long text is then the prompt, echoed.
         return None
-    if all(is_garbage(choice.latest.tail(_GARBAGE_SAMPLE_CHARS)) for choice in choices):
+    if all(_has_garbage(choice, facts) for choice in choices):
         if facts.expects.repetition is Repetition.LIKELY:  # A load test that ignores the end of text gets anything.
             return Suspicion()
         return _fault("The output is a jumble of unrelated or undecoded tokens.")
@@ -37,6 +40,11 @@ def at_end(answer: Answer, facts: Facts) -> Fault | Suspicion | None:
     if found is None and all(loops.is_salad(choice.latest, facts.expects.allowance) for choice in choices):
         return _fault("The model shuffled a few words until its limit.")
     return found
+
+
+def _has_garbage(choice: Choice, facts: Facts) -> bool:
+    sample = choice.latest.tail(_GARBAGE_SAMPLE_CHARS)
+    return is_garbage(sample) or (not facts.expects.may_show_tokens and is_undecoded(sample))
 
 
 def _verdict(found: Iterable[Loop | None], facts: Facts) -> Fault | Suspicion | None:

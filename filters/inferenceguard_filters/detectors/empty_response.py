@@ -17,6 +17,7 @@ from inferenceguard_filters.dialects.answer import Answer, Choice
 from inferenceguard_filters.dialects.facts import Facts, Repetition
 from inferenceguard_filters.dialects.update import Finish
 
+_TINY_BUDGET_CHARS = 6 * TINY_BUDGET_TOKENS
 _EMPTY_THOUGHT = re.compile(r"\s*+<think>\s*+</think>\s*+")
 
 
@@ -69,7 +70,10 @@ def _is_explained(choice: Choice, answer: Answer, facts: Facts) -> bool:
     if facts.expects.has_stop and (spent == 0 or not choice.reasoning.blank):
         return True
     # Ending at once costs a token or a few. Zero is how NeMo reports a request that it never ran.
-    at_once = spent is None or 0 < spent <= TINY_BUDGET_TOKENS * len(answer.choices)
+    if spent is None:
+        at_once = choice.reasoning.pieces <= TINY_BUDGET_TOKENS and choice.reasoning.chars <= _TINY_BUDGET_CHARS
+    else:
+        at_once = 0 < spent <= TINY_BUDGET_TOKENS * len(answer.choices)
     return at_once and (facts.expects.has_stop or facts.expects.may_be_empty or tiny)
 
 

@@ -11,6 +11,8 @@ _CHARS_PER_JOIN = 80
 _UNPRINTABLE = re.compile(r"[\ufffd\x00-\x07\x0e-\x1a\x1c-\x1f]")
 _RAW_TOKENS = re.compile(r"(?:[Ġ▁][A-Za-z]{1,24}[.,!?]?Ċ{0,2}){8}|(?:<(?:\|\w{1,40}\||unused\d{1,5})>){12}")
 """A tokenizer's own marks for white space, or a run of special tokens."""
+_MARK_FOR_SPACE = re.compile(r"[\w.:][Ġ▁]\w")
+_MIN_MARKS = 5
 _SCRIPTS = {
     **dict.fromkeys(("CJK", "HIRAGANA", "KATAKANA"), "CJK"),
     **{name: name for name in ("LATIN", "GREEK", "CYRILLIC", "ARABIC", "HEBREW", "HANGUL", "THAI", "DEVANAGARI")},
@@ -19,12 +21,19 @@ _SPACELESS = ("CJK", "THAI", "HANGUL")
 """Their writers join foreign words to their own."""
 
 
+def is_undecoded(sample: str) -> bool:
+    if sample.isascii() and "<" not in sample:
+        return False
+    if " " not in sample.strip() and len(_MARK_FOR_SPACE.findall(sample)) >= _MIN_MARKS:
+        return True
+    return sum(map(len, _RAW_TOKENS.findall(sample))) > len(sample) / 2
+
+
 def is_garbage(sample: str) -> bool:
-    if sample.isascii() and sample.isprintable() and "<" not in sample:
+    if sample.isascii() and sample.isprintable():
         return False
     unprintable = len(_UNPRINTABLE.findall(sample))
-    raw = sum(map(len, _RAW_TOKENS.findall(sample)))
-    if unprintable >= max(24, len(sample) / 4) or raw > len(sample) / 2:
+    if unprintable >= max(24, len(sample) / 4):
         return True
     return not sample.isascii() and _is_soup(sample)
 

@@ -1,4 +1,4 @@
-"""Vectors that are missing, null, not finite or all zero."""
+"""Vectors that are missing, null, not finite, all zero, of the wrong width, misnumbered or all the same."""
 
 import base64
 import math
@@ -14,15 +14,51 @@ from inferenceguard_filters.dialects.facts import Facts
 _NOT_NUMBERS = (None, "NaN", "nan", "Infinity", "-Infinity")
 _SMALLEST, _LARGEST = 1e-8, 1e4
 _MIN_PLAUSIBLE_SHARE = 0.9
+_NUMBER_BYTES = (1, 2, 4, 8)
+
+
+def during(answer: Answer, facts: Facts) -> Fault | None:
+    float32 = facts.expects.float32_vectors
+    for vector in answer.vectors or ():
+        if _is_broken(vector, float32):
+            return _fault("An embedding is missing, null, NaN or all zero.")
+        if float32 and not _fits(vector, facts.expects.dimensions):
+            message = f"An embedding does not have the {facts.expects.dimensions} dimensions that the request asks for."
+            return Fault(Code.INVALID_EMBEDDING, message)  # Every replica would ignore `dimensions`.
+        if _width(vector) != _width(answer.batch.first):
+            return _fault("The embeddings differ in width.")
+    return None
 
 
 def at_end(answer: Answer, facts: Facts) -> Fault | None:
+    batch = answer.batch
     if answer.vectors is None:
         return None
-    enough = len(answer.vectors) >= facts.expects.min_vectors
-    if enough and not any(_is_broken(vector, facts.expects.float32_vectors) for vector in answer.vectors):
-        return None
-    return Fault(Code.INVALID_EMBEDDING, "An embedding is missing, null, NaN or all zero.", blames_replica=True)
+    if batch.count < facts.expects.min_vectors:
+        return _fault("An embedding is missing, null, NaN or all zero.")
+    if batch.misnumbered and batch.count > 1:
+        return Fault(Code.INVALID_EMBEDDING, "The embeddings' indexes do not name each input once.")
+    if batch.alike and facts.expects.unrelated_inputs and _width(batch.first):
+        return _fault("Unrelated inputs all got the same embedding.")
+    return None
+
+
+def _fault(message: str) -> Fault:
+    return Fault(Code.INVALID_EMBEDDING, message, blames_replica=True)
+
+
+def _width(vector: Any) -> int | None:
+    """In numbers, or in characters of base64. None for a sparse vector, or for one vector per token."""
+    is_dense = isinstance(vector, list) and vector and isinstance(vector[0], int | float)
+    return len(vector) if is_dense or isinstance(vector, str) else None
+
+
+def _fits(vector: Any, dimensions: int | None) -> bool:
+    if not dimensions or (width := _width(vector)) is None:
+        return True
+    if isinstance(vector, list):
+        return width == dimensions
+    return len(vector.rstrip("=")) * 3 // 4 in (dimensions * size for size in _NUMBER_BYTES)
 
 
 def _is_broken(vector: Any, float32: bool) -> bool:
@@ -63,4 +99,4 @@ def _looks_like_float32(values: list[float]) -> bool:
     return sum(_SMALLEST < size < _LARGEST for size in sizes) >= _MIN_PLAUSIBLE_SHARE * len(sizes)
 
 
-DETECTOR = Detector(Code.INVALID_EMBEDDING, Action.ENFORCE, at_end=at_end)
+DETECTOR = Detector(Code.INVALID_EMBEDDING, Action.ENFORCE, during=during, at_end=at_end)

@@ -1,11 +1,12 @@
-"""A tool call that leaked as text, is missing though required, or has arguments that do not parse."""
+"""A tool call that leaked as text, is missing though required, or does not fit the tools that were offered."""
 
 import re
 
 from inferenceguard_filters.contract.errors import Code, Fault
 from inferenceguard_filters.contract.jsontext import is_json
 from inferenceguard_filters.contract.policy.responses import Action
-from inferenceguard_filters.detectors.base import Detector
+from inferenceguard_filters.detectors.base import Detector, without_code
+from inferenceguard_filters.detectors.schemas import SchemaCheck
 from inferenceguard_filters.dialects.answer import Answer, Call, Choice
 from inferenceguard_filters.dialects.facts import Facts, Tools
 from inferenceguard_filters.dialects.update import Finish
@@ -18,42 +19,52 @@ _MARKED_CALL = re.compile(
     r'|<function=[\w.-]{1,64}>\s{0,8}[{<]|<(?:｜DSML｜)?invoke name="[\w.-]{1,64}">'
     r"|<\|channel\|>(?:commentary|analysis|final)(?: to=| ?<\|)|commentary to=functions\.\w"
     r"|<｜tool▁call▁begin｜>\w|<\|tool_call_begin\|>\s?\w"
+    r"|\A<\|python_tag\|>\w"  # Llama calls its code interpreter so.
     r"|\}\s{0,8}</tool_call>\Z"  # The parser took only the opening tag.
 )
 _BARE_CALL = re.compile(
     r"(?:```(?:json|tool_call)?|<tools>)?\s{0,8}\[?\s{0,8}\{\s{0,8}"
     r'(?:"type": ?"function",\s{0,8}(?:"function": ?\{\s{0,8})?)?'
-    r'"name": ?"[\w.-]{1,64}",\s{0,8}"(?:arguments|parameters)":'
+    r'"name": ?"[\w.-]{1,64}",\s{0,8}"(?:arguments|parameters)\b'
     r'|\{\s{0,8}"arguments": ?\{[^\n]*\},\s{0,8}"name": ?"[\w.-]{1,64}"\s{0,8}\}\Z|```tool_code\s[\w.]{1,64}\('
     r"|\[[\w.]{1,64}\(\w{1,64}=[^\n]*\)\]\Z"
 )
 _HARMONY = re.compile(
     r"(?:<\|start\|>assistant)?<\|channel\|>\w+<\|message\|>|analysis[A-Z].*assistantfinal", re.DOTALL
 )
-_CODE = re.compile(r"```.*?(?:```|\Z)|`[^`\n]*`", re.DOTALL)
 _CALL_ENDS = (">", "}", "]", ")")
 
 
 def at_end(answer: Answer, facts: Facts) -> Fault | None:
-    problem = None
+    problem, check = None, SchemaCheck()
     for choice in answer.choices.values():
-        if (problem := _problem(choice, facts)) is None:
+        if (problem := _problem(choice, facts, check)) is None:
             return None
-    return Fault(Code.INVALID_TOOL_CALL, problem) if problem else None
+    return Fault(Code.INVALID_TOOL_CALL, problem, by_chance=facts.expects.sampled) if problem else None
 
 
-def _problem(choice: Choice, facts: Facts) -> str | None:
+def _problem(choice: Choice, facts: Facts, check: SchemaCheck) -> str | None:
     if choice.finish in (Finish.LENGTH, Finish.FILTERED, Finish.STOP_SEQUENCE) or choice.other:
         return None
     if choice.calls:
-        broken = any(map(_is_broken, choice.calls.values()))
-        return "A tool call has no proper name, or its arguments do not parse." if broken else None
+        return next(filter(None, (_call_problem(call, facts, check) for call in choice.calls.values())), None)
     if choice.finish is Finish.TOOL_CALLS:
         return "The engine reported tool calls and sent none."
     if _leaks((choice.latest.whole() or "").strip(), facts):
         return "A tool call or its markup came back as plain text. Check the engine's tool-call parser."
     if facts.expects.tools is Tools.REQUIRED:
         return "The request required a tool call, and the answer has none."
+    return None
+
+
+def _call_problem(call: Call, facts: Facts, check: SchemaCheck) -> str | None:
+    if _is_broken(call):
+        return "A tool call has no proper name, or its arguments do not parse."
+    if facts.expects.tool_names is not None and call.name not in facts.expects.tool_names:
+        return "A tool call names a tool that the request does not offer, or that its tool_choice rules out."
+    schema, arguments = facts.expects.tool_schemas.get(call.name), call.arguments.whole()
+    if schema and arguments and (keyword := check.broken_keyword(arguments, schema)):
+        return f'A tool call\'s arguments break the "{keyword}" rule of its schema.'
     return None
 
 
@@ -79,7 +90,7 @@ def _leaks(text: str, facts: Facts) -> bool:
     if _BARE_CALL.match(text):
         return text.endswith((*_CALL_ENDS, "```"))
     # A model stops after a call. An answer that goes on in prose is explaining one.
-    return text.endswith(_CALL_ENDS) and bool(_MARKED_CALL.search(text) and _MARKED_CALL.search(_CODE.sub("", text)))
+    return text.endswith(_CALL_ENDS) and bool(_MARKED_CALL.search(text) and _MARKED_CALL.search(without_code(text)))
 
 
 DETECTOR = Detector(Code.INVALID_TOOL_CALL, Action.OBSERVE, at_end=at_end)

@@ -1,8 +1,8 @@
 """Finding a loop at the end of a text, and telling it from repetition that belongs there.
 
-Sound prose and code hardly repeat, while markup and data often do. So a few copies of a sentence are a loop, and a row of
-zeros must go on for far longer. A running stream may yet end well, so it needs more than an answer that met its limit.
-Lengths are in bytes, since a Chinese character says about as much as three letters.
+Sound prose and code hardly repeat, while markup and data often do. So a few copies of a sentence are a loop, and a row
+of zeros must go on for far longer. A running stream may yet end well, so it needs more than an answer that met its
+limit. Lengths are in bytes, since a Chinese character says about as much as three letters.
 """
 
 import re

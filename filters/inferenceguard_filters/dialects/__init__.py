@@ -13,6 +13,7 @@ from inferenceguard_filters.dialects.messages import Messages
 from inferenceguard_filters.dialects.ollama import Ollama, OllamaEmbed
 from inferenceguard_filters.dialects.paths import any_of
 from inferenceguard_filters.dialects.responses import Responses
+from inferenceguard_filters.dialects.scores import Scores
 from inferenceguard_filters.dialects.sglang import SGLangGenerate
 from inferenceguard_filters.dialects.text_generation import TextGeneration
 
@@ -27,6 +28,7 @@ _ALL = (
     TextGeneration(),
     Ollama(),
     OllamaEmbed(),
+    Scores(),
 )
 DIALECTS: dict[str, Dialect] = {dialect.name: dialect for dialect in _ALL}
 # llama.cpp also serves two of OpenAI's APIs without `/v1`, and TGI generates at its root.

@@ -33,7 +33,10 @@ _TIMES = Cues(
     "|ertmal|endmal|igmal| раз | раза |遍|번| identical| the same ",
     {"x |×| x": r"[x×](?<=\s.)\s?(?!86|64)\d\d|\d\d[x×] ", "次|回": r"[\d十百千万][次回]"},
 )
-_SHAPES = Cues("matrix|array|grid|table|zero| ones | pad|base64|binary| hex|bitmap|decimal|digits|матриц|массив|нул|零|行列|矩阵", {})
+_SHAPES = Cues(
+    "matrix|array|grid|zero| ones | pad|base64|binary| hex|bitmap|decimal|digits|exclam|матриц|массив|нул|零|行列|矩阵",
+    {},
+)
 _REFRAIN = Cues(" sing | song|lyric|chorus|refrain|mantra| poem|песн|стих|припев|chanson|canción| lied|歌|노래", {})
 _COUNT_WORDS = (
     (UNBOUNDED, Cues("thousand|million|googol| mil | mille |tausend|тысяч|миллион|千|万|萬|천", {})),

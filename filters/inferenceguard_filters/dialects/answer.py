@@ -1,5 +1,6 @@
 """The answer so far, as every detector sees it. Its memory is bounded however long the answer runs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from inferenceguard_filters.dialects.update import Delta, EngineError, Finish, Update, Usage
@@ -19,7 +20,7 @@ class TooManyPartsError(ValueError):
 class Prose:
     """A text that arrives in pieces."""
 
-    __slots__ = ("_kept", "_recent", "blank", "chars", "complete", "head", "last_piece", "pieces", "streak")
+    __slots__ = ("_kept", "_recent", "blank", "chars", "complete", "head", "last_piece", "pieces", "restated", "streak")
 
     def __init__(self) -> None:
         self.chars = 0
@@ -30,12 +31,16 @@ class Prose:
         self.last_piece = ""
         self.streak = 0
         """How many times in a row the last piece has come."""
+        self.restated = 0
+        """How many pieces in a row, from the first, held the piece before them and more."""
         self._kept: list[str] = []
         self._recent = ""
 
     def add(self, piece: str, keep: bool) -> None:
         if self.chars < HEAD_CHARS:
             self.head += piece[: HEAD_CHARS - self.chars]
+        if self.restated == self.pieces and len(piece) > len(self.last_piece) and piece.startswith(self.last_piece):
+            self.restated += 1
         self.streak = self.streak + 1 if piece == self.last_piece else 1
         self.last_piece = piece[:HEAD_CHARS]
         self.chars += len(piece)
@@ -94,12 +99,36 @@ class Choice:
 
 
 @dataclass(slots=True)
+class Batch:
+    """What must be remembered of the vectors that have gone by."""
+
+    count: int = 0
+    first: object = None
+    alike: bool = True
+    misnumbered: int = 0
+    """A checksum, which ends at zero if the indexes are the positions in any order."""
+
+    def add(self, vectors: Sequence[object], indexes: Sequence[object]) -> None:
+        if vectors and not self.count:
+            self.first = vectors[0]
+        self.alike = self.alike and all(vector == self.first for vector in vectors)
+        numbered = enumerate(indexes, self.count)
+        self.misnumbered += sum(index**3 - position**3 for position, index in numbered if type(index) is int)
+        self.count += len(vectors)
+
+
+@dataclass(slots=True)
 class Answer:
     streamed: bool = False
     choices: dict[int, Choice] = field(default_factory=dict)
     usage: Usage = field(default_factory=Usage)
     error: EngineError | None = None
     vectors: list[object] | None = None
+    """Those of the latest event. A large batch comes as several."""
+    batch: Batch = field(default_factory=Batch)
+    flaw: str | None = None
+    blocks: list[str] = field(default_factory=list)
+    null_logprobs: int = 0
     marked_end: bool = False
     """The dialect's end mark arrived."""
     torn: bool = False
@@ -121,7 +150,15 @@ class Answer:
         if update.last:
             self.marked_end = True
         if update.vectors is not None:
-            self.vectors = update.vectors
+            self.vectors, notable = update.vectors, True
+            self.batch.add(update.vectors, update.indexes)
+        if update.flaw or update.null_logprobs:
+            self.flaw, notable = self.flaw or update.flaw, True
+            self.null_logprobs += update.null_logprobs
+        if update.block is not None:
+            if len(self.blocks) >= 4 * MAX_PARTS:
+                raise TooManyPartsError
+            self.blocks.append(update.block)
         if update.error:
             self.error, notable = self.error or update.error, True
         if update.usage:

@@ -2,6 +2,7 @@
 
 import dataclasses
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from typing import Any
 
 import orjson
@@ -72,6 +73,7 @@ class Dialect(ABC):
                 return None
             deltas += [dataclasses.replace(delta, index=index) for delta in update.deltas]
             batch.error = batch.error or update.error
+            batch.null_logprobs += update.null_logprobs
             batch.usage = update.usage if len(items) == 1 else None
         batch.deltas = deltas
         return batch
@@ -139,6 +141,11 @@ def finish_error(word: Any, matched_stop: Any = None) -> EngineError | None:
         return EngineError("NaN happened")
     failed = word == "failed" or as_text(word).endswith("error")
     return EngineError("the generation failed") if failed else None
+
+
+def count_nulls(numbers: Iterable[Any]) -> int:
+    """Engines write NaN as it is, as null, or in quotes."""
+    return sum(number is None or number != number or number in ("NaN", "nan") for number in numbers)
 
 
 def read_prompts(value: Any, add_special_tokens: bool = True, *, complete: bool = True) -> tuple[Prompt, ...]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from inferenceguard_filters.contract.jsontext import Json, as_count, as_list, as_object, as_objects, as_text
 from inferenceguard_filters.dialects.answer import Answer
-from inferenceguard_filters.dialects.base import finish_error, read_error, read_finish
+from inferenceguard_filters.dialects.base import count_nulls, finish_error, read_error, read_finish
 from inferenceguard_filters.dialects.expectations import text_of
 from inferenceguard_filters.dialects.update import Delta, EngineError, Finish, ToolCall, Update, Usage
 
@@ -18,7 +18,7 @@ def read_choices(event: Json, so_far: Answer) -> Update | None:
     if not isinstance(choices, list):
         return _read_without_choices(event, so_far)
     deltas: list[Delta] = []
-    error = None
+    error, nulls = None, 0
     for choice in choices:
         if not isinstance(choice, dict):
             return None
@@ -27,7 +27,15 @@ def read_choices(event: Json, so_far: Answer) -> Update | None:
         if choice.get("finish_reason") or "error" in choice:
             delta.finish, failure = _read_ending(choice)
             error = error or failure
-    return Update(deltas, read_usage(event["usage"]) if "usage" in event else None, error)
+        if logprobs := choice.get("logprobs"):
+            nulls += _null_logprobs(as_object(logprobs))
+    return Update(deltas, read_usage(event["usage"]) if "usage" in event else None, error, null_logprobs=nulls)
+
+
+def _null_logprobs(logprobs: Json) -> int:
+    """Only of the tokens in the text. An alternative may be impossible, and JSON has no minus infinity."""
+    of_chat = (token.get("logprob", 0) for token in as_objects(logprobs.get("content")))
+    return count_nulls(as_list(logprobs.get("token_logprobs")) or of_chat)
 
 
 def read_usage(usage: Any) -> Usage | None:

@@ -3,8 +3,8 @@
 from typing import Any
 
 from inferenceguard_filters.contract.jsontext import Json, as_count, as_object, as_objects, as_text
-from inferenceguard_filters.dialects import allowance, repetition
-from inferenceguard_filters.dialects.facts import Expects, Repetition, Tools
+from inferenceguard_filters.dialects import allowance, repetition, tools
+from inferenceguard_filters.dialects.facts import Expects, Repetition
 from inferenceguard_filters.dialects.request import UNBOUNDED, Prompt, Text
 
 _STOPS = ("stop", "stop_sequences", "stop_token_ids", "stop_regex")
@@ -20,6 +20,9 @@ _NEUTRAL_PENALTIES = {"frequency_penalty": 0, "presence_penalty": 0, "repetition
 """Below these values a penalty is a reward for repeating."""
 _REASONING = ("reasoning_effort", "reasoning", "thinking")
 _RECENT_MESSAGES = 4
+_KEEPING_TOKENS = ("include_stop_str_in_output", "no_stop_trim", "echo")
+_ABOUT_TOKENS = ("<|", "<｜", "_of_turn>", "ġ", "▁", "token", "template", "chatml", "bpe", "gpt-2", "токен", "分词")
+_TOPIC_CHARS = 2000
 
 
 def of_chat(chat: Json, *, stream: bool) -> Expects:
@@ -40,8 +43,15 @@ def of_chat(chat: Json, *, stream: bool) -> Expects:
         hides_reasoning=chat.get("include_reasoning") is False,
         asks_for_reasoning=any(chat.get(key) not in (None, False, "none") for key in _REASONING),
         forced_tokens=_forced_tokens(chat),
-        tools=_tools(chat),
+        tools=tools.offer(chat),
+        tool_names=tools.names(chat),
+        tool_schemas=tools.schemas(chat),
         json_output=_wants_json(chat) and not continues,
+        json_schema=tools.output_schema(chat),
+        sampled=chat.get("temperature") != 0 and chat.get("seed") is None,
+        choices=as_count(chat.get("n")) or 1,
+        echoes_prompt=bool(chat.get("echo")),
+        may_show_tokens=_may_show_tokens(chat, asked, *others),
         repetition=_repetition(chat, asked, background),
         allowance=allowance.ANY if _dictates_text(chat) else allowance.of_prompt(asked, others),
     )
@@ -58,6 +68,11 @@ def of_text(prompts: tuple[Prompt, ...], options: Json, *, stream: bool) -> Expe
         may_be_empty=True,
         forced_tokens=_forced_tokens(options),
         json_output=_wants_json(options) and not options.get("echo"),
+        json_schema=tools.output_schema(options),
+        sampled=options.get("temperature") != 0 and options.get("seed") is None,
+        choices=len(prompts) * (as_count(options.get("n")) or 1),
+        echoes_prompt=bool(options.get("echo")),
+        may_show_tokens=_may_show_tokens(options, text),
         repetition=asked if single_text or asked is Repetition.LIKELY else Repetition.MAYBE,
         allowance=allowance.of_prompt(text) if single_text and not _dictates_text(options) else allowance.ANY,
     )
@@ -98,11 +113,11 @@ def _has_any(options: Json, keys: tuple[str, ...]) -> bool:
     return any(options.get(key) for key in keys)
 
 
-def _tools(chat: Json) -> Tools:
-    choice = chat.get("tool_choice")
-    if not chat.get("tools") or choice == "none":
-        return Tools.NONE
-    return Tools.REQUIRED if choice == "required" or as_object(choice).get("type") == "function" else Tools.OFFERED
+def _may_show_tokens(options: Json, *texts: str) -> bool:
+    if options.get("skip_special_tokens") is False or _has_any(options, _KEEPING_TOKENS) or _forced_tokens(options):
+        return True
+    text = " ".join(repetition.edges(text, _TOPIC_CHARS) for text in texts).lower()
+    return any(map(text.__contains__, _ABOUT_TOKENS))
 
 
 def _wants_json(options: Json) -> bool:

@@ -1,6 +1,8 @@
-"""What the judge of an answer must know about its request. It holds none of the request's text."""
+"""What the judge of an answer must know about its request. It holds none of the prompt's text."""
 
 from enum import StrEnum
+
+from pydantic import Field
 
 from inferenceguard_filters.contract.frozen import Frozen
 
@@ -49,10 +51,24 @@ class Expects(Frozen):
     forced_tokens: int = 0
     """How many tokens the request can force from a model that would rather stop. They may decode to nothing."""
     tools: Tools = Tools.NONE
+    tool_names: frozenset[str] | None = None
+    """The tools that may be called. None when the request does not list them all."""
+    tool_schemas: dict[str, bytes] = Field(default_factory=dict, repr=False)
+    """As compact JSON, by the tool's name."""
     json_output: bool = False
+    json_schema: bytes = Field(default=b"", repr=False)
+    sampled: bool = True
+    """The same request may get another answer."""
+    choices: int = 1
+    echoes_prompt: bool = False
+    may_show_tokens: bool = False
+    """The request keeps special tokens in the text, or is about tokens and templates."""
     float32_vectors: bool = True
     """False when the request asks for another type of number, or for big-endian bytes."""
     min_vectors: int = 1
+    dimensions: int | None = None
+    unrelated_inputs: bool = False
+    """No working model would give them all one vector."""
     repetition: Repetition = Repetition.NO
     allowance: Allowance = Allowance()
 

@@ -12,6 +12,7 @@ from inferenceguard_filters.dialects.request import Request, limits_in
 from inferenceguard_filters.dialects.update import Delta, ToolCall, Update, Usage
 
 _INPUT_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+_BLOCK_OF_DELTA = {"text_delta": "text", "thinking_delta": "thinking"}
 
 
 class Messages(Dialect):
@@ -27,7 +28,7 @@ class Messages(Dialect):
             (chat,),
             limits=limits_in(body, "max_tokens"),
             min_tokens=as_count(body.get("min_tokens")),
-            expects=expectations.of_chat(chat.body | _thinking(body), stream=bool(body.get("stream"))),
+            expects=expectations.of_chat(chat.body | _options(body), stream=bool(body.get("stream"))),
         )
 
     def read_output(self, event: Json, so_far: Answer) -> Update | None:
@@ -38,9 +39,9 @@ class Messages(Dialect):
             case "message_start":
                 return Update([Delta()], Usage(_read_usage(as_object(event.get("message")).get("usage")).prompt_tokens))
             case "content_block_start":
-                return Update([_read_block(as_object(event.get("content_block")), index, streamed=True)])
+                return _start_block(as_object(event.get("content_block")), index, so_far)
             case "content_block_delta":
-                return Update([_read_block_delta(as_object(event.get("delta")), index, so_far)])
+                return _continue_block(as_object(event.get("delta")), index, so_far)
             case "message_delta":
                 stop = [] if so_far.finished else [_read_stop(as_object(event.get("delta")))]
                 return Update(stop, _read_usage(event.get("usage")))
@@ -55,8 +56,27 @@ class Messages(Dialect):
         return {"type": "error", "error": {"type": kind, "message": error_text(fault, request_id), "code": fault.code}}
 
 
-def _thinking(body: Json) -> Json:
-    return {"thinking": as_object(body.get("thinking")).get("type") in ("enabled", "adaptive")}
+def _options(body: Json) -> Json:
+    """What the chat form leaves out."""
+    thinks = as_object(body.get("thinking")).get("type") in ("enabled", "adaptive")
+    options = {"thinking": thinks, "temperature": body.get("temperature")}
+    choice = as_object(body.get("tool_choice"))
+    return options | ({"tool_choice": choice | {"type": "function"}} if choice.get("type") == "tool" else {})
+
+
+def _start_block(block: Json, index: int, so_far: Answer) -> Update:
+    """Clients keep the blocks in a list, so each must take the next index."""
+    flaw = None if index == len(so_far.blocks) else "A content block starts twice, or out of order."
+    return Update([_read_block(block, index, streamed=True)], flaw=flaw, block=as_text(block.get("type"))[:32])
+
+
+def _continue_block(delta: Json, index: int, so_far: Answer) -> Update:
+    update = Update([_read_block_delta(delta, index, so_far)])
+    if index >= len(so_far.blocks):
+        update.flaw = "A delta belongs to a content block that has not started."
+    elif _BLOCK_OF_DELTA.get(as_text(delta.get("type"))) not in (None, so_far.blocks[index]):
+        update.flaw = "A delta is of another type than its content block."
+    return update
 
 
 def _read_message(message: Json) -> Update:

@@ -6,6 +6,8 @@ from inferenceguard_filters.dialects import expectations
 from inferenceguard_filters.dialects.answer import Answer
 from inferenceguard_filters.dialects.base import Dialect, UnreadableError, error_text, read_finish, read_prompts
 from inferenceguard_filters.dialects.choices import arguments_text
+from inferenceguard_filters.dialects.embeddings import are_unrelated
+from inferenceguard_filters.dialects.facts import Expects
 from inferenceguard_filters.dialects.request import Chat, Request, Text, limits_in
 from inferenceguard_filters.dialects.update import Delta, Finish, ToolCall, Update, Usage
 
@@ -24,7 +26,7 @@ class Ollama(Dialect):
         if not messages:  # Such a request loads or unloads a model.
             raise UnreadableError
         chat = options | {"messages": messages, "tools": body.get("tools")}
-        chat["response_format"] = {"type": "json_object"} if body.get("format") else None
+        chat["response_format"] = {"type": "json_object", "schema": body["format"]} if body.get("format") else None
         expects = expectations.of_chat(chat, stream=body.get("stream") is not False)
         if body.get("raw") or body.get("suffix"):
             expects = expects.model_copy(update={"may_be_empty": True})
@@ -70,12 +72,13 @@ class OllamaEmbed(Ollama):
     path = "/api/(embed|embeddings)"
 
     def read_request(self, body: Json) -> Request:
-        given = body.get("input") or body.get("prompt")
+        prompts = read_prompts(body.get("input") or body.get("prompt"))
         return Request(
-            read_prompts(given),
+            prompts,
             generates=False,
             truncates=body.get("truncate") is not False,
             own_window=as_count(as_object(body.get("options")).get("num_ctx")),
+            expects=Expects(min_vectors=len(prompts), unrelated_inputs=are_unrelated(prompts)),
         )
 
     def read_output(self, event: Json, so_far: Answer) -> Update | None:

@@ -19,7 +19,7 @@ UNCOUNTED = any_of(
 """POSTs that make text or embeddings, as the dialects do. A caller could use them to get round a limit on tokens."""
 
 OTHER_WORK = any_of(
-    "(/v[12])?/(rerank|reranking|score|classify)|/generative_scoring|/v1/(decisions|systemone)",
+    "(/v[12])?/classify|/generative_scoring|/v1/(decisions|systemone)",
     "(/v1)?/audio/(transcriptions|translations|speech)|/tts",
     "/v1/images/(generations|edits|variations)|/v1/videos(/sync|/generations)?|/v1/meshes",
     "/v1/actions/generations|/v1/timeseries/forecast",

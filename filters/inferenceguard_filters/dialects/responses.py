@@ -5,13 +5,13 @@ from typing import Any
 import orjson
 
 from inferenceguard_filters.contract.errors import Fault
-from inferenceguard_filters.contract.jsontext import Json, as_count, as_object, as_objects, as_text
+from inferenceguard_filters.contract.jsontext import Json, as_count, as_object, as_objects, as_text, parse
 from inferenceguard_filters.dialects import as_chat, expectations
-from inferenceguard_filters.dialects.answer import Answer
+from inferenceguard_filters.dialects.answer import TAIL_CHARS, Answer
 from inferenceguard_filters.dialects.base import Dialect, UnreadableError, read_error, read_finish
 from inferenceguard_filters.dialects.choices import arguments_text
 from inferenceguard_filters.dialects.expectations import text_of
-from inferenceguard_filters.dialects.request import Request, limits_in
+from inferenceguard_filters.dialects.request import Chat, Request, limits_in
 from inferenceguard_filters.dialects.update import Delta, EngineError, Finish, ToolCall, Update, Usage
 
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed", "response.cancelled")
@@ -29,7 +29,7 @@ class Responses(Dialect):
             (chat,),
             limits=limits_in(body, "max_output_tokens"),
             truncates=body.get("truncation") == "auto",
-            expects=expectations.of_chat(chat.body, stream=bool(body.get("stream"))),
+            expects=expectations.of_chat(chat.body | _options(body, chat), stream=bool(body.get("stream"))),
         )
 
     def read_output(self, event: Json, so_far: Answer) -> Update | None:
@@ -50,6 +50,10 @@ class Responses(Dialect):
                 return Update([Delta(reasoning=piece)])
             case "function_call_arguments.delta":
                 return Update([Delta(tool_calls=[ToolCall(index, arguments=piece)])])
+            case "output_text.done":
+                return _check_text(as_text(event.get("text")), so_far)
+            case "function_call_arguments.done":
+                return _check_arguments(as_text(event.get("arguments")), index, so_far)
             case "output_item.added":
                 return Update([_read_item(as_object(event.get("item")) | {"arguments": ""}, index)])
             case "output_item.done" if not so_far.usable:  # Some servers send whole items and no deltas.
@@ -63,6 +67,29 @@ class Responses(Dialect):
         # The API's own error event is flat. The SDK raises only on a nested `error`, so it has both.
         body = self.error_body(fault, request_id)
         return b"event: error\ndata: %s\n\n" % orjson.dumps(body["error"] | {"type": "error"} | body)
+
+
+def _options(body: Json, chat: Chat) -> Json:
+    """What the chat form leaves out. Tools can also come from a search, a namespace or an earlier response."""
+    return {"temperature": body.get("temperature"), "has_unlisted_tools": not chat.complete}
+
+
+def _check_text(text: str, so_far: Answer) -> Update:
+    """A text's last event repeats it whole. Some servers send only that."""
+    streamed = so_far.choices[0].text if so_far.choices else None
+    if not streamed or streamed.blank or not streamed.complete:
+        return Update()
+    adds_up = streamed.tail(len(text) + TAIL_CHARS).rstrip().endswith(text.strip())
+    return Update(flaw=None if adds_up else "The deltas of a text do not add up to the whole that follows them.")
+
+
+def _check_arguments(arguments: str, index: int, so_far: Answer) -> Update:
+    call = so_far.choices[0].calls.get(index) if so_far.choices else None
+    try:  # Some servers write the whole afresh, with other white space.
+        differ = call is not None and parse(call.arguments.whole() or "") != parse(arguments)
+    except ValueError:
+        return Update()
+    return Update(flaw="The deltas of a tool call do not add up to the whole that follows them." if differ else None)
 
 
 def _read_response(response: Json, so_far: Answer) -> Update:

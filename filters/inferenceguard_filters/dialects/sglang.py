@@ -5,7 +5,7 @@ from typing import Any
 from inferenceguard_filters.contract.jsontext import Json, as_count, as_list, as_object, as_text
 from inferenceguard_filters.dialects import expectations
 from inferenceguard_filters.dialects.answer import Answer
-from inferenceguard_filters.dialects.base import Dialect, finish_error, read_finish, read_prompts
+from inferenceguard_filters.dialects.base import Dialect, count_nulls, finish_error, read_finish, read_prompts
 from inferenceguard_filters.dialects.request import Request, limits_in
 from inferenceguard_filters.dialects.text_generation import TextGeneration
 from inferenceguard_filters.dialects.update import Delta, EngineError, Finish, Update, Usage
@@ -56,9 +56,11 @@ class SGLangGenerate(Dialect):
         error = finish_error(None, reason.get("matched"))
         if delta.finish is Finish.ABORTED and (status := as_count(reason.get("status_code"))):
             error = EngineError(as_text(reason.get("message")), status)
-        return Update(
-            [delta], Usage(as_count(meta.get("prompt_tokens")), as_count(meta.get("completion_tokens"))), error
-        )
+        usage = Usage(as_count(meta.get("prompt_tokens")), as_count(meta.get("completion_tokens")))
+        # Each chunk may repeat those before it, so until the last only the newest is looked at.
+        tokens = as_list(meta.get("output_token_logprobs"))[0 if delta.finish else -1 :]
+        nulls = count_nulls(token[0] for token in tokens if as_list(token))
+        return Update([delta], usage, error, null_logprobs=nulls)
 
 
 def _new_text(text: str, index: int, so_far: Answer) -> str:

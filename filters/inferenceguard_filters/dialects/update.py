@@ -61,5 +61,13 @@ class Update:
     error: EngineError | None = None
     vectors: list[Any] | None = None
     """Embeddings, each a list of numbers or base64 text."""
+    indexes: Sequence[Any] = ()
+    """Which input each of them claims to be for."""
+    flaw: str | None = None
+    """How the event breaks its API's contract, in words of ours."""
+    block: str | None = None
+    """The type of the content block that it starts."""
+    null_logprobs: int = 0
+    """How many of its tokens have a log probability that is null or NaN."""
     last: bool = False
     """The dialect's own end mark: clients read nothing after it."""

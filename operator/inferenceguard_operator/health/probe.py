@@ -27,9 +27,9 @@ _SILENCE_SECONDS = 2
 _MAX_ANSWER_BYTES = 2 << 20
 _ENOUGH_PIECES = 64
 """A model that rambles on after the right answer is not waited for."""
-_CHECKS: dict[str, Action] = {
-    code: Action.OFF if code == Code.REASONING_EXHAUSTED else action for code, action in DEFAULT_CHECKS.items()
-}
+# A small model may give the right answer and then loop.
+_TURNED_DOWN = {Code.REASONING_EXHAUSTED: Action.OFF, Code.DEGENERATE_OUTPUT: Action.OBSERVE}
+_CHECKS: dict[str, Action] = {code: _TURNED_DOWN.get(code, action) for code, action in DEFAULT_CHECKS.items()}
 _EMPTY = Result(Verdict.BROKEN, Code.EMPTY_RESPONSE)
 
 

@@ -1,5 +1,5 @@
 import json
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -27,6 +27,10 @@ _KNOWN_CHECKS = Rule(
     _are_known,
     before=True,
 )
+if TYPE_CHECKING:
+    _Check = str
+else:
+    _Check = Literal[tuple(sorted(code.value for code in DEFAULT_CHECKS))]
 _HoldTime = Annotated[
     Duration,
     Rule("duration(self) <= duration('1h')", "must be at most 1h", lambda text: seconds(text) <= MAX_HOLD_SECONDS),
@@ -48,3 +52,6 @@ class Responses(Part):
     """How long an answer that is not streamed may take."""
     checks: Annotated[dict[str, Action], Field(max_length=32), _KNOWN_CHECKS] = {}
     """Enforce, Observe or "Off", by error code. A code that is left out keeps its default."""
+    callers_may_observe: Annotated[list[_Check], Field(max_length=32)] = []
+    """The checks that a caller may turn down to Observe for one request, by naming them in the header
+    `inferenceguard-observe`."""

@@ -26,3 +26,11 @@ class ResponsePolicy(Frozen):
     timeout_seconds: float = 3600
     checks: dict[str, Action] = {}
     """By code. The guard's mode is already applied: under Observe nothing here is Enforce."""
+    callers_may_observe: tuple[str, ...] = ()
+    """The checks that a caller may turn down to Observe for one request."""
+
+    def turned_down(self, header: str) -> "ResponsePolicy":
+        """The rules for a request that names these checks. What is Off stays so, and other names are ignored."""
+        named = {name.strip() for name in header[:1024].lower().split(",")}.intersection(self.callers_may_observe)
+        lowered = {code: Action.OBSERVE for code in named if self.checks.get(code) is Action.ENFORCE}
+        return self.model_copy(update={"checks": self.checks | lowered}) if lowered else self
