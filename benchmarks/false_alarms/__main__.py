@@ -1,54 +1,27 @@
-"""Usage: PYTHONPATH=tests:benchmarks python -m false_alarms [good] [real] [bad] [cost] [--answers N]
+"""Usage: PYTHONPATH=tests:benchmarks python -m false_alarms [outputs] [real] [cost] [--folder FOLDER]...
 
-Every check is enforced. docs/detection.md explains the method.
+docs/detection.md explains the method.
 """
 
 import argparse
 import collections
 import json
-import random
-import statistics
+import sysconfig
 import time
+from pathlib import Path
 
-from false_alarms import corpus, faults, generations
+from false_alarms import generations, llama, real_output
 from inferenceguard_filters.answers.machine import AnswerMachine
 from inferenceguard_filters.answers.signals import Chunk, Head
 from inferenceguard_filters.dialects import DIALECTS
-from inferenceguard_filters.dialects.facts import Facts, Repetition
-from inferenceguard_filters.dialects.repetition import asked_for
+from inferenceguard_filters.dialects.facts import Facts
 from rigs import wires
-from rigs.judging import STRICT, answer_to, judged, play
+from rigs.judging import PROMPT, STRICT, answer_to, judged, play
 from rigs.wires import Said
 
-PROMPTS = ("Show me the file.", "What does it say?", "Please go ahead.", "What did you find?")
 
-
-def good(options):
-    assert all(asked_for(prompt) is Repetition.NO for prompt in PROMPTS), "a prompt gives the answer away"
-    kinds, chance = corpus.kinds(), random.Random(options.seed)
-    print("| Text | Files | Answers | Tokens | False alarms | Unjudged |\n|---|--:|--:|--:|--:|--:|")
-    for kind, texts in kinds.items():
-        verdicts, tokens = collections.Counter(), 0
-        for text in corpus.excerpts(texts, options.answers // len(kinds), options.seed):
-            verdicts[_judge_good(text, chance)] += 1
-            tokens += len(text)
-        total, unjudged = verdicts.total(), verdicts["unjudged"]
-        print(f"| {kind} | {len(texts)} | {total} | {tokens} | {total - verdicts['pass'] - unjudged} | {unjudged} |")
-
-
-def _judge_good(text, chance):
-    name, finish, stream = chance.choice(list(wires.APIS)), chance.choice(("stop", "length")), chance.random() < 0.5
-    api, said, extra = wires.APIS[name], Said(text, finish), None
-    if name in wires.WITH_TOOLS and chance.random() < 0.5:
-        extra = api.tools(required=False)
-    if name in wires.WITH_REASONING and chance.random() < 0.2:
-        said = Said(["Here", " it", " is", "."], finish, reasoning=text)
-    limit = said.tokens if finish == "length" else 2048
-    verdict = judged(api, said, stream=stream, prompt=chance.choice(PROMPTS), max_tokens=limit, extra=extra).verdict
-    if verdict != "pass":
-        whole = "".join(text)
-        print(f"  {verdict}: {name}, {stream=}, {finish}, {len(text)} tokens: {whole[:70]!r} to {whole[-70:]!r}")
-    return verdict
+def outputs(options):
+    real_output.report(options.folder, options.third)
 
 
 def real(_):
@@ -76,25 +49,9 @@ def _said(chunks):
     return Said(text, choices[-1]["finish_reason"], spent=events[-1]["usage"]["completion_tokens"])
 
 
-def bad(options):
-    chance, words = random.Random(options.seed), faults.vocabulary()
-    caught, wasted, count = collections.Counter(), collections.defaultdict(list), max(1, options.answers // 200)
-    for text in corpus.excerpts(corpus.kinds()["prose and markup"], count, options.seed):
-        answers, sound = faults.spoiled(text, words, chance)
-        for kind, said in answers.items():
-            api = chance.choice(list((wires.WITH_REASONING if said.reasoning else wires.APIS).values()))
-            whole, streamed = (judged(api, said, stream=stream, max_tokens=faults.BUDGET) for stream in (False, True))
-            for played in (whole, streamed):
-                caught[kind] += played.verdict in ("token_loop", "degenerate_output")
-            wasted[kind].append(min(streamed.judge.answer.pieces, faults.BUDGET) - sound * ("mid-answer" in kind))
-    print("| Fault | Caught | Tokens wasted, median | 99th percentile |\n|---|--:|--:|--:|")
-    for kind, tokens in wasted.items():
-        median, worst = statistics.median(tokens), sorted(tokens)[len(tokens) * 99 // 100]
-        print(f"| {kind} | {caught[kind] / (2 * count):.1%} | {median:.0f} | {worst} |")
-
-
-def cost(options):
-    text = [token for part in corpus.excerpts(corpus.kinds()["source code"], 1500, options.seed) for token in part]
+def cost(_):
+    sources = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))[:20]
+    text = llama.tokens("".join(path.read_text() for path in sources))
     lengths = (1_000, 10_000, 100_000)
     print("| µs of CPU a chunk | " + " | ".join(f"{length} chunks" for length in lengths) + " |\n|---|--:|--:|--:|")
     for name, api in wires.APIS.items():
@@ -106,7 +63,7 @@ def cost(options):
 
 def _microseconds_an_answer(text, count=100):
     api = wires.Chat()
-    request, body = api.request(PROMPTS[0], 512), json.dumps(api.whole(Said(text))).encode()
+    request, body = api.request(PROMPT, 512), json.dumps(api.whole(Said(text))).encode()
     facts = Facts(api="chat", expects=DIALECTS["chat"].read_request(request).expects, max_tokens=512)
     started = time.process_time()
     for _ in range(count):
@@ -118,7 +75,7 @@ def _microseconds_an_answer(text, count=100):
 
 
 def _microseconds_a_chunk(api, text):
-    answer = answer_to(api.path, api.request(PROMPTS[0], len(text) + 1) | {"stream": True}, api.stream_type)
+    answer = answer_to(api.path, api.request(PROMPT, len(text) + 1) | {"stream": True}, api.stream_type)
     chunks = api.stream(Said(text))
     started = time.process_time()
     for chunk in chunks:
@@ -129,13 +86,15 @@ def _microseconds_a_chunk(api, text):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (good, real, bad, cost)}
+    parts = {part.__name__: part for part in (outputs, real, cost)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"some of {', '.join(parts)}; all by default")
-    parser.add_argument("--answers", type=int, default=100_000)
-    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--folder", type=Path, action="append", default=[], help="holds real model output")
+    parser.add_argument("--third", choices=("tuned", "held-out", "all"), default="tuned", help="which prompts to use")
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(parts):
         parser.error(f"no such part: {', '.join(sorted(unknown))}")
+    if "outputs" in (arguments.parts or parts) and not arguments.folder:
+        parser.error("outputs needs a --folder of real model output; docs/detection.md lists some")
     for name in arguments.parts or parts:
         parts[name](arguments)

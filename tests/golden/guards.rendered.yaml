@@ -28,11 +28,13 @@ policies:
       incomplete_response: Enforce
       empty_response: Enforce
       invalid_tool_call: Observe
+      malformed_response: Observe
       invalid_json: Observe
-      degenerate_output: Observe
+      degenerate_output: Enforce
       reasoning_exhausted: Observe
       prompt_truncated: Observe
       stalled: Enforce
+    callers_may_observe: []
   health:
     refuses_all: false
     refuses_tools: false
@@ -71,11 +73,13 @@ policies:
       incomplete_response: Enforce
       empty_response: Enforce
       invalid_tool_call: Observe
+      malformed_response: Observe
       invalid_json: Observe
-      degenerate_output: Observe
+      degenerate_output: Enforce
       reasoning_exhausted: Observe
       prompt_truncated: Observe
       stalled: Enforce
+    callers_may_observe: []
   health:
     refuses_all: false
     refuses_tools: false
@@ -2325,7 +2329,7 @@ routes:
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
     - match:
         safe_regex:
-          regex: (?:/openai)?(?:/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/invocations|/predictions/[^/]+(/[^/]+)?|/models/[^/]+/invoke|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings)|/chat/completions|/responses|/)/?
+          regex: (?:/openai)?(?:/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/invocations|/predictions/[^/]+(/[^/]+)?|/models/[^/]+/invoke|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings)|(/v[12])?/(rerank|reranking|score)|/chat/completions|/responses|/)/?
         headers:
         - name: :authority
           string_match:
@@ -2405,7 +2409,7 @@ routes:
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
     - match:
         safe_regex:
-          regex: (?:/openai)?(?:/completions?|/infill|/embeddings?|/v1/chat/completions/batch|/inference/v1/generate|/cohere/v2/chat|/vertex(_generate)?|/v2/embed|/pooling|/encode|/v1/models/[^/]+:(predict|explain)|/v2/models/[^/]+(/versions/[^/]+)?/infer)/?|(?:/openai)?(?:(/v[12])?/(rerank|reranking|score|classify)|/generative_scoring|/v1/(decisions|systemone)|(/v1)?/audio/(transcriptions|translations|speech)|/tts|/v1/images/(generations|edits|variations)|/v1/videos(/sync|/generations)?|/v1/meshes|/v1/actions/generations|/v1/timeseries/forecast)/?|(?:/openai)?(?:(/v1)?/(de)?tokenize|/chat_tokenize|/apply-template|/v1/messages/count_tokens|(/v1)?/(chat/completions|responses)/input_tokens|(/v1/(chat/completions|completions|messages|responses)|/cohere/v2/chat)/(de)?render|/parse_function_call|/separate_reasoning|/(open|close)_session|/v1/chat/completions/control|/v1/streams/lookup|/api/show|/ping)/?
+          regex: (?:/openai)?(?:/completions?|/infill|/embeddings?|/v1/chat/completions/batch|/inference/v1/generate|/cohere/v2/chat|/vertex(_generate)?|/v2/embed|/pooling|/encode|/v1/models/[^/]+:(predict|explain)|/v2/models/[^/]+(/versions/[^/]+)?/infer)/?|(?:/openai)?(?:(/v[12])?/classify|/generative_scoring|/v1/(decisions|systemone)|(/v1)?/audio/(transcriptions|translations|speech)|/tts|/v1/images/(generations|edits|variations)|/v1/videos(/sync|/generations)?|/v1/meshes|/v1/actions/generations|/v1/timeseries/forecast)/?|(?:/openai)?(?:(/v1)?/(de)?tokenize|/chat_tokenize|/apply-template|/v1/messages/count_tokens|(/v1)?/(chat/completions|responses)/input_tokens|(/v1/(chat/completions|completions|messages|responses)|/cohere/v2/chat)/(de)?render|/parse_function_call|/separate_reasoning|/(open|close)_session|/v1/chat/completions/control|/v1/streams/lookup|/api/show|/ping)/?
         headers:
         - name: :authority
           string_match:
@@ -2516,7 +2520,7 @@ routes:
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
     - match:
         safe_regex:
-          regex: (?:/openai)?(?:/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings)|/chat/completions|/responses|/)/?
+          regex: (?:/openai)?(?:/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings)|(/v[12])?/(rerank|reranking|score)|/chat/completions|/responses|/)/?
         headers:
         - name: :method
           string_match:
@@ -2569,7 +2573,7 @@ routes:
             affinity: true
     - match:
         safe_regex:
-          regex: (?:/openai)?(?:/completions?|/infill|/embeddings?|/v1/chat/completions/batch|/inference/v1/generate|/cohere/v2/chat|/vertex(_generate)?|/v2/embed|/pooling|/encode|/v1/models/[^/]+:(predict|explain)|/v2/models/[^/]+(/versions/[^/]+)?/infer)/?|(?:/openai)?(?:(/v[12])?/(rerank|reranking|score|classify)|/generative_scoring|/v1/(decisions|systemone)|(/v1)?/audio/(transcriptions|translations|speech)|/tts|/v1/images/(generations|edits|variations)|/v1/videos(/sync|/generations)?|/v1/meshes|/v1/actions/generations|/v1/timeseries/forecast)/?|(?:/openai)?(?:(/v1)?/(de)?tokenize|/chat_tokenize|/apply-template|/v1/messages/count_tokens|(/v1)?/(chat/completions|responses)/input_tokens|(/v1/(chat/completions|completions|messages|responses)|/cohere/v2/chat)/(de)?render|/parse_function_call|/separate_reasoning|/(open|close)_session|/v1/chat/completions/control|/v1/streams/lookup|/api/show|/ping)/?
+          regex: (?:/openai)?(?:/completions?|/infill|/embeddings?|/v1/chat/completions/batch|/inference/v1/generate|/cohere/v2/chat|/vertex(_generate)?|/v2/embed|/pooling|/encode|/v1/models/[^/]+:(predict|explain)|/v2/models/[^/]+(/versions/[^/]+)?/infer)/?|(?:/openai)?(?:(/v[12])?/classify|/generative_scoring|/v1/(decisions|systemone)|(/v1)?/audio/(transcriptions|translations|speech)|/tts|/v1/images/(generations|edits|variations)|/v1/videos(/sync|/generations)?|/v1/meshes|/v1/actions/generations|/v1/timeseries/forecast)/?|(?:/openai)?(?:(/v1)?/(de)?tokenize|/chat_tokenize|/apply-template|/v1/messages/count_tokens|(/v1)?/(chat/completions|responses)/input_tokens|(/v1/(chat/completions|completions|messages|responses)|/cohere/v2/chat)/(de)?render|/parse_function_call|/separate_reasoning|/(open|close)_session|/v1/chat/completions/control|/v1/streams/lookup|/api/show|/ping)/?
         headers:
         - name: :method
           string_match:
@@ -2674,7 +2678,7 @@ routes:
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
     - match:
         safe_regex:
-          regex: (?:/openai)?(?:/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/invocations|/predictions/[^/]+(/[^/]+)?|/models/[^/]+/invoke|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings)|/chat/completions|/responses|/)/?
+          regex: (?:/openai)?(?:/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/invocations|/predictions/[^/]+(/[^/]+)?|/models/[^/]+/invoke|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings)|(/v[12])?/(rerank|reranking|score)|/chat/completions|/responses|/)/?
         headers:
         - name: :authority
           string_match:
@@ -2740,7 +2744,7 @@ routes:
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
     - match:
         safe_regex:
-          regex: (?:/openai)?(?:/completions?|/infill|/embeddings?|/v1/chat/completions/batch|/inference/v1/generate|/cohere/v2/chat|/vertex(_generate)?|/v2/embed|/pooling|/encode|/v1/models/[^/]+:(predict|explain)|/v2/models/[^/]+(/versions/[^/]+)?/infer)/?|(?:/openai)?(?:(/v[12])?/(rerank|reranking|score|classify)|/generative_scoring|/v1/(decisions|systemone)|(/v1)?/audio/(transcriptions|translations|speech)|/tts|/v1/images/(generations|edits|variations)|/v1/videos(/sync|/generations)?|/v1/meshes|/v1/actions/generations|/v1/timeseries/forecast)/?|(?:/openai)?(?:(/v1)?/(de)?tokenize|/chat_tokenize|/apply-template|/v1/messages/count_tokens|(/v1)?/(chat/completions|responses)/input_tokens|(/v1/(chat/completions|completions|messages|responses)|/cohere/v2/chat)/(de)?render|/parse_function_call|/separate_reasoning|/(open|close)_session|/v1/chat/completions/control|/v1/streams/lookup|/api/show|/ping)/?
+          regex: (?:/openai)?(?:/completions?|/infill|/embeddings?|/v1/chat/completions/batch|/inference/v1/generate|/cohere/v2/chat|/vertex(_generate)?|/v2/embed|/pooling|/encode|/v1/models/[^/]+:(predict|explain)|/v2/models/[^/]+(/versions/[^/]+)?/infer)/?|(?:/openai)?(?:(/v[12])?/classify|/generative_scoring|/v1/(decisions|systemone)|(/v1)?/audio/(transcriptions|translations|speech)|/tts|/v1/images/(generations|edits|variations)|/v1/videos(/sync|/generations)?|/v1/meshes|/v1/actions/generations|/v1/timeseries/forecast)/?|(?:/openai)?(?:(/v1)?/(de)?tokenize|/chat_tokenize|/apply-template|/v1/messages/count_tokens|(/v1)?/(chat/completions|responses)/input_tokens|(/v1/(chat/completions|completions|messages|responses)|/cohere/v2/chat)/(de)?render|/parse_function_call|/separate_reasoning|/(open|close)_session|/v1/chat/completions/control|/v1/streams/lookup|/api/show|/ping)/?
         headers:
         - name: :authority
           string_match:
@@ -2786,7 +2790,7 @@ routes:
             affinity: true
     - match:
         safe_regex:
-          regex: (?:/openai)?(?:/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/invocations|/predictions/[^/]+(/[^/]+)?|/models/[^/]+/invoke|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings)|/chat/completions|/responses|/)/?
+          regex: (?:/openai)?(?:/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/invocations|/predictions/[^/]+(/[^/]+)?|/models/[^/]+/invoke|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings)|(/v[12])?/(rerank|reranking|score)|/chat/completions|/responses|/)/?
         headers:
         - name: :authority
           string_match:
@@ -3038,7 +3042,7 @@ routes:
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
     - match:
         safe_regex:
-          regex: (?:/openai)?(?:/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings)|/chat/completions|/responses|/)/?
+          regex: (?:/openai)?(?:/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings)|(/v[12])?/(rerank|reranking|score)|/chat/completions|/responses|/)/?
         headers:
         - name: :method
           string_match:
@@ -3080,7 +3084,7 @@ routes:
             affinity: true
     - match:
         safe_regex:
-          regex: (?:/openai)?(?:/completions?|/infill|/embeddings?|/v1/chat/completions/batch|/inference/v1/generate|/cohere/v2/chat|/vertex(_generate)?|/v2/embed|/pooling|/encode|/v1/models/[^/]+:(predict|explain)|/v2/models/[^/]+(/versions/[^/]+)?/infer)/?|(?:/openai)?(?:(/v[12])?/(rerank|reranking|score|classify)|/generative_scoring|/v1/(decisions|systemone)|(/v1)?/audio/(transcriptions|translations|speech)|/tts|/v1/images/(generations|edits|variations)|/v1/videos(/sync|/generations)?|/v1/meshes|/v1/actions/generations|/v1/timeseries/forecast)/?|(?:/openai)?(?:(/v1)?/(de)?tokenize|/chat_tokenize|/apply-template|/v1/messages/count_tokens|(/v1)?/(chat/completions|responses)/input_tokens|(/v1/(chat/completions|completions|messages|responses)|/cohere/v2/chat)/(de)?render|/parse_function_call|/separate_reasoning|/(open|close)_session|/v1/chat/completions/control|/v1/streams/lookup|/api/show|/ping)/?
+          regex: (?:/openai)?(?:/completions?|/infill|/embeddings?|/v1/chat/completions/batch|/inference/v1/generate|/cohere/v2/chat|/vertex(_generate)?|/v2/embed|/pooling|/encode|/v1/models/[^/]+:(predict|explain)|/v2/models/[^/]+(/versions/[^/]+)?/infer)/?|(?:/openai)?(?:(/v[12])?/classify|/generative_scoring|/v1/(decisions|systemone)|(/v1)?/audio/(transcriptions|translations|speech)|/tts|/v1/images/(generations|edits|variations)|/v1/videos(/sync|/generations)?|/v1/meshes|/v1/actions/generations|/v1/timeseries/forecast)/?|(?:/openai)?(?:(/v1)?/(de)?tokenize|/chat_tokenize|/apply-template|/v1/messages/count_tokens|(/v1)?/(chat/completions|responses)/input_tokens|(/v1/(chat/completions|completions|messages|responses)|/cohere/v2/chat)/(de)?render|/parse_function_call|/separate_reasoning|/(open|close)_session|/v1/chat/completions/control|/v1/streams/lookup|/api/show|/ping)/?
         headers:
         - name: :method
           string_match:
@@ -3122,7 +3126,7 @@ routes:
             affinity: true
     - match:
         safe_regex:
-          regex: (?:/openai)?(?:/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings)|/chat/completions|/responses|/)/?
+          regex: (?:/openai)?(?:/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings)|(/v[12])?/(rerank|reranking|score)|/chat/completions|/responses|/)/?
         headers:
         - name: :method
           string_match:
@@ -3414,7 +3418,7 @@ routes:
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
     - match:
         safe_regex:
-          regex: (?:/openai)?(?:/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings)|/chat/completions|/responses|/)/?
+          regex: (?:/openai)?(?:/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings)|(/v[12])?/(rerank|reranking|score)|/chat/completions|/responses|/)/?
         headers:
         - name: :method
           string_match:
@@ -3456,7 +3460,7 @@ routes:
             affinity: true
     - match:
         safe_regex:
-          regex: (?:/openai)?(?:/completions?|/infill|/embeddings?|/v1/chat/completions/batch|/inference/v1/generate|/cohere/v2/chat|/vertex(_generate)?|/v2/embed|/pooling|/encode|/v1/models/[^/]+:(predict|explain)|/v2/models/[^/]+(/versions/[^/]+)?/infer)/?|(?:/openai)?(?:(/v[12])?/(rerank|reranking|score|classify)|/generative_scoring|/v1/(decisions|systemone)|(/v1)?/audio/(transcriptions|translations|speech)|/tts|/v1/images/(generations|edits|variations)|/v1/videos(/sync|/generations)?|/v1/meshes|/v1/actions/generations|/v1/timeseries/forecast)/?|(?:/openai)?(?:(/v1)?/(de)?tokenize|/chat_tokenize|/apply-template|/v1/messages/count_tokens|(/v1)?/(chat/completions|responses)/input_tokens|(/v1/(chat/completions|completions|messages|responses)|/cohere/v2/chat)/(de)?render|/parse_function_call|/separate_reasoning|/(open|close)_session|/v1/chat/completions/control|/v1/streams/lookup|/api/show|/ping)/?
+          regex: (?:/openai)?(?:/completions?|/infill|/embeddings?|/v1/chat/completions/batch|/inference/v1/generate|/cohere/v2/chat|/vertex(_generate)?|/v2/embed|/pooling|/encode|/v1/models/[^/]+:(predict|explain)|/v2/models/[^/]+(/versions/[^/]+)?/infer)/?|(?:/openai)?(?:(/v[12])?/classify|/generative_scoring|/v1/(decisions|systemone)|(/v1)?/audio/(transcriptions|translations|speech)|/tts|/v1/images/(generations|edits|variations)|/v1/videos(/sync|/generations)?|/v1/meshes|/v1/actions/generations|/v1/timeseries/forecast)/?|(?:/openai)?(?:(/v1)?/(de)?tokenize|/chat_tokenize|/apply-template|/v1/messages/count_tokens|(/v1)?/(chat/completions|responses)/input_tokens|(/v1/(chat/completions|completions|messages|responses)|/cohere/v2/chat)/(de)?render|/parse_function_call|/separate_reasoning|/(open|close)_session|/v1/chat/completions/control|/v1/streams/lookup|/api/show|/ping)/?
         headers:
         - name: :method
           string_match:
@@ -3498,7 +3502,7 @@ routes:
             affinity: true
     - match:
         safe_regex:
-          regex: (?:/openai)?(?:/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings)|/chat/completions|/responses|/)/?
+          regex: (?:/openai)?(?:/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings)|(/v[12])?/(rerank|reranking|score)|/chat/completions|/responses|/)/?
         headers:
         - name: :method
           string_match:
@@ -3776,7 +3780,7 @@ routes:
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
     - match:
         safe_regex:
-          regex: (?:/openai)?(?:/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/invocations|/predictions/[^/]+(/[^/]+)?|/models/[^/]+/invoke|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings)|/chat/completions|/responses|/)/?
+          regex: (?:/openai)?(?:/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/invocations|/predictions/[^/]+(/[^/]+)?|/models/[^/]+/invoke|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings)|(/v[12])?/(rerank|reranking|score)|/chat/completions|/responses|/)/?
         headers:
         - name: :method
           string_match:
@@ -3833,7 +3837,7 @@ routes:
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
     - match:
         safe_regex:
-          regex: (?:/openai)?(?:/completions?|/infill|/embeddings?|/v1/chat/completions/batch|/inference/v1/generate|/cohere/v2/chat|/vertex(_generate)?|/v2/embed|/pooling|/encode|/v1/models/[^/]+:(predict|explain)|/v2/models/[^/]+(/versions/[^/]+)?/infer)/?|(?:/openai)?(?:(/v[12])?/(rerank|reranking|score|classify)|/generative_scoring|/v1/(decisions|systemone)|(/v1)?/audio/(transcriptions|translations|speech)|/tts|/v1/images/(generations|edits|variations)|/v1/videos(/sync|/generations)?|/v1/meshes|/v1/actions/generations|/v1/timeseries/forecast)/?|(?:/openai)?(?:(/v1)?/(de)?tokenize|/chat_tokenize|/apply-template|/v1/messages/count_tokens|(/v1)?/(chat/completions|responses)/input_tokens|(/v1/(chat/completions|completions|messages|responses)|/cohere/v2/chat)/(de)?render|/parse_function_call|/separate_reasoning|/(open|close)_session|/v1/chat/completions/control|/v1/streams/lookup|/api/show|/ping)/?
+          regex: (?:/openai)?(?:/completions?|/infill|/embeddings?|/v1/chat/completions/batch|/inference/v1/generate|/cohere/v2/chat|/vertex(_generate)?|/v2/embed|/pooling|/encode|/v1/models/[^/]+:(predict|explain)|/v2/models/[^/]+(/versions/[^/]+)?/infer)/?|(?:/openai)?(?:(/v[12])?/classify|/generative_scoring|/v1/(decisions|systemone)|(/v1)?/audio/(transcriptions|translations|speech)|/tts|/v1/images/(generations|edits|variations)|/v1/videos(/sync|/generations)?|/v1/meshes|/v1/actions/generations|/v1/timeseries/forecast)/?|(?:/openai)?(?:(/v1)?/(de)?tokenize|/chat_tokenize|/apply-template|/v1/messages/count_tokens|(/v1)?/(chat/completions|responses)/input_tokens|(/v1/(chat/completions|completions|messages|responses)|/cohere/v2/chat)/(de)?render|/parse_function_call|/separate_reasoning|/(open|close)_session|/v1/chat/completions/control|/v1/streams/lookup|/api/show|/ping)/?
         headers:
         - name: :method
           string_match:
@@ -3875,7 +3879,7 @@ routes:
             affinity: true
     - match:
         safe_regex:
-          regex: (?:/openai)?(?:/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/invocations|/predictions/[^/]+(/[^/]+)?|/models/[^/]+/invoke|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings)|/chat/completions|/responses|/)/?
+          regex: (?:/openai)?(?:/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/invocations|/predictions/[^/]+(/[^/]+)?|/models/[^/]+/invoke|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings)|(/v[12])?/(rerank|reranking|score)|/chat/completions|/responses|/)/?
         headers:
         - name: :method
           string_match:

@@ -322,16 +322,36 @@ spec:
                     type: object
                     x-kubernetes-validations:
                     - message: each key must be one of degenerate_output, empty_response, engine_error, incomplete_response,
-                        invalid_embedding, invalid_json, invalid_tool_call, prompt_truncated, reasoning_exhausted, stalled,
-                        token_loop
+                        invalid_embedding, invalid_json, invalid_tool_call, malformed_response, prompt_truncated, reasoning_exhausted,
+                        stalled, token_loop
                       rule: self.all(code, code in ["degenerate_output", "empty_response", "engine_error", "incomplete_response",
-                        "invalid_embedding", "invalid_json", "invalid_tool_call", "prompt_truncated", "reasoning_exhausted",
-                        "stalled", "token_loop"])
+                        "invalid_embedding", "invalid_json", "invalid_tool_call", "malformed_response", "prompt_truncated",
+                        "reasoning_exhausted", "stalled", "token_loop"])
                     additionalProperties:
                       enum:
                       - Enforce
                       - Observe
                       - 'Off'
+                      type: string
+                  callersMayObserve:
+                    description: The checks that a caller may turn down to Observe for one request, by naming them in the
+                      header `inferenceguard-observe`.
+                    maxItems: 32
+                    type: array
+                    items:
+                      enum:
+                      - degenerate_output
+                      - empty_response
+                      - engine_error
+                      - incomplete_response
+                      - invalid_embedding
+                      - invalid_json
+                      - invalid_tool_call
+                      - malformed_response
+                      - prompt_truncated
+                      - reasoning_exhausted
+                      - stalled
+                      - token_loop
                       type: string
               health:
                 type: object

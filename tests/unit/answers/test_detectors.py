@@ -151,9 +151,9 @@ def test_nothing_of_a_one_token_loop_is_sent_so_that_it_can_be_retried(api, star
     {
         "repeat": ("Repeat this 200 times: ha", " ha", "pass"),
         "a-count": ("Give me 300 a's.", "a", "pass"),
-        "a-count-in-words": ("Meow sixty meows.", " meow", "pass"),
+        "a-count-in-words": ("Meow six hundred meows.", " meow", "pass"),
         "no-count": ("Laugh as long as you can.", "ha", "pass"),
-        "chinese": ("写200个哈", "哈", "pass"),
+        "chinese": ("写500个哈", "哈", "pass"),
         "spanish": ("Di hola cien veces.", " hola", "pass"),
         "a-script-we-do-not-read": ("เขียนคำว่าฮา", "ฮา", "pass"),
         "by-example": ("la la la la la la la la la", " la", "pass"),

@@ -260,8 +260,9 @@ def packed(*values):
 )
 def test_embeddings(vector, sound):
     request, expected = {"input": ["low", "high"]}, "pass" if sound else "invalid_embedding"
-    assert whole({"data": [{"embedding": [1.0]}, {"embedding": vector}]}, "/v1/embeddings", request).verdict == expected
-    assert whole({"embeddings": [[1.0], vector]}, "/api/embed", request).verdict == expected
+    first = vector if sound else [1.0, 0.5]
+    assert whole({"data": [{"embedding": first}, {"embedding": vector}]}, "/v1/embeddings", request).verdict == expected
+    assert whole({"embeddings": [first, vector]}, "/api/embed", request).verdict == expected
 
 
 @table(
