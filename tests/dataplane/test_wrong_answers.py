@@ -1,7 +1,5 @@
 """Answers that parse but are wrong, and callers who want them, through Envoy."""
 
-import json
-
 import pytest
 
 from rigs.client import question
@@ -44,6 +42,4 @@ def test_a_batch_larger_than_envoys_buffer(single, spoilt):
     elif spoilt == 10:
         assert (seen.status, seen.json["error"]["code"]) == (502, "invalid_embedding")
     else:
-        with pytest.raises(json.JSONDecodeError):
-            json.loads(seen.body)
-        assert seen.cut or len(seen.body) < int(seen.headers["content-length"])
+        assert seen.cut

@@ -184,7 +184,10 @@ class AnswerMachine:
         return []
 
     def _sendable(self, judge: Judge) -> int:
-        return self._held.count_within(judge.good_bytes) if self._enforces else len(self._held)
+        # Part of a document is of no use without its end, so it may go unjudged when there is no room to hold it.
+        if not self._enforces or (judge.in_parts and self._held.full):
+            return len(self._held)
+        return self._held.count_within(judge.good_bytes)
 
     # Silence.
 

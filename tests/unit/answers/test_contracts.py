@@ -184,7 +184,7 @@ def large_batch(path, count, spoilt=None, size=50_000):
 
 
 @pytest.mark.parametrize("path", ["/v1/embeddings", "/api/embed"])
-@pytest.mark.parametrize("size", [1001, 1 << 20])
+@pytest.mark.parametrize("size", [1001, 2_500_000])
 def test_a_large_batch_is_judged_and_arrives_whole(path, size):
     played, chunks = large_batch(path, 300, size=size)
     assert (play(played, chunks).verdict, played.judge.answer.batch.count) == ("pass", 300)
