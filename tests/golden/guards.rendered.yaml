@@ -30,7 +30,7 @@ policies:
       invalid_tool_call: Observe
       malformed_response: Observe
       invalid_json: Observe
-      degenerate_output: Enforce
+      degenerate_output: Observe
       reasoning_exhausted: Observe
       prompt_truncated: Observe
       stalled: Enforce
@@ -75,7 +75,7 @@ policies:
       invalid_tool_call: Observe
       malformed_response: Observe
       invalid_json: Observe
-      degenerate_output: Enforce
+      degenerate_output: Observe
       reasoning_exhausted: Observe
       prompt_truncated: Observe
       stalled: Enforce

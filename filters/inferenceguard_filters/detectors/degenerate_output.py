@@ -69,4 +69,4 @@ def _fault(message: str) -> Fault:
     return Fault(Code.DEGENERATE_OUTPUT, message, blames_replica=True)
 
 
-DETECTOR = Detector(Code.DEGENERATE_OUTPUT, Action.ENFORCE, during=during, at_end=at_end)
+DETECTOR = Detector(Code.DEGENERATE_OUTPUT, Action.OBSERVE, during=during, at_end=at_end)
