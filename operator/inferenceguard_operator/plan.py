@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_filters.contract.policy.model import BudgetPolicy, ModelPolicy
 from inferenceguard_filters.contract.policy.quotas import QuotaPolicy, override_digest
-from inferenceguard_filters.contract.policy.responses import Action, ResponsePolicy
+from inferenceguard_filters.contract.policy.responses import Action, ResponsePolicy, Watch
 from inferenceguard_filters.detectors import DEFAULT_CHECKS
 from inferenceguard_operator.spec import FailurePolicy, Guard, Mode, Routing, Spec
 from inferenceguard_operator.spec.base import seconds
@@ -64,12 +64,14 @@ def _responses(spec: Spec) -> ResponsePolicy:
     if spec.mode is Mode.OBSERVE:
         checks = {code: Action.OFF if action is Action.OFF else Action.OBSERVE for code, action in checks.items()}
     return ResponsePolicy(
-        watch=spec.responses.watch,
+        watch=Watch.WHOLE_STREAM if spec.responses.resume else spec.responses.watch,
         first_output_timeout_seconds=seconds(spec.responses.first_output_timeout or "300s"),
         first_output_timeout_is_firm=spec.responses.first_output_timeout is not None,
         idle_timeout_seconds=seconds(spec.responses.idle_timeout or "120s"),
         idle_timeout_is_firm=spec.responses.idle_timeout is not None,
         timeout_seconds=seconds(spec.responses.timeout),
+        resume=spec.responses.resume,
+        retries=spec.responses.retries,
         checks=checks,
         callers_may_observe=tuple(spec.responses.callers_may_observe),
     )

@@ -49,6 +49,8 @@ class Judge:
         self.done = False
         self.good_bytes = 0
         """How much of the body has been judged and found sound. Always on an event boundary."""
+        self.good_chars = 0
+        """The characters of output in those bytes."""
         self.events = 0
         """Those that show the engine at work. A ping does not."""
         self._dialect, self._facts, self._checks, self._framer = dialect, facts, checks, framer
@@ -99,7 +101,7 @@ class Judge:
         if (final or answer.marked_end) and not self.done:
             self._conclude()
         if not self.fault:
-            self.good_bytes = end
+            self.good_bytes, self.good_chars = end, answer.chars
             self.begun = self.begun or self._has_begun()
 
     def _conclude(self) -> None:

@@ -22,7 +22,7 @@ from inferenceguard_filters.answers.holdback import MAX_HELD_BYTES, Holdback
 from inferenceguard_filters.answers.judge import Judge
 from inferenceguard_filters.answers.silence import Silence
 from inferenceguard_filters.contract import wire
-from inferenceguard_filters.contract.errors import Code, Fault
+from inferenceguard_filters.contract.errors import HANG_UP_MESSAGE, Code, Fault
 from inferenceguard_filters.contract.policy.responses import Action, ResponsePolicy, Watch
 from inferenceguard_filters.detectors import engine_error, stalled
 from inferenceguard_filters.dialects import DIALECTS
@@ -137,6 +137,9 @@ class AnswerMachine:
     def _on_hung(self, _: s.Hung) -> Actions:
         return self._stall(stalled.HUNG) if self._minds_silence else []
 
+    def _on_hung_up(self, _: s.HungUp) -> Actions:
+        return self._fail(Fault(Code.INCOMPLETE_RESPONSE, HANG_UP_MESSAGE, blames_replica=True))
+
     def _on_closed_while_held(self, _: s.Closed) -> Actions:
         # After the head, a replica that hangs up looks just like a caller that leaves.
         return [s.Refund()] if self.judge else []
@@ -240,6 +243,7 @@ _JUDGING: _Handlers = {
     s.Rang: AnswerMachine._on_timer,
     s.Probed: AnswerMachine._on_probed,
     s.Hung: AnswerMachine._on_hung,
+    s.HungUp: AnswerMachine._on_hung_up,
 }
 # An event that a state does not list does nothing there.
 _HANDLERS: Mapping[State, _Handlers] = {

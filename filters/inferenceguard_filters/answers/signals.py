@@ -69,13 +69,20 @@ class Hung:
 
 
 @dataclass(slots=True)
+class HungUp:
+    """The replica's connection broke. Only an adapter that owns that connection can tell."""
+
+    end: ClassVar[bool] = False
+
+
+@dataclass(slots=True)
 class Closed:
     """The caller or the replica went away."""
 
     end: ClassVar[bool] = True
 
 
-Event = Head | Chunk | Trailers | Rang | Probed | Overloaded | Hung | Closed
+Event = Head | Chunk | Trailers | Rang | Probed | Overloaded | Hung | HungUp | Closed
 
 
 # Actions that the caller sees.

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 from inferenceguard_filters.answers.judge import Judge
 from inferenceguard_filters.attempts.arrival import Arrival
@@ -11,7 +12,7 @@ from inferenceguard_filters.attempts.state import State
 from inferenceguard_filters.attempts.traffic import Meter
 from inferenceguard_filters.contract import wire
 from inferenceguard_filters.contract.errors import Code, Fault
-from inferenceguard_filters.contract.policy.responses import ResponsePolicy, Watch
+from inferenceguard_filters.contract.policy.responses import Action, ResponsePolicy, Watch
 from inferenceguard_filters.contract.reports import Outcome
 from inferenceguard_filters.detectors.engine_error import FAILURE_STATUSES
 from inferenceguard_filters.dialects.facts import Facts
@@ -49,6 +50,12 @@ class Ledger:
         self.give_up: Callable[[], None] = lambda: None
         """Called when the control plane finds the replica hung."""
         self._meter = Meter()
+
+    @property
+    def may_resume(self) -> bool:
+        """Only the bundled Envoy can reach the proxy. Resuming is one way to enforce `incomplete_response`."""
+        enforced = self.rules.checks.get(Code.INCOMPLETE_RESPONSE) is Action.ENFORCE
+        return enforced and self.facts.expects.stream and self.arrival.can_retry and not self.arrival.searches
 
     def open(self) -> None:
         """Called once the replica is known. An address from another gateway may be no replica's."""
@@ -90,6 +97,12 @@ class Ledger:
         """A failed attempt is free."""
         ticket, self._unsettled = self._unsettled, None
         return self._state.accounts.settle(self.arrival.payer.name, ticket, 0) if ticket else None
+
+    def hand_on(self, replica: str, facts: Facts, body: bytes) -> "Ledger":
+        """The books of the attempt that goes on from this one. Its prompt holds this one's output, so it pays for both."""
+        arrival = replace(self.arrival, replica=replica, attempt=self.attempt + 1)
+        ticket, self._unsettled = self._unsettled, None
+        return Ledger(self._state, arrival, facts, self.rules, {}, ticket, body if ticket else 0, len(body))
 
     def close(self, judge: Judge | None, *, delivered: bool) -> None:
         self._meter.open.discard(self)

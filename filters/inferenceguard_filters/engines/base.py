@@ -53,6 +53,10 @@ class Profile(ABC):
     """A GET that answers 200 while the engine works, even when it has no room for another request."""
     takes_probes: bool = True
     """False where a request of ours would wait behind the caller's, or make the engine reload its model."""
+    continues: tuple[str, ...] = ()
+    """The APIs on which it can go on with a text that another replica began."""
+    renders_prefill: bool = False
+    """On chat, it gives that text to the template, where others append it to the rendered prompt."""
 
     recorded: bool = True
     """False for versions older than those whose handling of unusual messages is known."""

@@ -30,6 +30,7 @@ PROFILE = LlamaCpp(
     Engine.LLAMA_CPP,
     serves_with_room=1,
     limit_fields=("n_predict", "max_completion_tokens", "max_tokens"),
+    continues=("completions",),
     own_renderers=("gpt_oss",),
     tokenizer_as_file=True,
     can_count=True,

@@ -73,6 +73,7 @@ _OLDEST = SGLang(
     prompt_reserve=7,
     default_output={"completions": 16, "sglang_generate": 128},
     busy_route="/health_generate",
+    continues=("chat", "completions"),
     recorded=False,
     tool_form=ToolForm.STRICT_ALWAYS,
     own_renderers=("mistral_common", "deepseek_v32", "deepseek_v4", "kimi_k3", "inkling", "ernie5", "ergo"),

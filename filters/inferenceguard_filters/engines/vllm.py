@@ -48,6 +48,8 @@ _OLDEST = Vllm(
     Engine.VLLM,
     default_output={"completions": 16},
     serves_long_embeddings=True,
+    continues=("chat", "completions"),
+    renders_prefill=True,
     recorded=False,
     tool_form=ToolForm.EXTRA_KEYS,
     own_renderers=OWN_RENDERERS,

@@ -8,6 +8,7 @@ from inferenceguard_filters.attempts.intake import Intake, RefusedError
 from inferenceguard_filters.attempts.state import State
 from inferenceguard_filters.extproc import messages
 from inferenceguard_filters.extproc.bodies import Body, Streamed
+from inferenceguard_filters.extproc.detour import Detour
 from inferenceguard_filters.extproc.link import Link
 from inferenceguard_filters.extproc.messages import Message, Reply
 from inferenceguard_filters.extproc.watch import AnswerWatch
@@ -22,7 +23,7 @@ class Exchange(ABC):
         self._state, self._link = state, link
         self._body: Body = Streamed()
         self._intake: Intake | None = None
-        self._watch: AnswerWatch | None = None
+        self._watch: AnswerWatch | Detour | None = None
         self._left = False
 
     @property
@@ -72,6 +73,11 @@ class Exchange(ABC):
         self._left = True
         self._link.owes_reply(True)
         ledger, new_body = await intake.take(body)
+        if ledger.rules.resume and ledger.may_resume:
+            if handover := await self._state.handovers.offer(ledger, len(body)):
+                self._watch = Detour(self._link, self._state.handovers, handover)
+                return messages.to_proxy(handover.address, handover.key, new_body)
+            self._state.telemetry.resumes.labels(ledger.arrival.policy.name, "no_room").inc()
         if ledger.rules.checks or ledger.metered:
             self._watch = AnswerWatch(self._link, self._body, ledger, self._state.liveness, self._state.load)
         return messages.request_body(new_body)

@@ -38,6 +38,13 @@ def request_body(replacement: bytes | None) -> Reply:
     return proceed("request_body", {"content-length": str(len(replacement))}, replacement)
 
 
+def to_proxy(address: str, key: str, replacement: bytes | None) -> Reply:
+    """Answers the request's body, and has Envoy dial this address in place of the replica's."""
+    headers = {wire.HANDOVER: key} | ({"content-length": str(len(replacement))} if replacement else {})
+    metadata = _reply(dynamic_metadata={wire.METADATA_NAMESPACE: {wire.PROXY_KEY: address}})
+    return proceed("request_body", headers, replacement) + metadata  # Joining two messages merges them.
+
+
 def route_by_model(name: str) -> Reply:
     """Answers the request's body. Envoy chooses the route again only after a header mutation, even an empty one."""
     return _reply(

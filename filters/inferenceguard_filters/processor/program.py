@@ -14,6 +14,7 @@ from inferenceguard_filters.contract import wire
 from inferenceguard_filters.extproc.server import create_server
 from inferenceguard_filters.processor import control, tls
 from inferenceguard_filters.processor.tasks import cancel_and_wait
+from inferenceguard_filters.proxy.server import Proxy
 from inferenceguard_filters.quotas.store import Store
 from inferenceguard_filters.telemetry.metrics import Telemetry
 
@@ -42,7 +43,7 @@ async def serve(settings: Settings) -> None:
     start_http_server(settings.metrics[1], settings.metrics[0], registry)
     state, status = State(Telemetry(registry), settings.store), health.aio.HealthServicer()
     await status.set("", health_pb2.HealthCheckResponse.NOT_SERVING)
-    servers = [_own_server(state, settings.listen)]
+    servers, proxy = [_own_server(state, settings.listen)], Proxy(state)
     await _start(servers[0], status)
 
     async def open_to_other_gateways() -> None:
@@ -60,12 +61,15 @@ async def serve(settings: Settings) -> None:
             state.load.follow(),
             _report_healthy(state, status),
             open_to_other_gateways(),
+            proxy.start_when_wanted(),
             state.accounts.check_store(),
         )
         tasks = [group.create_task(job) for job in jobs]
         await stop.wait()
         await status.enter_graceful_shutdown()
+        deadline = asyncio.get_running_loop().time() + settings.drain_seconds
         await asyncio.gather(*(server.stop(settings.drain_seconds) for server in servers))
+        await proxy.stop(deadline)  # Until here, a filter could still hand a stream over.
         await cancel_and_wait(tasks)
     await state.close()
 

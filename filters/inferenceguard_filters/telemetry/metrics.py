@@ -37,6 +37,7 @@ _OPERATIONS = {
 
 _REFUSALS = (Code.CONTEXT_LENGTH_EXCEEDED, Code.MAX_TOKENS_EXCEEDED, Code.NO_HEALTHY_REPLICA, Code.GUARD_UNAVAILABLE)
 _QUOTA_REFUSALS = (Code.QUOTA_EXCEEDED, Code.QUOTA_KEY_MISSING)
+_RESUME_RESULTS = ("finished", "unsafe", "exhausted", "no_room")
 UNJUDGED = {
     "request": ("unreadable", "no_tokenizer", "inexact", "counting_failed", "unknown_path", "overload"),
     "response": ("unknown_format", "too_large", "internal_error", "overload"),
@@ -57,6 +58,7 @@ class Telemetry:
         self._by_model: list[Family[Histogram]] = []
         self.requests = self._counter("requests", "Requests that reached the guard.", "api")
         self.rescues = self._counter("rescues", "Good answers that came from a retry.")
+        self.resumes = self._counter("resumes", "What became of streams that a guard would resume.", "result")
         self.demand = self._counter("demand", "Requests that found the guard with no replica.")
         self._fallbacks = self._counter("fallbacks", "Requests that went on to the guard's fallback.")
         self.clamps = self._counter("clamps", "Requests whose output limit was lowered.", "enforced")
@@ -102,6 +104,11 @@ class Telemetry:
             self._recent_faults.remove((request_id, replica, attempt))
         else:
             self._count_fault(guard, replica, Code.INCOMPLETE_RESPONSE, enforced)
+
+    def resume(self, guard: str, request_id: str, result: str, message: str, replicas: Iterable[str]) -> None:
+        self.resumes.labels(guard, result).inc()
+        fields = {"guard": guard, "request_id": request_id, "result": result, "replicas": list(replicas)}
+        _log.info(message, extra={"fields": fields})
 
     def fell_back(self, origin: Policy) -> None:
         self._fallbacks.labels(origin.name).inc()
@@ -152,6 +159,8 @@ class Telemetry:
         for family in (self.rescues, self.demand, self._fallbacks):
             family.labels(guard)
         self.clamps.labels(guard, enforced)
+        for result in _RESUME_RESULTS if policy.responses.resume else ():
+            self.resumes.labels(guard, result)
         for api in DIALECTS:
             self.requests.labels(guard, api)
         for code in (*_REFUSALS, *(_QUOTA_REFUSALS if policy.quotas else ())):

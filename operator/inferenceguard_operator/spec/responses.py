@@ -42,6 +42,9 @@ class Responses(Part):
     """WholeStream judges every chunk. FirstOutput lets go of a stream once it has begun well, which costs less."""
     retries: int = Field(default=1, ge=0, le=5, strict=True)
     """How many other replicas to try after a fault that points at a replica."""
+    resume: bool = Field(default=False, strict=True)
+    """Finish a stream that breaks on another replica, within `retries`. Streams then pass through the processor, are
+    watched whole, and break if it dies. It applies on the bundled gateway, where `incomplete_response` is enforced."""
     first_output_timeout: _HoldTime | None = None
     """How long a stream may take to its first output. At most 1h. A value that is set always holds. Left out, a stream
     may stay silent past 300s for as long as its replica shows that it is working, up to `timeout`."""

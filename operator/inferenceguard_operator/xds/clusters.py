@@ -109,10 +109,12 @@ def guard_endpoints(plan: Plan) -> Json:
 
 
 def replicas_cluster() -> Json:
+    """It dials the replica that the router chose, unless the processor has named its own proxy for this stream."""
     return {
         "name": REPLICAS,
         "type": "ORIGINAL_DST",
         "lb_policy": "CLUSTER_PROVIDED",
+        "original_dst_lb_config": {"metadata_key": {"key": wire.METADATA_NAMESPACE, "path": [{"key": wire.PROXY_KEY}]}},
         "connect_timeout": "3s",
         "cleanup_interval": "60s",
         "per_connection_buffer_limit_bytes": wire.BUFFER_BYTES,

@@ -94,6 +94,7 @@ def attempt_filter() -> Json:
         processing_mode={"request_body_mode": "BUFFERED", "response_body_mode": "STREAMED"},
         send_body_without_waiting_for_header_response=True,
         request_attributes=[wire.REPLICA_ATTRIBUTE, wire.TIME_ATTRIBUTE],
+        metadata_options={"receiving_namespaces": {"untyped": [wire.METADATA_NAMESPACE]}},
         # Time in the processor's queue counts against this. A paused processor is found by pings, far sooner.
         message_timeout=f"{wire.BUSY_TIMEOUT_SECONDS}s",
         max_message_timeout=f"{wire.MAX_MESSAGE_TIMEOUT_SECONDS}s",

@@ -24,6 +24,9 @@ class ResponsePolicy(Frozen):
     idle_timeout_seconds: float = 120
     idle_timeout_is_firm: bool = True
     timeout_seconds: float = 3600
+    resume: bool = False
+    retries: int = 1
+    """Envoy's retries and the proxy's resumes share them."""
     checks: dict[str, Action] = {}
     """By code. The guard's mode is already applied: under Observe nothing here is Enforce."""
     callers_may_observe: tuple[str, ...] = ()

@@ -1,0 +1,88 @@
+"""Makes the request for the rest of an answer. The replica that will get it is asked how it reads the text so far."""
+
+import asyncio
+import contextlib
+import json
+from dataclasses import dataclass, replace
+from typing import Any
+
+from inferenceguard_filters.attempts.ledger import Ledger
+from inferenceguard_filters.attempts.state import State
+from inferenceguard_filters.contract import jsontext
+from inferenceguard_filters.contract.jsontext import Json, as_list, as_object
+from inferenceguard_filters.dialects.facts import Facts
+from inferenceguard_filters.engine_client import EngineClient, NoAnswer
+from inferenceguard_filters.engines import continuation, profile_for
+from inferenceguard_filters.engines.base import Question
+from inferenceguard_filters.proxy.splice import Seam, SeamError
+from inferenceguard_filters.proxy.transcript import SPLICED_APIS, Transcript
+
+USER_AGENT = "inferenceguard-resume"
+_TIMEOUT_SECONDS = 2
+
+
+@dataclass(frozen=True, slots=True)
+class Sequel:
+    body: bytes
+    facts: Facts
+    seam: Seam = Seam()  # noqa: RUF009
+
+
+async def sequel_to(state: State, first: Ledger, body: bytes, sent: Transcript, replica: str) -> Sequel:
+    """`first` and `body` are of the request as it was admitted. Raises SeamError where a sequel may be wrong."""
+    policy, facts = first.arrival.policy, first.facts
+    if sent.identity is not None and facts.api not in SPLICED_APIS:
+        raise SeamError("only chat and completions streams can be joined")
+    if not sent.has_output:
+        return Sequel(body, facts)
+    profile, request = profile_for(policy.model.engine, policy.model.engine_version), _parsed(body)
+    if doubt := sent.doubt or continuation.doubt(profile, facts.api, request, sent.text):
+        raise SeamError(doubt)
+    seam = await _measure(state, first, request, sent, replica)
+    limit = continuation.max_tokens(profile, facts.api, request)
+    if limit is not None:
+        seam, limit = replace(seam, is_full=seam.tokens >= limit), max(limit - seam.tokens, 1)
+    request = continuation.continued(facts.api, request, sent.text, seam.tokens, limit)
+    expects = facts.expects.model_copy(update={"may_be_empty": True})  # The text may lack only its ending.
+    uncounted = dict.fromkeys(("prompt_tokens", "prompt_at_least", "doubted_prompt_tokens"))
+    facts = facts.model_copy(update={"expects": expects, "max_tokens": limit, **uncounted})
+    return Sequel(json.dumps(request).encode(), facts, seam)
+
+
+def _parsed(body: bytes) -> Json:
+    try:
+        return as_object(jsontext.parse(body))
+    except ValueError:
+        raise SeamError("the request is compressed") from None
+
+
+async def _measure(state: State, first: Ledger, request: Json, sent: Transcript, replica: str) -> Seam:
+    policy, api, text = first.arrival.policy, first.facts.api, sent.text
+    profile = profile_for(policy.model.engine, policy.model.engine_version)
+    is_templated, bare = continuation.is_templated(profile, api), text.rstrip()
+    may_be_trimmed = is_templated and bare != text
+    client = EngineClient(replica, policy.api_key, _TIMEOUT_SECONDS, USER_AGENT)
+    texts = ("", text, bare) if may_be_trimmed else ("", text)
+    answers = await asyncio.gather(*(_tokens(client, continuation.question(profile, api, request, t)) for t in texts))
+    seam = Seam(text, stops=continuation.stop_strings(request))
+    if not all(answers):
+        if may_be_trimmed:
+            raise SeamError("the engine did not say whether its template keeps the text's last space")
+        counted = await state.admitter.count_text(policy, text, first.arrival.caller)
+        return replace(seam, tokens=counted or sent.pieces)
+    before, after = answers[:2]
+    # A prompt's last token may merge with white space, or with the rest of a word that the caller began.
+    lead = before[:-1] if text[:1].isspace() or request.get("continue_final_message") else before
+    if is_templated and after[: len(lead)] != lead:
+        raise SeamError("the template renders an earlier answer in another way than a new one")
+    trimmed = text[len(bare) :] if may_be_trimmed and answers[2] == after else ""
+    return replace(seam, tokens=max(len(after) - len(before), 0), trimmed=trimmed)
+
+
+async def _tokens(client: EngineClient, question: Question | None) -> list[Any]:
+    """Empty if the engine does not tell."""
+    if question:
+        with contextlib.suppress(NoAnswer):
+            async with client.ask(*question) as response:
+                return as_list(as_object(await response.json()).get("tokens")) if response.status == 200 else []
+    return []

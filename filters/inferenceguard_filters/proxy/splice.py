@@ -1,0 +1,104 @@
+"""Rewrites a continuation's events so that they read as the rest of the stream that broke. It is pure."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from inferenceguard_filters.answers.framing import Framer
+from inferenceguard_filters.contract import jsontext
+from inferenceguard_filters.contract.jsontext import Json, as_count, as_object, as_objects, as_text
+
+
+class SeamError(Exception):
+    """The continuation does not follow from what has gone out. Its message holds none of the answer."""
+
+
+@dataclass(frozen=True, slots=True)
+class Seam:
+    """Where the text that has gone out meets its continuation."""
+
+    text: str = ""
+    tokens: int = 0
+    """What the text adds to the prompt."""
+    trimmed: str = ""
+    """The white space that the template cuts from the text's end. The model writes it again."""
+    stops: Sequence[str] = ()
+    is_full: bool = False
+    """The text has reached the output limit. The engine is asked for one token, only to get its ending and usage."""
+
+
+class Splice:
+    def __init__(self, identity: Json, seam: Seam) -> None:
+        self.unsent_chars = 0
+        """How much of the continuation's text has been left out, all of it from the start."""
+        self.is_full = seam.is_full
+        self._identity, self._seam = identity, seam
+        self._framer = Framer(streamed=True, sse=True)
+        self._owed = seam.trimmed
+        self._reach = max(map(len, seam.stops), default=0)
+        self._begun = ""
+
+    def feed(self, chunk: bytes) -> bytes:
+        """Returns the whole events among these bytes. Comments are left out."""
+        return b"".join(self._event(data) for data, _, _ in self._framer.feed(chunk) if data)
+
+    def _event(self, data: bytes) -> bytes:
+        try:
+            event = jsontext.parse(data)
+        except ValueError:
+            event = None
+        if isinstance(event, dict):
+            event |= {name: value for name, value in self._identity.items() if name in event}
+            choices = as_objects(event.get("choices"))
+            said = [self._rewrite(choice) for choice in choices]
+            self._add_up(usage := as_object(event.get("usage")))
+            if choices and not (any(said) or usage):
+                return b""
+            data = json.dumps(event, separators=(",", ":")).encode()
+        return b"data: " + data.replace(b"\n", b"\ndata: ") + b"\n\n"
+
+    def _rewrite(self, choice: Json) -> bool:
+        """Returns whether the choice still says anything."""
+        holder, key = (choice["delta"], "content") if isinstance(choice.get("delta"), dict) else (choice, "text")
+        holder.pop("role", None)  # Some clients join each delta's role to the last.
+        if self._seam.is_full:
+            choice |= {"delta": {}} if key == "content" else {"text": ""}
+            choice |= {"logprobs": None, "finish_reason": choice.get("finish_reason") and "length"}
+            return bool(choice["finish_reason"])
+        if self._seam.text and (holder.get("reasoning") or holder.get("reasoning_content")):
+            raise SeamError("the engine took the continuation for reasoning")
+        if text := as_text(holder.get(key)):
+            holder[key] = self._without_repeated_space(text)
+            self._mind_stops(holder[key])
+        return bool(choice.get("finish_reason") or (any(holder.values()) if key == "content" else holder.get(key)))
+
+    def _without_repeated_space(self, text: str) -> str:
+        if not self._owed:
+            return text
+        repeated = min(len(text) - len(text.lstrip()), len(self._owed))
+        if not (repeated or self.unsent_chars):
+            raise SeamError("the template trimmed the text's last space, and the model went on without it")
+        self.unsent_chars += repeated
+        self._owed = "" if text[repeated:] else self._owed[repeated:]
+        return text[repeated:]
+
+    def _mind_stops(self, text: str) -> None:
+        """An engine looks for stop strings only in its own output, so it misses one that lies across the seam."""
+        if len(self._begun) < self._reach:
+            self._begun += text
+            for stop in self._seam.stops:
+                reach = len(stop) - 1
+                if reach and stop in self._seam.text[-reach:] + self._begun[:reach]:
+                    raise SeamError("a stop string lies across the break")
+
+    def _add_up(self, usage: Json) -> None:
+        """The engine counts the earlier text as prompt. To the caller it is output."""
+        prompt, output = as_count(usage.get("prompt_tokens")), as_count(usage.get("completion_tokens"))
+        if prompt is None or output is None:
+            return
+        moved = min(self._seam.tokens, prompt)
+        prompt, output = prompt - moved, moved + (0 if self._seam.is_full else output)
+        usage |= {"prompt_tokens": prompt, "completion_tokens": output, "total_tokens": prompt + output}
+        details = as_object(usage.get("prompt_tokens_details"))
+        if (as_count(details.get("cached_tokens")) or 0) > prompt:
+            details["cached_tokens"] = prompt

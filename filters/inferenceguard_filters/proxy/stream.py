@@ -1,0 +1,142 @@
+"""One stream, from replica to replica, until it is whole or has had its one error."""
+
+import asyncio
+import contextlib
+import functools
+import random
+
+import aiohttp
+from aiohttp import web
+from yarl import URL
+
+from inferenceguard_filters.attempts.handovers import Handover
+from inferenceguard_filters.attempts.state import State
+from inferenceguard_filters.contract import wire
+from inferenceguard_filters.contract.errors import Fault
+from inferenceguard_filters.dialects import DIALECTS
+from inferenceguard_filters.engines import profile_for
+from inferenceguard_filters.proxy.caller import Caller, CallerLeftError
+from inferenceguard_filters.proxy.leg import HOP_HEADERS, UNREACHABLE, Leg
+from inferenceguard_filters.proxy.sequel import sequel_to
+from inferenceguard_filters.proxy.splice import SeamError, Splice
+from inferenceguard_filters.proxy.transcript import SPLICED_APIS, Transcript
+
+_EVENT_STREAM_APIS = (*SPLICED_APIS, "messages", "responses")
+_NOT_PASSED_ON = (HOP_HEADERS - {"content-encoding"}) | {wire.HANDOVER, "accept-encoding", "expect"}
+_MAX_REPLICAS_ASKED = 16
+
+
+class Stream:
+    def __init__(self, state: State, session: aiohttp.ClientSession, request: web.BaseRequest, handover: Handover):
+        self._state, self._session, self._request, self._handover = state, session, request, handover
+        first = self._first = handover.ledger
+        self._policy = first.arrival.policy
+        # Before the engine's head, ours is a guess. A browser would also miss the engine's CORS headers.
+        is_known = bool(profile_for(self._policy.model.engine, self._policy.model.engine_version).continues)
+        takes_comments = is_known and first.facts.api in _EVENT_STREAM_APIS and "origin" not in request.headers
+        self._caller, self._sent = Caller(request, takes_comments=takes_comments), Transcript()
+        self._leg = Leg(state, first, handover, self._caller, self._sent, None)
+        self._asked = [first.replica]
+        self._retries_left = first.rules.retries - (first.attempt - 1)
+
+    async def run(self) -> web.StreamResponse:
+        keep_alive = asyncio.create_task(self._caller.keep_alive())
+        try:
+            with contextlib.suppress(CallerLeftError):
+                await self._relay(await self._request.read())
+        finally:
+            keep_alive.cancel()
+            self._close(self._leg)
+        return self._caller.response
+
+    async def _relay(self, body: bytes) -> None:
+        await self._leg.run(functools.partial(self._ask, body))
+        if not (fault := self._leg.fault):
+            return
+        if not self._caller.begun:
+            return await self._leave_to_envoy(fault)
+        try:
+            while self._leg.fault:
+                if self._take_stock(self._leg.fault):
+                    fault = self._leg.fault
+                if self._sent.is_whole:
+                    return await self._caller.write(b"data: [DONE]\n\n" if self._is_spliceable else b"")
+                if not await self._go_on(body, fault):
+                    return await self._fail(fault)
+        except SeamError as doubt:
+            self._note("unsafe", f"The stream cannot be resumed: {doubt}.")
+            await self._fail(fault)
+
+    @property
+    def _is_spliceable(self) -> bool:
+        return self._first.facts.api in SPLICED_APIS
+
+    def _take_stock(self, fault: Fault) -> bool:
+        """Returns whether this fault is the one to tell the caller of. A later replica's refusal is not."""
+        leg = self._leg
+        if (judge := leg.machine.judge) and leg.machine.delivered and not (leg.splice and leg.splice.is_full):
+            self._sent.add_broken(judge, fault, leg.splice.unsent_chars if leg.splice else 0)
+            self._sent.is_whole &= self._is_spliceable
+        if leg.ledger is self._first or judge:
+            return True
+        if fault is UNREACHABLE or fault.status == 404:  # It did no work. A 404 is for an adapter that it lacks.
+            self._retries_left += 1
+        elif not fault.blames_replica:
+            raise SeamError(f"another replica answered {fault.status}")
+        return False
+
+    async def _go_on(self, body: bytes, fault: Fault) -> bool:
+        """Runs the next leg. False if there is to be none."""
+        if not fault.blames_replica:
+            return False
+        replica = self._next_replica() if self._retries_left > 0 else None
+        if replica is None:
+            self._note("exhausted", "The stream cannot be resumed: no retry or no replica is left.")
+            return False
+        self._asked.append(replica)
+        self._retries_left -= 1
+        sequel = await sequel_to(self._state, self._first, body, self._sent, replica)
+        broken, identity = self._leg, self._sent.identity
+        ledger = broken.ledger.hand_on(replica, sequel.facts, sequel.body)
+        splice = None if identity is None else Splice(identity, sequel.seam)
+        self._leg = Leg(self._state, ledger, self._handover, self._caller, self._sent, splice)
+        self._close(broken)
+        await self._leg.run(functools.partial(self._ask, sequel.body))
+        if not self._leg.fault:
+            self._note("finished", "Another replica finished the stream.")
+        return True
+
+    def _next_replica(self) -> str | None:
+        """Only the control plane names replicas. One that has lately turned requests away is the last choice."""
+        policy = self._state.policies.get(self._policy.name, self._policy)
+        others = [one for one in policy.replicas if one not in self._asked and one not in policy.health.hung]
+        roomy = [one for one in others if self._state.meters.has_room(policy.name, [one])]
+        return random.choice(roomy or others) if others and len(self._asked) < _MAX_REPLICAS_ASKED else None
+
+    async def _ask(self, body: bytes) -> aiohttp.ClientResponse:
+        request = self._request
+        headers = [(name, value) for name, value in request.headers.items() if name.lower() not in _NOT_PASSED_ON]
+        url = URL(f"http://{self._leg.ledger.replica}{request.raw_path}", encoded=True)
+        return await self._session.request(request.method, url, data=body, headers=headers, allow_redirects=False)
+
+    async def _leave_to_envoy(self, fault: Fault) -> None:
+        """The caller has seen nothing, so Envoy retries or falls back as it does for any guard."""
+        handover, self._caller.takes_comments = self._handover, False
+        handover.refund = self._first.refund() or handover.refund
+        if fault is UNREACHABLE:  # In the words of Envoy's own error, on which it also ejects the replica.
+            handover.refusal, handover.headers = fault, {wire.RETRY: "1", "retry-after": "5"}
+        elif not handover.refusal:
+            handover.refusal, handover.headers = fault, self._first.retry_headers(fault)
+        self._caller.set_head(fault.status, ())
+
+    async def _fail(self, fault: Fault) -> None:
+        if not self._sent.has_output:
+            self._leg.ledger.refund()
+        judge, dialect = self._leg.machine.judge, DIALECTS[self._first.facts.api]
+        await self._caller.write(dialect.error_event(fault, self._first.request_id, sse=judge.sse if judge else True))
+
+    def _note(self, result: str, message: str) -> None:
+        self._state.telemetry.resume(self._policy.name, self._first.request_id, result, message, self._asked)
+
+    def _close(self, leg: Leg) -> None:
+        leg.ledger.close(leg.machine.judge, delivered=leg.machine.delivered)

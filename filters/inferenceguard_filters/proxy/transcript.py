@@ -1,0 +1,69 @@
+"""What the caller has been sent so far, and whether it is something that another replica can go on from."""
+
+from inferenceguard_filters.answers.framing import Framer
+from inferenceguard_filters.answers.judge import Judge
+from inferenceguard_filters.contract import jsontext
+from inferenceguard_filters.contract.errors import Code, Fault
+from inferenceguard_filters.contract.jsontext import Json
+from inferenceguard_filters.dialects.answer import MAX_KEPT_CHARS, Choice
+from inferenceguard_filters.dialects.update import Finish
+
+SPLICED_APIS = ("chat", "completions")
+_BREAKS = (Code.INCOMPLETE_RESPONSE, Code.STALLED, Code.ENGINE_ERROR)
+"""These say that the answer stopped. Any other fault says that what went out is wrong."""
+_IDENTITY = ("id", "created", "model", "system_fingerprint")
+_JUNK_STREAK = 8
+"""One piece this many times in a row may be a loop that had not yet run long enough to be caught."""
+
+
+class Transcript:
+    def __init__(self) -> None:
+        self.identity: Json | None = None
+        """The fields that name the answer. None while nothing but comments has gone out."""
+        self.text = ""
+        self.pieces = 0
+        self.has_output = False
+        self.is_whole = False
+        """The model had finished, so only the stream's closing events are missing."""
+        self.doubt = ""
+        """Why it cannot be continued. Empty when it can."""
+
+    def open_with(self, events: bytes) -> None:
+        """Takes what is sent, for as long as `identity` is None."""
+        if data := next((data for data, _, _ in Framer(streamed=True, sse=True).feed(events) if data), None):
+            try:
+                first = jsontext.as_object(jsontext.parse(data))
+            except ValueError:
+                first = {}
+            self.identity = {name: first[name] for name in _IDENTITY if name in first}
+
+    def add_broken(self, judge: Judge, fault: Fault, unsent_chars: int = 0) -> None:
+        """Takes a leg whose sound events have gone out, less the first `unsent_chars` of their text."""
+        answer, choices = judge.answer, list(judge.answer.choices.values())
+        is_plain = not any(choice.calls or choice.other for choice in choices)
+        if is_plain and not judge.good_chars:
+            return
+        self.has_output = True
+        finishes = {choice.finish for choice in choices}
+        self.is_whole = judge.fault is None and answer.finished and Finish.ABORTED not in finishes
+        text = choices[0].text.whole()
+        self.text += (text or "")[unsent_chars : judge.good_chars]
+        self.pieces += answer.pieces
+        if fault.code not in _BREAKS or judge.suspicion or not all(found.enforced for found in judge.findings):
+            self.doubt = "what has gone out is not sound"
+        elif text is None or len(self.text) > MAX_KEPT_CHARS:
+            self.doubt = "the text is too long to keep"
+        else:
+            self.doubt = "there are several answers" if len(choices) > 1 else _doubt(choices[0], self.text)
+
+
+def _doubt(choice: Choice, text: str) -> str:
+    if choice.calls:
+        return "part of a tool call has gone out"
+    if choice.reasoning.chars or choice.sealed_reasoning:
+        return "reasoning has gone out, which the template may drop"
+    if choice.other:
+        return "output other than text has gone out"
+    if choice.text.streak >= _JUNK_STREAK or choice.finish is Finish.LENGTH:
+        return "what has gone out is not sound"
+    return "the text ends inside a character" if text[-1:] == "\ufffd" or "\ud800" <= text[-1:] <= "\udfff" else ""

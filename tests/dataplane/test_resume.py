@@ -1,0 +1,268 @@
+"""With `responses.resume`, a stream that breaks is finished by another replica, or ends with one error event."""
+
+import contextlib
+import json
+import threading
+
+import openai
+import pytest
+
+from rigs.client import question
+from rigs.engine import Engine, chat_stream, chunk, empty, event, healthy, json_reply, stream_reply
+from rigs.gateway import gateway, merged
+from rigs.processes import wait_until
+
+SPEC = {"model": {"engine": "vLLM"}, "responses": {"resume": True}}
+WORDS = ["The", " moon", " pulls", " on", " the", " sea", ",", " twice", " a", " day", "."]
+PROMPT_TOKENS = 20
+STREAM = question(stream=True, max_tokens=50, stream_options={"include_usage": True})
+ROLE = chunk({"role": "assistant", "content": ""})
+OUTPUT = [ROLE, *(chunk({"content": word}) for word in WORDS[:4])]
+BREAKS = {
+    "reset": lambda: stream_reply(OUTPUT, then="reset"),
+    "early-end": lambda: stream_reply(OUTPUT),
+    "inside-a-character": lambda: stream_reply([*OUTPUT, chunk({"content": "潮"})[:-32]], then="reset"),
+    "abort": lambda: stream_reply([*OUTPUT, chunk({"content": "\ufffd"}, "abort")]),
+    "error": lambda: stream_reply([*OUTPUT, event({"error": {"message": "The worker died.", "code": 500}})]),
+}
+
+
+def rest(request):
+    """Goes on from the words in the last message, under an id of its own."""
+    last = request.json["messages"][-1]
+    done = next(n for n in range(len(WORDS)) if "".join(WORDS[:n]) == last["content"]) if last["role"] != "user" else 0
+    reply = chat_stream(WORDS[done:], usage=(PROMPT_TOKENS + done, len(WORDS) - done))
+    reply.pieces = [piece.replace(b'"c1"', b'"c2"') for piece in reply.pieces]
+    return reply
+
+
+@pytest.fixture(scope="module")
+def _running():
+    with contextlib.ExitStack() as stack:
+        engines = [stack.enter_context(Engine()) for _ in range(3)]
+        running = stack.enter_context(gateway(*engines, spec=SPEC, flags=("--workers", "2")))
+        running.engines = engines
+        yield running
+
+
+@pytest.fixture
+def running(_running, request):
+    marker = request.node.get_closest_marker("spec")
+    _running.configure(merged(SPEC, marker.args[0] if marker else {}))
+    yield _running
+    assert not [line for line in _running.log_lines() if line.get("level") == "error"]
+
+
+def play(running, *scripts):
+    """Whichever replica is asked next plays the next script. Returns the list of (replica, request) that fills."""
+    asked, scripts = [], iter(scripts)
+
+    def script_of(engine):
+        def script(request):
+            asked.append((engine.address, request))
+            reply = next(scripts)
+            return reply(request) if callable(reply) else reply
+
+        return script
+
+    for engine in running.engines:
+        engine.play(script_of(engine))
+        engine.probe_script = json_reply({}, 404)
+    return asked
+
+
+def events(seen):
+    return [json.loads(line[5:]) for line in seen.body.splitlines() if line.startswith(b"data: {")]
+
+
+def text(seen):
+    return "".join(choice["delta"].get("content") or "" for one in events(seen) for choice in one.get("choices", []))
+
+
+def assert_one_stream(seen):
+    assert (seen.status, seen.cut, seen.error_event, text(seen)) == (200, False, None, "".join(WORDS))
+    assert [seen.body.count(word) for word in (b"[DONE]", b'"role"', b'"stop"', b'"c2"')] == [1, 1, 1, 0]
+    usage = {"prompt_tokens": PROMPT_TOKENS, "completion_tokens": len(WORDS), "total_tokens": PROMPT_TOKENS + 11}
+    assert events(seen)[-1]["usage"] == usage
+
+
+def assert_one_error(seen, code):
+    assert (seen.status, seen.cut, seen.error_event["error"]["code"]) == (200, False, code)
+    assert events(seen)[-1] == seen.error_event
+
+
+def test_a_good_stream_and_its_request_pass_byte_for_byte(running):
+    reply = chat_stream(WORDS, headers={"x-engine": "own"})
+    reply.pieces = [reply.body[at : at + 97] for at in range(0, len(reply.body), 97)]
+    asked, body = play(running, reply), json.dumps(STREAM, indent=3).encode()
+    seen = running.ask(body, "/v1/chat/completions?a=%2F", {"authorization": "Bearer mine"})
+    assert (seen.body, seen.cut, seen.headers["x-engine"]) == (reply.body, False, "own")
+    ((_, request),) = asked
+    assert (request.body, request.path) == (body, "/v1/chat/completions?a=%2F")
+    assert request.headers["authorization"] == "Bearer mine"
+    assert not [name for name in request.headers if name.startswith("x-inferenceguard")]
+
+
+@pytest.mark.parametrize("kind", BREAKS)
+def test_another_replica_finishes_the_stream(running, kind):
+    finished, faults = (running.metric(f"inferenceguard_{name}_total") for name in ("resumes", "faults"))
+    asked = play(running, BREAKS[kind](), rest)
+    assert_one_stream(running.ask(STREAM, headers={"x-request-id": kind, "authorization": "Bearer mine"}))
+    (broken, _), (other, request) = asked
+    assert broken != other
+    assert request.headers["authorization"] == "Bearer mine"
+    assert request.json | {"messages": STREAM["messages"]} == STREAM | {
+        "max_tokens": 46,
+        "continue_final_message": True,
+        "add_generation_prompt": False,
+    }
+    assert running.metric("inferenceguard_resumes_total") == finished + 1
+    assert running.metric("inferenceguard_faults_total") == faults + 1
+    fault, resume = (line for line in running.log_lines() if line.get("request_id") == kind)
+    assert (fault["replica"], resume["result"], resume["replicas"]) == (broken, "finished", [broken, other])
+
+
+@pytest.mark.spec({"responses": {"idleTimeout": "2s"}})
+def test_a_replica_that_hangs_is_left_and_its_generation_cancelled(running):
+    asked = play(running, stream_reply(OUTPUT, then="hang"), rest)
+    assert_one_stream(running.ask(STREAM))
+    wait_until(lambda: asked[0][1].cancelled, "the hung replica's connection to close")
+
+
+def test_the_sdk_sees_one_answer(running):
+    play(running, BREAKS["reset"](), rest)
+    with (
+        openai.OpenAI(base_url=f"{running.url}/v1", api_key="none", max_retries=0) as client,
+        client.chat.completions.stream(**question()) as stream,
+    ):
+        message = stream.get_final_completion().choices[0].message
+    assert (message.role, message.content) == ("assistant", "".join(WORDS))
+
+
+@pytest.mark.spec({"responses": {"retries": 2}})
+@pytest.mark.parametrize(
+    "second",
+    [
+        pytest.param(stream_reply([ROLE, chunk({"content": " the"}), chunk({"content": " sea"})]), id="breaks-too"),
+        pytest.param(chat_stream(["!"] * 200, "length", gap_seconds=0), id="gives-junk"),
+        pytest.param(json_reply({}, 503), id="is-full"),
+    ],
+)
+def test_the_continuation_is_judged_and_can_be_resumed(running, second):
+    asked = play(running, BREAKS["reset"](), second, rest)
+    assert_one_stream(running.ask(STREAM))
+    assert len({replica for replica, _ in asked}) == 3
+
+
+def test_resumes_and_retries_share_one_limit(running):
+    asked = play(running, empty, BREAKS["reset"]())
+    seen = running.ask(STREAM)
+    assert_one_error(seen, "incomplete_response")
+    assert (len(asked), text(seen)) == (2, "".join(WORDS[:4]))
+
+
+def test_before_any_output_a_failure_is_retried_or_is_an_http_error(running):
+    for failure in (empty, json_reply({}, 500), stream_reply([ROLE], then="reset")):
+        play(running, failure, good := chat_stream(WORDS))
+        assert running.ask(STREAM).body == good.body
+    play(running, empty, empty)
+    assert ((seen := running.ask(STREAM)).status, seen.code) == (502, "empty_response")
+    play(running, refusal := json_reply({"error": {"message": "No such key."}}, 401))
+    assert ((seen := running.ask(STREAM)).status, seen.body) == (401, refusal.body)
+
+
+@pytest.mark.parametrize(
+    ("fields", "more", "code"),
+    [
+        ({}, [chunk({"tool_calls": [{"index": 0, "function": {"name": "f", "arguments": '{"a'}}]})], "incomplete"),
+        ({}, [chunk({"reasoning": "Hm"})], "incomplete"),
+        ({}, [chunk({"content": "!"})] * 12, "incomplete"),
+        ({"n": 2}, [], "incomplete"),
+        ({"response_format": {"type": "json_object"}}, [], "incomplete"),
+        ({}, [chunk({"content": "!"})] * 300 + [chunk({}, "length")], "token_loop"),
+    ],
+)
+def test_nothing_is_guessed(running, fields, more, code):
+    asked = play(running, stream_reply([*OUTPUT, *more]))
+    seen = running.ask(STREAM | fields | {"max_tokens": 304})
+    assert_one_error(seen, "incomplete_response" if code == "incomplete" else code)
+    assert len(asked) == 1
+
+
+def test_another_api_ends_with_its_own_error_event(running):
+    delta = {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": "The moon pulls"}}
+    play(running, stream_reply([event({"type": "message_start", "message": {}}), event(delta)], then="reset"))
+    seen = running.ask(question(stream=True, max_tokens=50), "/v1/messages")
+    assert (seen.cut, seen.body.count(b"event: error\n"), seen.error_event["type"]) == (False, 1, "error")
+
+
+def test_a_break_after_the_last_word_only_needs_the_end_mark(running):
+    reply = stream_reply([*OUTPUT, chunk({}, "stop")], then="reset")
+    play(running, reply)
+    assert ((seen := running.ask(STREAM)).cut, seen.body) == (False, reply.body + b"data: [DONE]\n\n")
+
+
+@pytest.mark.spec({"quotas": [{"name": "team", "key": {"header": "x-team"}, "tokens": 1000, "per": "1h"}]})
+def test_the_quota_is_charged_once(running):
+    play(running, BREAKS["reset"](), rest)
+    assert_one_stream(running.ask(STREAM, headers={"x-team": "a"}))
+    wait_until(lambda: running.metric("inferenceguard_quota_tokens_total"), "the charge")
+    assert running.metric("inferenceguard_quota_tokens_total") == PROMPT_TOKENS + len(WORDS)
+
+
+def test_a_long_wait_is_kept_alive_and_its_retry_is_unseen(running):
+    kept_alive, good = threading.Event(), chat_stream(WORDS)
+    play(running, stream_reply([ROLE, lambda: kept_alive.wait(60)], then="reset"), good)
+    seen = running.ask(STREAM, on_piece=lambda _: kept_alive.set())
+    assert seen.body == b": keep-alive\n\n" + good.body
+
+
+def test_a_caller_that_leaves_cancels_the_generation(running):
+    def leave(_):
+        raise ConnectionAbortedError
+
+    asked = play(running, stream_reply(OUTPUT, then="hang"))
+    running.ask(STREAM, on_piece=leave)
+    wait_until(lambda: asked[0][1].cancelled, "the engine to see its connection closed")
+    assert len(asked) == 1
+
+
+def test_a_caller_cannot_choose_where_the_proxy_dials(running):
+    with Engine() as outsider:
+        names = ("host", "x-inferenceguard-handover", "x-inferenceguard-proxy", "x-envoy-original-dst-host")
+        play(running, BREAKS["reset"](), rest)
+        assert_one_stream(running.ask(STREAM, headers=dict.fromkeys(names, outsider.address)))
+        assert not (outsider.received or outsider.probes)
+
+
+def test_with_the_processor_down_streams_go_round_the_proxy(running):
+    workers = [child for child in running.children() if "processor" in child.cmdline()]
+    play(running, *[healthy] * 3)
+    for worker in workers:
+        worker.suspend()
+    try:
+        assert running.ask(STREAM).body.endswith(b"[DONE]\n\n")
+    finally:
+        for worker in workers:
+            worker.resume()
+
+
+def test_an_unreachable_replica_costs_no_retry_and_a_stream_is_drained():
+    with Engine() as first, Engine() as second, contextlib.ExitStack() as stack:
+        gone = stack.enter_context(Engine())
+        with gateway(first, second, gone, spec=SPEC) as running:
+            stack.close()
+            running.engines = [first, second]
+            for _ in range(3):
+                play(running, good := chat_stream(WORDS))
+                assert running.ask(STREAM).body == good.body
+            running.configure(merged(SPEC, {"responses": {"retries": 2}}))
+            draining = threading.Event()
+
+            def drain(_):
+                if not draining.is_set():
+                    running.begin_drain()
+                    draining.set()
+
+            play(running, stream_reply([*OUTPUT, lambda: draining.wait(60)], then="reset"), rest)
+            assert_one_stream(running.ask(STREAM, on_piece=drain))
