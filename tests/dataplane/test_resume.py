@@ -95,11 +95,11 @@ def test_a_good_stream_and_its_request_pass_byte_for_byte(running):
     reply = chat_stream(WORDS, headers={"x-engine": "own"})
     reply.pieces = [reply.body[at : at + 97] for at in range(0, len(reply.body), 97)]
     asked, body = play(running, reply), json.dumps(STREAM, indent=3).encode()
-    seen = running.ask(body, "/v1/chat/completions?a=%2F", {"authorization": "Bearer mine"})
+    seen = running.ask(body, "/v1/chat/completions?a=%2F", {"authorization": "Bearer mine", "x-name": "caf\xe9"})
     assert (seen.body, seen.cut, seen.headers["x-engine"]) == (reply.body, False, "own")
     ((_, request),) = asked
     assert (request.body, request.path) == (body, "/v1/chat/completions?a=%2F")
-    assert request.headers["authorization"] == "Bearer mine"
+    assert (request.headers["authorization"], request.headers["x-name"]) == ("Bearer mine", "caf\xe9")
     assert not [name for name in request.headers if name.startswith("x-inferenceguard")]
 
 
@@ -197,7 +197,7 @@ def test_another_api_ends_with_its_own_error_event(running):
 
 
 def test_a_break_after_the_last_word_only_needs_the_end_mark(running):
-    reply = stream_reply([*OUTPUT, chunk({}, "stop")], then="reset")
+    reply = stream_reply([*OUTPUT, chunk({}, "stop")], then="reset", gap_seconds=0)
     play(running, reply)
     assert ((seen := running.ask(STREAM)).cut, seen.body) == (False, reply.body + b"data: [DONE]\n\n")
 
@@ -232,7 +232,7 @@ def test_a_caller_cannot_choose_where_the_proxy_dials(running):
         names = ("host", "x-inferenceguard-handover", "x-inferenceguard-proxy", "x-envoy-original-dst-host")
         play(running, BREAKS["reset"](), rest)
         assert_one_stream(running.ask(STREAM, headers=dict.fromkeys(names, outsider.address)))
-        assert not (outsider.received or outsider.probes)
+        assert outsider.received + outsider.probes == []
 
 
 def test_with_the_processor_down_streams_go_round_the_proxy(running):

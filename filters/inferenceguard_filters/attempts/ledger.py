@@ -99,7 +99,7 @@ class Ledger:
         return self._state.accounts.settle(self.arrival.payer.name, ticket, 0) if ticket else None
 
     def hand_on(self, replica: str, facts: Facts, body: bytes) -> "Ledger":
-        """The books of the attempt that goes on from this one. Its prompt holds this one's output, so it pays for both."""
+        """The books of the attempt that goes on from this one. Its prompt holds this output, so it pays for both."""
         arrival = replace(self.arrival, replica=replica, attempt=self.attempt + 1)
         ticket, self._unsettled = self._unsettled, None
         return Ledger(self._state, arrival, facts, self.rules, {}, ticket, body if ticket else 0, len(body))

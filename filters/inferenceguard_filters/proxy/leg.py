@@ -77,13 +77,13 @@ class Leg:
         self.ledger.status(response.status)
         self._handle(s.Head(response.status, response.headers.get("content-type", "")))
         if response.status != 200 and caller.begun:
-            self.fault = await _as_fault(response)
+            self.fault, self._passes_all = await _as_fault(response), False
         if self.fault:
             return
         caller.set_head(response.status, (one for one in response.headers.items() if one[0].lower() not in HOP_HEADERS))
         caller.takes_comments = bool(self.machine.judge and self.machine.judge.sse)
         while not self.fault and self.machine.state is not Phase.ENDED:
-            data = await content.readany()
+            data = await _next_bytes(content)
             self._unsent += data
             self._handle(s.Chunk(data, not data))
             if self._can_be_shed and self._state.load.sheds(metered=self.ledger.metered):
@@ -140,7 +140,7 @@ class Leg:
                 case s.Report():
                     self.ledger.fault(action.fault, action.enforced)
                 case s.Refund() if not self._caller.begun:
-                    self._handover.refund = self.ledger.refund()
+                    self._handover.refund, self._caller.takes_comments = self.ledger.refund(), False
                 case s.SendFailure() if not self._caller.begun:
                     self._handover.headers = self.ledger.failure_headers()
                     if falls_back(self.ledger.arrival, action.fault):
@@ -165,6 +165,16 @@ class Leg:
             self._handle(event)
             if self.fault:
                 self._patience.reschedule(0)
+
+
+async def _next_bytes(content: aiohttp.StreamReader) -> bytes:
+    """aiohttp reports a broken connection ahead of the bytes that came before it, which may be the answer's end."""
+    try:
+        return await content.readany()
+    except _BROKEN:
+        if last_bytes := content._read_nowait(-1):
+            return last_bytes
+        raise
 
 
 async def _as_fault(response: aiohttp.ClientResponse) -> Fault:

@@ -25,7 +25,7 @@ _TIMEOUT_SECONDS = 2
 class Sequel:
     body: bytes
     facts: Facts
-    seam: Seam = Seam()  # noqa: RUF009
+    seam: Seam = Seam()
 
 
 async def sequel_to(state: State, first: Ledger, body: bytes, sent: Transcript, replica: str) -> Sequel:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from inferenceguard_filters.answers.framing import Framer
+from inferenceguard_filters.answers.holdback import MAX_HELD_BYTES
 from inferenceguard_filters.contract import jsontext
 from inferenceguard_filters.contract.jsontext import Json, as_count, as_object, as_objects, as_text
 
@@ -37,10 +38,15 @@ class Splice:
         self._owed = seam.trimmed
         self._reach = max(map(len, seam.stops), default=0)
         self._begun = ""
+        self._unframed_bytes = 0
 
     def feed(self, chunk: bytes) -> bytes:
         """Returns the whole events among these bytes. Comments are left out."""
-        return b"".join(self._event(data) for data, _, _ in self._framer.feed(chunk) if data)
+        events = self._framer.feed(chunk)
+        self._unframed_bytes = 0 if events else self._unframed_bytes + len(chunk)
+        if self._unframed_bytes > MAX_HELD_BYTES:
+            raise SeamError("an event of the continuation is too large to rewrite")
+        return b"".join(self._event(data) for data, _, _ in events if data)
 
     def _event(self, data: bytes) -> bytes:
         try:

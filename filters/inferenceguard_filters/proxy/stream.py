@@ -51,32 +51,31 @@ class Stream:
 
     async def _relay(self, body: bytes) -> None:
         await self._leg.run(functools.partial(self._ask, body))
-        if not (fault := self._leg.fault):
-            return
-        if not self._caller.begun:
-            return await self._leave_to_envoy(fault)
+        if self._leg.fault and not self._caller.begun:
+            self._leave_to_envoy(self._leg.fault)
+        elif self._leg.fault:
+            await self._caller.write(await self._resume(body, self._leg.fault))
+
+    async def _resume(self, body: bytes, fault: Fault) -> bytes:
+        """Returns the stream's last event, unless a replica has sent it."""
         try:
             while self._leg.fault:
                 if self._take_stock(self._leg.fault):
                     fault = self._leg.fault
-                if self._sent.is_whole:
-                    return await self._caller.write(b"data: [DONE]\n\n" if self._is_spliceable else b"")
+                if self._sent.is_whole and self._first.facts.api in SPLICED_APIS:
+                    return b"data: [DONE]\n\n"
                 if not await self._go_on(body, fault):
-                    return await self._fail(fault)
+                    return self._fail(fault)
         except SeamError as doubt:
             self._note("unsafe", f"The stream cannot be resumed: {doubt}.")
-            await self._fail(fault)
-
-    @property
-    def _is_spliceable(self) -> bool:
-        return self._first.facts.api in SPLICED_APIS
+            return self._fail(fault)
+        return b""
 
     def _take_stock(self, fault: Fault) -> bool:
         """Returns whether this fault is the one to tell the caller of. A later replica's refusal is not."""
         leg = self._leg
         if (judge := leg.machine.judge) and leg.machine.delivered and not (leg.splice and leg.splice.is_full):
             self._sent.add_broken(judge, fault, leg.splice.unsent_chars if leg.splice else 0)
-            self._sent.is_whole &= self._is_spliceable
         if leg.ledger is self._first or judge:
             return True
         if fault is UNREACHABLE or fault.status == 404:  # It did no work. A 404 is for an adapter that it lacks.
@@ -119,7 +118,7 @@ class Stream:
         url = URL(f"http://{self._leg.ledger.replica}{request.raw_path}", encoded=True)
         return await self._session.request(request.method, url, data=body, headers=headers, allow_redirects=False)
 
-    async def _leave_to_envoy(self, fault: Fault) -> None:
+    def _leave_to_envoy(self, fault: Fault) -> None:
         """The caller has seen nothing, so Envoy retries or falls back as it does for any guard."""
         handover, self._caller.takes_comments = self._handover, False
         handover.refund = self._first.refund() or handover.refund
@@ -129,11 +128,11 @@ class Stream:
             handover.refusal, handover.headers = fault, self._first.retry_headers(fault)
         self._caller.set_head(fault.status, ())
 
-    async def _fail(self, fault: Fault) -> None:
+    def _fail(self, fault: Fault) -> bytes:
         if not self._sent.has_output:
             self._leg.ledger.refund()
         judge, dialect = self._leg.machine.judge, DIALECTS[self._first.facts.api]
-        await self._caller.write(dialect.error_event(fault, self._first.request_id, sse=judge.sse if judge else True))
+        return dialect.error_event(fault, self._first.request_id, sse=judge.sse if judge else True)
 
     def _note(self, result: str, message: str) -> None:
         self._state.telemetry.resume(self._policy.name, self._first.request_id, result, message, self._asked)

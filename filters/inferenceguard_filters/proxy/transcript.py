@@ -11,6 +11,8 @@ from inferenceguard_filters.dialects.update import Finish
 SPLICED_APIS = ("chat", "completions")
 _BREAKS = (Code.INCOMPLETE_RESPONSE, Code.STALLED, Code.ENGINE_ERROR)
 """These say that the answer stopped. Any other fault says that what went out is wrong."""
+_FAILED_FINISHES = (None, Finish.ABORTED, Finish.OTHER)
+"""With any other, the model had ended, and the fault is in what it wrote."""
 _IDENTITY = ("id", "created", "model", "system_fingerprint")
 _JUNK_STREAK = 8
 """One piece this many times in a row may be a loop that had not yet run long enough to be caught."""
@@ -64,6 +66,6 @@ def _doubt(choice: Choice, text: str) -> str:
         return "reasoning has gone out, which the template may drop"
     if choice.other:
         return "output other than text has gone out"
-    if choice.text.streak >= _JUNK_STREAK or choice.finish is Finish.LENGTH:
+    if choice.text.streak >= _JUNK_STREAK or choice.finish not in _FAILED_FINISHES:
         return "what has gone out is not sound"
     return "the text ends inside a character" if text[-1:] == "\ufffd" or "\ud800" <= text[-1:] <= "\udfff" else ""

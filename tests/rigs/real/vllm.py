@@ -84,6 +84,11 @@ def alter(url: str, method: str, argument: object) -> None:
     assert ask(url, {}, "/reset_prefix_cache").status == 200
 
 
+def slow_down(url: str, seconds_per_token: float) -> None:
+    """For good."""
+    _call(url, "slow_down", str(seconds_per_token))
+
+
 def kill_engine_core(url: str) -> None:
     """The replica does not come back."""
     _call(url, "die")

@@ -1,0 +1,92 @@
+"""Real replicas whose streams break on request, behind a guard that resumes, as the OpenAI SDK sees them."""
+
+import contextlib
+import itertools
+import re
+import select
+import socket
+import socketserver
+import threading
+import time
+import uuid
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+import openai
+
+from rigs.gateway import gateway
+from rigs.llama import SERVED_NAME
+
+TOPICS = ("tides", "rain", "bread", "chess", "volcanoes")
+_WISH = re.compile(rb"x-break-after: (\d+) (\w+)", re.IGNORECASE)
+_INTO_THE_EVENT_BYTES = 60
+
+
+class _Relay(socketserver.BaseRequestHandler):
+    """Passes bytes both ways. It hangs up inside the event that a request names, the first time that it is asked."""
+
+    def handle(self):
+        events_left = None
+        with contextlib.suppress(OSError), socket.create_connection(self.server.replica) as engine:
+            while data := (source := select.select([self.request, engine], [], [])[0][0]).recv(1 << 16):
+                if source is self.request:
+                    if (wish := _WISH.search(data)) and wish[2] not in self.server.granted:
+                        self.server.granted.add(wish[2])
+                        events_left = int(wish[1])
+                    engine.sendall(data)
+                    continue
+                starts = [found.start() for found in re.finditer(b"data: ", data)]
+                if events_left is not None and (events_left := events_left - len(starts)) < 0:
+                    self.request.sendall(data[: starts[events_left] + _INTO_THE_EVENT_BYTES])
+                    return
+                self.request.sendall(data)
+
+
+@contextlib.contextmanager
+def resuming_gateway(replicas):
+    granted, urls = set(), []
+    with contextlib.ExitStack() as stack:
+        for url in map(urlsplit, replicas):
+            relay = stack.enter_context(socketserver.ThreadingTCPServer(("127.0.0.1", 0), _Relay))
+            relay.replica, relay.granted, relay.daemon_threads = (url.hostname, url.port), granted, True
+            threading.Thread(target=relay.serve_forever, daemon=True).start()
+            stack.callback(relay.shutdown)
+            urls.append(f"http://127.0.0.1:{relay.server_address[1]}")
+        model = {"names": [SERVED_NAME], "contextLength": 2048}
+        spec = {"model": model, "responses": {"resume": True}, "health": {"canaries": []}}
+        yield stack.enter_context(gateway(*urls, spec=spec))
+
+
+@dataclass
+class Heard:
+    text: str
+    ids: set
+    finishes: list
+    usage: tuple
+    longest_pause_seconds: float
+
+
+def listen(url, api, topic, max_tokens, break_after=None, on_chunk=lambda count: None):
+    """`api` is "chat" or "completions". The SDK raises on any error."""
+    headers = {} if break_after is None else {"x-break-after": f"{break_after} {uuid.uuid4().hex}"}
+    options = {"model": SERVED_NAME, "max_tokens": max_tokens, "temperature": 0, "extra_headers": headers}
+    options |= {"stream": True, "stream_options": {"include_usage": True}}
+    with openai.OpenAI(base_url=f"{url}/v1", api_key="none", max_retries=0) as client:
+        if api == "chat":
+            messages = [{"role": "user", "content": f"List five facts about {topic}."}]
+            stream = client.chat.completions.create(messages=messages, **options)
+        else:
+            stream = client.completions.create(prompt=f"Five facts about {topic}:\n\n1.", **options)
+        chunks, times = [], []
+        for chunk in stream:
+            chunks.append(chunk)
+            times.append(time.monotonic())
+            on_chunk(len(chunks))
+    choices = [choice for chunk in chunks for choice in chunk.choices]
+    return Heard(
+        "".join((choice.delta.content if api == "chat" else choice.text) or "" for choice in choices),
+        {chunk.id for chunk in chunks},
+        [choice.finish_reason for choice in choices if choice.finish_reason],
+        (chunks[-1].usage.prompt_tokens, chunks[-1].usage.completion_tokens),
+        max(later - earlier for earlier, later in itertools.pairwise(times)),
+    )
