@@ -91,15 +91,16 @@ def assert_one_error(seen, code):
     assert events(seen)[-1] == seen.error_event
 
 
-def test_a_good_stream_and_its_request_pass_byte_for_byte(running):
+@pytest.mark.parametrize("name", ["caf\xc3\xa9", "caf\xe9"], ids=["utf-8", "latin-1"])
+def test_a_good_stream_and_its_request_pass_byte_for_byte(running, name):
     reply = chat_stream(WORDS, headers={"x-engine": "own"})
     reply.pieces = [reply.body[at : at + 97] for at in range(0, len(reply.body), 97)]
     asked, body = play(running, reply), json.dumps(STREAM, indent=3).encode()
-    seen = running.ask(body, "/v1/chat/completions?a=%2F", {"authorization": "Bearer mine", "x-name": "caf\xe9"})
+    seen = running.ask(body, "/v1/chat/completions?a=%2F", {"authorization": "Bearer mine", "x-name": name})
     assert (seen.body, seen.cut, seen.headers["x-engine"]) == (reply.body, False, "own")
     ((_, request),) = asked
     assert (request.body, request.path) == (body, "/v1/chat/completions?a=%2F")
-    assert (request.headers["authorization"], request.headers["x-name"]) == ("Bearer mine", "caf\xe9")
+    assert (request.headers["authorization"], request.headers["x-name"]) == ("Bearer mine", name)
     assert not [name for name in request.headers if name.startswith("x-inferenceguard")]
 
 
@@ -190,8 +191,8 @@ def test_nothing_is_guessed(running, fields, more, code):
 
 
 def test_another_api_ends_with_its_own_error_event(running):
-    delta = {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": "The moon pulls"}}
-    play(running, stream_reply([event({"type": "message_start", "message": {}}), event(delta)], then="reset"))
+    deltas = [event({"type": "content_block_delta", "delta": {"type": "text_delta", "text": one}}) for one in WORDS]
+    play(running, stream_reply([event({"type": "message_start", "message": {}}), *deltas], then="reset"))
     seen = running.ask(question(stream=True, max_tokens=50), "/v1/messages")
     assert (seen.cut, seen.body.count(b"event: error\n"), seen.error_event["type"]) == (False, 1, "error")
 

@@ -55,7 +55,10 @@ class Ledger:
     def may_resume(self) -> bool:
         """Only the bundled Envoy can reach the proxy. Resuming is one way to enforce `incomplete_response`."""
         enforced = self.rules.checks.get(Code.INCOMPLETE_RESPONSE) is Action.ENFORCE
-        return enforced and self.facts.expects.stream and self.arrival.can_retry and not self.arrival.searches
+        arrival = self.arrival
+        # The proxy would drop the bytes of a header that are not UTF-8.
+        can_pass = arrival.can_retry and not any("\ufffd" in value for value in arrival.headers.values())
+        return enforced and can_pass and self.facts.expects.stream and not arrival.searches
 
     def open(self) -> None:
         """Called once the replica is known. An address from another gateway may be no replica's."""
