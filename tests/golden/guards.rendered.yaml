@@ -21,6 +21,8 @@ policies:
     idle_timeout_seconds: 120.0
     idle_timeout_is_firm: false
     timeout_seconds: 3600.0
+    resume: false
+    retries: 1
     checks:
       engine_error: Enforce
       invalid_embedding: Enforce
@@ -66,6 +68,8 @@ policies:
     idle_timeout_seconds: 120.0
     idle_timeout_is_firm: false
     timeout_seconds: 600.0
+    resume: false
+    retries: 2
     checks:
       engine_error: Enforce
       invalid_embedding: Enforce
@@ -128,6 +132,11 @@ clusters:
 - name: replicas
   type: ORIGINAL_DST
   lb_policy: CLUSTER_PROVIDED
+  original_dst_lb_config:
+    metadata_key:
+      key: inferenceguard
+      path:
+      - key: proxy
   connect_timeout: 3s
   cleanup_interval: 60s
   per_connection_buffer_limit_bytes: 4194304
@@ -539,6 +548,10 @@ listeners:
             request_attributes:
             - destination.address
             - request.time
+            metadata_options:
+              receiving_namespaces:
+                untyped:
+                - inferenceguard
             message_timeout: 60s
             max_message_timeout: 3600s
         - name: envoy.filters.http.router

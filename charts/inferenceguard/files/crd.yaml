@@ -284,6 +284,12 @@ spec:
                     maximum: 5
                     minimum: 0
                     type: integer
+                  resume:
+                    default: false
+                    description: Finish a stream that breaks on another replica, within `retries`. Streams then pass through
+                      the processor, are watched whole, and break if it dies. It applies on the bundled gateway, where `incomplete_response`
+                      is enforced.
+                    type: boolean
                   firstOutputTimeout:
                     maxLength: 32
                     pattern: ^([0-9]{1,6}(ms|s|m|h)){1,4}$

@@ -68,8 +68,10 @@ class Leg:
         finally:
             self._state.load.streams -= 1
             self.ledger.give_up = lambda: None
-            for waiting in (*self._timers.values(), *self._probes):
-                waiting.cancel()
+            for timer in self._timers.values():
+                timer.cancel()
+            for probe in self._probes:
+                probe.cancel()
         await self._send()
 
     async def _read(self, response: aiohttp.ClientResponse) -> None:
