@@ -49,6 +49,7 @@ def main() -> None:
         starters = {
             "InferenceGuard": lambda: targets.guard(engine, tokenizer),
             "InferenceGuard, FirstOutput": lambda: targets.guard(engine, tokenizer, "FirstOutput"),
+            "InferenceGuard, resume": lambda: targets.guard(engine, tokenizer, resume=True),
             "InferenceGuard, a quota": lambda: targets.guard(engine, tokenizer, store=valkey),
             "LiteLLM": lambda: targets.litellm(engine, targets.install_peers(arguments.peers), folder),
             "sglang-router": lambda: targets.sglang_router(engine, targets.install_peers(arguments.peers), folder),

@@ -29,10 +29,12 @@ class Target:
 
 
 @contextlib.contextmanager
-def guard(engine: str, tokenizer: Path, watch: str = "WholeStream", store: Valkey | None = None) -> Iterator[Target]:
+def guard(
+    engine: str, tokenizer: Path, watch: str = "WholeStream", store: Valkey | None = None, resume: bool = False
+) -> Iterator[Target]:
     spec = {
         "model": {"contextLength": CONTEXT_LENGTH, "tokenizer": str(tokenizer), "engine": "vLLM"},
-        "responses": {"watch": watch, "checks": dict.fromkeys(_CHECKS, "Enforce")},
+        "responses": {"watch": watch, "resume": resume, "checks": dict.fromkeys(_CHECKS, "Enforce")},
         "quotas": [{"name": "all", "key": {"header": "x-team"}, "tokens": 10**12, "per": "1h"}] if store else [],
     }
     flags = ["--quota-store", store.url] if store else []

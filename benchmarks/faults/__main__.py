@@ -20,7 +20,7 @@ _PROGRAMS = ("envoy", "processor", "operator")
 
 async def play(stage: Stage, scene: Callable[[Stage, float], None], seconds: float) -> Counter[str]:
     before = stage.unjudged()
-    async with load.traffic(stage.url, rude=scene is scenes.slow_and_vanishing_clients) as tally:
+    async with load.traffic(stage.url, rude=scene in scenes.WITH_RUDE_CLIENTS) as tally:
         await asyncio.sleep(1)
         await asyncio.to_thread(scene, stage, seconds)
         await asyncio.sleep(1)
@@ -29,19 +29,27 @@ async def play(stage: Stage, scene: Callable[[Stage, float], None], seconds: flo
     return tally
 
 
-def is_sound(tally: Counter[str], may_fail_open: bool) -> bool:
+def is_sound(tally: Counter[str], may_fail_open: bool, resumes: bool = False) -> bool:
     harmed = tally[load.REFUSED] + tally[load.DEFERRED] + tally[load.CUT] + tally[load.CORRUPTED]
     explained = tally["unjudged"] if may_fail_open else 0
-    return harmed == 0 and tally[load.SILENT] <= explained and tally[load.WHOLE] > 0
+    return (
+        harmed == 0
+        and tally[load.SILENT] <= explained
+        and tally[load.WHOLE] > 0
+        and resumes == bool(tally[load.RESUMED])
+    )
 
 
-def faults(stage: Stage, seconds: float) -> bool:
+def faults(stage: Stage, seconds: float, only: str) -> bool:
     columns, sound = (*load.OUTCOMES, "unjudged"), True
     print(_row("Fault", *map(str.capitalize, columns)), _row(*["---"] * (len(columns) + 1)), sep="\n")
     for scene in (*scenes.WITH_A_PROCESSOR, *scenes.WITHOUT_A_PROCESSOR):
+        if only not in (name := scene.__name__.replace("_", " ")):
+            continue
         tally = asyncio.run(play(stage, scene, seconds))
-        print(_row(scene.__name__.replace("_", " "), *(tally[column] for column in columns)), flush=True)
-        sound &= is_sound(tally, may_fail_open=scene in scenes.WITHOUT_A_PROCESSOR)
+        name += f", and {tally[load.RESUMED]} resumed" if tally[load.RESUMED] else ""
+        print(_row(name, *(tally[column] for column in columns)), flush=True)
+        sound &= is_sound(tally, scene in scenes.WITHOUT_A_PROCESSOR, scene is scenes.replica_dying_in_mid_stream)
     return sound
 
 
@@ -74,6 +82,7 @@ def _row(*cells: object) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=10, help="the length of each fault; default: 10")
+    parser.add_argument("--only", default="", help="only faults whose name contains this")
     parser.add_argument("--soak", type=float, metavar="MINUTES", help="watch memory instead")
     parser.add_argument("--overload", nargs="*", metavar="BURST", help="send these bursts instead; default: all")
     arguments = parser.parse_args()
@@ -81,7 +90,7 @@ def main() -> None:
         sys.exit(0 if overloads(arguments.overload) else "A burst harmed a caller, or passed a quota.")
     with staged() as stage:
         scenes.cut_off_hub(stage)
-        sound = soak(stage, arguments.soak) if arguments.soak else faults(stage, arguments.seconds)
+        sound = soak(stage, arguments.soak) if arguments.soak else faults(stage, arguments.seconds, arguments.only)
         stage.program("envoy")  # Nothing restarts it, so this raises if it has crashed.
     sys.exit(0 if sound else "A good answer was harmed, or an empty one passed without being counted.")
 

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import hashlib
 import itertools
+import re
 from collections import Counter
 from collections.abc import AsyncIterator
 
@@ -17,6 +18,8 @@ WHOLE, CAUGHT, REFUSED, CUT, CORRUPTED, SILENT = OUTCOMES = ("whole", "caught", 
 """Caught and silent are what became of an empty answer. The others are what became of a good one."""
 DEFERRED = "deferred"
 """It was told to come back later."""
+RESUMED = "resumed"
+"""It is not the same bytes, but it is the same events."""
 _CLIENTS = 16
 _numbers = itertools.count()
 
@@ -63,11 +66,11 @@ async def _vanishing(session: aiohttp.ClientSession, number: int) -> str:
 
 
 async def ask(session: aiohttp.ClientSession, request: dict, pause_seconds: float = 0, **options) -> str:
-    doomed, digest = request["user"].startswith("doomed"), hashlib.sha256()
+    doomed, body = request["user"].startswith("doomed"), bytearray()
     try:
         async with session.post(CHAT, data=orjson.dumps(request), **options) as response:
             async for piece in response.content.iter_chunked(4096):
-                digest.update(piece)
+                body += piece
                 await asyncio.sleep(pause_seconds)
     except aiohttp.ClientError:
         return CUT
@@ -77,4 +80,11 @@ async def ask(session: aiohttp.ClientSession, request: dict, pause_seconds: floa
         return CAUGHT if doomed and "x-inferenceguard-error" in response.headers else REFUSED
     if doomed:
         return SILENT
-    return WHOLE if digest.digest() == hashlib.sha256(expected(request)).digest() else CORRUPTED
+    if hashlib.sha256(body).digest() == hashlib.sha256(expected(request)).digest():
+        return WHOLE
+    return RESUMED if request.get("stream") and _events(body) == _events(expected(request)) else CORRUPTED
+
+
+def _events(stream: bytes) -> list:
+    whole = re.findall(rb"data: (\{.*\})\n\n|(.+)", stream)
+    return [orjson.loads(data) if data else other for data, other in whole]

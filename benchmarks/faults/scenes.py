@@ -58,6 +58,13 @@ def replica_hanging(stage: Stage, seconds: float) -> None:
     stage.configure()
 
 
+def replica_dying_in_mid_stream(stage: Stage, seconds: float) -> None:
+    """The guard resumes. The replica stays in rotation, so that it keeps breaking streams."""
+    stage.configure({"model": {"engine": "vLLM"}, "responses": {"resume": True}, "health": {"action": "Report"}})
+    _misbehave(stage, "die", seconds)
+    stage.configure()
+
+
 def replica_flapping(stage: Stage, seconds: float) -> None:
     for _ in range(round(seconds)):
         _misbehave(stage, "empty", 0.3)
@@ -102,9 +109,11 @@ WITH_A_PROCESSOR = (
     operator_and_api_server_gone,
     replica_resetting,
     replica_hanging,
+    replica_dying_in_mid_stream,
     replica_flapping,
     slow_and_vanishing_clients,
     hub_unreachable,
 )
 WITHOUT_A_PROCESSOR = (processor_killed, processor_paused, processor_replaced)
+WITH_RUDE_CLIENTS = (slow_and_vanishing_clients, replica_dying_in_mid_stream)
 SOAK = ((config_changes, 1), (replica_resetting, 15), (replica_flapping, 15), (slow_and_vanishing_clients, 30))

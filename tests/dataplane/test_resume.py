@@ -155,6 +155,32 @@ def test_the_continuation_is_judged_and_can_be_resumed(running, second):
     assert len({replica for replica, _ in asked}) == 3
 
 
+def template(render):
+    """An engine's tokenize route, whose tokens are characters."""
+
+    def tokenize(request):
+        _, *answer = request.json["messages"]
+        return json_reply({"tokens": list(render(answer[0]["content"] if answer else None))})
+
+    return tokenize
+
+
+@pytest.mark.parametrize(
+    ("render", "more", "expected"),
+    [
+        pytest.param(lambda text: f"A:{text or ''}", [" ", "x"], "The moon pulls on  x", id="keeps-space"),
+        pytest.param(lambda text: f"A:{text or ''}".strip(), [" ", "x"], "The moon pulls on x", id="trims-space"),
+        pytest.param(lambda text: f"A:{text or '<think>'}", [], None, id="thinks-only-in-a-new-answer"),
+    ],
+)
+def test_the_engine_is_asked_what_its_template_does_to_the_text(running, render, more, expected):
+    play(running, stream_reply([*OUTPUT, chunk({"content": " "})]), chat_stream(more))
+    for engine in running.engines:
+        engine.probe_script = template(render)
+    seen = running.ask(STREAM)
+    assert (None if seen.error_event else text(seen)) == expected
+
+
 def test_resumes_and_retries_share_one_limit(running):
     asked = play(running, empty, BREAKS["reset"]())
     seen = running.ask(STREAM)

@@ -41,11 +41,12 @@ def test_the_installed_demo_shows_each_failure_caught(source, tmp_path):
 
     shown = output_of([home / "bin/inferenceguard", "demo"], env=env, cwd=tmp_path)
 
-    assert shown.count("without the guard  200") == 6
+    assert shown.count("without the guard  200") == 7
     for words in (
         "400 context_length_exceeded",
         "502 incomplete_response",
         "The moon pulls",
+        "connection is cut",
         "leaves rotation",
         "run --upstream",
     ):

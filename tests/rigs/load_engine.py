@@ -62,6 +62,13 @@ class _Engine:
     async def models(self, _):
         return web.json_response({"object": "list", "data": [{"id": "demo", "object": "model"}]})
 
+    async def tokenize(self, http):
+        """Its tokens are words, which would contradict a guard's tokenizer. So only a resume is told of them."""
+        if http.headers.get("user-agent") != "inferenceguard-resume":
+            return web.Response(status=404)
+        turns = (await http.json())["messages"]
+        return web.json_response({"tokens": [word for turn in turns for word in turn["content"].split()]})
+
     async def embeddings(self, http):
         count = len((await http.json())["input"])
         vectors = ",".join(f'{{"index":{index},"embedding":[0.6,{index}]}}' for index in range(count))
@@ -77,7 +84,9 @@ class _Engine:
         limit = request.get("max_tokens") or request.get("max_completion_tokens") or 8
         if http.headers.get("user-agent") == "inferenceguard-canary":
             limit = 14  # As long as a real model's list of the days of the week.
-        tokens = [] if empty else words(request.get("user"), limit)
+        begun = len(request["messages"][-1]["content"].split()) if request.get("continue_final_message") else 0
+        tokens = [] if empty else words(request.get("user"), begun + limit)[begun:]
+        dies_at = len(tokens) // 2 if self.mode == "die" and tokens else None
         if str(request.get("user")).startswith("looping"):
             tokens[-200:] = ["!"] * 200
         if not request.get("stream"):
@@ -86,7 +95,11 @@ class _Engine:
         response = web.StreamResponse(headers={"content-type": "text/event-stream"})
         with contextlib.suppress(ConnectionError):
             await response.prepare(http)
-            for frame in frames(tokens):
+            for number, frame in enumerate(frames(tokens)):
+                if number == dies_at:
+                    await response.write(frame[:60])
+                    http.transport.close()
+                    break
                 await response.write(frame)
                 await asyncio.sleep(1 / request.get("tokens_per_second", TOKENS_PER_SECOND))
         return response
@@ -109,6 +122,7 @@ def main(port):
     app.router.add_get("/health", engine.models)
     app.router.add_post("/v1/chat/completions", engine.chat)
     app.router.add_post("/v1/embeddings", engine.embeddings)
+    app.router.add_post("/tokenize", engine.tokenize)
     app.router.add_post("/mode/{name}", engine.set_mode)
     options = {"access_log": None, "handler_cancellation": True, "backlog": 4096, "shutdown_timeout": 0.1}
     # Not on uvloop, which accepts one connection in each turn of its loop, and so keeps a burst waiting.

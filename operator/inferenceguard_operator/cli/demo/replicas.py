@@ -21,6 +21,7 @@ class Output:
     tokens: tuple[str, ...] = ()
     finish: str = "stop"
     tool: str | None = None
+    hangs_up: bool = False
 
 
 Behaviour = Callable[[Json], Output]
@@ -31,7 +32,12 @@ def healthy(request: Json) -> Output:
         return Output(finish="tool_calls", tool=request["tools"][0]["function"]["name"])
     if request.get("max_tokens", 0) + _prompt_tokens(request) > CONTEXT_LENGTH:
         return Output()
-    return _words("The moon pulls on the sea.")
+    begun = request["messages"][-1]["content"] if request.get("continue_final_message") else ""
+    return Output(_words("The moon pulls on the sea.").tokens[len(begun.split()) :])
+
+
+def dying(request: Json) -> Output:
+    return Output(healthy(request).tokens[:3], hangs_up=True)
 
 
 def one_token(request: Json) -> Output:
@@ -89,6 +95,9 @@ class StandInEngine:
             for token in output.tokens:
                 await response.write(_chunk({"content": token}, None))
                 await asyncio.sleep(_TOKEN_SECONDS)
+            if output.hangs_up and http.transport:
+                http.transport.close()
+                return response
             await response.write(_chunk({}, output.finish) + b"data: [DONE]\n\n")
         return response
 

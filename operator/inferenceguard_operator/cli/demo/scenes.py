@@ -61,6 +61,12 @@ SCENES = (
         None,
     ),
     Scene(
+        "One replica of three dies in mid-stream, and another finishes the answer (responses.resume)",
+        _ask(max_tokens=100, stream=True),
+        (replicas.dying, *_HEALTHY[1:]),
+        None,
+    ),
+    Scene(
         "One multi-node group of three answers another question when given tools (SGLang)",
         _TOOL_REQUEST,
         (replicas.off_topic, *_HEALTHY[1:]),
@@ -74,4 +80,5 @@ def guard() -> Json:
     canary = {"name": "tools", "request": _TOOL_REQUEST, "expect": {"toolCall": "weather"}}
     health = {"interval": "1s", "canaries": [canary]}
     spec = {"routing": "RoundRobin", "health": health}  # A scene repeats one request, and each replica must get it.
+    spec |= {"model": {"engine": "vLLM"}, "responses": {"resume": True}}
     return {"apiVersion": API_VERSION, "kind": KIND, "metadata": {"name": "demo"}, "spec": spec}

@@ -98,7 +98,13 @@ async def _play(number: int, scene: Scene, stage: Stage) -> bool:
 
 async def _ask(address: Address, request: Json) -> Seen:
     async with aiohttp.request("POST", f"http://{address}/v1/chat/completions", json=request) as response:
-        body = await response.text()
+        received, note = bytearray(), ""
+        try:
+            async for piece in response.content.iter_any():
+                received += piece
+        except aiohttp.ClientPayloadError:
+            note = ", and then the connection is cut"
+    body = received.decode()
     if response.status != 200:
         message = json.loads(body)["error"]["message"].partition(" (InferenceGuard")[0]
         return Seen(response.status, response.headers.get(wire.ERROR), message)
@@ -111,7 +117,7 @@ async def _ask(address: Address, request: Json) -> Seen:
         return Seen(200, None, "tool call: {name}({arguments})".format(**calls[0]["function"]))
     content = message["content"]
     shown = content if len(content or "") <= _MAX_SHOWN_CHARS else content[:_MAX_SHOWN_CHARS] + "..."
-    return Seen(200, None, f"content: {json.dumps(shown)}")
+    return Seen(200, None, f"content: {json.dumps(shown)}{note}")
 
 
 def _print_row(label: str, seen: Seen, note: str = "") -> None:

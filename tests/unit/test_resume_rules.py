@@ -1,0 +1,108 @@
+"""The pure parts of resuming: the request for the rest, and the join."""
+
+import json
+
+import pytest
+
+from inferenceguard_filters.contract.policy.model import Engine
+from inferenceguard_filters.engines import continuation, profile_for
+from inferenceguard_filters.proxy.splice import Seam, SeamError, Splice
+from rigs.client import question
+from rigs.engine import chat_stream, chunk, event
+
+VLLM = profile_for(Engine.VLLM)
+PREFILL = {"role": "assistant", "content": "Tides"}
+
+
+def spliced(seam, body):
+    out = Splice({"id": "first"}, seam).feed(body)
+    return [json.loads(line[5:]) for line in out.splitlines() if line.startswith(b"data: {")]
+
+
+def text_of(events):
+    return "".join(choice["delta"].get("content", "") for one in events for choice in one["choices"])
+
+
+def test_the_join_is_the_same_at_every_split():
+    body, seam = chat_stream([" 潮", "汐"], usage=(12, 2)).body, Seam("The", tokens=2)
+    whole = Splice({"id": "first"}, seam).feed(body)
+    assert [whole.count(word) for word in (b'"first"', b"c1", b"role", b"[DONE]")] == [3, 0, 0, 1]
+    for cut in range(len(body)):
+        splice = Splice({"id": "first"}, seam)
+        assert splice.feed(body[:cut]) + splice.feed(body[cut:]) == whole
+
+
+@pytest.mark.parametrize(
+    ("trimmed", "tokens", "expected"),
+    [
+        ("", [" ", "1"], " 1"),
+        (" ", [" 1", " 2"], "1 2"),
+        ("\n\n", ["\n", "\n", "  x"], "  x"),
+        ("\n", ["\n\n", "x"], "\nx"),
+        ("\n\n", [" x", "\n"], "x\n"),
+    ],
+)
+def test_space_that_the_template_trimmed_is_not_sent_twice(trimmed, tokens, expected):
+    assert text_of(spliced(Seam(f"a{trimmed}", trimmed=trimmed), chat_stream(tokens).body)) == expected
+
+
+@pytest.mark.parametrize(
+    ("seam", "body"),
+    [
+        pytest.param(Seam("The year ", trimmed=" "), chunk({"content": "s"}), id="a-word-would-be-split"),
+        pytest.param(Seam("a E", stops=["END"]), chat_stream(["N", "D"]).body, id="a-stop-string-across-the-seam"),
+        pytest.param(Seam("a"), chunk({"reasoning": "b"}), id="text-taken-for-reasoning"),
+    ],
+)
+def test_a_continuation_that_does_not_follow_is_refused(seam, body):
+    with pytest.raises(SeamError):
+        spliced(seam, body)
+
+
+def test_the_start_of_a_stop_string_is_no_stop():
+    assert text_of(spliced(Seam("a E", stops=["END"]), chat_stream(["N", "Z"]).body)) == "NZ"
+
+
+def test_a_text_that_had_reached_its_limit_gets_only_its_ending_and_usage():
+    ending, last = spliced(Seam("a b", tokens=2, is_full=True), chat_stream([" c"], "stop", usage=(12, 1)).body)
+    assert (ending["choices"][0]["delta"], ending["choices"][0]["finish_reason"]) == ({}, "length")
+    assert last["usage"] == {"prompt_tokens": 10, "completion_tokens": 2, "total_tokens": 12}
+
+
+def test_no_more_of_the_prompt_is_cached_than_the_caller_sent():
+    usage = {"prompt_tokens": 12, "completion_tokens": 1, "prompt_tokens_details": {"cached_tokens": 11}}
+    (last,) = spliced(Seam("a b", tokens=2), event({"choices": [], "usage": usage}))
+    assert last["usage"]["prompt_tokens_details"] == {"cached_tokens": 10}
+
+
+def test_a_completion_keeps_the_limit_that_the_engine_gave_it():
+    body = {"prompt": ["One,"], "min_tokens": 5}
+    assert continuation.max_tokens(VLLM, "completions", body) == 16
+    expected = {"prompt": "One, two,", "min_tokens": 3, "max_tokens": 14}
+    assert continuation.continued("completions", body, " two,", 2, 14) == expected
+
+
+def test_the_callers_own_prefill_is_extended():
+    body = {"messages": [*question()["messages"], PREFILL], "continue_final_message": True, "max_completion_tokens": 9}
+    assert continuation.doubt(VLLM, "chat", body, " are") == ""
+    sequel = continuation.continued("chat", body, " are", 1, 8)
+    assert (sequel["messages"][1:], sequel["max_completion_tokens"]) == ([PREFILL | {"content": "Tides are"}], 8)
+    assert "max_tokens" not in sequel
+
+
+@pytest.mark.parametrize(
+    ("engine", "api", "body", "text"),
+    [
+        (Engine.GENERIC, "chat", question(), "a"),
+        (Engine.OLLAMA, "completions", {"prompt": "a"}, "a"),
+        (Engine.VLLM, "chat", question(), "<think>a"),
+        (Engine.VLLM, "chat", question(tool_choice="required"), "a"),
+        (Engine.VLLM, "chat", question(guided_regex="a+"), "a"),
+        (Engine.VLLM, "chat", question(include_reasoning=False), "a"),
+        (Engine.VLLM, "chat", {"messages": [PREFILL]}, "a"),
+        (Engine.VLLM, "completions", {"prompt": [1, 2]}, "a"),
+        (Engine.VLLM, "completions", {"prompt": "a", "echo": True}, "a"),
+    ],
+)
+def test_what_cannot_be_continued(engine, api, body, text):
+    assert continuation.doubt(profile_for(engine), api, body, text)
