@@ -68,7 +68,7 @@ class Splice:
         holder, key = (choice["delta"], "content") if isinstance(choice.get("delta"), dict) else (choice, "text")
         holder.pop("role", None)  # Some clients join each delta's role to the last.
         if self._seam.is_full:
-            choice.update({"delta": {}} if key == "content" else {"text": ""})
+            choice["delta" if key == "content" else "text"] = {} if key == "content" else ""
             choice |= {"logprobs": None, "finish_reason": choice.get("finish_reason") and "length"}
             return bool(choice["finish_reason"])
         if self._seam.text and (holder.get("reasoning") or holder.get("reasoning_content")):
