@@ -11,6 +11,7 @@ from rigs import manifests, replicas
 from rigs.install import COMMAND
 from rigs.manifests import guard, status_when
 from rigs.processes import wait_until
+from rigs.prometheus import rendered
 
 
 class Workload:
@@ -107,3 +108,17 @@ def test_check_fails_when_every_replica_fails(workload, cluster):
     status_when(cluster, workload.space, "llama", Healthy="AllReplicasFail")
     assert any(line.startswith("FAIL") and "AllReplicasFail" in line for line in workload.check())
     assert [workload.gate(name, "Admitted")[0] for name in ("a1", "a2")] == ["True", "True"]
+
+
+@pytest.mark.parametrize(
+    ("values", "flags"),
+    [
+        ("gateway.replicas=0", []),
+        ("operator.allowReadinessGate=true", ["--allow-readiness-gate"]),
+        ("operator.allowReadinessGate=true,gateway.replicas=0", ["--allow-readiness-gate", "--no-gateway"]),
+    ],
+)
+def test_the_chart_gives_the_right_only_when_asked(values, flags):
+    text = json.dumps(rendered(f"--set={values}"))
+    assert [flag for flag in ("--allow-readiness-gate", "--no-gateway") if f'"{flag}"' in text] == flags
+    assert ('"pods/status"' in text) == bool(flags)

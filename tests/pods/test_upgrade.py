@@ -1,6 +1,7 @@
 """The released chart and image, upgraded to the checkout under live traffic."""
 
 import re
+import subprocess
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -216,4 +217,6 @@ def test_an_upgrade_cuts_no_stream_and_keeps_guards_convictions_and_counters(clu
         assert lasting_state(cluster) == before
         assert_guards_hold(theirs)
     assert_the_manuals_command_removes_only_stored_defaults(cluster)
-    assert "stopped at" not in output_of([*COMMAND, "check"], env=cluster.environment())
+    printed = subprocess.run([*COMMAND, "check"], env=cluster.environment(), capture_output=True, text=True).stdout
+    assert "stopped at" not in printed
+    assert f"FAIL  {TEAM}/llama: Healthy is False (AllReplicasFail)" in printed

@@ -6,7 +6,7 @@ import pytest
 
 from inferenceguard_operator.model import gates
 from inferenceguard_operator.settings import Settings
-from inferenceguard_operator.workloads.pods import GATE
+from inferenceguard_operator.workloads.pods import GATE, read_pod
 from rigs.manifests import condition
 from rigs.scenario import World
 
@@ -15,7 +15,12 @@ OPEN = ({"type": GATE, "status": "True"}, {"type": "Ready", "status": "True"})
 
 
 def pod(name, *conditions, labels=None, annotations=None, containers="True", other_gates=()):
-    metadata = {"name": name, "labels": {"app": "llama"} | (labels or {}), "annotations": annotations or {}}
+    metadata = {
+        "name": name,
+        "uid": name,
+        "labels": {"app": "llama"} | (labels or {}),
+        "annotations": annotations or {},
+    }
     spec = {"readinessGates": [{"conditionType": kind} for kind in (GATE, *other_gates)]}
     status = {"podIP": f"10.0.0.{sum(name.encode()) % 250}"}
     status["conditions"] = [{"type": "ContainersReady", "status": containers}, *conditions]
@@ -93,6 +98,11 @@ def test_without_gateway_pods_a_guard_is_ready_and_has_no_service():
     assert (condition(status, "Programmed")["reason"], condition(status, "Ready")["status"]) == ("GateOnly", "True")
     assert not {"address", "claims"} & status.keys()
     assert "Service team/llama-guarded" not in objects
+
+
+def test_pods_that_differ_with_no_revision_label_are_not_taken_for_a_rollout():
+    hosts = [read_pod(pod(name, labels={"ray.io/cluster": "ray"}) | {"spec": {"containers": []}}) for name in "ab"]
+    assert hosts[0].workload != hosts[1].workload
 
 
 @pytest.mark.parametrize(("owner", "name", "is_another"), [("llama-b2", "second", False), ("qwen-b2", None, True)])

@@ -137,9 +137,8 @@ async def _guards(api: Api, _: Settings) -> AsyncIterator[Finding]:
         causes = (one for one in status["conditions"] if one["type"] != "Ready" and one["reason"] != "NotAccepted")
         unmet = [one for one in causes if one["status"] != "True"]
         for one in unmet:
-            level = (
-                Level.FAIL if one["type"] in _NEEDED or (one["status"], one["reason"]) in _ONLY_FAILING else Level.WARN
-            )
+            is_grave = one["type"] in _NEEDED or (one["status"], one["reason"]) in _ONLY_FAILING
+            level = Level.FAIL if is_grave else Level.WARN
             yield level, f"{name}: {one['type']} is {one['status']} ({one['reason']}). {one['message']}"
         for note in status.get("notes", ()):
             yield Level.WARN, f"{name}: {note}"

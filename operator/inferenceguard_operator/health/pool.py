@@ -125,11 +125,8 @@ class Pool:
             self._rotate()
 
     def due_samples(self, now: float) -> list[Record]:
-        return (
-            [record for record in self.serving if self._comparisons.is_due(record, now)]
-            if self._comparisons.is_on
-            else []
-        )
+        sampled = self.serving if self._comparisons.is_on else ()
+        return [record for record in sampled if self._comparisons.is_due(record, now)]
 
     def note_sample(self, uid: str, sample: Sample | Missing, sent_at: float, now: float) -> None:
         record = self.records.get(uid)

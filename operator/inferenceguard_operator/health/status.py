@@ -69,12 +69,10 @@ def _state_of(pool: Pool, record: Record) -> tuple[State, str, str]:
     group, conviction, out = record.group, record.history.conviction, _is_out(pool, record)
     if not group.addresses:
         return State.NOT_READY, "NotReady", "No pod that serves is ready."
+    if record.is_held:
+        return State.HELD, Reason.HELD.value, record.hold
     if record.waits:
-        return (
-            (State.HELD, Reason.HELD.value, record.hold)
-            if record.is_held
-            else (State.UNVERIFIED, "Verifying", record.hold)
-        )
+        return State.UNVERIFIED, GateReason.VERIFYING.value, record.hold
     if group.quarantine_by_hand and out:
         return State.QUARANTINED, "Annotated", "Its annotation keeps it out of rotation."
     if conviction and out:

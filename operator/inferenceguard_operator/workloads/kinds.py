@@ -48,12 +48,12 @@ def revision_label(pod: Json) -> str | None:
 
 
 def workload_of(pod: Json) -> str:
-    """The name that all of a workload's revisions share. A ReplicaSet's is its Deployment's with the hash added."""
+    """The name that a workload's revisions share. Where no controller labels them, none is known to follow another."""
+    if not revision_label(pod):
+        return str(pod["metadata"]["name"])
     labels = _labels(pod)
-    named = labels.get(f"{_LWS}name") or labels.get("ray.io/cluster") or _controller(pod).get("name")
-    if named:
-        return str(named).removesuffix(f"-{labels.get('pod-template-hash')}")
-    return "" if revision_label(pod) else str(pod["metadata"]["name"])
+    name: str = labels.get(f"{_LWS}name") or _controller(pod).get("name", "")
+    return name.removesuffix(f"-{labels.get('pod-template-hash')}")  # As a ReplicaSet is named after its Deployment.
 
 
 def is_ray_head(pod: Json) -> bool:
