@@ -31,6 +31,7 @@ _ENOUGH_PIECES = 64
 _TURNED_DOWN = {Code.REASONING_EXHAUSTED: Action.OFF, Code.DEGENERATE_OUTPUT: Action.OBSERVE}
 _CHECKS: dict[str, Action] = {code: _TURNED_DOWN.get(code, action) for code, action in DEFAULT_CHECKS.items()}
 _EMPTY = Result(Verdict.BROKEN, Code.EMPTY_RESPONSE)
+_HUNG_UP = Result(Verdict.BROKEN, Code.INCOMPLETE_RESPONSE)
 
 
 @dataclass(slots=True)
@@ -97,7 +98,7 @@ class _Question:
         except TimedOut:
             return results.TOO_SLOW if self.judge.answer.pieces else results.TIMED_OUT
         except NoAnswer:
-            return UNREACHABLE
+            return _HUNG_UP if self.judge.answer.pieces else UNREACHABLE
         # In a thread, because a user's pattern may use all the time that it is given.
         return await asyncio.to_thread(results.of_answer, canary, judge)
 

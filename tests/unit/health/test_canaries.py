@@ -57,6 +57,8 @@ def vectors(*rows):
         ("answer", replicas.null_content, "broken"),
         ("answer", answer_with(["!"] * 200, "length"), "broken"),
         ("answer", answer_with(["Monday"], "length"), "broken"),
+        ("answer", engine.stream_reply([engine.chunk({"content": "Monday,"})], then="reset"), "broken"),
+        ("answer", engine.stream_reply([engine.chunk({"role": "assistant"})], then="reset"), "inconclusive"),
         ("answer", chat_reply("Ready."), "wrong"),
         ("any-answer", chat_reply("Ready."), "passed"),
         ("any-answer", replicas.null_content, "broken"),
