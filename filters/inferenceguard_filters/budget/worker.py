@@ -74,7 +74,7 @@ class Worker:
         budget, doubted = job.budget.for_request(request), job.doubted_tokens
         if admission := self._batch_that_fits(job, request, budget):
             return (admission, None, ""), b""
-        counts = [Count.of(job.engine_count)] if job.engine_count else self._count(request, budget)
+        counts = [Count.of(job.engine_count)] if job.engine_count else self._count(request, budget, job.trusted)
         if not job.trusted:
             doubted = counts[0].low if counts[0].exact else None
             # The tokenizer may be another model's, and that can halve or double a count.
@@ -102,10 +102,12 @@ class Worker:
         count = self._counter.count(Text(text.decode(), add_special_tokens=False))
         return count.guess or count.low
 
-    def _count(self, request: Request, budget: Budget) -> list[Count]:
+    def _count(self, request: Request, budget: Budget, trusted: bool) -> list[Count]:
         if self._counter is None:
             return assessment.uncounted(request, budget)
         length = budget.window.length if budget.window else budget.context_length
+        if length and not trusted:
+            length *= 2  # The count will be halved, and must still show a prompt that is far too long.
         return [self._counter.count(prompt, length) for prompt in request.prompts]
 
 

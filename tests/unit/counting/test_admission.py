@@ -121,6 +121,8 @@ async def test_counts_that_drift_are_not_trusted_until_they_agree_again(using):
     assert await answers(19, -3) == ("Exact", None)
     assert await answers(1, -3) == ("Drifting", "inexact")
     assert "by -3 tokens" in admitter.state(guard).message
+    assert (await admit(admitter, guard, question("a " * 10**6))).fault is not None
+    assert (await admit(admitter, guard, question("extraordinary " * 10**5))).fault is not None
     assert await answers(20, 0) == ("Exact", None)
 
 
