@@ -29,6 +29,7 @@ NAME_A_MODEL = UNCOUNTED + table("""
 """)
 HEALTH = table("GET / /health /health_generate /ping /v1/health /v1/triton_health /v2/health/ready \n HEAD /")
 OF_ONE_GUARD = table("""
+    GET /api/status
     GET /api/ps /api/version /version /info /props /model_info /v2/models/m/ready /v1/responses/resp_1 /openapi.json
     GET /v1/videos/v1/content
     POST /v1/responses/resp_1/cancel

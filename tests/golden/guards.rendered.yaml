@@ -2828,7 +2828,7 @@ routes:
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
     - match:
         safe_regex:
-          regex: (?:/openai)?(?:/|/ping|/readyz?|/liveness|/health(_generate)?|/v1/(triton_)?health|/v2/health/(live|ready))/?|(?:/openai)?(?:/v[12]/models(/.+)?|/v2|/v1/timeseries/models|/v1/actions/metadata|/v1/videos|/api/(tags|ps|version)|/version|/info|/props|/(get_)?model_info|/tokenizer_info|/docs(/[^/]+)?|(/api-doc)?/openapi\.json)/?
+          regex: (?:/openai)?(?:/|/ping|/readyz?|/liveness|/health(_generate)?|/v1/(triton_)?health|/v2/health/(live|ready))/?|(?:/openai)?(?:/v[12]/models(/.+)?|/v2|/v1/timeseries/models|/v1/actions/metadata|/v1/videos|/api/(tags|ps|status|version)|/version|/info|/props|/(get_)?model_info|/tokenizer_info|/docs(/[^/]+)?|(/api-doc)?/openapi\.json)/?
         headers:
         - name: :authority
           string_match:
@@ -3160,7 +3160,7 @@ routes:
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
     - match:
         safe_regex:
-          regex: (?:/openai)?(?:/|/ping|/readyz?|/liveness|/health(_generate)?|/v1/(triton_)?health|/v2/health/(live|ready))/?|(?:/openai)?(?:/v[12]/models(/.+)?|/v2|/v1/timeseries/models|/v1/actions/metadata|/v1/videos|/api/(tags|ps|version)|/version|/info|/props|/(get_)?model_info|/tokenizer_info|/docs(/[^/]+)?|(/api-doc)?/openapi\.json)/?
+          regex: (?:/openai)?(?:/|/ping|/readyz?|/liveness|/health(_generate)?|/v1/(triton_)?health|/v2/health/(live|ready))/?|(?:/openai)?(?:/v[12]/models(/.+)?|/v2|/v1/timeseries/models|/v1/actions/metadata|/v1/videos|/api/(tags|ps|status|version)|/version|/info|/props|/(get_)?model_info|/tokenizer_info|/docs(/[^/]+)?|(/api-doc)?/openapi\.json)/?
         headers:
         - name: :method
           string_match:
@@ -3536,7 +3536,7 @@ routes:
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
     - match:
         safe_regex:
-          regex: (?:/openai)?(?:/|/ping|/readyz?|/liveness|/health(_generate)?|/v1/(triton_)?health|/v2/health/(live|ready))/?|(?:/openai)?(?:/v[12]/models(/.+)?|/v2|/v1/timeseries/models|/v1/actions/metadata|/v1/videos|/api/(tags|ps|version)|/version|/info|/props|/(get_)?model_info|/tokenizer_info|/docs(/[^/]+)?|(/api-doc)?/openapi\.json)/?
+          regex: (?:/openai)?(?:/|/ping|/readyz?|/liveness|/health(_generate)?|/v1/(triton_)?health|/v2/health/(live|ready))/?|(?:/openai)?(?:/v[12]/models(/.+)?|/v2|/v1/timeseries/models|/v1/actions/metadata|/v1/videos|/api/(tags|ps|status|version)|/version|/info|/props|/(get_)?model_info|/tokenizer_info|/docs(/[^/]+)?|(/api-doc)?/openapi\.json)/?
         headers:
         - name: :method
           string_match:
@@ -3913,7 +3913,7 @@ routes:
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
     - match:
         safe_regex:
-          regex: (?:/openai)?(?:/|/ping|/readyz?|/liveness|/health(_generate)?|/v1/(triton_)?health|/v2/health/(live|ready))/?|(?:/openai)?(?:/v[12]/models(/.+)?|/v2|/v1/timeseries/models|/v1/actions/metadata|/v1/videos|/api/(tags|ps|version)|/version|/info|/props|/(get_)?model_info|/tokenizer_info|/docs(/[^/]+)?|(/api-doc)?/openapi\.json)/?
+          regex: (?:/openai)?(?:/|/ping|/readyz?|/liveness|/health(_generate)?|/v1/(triton_)?health|/v2/health/(live|ready))/?|(?:/openai)?(?:/v[12]/models(/.+)?|/v2|/v1/timeseries/models|/v1/actions/metadata|/v1/videos|/api/(tags|ps|status|version)|/version|/info|/props|/(get_)?model_info|/tokenizer_info|/docs(/[^/]+)?|(/api-doc)?/openapi\.json)/?
         headers:
         - name: :method
           string_match:

@@ -42,7 +42,7 @@ HEALTH = any_of("/|/ping|/readyz?|/liveness|/health(_generate)?|/v1/(triton_)?he
 
 DESCRIPTIONS = any_of(
     "/v[12]/models(/.+)?|/v2|/v1/timeseries/models|/v1/actions/metadata|/v1/videos",
-    "/api/(tags|ps|version)|/version|/info|/props|/(get_)?model_info|/tokenizer_info",
+    "/api/(tags|ps|status|version)|/version|/info|/props|/(get_)?model_info|/tokenizer_info",
     r"/docs(/[^/]+)?|(/api-doc)?/openapi\.json",
 )
 """GETs that say what the engine serves."""
