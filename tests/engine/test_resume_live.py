@@ -4,7 +4,7 @@ import pytest
 
 from rigs.real.breaks import listen, resuming_gateway
 
-APIS = ("chat", "completions")
+APIS = ("chat", "completions", "responses")
 
 
 @pytest.mark.vllm

@@ -6,6 +6,7 @@ import pytest
 
 from inferenceguard_filters.contract.policy.model import Engine
 from inferenceguard_filters.engines import continuation, profile_for
+from inferenceguard_filters.proxy.responses_splice import ResponsesSplice
 from inferenceguard_filters.proxy.splice import Seam, SeamError, Splice
 from rigs.client import question
 from rigs.engine import chat_stream, chunk, event
@@ -73,6 +74,33 @@ def test_no_more_of_the_prompt_is_cached_than_the_caller_sent():
     usage = {"prompt_tokens": 12, "completion_tokens": 1, "prompt_tokens_details": {"cached_tokens": 11}}
     (last,) = spliced(Seam("a b", tokens=2), event({"choices": [], "usage": usage}))
     assert last["usage"]["prompt_tokens_details"] == {"cached_tokens": 10}
+
+
+MESSAGE, CALL = {"type": "message", "id": "new"}, {"type": "function_call", "name": "f"}
+
+
+@pytest.mark.parametrize("items", [[], [MESSAGE], [CALL], [MESSAGE, CALL]], ids=["nothing", "text", "call", "both"])
+def test_a_response_is_closed_with_its_whole_text_whatever_follows_the_break(items):
+    events = [{"type": "response.created"}]
+    for index, item in enumerate(items):
+        words = [{"type": "response.output_text.delta", "item_id": "new", "delta": " b"}] * (item is MESSAGE)
+        added, done = ({"type": f"response.output_item.{step}", "item": item} for step in ("added", "done"))
+        events += [one | {"output_index": index} for one in (added, *words, done)]
+    usage = {"input_tokens": 11, "output_tokens": 2}
+    events.append({"type": "response.completed", "response": {"id": "new", "output": items, "usage": usage}})
+    splice = ResponsesSplice({"id": "first"}, Seam("a", tokens=1), {"item_id": "msg", "sequence_number": 4})
+    body = splice.feed(b"".join(map(event, events)))
+    out = [json.loads(line[5:]) for line in body.splitlines() if line.startswith(b"data:")]
+    final = out[-1]["response"]
+    assert b"new" not in body
+    assert body.count(b"event: response.") == len(out)
+    assert [one["sequence_number"] for one in out] == list(range(5, 5 + len(out)))
+    assert [(one["output_index"], one["item"]) for one in out if one["type"].endswith("item.done")] == [
+        *enumerate(final["output"])
+    ]
+    assert final["output"][0]["content"][0]["text"] == ("a b" if MESSAGE in items else "a")
+    assert final["output"][1:] == [CALL] * (CALL in items)
+    assert final["usage"] == {"input_tokens": 10, "output_tokens": 3, "total_tokens": 13}
 
 
 def test_a_completion_keeps_the_limit_that_the_engine_gave_it():

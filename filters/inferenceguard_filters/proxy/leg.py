@@ -116,8 +116,8 @@ class Leg:
         self._sent_bytes += size
         if self.splice:
             data = self.splice.feed(data + b"\n\n" if self.machine.state is Phase.ENDED and not self.fault else data)
-        elif self._sent.identity is None:
-            self._sent.open_with(data)
+        if not self._passes_all:
+            self._sent.note(data)
         await self._caller.write(data)
 
     def _handle(self, event: s.Event) -> None:

@@ -14,8 +14,9 @@ from inferenceguard_filters.dialects.facts import Facts
 from inferenceguard_filters.engine_client import EngineClient, NoAnswer
 from inferenceguard_filters.engines import continuation, profile_for
 from inferenceguard_filters.engines.base import Question
-from inferenceguard_filters.proxy.splice import Seam, SeamError
-from inferenceguard_filters.proxy.transcript import SPLICED_APIS, Transcript
+from inferenceguard_filters.proxy.responses_splice import ResponsesSplice, stands_in_first_text
+from inferenceguard_filters.proxy.splice import Seam, SeamError, Splice
+from inferenceguard_filters.proxy.transcript import CHOICES_APIS, Transcript
 
 USER_AGENT = "inferenceguard-resume"
 _TIMEOUT_SECONDS = 2
@@ -25,16 +26,19 @@ _TIMEOUT_SECONDS = 2
 class Sequel:
     body: bytes
     facts: Facts
-    seam: Seam = Seam()
+    splice: Splice | None
+    """None if no event has gone out, so that the answer passes as it is."""
 
 
 async def sequel_to(state: State, first: Ledger, body: bytes, sent: Transcript, replica: str) -> Sequel:
     """`first` and `body` are of the request as it was admitted. Raises SeamError where a sequel may be wrong."""
     policy, facts = first.arrival.policy, first.facts
-    if sent.identity is not None and facts.api not in SPLICED_APIS:
-        raise SeamError("only chat and completions streams can be joined")
-    if not sent.has_output:
-        return Sequel(body, facts)
+    if sent.identity is None:
+        return Sequel(body, facts, None)
+    if facts.api not in CHOICES_APIS and not stands_in_first_text(sent.last_event):
+        raise SeamError("this API's events cannot be joined here")
+    if not sent.has_output and facts.api in CHOICES_APIS:
+        return Sequel(body, facts, Splice(sent.identity, Seam()))
     profile, request = profile_for(policy.model.engine, policy.model.engine_version), _parsed(body)
     if doubt := sent.doubt or continuation.doubt(profile, facts.api, request, sent.text):
         raise SeamError(doubt)
@@ -46,7 +50,9 @@ async def sequel_to(state: State, first: Ledger, body: bytes, sent: Transcript, 
     expects = facts.expects.model_copy(update={"may_be_empty": True})  # The text may lack only its ending.
     uncounted = dict.fromkeys(("prompt_tokens", "prompt_at_least", "doubted_prompt_tokens"))
     facts = facts.model_copy(update={"expects": expects, "max_tokens": limit, **uncounted})
-    return Sequel(json.dumps(request).encode(), facts, seam)
+    is_choices = facts.api in CHOICES_APIS
+    splice = Splice(sent.identity, seam) if is_choices else ResponsesSplice(sent.identity, seam, sent.last_event)
+    return Sequel(json.dumps(request).encode(), facts, splice)
 
 
 def _parsed(body: bytes) -> Json:

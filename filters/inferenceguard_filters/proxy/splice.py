@@ -53,15 +53,17 @@ class Splice:
             event = jsontext.parse(data)
         except ValueError:
             event = None
-        if isinstance(event, dict):
-            event |= {name: value for name, value in self._identity.items() if name in event}
-            choices = as_objects(event.get("choices"))
-            said = [self._rewrite(choice) for choice in choices]
-            self._add_up(usage := as_object(event.get("usage")))
-            if choices and not (any(said) or usage):
-                return b""
-            data = json.dumps(event, separators=(",", ":")).encode()
-        return b"data: " + data.replace(b"\n", b"\ndata: ") + b"\n\n"
+        if not isinstance(event, dict):
+            return b"data: " + data.replace(b"\n", b"\ndata: ") + b"\n\n"
+        return b"".join(map(_framed, self._rewritten(event)))
+
+    def _rewritten(self, event: Json) -> list[Json]:
+        """What goes out in place of an event. This is for chat and completions."""
+        event |= {name: value for name, value in self._identity.items() if name in event}
+        choices = as_objects(event.get("choices"))
+        said = [self._rewrite(choice) for choice in choices]
+        self._add_up(usage := as_object(event.get("usage")), "prompt_tokens", "completion_tokens")
+        return [event] if any(said) or usage or not choices else []
 
     def _rewrite(self, choice: Json) -> bool:
         """Returns whether the choice still says anything."""
@@ -74,9 +76,13 @@ class Splice:
         if self._seam.text and (holder.get("reasoning") or holder.get("reasoning_content")):
             raise SeamError("the engine took the continuation for reasoning")
         if text := as_text(holder.get(key)):
-            holder[key] = self._without_repeated_space(text)
-            self._mind_stops(holder[key])
+            holder[key] = self._new_text(text)
         return bool(choice.get("finish_reason") or (any(holder.values()) if key == "content" else holder.get(key)))
+
+    def _new_text(self, text: str) -> str:
+        text = self._without_repeated_space(text)
+        self._mind_stops(text)
+        return text
 
     def _without_repeated_space(self, text: str) -> str:
         if not self._owed:
@@ -97,14 +103,20 @@ class Splice:
                 if reach and stop in self._seam.text[-reach:] + self._begun[:reach]:
                     raise SeamError("a stop string lies across the break")
 
-    def _add_up(self, usage: Json) -> None:
+    def _add_up(self, usage: Json, prompt_name: str, output_name: str) -> None:
         """The engine counts the earlier text as prompt. To the caller it is output."""
-        prompt, output = as_count(usage.get("prompt_tokens")), as_count(usage.get("completion_tokens"))
+        prompt, output = as_count(usage.get(prompt_name)), as_count(usage.get(output_name))
         if prompt is None or output is None:
             return
         moved = min(self._seam.tokens, prompt)
-        prompt, output = prompt - moved, moved + (0 if self._seam.is_full else output)
-        usage |= {"prompt_tokens": prompt, "completion_tokens": output, "total_tokens": prompt + output}
-        details = as_object(usage.get("prompt_tokens_details"))
+        prompt, output = prompt - moved, moved + (0 if self.is_full else output)
+        usage |= {prompt_name: prompt, output_name: output, "total_tokens": prompt + output}
+        details = as_object(usage.get(f"{prompt_name}_details"))
         if (as_count(details.get("cached_tokens")) or 0) > prompt:
             details["cached_tokens"] = prompt
+
+
+def _framed(event: Json) -> bytes:
+    name = as_text(event.get("type"))
+    heading = f"event: {name}\n" if name.startswith("response.") and name.isprintable() else ""
+    return f"{heading}data: {json.dumps(event, separators=(',', ':'))}\n\n".encode()

@@ -18,10 +18,10 @@ from inferenceguard_filters.engines import profile_for
 from inferenceguard_filters.proxy.caller import Caller, CallerLeftError
 from inferenceguard_filters.proxy.leg import HOP_HEADERS, UNREACHABLE, Leg
 from inferenceguard_filters.proxy.sequel import sequel_to
-from inferenceguard_filters.proxy.splice import SeamError, Splice
-from inferenceguard_filters.proxy.transcript import SPLICED_APIS, Transcript
+from inferenceguard_filters.proxy.splice import SeamError
+from inferenceguard_filters.proxy.transcript import CHOICES_APIS, Transcript
 
-_EVENT_STREAM_APIS = (*SPLICED_APIS, "messages", "responses")
+_EVENT_STREAM_APIS = (*CHOICES_APIS, "messages", "responses")
 _NOT_PASSED_ON = (HOP_HEADERS - {"content-encoding"}) | {wire.HANDOVER, "accept-encoding", "expect"}
 _MAX_REPLICAS_ASKED = 16
 
@@ -62,7 +62,7 @@ class Stream:
             while self._leg.fault:
                 if self._take_stock(self._leg.fault):
                     fault = self._leg.fault
-                if self._sent.is_whole and self._first.facts.api in SPLICED_APIS:
+                if self._sent.is_whole and self._first.facts.api in CHOICES_APIS:
                     return b"data: [DONE]\n\n"
                 if not await self._go_on(body, fault):
                     return self._fail(fault)
@@ -86,7 +86,7 @@ class Stream:
 
     async def _go_on(self, body: bytes, fault: Fault) -> bool:
         """Runs the next leg. False if there is to be none."""
-        if not fault.blames_replica:
+        if not (fault.blames_replica or fault.by_chance):
             return False
         replica = self._next_replica() if self._retries_left > 0 else None
         if replica is None:
@@ -95,10 +95,9 @@ class Stream:
         self._asked.append(replica)
         self._retries_left -= 1
         sequel = await sequel_to(self._state, self._first, body, self._sent, replica)
-        broken, identity = self._leg, self._sent.identity
+        broken = self._leg
         ledger = broken.ledger.hand_on(replica, sequel.facts, sequel.body)
-        splice = None if identity is None else Splice(identity, sequel.seam)
-        self._leg = Leg(self._state, ledger, self._handover, self._caller, self._sent, splice)
+        self._leg = Leg(self._state, ledger, self._handover, self._caller, self._sent, sequel.splice)
         self._close(broken)
         await self._leg.run(functools.partial(self._ask, sequel.body))
         if not self._leg.fault:

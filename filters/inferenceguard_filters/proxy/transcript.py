@@ -8,12 +8,13 @@ from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_filters.dialects.answer import MAX_KEPT_CHARS, Choice
 from inferenceguard_filters.dialects.update import Finish
 
-SPLICED_APIS = ("chat", "completions")
+CHOICES_APIS = ("chat", "completions")
+"""Their streams can be joined between any two events."""
 _BREAKS = (Code.INCOMPLETE_RESPONSE, Code.STALLED, Code.ENGINE_ERROR)
 """These say that the answer stopped. Any other fault says that what went out is wrong."""
 _FAILED_FINISHES = (None, Finish.ABORTED, Finish.OTHER)
 """With any other, the model had ended, and the fault is in what it wrote."""
-_IDENTITY = ("id", "created", "model", "system_fingerprint")
+_IDENTITY = ("id", "created", "created_at", "model", "system_fingerprint", "max_output_tokens")
 _JUNK_STREAK = 8
 """One piece this many times in a row may be a loop that had not yet run long enough to be caught."""
 
@@ -29,15 +30,19 @@ class Transcript:
         """The model had finished, so only the stream's closing events are missing."""
         self.doubt = ""
         """Why it cannot be continued. Empty when it can."""
+        self._latest = b""
 
-    def open_with(self, events: bytes) -> None:
-        """Takes what is sent, for as long as `identity` is None."""
-        if data := next((data for data, _, _ in Framer(streamed=True, sse=True).feed(events) if data), None):
-            try:
-                first = jsontext.as_object(jsontext.parse(data))
-            except ValueError:
-                first = {}
-            self.identity = {name: first[name] for name in _IDENTITY if name in first}
+    @property
+    def last_event(self) -> Json:
+        return next(reversed(_events(self._latest)), {})
+
+    def note(self, sent: bytes) -> None:
+        """Takes each write, which holds whole events."""
+        if b"data:" in sent:
+            self._latest = sent
+        if self.identity is None and (events := _events(sent)):
+            named = jsontext.as_object(events[0].get("response")) or events[0]
+            self.identity = {name: named[name] for name in _IDENTITY if name in named}
 
     def add_broken(self, judge: Judge, fault: Fault, unsent_chars: int = 0) -> None:
         """Takes a leg whose sound events have gone out, less the first `unsent_chars` of their text."""
@@ -69,3 +74,14 @@ def _doubt(choice: Choice, text: str) -> str:
     if choice.text.streak >= _JUNK_STREAK or choice.finish not in _FAILED_FINISHES:
         return "what has gone out is not sound"
     return "the text ends inside a character" if text[-1:] == "\ufffd" or "\ud800" <= text[-1:] <= "\udfff" else ""
+
+
+def _events(sent: bytes) -> list[Json]:
+    return [_parsed(data) for data, _, _ in Framer(streamed=True, sse=True).feed(sent) if data]
+
+
+def _parsed(data: bytes) -> Json:
+    try:
+        return jsontext.as_object(jsontext.parse(data))
+    except ValueError:
+        return {}

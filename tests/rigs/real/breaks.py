@@ -66,9 +66,30 @@ class Heard:
     longest_pause_seconds: float
 
 
+def _listen_to_a_response(url, topic, max_tokens, headers):
+    """The SDK's helper builds the answer from the events, and raises if they do not fit together."""
+    options = {"model": SERVED_NAME, "max_output_tokens": max_tokens, "temperature": 0, "extra_headers": headers}
+    with (
+        openai.OpenAI(base_url=f"{url}/v1", api_key="none", max_retries=0) as client,
+        client.responses.stream(input=f"List five facts about {topic}.", **options) as stream,
+    ):
+        events, times = zip(*((event, time.monotonic()) for event in stream), strict=True)
+    final = events[-1].response
+    assert [event.sequence_number for event in events] == list(range(len(events)))
+    assert final.output_text == "".join(event.delta for event in events if event.type == "response.output_text.delta")
+    ids, usage = {events[0].response.id, final.id}, (final.usage.input_tokens, final.usage.output_tokens)
+    return Heard(final.output_text, ids, [final.status], usage, _longest_gap(times))
+
+
+def _longest_gap(times):
+    return max(later - earlier for earlier, later in itertools.pairwise(times))
+
+
 def listen(url, api, topic, max_tokens, break_after=None, on_chunk=lambda count: None):
-    """`api` is "chat" or "completions". The SDK raises on any error."""
+    """`api` is "chat", "completions" or "responses". The SDK raises on any error."""
     headers = {} if break_after is None else {"x-break-after": f"{break_after} {uuid.uuid4().hex}"}
+    if api == "responses":
+        return _listen_to_a_response(url, topic, max_tokens, headers)
     options = {"model": SERVED_NAME, "max_tokens": max_tokens, "temperature": 0, "extra_headers": headers}
     options |= {"stream": True, "stream_options": {"include_usage": True}}
     with openai.OpenAI(base_url=f"{url}/v1", api_key="none", max_retries=0) as client:
@@ -88,5 +109,5 @@ def listen(url, api, topic, max_tokens, break_after=None, on_chunk=lambda count:
         {chunk.id for chunk in chunks},
         [choice.finish_reason for choice in choices if choice.finish_reason],
         (chunks[-1].usage.prompt_tokens, chunks[-1].usage.completion_tokens),
-        max(later - earlier for earlier, later in itertools.pairwise(times)),
+        _longest_gap(times),
     )
