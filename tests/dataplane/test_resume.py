@@ -117,7 +117,7 @@ def test_another_replica_finishes_the_stream(running, kind):
         "continue_final_message": True,
         "add_generation_prompt": False,
     }
-    assert running.metric("inferenceguard_resumes_total") == finished + 1
+    wait_until(lambda: running.metric("inferenceguard_resumes_total") == finished + 1, "the resume to be counted")
     assert running.metric("inferenceguard_faults_total") == faults + 1
     fault, resume = (line for line in running.log_lines() if line.get("request_id") == kind)
     assert (fault["replica"], resume["result"], resume["replicas"]) == (broken, "finished", [broken, other])
@@ -131,13 +131,16 @@ def test_a_replica_that_hangs_is_left_and_its_generation_cancelled(running):
 
 
 def test_the_sdk_sees_one_answer(running):
-    play(running, BREAKS["reset"](), rest)
+    """It hangs up at the end mark, before this replica closes the stream."""
+    finished = running.metric("inferenceguard_resumes_total", result="finished")
+    play(running, BREAKS["reset"](), chat_stream(WORDS[4:], then="hang"))
     with (
         openai.OpenAI(base_url=f"{running.url}/v1", api_key="none", max_retries=0) as client,
         client.chat.completions.stream(**question()) as stream,
     ):
         message = stream.get_final_completion().choices[0].message
     assert (message.role, message.content) == ("assistant", "".join(WORDS))
+    wait_until(lambda: running.metric("inferenceguard_resumes_total", result="finished") > finished, "the count")
 
 
 @pytest.mark.spec({"responses": {"retries": 2}})

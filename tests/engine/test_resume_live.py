@@ -8,6 +8,7 @@ APIS = ("chat", "completions", "responses")
 
 
 @pytest.mark.vllm
+@pytest.mark.filterwarnings("ignore:deprecated")  # The SDK says so of completions.
 def test_a_resumed_stream_equals_the_unbroken_one(replicas):
     with resuming_gateway(replicas("vllm")) as running:
         for api in APIS:

@@ -46,6 +46,10 @@ class Stream:
                 await self._relay(await self._request.read())
         finally:
             keep_alive.cancel()
+            leg, judge = self._leg, self._leg.machine.judge
+            # Clients hang up at the end mark, which may be before the replica has closed the stream.
+            if leg.ledger is not self._first and not leg.fault and judge and judge.done:
+                self._note("finished", "Another replica finished the stream.")
             self._close(self._leg)
         return self._caller.response
 
@@ -67,6 +71,7 @@ class Stream:
                 if not await self._go_on(body, fault):
                     return self._fail(fault)
         except SeamError as doubt:
+            self._leg.fault = fault
             self._note("unsafe", f"The stream cannot be resumed: {doubt}.")
             return self._fail(fault)
         return b""
@@ -100,8 +105,6 @@ class Stream:
         self._leg = Leg(self._state, ledger, self._handover, self._caller, self._sent, sequel.splice)
         self._close(broken)
         await self._leg.run(functools.partial(self._ask, sequel.body))
-        if not self._leg.fault:
-            self._note("finished", "Another replica finished the stream.")
         return True
 
     def _next_replica(self) -> str | None:
