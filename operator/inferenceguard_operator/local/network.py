@@ -28,20 +28,20 @@ def reserve(address: Address, flag: str) -> socket.socket:
     return holder
 
 
-def parse_upstream(url: str) -> Address:
+def parse_upstream(url: str, label: str = "--upstream") -> Address:
     try:
         parts = urlsplit(url if "://" in url else f"http://{url}")
         host, port = parts.hostname, parts.port or 80
     except ValueError:
         host = None
     if not host:
-        raise UserError(f"--upstream {url} is not a URL. Give one such as http://127.0.0.1:8000.")
+        raise UserError(f"{label} {url} is not a URL. Give one such as http://127.0.0.1:8000.")
     if parts.username is not None:
-        raise UserError("--upstream must not hold a password. Put the engine's key in INFERENCEGUARD_API_KEY.")
+        raise UserError(f"{label} must not hold a password. Put the engine's key in INFERENCEGUARD_API_KEY.")
     if parts.scheme != "http":
-        raise UserError(f"--upstream {url}: only http:// is supported. Point at the engine's own port.")
+        raise UserError(f"{label} {url}: only http:// is supported. Point at the engine's own port.")
     if parts.path.rstrip("/") not in ("", "/v1") or parts.query:
-        raise UserError(f"--upstream {url} has a path. Give only the server: http://{Address(host, port)}.")
+        raise UserError(f"{label} {url} has a path. Give only the server: http://{Address(host, port)}.")
     return Address(host, port)
 
 

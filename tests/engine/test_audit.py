@@ -1,0 +1,46 @@
+"""`inferenceguard audit` on real engines. The model is too small to call a tool, and that must raise no alarm."""
+
+import json
+import subprocess
+
+import pytest
+
+from rigs.audit import audit
+from rigs.llama import llama_server
+from rigs.real import ollama, sglang, vllm
+
+SLOW = ("--timeout-seconds", "280")
+
+
+@pytest.mark.ollama
+def test_ollamas_silent_truncation_is_found_and_its_curl_shows_it(replicas):
+    found = audit(*replicas("ollama"), *SLOW)
+    assert (found.status, found.failed) == (3, {"truncation"})
+    assert found.server["advertised_window_tokens"] == ollama.WINDOW
+    assert "OLLAMA_CONTEXT_LENGTH" in found["truncation"]["fix"]
+    shown = subprocess.run(found["truncation"]["curl"], shell=True, capture_output=True, text=True, check=True).stdout
+    assert json.loads(shown.splitlines()[-1])["usage"]["prompt_tokens"] <= ollama.WINDOW
+
+
+def test_a_sound_llama_server_passes_and_one_with_broken_weights_fails():
+    with llama_server(context_length=256) as sound, llama_server(poisoned=True, context_length=256) as poisoned:
+        found = audit(sound, poisoned, *SLOW)
+    assert [(check["url"], check["code"]) for check in found.checks if check["result"] == "failed"] == [
+        (poisoned, "token_loop")
+    ]
+    passed = {check["name"] for check in found.checks if check["result"] == "passed"}
+    assert passed == {"answer", "stream", "json_schema", "window", "overflow", "truncation"}
+
+
+@pytest.mark.parametrize(
+    ("engine", "window"),
+    [
+        pytest.param("vllm", vllm.WINDOW, marks=pytest.mark.vllm, id="vllm"),
+        pytest.param("sglang", sglang.WINDOW, marks=pytest.mark.sglang, id="sglang"),
+    ],
+)
+def test_a_sound_engine_raises_no_alarm(engine, window, replicas):
+    found = audit(*replicas(engine), *SLOW)
+    assert (found.status, found.failed) == (0, set()), found.checks
+    assert {found[name]["result"] for name in ("window", "overflow", "truncation")} == {"passed"}
+    assert found.server["advertised_window_tokens"] == window
