@@ -1,0 +1,110 @@
+"""Every YAML block and command in the docs is checked by whatever would read it. None is run."""
+
+import json
+import re
+import shlex
+import subprocess
+from pathlib import Path
+
+import pytest
+import yaml
+
+from inferenceguard_operator.cli import _parser
+from inferenceguard_operator.spec import API_VERSION, KIND, crd
+from inferenceguard_operator.spec.files import parse_guards
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+VALUES = json.loads((ROOT / "charts/inferenceguard/values.schema.json").read_text())
+SPEC_FIELDS = crd.schema()["properties"]["spec"]["properties"].keys()
+BACKEND = {"service": {"name": "llama", "port": 8000}}
+_HEREDOC = re.compile(r"<<END\n(.*?)^END$", re.DOTALL | re.MULTILINE)
+
+
+def blocks(language):
+    for page in PAGES:
+        text = page.read_text()
+        for found in re.finditer(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
+            yield pytest.param(found[1], id=f"{page.relative_to(ROOT)}:{text.count(chr(10), 0, found.start()) + 1}")
+
+
+def check_yaml(text):
+    """A block may be a whole guard, part of one, or the chart's values. Other projects' objects need only parse."""
+    for document in yaml.safe_load_all(text):
+        if not isinstance(document, dict):
+            continue
+        if document.get("kind") == KIND:
+            parse_guards(json.dumps(document).encode(), "the block", BACKEND)
+        elif "kind" not in document and (spec := document.get("spec", document)).keys() & SPEC_FIELDS:
+            if document.keys() <= VALUES["properties"].keys() and isinstance(document.get("quotas"), dict):
+                check_values(document, VALUES)
+                continue
+            guard = {"apiVersion": API_VERSION, "kind": KIND, "metadata": {"name": "llama"}, "spec": spec}
+            parse_guards(json.dumps(guard).encode(), "the block", BACKEND)
+        elif document.keys() & VALUES["properties"].keys():
+            check_values(document, VALUES)
+
+
+def check_values(values, schema):
+    if "$ref" in schema:
+        schema = VALUES["definitions"][schema["$ref"].rpartition("/")[2]]
+    if isinstance(values, dict) and schema.get("additionalProperties") is False:
+        for name, value in values.items():
+            assert name in schema["properties"], f"the chart has no value {name}"
+            check_values(value, schema["properties"][name])
+
+
+def commands(text):
+    for line in _HEREDOC.sub("", text).replace("\\\n", " ").splitlines():
+        words = shlex.shlex(line, posix=True, punctuation_chars=True)
+        words.whitespace_split, command = True, []
+        for word in (*words, ";"):
+            if word and set(word) <= set("|&;<>()"):
+                yield command
+                command = []
+            else:
+                command.append(word)
+
+
+def check_command(words):
+    if words[:1] == ["inferenceguard"]:
+        _parser().parse_args(words[1:])
+    for word in words:
+        if re.fullmatch(r"(benchmarks|charts|crds|examples|scripts|tests)/[\w./-]*", word):
+            assert (ROOT / word).exists(), f"there is no {word}"
+    if words[:1] == ["helm"]:
+        for name in re.findall(r"(?:--set[ =]|,)([\w.]+)=", " ".join(words)):
+            values = None
+            for key in reversed(name.split(".")):
+                values = {key: values}
+            check_values(values, VALUES)
+
+
+@pytest.mark.parametrize("text", list(blocks("yaml")))
+def test_a_yaml_block_is_valid(text):
+    check_yaml(text)
+
+
+@pytest.mark.parametrize("text", list(blocks("sh")))
+def test_a_shell_block_parses_and_names_only_what_exists(text):
+    subprocess.run(["bash", "-n"], input=text, text=True, check=True)
+    for manifest in _HEREDOC.findall(text):
+        check_yaml(manifest)
+    for words in commands(text):
+        check_command(words)
+
+
+@pytest.mark.parametrize(
+    ("check", "mistake", "complaint"),
+    [
+        (check_yaml, "health: {canaries: [{name: a, request: {prompt: Why?}}]}", "expected ','"),
+        (check_yaml, "spec: {budget: {onOverflow: Maybe}}", "onOverflow"),
+        (check_yaml, "monitoring: {dashbord: {enabled: true}}", "dashbord"),
+        (check_command, ["helm", "install", "--set", "image.repo=x"], "repo"),
+        (check_command, ["python3", "scripts/absent"], "absent"),
+        (check_command, ["inferenceguard", "check", "--absent"], "2"),
+    ],
+)
+def test_a_mistake_would_be_caught(check, mistake, complaint):
+    with pytest.raises(BaseException, match=complaint):
+        check(mistake)
