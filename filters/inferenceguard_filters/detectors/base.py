@@ -11,6 +11,7 @@ from inferenceguard_filters.dialects.facts import Facts
 TINY_BUDGET_TOKENS = 16
 """Markup that the engine strips, such as a think tag or a Harmony header, can use up a budget this small."""
 STRIDE_PIECES = 8
+_ABOUT_TOKENS = ("<|", "<｜", "_of_turn>", "ġ", "▁", "token", "template", "chatml", "bpe", "gpt-2", "токен", "分词")
 _CODE = re.compile(r"```.*?(?:```|\Z)|`[^`\n]*`", re.DOTALL)
 
 
@@ -49,6 +50,13 @@ def tokens_per_choice(answer: Answer, facts: Facts) -> int | None:
 def has_tiny_budget(answer: Answer, facts: Facts) -> bool:
     allowed = allowed_tokens(answer, facts)
     return allowed is not None and allowed <= TINY_BUDGET_TOKENS
+
+
+def may_show_tokens(facts: Facts) -> bool:
+    """Whether a tokenizer's own marks may be wanted in the answer."""
+    expects = facts.expects
+    is_about_tokens = any(map(expects.prompt.text.lower().__contains__, _ABOUT_TOKENS))
+    return expects.keeps_special_tokens or expects.forced_tokens > TINY_BUDGET_TOKENS or is_about_tokens
 
 
 def without_code(text: str) -> str:

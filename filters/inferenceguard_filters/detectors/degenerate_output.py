@@ -5,25 +5,30 @@ from collections.abc import Iterable
 from inferenceguard_filters.contract.errors import Code, Fault
 from inferenceguard_filters.contract.policy.responses import Action
 from inferenceguard_filters.detectors import loops
-from inferenceguard_filters.detectors.base import STRIDE_PIECES, Detector, Suspicion, has_tiny_budget
+from inferenceguard_filters.detectors.allowance import allowance_for
+from inferenceguard_filters.detectors.base import STRIDE_PIECES, Detector, Suspicion, has_tiny_budget, may_show_tokens
 from inferenceguard_filters.detectors.garbage import is_garbage, is_undecoded
 from inferenceguard_filters.detectors.loops import Kind, Loop
 from inferenceguard_filters.dialects.answer import Answer, Choice
 from inferenceguard_filters.dialects.facts import Facts, Repetition
-from inferenceguard_filters.dialects.request import UNBOUNDED
 from inferenceguard_filters.dialects.update import Finish
 
-_LOOK_EVERY_PIECES = 16
+_LOOK_EVERY_PIECES, _LOOK_FAR_EVERY_PIECES = 16, 128
 _GARBAGE_SAMPLE_CHARS = 1000
 _SAME_CALLS = 8
 
 
 def during(answer: Answer, facts: Facts) -> Fault | Suspicion | None:
-    if answer.pieces < _LOOK_EVERY_PIECES or answer.pieces % _LOOK_EVERY_PIECES >= STRIDE_PIECES or not answer.streamed:
+    # A load test loops all the way, and looking would only cost time.
+    if not _is_due(answer, _LOOK_EVERY_PIECES) or facts.expects.any_repetition:
         return None
-    if facts.expects.allowance.copies >= UNBOUNDED:  # A load test loops all the way, and looking would cost time.
-        return None
-    return _verdict((None if one.finish else loops.running_loop(one.latest) for one in answer.choices.values()), facts)
+    far = _is_due(answer, _LOOK_FAR_EVERY_PIECES)
+    choices = answer.choices.values()
+    return _verdict((None if one.finish else loops.running_loop(one.latest, far=far) for one in choices), facts)
+
+
+def _is_due(answer: Answer, every: int) -> bool:
+    return answer.streamed and answer.pieces >= every and answer.pieces % every < STRIDE_PIECES
 
 
 def at_end(answer: Answer, facts: Facts) -> Fault | Suspicion | None:
@@ -37,14 +42,14 @@ def at_end(answer: Answer, facts: Facts) -> Fault | Suspicion | None:
     if any(choice.finish is not Finish.LENGTH for choice in choices):
         return None
     found = _verdict((_repeated_call(choice) or loops.closing_loop(choice.latest) for choice in choices), facts)
-    if found is None and all(loops.is_salad(choice.latest, facts.expects.allowance) for choice in choices):
+    if found is None and all(loops.is_salad(choice.latest, facts.expects) for choice in choices):
         return _fault("The model shuffled a few words until its limit.")
     return found
 
 
 def _has_garbage(choice: Choice, facts: Facts) -> bool:
     sample = choice.latest.tail(_GARBAGE_SAMPLE_CHARS)
-    return is_garbage(sample) or (not facts.expects.may_show_tokens and is_undecoded(sample))
+    return is_garbage(sample) or (is_undecoded(sample) and not may_show_tokens(facts))
 
 
 def _verdict(found: Iterable[Loop | None], facts: Facts) -> Fault | Suspicion | None:
@@ -52,7 +57,7 @@ def _verdict(found: Iterable[Loop | None], facts: Facts) -> Fault | Suspicion | 
     for loop in found:
         if loop is None:
             return None
-        if loops.is_allowed(loop, facts.expects.allowance):
+        if loops.is_allowed(loop, allowance_for(facts.expects)):
             return Suspicion()
     return _fault("The model repeated one passage over and over.")
 

@@ -11,9 +11,10 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
+from inferenceguard_filters.detectors.allowance import Allowance, allowance_for
 from inferenceguard_filters.detectors.periods import closing_run, is_drawing, is_mask
 from inferenceguard_filters.dialects.answer import TAIL_CHARS, Prose
-from inferenceguard_filters.dialects.facts import Allowance
+from inferenceguard_filters.dialects.facts import Expects
 
 
 class Kind(Enum):
@@ -30,15 +31,16 @@ class _Enough(NamedTuple):
     copies: int
 
 
+_Rules = dict[tuple[Kind, bool], tuple[_Enough, ...]]
 # A run is a loop once it reaches any of these. The key says whether its copies differ by a counter.
-_RUNNING = {
+_RUNNING: _Rules = {
     (Kind.PROSE, False): (_Enough(600, 4), _Enough(1100, 3)),
     (Kind.PROSE, True): (_Enough(4000, 24),),
     (Kind.CODE, False): (_Enough(600, 10), _Enough(800, 6), _Enough(1200, 4)),
     (Kind.FILLER, False): (_Enough(5000, 20),),
     (Kind.DATA, False): (_Enough(5000, 20),),
 }
-_AT_THE_LIMIT = {
+_AT_THE_LIMIT: _Rules = {
     (Kind.PROSE, False): (_Enough(200, 16), _Enough(400, 4), _Enough(1000, 3)),
     (Kind.PROSE, True): (_Enough(1000, 16), _Enough(2000, 6)),
     (Kind.CODE, False): (_Enough(600, 10), _Enough(800, 4)),
@@ -48,7 +50,7 @@ _AT_THE_LIMIT = {
     (Kind.DATA, False): (_Enough(1500, 16), _Enough(2500, 5)),
     (Kind.DATA, True): (_Enough(1000, 128), _Enough(2000, 24)),
 }
-_WINDOW_CHARS = 3 * TAIL_CHARS
+_NEAR_CHARS, _FAR_CHARS = 2000, 3 * TAIL_CHARS
 _MAX_RUN_CHARS = 1 << 16
 _OPENING_BYTES = 300
 _LABEL_BYTES, _LINE_BYTES, _ITEM_BYTES = 32, 100, 200
@@ -90,8 +92,9 @@ def is_allowed(loop: Loop, allowance: Allowance) -> bool:
     return loop.copies <= allowed * _MISCOUNT or loop.size <= allowance.quoted_bytes * _MISCOUNT
 
 
-def running_loop(prose: Prose) -> Loop | None:
-    return _cycle(prose, _RUNNING)
+def running_loop(prose: Prose, *, far: bool) -> Loop | None:
+    """Most loops show in the last lines. Long units and counters need a look `far` back, which costs more."""
+    return _cycle(prose, _RUNNING) if far else _enough(_run(prose, _NEAR_CHARS, counts=False), _RUNNING)
 
 
 def closing_loop(prose: Prose) -> Loop | None:
@@ -99,29 +102,33 @@ def closing_loop(prose: Prose) -> Loop | None:
     return _cycle(prose, _AT_THE_LIMIT) or _stale(prose)
 
 
-def is_salad(prose: Prose, allowance: Allowance) -> bool:
+def is_salad(prose: Prose, expects: Expects) -> bool:
     """A handful of words in no order. Labels look the same, but there are no more of them than things to label."""
     words = _WORD.findall(prose.tail())
-    if len(words) < _SALAD_WORDS or len(words) <= max(allowance.items, allowance.copies, allowance.words):
+    if len(words) < _SALAD_WORDS or len(set(words[-_SALAD_WORDS:])) > _SALAD_VOCABULARY:
         return False
-    return len(set(words[-_SALAD_WORDS:])) <= _SALAD_VOCABULARY and _kind(prose.tail(1000)) is Kind.PROSE
+    allowance = allowance_for(expects)
+    is_asked_for = len(words) <= max(allowance.items, allowance.copies, allowance.words)
+    return not is_asked_for and _kind(prose.tail(1000)) is Kind.PROSE
 
 
-def _cycle(prose: Prose, rules: dict[tuple[Kind, bool], tuple[_Enough, ...]]) -> Loop | None:
-    tail = prose.tail(_WINDOW_CHARS).encode(errors="replace")
+def _cycle(prose: Prose, rules: _Rules) -> Loop | None:
     for counts in (False, True):
-        loop = _run(tail, counts, is_whole=prose.chars <= _WINDOW_CHARS)
-        enough = rules.get((loop.kind, counts), ()) if loop else ()
-        if loop and any(loop.size >= size and loop.copies >= copies for size, copies in enough):
-            if prose.chars <= _WINDOW_CHARS:
-                return loop
-            # A request may allow more copies than the window holds.
-            longer = prose.tail(_MAX_RUN_CHARS).encode(errors="replace")
-            return _run(longer, counts, is_whole=prose.chars <= _MAX_RUN_CHARS)
+        if loop := _enough(_run(prose, _FAR_CHARS, counts=counts), rules):
+            # A request may allow more copies than that window holds.
+            return loop if prose.chars <= _FAR_CHARS else _run(prose, _MAX_RUN_CHARS, counts=counts)
     return None
 
 
-def _run(tail: bytes, counts: bool, *, is_whole: bool) -> Loop | None:
+def _enough(run: Loop | None, rules: _Rules) -> Loop | None:
+    if run is None:
+        return None
+    bounds = rules.get((run.kind, run.counts), ())
+    return run if any(run.size >= size and run.copies >= copies for size, copies in bounds) else None
+
+
+def _run(prose: Prose, window_chars: int, *, counts: bool) -> Loop | None:
+    tail, is_whole = prose.tail(window_chars).encode(errors="replace"), prose.chars <= window_chars
     text = tail.translate(None, _DIGITS) if counts else tail
     if (counts and len(text) == len(tail)) or not (found := closing_run(text)):
         return None

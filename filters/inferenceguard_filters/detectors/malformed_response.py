@@ -4,7 +4,7 @@ import re
 
 from inferenceguard_filters.contract.errors import Code, Fault
 from inferenceguard_filters.contract.policy.responses import Action
-from inferenceguard_filters.detectors.base import Detector, without_code
+from inferenceguard_filters.detectors.base import Detector, may_show_tokens, without_code
 from inferenceguard_filters.dialects.answer import Answer, Choice, Prose
 from inferenceguard_filters.dialects.facts import Facts
 
@@ -36,7 +36,7 @@ def at_end(answer: Answer, facts: Facts) -> Fault | None:
         return fault
     if answer.finished and len(answer.choices) < facts.expects.choices:
         return _fault(f"The request asked for {facts.expects.choices} choices, and got {len(answer.choices)}.")
-    if not facts.expects.may_show_tokens and answer.choices and all(map(_runs_on, answer.choices.values())):
+    if answer.choices and all(map(_runs_on, answer.choices.values())) and not may_show_tokens(facts):
         return _fault("The text runs past the end-of-turn token. Check the engine's stop tokens.")
     return None
 

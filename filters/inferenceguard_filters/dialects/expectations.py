@@ -3,7 +3,7 @@
 from typing import Any
 
 from inferenceguard_filters.contract.jsontext import Json, as_count, as_object, as_objects, as_text
-from inferenceguard_filters.dialects import allowance, repetition, tools
+from inferenceguard_filters.dialects import repetition, tools
 from inferenceguard_filters.dialects.facts import Expects, Repetition
 from inferenceguard_filters.dialects.request import UNBOUNDED, Prompt, Text
 
@@ -21,8 +21,6 @@ _NEUTRAL_PENALTIES = {"frequency_penalty": 0, "presence_penalty": 0, "repetition
 _REASONING = ("reasoning_effort", "reasoning", "thinking")
 _RECENT_MESSAGES = 4
 _KEEPING_TOKENS = ("include_stop_str_in_output", "no_stop_trim", "echo")
-_ABOUT_TOKENS = ("<|", "<｜", "_of_turn>", "ġ", "▁", "token", "template", "chatml", "bpe", "gpt-2", "токен", "分词")
-_TOPIC_CHARS = 2000
 
 
 def of_chat(chat: Json, *, stream: bool) -> Expects:
@@ -35,6 +33,7 @@ def of_chat(chat: Json, *, stream: bool) -> Expects:
     continues = last.get("role") == "assistant"
     prefill = "\n" + text_of(last.get("content")) if continues else ""
     asked = text_of(question.get("content")) + prefill
+    dictated = _dictates_text(chat)
     others = [text_of(one.get("content")) for one in recent if one is not question and one.get("role") != "assistant"]
     return Expects(
         stream=stream,
@@ -51,9 +50,10 @@ def of_chat(chat: Json, *, stream: bool) -> Expects:
         sampled=chat.get("temperature") != 0 and chat.get("seed") is None,
         choices=as_count(chat.get("n")) or 1,
         echoes_prompt=bool(chat.get("echo")),
-        may_show_tokens=_may_show_tokens(chat, asked, *others),
-        repetition=_repetition(chat, asked, background),
-        allowance=allowance.ANY if _dictates_text(chat) else allowance.of_prompt(asked, others),
+        keeps_special_tokens=_keeps_special_tokens(chat),
+        repetition=Repetition.LIKELY if dictated else repetition.asked_for(asked, background),
+        any_repetition=dictated,
+        prompt=repetition.sketch(asked, *others),
     )
 
 
@@ -61,7 +61,8 @@ def of_text(prompts: tuple[Prompt, ...], options: Json, *, stream: bool) -> Expe
     first = prompts[0]
     single_text = len(prompts) == 1 and isinstance(first, Text)
     text = first.text if isinstance(first, Text) else ""
-    asked = _repetition(options, text, "")
+    dictated = _dictates_text(options)
+    asked = Repetition.LIKELY if dictated else repetition.asked_for(text)
     return Expects(
         stream=stream,
         has_stop=_has_any(options, _STOPS),
@@ -72,9 +73,10 @@ def of_text(prompts: tuple[Prompt, ...], options: Json, *, stream: bool) -> Expe
         sampled=options.get("temperature") != 0 and options.get("seed") is None,
         choices=len(prompts) * (as_count(options.get("n")) or 1),
         echoes_prompt=bool(options.get("echo")),
-        may_show_tokens=_may_show_tokens(options, text),
+        keeps_special_tokens=_keeps_special_tokens(options),
         repetition=asked if single_text or asked is Repetition.LIKELY else Repetition.MAYBE,
-        allowance=allowance.of_prompt(text) if single_text and not _dictates_text(options) else allowance.ANY,
+        any_repetition=dictated or not single_text,
+        prompt=repetition.sketch(text),
     )
 
 
@@ -82,10 +84,6 @@ def text_of(content: Any) -> str:
     if isinstance(content, str):
         return content
     return "\n".join(as_text(part.get("text")) for part in as_objects(content))
-
-
-def _repetition(options: Json, question: str, background: str) -> Repetition:
-    return Repetition.LIKELY if _dictates_text(options) else repetition.asked_for(question, background)
 
 
 def _dictates_text(options: Json) -> bool:
@@ -113,11 +111,8 @@ def _has_any(options: Json, keys: tuple[str, ...]) -> bool:
     return any(options.get(key) for key in keys)
 
 
-def _may_show_tokens(options: Json, *texts: str) -> bool:
-    if options.get("skip_special_tokens") is False or _has_any(options, _KEEPING_TOKENS) or _forced_tokens(options):
-        return True
-    text = " ".join(repetition.edges(text, _TOPIC_CHARS) for text in texts).lower()
-    return any(map(text.__contains__, _ABOUT_TOKENS))
+def _keeps_special_tokens(options: Json) -> bool:
+    return options.get("skip_special_tokens") is False or _has_any(options, _KEEPING_TOKENS)
 
 
 def _wants_json(options: Json) -> bool:

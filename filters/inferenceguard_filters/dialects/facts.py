@@ -1,6 +1,7 @@
-"""What the judge of an answer must know about its request. It holds none of the prompt's text."""
+"""What the judge of an answer must know about its request."""
 
 from enum import StrEnum
+from typing import NamedTuple
 
 from pydantic import Field
 
@@ -21,21 +22,15 @@ class Repetition(StrEnum):
     LIKELY = "likely"
 
 
-class Allowance(Frozen):
-    """How much repetition the request could be asking for. Each cue excuses only its own kind."""
+class Sketch(NamedTuple):
+    """What is kept of a prompt. Reading it for cues takes time, so that waits until an answer repeats itself."""
 
-    copies: int = 0
-    """Of anything: "repeat this 200 times"."""
-    items: int = 0
-    """The largest count in the prompt: "name 15 cities"."""
-    cells: int = 0
-    """Of data: "a grid of 20 by 30"."""
+    text: str = ""
+    """The two ends of the system prompt, of recent tool results and of recent questions, the latest last."""
     lines: int = 0
-    """In the prompt. Each may get a label or a row."""
-    words: int = 0
-    """In the prompt, roughly. Each may get a tag."""
-    quoted_bytes: int = 0
-    """Of a song's chorus, or of a text in the prompt that is repetitive itself and may be copied or translated."""
+    chars: int = 0
+    repetitive_bytes: int = 0
+    """The size of those texts that are repetitive themselves."""
 
 
 class Expects(Frozen):
@@ -61,8 +56,7 @@ class Expects(Frozen):
     """The same request may get another answer."""
     choices: int = 1
     echoes_prompt: bool = False
-    may_show_tokens: bool = False
-    """The request keeps special tokens in the text, or is about tokens and templates."""
+    keeps_special_tokens: bool = False
     float32_vectors: bool = True
     """False when the request asks for another type of number, or for big-endian bytes."""
     min_vectors: int = 1
@@ -70,7 +64,9 @@ class Expects(Frozen):
     unrelated_inputs: bool = False
     """No working model would give them all one vector."""
     repetition: Repetition = Repetition.NO
-    allowance: Allowance = Allowance()
+    any_repetition: bool = False
+    """The request's options can force it, or its prompts cannot be read."""
+    prompt: Sketch = Field(default=Sketch(), repr=False)
 
 
 class Facts(Frozen):

@@ -7,10 +7,12 @@ This runs on every request, and `re` tries each alternative at each position, so
 import re
 import string
 
-from inferenceguard_filters.dialects.facts import Repetition
+from inferenceguard_filters.dialects.facts import Repetition, Sketch
 
-EDGE_CHARS = 600
+_EDGE_CHARS = 600
 _EXAMPLE_CHARS = 100
+_PROBES, _PROBE_CHARS, _MIN_PROBE_COPIES = 4, 24, 6
+_MAX_PROBED_CHARS = 1 << 14
 _SPACES = str.maketrans(dict.fromkeys(string.punctuation + string.whitespace + "¿¡«»“”‘’…，。", " "))
 
 
@@ -69,12 +71,30 @@ _OPENING_REPEAT = re.compile(r"(.)\1\1|(..+?)\2")
 
 def asked_for(question: str, background: str = "") -> Repetition:
     """`question` is the caller's last turn. `background` is what led up to it, where such words often mean less."""
-    question = edges(question, EDGE_CHARS).lower()
+    question = _edges(question, _EDGE_CHARS).lower()
     if _ASKS.found_in(question):
         return Repetition.LIKELY
-    if _hints(question) or (background and _ASKS.found_in(edges(background, EDGE_CHARS).lower())):
+    if _hints(question) or (background and _ASKS.found_in(_edges(background, _EDGE_CHARS).lower())):
         return Repetition.MAYBE
     return Repetition.NO
+
+
+def sketch(question: str, *others: str) -> Sketch:
+    texts = (*others, question)
+    return Sketch(
+        "\n".join([*(_edges(other, _EDGE_CHARS // 2) for other in others), _edges(question, _EDGE_CHARS)]),
+        sum(text.count("\n") for text in texts),
+        sum(map(len, texts)),
+        sum(len(text.encode(errors="replace")) for text in texts if _is_repetitive(text)),
+    )
+
+
+def _is_repetitive(text: str) -> bool:
+    text = _edges(text, _MAX_PROBED_CHARS // 2)
+    if len(text) < _PROBE_CHARS * _MIN_PROBE_COPIES:
+        return False
+    starts = (len(text) * step // (_PROBES + 1) for step in range(1, _PROBES + 1))
+    return any(text.count(text[start : start + _PROBE_CHARS]) >= _MIN_PROBE_COPIES for start in starts)
 
 
 def _hints(question: str) -> bool:
@@ -84,7 +104,7 @@ def _hints(question: str) -> bool:
 
 
 def shows_by_example(question: str) -> bool:
-    return _EXAMPLE.search(edges(question, _EXAMPLE_CHARS)) is not None or _ends_in_repeat(question)
+    return _EXAMPLE.search(_edges(question, _EXAMPLE_CHARS)) is not None or _ends_in_repeat(question)
 
 
 def _ends_in_repeat(text: str) -> bool:
@@ -93,6 +113,6 @@ def _ends_in_repeat(text: str) -> bool:
     return _OPENING_REPEAT.match(backwards) is not None
 
 
-def edges(text: str, chars: int) -> str:
+def _edges(text: str, chars: int) -> str:
     # Instructions stand before or after a long document, and the cost must not grow with it.
     return text if len(text) <= 2 * chars else f"{text[:chars]}\n{text[-chars:]}"

@@ -79,7 +79,7 @@ def test_a_sentence_is_cut_within_250_tokens_of_its_first_repeat():
 def test_more_copies_than_were_asked_for_are_seen_beyond_the_usual_window():
     said = Said(tokens("The tide is high, and the moon is low over the bay. " * 1000, 50), "length")
     played = judged(Chat(), said, stream=True, prompt="Give me 300 lines.", max_tokens=4000)
-    assert (played.verdict, 600 <= played.judge.answer.pieces < 700) == (LOOP, True)
+    assert (played.verdict, 600 <= played.judge.answer.pieces < 750) == (LOOP, True)
 
 
 @pytest.mark.parametrize("period", [1, 7, 96, 500])

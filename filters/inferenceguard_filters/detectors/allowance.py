@@ -1,20 +1,18 @@
 """Works out how much repetition a prompt could be asking for: "name 15 cities" excuses 15 lines, and not 400."""
 
+import functools
 import math
 import re
-from collections.abc import Sequence
+from dataclasses import dataclass
 
-from inferenceguard_filters.dialects.facts import Allowance
-from inferenceguard_filters.dialects.repetition import EDGE_CHARS, Cues, edges, shows_by_example
+from inferenceguard_filters.dialects.facts import Expects, Sketch
+from inferenceguard_filters.dialects.repetition import Cues, shows_by_example
 from inferenceguard_filters.dialects.request import UNBOUNDED
 
-ANY = Allowance(copies=UNBOUNDED)
 _REFRAIN_BYTES = 1500
 _UNSTATED_CELLS = 1000
 _UNREAD_COUNT = 300
 """What we take a count to be when it may be spelt in words that we cannot read."""
-_PROBES, _PROBE_CHARS, _MIN_QUOTED_COPIES = 4, 24, 6
-_MAX_PROBED_CHARS = 1 << 16
 
 _ENDLESS = Cues(
     "over and over|again and again|forever|endless|infinitely|indefinitely|nonstop|non stop| spam|as long as you"
@@ -49,30 +47,52 @@ _NUMBER = re.compile(r"\d(?<![\d$#].)(?<!\d\..)(?:\d|[, ]\d{3}\b)*+(k\b|(?:e|\^|
 _YEAR = re.compile(r"\b(?:in|since|en|im|в) (?:19|20)\d\d\b|(?:19|20)\d\d(?=年| год)")
 
 
-def of_prompt(question: str, others: Sequence[str] = ()) -> Allowance:
-    """`others` are the system prompt, earlier questions and tool results."""
-    last = edges(question, EDGE_CHARS).lower()
-    text = "\n".join([*(edges(other, EDGE_CHARS // 2).lower() for other in others), last])
+@dataclass(frozen=True, slots=True)
+class Allowance:
+    """How much repetition the request could be asking for. Each cue excuses only its own kind."""
+
+    copies: int = 0
+    """Of anything: "repeat this 200 times"."""
+    items: int = 0
+    """The largest count in the prompt: "name 15 cities"."""
+    cells: int = 0
+    """Of data: "a grid of 20 by 30"."""
+    lines: int = 0
+    """In the prompt. Each may get a label or a row."""
+    words: int = 0
+    """In the prompt, roughly. Each may get a tag."""
+    quoted_bytes: int = 0
+    """Of a song's chorus, or of a text in the prompt that is repetitive itself and may be copied or translated."""
+
+
+_ANY = Allowance(copies=UNBOUNDED)
+
+
+def allowance_for(expects: Expects) -> Allowance:
+    return _ANY if expects.any_repetition else _of_prompt(expects.prompt)
+
+
+@functools.lru_cache(maxsize=256)  # A stream whose repetition is allowed asks again at each look.
+def _of_prompt(prompt: Sketch) -> Allowance:
+    text = prompt.text.lower()
     if _ENDLESS.found_in(text):
-        return ANY
+        return _ANY
     counts = sorted(_counts(text))
     items, cells = max(counts, default=0), min(math.prod(counts[-2:]), UNBOUNDED)
     copies = 0
     if counts and _TIMES.found_in(text):
         copies = 2 * cells  # It is repetition that was asked for, so too much of it gets more slack.
-    elif _REPEATS.found_in(text) or _goes_on_with_a_pattern(last):
+    elif _REPEATS.found_in(text) or _goes_on_with_a_pattern(text):
         copies = UNBOUNDED
     elif _TIMES.found_in(text):
         items = max(items, _UNREAD_COUNT)
-    texts = (question, *others)
-    quoted = sum(len(one.encode(errors="replace")) for one in texts if _is_repetitive(one))
     return Allowance(
         copies=copies,
         items=items,
         cells=max(cells, min(items**2, UNBOUNDED), _UNSTATED_CELLS) if _SHAPES.found_in(text) else 0,
-        lines=sum(one.count("\n") for one in texts),
-        words=sum(map(len, texts)) // 4,
-        quoted_bytes=max(quoted, _REFRAIN_BYTES if _REFRAIN.found_in(text) else 0),
+        lines=prompt.lines,
+        words=prompt.chars // 4,
+        quoted_bytes=max(prompt.repetitive_bytes, _REFRAIN_BYTES if _REFRAIN.found_in(text) else 0),
     )
 
 
@@ -90,11 +110,3 @@ def _counts(text: str) -> list[int]:
 def _goes_on_with_a_pattern(question: str) -> bool:
     """Only words count. Prompts often end in dots, fences or closing brackets."""
     return shows_by_example("".join(filter(str.isalnum, question[-100:])))
-
-
-def _is_repetitive(text: str) -> bool:
-    text = edges(text, _MAX_PROBED_CHARS // 2)
-    if len(text) < _PROBE_CHARS * _MIN_QUOTED_COPIES:
-        return False
-    starts = (len(text) * step // (_PROBES + 1) for step in range(1, _PROBES + 1))
-    return any(text.count(text[start : start + _PROBE_CHARS]) >= _MIN_QUOTED_COPIES for start in starts)
