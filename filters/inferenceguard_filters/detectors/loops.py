@@ -57,7 +57,7 @@ _LABEL_BYTES, _LINE_BYTES, _ITEM_BYTES = 32, 100, 200
 _MISCOUNT = 2
 """A model that is asked for 200 copies seldom writes exactly 200."""
 _STALE_BYTES = 3000
-_STALE_RATIOS = {Kind.PROSE: 0.1, Kind.CODE: 0.07, Kind.DATA: 0.07}
+_STALE_RATIOS = {Kind.PROSE: 0.1, Kind.CODE: 0.06, Kind.DATA: 0.06}
 _SALAD_WORDS, _SALAD_VOCABULARY = 300, 16
 
 _DIGITS = b"0123456789"
@@ -65,7 +65,7 @@ _NUMBER = re.compile(rb"[0-9]{1,18}")
 _DATA_WORD = re.compile(r"\b(?:(?i:none|null|nan|true|false|n/a)|[ACGTUN]{2,}|[0-9a-fA-F]{2})\b|([a-zA-Z])\1{2,}")
 _WORD = re.compile(r"[^\W\d_]{2,}")
 _MARKUP = re.compile(r"</\w|/>|<br>|&nbsp;|[\"']: |\":[\"\d[{]|\|\n\|")
-_CODE_MARK = re.compile(r"[<>{}=|\\\t\"]|\w\(|;\n")
+_CODE_MARK = re.compile(r"[<>{}=|\\\t\"]|\w[(_/]|;\n")
 _RULE_MARK = re.compile(r"[-=_*#~|+@\u2500-\u259f]")
 
 
