@@ -42,6 +42,7 @@ def _stage():
             plan("asleep", [], fallback=large),
             plan("bad", pair, fallback=large).with_policy(health=HealthPolicy(all_bad=True)),
             plan("alone", []),
+            plan("resuming", [*pair, *nobody], fallback=large, responses={"resume": True}),
         ]
         processor.publish([one.policy for one in plans])
         tenants = [Tenant(one, free_port(), {"*": one.policy.model.names}, {"*": ("", False)}) for one in plans]
@@ -157,3 +158,12 @@ def test_requests_that_wait_on_a_replica_are_retried_once_it_is_found_hung(stage
         stage.processor.publish([one.policy.model_copy(update=verdict) for one in stage.plans])
         assert [(seen.status, HEADER in seen.headers) for seen in answers] == [(200, False)] * 4
     assert len(good.received) == 4
+
+
+@pytest.mark.parametrize("failure", [empty, json_reply({}, 500)], ids=["empty", "status-500"])
+def test_a_stream_in_the_proxy_falls_back_while_nothing_has_gone_out(stage, failure):
+    for engine in stage.pair:
+        engine.play(failure)
+    for _ in range(3):  # One of the replicas cannot be reached.
+        seen = ask(stage.url, question(model="resuming", stream=True))
+        assert (seen.status, seen.headers.get(HEADER), seen.error_event) == (200, "big", None)

@@ -2,11 +2,17 @@
 
 import contextlib
 import json
+import tempfile
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import openai
 import pytest
 
+from rigs import client
+from rigs import load_engine as load
 from rigs.client import question
 from rigs.engine import Engine, chat_stream, chunk, empty, event, healthy, json_reply, stream_reply
 from rigs.gateway import gateway, merged
@@ -130,13 +136,41 @@ def test_a_replica_that_hangs_is_left_and_its_generation_cancelled(running):
     wait_until(lambda: asked[0][1].cancelled, "the hung replica's connection to close")
 
 
+@pytest.mark.spec({"responses": {"idleTimeout": "2s"}})
+def test_a_reader_that_pauses_holds_the_replica_back_and_is_no_stall(running):
+    padded = [chunk({"content": f" {n}"}).replace(b"}\n", b" " * 100_000 + b"}\n") for n in range(800)]
+    reply = stream_reply([*padded, chunk({}, "stop"), b"data: [DONE]\n\n"], gap_seconds=0)
+    asked, sent_meanwhile = play(running, reply), []
+
+    def pause_once(_):
+        if not sent_meanwhile:
+            time.sleep(4)
+            sent_meanwhile.append(asked[0][1].pieces_sent)
+
+    assert running.ask(STREAM | {"max_tokens": 1000}, on_piece=pause_once).body == reply.body
+    assert sent_meanwhile[0] < len(padded)
+
+
+def test_streams_that_break_together_are_each_finished():
+    def ask(number):
+        request = question(user=str(number), max_tokens=20 + number, stream=True)
+        assert text(running.ask(request)) == "".join(load.words(str(number), 20 + number))
+
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
+        urls = [stack.enter_context(load.load_engine(Path(folder)))[1] for _ in range(2)]
+        running = stack.enter_context(gateway(*urls, spec=SPEC))
+        client.ask(urls[0], {}, "/mode/die")
+        list(stack.enter_context(ThreadPoolExecutor(24)).map(ask, range(24)))
+        wait_until(lambda: running.metric("inferenceguard_resumes_total", result="finished") >= 8, "the resumes")
+
+
 def test_the_sdk_sees_one_answer(running):
     """It hangs up at the end mark, before this replica closes the stream."""
     finished = running.metric("inferenceguard_resumes_total", result="finished")
     play(running, BREAKS["reset"](), chat_stream(WORDS[4:], then="hang"))
     with (
-        openai.OpenAI(base_url=f"{running.url}/v1", api_key="none", max_retries=0) as client,
-        client.chat.completions.stream(**question()) as stream,
+        openai.OpenAI(base_url=f"{running.url}/v1", api_key="none", max_retries=0) as sdk,
+        sdk.chat.completions.stream(**question()) as stream,
     ):
         message = stream.get_final_completion().choices[0].message
     assert (message.role, message.content) == ("assistant", "".join(WORDS))
@@ -277,7 +311,7 @@ def test_with_the_processor_down_streams_go_round_the_proxy(running):
             worker.resume()
 
 
-def test_an_unreachable_replica_costs_no_retry_and_a_stream_is_drained():
+def test_an_unreachable_replica_is_passed_over_and_a_stream_is_drained():
     with Engine() as first, Engine() as second, contextlib.ExitStack() as stack:
         gone = stack.enter_context(Engine())
         with gateway(first, second, gone, spec=SPEC) as running:
