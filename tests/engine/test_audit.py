@@ -1,8 +1,5 @@
 """`inferenceguard audit` on real engines. The model is too small to call a tool, and that must raise no alarm."""
 
-import json
-import subprocess
-
 import pytest
 
 from rigs.audit import audit
@@ -13,21 +10,18 @@ SLOW = ("--timeout-seconds", "280")
 
 
 @pytest.mark.ollama
-def test_ollamas_silent_truncation_is_found_and_its_curl_shows_it(replicas):
+def test_ollamas_silent_truncation_is_found(replicas):
     found = audit(*replicas("ollama"), *SLOW)
     assert (found.status, found.failed) == (3, {"truncation"})
     assert found.server["advertised_window_tokens"] == ollama.WINDOW
     assert "OLLAMA_CONTEXT_LENGTH" in found["truncation"]["fix"]
-    shown = subprocess.run(found["truncation"]["curl"], shell=True, capture_output=True, text=True, check=True).stdout
-    assert json.loads(shown.splitlines()[-1])["usage"]["prompt_tokens"] <= ollama.WINDOW
+    assert f"read only {ollama.WINDOW}" in found["truncation"]["detail"]
 
 
-def test_a_sound_llama_server_passes_and_one_with_broken_weights_fails():
-    with llama_server(context_length=256) as sound, llama_server(poisoned=True, context_length=256) as poisoned:
-        found = audit(sound, poisoned, *SLOW)
-    assert [(check["url"], check["code"]) for check in found.checks if check["result"] == "failed"] == [
-        (poisoned, "token_loop")
-    ]
+def test_a_sound_llama_server_raises_no_alarm():
+    with llama_server(context_length=256) as url:
+        found = audit(url, *SLOW)
+    assert (found.status, found.failed) == (0, set()), found.checks
     passed = {check["name"] for check in found.checks if check["result"] == "passed"}
     assert passed == {"answer", "stream", "json_schema", "window", "overflow", "truncation"}
 

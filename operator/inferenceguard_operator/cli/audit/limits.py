@@ -80,7 +80,7 @@ async def search_output(server: Server) -> Search:
     prompt = plain.answer.usage.prompt_tokens or estimated_tokens(plain.request)
     edges = (advertised - prompt, advertised - prompt + 1, advertised, advertised + 1) if advertised else ()
     search = Search({limit: plain})
-    await search.climb([*edges, *(size for size in _OUTPUT_LADDER if size > (advertised or 0))], ask)
+    await search.climb((*edges, _OUTPUT_LADDER[-1]) if advertised else _OUTPUT_LADDER, ask)
     if server.streams and stops:
         search.others.append(await ask(min(search.over, default=search.largest_served), stream=False))
     if search.over:
