@@ -118,3 +118,17 @@ securityContext:
 {{- $limits := dict "memory" (print (max 2048 (mul $workers $each.limit)) "Mi") -}}
 {{ mergeOverwrite (dict "requests" $requests "limits" $limits) (deepCopy $stated) | toJson }}
 {{- end }}
+
+{{/*
+Not empty if the CRD was applied without Helm before the install. A ConfigMap remembers that for upgrades. Without it, a
+CRD of ours that lost its annotations would drop out of the release, and Helm would delete it with every guard.
+*/}}
+{{- define "inferenceguard.crdIsTheirs" -}}
+{{- if .Values.crds.install }}
+{{- $crd := lookup "apiextensions.k8s.io/v1" "CustomResourceDefinition" "" "inferenceguards.inferenceguard.io" }}
+{{- if and $crd (not (dig "metadata" "annotations" "meta.helm.sh/release-name" "" $crd)) }}
+{{- $marker := print (include "inferenceguard.name" .) "-external-crd" }}
+{{- if or .Release.IsInstall (lookup "v1" "ConfigMap" .Release.Namespace $marker) }}theirs{{ end }}
+{{- end }}
+{{- end }}
+{{- end }}
