@@ -61,6 +61,7 @@ def replica_hanging(stage: Stage, seconds: float) -> None:
 def replica_dying_in_mid_stream(stage: Stage, seconds: float) -> None:
     """The guard resumes. The replica stays in rotation, so that it keeps breaking streams."""
     stage.configure({"model": {"engine": "vLLM"}, "responses": {"resume": True}, "health": {"action": "Report"}})
+    time.sleep(3)  # A request that arrived before the change, and is still being counted, would not be resumed.
     _misbehave(stage, "die", seconds)
     stage.configure()
 
