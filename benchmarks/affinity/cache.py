@@ -11,7 +11,7 @@ from rigs.gateway import gateway
 from rigs.llama import SERVED_NAME
 from rigs.real import started
 
-CONVERSATIONS, TURNS = 8, 4
+CONVERSATIONS, TURNS = 6, 4
 WORDS = [
     "tide",
     "moon",
@@ -58,7 +58,7 @@ def measure(running, urls):
     before = cache_counts(urls)
     for turn in range(TURNS):
         for messages in chance.sample(conversations, CONVERSATIONS):
-            messages.append({"role": "user", "content": text(chance, 60 if turn else 500)})
+            messages.append({"role": "user", "content": text(chance, 40 if turn else 400)})
             seconds = take_turn(running, messages)
             messages.append({"role": "assistant", "content": "Noted."})
             waits += [seconds] if turn else []
