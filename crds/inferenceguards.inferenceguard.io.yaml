@@ -339,6 +339,11 @@ spec:
                       - Observe
                       - 'Off'
                       type: string
+                  logExcerpts:
+                    default: false
+                    description: Put up to 200 characters of a bad answer, or of the engine's error, in its log line. Either
+                      may quote the prompt. Each worker logs at most 6 a minute for the guard.
+                    type: boolean
                   callersMayObserve:
                     description: The checks that a caller may turn down to Observe for one request, by naming them in the
                       header `inferenceguard-observe`.
@@ -514,6 +519,11 @@ spec:
                           maxLength: 128
                           pattern: ^[-A-Za-z0-9_]+$
                           type: string
+                        secret:
+                          default: true
+                          description: Logs and metrics name a caller by a hash of its key. False shows the key itself, unless
+                            the header's name has `auth`, `key`, `token`, `secret`, `cookie` or `password` in it.
+                          type: boolean
                     tokens:
                       description: Input plus output tokens, for each key in each period.
                       maximum: 1000000000000000

@@ -1,5 +1,6 @@
 """Resource → plan: one guard with its defaults applied and its gaps filled. Everything downstream reads only this."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -12,6 +13,8 @@ from inferenceguard_operator.spec import FailurePolicy, Guard, Mode, Routing, Sp
 from inferenceguard_operator.spec.base import seconds
 from inferenceguard_operator.spec.model import Model
 from inferenceguard_operator.spec.quotas import OnMissingKey, Quota
+
+_CREDENTIAL_HEADER = re.compile("auth|key|token|secret|cookie|password", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,7 @@ def _responses(spec: Spec) -> ResponsePolicy:
         idle_timeout_is_firm=spec.responses.idle_timeout is not None,
         timeout_seconds=seconds(spec.responses.timeout),
         resume=spec.responses.resume,
+        log_excerpts=spec.responses.log_excerpts,
         retries=spec.responses.retries,
         checks=checks,
         callers_may_observe=tuple(spec.responses.callers_may_observe),
@@ -85,4 +89,5 @@ def _quota(quota: Quota) -> QuotaPolicy:
         per_seconds=seconds(quota.per),
         overrides={override_digest(key): tokens for key, tokens in quota.overrides.items()},
         requires_key=quota.on_missing_key is OnMissingKey.REJECT,
+        key_is_secret=quota.key.secret or bool(_CREDENTIAL_HEADER.search(quota.key.header)),
     )

@@ -22,6 +22,7 @@ policies:
     idle_timeout_is_firm: false
     timeout_seconds: 3600.0
     resume: false
+    log_excerpts: false
     retries: 1
     checks:
       engine_error: Enforce
@@ -69,6 +70,7 @@ policies:
     idle_timeout_is_firm: false
     timeout_seconds: 600.0
     resume: false
+    log_excerpts: false
     retries: 2
     checks:
       engine_error: Enforce

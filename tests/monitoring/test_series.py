@@ -11,6 +11,7 @@ from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_filters.detectors import DEFAULT_CHECKS
 from inferenceguard_filters.dialects.update import Usage
 from inferenceguard_filters.telemetry import metrics as telemetry
+from inferenceguard_filters.telemetry.teams import MAX_TEAMS
 
 EMPTY = Fault(Code.EMPTY_RESPONSE, "Nothing came back.")
 QUOTA = {"name": "teams", "header": "x-team", "tokens": 100, "per_seconds": 60}
@@ -128,3 +129,35 @@ def test_time_per_token_leaves_out_the_first_token_and_its_wait(metrics):
     metrics.answered("team/llama", "embeddings", 3, Usage(9, 5))
     assert [one.value for one in metrics.samples("per_output_token") if "le" not in one.labels] == [1, 0.5]
     assert metrics.values("gen_ai_operation_name") == {"chat", "embeddings"}
+
+
+def test_a_flood_of_keys_cannot_grow_the_series_or_displace_an_active_team(metrics):
+    metrics.apply(quotas=[QUOTA])
+    for key in range(3 * MAX_TEAMS):
+        metrics.charged("team/llama", "teams", f"k{key}", 2)
+    metrics.charged("team/llama", "teams", "listed", 2, has_override=True)
+    tokens = {one.labels["team"]: one.value for one in metrics.samples("team_tokens")}
+    assert (len(tokens), tokens["(other)"], tokens["listed"]) == (MAX_TEAMS + 2, 4 * MAX_TEAMS, 2)
+    metrics.now = 4000
+    for team in ("k0", "new"):
+        metrics.charged("team/llama", "teams", team, 2)
+    assert metrics.values("team") == tokens.keys() - {"k1"} | {"new"}
+
+
+def test_keys_that_become_secret_leave_the_page(metrics):
+    metrics.apply(quotas=[QUOTA | {"key_is_secret": False}])
+    metrics.charged("team/llama", "teams", "search", 2)
+    metrics.apply(quotas=[QUOTA | {"key_is_secret": False}], replicas=["a:1"])
+    assert metrics.values("team") == {"search"}
+    metrics.apply(quotas=[QUOTA])
+    assert metrics.values("team") == set()
+
+
+def test_excerpts_are_opt_in_short_and_few(metrics):
+    def excerpts():
+        fault = Fault(Code.ENGINE_ERROR, "", engine_said="x" * 999)
+        return [text for _ in range(20) if (text := metrics.excerpt("team/llama", fault, None))]
+
+    for metrics.now, wanted, count in ((0, False, 0), (1, True, 6), (60, True, 0), (61, True, 6), (200, False, 0)):
+        metrics.apply(responses={"log_excerpts": wanted})
+        assert excerpts() == ["x" * 200] * count

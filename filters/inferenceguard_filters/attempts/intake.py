@@ -9,6 +9,7 @@ import time
 from collections.abc import Mapping
 
 from inferenceguard_filters import dialects
+from inferenceguard_filters.attempts import evidence
 from inferenceguard_filters.attempts.arrival import Arrival
 from inferenceguard_filters.attempts.fallback import diverted, falls_back
 from inferenceguard_filters.attempts.ledger import Ledger
@@ -145,7 +146,8 @@ class Intake:
         """Under Observe the fault is only counted. `policy` is the guard that refuses, if it is another."""
         policy = policy or self._policy
         if fault and (self._first or policy.enforce) and not falls_back(self._arrival, fault):
-            self._state.telemetry.refusal(policy.name, self._arrival.request_id, fault, policy.enforce)
+            details = evidence.of_caller(self._arrival)
+            self._state.telemetry.refusal(policy.name, self._arrival.request_id, fault, policy.enforce, details)
         if fault and policy.enforce:
             advice = {} if "retry-after" in (headers or {}) else {wire.SHOULD_RETRY: "false"}
             raise RefusedError(dialects.DIALECTS[api], *diverted(self._arrival, fault, {**(headers or {}), **advice}))

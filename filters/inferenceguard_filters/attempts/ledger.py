@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from inferenceguard_filters.answers.judge import Judge
+from inferenceguard_filters.attempts import evidence
 from inferenceguard_filters.attempts.arrival import Arrival
 from inferenceguard_filters.attempts.charges import tokens_used
 from inferenceguard_filters.attempts.state import State
@@ -74,8 +75,16 @@ class Ledger:
         if self._began_after is None and judge and judge.answer.streamed:
             self._began_after = time.monotonic() - self._started
 
-    def fault(self, fault: Fault, enforced: bool) -> None:
-        self._state.telemetry.fault(self._policy.name, self.request_id, fault, enforced, self.replica, self.attempt)
+    def fault(self, fault: Fault, enforced: bool, judge: Judge | None) -> None:
+        telemetry, guard, answer = self._state.telemetry, self._policy.name, judge.answer if judge else None
+        details = evidence.of_caller(self.arrival) | evidence.of_answer(fault, self.facts, answer)
+        details |= {
+            "pod": self._policy.pods.get(self.replica),
+            "first_output_seconds": self._began_after and round(self._began_after, 3),
+            "seconds": round(time.monotonic() - self._started, 3),
+            "excerpt": telemetry.excerpt(guard, fault, evidence.last_choice(answer)),
+        }
+        telemetry.fault(guard, self.request_id, fault, enforced, self.replica, self.attempt, details)
         if fault.blames_replica and not self._first_fault:
             self._meter.faults += 1
             self._report(fault.code)

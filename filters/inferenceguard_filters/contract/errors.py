@@ -1,6 +1,6 @@
 """The words for what went wrong. Each code reads the same in a body, a header, a label, a log line and the docs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 HANG_UP_MESSAGE = "The model server hung up."
@@ -46,6 +46,8 @@ class Fault:
     param: str | None = None
     by_chance: bool = False
     """Sampling may have caused it. A second try could do better, and nothing is held against the replica."""
+    measured: dict[str, float] = field(default_factory=dict, compare=False)
+    """The figures on which the check decided, for the log."""
 
     @property
     def text(self) -> str:

@@ -16,6 +16,8 @@ class Endpoints(Frozen):
     guard: str
     replicas: tuple[str, ...]
     """`IP:port` of each replica in rotation."""
+    pods: dict[str, str] = {}
+    """Their Pods' names, by address."""
 
 
 class Outcome(Frozen):

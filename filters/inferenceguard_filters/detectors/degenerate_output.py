@@ -54,12 +54,14 @@ def _has_garbage(choice: Choice, facts: Facts) -> bool:
 
 def _verdict(found: Iterable[Loop | None], facts: Facts) -> Fault | Suspicion | None:
     """One sample of several may loop by chance, and the caller still has the others."""
+    measured = {}
     for loop in found:
         if loop is None:
             return None
         if loops.is_allowed(loop, allowance_for(facts.expects)):
             return Suspicion()
-    return _fault("The model repeated one passage over and over.")
+        measured = {"loop_bytes": loop.size, "copies": loop.copies}
+    return _fault("The model repeated one passage over and over.", **measured)
 
 
 def _repeated_call(choice: Choice) -> Loop | None:
@@ -70,8 +72,8 @@ def _repeated_call(choice: Choice) -> Loop | None:
     return Loop(Kind.DATA, copies * len("".join(calls[-1])), copies)
 
 
-def _fault(message: str) -> Fault:
-    return Fault(Code.DEGENERATE_OUTPUT, message, blames_replica=True)
+def _fault(message: str, **measured: float) -> Fault:
+    return Fault(Code.DEGENERATE_OUTPUT, message, blames_replica=True, measured=measured)
 
 
 DETECTOR = Detector(Code.DEGENERATE_OUTPUT, Action.OBSERVE, during=during, at_end=at_end)

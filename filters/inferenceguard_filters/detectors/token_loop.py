@@ -67,7 +67,8 @@ def at_end(answer: Answer, facts: Facts) -> Fault | Suspicion | None:
     doubtful = asked is Repetition.MAYBE or has_tiny_budget(answer, facts) or is_data
     if asked is Repetition.LIKELY or (doubtful and not is_certain):
         return Suspicion()
-    return Fault(Code.TOKEN_LOOP, "The model produced one short unit over and over.", blames_replica=True)
+    message = "The model produced one short unit over and over."
+    return Fault(Code.TOKEN_LOOP, message, blames_replica=True, measured={"unit_chars": len(unit)})
 
 
 def _is_running_loop(prose: Prose) -> bool:

@@ -109,7 +109,7 @@ class AnswerWatch:
                 case s.Probe():
                     self._link.in_background(self._probe)
                 case s.Report():
-                    self._ledger.fault(action.fault, action.enforced)
+                    self._ledger.fault(action.fault, action.enforced, self._machine.judge)
                 case s.Refund():
                     refund = self._ledger.refund()
                     self._link.send_nothing_before(None if self._machine.delivered else refund)

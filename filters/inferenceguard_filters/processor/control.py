@@ -69,20 +69,20 @@ async def _receive_policies(channel: grpc.aio.Channel, node: str, state: State) 
     for type_url in (reports.ENDPOINTS_TYPE_URL, reports.POLICY_TYPE_URL):
         await call.write(discovery_pb2.DiscoveryRequest(type_url=type_url, node={"id": node, "cluster": "processor"}))
     known: dict[bytes, Policy] = {}
-    replicas: dict[str, tuple[str, ...]] = {}
+    endpoints: dict[str, reports.Endpoints] = {}
     while (response := await call.read()) is not grpc.aio.EOF:
         resources, refusals = [item.value for item in response.resources], list[str]()
         if response.type_url == reports.ENDPOINTS_TYPE_URL:
-            replicas |= {one.guard: one.replicas for one in map(reports.Endpoints.model_validate_json, resources)}
+            endpoints |= {one.guard: one for one in map(reports.Endpoints.model_validate_json, resources)}
             version, policies = state.version, list(state.policies.values())
         else:
             known, refusals_by_guard = _read(resources, known)
             kept = [state.policies[name] for name in refusals_by_guard if name in state.policies]
             version, policies, refusals = response.version_info, [*known.values(), *kept], [*refusals_by_guard.values()]
             names = {policy.name for policy in policies} | refusals_by_guard.keys()
-            replicas = {name: addresses for name, addresses in replicas.items() if name in names}
+            endpoints = {name: one for name, one in endpoints.items() if name in names}
         if version is not None:
-            state.apply(version, [_joined(policy, replicas.get(policy.name, policy.replicas)) for policy in policies])
+            state.apply(version, [_joined(policy, endpoints.get(policy.name)) for policy in policies])
         answer = {"error_detail": {"message": "\n".join(refusals)}} if refusals else {}
         echo = {"type_url": response.type_url, "version_info": response.version_info, "response_nonce": response.nonce}
         await call.write(discovery_pb2.DiscoveryRequest(**echo, **answer))
@@ -103,8 +103,10 @@ def _read(resources: list[bytes], known: dict[bytes, Policy]) -> tuple[dict[byte
     return policies, refusals
 
 
-def _joined(policy: Policy, replicas: tuple[str, ...]) -> Policy:
-    return policy if policy.replicas == replicas else policy.model_copy(update={"replicas": replicas})
+def _joined(policy: Policy, endpoints: reports.Endpoints | None) -> Policy:
+    if endpoints is None or (policy.replicas, policy.pods) == (endpoints.replicas, endpoints.pods):
+        return policy
+    return policy.model_copy(update={"replicas": endpoints.replicas, "pods": endpoints.pods})
 
 
 async def _send_reports(channel: grpc.aio.Channel, node: str, state: State) -> None:

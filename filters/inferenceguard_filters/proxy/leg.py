@@ -140,7 +140,7 @@ class Leg:
                     self._probes.add(probe := asyncio.create_task(self._probe()))
                     probe.add_done_callback(self._probes.discard)
                 case s.Report():
-                    self.ledger.fault(action.fault, action.enforced)
+                    self.ledger.fault(action.fault, action.enforced, self.machine.judge)
                 case s.Refund() if not self._caller.begun:
                     self._handover.refund, self._caller.takes_comments = self.ledger.refund(), False
                 case s.SendFailure() if not self._caller.begun:

@@ -97,7 +97,7 @@ class Accounts:
             self._telemetry.unjudged.labels(guard, "quota", "not_charged").inc()
         else:
             for claim in ticket.claims:
-                self._telemetry.quota_tokens.labels(guard, claim.quota).inc(charge)
+                self._telemetry.charged(guard, claim.quota, claim.team, charge, has_override=claim.has_override)
 
     async def _renew(self, tickets: list[Ticket]) -> None:
         with contextlib.suppress(StoreError):

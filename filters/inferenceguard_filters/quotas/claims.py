@@ -35,6 +35,9 @@ class Claim:
     tokens: int
     limit: int
     per_seconds: float
+    team: str = ""
+    """The caller, as metrics may name it."""
+    has_override: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +72,8 @@ def claims_for(policy: Policy, headers: Mapping[str, str], demand: Demand) -> tu
                 tokens=max(1, min(limit, demand.prompt_tokens + _allowance(demand, limit))),
                 limit=limit,
                 per_seconds=quota.per_seconds,
+                team=quota.team(headers),
+                has_override=digest in quota.overrides,
             )
         )
         lacks_key = quota.requires_key and digest == _NO_KEY

@@ -1,26 +1,34 @@
-"""Metrics and fault logs. Metric names are public API. No label holds anything that a client wrote.
+"""Metrics and fault logs. Metric names are public API. Only `team` may hold a client's text.
 
 Prometheus sees an event as the difference between two scrapes. So each counter exists at zero before its first event,
 and a replica's series outlive its time in rotation: it is often quarantined seconds after its faults.
 """
 
+import functools
 import logging
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, disable_created_metrics
 
 from inferenceguard_filters.contract.errors import Code, Fault
 from inferenceguard_filters.contract.policy import Policy
+from inferenceguard_filters.contract.policy.quotas import QuotaPolicy
 from inferenceguard_filters.contract.policy.responses import Action
 from inferenceguard_filters.dialects import DIALECTS
+from inferenceguard_filters.dialects.answer import Choice
 from inferenceguard_filters.dialects.update import Usage
+from inferenceguard_filters.telemetry.excerpts import Excerpts
 from inferenceguard_filters.telemetry.logs import describe_bug
 from inferenceguard_filters.telemetry.series import Family, Labels, M
+from inferenceguard_filters.telemetry.teams import Teams
 
 _log = logging.getLogger(__name__)
+
+Details = Mapping[str, object] | None
+"""More fields for a log line. Those that are None are left out."""
 
 _LINGER_SECONDS = 600
 _LATENCY_SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5, 10)
@@ -54,6 +62,9 @@ class Telemetry:
         """By guard and replica."""
         self._recent_faults: deque[tuple[str, str, int]] = deque(maxlen=1024)
         """The request id, replica and attempt of the latest enforced faults."""
+        self._excerpts: dict[str, Excerpts] = {}
+        self._teams: dict[tuple[str, str], Teams] = {}
+        """By guard and quota."""
         self._families: list[Family[Any]] = []
         self._by_model: list[Family[Histogram]] = []
         self.requests = self._counter("requests", "Requests that reached the guard.", "api")
@@ -64,6 +75,8 @@ class Telemetry:
         self.clamps = self._counter("clamps", "Requests whose output limit was lowered.", "enforced")
         self.unjudged = self._counter("unjudged", "Requests and answers that passed unchecked.", "stage", "reason")
         self.quota_tokens = self._counter("quota_tokens", "Tokens charged to a quota.", "quota")
+        self._team_tokens = self._counter("team_tokens", "Tokens charged to one key of a quota.", "quota", "team")
+        self._team_requests = self._counter("team_requests", "Requests charged to that key.", "quota", "team")
         self._faults = self._counter("faults", "Bad answers, one per attempt.", "replica", "code", "enforced")
         self._refusals = self._counter("refusals", "Requests refused before the engine.", "code", "enforced")
         self.check_seconds = self._histogram(
@@ -87,16 +100,36 @@ class Telemetry:
         )
         self.unjudged.labels("", "request", "unknown_route")
 
-    def refusal(self, guard: str, request_id: str, fault: Fault, enforced: bool) -> None:
+    def refusal(self, guard: str, request_id: str, fault: Fault, enforced: bool, details: Details = None) -> None:
         self._refusals.labels(guard, fault.code, label(enforced)).inc()
-        _log.info(fault.message, extra={"fields": _fields(guard, request_id, fault, enforced)})
+        _log.info(fault.message, extra={"fields": _fields(guard, request_id, fault, enforced, details)})
 
-    def fault(self, guard: str, request_id: str, fault: Fault, enforced: bool, replica: str, attempt: int) -> None:
+    def fault(
+        self,
+        guard: str,
+        request_id: str,
+        fault: Fault,
+        enforced: bool,
+        replica: str,
+        attempt: int,
+        details: Details = None,
+    ) -> None:
         if enforced:
             self._recent_faults.append((request_id, replica, attempt))
         self._count_fault(guard, replica, fault.code, enforced)
-        fields = _fields(guard, request_id, fault, enforced) | {"replica": replica, "attempt": attempt}
+        fields = _fields(guard, request_id, fault, enforced, details) | {"replica": replica, "attempt": attempt}
         _log.warning(fault.message, extra={"fields": fields})
+
+    def excerpt(self, guard: str, fault: Fault, choice: Choice | None) -> str | None:
+        """It follows the guard's latest policy, so turning excerpts off also holds for streams that are open."""
+        return self._excerpts[guard].take(fault, choice) if guard in self._excerpts else None
+
+    def charged(self, guard: str, quota: str, team: str, tokens: int, *, has_override: bool = False) -> None:
+        self.quota_tokens.labels(guard, quota).inc(tokens)
+        if tokens and (teams := self._teams.get((guard, quota))):
+            team = team if has_override else teams.label(team)
+            self._team_tokens.labels(guard, quota, team).inc(tokens)
+            self._team_requests.labels(guard, quota, team).inc()
 
     def hang_up(self, guard: str, request_id: str, enforced: bool, replica: str, attempt: int) -> None:
         """Envoy has logged it. It is not counted if the attempt had already failed, as after an error event."""
@@ -138,7 +171,8 @@ class Telemetry:
         """Starts the series of what is new, and drops those of what is gone, so that churn cannot grow them."""
         wanted = {policy.name: policy for policy in policies}
         for guard in self._guards.keys() - wanted.keys():
-            del self._guards[guard]
+            self._forget_teams(self._guards.pop(guard).quotas, guard)
+            self._excerpts.pop(guard, None)
             for family in self._families:
                 family.drop(guard)
         for guard, policy in wanted.items():
@@ -167,6 +201,10 @@ class Telemetry:
             self._refusals.labels(guard, code, enforced)
         for quota in policy.quotas:
             self.quota_tokens.labels(guard, quota.name)
+            drop_series = functools.partial(self._drop_team, guard, quota.name)
+            self._teams.setdefault((guard, quota.name), Teams(self._clock, drop_series))
+        if policy.responses.log_excerpts:
+            self._excerpts.setdefault(guard, Excerpts(self._clock))
         for stage, reasons in UNJUDGED.items():
             for reason in reasons if stage != "quota" or policy.quotas else ():
                 self.unjudged.labels(guard, stage, reason)
@@ -180,9 +218,22 @@ class Telemetry:
         guard, quotas = policy.name, {quota.name for quota in policy.quotas}
         self._left_at |= {(guard, replica): self._clock() for replica in set(before.replicas) - set(policy.replicas)}
         self.quota_tokens.drop(guard, lambda labels: labels[1] not in quotas)
+        self._forget_teams([quota for quota in before.quotas if quota not in policy.quotas], guard)
+        if not policy.responses.log_excerpts:
+            self._excerpts.pop(guard, None)
         if _model_labels(before) != _model_labels(policy):
             for family in self._by_model:
                 family.drop(guard)
+
+    def _forget_teams(self, quotas: Iterable[QuotaPolicy], guard: str) -> None:
+        """A quota that changes starts afresh, since its keys may have become secret or lost their overrides."""
+        for quota in quotas:
+            self._teams.pop((guard, quota.name), None)
+            self._drop_team(guard, quota.name, None)
+
+    def _drop_team(self, guard: str, quota: str, team: str | None) -> None:
+        for family in (self._team_tokens, self._team_requests):
+            family.drop(guard, lambda labels: labels[1] == quota and team in (None, labels[2]))
 
     def _forget_replicas(self) -> None:
         long_ago = self._clock() - _LINGER_SECONDS
@@ -227,5 +278,6 @@ def _model_labels(policy: Policy | None) -> Labels:
     return (policy.model.engine or "generic").lower(), next(iter(policy.model.names), "")
 
 
-def _fields(guard: str, request_id: str, fault: Fault, enforced: bool) -> dict[str, object]:
-    return {"guard": guard, "request_id": request_id, "code": fault.code, "enforced": enforced}
+def _fields(guard: str, request_id: str, fault: Fault, enforced: bool, details: Details) -> dict[str, object]:
+    known = {name: value for name, value in (details or {}).items() if value is not None}
+    return {"guard": guard, "request_id": request_id, "code": fault.code, "enforced": enforced, **known}

@@ -58,9 +58,11 @@ def resolve(resource: Resource, objects: Objects, backends: Backends) -> Guarded
     problems += [one for one in (found, api_key) if isinstance(one, Problem)]
     fleet = Fleet() if isinstance(found, Problem) else found
     learned = recall(guard, resource.status, objects.learned.get(resource.uid))
-    in_rotation = [replica.address for replica in fleet.replicas if replica.in_rotation]
+    in_rotation = {replica.address: replica.pod.name for replica in fleet.replicas if replica.in_rotation}
     key = api_key if isinstance(api_key, str) else None
-    plan = plan_for(guard, learned.model if learned else ModelPolicy(), in_rotation, key)
+    plan = plan_for(guard, learned.model if learned else ModelPolicy(), list(in_rotation), key).with_policy(
+        pods=in_rotation
+    )
     plan = replace(plan, holders=learned.holders) if learned else plan
     groups = tuple(_with_its_name(group, fleet.groups, plan) for group in fleet.groups)
     guarded = Guarded(resource, tuple(problems), (), fleet.replicas, groups, learned, plan)

@@ -17,6 +17,9 @@ class OnMissingKey(StrEnum):
 class QuotaKey(Part):
     header: str = Field(pattern=r"^[-A-Za-z0-9_]+$", max_length=128)
     """The request header that names the caller. It must come from your own authentication."""
+    secret: bool = Field(default=True, strict=True)
+    """Logs and metrics name a caller by a hash of its key. False shows the key itself, unless the header's name has
+    `auth`, `key`, `token`, `secret`, `cookie` or `password` in it."""
 
 
 class Quota(Part):

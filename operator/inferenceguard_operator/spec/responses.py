@@ -55,6 +55,9 @@ class Responses(Part):
     """How long an answer that is not streamed may take."""
     checks: Annotated[dict[str, Action], Field(max_length=32), _KNOWN_CHECKS] = {}
     """Enforce, Observe or "Off", by error code. A code that is left out keeps its default."""
+    log_excerpts: bool = Field(default=False, strict=True)
+    """Put up to 200 characters of a bad answer, or of the engine's error, in its log line. Either may quote the prompt.
+    Each worker logs at most 6 a minute for the guard."""
     callers_may_observe: Annotated[list[_Check], Field(max_length=32)] = []
     """The checks that a caller may turn down to Observe for one request, by naming them in the header
     `inferenceguard-observe`."""

@@ -25,5 +25,7 @@ class Policy(Frozen):
     """The path prefixes that those routes rewrite, each with what the engine gets in its place."""
     replicas: tuple[str, ...] = ()
     """`IP:port` of each replica in rotation."""
+    pods: dict[str, str] = Field(default={}, exclude=True)
+    """The name of each replica's Pod. It changes with the replicas, so it is sent with them."""
     api_key: str | None = Field(default=None, repr=False)
     """For our own questions to the engine, never for a client's request."""

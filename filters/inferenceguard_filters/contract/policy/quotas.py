@@ -2,10 +2,14 @@
 
 import hashlib
 import re
+from collections.abc import Mapping
 
 from inferenceguard_filters.contract.frozen import Frozen
 
 _DIGEST_CHARS = 32
+_SHOWN_DIGEST_CHARS = 12
+_PLAIN_NAME = re.compile(r"[A-Za-z0-9][-A-Za-z0-9_.@/]{0,62}")
+NO_TEAM = "(none)"
 
 
 class QuotaPolicy(Frozen):
@@ -17,6 +21,14 @@ class QuotaPolicy(Frozen):
     overrides: dict[str, int] = {}
     """By `key_digest`, since a key may be an API key."""
     requires_key: bool = False
+    key_is_secret: bool = True
+
+    def team(self, headers: Mapping[str, str]) -> str:
+        """What logs and labels call the caller. It is the key itself only if that is a plain name, and no secret."""
+        if not (key := headers.get(self.header, "").strip()):
+            return NO_TEAM
+        is_shown = not self.key_is_secret and _PLAIN_NAME.fullmatch(key)
+        return key if is_shown else f"sha256:{key_digest(key)[:_SHOWN_DIGEST_CHARS]}"
 
 
 def key_digest(key: str) -> str:

@@ -25,6 +25,7 @@ class ResponsePolicy(Frozen):
     idle_timeout_is_firm: bool = True
     timeout_seconds: float = 3600
     resume: bool = False
+    log_excerpts: bool = False
     retries: int = 1
     """Envoy's retries and the proxy's resumes share them."""
     checks: dict[str, Action] = {}

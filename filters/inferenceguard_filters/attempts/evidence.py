@@ -1,0 +1,39 @@
+"""What a log line says about a refusal or a fault, so that a reader can decide whether the guard was right."""
+
+from inferenceguard_filters.attempts.arrival import Arrival
+from inferenceguard_filters.contract.errors import Fault
+from inferenceguard_filters.dialects.answer import Answer, Choice
+from inferenceguard_filters.dialects.facts import Facts
+
+Fields = dict[str, object]
+
+
+def of_caller(arrival: Arrival) -> Fields:
+    """The guard's first name stands for the model, since a request's own `model` is the client's text."""
+    teams = {quota.name: quota.team(arrival.headers) for quota in arrival.payer.quotas}
+    return {"model": next(iter(arrival.policy.model.names), None), "api": arrival.dialect.name, "teams": teams or None}
+
+
+def of_answer(fault: Fault, facts: Facts, answer: Answer | None) -> Fields:
+    """It holds numbers and words of ours, and none of the answer's text."""
+    answer = answer or Answer()
+    choices, last = answer.choices.values(), last_choice(answer)
+    sizes = {
+        "text_chars": sum(choice.text.chars for choice in choices),
+        "reasoning_chars": sum(choice.reasoning.chars for choice in choices),
+        "tool_calls": sum(len(choice.calls) for choice in choices),
+        "pieces": answer.pieces,
+    }
+    return {
+        "stream": facts.expects.stream,
+        "finish_reason": last.finish.name.lower() if last and last.finish else None,
+        "max_tokens": facts.max_tokens,
+        "counted_prompt_tokens": facts.prompt_tokens,
+        "prompt_tokens": answer.usage.prompt_tokens,
+        "completion_tokens": answer.usage.completion_tokens,
+        "measured": {**sizes, **fault.measured},
+    }
+
+
+def last_choice(answer: Answer | None) -> Choice | None:
+    return next(reversed(answer.touched or list(answer.choices.values())), None) if answer else None
