@@ -95,6 +95,10 @@ monitoring:
     enabled: false
     labels: {grafana_dashboard: "1"}
 
+tracing:
+  # HOST:PORT of an OpenTelemetry collector that takes OTLP over gRPC, without TLS. Empty means no spans.
+  collector: ""
+
 # For every pod. Where the platform assigns users, as OpenShift does, set runAsUser and runAsGroup to null.
 podSecurityContext:
   runAsNonRoot: true

@@ -32,6 +32,7 @@ class Settings:
     gateway: Address = Address("0.0.0.0", 8080)
     """Envoy's shared port. Each guard's own port is on the same host."""
     processors: tuple[Address, ...] = (Address("127.0.0.1", 9002),)
+    trace_collector: Address | None = None
 
     def allows(self, namespace: str) -> bool:
         return any(fnmatch.fnmatchcase(namespace, pattern) for pattern in self.allowed_namespaces)

@@ -1,9 +1,12 @@
 """What a guard in Observe shows of its traffic, through real Envoy."""
 
 import hashlib
+import json
+from urllib.parse import urlsplit
 
 import pytest
 
+from inferenceguard_operator.cli import main
 from rigs.client import question
 from rigs.engine import GOOD_TOKENS, Engine, answer_with, empty
 from rigs.gateway import gateway
@@ -71,3 +74,24 @@ def test_usage_is_counted_by_team_and_no_secret_is_a_label(guarded):
     assert guarded.metric("inferenceguard_team_requests_total", team="ads") == 2
     assert guarded.metric("inferenceguard_team_tokens_total", quota="keys", team=HASHED) >= 74
     assert not [text for text in (KEY, "plain") if text in guarded.scrape()]
+
+
+def test_the_report_says_what_enforce_would_have_changed(guarded, capsys):
+    def report():
+        assert main(["report", "--metrics", urlsplit(guarded.metrics_url).netloc, "-o", "json"]) == 0
+        whole = json.loads(capsys.readouterr().out)
+        (guard,) = whole["guards"]
+        assert len(whole["started"]) == 1
+        empties = guard["faults"].get("empty_response", {}).get(guarded.engine.address, 0)
+        return guard["requests"], empties, guard["refusals"].get("context_length_exceeded", 0), guard["enforced"]
+
+    before = report()
+    line_for(guarded, empty, question())
+    line_for(guarded, empty, question(stream=True))
+    line_for(guarded, answer_with(GOOD_TOKENS), question("tide " * 5000))
+    assert [now - then for now, then in zip(report(), before, strict=True)] == [3, 2, 1, 0]
+
+
+def test_the_report_refuses_an_address_that_is_not_the_metrics_one(guarded, capsys):
+    assert main(["report", "--metrics", urlsplit(guarded.url).netloc]) == 1
+    assert "Give --metrics the address" in capsys.readouterr().err

@@ -66,6 +66,9 @@ spec:
         {{- end }}
         - --cluster-domain={{ .Values.attach.clusterDomain }}
         {{- end }}
+        {{- with (.Values.tracing).collector }}
+        - --trace-collector={{ . }}
+        {{- end }}
         {{- if .Values.certManager.enabled }}
         - --external-certificates
         {{- end }}

@@ -25,6 +25,8 @@ FALLBACK_FROM = PREFIX + "fallback-from"
 SEARCH = PREFIX + "search"
 """The request names something that one replica has, so its attempts are a search for that replica and not retries."""
 FOR_THE_ATTEMPT = (GUARD, JUDGE, CONVERSATION, SEARCH, FALLBACK, FALLBACK_TO, FALLBACK_FROM)
+TRACED = PREFIX + "traced"
+"""The attempt has a span, on which Envoy will put the verdict."""
 HANDOVER = PREFIX + "handover"
 """The key by which the processor's proxy knows a request that its filter has admitted."""
 
@@ -34,6 +36,8 @@ ATTEMPT_COUNT = "x-envoy-attempt-count"
 METADATA_NAMESPACE = "inferenceguard"
 PROXY_KEY = "proxy"
 """In that namespace, an address to dial in place of the replica's. It is metadata because no caller can set that."""
+VERDICT_KEY = "verdict"
+"""In that namespace, the code of a traced attempt's fault."""
 NAME_THE_MODEL = PREFIX + "name-the-model"
 """gRPC metadata on a stream that only asks which model a compressed request names."""
 

@@ -45,6 +45,10 @@ def to_proxy(address: str, key: str, replacement: bytes | None) -> Reply:
     return proceed("request_body", headers, replacement) + metadata  # Joining two messages merges them.
 
 
+def with_verdict(reply: Reply, code: str) -> Reply:
+    return reply + _reply(dynamic_metadata={wire.METADATA_NAMESPACE: {wire.VERDICT_KEY: code}})
+
+
 def route_by_model(name: str) -> Reply:
     """Answers the request's body. Envoy chooses the route again only after a header mutation, even an empty one."""
     return _reply(

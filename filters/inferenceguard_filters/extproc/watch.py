@@ -33,6 +33,9 @@ class AnswerWatch:
         self._alarms = {timer: link.alarm(functools.partial(self._run, s.Rang(timer))) for timer in s.Timer}
         self._head_waits = False
         self._was_cut = False
+        self._is_traced = arrival.can_retry and wire.TRACED in arrival.headers
+        self._verdict = ""
+        """A fault's code, which waits for a reply that can carry it to the attempt's span."""
         buffer_bytes = wire.BUFFER_BYTES if arrival.can_retry else _OTHER_GATEWAYS_BUFFER_BYTES
         self._machine = AnswerMachine(ledger.facts, ledger.rules, arrival.request_id, buffer_bytes)
         self._carry_out(self._machine.start())
@@ -90,6 +93,9 @@ class AnswerWatch:
         # Leaving tells Envoy to send on all that waits, in fewer messages than answering each.
         leaving = self._body.can_leave and self.finished and not self._ledger.added_headers
         replies: list[Reply] = []
+        if self._is_traced:
+            self._verdict = next((one.fault.code for one in actions[::-1] if isinstance(one, s.Report)), self._verdict)
+            leaving = leaving and not self._verdict
         for action in actions:
             match action:
                 case s.Progress():
@@ -117,6 +123,8 @@ class AnswerWatch:
                     replies += self._cut(action.fault)
                 case s.Abort():
                     replies += self._abort(action.fault, action.ending)
+        if self._verdict and replies:
+            replies[0], self._verdict = messages.with_verdict(replies[0], self._verdict), ""
         return replies
 
     async def _probe(self) -> Sequence[Reply]:

@@ -15,7 +15,7 @@ from inferenceguard_operator.model import Model
 from inferenceguard_operator.model.delivery import Delivery
 from inferenceguard_operator.plan import Plan
 from inferenceguard_operator.settings import Settings
-from inferenceguard_operator.xds import protos, shared, snapshot
+from inferenceguard_operator.xds import protos, shared, snapshot, tracing
 from inferenceguard_operator.xds.server import XdsServer
 
 _MAX_ACK_SECONDS = 5
@@ -44,9 +44,9 @@ class Publisher:
         if (plans, tenants) == self._published:
             return
         policies = snapshot.policy_snapshot([plan.policy for plan in plans])
-        self.xds.publish(policies | snapshot.serialised(snapshot.backends(plans, self._settings.processors)))
+        self.xds.publish(policies | self._serialised(snapshot.backends(plans, self._settings.processors)))
         await asyncio.sleep(0.001)  # Lets those go out, so the data plane works on them while we build the rest.
-        frontends = snapshot.serialised(shared.frontends(tenants, self._settings.gateway))
+        frontends = self._serialised(shared.frontends(tenants, self._settings.gateway))
         await self._until_answered()
         self.xds.publish(frontends)
         await self._until_answered()
@@ -63,6 +63,9 @@ class Publisher:
             policy_refusals=[line for refusal in self.xds.refusals(POLICY_TYPE_URL) for line in refusal.splitlines()],
             counting=[states for node, (held, states) in sorted(self._reports.items()) if held == processors[node]],
         )
+
+    def _serialised(self, config: snapshot.Config) -> snapshot.Snapshot:
+        return snapshot.serialised(tracing.traced(config, self._settings.trace_collector))
 
     def _with_deleted(self, live: dict[str, Plan]) -> list[Plan]:
         now = time.monotonic()

@@ -62,6 +62,9 @@ class Api:
         return {one["key"]: one["value"] for one in (await self.configuration.auth_settings()).values()}
 
     async def call(self, method: str, path: str, body: object = None, accept: str = "*/*", **query: str) -> Json:
+        return _as_object(await self.read(method, path, body, accept, **query))
+
+    async def read(self, method: str, path: str, body: object = None, accept: str = "*/*", **query: str) -> bytes:
         patch = "application/json-patch+json" if isinstance(body, list) else "application/merge-patch+json"
         patch = "application/strategic-merge-patch+json" if isinstance(body, StrategicPatch) else patch
         headers = {"content-type": patch if method == "PATCH" else "application/json", "accept": accept}
@@ -70,12 +73,11 @@ class Api:
         try:
             async with self._session.request(method, url, data=data, headers=headers, params=query) as response:
                 content = await response.read()
-            answer = dict(orjson.loads(content)) if content.startswith(b"{") else {}
         except (aiohttp.ClientError, TimeoutError) as error:
             raise ApiError(0, f"Cannot reach {self.configuration.host}: {str(error) or 'timed out'}") from None
         if not response.ok:
-            raise ApiError(response.status, answer.get("message") or f"{method} {path}: {response.status}")
-        return answer
+            raise ApiError(response.status, _as_object(content).get("message") or f"{method} {path}: {response.status}")
+        return content
 
     async def get(self, path: str) -> Json | None:
         try:
@@ -118,6 +120,10 @@ class Api:
                         yield event["type"], event["object"]
         except (aiohttp.ClientError, TimeoutError, orjson.JSONDecodeError) as error:
             raise ApiError(0, f"The watch of {path} broke: {str(error) or 'timed out'}") from None
+
+
+def _as_object(content: bytes) -> Json:
+    return dict(orjson.loads(content)) if content.startswith(b"{") else {}
 
 
 async def _configuration(context: str | None) -> Any:

@@ -44,6 +44,7 @@ class DataPlane:
     """xDS and Envoy's admin API are on Unix sockets in a private folder, so other users cannot reach them."""
 
     def __init__(self, folder: Path, listen: Address, log: IO[bytes] | None, workers: int) -> None:
+        self.trace_collector: Address | None = None
         self.on_report: Callable[[Report], None] = lambda _: None
         self._listen = listen
         self._envoy = Envoy(folder, folder / "xds", workers, log)
@@ -135,7 +136,7 @@ class DataPlane:
         return await self._envoy.scrape() + await self._processors.scrape()
 
     def _publish(self, plan: Plan) -> None:
-        config = snapshot.build([plan], self._listen, self._processors.addresses)
+        config = snapshot.build([plan], self._listen, self._processors.addresses, self.trace_collector)
         self._listeners = config.pop(LISTENER)
         self._xds.publish(config)
         self._allow_listening(self._may_listen)

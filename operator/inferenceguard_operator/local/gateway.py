@@ -45,6 +45,7 @@ class Gateway:
         self._health_changed = asyncio.Event()
         self._monitor = Monitor()
         self._monitor.on_change = lambda _: self._health_changed.set()
+        plane.trace_collector = options.trace_collector
         plane.on_report = self._monitor.note
 
     @classmethod

@@ -27,6 +27,7 @@ class Options:
     api_key: str | None = None
     metrics: Address | None = None
     drain_seconds: float = 30
+    trace_collector: Address | None = None
     workers: int = 1
 
 

@@ -11,7 +11,7 @@ from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_filters.contract.reports import ENDPOINTS_TYPE_URL, POLICY_TYPE_URL, Endpoints
 from inferenceguard_operator.addresses import Address
 from inferenceguard_operator.plan import Plan
-from inferenceguard_operator.xds import clusters, listeners, protos, routes
+from inferenceguard_operator.xds import clusters, listeners, protos, routes, tracing
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ def backends(plans: Sequence[Plan], processors: Sequence[Address]) -> Config:
 def policy_snapshot(policies: Sequence[Policy]) -> Snapshot:
     bare = {one.name: one.model_dump_json(exclude={"replicas"}).encode() for one in policies}
     endpoints = (Endpoints(guard=one.name, replicas=one.replicas, pods=one.pods) for one in policies)
-    by_guard = {one.guard: one.model_dump_json().encode() for one in endpoints}
+    by_guard = {one.guard: one.model_dump_json(exclude_defaults=True).encode() for one in endpoints}
     return {POLICY_TYPE_URL: Resources.of(bare), ENDPOINTS_TYPE_URL: Resources.of(by_guard)}
 
 
@@ -76,8 +76,11 @@ def serialised(config: Config) -> Snapshot:
     }
 
 
-def build(plans: Sequence[Plan], listen: Address, processors: Sequence[Address]) -> Snapshot:
-    return policy_snapshot([plan.policy for plan in plans]) | serialised(envoy_config(plans, listen, processors))
+def build(
+    plans: Sequence[Plan], listen: Address, processors: Sequence[Address], collector: Address | None = None
+) -> Snapshot:
+    config = tracing.traced(envoy_config(plans, listen, processors), collector)
+    return policy_snapshot([plan.policy for plan in plans]) | serialised(config)
 
 
 def _name(resource: Json) -> str:

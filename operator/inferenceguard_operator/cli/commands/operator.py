@@ -25,6 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--gateway-namespace", action="append", metavar="NAME", help="holds Gateways; repeat for more; default: any")
     add("--cluster-domain", default=Settings.cluster_domain, metavar="NAME", help=f"for Istio; {_DEFAULT}")
     add("--external-certificates", action="store_true", help="something else, such as cert-manager, makes them")
+    add("--trace-collector", type=Address.parse, metavar="HOST:PORT", help="takes Envoy's spans, as OTLP over gRPC")
     add("--name", default=socket.gethostname(), help="this replica's name; default: the host name")
     add("--advertise", default="127.0.0.1", metavar="IP", help=f"where other replicas reach this one; {_DEFAULT}")
     for flag, default, meaning in (
@@ -65,6 +66,7 @@ def execute(arguments: argparse.Namespace) -> None:
         cluster_domain=arguments.cluster_domain,
         gateway=arguments.gateway,
         processors=tuple(arguments.processor or Settings.processors),
+        trace_collector=arguments.trace_collector,
     )
     ports = (arguments.xds, arguments.webhook, arguments.probes)
     instance = Instance(arguments.name, arguments.advertise, *ports, not arguments.external_certificates)

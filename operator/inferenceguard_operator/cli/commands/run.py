@@ -23,6 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--tokenizer", metavar="ID", help="a Hugging Face id, with an optional @revision, or a folder")
     add("--context-length", type=_positive, metavar="TOKENS", help="the engine's limit on prompt plus output")
     add("--metrics", type=Address.parse, metavar="HOST:PORT", help="for Prometheus; default: a free port on loopback")
+    add("--trace-collector", type=Address.parse, metavar="HOST:PORT", help="takes Envoy's spans, as OTLP over gRPC")
     add("--workers", type=int, choices=range(1, 65), default=1, metavar="N", help="processors, a core each; default: 1")
     quota_store.add_flag(parser)
     add("--drain-seconds", type=float, default=30, metavar="N", help="time for open requests at exit; default: 30")
@@ -44,6 +45,7 @@ def execute(arguments: argparse.Namespace) -> None:
         context_length=arguments.context_length,
         api_key=os.environ.get(API_KEY_VARIABLE, "").strip() or None,
         metrics=arguments.metrics,
+        trace_collector=arguments.trace_collector,
         workers=arguments.workers,
         drain_seconds=arguments.drain_seconds,
     )

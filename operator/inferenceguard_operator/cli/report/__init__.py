@@ -1,0 +1,1 @@
+"""`inferenceguard report`: `sources` fetches the processors' metrics, `tally` adds them up, and `text` words them."""
