@@ -9,6 +9,7 @@ import pytest
 
 from rigs.apiserver import api_server
 from rigs.client import ask, question
+from rigs.collector import collector
 from rigs.engine import GOOD_TOKENS, Engine, Reply, answer_with, empty
 from rigs.install import Operator, installed
 from rigs.manifests import guard, status_when
@@ -43,8 +44,15 @@ def _minimal_crd(plural, kind):
 
 
 @pytest.fixture(scope="session")
-def install(tmp_path_factory):
+def spans():
+    with collector() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def install(tmp_path_factory, spans):
     """INFERENCEGUARD_TEST_CRDS names a folder with the real CRDs. Without it, only kinds and metadata are checked."""
+    tracing = f"--set=tracing.collector={spans.address}"
     with api_server() as cluster:
         if folder := os.environ.get("INFERENCEGUARD_TEST_CRDS"):
             cluster.kubectl("create", *(f"--filename={Path(folder, f'{_GROUP}_{plural}.yaml')}" for plural in _KINDS))
@@ -52,7 +60,7 @@ def install(tmp_path_factory):
             cluster.apply(*(_minimal_crd(*names) for names in _KINDS.items()))
         cluster.kubectl("wait", "crd", "--all", "--for=jsonpath={.status.storedVersions}", "--timeout=120s")
         cluster.kubectl("wait", "crd", "--all", "--for=condition=Established", "--timeout=120s")
-        with installed(cluster, tmp_path_factory.mktemp("install"), *EVERYTHING) as install:
+        with installed(cluster, tmp_path_factory.mktemp("install"), *EVERYTHING, tracing) as install:
             yield install
 
 
@@ -94,7 +102,7 @@ def _apply_guards(install, good, bad):
         "health": {"action": "Report", "interval": "2s", "canaries": [canary]},
         "quotas": [{"name": "teams", "key": {"header": "x-team"}, "tokens": 1_000_000, "per": "1h"}],
     }
-    install.cluster.apply(guard(space, "llama", **spec), guard(space, "no-service"))
+    install.cluster.apply(guard(space, "llama", **spec), guard(space, "no-service", responses={"resume": True}))
     statuses = (
         status_when(install.cluster, space, "llama", 180, Programmed="Programmed", Counting="Exact"),
         status_when(install.cluster, space, "no-service", Programmed="PartiallyProgrammed"),

@@ -2,6 +2,7 @@ import contextlib
 import json
 import math
 import re
+import urllib.request
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,11 @@ from rigs.prometheus import alerts, dashboard
 PANELS = json.loads((CHART / "files" / "dashboard.json").read_text())["panels"]
 QUERIES = [(panel["title"], target["expr"]) for panel in PANELS for target in panel.get("targets", ())]
 METRIC = re.compile(r"(?<![\w\"])(?:inferenceguard|envoy|gen_ai)_\w+")
+# The run has no event for these panels, so their series must be there, and may be at zero.
+QUIET = {"Bad answers let through", "Fallbacks and demand", "Resumes", "Open attempts by group"}
+QUIET |= {"Slow and hung groups", "Groups at the gate", "Shed and turned away"}
+# Its engines give no token probabilities, and their answers are too short to be timed.
+UNMEASURED = {"Distance to the nearest peer", "Time per token by group"}
 
 
 def filled_in(expression):
@@ -22,8 +28,12 @@ def filled_in(expression):
 @pytest.mark.parametrize(("title", "expression"), QUERIES, ids=[title for title, _ in QUERIES])
 def test_every_dashboard_query_returns_data(run, title, expression):
     found = run.prometheus.query(filled_in(expression))
+    if title in UNMEASURED:
+        with urllib.request.urlopen(run.pages["operator"], timeout=30) as page:
+            assert f"# TYPE {METRIC.search(expression)[0]} gauge" in page.read().decode()
+        return
     assert any(not math.isnan(value) for _, value in found)
-    if "let through" not in title:  # Every check in this run is enforced.
+    if title not in QUIET:
         assert any(value > 0 for _, value in found)
 
 
@@ -54,12 +64,21 @@ def test_the_alerts_for_what_went_wrong_begin_and_no_others(run):
     wanted = {"BadAnswers", "ReplicaBad", "FailingOpen", "Unjudged", "NotInForce", "NoReplicas"}
     with contextlib.suppress(AssertionError):  # The comparison says more than a timeout does.
         wait_until(lambda: begun() >= wanted, "the alerts")
-    assert begun() == wanted
+    assert begun() - {"ProcessorBusy"} == wanted  # That one depends on what else the machine is doing.
 
 
 def test_a_bad_answers_duration_has_its_code_as_the_error_type(run):
     timed = run.prometheus.query('sum(gen_ai_server_request_duration_seconds_count{error_type="empty_response"})')
     assert timed == run.prometheus.query('sum(inferenceguard_faults_total{code="empty_response"})') != []
+
+
+def test_the_charts_collector_gets_the_verdicts(run, spans):
+    assert {"empty_response", "no_fault"} <= {span.get("inferenceguard.verdict") for span in spans.spans}
+
+
+def test_a_faults_log_line_names_the_pod(run, install):
+    lines = [json.loads(line) for line in install.processor.output().splitlines() if '"empty_response"' in line]
+    assert {line["pod"] for line in lines} == {"llama-0", "llama-1"}
 
 
 def test_alerts_read_metrics_that_exist(run):

@@ -54,6 +54,15 @@ groups:
       summary: No operator is leading, so canaries have stopped and the gateway's list of replicas may be going stale.
       runbook_url: docs/troubleshooting.md#inferenceguardoperatordown
 
+  - alert: InferenceGuardOverloaded
+    # Longer than the window, so that one burst does not fire it.
+    expr: sum by (namespace, guard) (increase(inferenceguard_refusals_total{code="guard_unavailable", enforced="true"}[5m])) >= 5
+    for: 10m
+    labels: {severity: critical}
+    annotations:
+      summary: The gateway is too busy for {{ $labels.guard }}, and is refusing its requests.
+      runbook_url: docs/troubleshooting.md#inferenceguardoverloaded
+
   - alert: InferenceGuardReplicaBad
     # AllReplicasFail has an alert of its own, and whoever annotated a pod knows about it.
     expr: max by (namespace, guard, group, nodes) (inferenceguard_bad_group_info{reason!~"AllReplicasFail|Annotated"}) == 1
@@ -93,3 +102,50 @@ groups:
     annotations:
       summary: '{{ $labels.condition }} is False on {{ $value }} of the guards.'
       runbook_url: docs/troubleshooting.md#inferenceguardnotinforce
+
+  - alert: InferenceGuardProcessorBusy
+    # At 1 a processor begins to shed, so this comes before Unjudged and Overloaded.
+    expr: max by (namespace, pod) (avg_over_time(inferenceguard_processor_load[10m])) > 0.8
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: A processor in {{ $labels.pod }} is close to shedding its checks.
+      runbook_url: docs/troubleshooting.md#inferenceguardprocessorbusy
+
+  - alert: InferenceGuardFallingBack
+    # Long enough for a model that was scaled to zero to load.
+    expr: |
+      (sum by (namespace, guard) (increase(inferenceguard_fallbacks_total[5m])) >= 5)
+      > 0.05 * sum by (namespace, guard) (increase(inferenceguard_requests_total[5m]))
+    for: 30m
+    labels: {severity: warning}
+    annotations:
+      summary: Callers of {{ $labels.guard }} are being answered by its fallback.
+      runbook_url: docs/troubleshooting.md#inferenceguardfallingback
+
+  - alert: InferenceGuardReplicaSlow
+    # A slow group stays in rotation, so ReplicaBad does not cover it.
+    expr: max by (namespace, guard, group) (inferenceguard_group_slow) == 1
+    for: 30m
+    labels: {severity: warning}
+    annotations:
+      summary: The replica {{ $labels.group }} of {{ $labels.guard }} is several times slower than its peers.
+      runbook_url: docs/troubleshooting.md#inferenceguardreplicaslow
+
+  - alert: InferenceGuardReplicasKeepHanging
+    # A restart ends each hang before ReplicaBad would fire.
+    expr: sum by (namespace, guard) (increase(inferenceguard_health_events_total{reason="Unresponsive"}[6h])) > 2.5
+    for: 1m
+    labels: {severity: warning}
+    annotations:
+      summary: Replicas of {{ $labels.guard }} have hung three times or more in six hours.
+      runbook_url: docs/troubleshooting.md#inferenceguardreplicaskeephanging
+
+  - alert: InferenceGuardResumesFailing
+    # Not `unsafe`, which the request itself explains.
+    expr: sum by (namespace, guard) (increase(inferenceguard_resumes_total{result=~"exhausted|no_room"}[15m])) >= 5
+    for: 20m
+    labels: {severity: warning}
+    annotations:
+      summary: Streams of {{ $labels.guard }} cannot be resumed.
+      runbook_url: docs/troubleshooting.md#inferenceguardresumesfailing

@@ -233,3 +233,113 @@ tests:
       exp_annotations:
         summary: Accepted is False on 2 of the guards.
         runbook_url: docs/troubleshooting.md#inferenceguardnotinforce
+
+- name: steady refusals for overload, and not a burst or a spent quota
+  interval: 1m
+  input_series:
+  - series: inferenceguard_refusals_total{guard="a/x", code="guard_unavailable", enforced="true"}
+    values: 0+10x60
+  - series: inferenceguard_refusals_total{guard="a/burst", code="guard_unavailable", enforced="true"}
+    values: 0x9 500x50
+  - series: inferenceguard_refusals_total{guard="a/quota", code="quota_exceeded", enforced="true"}
+    values: 0+10x60
+  alert_rule_test:
+  - {eval_time: 9m, alertname: InferenceGuardOverloaded}
+  - eval_time: 16m
+    alertname: InferenceGuardOverloaded
+    exp_alerts:
+    - exp_labels: {severity: critical, guard: a/x}
+      exp_annotations:
+        summary: The gateway is too busy for a/x, and is refusing its requests.
+        runbook_url: docs/troubleshooting.md#inferenceguardoverloaded
+
+- name: one busy worker, and not a spike
+  interval: 1m
+  input_series:
+  - series: inferenceguard_processor_load{pod="p", worker="0"}
+    values: 0.9+0x60
+  - series: inferenceguard_processor_load{pod="p", worker="1"}
+    values: 0x60
+  - series: inferenceguard_processor_load{pod="q"}
+    values: 0x15 2 2 0x40
+  alert_rule_test:
+  - {eval_time: 10m, alertname: InferenceGuardProcessorBusy}
+  - eval_time: 20m
+    alertname: InferenceGuardProcessorBusy
+    exp_alerts:
+    - exp_labels: {severity: warning, pod: p}
+      exp_annotations:
+        summary: A processor in p is close to shedding its checks.
+        runbook_url: docs/troubleshooting.md#inferenceguardprocessorbusy
+
+- name: a guard that is down and falls back, and not one that seldom does
+  interval: 1m
+  input_series:
+  - series: inferenceguard_fallbacks_total{guard="a/x"}
+    values: 0+10x60
+  - series: inferenceguard_requests_total{guard="a/x"}
+    values: 0x60
+  - series: inferenceguard_fallbacks_total{guard="a/rare"}
+    values: 0+10x60
+  - series: inferenceguard_requests_total{guard="a/rare"}
+    values: 0+1000x60
+  alert_rule_test:
+  - {eval_time: 25m, alertname: InferenceGuardFallingBack}
+  - eval_time: 40m
+    alertname: InferenceGuardFallingBack
+    exp_alerts:
+    - exp_labels: {severity: warning, guard: a/x}
+      exp_annotations:
+        summary: Callers of a/x are being answered by its fallback.
+        runbook_url: docs/troubleshooting.md#inferenceguardfallingback
+
+- name: a replica that stays slow, and not one that recovers
+  interval: 1m
+  input_series:
+  - series: inferenceguard_group_slow{guard="a/x", group="g"}
+    values: 1+0x60
+  - series: inferenceguard_group_slow{guard="a/x", group="h"}
+    values: 1+0x20 0x40
+  alert_rule_test:
+  - {eval_time: 25m, alertname: InferenceGuardReplicaSlow}
+  - eval_time: 35m
+    alertname: InferenceGuardReplicaSlow
+    exp_alerts:
+    - exp_labels: {severity: warning, guard: a/x, group: g}
+      exp_annotations:
+        summary: The replica g of a/x is several times slower than its peers.
+        runbook_url: docs/troubleshooting.md#inferenceguardreplicaslow
+
+- name: a third hang, and not a second
+  interval: 1m
+  input_series:
+  - series: inferenceguard_health_events_total{guard="a/x", reason="Unresponsive"}
+    values: 0x9 1x9 2x19 3x20
+  - series: inferenceguard_health_events_total{guard="a/twice", reason="Unresponsive"}
+    values: 0x9 1x9 2x40
+  alert_rule_test:
+  - {eval_time: 35m, alertname: InferenceGuardReplicasKeepHanging}
+  - eval_time: 50m
+    alertname: InferenceGuardReplicasKeepHanging
+    exp_alerts:
+    - exp_labels: {severity: warning, guard: a/x}
+      exp_annotations:
+        summary: Replicas of a/x have hung three times or more in six hours.
+        runbook_url: docs/troubleshooting.md#inferenceguardreplicaskeephanging
+
+- name: resumes that run out, and not those that are unsafe
+  interval: 1m
+  input_series:
+  - series: inferenceguard_resumes_total{guard="a/x", result="exhausted"}
+    values: 0+2x60
+  - series: inferenceguard_resumes_total{guard="a/tools", result="unsafe"}
+    values: 0+2x60
+  alert_rule_test:
+  - {eval_time: 15m, alertname: InferenceGuardResumesFailing}
+  - eval_time: 30m
+    alertname: InferenceGuardResumesFailing
+    exp_alerts:
+    - exp_labels: {severity: warning, guard: a/x}
+      exp_annotations:
+        summary: Streams of a/x cannot be resumed.
+        runbook_url: docs/troubleshooting.md#inferenceguardresumesfailing
