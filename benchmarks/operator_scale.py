@@ -4,7 +4,8 @@
 
 It measures with one guard in place, and again with many. Each of those has ten Pods, which are ten scripted replicas
 on loopback that all guards share. Canaries run as they do by default. A time runs from the start of `kubectl` to the
-first request that the change refuses. The tokenizer is already loaded.
+first request that the change refuses. The tokenizer is already loaded. Memory and cores are the operator's alone,
+though the API server, Envoy, the processor and the replicas run on the same cores.
 """
 
 import argparse

@@ -1,4 +1,8 @@
-"""Breaks streams on two real vLLM replicas, and compares them with unbroken ones: `python benchmarks/resume.py`."""
+"""Breaks streams on two real vLLM replicas, and compares them with unbroken ones: `python benchmarks/resume.py`.
+
+The streams are chat and completions streams of 32 tokens at temperature 0, from SmolLM2-135M on the CPU. The caller is
+the OpenAI SDK, with its own retries off. A break is a connection cut inside a random event, or a killed engine process.
+"""
 
 import argparse
 import random
