@@ -1,6 +1,16 @@
 """Usage: PYTHONPATH=tests:benchmarks python -m false_alarms [outputs] [real] [cost] [--folder FOLDER]...
 
-docs/detection.md explains the method.
+outputs: Published answers of real models go, each with its prompt, through `degenerate_output` and the checks that are
+enforced by default. An answer with any repetition is streamed as Llama 3's tokens. The files record no finish reason,
+so an answer that does not end as a sentence does is taken to have met its limit. An answer is labelled a loop if its
+last 3,000 bytes deflate to under 10%. A hash holds out a third of the prompts, which `--third` selects.
+
+real: Makes 313 answers with SmolLM2, sound and with NaN in its weights, and judges them. It takes 10 minutes.
+
+cost: The CPU time that the answer's state machine takes for a chunk of one token, as the best of 3 streams. The time
+for an unstreamed answer includes making the state machine.
+
+docs/detection.md has the figures, and names the sources of the published answers.
 """
 
 import argparse
@@ -87,7 +97,7 @@ def _microseconds_a_chunk(api, text):
 
 if __name__ == "__main__":
     parts = {part.__name__: part for part in (outputs, real, cost)}
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", help=f"some of {', '.join(parts)}; all by default")
     parser.add_argument("--folder", type=Path, action="append", default=[], help="holds real model output")
     parser.add_argument("--third", choices=("tuned", "held-out", "all"), default="tuned", help="which prompts to use")
