@@ -3,7 +3,17 @@
     python benchmarks/health_simulation.py [--groups 1000] [--days 7] [--seed 1]
 
 Only the replicas and the clock are simulated. The settings are the defaults. It fails if a good group is convicted,
-or a bad one is missed.
+or a bad one is missed. It takes about 5 minutes of one core.
+
+Guards have 2 to 16 groups. A round of canaries takes 1 s, and a bad group gets 2 requests a second. In each guard,
+about once a day, one group goes bad for an hour. Each guard also has this invented noise:
+
+- 0, 0.1, 1 or 5% of canaries fail by chance, and another 1% are turned away.
+- 1, 10 or 60 live faults an hour come by chance and are rescued by a retry, as is a daily burst of 500.
+- A daily burst of 500 requests fails on every group.
+- Daily, one group is overloaded for 5 minutes, and one is so busy for 2 to 15 minutes that canaries time out.
+- Daily, one group is in a prefill of 200 to 333 s, with no token for anyone. Half of the guards' engines have counters.
+- Weekly, every group has an outage, and there is a rolling update.
 """
 
 import argparse
