@@ -4,6 +4,10 @@
 
 The text is the source of Python's standard library. Counting is in CPU time. Admission runs from a body's bytes to
 the verdict, with every check enforced and any trip to a counting process. Each figure is a median.
+Admission has a window of 131,072 tokens. Memory is the rise in the process's peak.
+
+For fair shares, one caller has a new 40 KB chat counted every 20 ms beside a burst from another, with no Envoy. A
+chat's wait is the CPU time that the event loop and its counting process spent meanwhile, on it or on others.
 """
 
 import asyncio
