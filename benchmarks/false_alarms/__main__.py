@@ -1,9 +1,9 @@
 """Usage: PYTHONPATH=tests:benchmarks python -m false_alarms [outputs] [real] [cost] [--folder FOLDER]...
 
-outputs: Published answers of real models go, each with its prompt, through `degenerate_output` and the checks that are
-enforced by default. An answer with any repetition is streamed as Llama 3's tokens. The files record no finish reason,
-so an answer that does not end as a sentence does is taken to have met its limit. An answer is labelled a loop if its
-last 3,000 bytes deflate to under 10%. A hash holds out a third of the prompts, which `--third` selects.
+outputs: Published answers of real models go, each with its prompt, through the checks that are enforced by default. An
+answer with any repetition is streamed as Llama 3's tokens. The files record no finish reason, so an answer that does
+not end as a sentence does is taken to have met its limit. An answer is labelled a loop if its last 3,000 bytes deflate
+to under 10%. A hash holds out a third of the prompts, which `--third` selects.
 
 real: Makes 313 answers with SmolLM2, sound and with NaN in its weights, and judges them. It takes 10 minutes.
 

@@ -1,4 +1,4 @@
-"""Reads folders of answers that real models gave, in the layouts of MT-Bench, Arena-Hard and MisguidedAttention.
+"""Reads folders of answers that real models gave, in the layouts of MT-Bench, AlpacaEval and others.
 
 These files record neither why an answer ended nor whether it is sound, so rules infer both.
 """
@@ -42,6 +42,7 @@ def read(folder):
     """Every answer under the folder that is not blank."""
     found = [_benchmark(path) for path in sorted(folder.rglob("question.jsonl"))]
     found += [_queries(path) for path in sorted(folder.rglob("output_queries*.json"))]
+    found += [_instructions(path) for path in sorted(folder.rglob("model_outputs.json"))]
     return (output for outputs in found for output in outputs if (output.text + output.reasoning).strip())
 
 
@@ -62,6 +63,11 @@ def _queries(path):
         messages, thoughts = [{"role": "user", "content": row["prompt"]}], dict(enumerate(row.get("thinking") or ()))
         for number, text in enumerate(row["output"]):
             yield Output(f"{path}:{row['prompt_id']}.{number}", messages, _text(text), _text(thoughts.get(number)))
+
+
+def _instructions(path):
+    for number, row in enumerate(json.loads(path.read_bytes())):
+        yield Output(f"{path}:{number}", [{"role": "user", "content": row["instruction"]}], _text(row["output"]))
 
 
 def _rows(path):

@@ -4,7 +4,7 @@ import collections
 import statistics
 
 from false_alarms import llama, outputs
-from inferenceguard_filters.contract.errors import Code, Fault
+from inferenceguard_filters.contract.errors import Fault
 from inferenceguard_filters.contract.policy.responses import Action
 from inferenceguard_filters.detectors import DETECTORS
 from inferenceguard_filters.detectors.base import STRIDE_PIECES
@@ -15,7 +15,7 @@ from inferenceguard_filters.dialects.base import read_finish
 from inferenceguard_filters.dialects.facts import Facts
 from inferenceguard_filters.dialects.update import Delta, Update
 
-_ENFORCED = [one for one in DETECTORS if one.default is Action.ENFORCE or one.code is Code.DEGENERATE_OUTPUT]
+_ENFORCED = [one for one in DETECTORS if one.default is Action.ENFORCE]
 _STEP_BYTES = 250
 _OPENING_CHARS = 56
 

@@ -33,7 +33,7 @@ policies:
       invalid_tool_call: Observe
       malformed_response: Observe
       invalid_json: Observe
-      degenerate_output: Observe
+      degenerate_output: Enforce
       reasoning_exhausted: Observe
       prompt_truncated: Observe
       stalled: Enforce
@@ -81,7 +81,7 @@ policies:
       invalid_tool_call: Observe
       malformed_response: Observe
       invalid_json: Observe
-      degenerate_output: Observe
+      degenerate_output: Enforce
       reasoning_exhausted: Observe
       prompt_truncated: Observe
       stalled: Enforce

@@ -13,22 +13,18 @@ from inferenceguard_filters.dialects.answer import Answer, Choice
 from inferenceguard_filters.dialects.facts import Facts, Repetition
 from inferenceguard_filters.dialects.update import Finish
 
-_LOOK_EVERY_PIECES, _LOOK_FAR_EVERY_PIECES = 16, 128
+_LOOK_FAR_EVERY_PIECES = 64
 _GARBAGE_SAMPLE_CHARS = 1000
 _SAME_CALLS = 8
 
 
 def during(answer: Answer, facts: Facts) -> Fault | Suspicion | None:
     # A load test loops all the way, and looking would only cost time.
-    if not _is_due(answer, _LOOK_EVERY_PIECES) or facts.expects.any_repetition:
+    if not answer.streamed or answer.pieces < STRIDE_PIECES or facts.expects.any_repetition:
         return None
-    far = _is_due(answer, _LOOK_FAR_EVERY_PIECES)
+    far = answer.pieces >= _LOOK_FAR_EVERY_PIECES and answer.pieces % _LOOK_FAR_EVERY_PIECES < STRIDE_PIECES
     choices = answer.choices.values()
     return _verdict((None if one.finish else loops.running_loop(one.latest, far=far) for one in choices), facts)
-
-
-def _is_due(answer: Answer, every: int) -> bool:
-    return answer.streamed and answer.pieces >= every and answer.pieces % every < STRIDE_PIECES
 
 
 def at_end(answer: Answer, facts: Facts) -> Fault | Suspicion | None:
@@ -76,4 +72,4 @@ def _fault(message: str, **measured: float) -> Fault:
     return Fault(Code.DEGENERATE_OUTPUT, message, blames_replica=True, measured=measured)
 
 
-DETECTOR = Detector(Code.DEGENERATE_OUTPUT, Action.OBSERVE, during=during, at_end=at_end)
+DETECTOR = Detector(Code.DEGENERATE_OUTPUT, Action.ENFORCE, during=during, at_end=at_end)

@@ -8,6 +8,7 @@ import unicodedata
 _MIN_JOINS = 6
 _MIN_PAIRS = 4
 _CHARS_PER_JOIN = 80
+_PLAIN_ENDING_CHARS = 300
 _UNPRINTABLE = re.compile(r"[\ufffd\x00-\x07\x0e-\x1a\x1c-\x1f]")
 _RAW_TOKENS = re.compile(r"(?:[Ġ▁][A-Za-z]{1,24}[.,!?]?Ċ{0,2}){8}|(?:<(?:\|\w{1,40}\||unused\d{1,5})>){12}")
 """A tokenizer's own marks for white space, or a run of special tokens."""
@@ -35,7 +36,8 @@ def is_garbage(sample: str) -> bool:
     unprintable = len(_UNPRINTABLE.findall(sample))
     if unprintable >= max(24, len(sample) / 4):
         return True
-    return not sample.isascii() and _is_soup(sample)
+    # A corrupt cache does not recover. Mixed scripts before a plain ending may be a pattern or a list of characters.
+    return not sample[-_PLAIN_ENDING_CHARS:].isascii() and _is_soup(sample)
 
 
 def _is_soup(sample: str) -> bool:

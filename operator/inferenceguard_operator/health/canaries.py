@@ -51,7 +51,6 @@ class Like(StrEnum):
 
 _STANDS_FOR = {
     "long-prefix": Like.LONG,
-    "recall": Like.LONG,
     "system-prompt": Like.SYSTEM,
     "unstreamed": Like.UNSTREAMED,
 }

@@ -14,6 +14,7 @@ def words(text):
 START = words("Tides follow the moon, and the sun has a part in them too.")
 SENTENCE = words(" The water rises and then the water falls again.")[1:]
 SOUP = words("кварsetIdx_buf 潮 ür });물setIdx ทะเล qzبحر 7%квар מים_buf ürквар ürってる מיםλο 물квар _bufبحر λοqz ")
+EXPLAINED = words(" ".join(f"Range {name} matches one more alphabet." for name in "abcdefgh"))
 GLOSSES = list("海在俄语里是море，韩语里是바다，阿拉伯语里是بحر，希腊语里是θάλασσα，希伯来语里是ים，英语里是sea。" * 2)
 GREETINGS = words(
     "Hello, Привет, مرحبا, שלום, Γειά, 你好, こんにちは, 안녕하세요, สวัสดี, नमस्ते, Δx, iPhoneを, API를. " * 3
@@ -76,6 +77,7 @@ def table(names, rows):
         "a-word-from-mid-answer": (Said(START + [" the"] * 100, "length"), "degenerate_output"),
         "dots-from-mid-answer": (Said(START + ["."] * 400, "length"), "degenerate_output"),
         "token-soup": (Said(SOUP * 2), "degenerate_output"),
+        "mixed-scripts-that-are-then-explained": (Said(SOUP * 3 + START * 2 + EXPLAINED), "pass"),
         "broken-characters": (Said(START + ["\ufffd", "a", "\x01", " \ufffd"] * 12), "degenerate_output"),
         "undecoded-tokens": (Said([word.replace(" ", "Ġ") for word in START * 2]), "degenerate_output"),
         "special-tokens": (Said([f"<|reserved_{n * 37 % 101}|>" for n in range(60)]), "degenerate_output"),
