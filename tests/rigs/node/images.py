@@ -3,6 +3,7 @@
 import fcntl
 import importlib.metadata
 import os
+import re
 import shutil
 import ssl
 import sys
@@ -17,6 +18,7 @@ from rigs.released import NoRelease, released_source
 
 _STORE = cache_root() / "images"
 _BASE = "localhost/base"
+_DEPENDENCIES = re.compile(r"^dependencies = \[$.*?^\]$", re.MULTILINE | re.DOTALL)
 
 
 def build_images(state: Path) -> None:
@@ -39,11 +41,13 @@ def build_images(state: Path) -> None:
 
 
 def _released_context(folder: Path) -> Path:
-    """While today's pins include the release's, they install the same packages, and both images share that layer."""
+    """While today's pins include the release's, it gets today's packages too, and the images share that layer."""
     shutil.copytree(released_source(), folder)
     then, now = (one / "constraints.txt" for one in (folder, REPOSITORY))
     if set(then.read_text().splitlines()) <= set(now.read_text().splitlines()):
         shutil.copy(now, then)
+        project, needs = folder / "pyproject.toml", _DEPENDENCIES.search((REPOSITORY / "pyproject.toml").read_text())
+        project.write_text(_DEPENDENCIES.sub(needs[0], project.read_text()))
     return folder
 
 
