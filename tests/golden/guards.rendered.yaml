@@ -97,7 +97,7 @@ policies:
   replicas:
   - 192.0.2.1:8000
 clusters:
-- name: processors
+- name: processors-2
   type: EDS
   eds_cluster_config:
     eds_config:
@@ -131,6 +131,40 @@ clusters:
           connection_keepalive:
             interval: 1s
             timeout: 4s
+- name: processors
+  type: EDS
+  eds_cluster_config:
+    eds_config:
+      ads: {}
+      resource_api_version: V3
+  connect_timeout: 1s
+  lb_policy: LEAST_REQUEST
+  health_checks:
+  - grpc_health_check: {}
+    timeout: 2s
+    interval: 1s
+    no_traffic_interval: 0.2s
+    no_traffic_healthy_interval: 1s
+    unhealthy_interval: 0.2s
+    unhealthy_threshold: 1
+    healthy_threshold: 1
+  ignore_health_on_host_removal: true
+  common_lb_config:
+    healthy_panic_threshold:
+      value: 0
+  circuit_breakers:
+    thresholds:
+    - max_connections: 1000000
+      max_pending_requests: 1000000
+      max_requests: 1000000
+  typed_extension_protocol_options:
+    envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+      '@type': type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+      explicit_http_config:
+        http2_protocol_options:
+          connection_keepalive:
+            interval: 1s
+            timeout: 2s
 - name: replicas
   type: ORIGINAL_DST
   lb_policy: CLUSTER_PROVIDED
@@ -403,6 +437,13 @@ clusters:
             - name: x-inferenceguard-retry
               present_match: true
 endpoints:
+- cluster_name: processors-2
+  endpoints:
+  - lb_endpoints:
+    - endpoint:
+        address:
+          pipe:
+            path: '@inferenceguard-127.0.0.1:9002'
 - cluster_name: processors
   endpoints:
   - lb_endpoints:
@@ -542,7 +583,7 @@ listeners:
             stat_prefix: attempt
             grpc_service:
               envoy_grpc:
-                cluster_name: processors
+                cluster_name: processors-2
             processing_mode:
               request_body_mode: BUFFERED
               response_body_mode: STREAMED
@@ -934,7 +975,7 @@ listeners:
               log_name: hang-ups
               grpc_service:
                 envoy_grpc:
-                  cluster_name: processors
+                  cluster_name: processors-2
               transport_api_version: V3
               buffer_flush_interval: 0.25s
             attributes:
@@ -1033,7 +1074,7 @@ listeners:
                 stat_prefix: compressed_model
                 grpc_service:
                   envoy_grpc:
-                    cluster_name: processors
+                    cluster_name: processors-2
                   initial_metadata:
                   - key: x-inferenceguard-name-the-model
                     value: '1'
@@ -1405,7 +1446,7 @@ listeners:
               log_name: demand
               grpc_service:
                 envoy_grpc:
-                  cluster_name: processors
+                  cluster_name: processors-2
               transport_api_version: V3
               buffer_flush_interval: 0.25s
             attributes:
@@ -1802,7 +1843,7 @@ listeners:
               log_name: demand
               grpc_service:
                 envoy_grpc:
-                  cluster_name: processors
+                  cluster_name: processors-2
               transport_api_version: V3
               buffer_flush_interval: 0.25s
             attributes:
@@ -2199,7 +2240,7 @@ listeners:
               log_name: demand
               grpc_service:
                 envoy_grpc:
-                  cluster_name: processors
+                  cluster_name: processors-2
               transport_api_version: V3
               buffer_flush_interval: 0.25s
             attributes:

@@ -48,10 +48,12 @@ def envoy_config(plans: Sequence[Plan], listen: Address, processors: Sequence[Ad
 
 
 def backends(plans: Sequence[Plan], processors: Sequence[Address]) -> Config:
-    shared = [clusters.processors_cluster(), clusters.replicas_cluster()]
+    judging = [clusters.processors_cluster(), clusters.released_processors_cluster()]
+    of_guards = (cluster for plan in plans for cluster in clusters.guard_clusters(plan))
+    workers = (clusters.processor_endpoints(cluster["name"], processors) for cluster in judging)
     return {
-        protos.CLUSTER: [*shared, *(cluster for plan in plans for cluster in clusters.guard_clusters(plan))],
-        protos.ENDPOINTS: [clusters.processor_endpoints(processors), *map(clusters.guard_endpoints, plans)],
+        protos.CLUSTER: [*judging, clusters.replicas_cluster(), *of_guards],
+        protos.ENDPOINTS: [*workers, *map(clusters.guard_endpoints, plans)],
     }
 
 
