@@ -9,7 +9,7 @@ from rigs.gateway import gateway
 def _shared(count):
     engines = [Engine().__enter__() for _ in range(count)]
     with gateway(*engines) as running:
-        running.engines = engines
+        running.engines, running.last_module = engines, None
         yield running
         assert running.failed_open() == 0
     for engine in engines:
@@ -27,6 +27,10 @@ def _pair():
 
 
 def _fresh(running, request):
+    if running.last_module is not request.module:
+        # Scripted token counts make a guard's own counts drift. A guard that is deleted forgets that.
+        running.configure(name="other")
+        running.last_module = request.module
     marker = request.node.get_closest_marker("spec")
     running.configure(marker.args[0] if marker else None)
     for engine in running.engines:

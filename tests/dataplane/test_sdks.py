@@ -10,6 +10,7 @@ import pytest
 
 from inferenceguard_filters.detectors import DEFAULT_CHECKS
 from rigs import wires
+from rigs.cases import RESAMPLED
 from rigs.engine import GOOD_TOKENS, Reply, json_reply
 from rigs.judging import PROMPT, on_the_wire
 from rigs.wires import Said
@@ -83,9 +84,10 @@ def cases(*earliness):
 
 
 def assert_http_error(error, code, status, engine):
+    attempts = 2 if code in RESAMPLED else 1
     assert (error.status_code, code_of(error), error.response.headers["x-inferenceguard-error"]) == (status, code, code)
     assert code in str(error)
-    assert len(engine.received) == 1, "the SDK must not retry what cannot succeed"
+    assert len(engine.received) == attempts, "the SDK must not retry what cannot succeed"
 
 
 @strict

@@ -18,6 +18,7 @@ def test_ollamas_silent_truncation_is_found(replicas):
     assert f"read only {ollama.WINDOW}" in found["truncation"]["detail"]
 
 
+@pytest.mark.minutes
 def test_a_sound_llama_server_raises_no_alarm():
     with llama_server(context_length=256) as url:
         found = audit(url, *SLOW)

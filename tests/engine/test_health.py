@@ -1,5 +1,7 @@
 """The built-in canaries against a real engine, with no settings at all."""
 
+import pytest
+
 from rigs.client import question
 from rigs.gateway import gateway
 from rigs.llama import SERVED_NAME, llama_server
@@ -7,6 +9,10 @@ from rigs.processes import wait_until
 
 WINDOW = 256
 """Small, because the canaries are sized by it and run on a CPU."""
+ONE_SLOT = ("--parallel", 1)
+"""Several slots would share that window, and a request beside a canary would not fit."""
+
+pytestmark = pytest.mark.minutes
 
 
 def _some_answers_need_no_retry(running):
@@ -18,8 +24,8 @@ def _some_answers_need_no_retry(running):
 
 def test_the_poisoned_server_is_quarantined_with_no_traffic_and_the_healthy_one_is_not():
     with (
-        llama_server(context_length=WINDOW) as healthy,
-        llama_server(poisoned=True, context_length=WINDOW) as poisoned,
+        llama_server(context_length=WINDOW, flags=ONE_SLOT) as healthy,
+        llama_server(poisoned=True, context_length=WINDOW, flags=ONE_SLOT) as poisoned,
         gateway(healthy, poisoned, use_file=False) as running,
     ):
         wait_until(lambda: running.metric("inferenceguard_groups", state="Quarantined"), "the quarantine", timeout=600)

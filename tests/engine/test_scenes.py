@@ -10,13 +10,14 @@ from rigs.real.scenes import GROUPS
 from rigs.real.verdicts import assert_as_expected
 
 
-@pytest.mark.parametrize(
-    "scenes",
-    [
-        pytest.param(scenes, id=f"{engine}-{name}", marks=getattr(pytest.mark, engine))
-        for (engine, name), scenes in GROUPS.items()
-    ],
-)
+def _marked(engine, name, scenes):
+    """A scene that needs an engine of its own, or a long generation, is left to its recording in the default suite."""
+    is_slow = engine == "ollama" and (scenes[0].fault or name == "held-tool-call")
+    marks = [getattr(pytest.mark, engine), *([pytest.mark.minutes] if is_slow else [])]
+    return pytest.param(scenes, id=f"{engine}-{name}", marks=marks)
+
+
+@pytest.mark.parametrize("scenes", [_marked(*key, scenes) for key, scenes in GROUPS.items()])
 def test_scene(scenes, replicas, guard):
     healthy = replicas(scenes[0].engine)[-1]
     with (

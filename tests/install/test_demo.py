@@ -50,4 +50,4 @@ def test_the_installed_demo_shows_each_failure_caught(source, tmp_path):
         "leaves rotation",
         "run --upstream",
     ):
-        assert words in shown
+        assert words in " ".join(shown.split())

@@ -11,6 +11,9 @@ from rigs.engine import Reply
 _FOLDER = Path(__file__).parents[1] / "data" / "cases"
 OVERFLOW_PHRASES = (b"maximum context length is", b"prompt is too long", b"exceeds the context window")
 
+RESAMPLED = ("invalid_tool_call", "invalid_json")
+"""The guard asks again for such an answer, even with one replica, since another sample may be valid."""
+
 
 def load(*names):
     """Sorted so that cases with the same spec are neighbours."""
@@ -42,7 +45,8 @@ def play(case, url, engine):
         assert [request.json for request in engine.received] == [case["request"] | expect.get("forwarded", {})]
     else:
         _check_failure(case, seen)
-        assert len(engine.received) == (1 if expect.get("reaches_engine", True) else 0)
+        attempts = 2 if seen.code in RESAMPLED else 1
+        assert len(engine.received) == (attempts if expect.get("reaches_engine", True) else 0)
 
 
 def reply_of(upstream):
