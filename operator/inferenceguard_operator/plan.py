@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from inferenceguard_filters.contract.errors import Code
 from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_filters.contract.policy.model import BudgetPolicy, ModelPolicy
 from inferenceguard_filters.contract.policy.quotas import QuotaPolicy, override_digest
@@ -64,6 +65,8 @@ def _model(given: Model, learned: ModelPolicy) -> ModelPolicy:
 
 def _responses(spec: Spec) -> ResponsePolicy:
     checks = {code.value: spec.responses.checks.get(code, default) for code, default in DEFAULT_CHECKS.items()}
+    if checks[Code.TOKEN_LOOP] is not Action.ENFORCE:  # The longer check would only cut the same loops later.
+        checks[Code.DEGENERATE_OUTPUT] = spec.responses.checks.get(Code.DEGENERATE_OUTPUT, Action.OBSERVE)
     if spec.mode is Mode.OBSERVE:
         checks = {code: Action.OFF if action is Action.OFF else Action.OBSERVE for code, action in checks.items()}
     return ResponsePolicy(

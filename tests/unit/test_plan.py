@@ -18,3 +18,17 @@ def test_only_a_timeout_that_is_set_is_firm(given, first_output, idle):
     responses = plan_for(validate(guard("a", "llama", responses=given)), ModelPolicy(), []).policy.responses
     assert (responses.first_output_timeout_seconds, responses.first_output_timeout_is_firm) == first_output
     assert (responses.idle_timeout_seconds, responses.idle_timeout_is_firm) == idle
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ({}, "Enforce"),
+        ({"token_loop": "Observe"}, "Observe"),
+        ({"token_loop": "Off"}, "Observe"),
+        ({"token_loop": "Off", "degenerate_output": "Enforce"}, "Enforce"),
+    ],
+)
+def test_a_guard_that_lets_short_loops_pass_lets_long_ones_pass_too(given, expected):
+    plan = plan_for(validate(guard("a", "llama", responses={"checks": given})), ModelPolicy(), [])
+    assert plan.policy.responses.checks["degenerate_output"] == expected
