@@ -14,6 +14,8 @@ from rigs.install import CHART, NAMESPACE, RELEASE, Install, Operator
 from rigs.manifests import endpoint_slice, guard, service, status_when
 from rigs.processes import CommandFailed, wait_until
 
+pytestmark = pytest.mark.thorough
+
 
 @pytest.fixture(scope="module")
 def install(tmp_path_factory):

@@ -27,6 +27,8 @@ ORDER = {
 }
 each_gateway = pytest.mark.parametrize("flavour", ORDER)
 
+pytestmark = pytest.mark.thorough
+
 
 @pytest.fixture(scope="module")
 def engines():

@@ -18,6 +18,8 @@ EXPECTED = {
     "nemo": ("NeMo", 4096, "llama-nemo"),
 }
 
+pytestmark = pytest.mark.thorough
+
 
 def first_pod(workload):
     if workload["kind"] == "Deployment":

@@ -13,6 +13,8 @@ from rigs.manifests import guard, status_when
 from rigs.processes import wait_until
 from rigs.prometheus import rendered
 
+pytestmark = pytest.mark.thorough
+
 
 class Workload:
     def __init__(self, cluster, space, stack):

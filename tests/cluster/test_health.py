@@ -16,6 +16,8 @@ from rigs.streams import held_streams
 WEATHER = question("Weather in Paris?", tools=[{"type": "function", "function": {"name": "weather"}}])
 QUICK = {"interval": "300ms", "successThreshold": 2}
 
+pytestmark = pytest.mark.thorough
+
 
 @pytest.fixture
 def fleet(install, team):

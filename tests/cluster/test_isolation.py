@@ -14,6 +14,8 @@ from rigs.engine import answer_with, json_reply
 from rigs.manifests import condition, endpoint_slice, guard, service, status_when
 from rigs.processes import CommandFailed, wait_until
 
+pytestmark = pytest.mark.thorough
+
 
 def says(word):
     return answer_with(["I", " am", f" {word}"])

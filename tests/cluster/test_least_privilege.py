@@ -28,6 +28,8 @@ VALUES = (
     "--set=attach.enabled=true,attach.gatewayNamespaces={edge}",
 )
 
+pytestmark = pytest.mark.thorough
+
 
 @pytest.fixture(scope="module")
 def install(tmp_path_factory):

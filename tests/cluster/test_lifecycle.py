@@ -62,6 +62,7 @@ def test_a_guards_service_follows_the_gateways_pods(cluster, install, team):
     assert (owner["kind"], owner["name"]) == ("InferenceGuard", "llama")
 
 
+@pytest.mark.thorough
 def test_a_route_waits_until_the_processor_holds_its_policy(cluster, install, team, engine):
     space = team()
     install.serve(space, "llama", engine("tides"))
@@ -95,6 +96,7 @@ def test_a_nack_shows_on_the_guard_that_caused_it_and_no_other(cluster, install,
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM], ids=["killed", "stopped"])
+@pytest.mark.thorough
 def test_losing_the_leader_loses_no_stream_and_nothing_learned(how, cluster, install, team, engine):
     space, replica = team(), engine("tides")
     install.serve(space, "llama", replica)

@@ -126,6 +126,7 @@ def test_a_runaway_template_is_stopped_and_the_failure_policy_applies(single, st
 @pytest.mark.parametrize(
     ("text", "status"), [("spin", 200), ("tide " * 6_000_000, 400)], ids=["a-runaway-template", "a-30-mb-prompt"]
 )
+@pytest.mark.thorough
 def test_a_long_job_delays_no_other_request(single, text, status, request):
     # A template of its own, so that this guard starts with one process.
     single.configure({"model": {"chatTemplate": f"{RUNAWAY}{{# {request.node.name} #}}"}})
@@ -146,6 +147,7 @@ def test_a_long_job_delays_no_other_request(single, text, status, request):
         assert 4096 < int(re.search(rb"has at least (\d+) tokens", slow.result().body)[1]) < 100_000
 
 
+@pytest.mark.thorough
 def test_a_request_whose_turn_to_be_counted_does_not_come_gets_503_unless_observed(single):
     def requests():
         return single.metric("inferenceguard_requests_total")

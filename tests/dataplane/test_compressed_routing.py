@@ -15,6 +15,8 @@ from rigs.shared_port import shared_gateway, tenant
 
 GZIP = {"content-encoding": "gzip"}
 
+pytestmark = pytest.mark.thorough
+
 
 def body(model):
     return json.dumps(question() | {"model": model}).encode()

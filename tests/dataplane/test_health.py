@@ -80,6 +80,7 @@ def assert_nobody_was_convicted(running):
     assert [events(running, reason) for reason in ("CanaryFailed", "RetriesSucceedElsewhere", "Quarantined")] == [0] * 3
 
 
+@pytest.mark.thorough
 def test_null_content_is_taken_out_on_suspicion_and_no_caller_sees_it(shared):
     running = fresh(shared, {"interval": "1h"})
     bad = running.engines[0]
@@ -127,6 +128,7 @@ def _stream(running):
     return running.ask(question(stream=True)).body
 
 
+@pytest.mark.thorough
 def test_a_thousand_requests_that_are_empty_everywhere_convict_nobody(three):
     for replica in three.engines:
         replica.behaviour = replicas.null_content_but_for_canaries
@@ -137,6 +139,7 @@ def test_a_thousand_requests_that_are_empty_everywhere_convict_nobody(three):
 
 
 @pytest.mark.parametrize("behaviour", [replicas.overloaded, replicas.rate_limited, replicas.unauthorized])
+@pytest.mark.thorough
 def test_a_replica_that_turns_requests_away_for_a_while_is_not_convicted(three, behaviour):
     three.engines[0].behaviour = behaviour
     assert {three.ask(question()).status for _ in range(30)} - {401} == {200}
@@ -165,6 +168,7 @@ def test_observe_reports_and_changes_nothing(shared):
     assert events(running, "Quarantined") == 0
 
 
+@pytest.mark.thorough
 def test_a_lone_off_topic_replica_raises_the_alarm_and_only_tool_requests_are_refused():
     with _before_replicas(1) as running:
         fresh(running, {"whenAllFail": "Reject"})
@@ -178,6 +182,7 @@ def test_a_lone_off_topic_replica_raises_the_alarm_and_only_tool_requests_are_re
         wait_until(lambda: b"tool_calls" in running.ask(question(tools=TOOLS)).body, "tool requests to be served")
 
 
+@pytest.mark.thorough
 def test_a_lone_replica_that_is_off_topic_from_its_start_is_its_own_control():
     with (
         replicas.Replica(replicas.off_topic) as lone,
@@ -188,6 +193,7 @@ def test_a_lone_replica_that_is_off_topic_from_its_start_is_its_own_control():
         assert running.ask(question()).status == 200
 
 
+@pytest.mark.thorough
 def test_each_group_has_its_own_traffic_and_a_slow_one_is_named(three):
     def stream(gap_seconds):
         tokens = [f" word{number}" for number in range(16)]

@@ -120,6 +120,7 @@ def test_a_hang_up_is_logged_with_its_replica_and_a_good_answer_is_not(single, t
     assert logged() == {(bad, "incomplete_response", engine.url)}
 
 
+@pytest.mark.thorough
 def test_failure_policy_when_the_processor_is_paused_or_killed():
     with Engine(empty) as engine, gateway(engine) as running:
 

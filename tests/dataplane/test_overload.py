@@ -31,6 +31,7 @@ def busy():
         assert running.failed_open() == 0
 
 
+@pytest.mark.thorough
 def test_a_quota_is_not_passed_while_the_processor_is_busy(busy):
     busy.engine.play(metered)
     busy.processor().send_signal(signal.SIGUSR1)

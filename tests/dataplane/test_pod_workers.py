@@ -78,6 +78,7 @@ def workers_of(pid):
     return [child for child in found if "--as-worker" in (child.info["cmdline"] or ())]
 
 
+@pytest.mark.thorough
 def test_workers_share_a_quota_that_outlives_them(pod):
     pod.engine.play(chat_reply("Yes.", usage=(35, 965)))
     with gateway_of(pod, tls(pod.folder, pod.folder)) as url:

@@ -66,6 +66,7 @@ def fleet(_fleet):
     return fleet
 
 
+@pytest.mark.thorough
 def test_a_burst_over_three_processors_and_two_guards_never_overspends(fleet):
     other = fleet.gateways[2]
     document = json.loads(other.file.read_text())
@@ -220,6 +221,7 @@ def test_a_store_outage_follows_the_failure_policy(fleet):
     assert fleet.settled() == 300
 
 
+@pytest.mark.thorough
 def test_a_processor_killed_in_mid_stream_leaves_no_budget_locked(fleet):
     arrived, whole = threading.Event(), question(max_tokens=1000 - PROMPT_TOKENS, stream=True)
     reply = chat_stream([*GOOD_TOKENS, lambda: arrived.wait(30), fleet.first.processor().kill, *GOOD_TOKENS])

@@ -151,6 +151,7 @@ def test_a_reader_that_pauses_holds_the_replica_back_and_is_no_stall(running):
     assert sent_meanwhile[0] < len(padded)
 
 
+@pytest.mark.thorough
 def test_streams_that_break_together_are_each_finished():
     def ask(number):
         request = question(user=str(number), max_tokens=20 + number, stream=True)
@@ -274,6 +275,7 @@ def test_the_quota_is_charged_once(running):
     assert running.metric("inferenceguard_quota_tokens_total") == PROMPT_TOKENS + len(WORDS)
 
 
+@pytest.mark.thorough
 def test_a_long_wait_is_kept_alive_and_its_retry_is_unseen(running):
     kept_alive, good = threading.Event(), chat_stream(WORDS)
     play(running, stream_reply([ROLE, lambda: kept_alive.wait(60)], then="reset"), good)
@@ -311,6 +313,7 @@ def test_with_the_processor_down_streams_go_round_the_proxy(running):
             worker.resume()
 
 
+@pytest.mark.thorough
 def test_an_unreachable_replica_is_passed_over_and_a_stream_is_drained():
     with Engine() as first, Engine() as second, contextlib.ExitStack() as stack:
         gone = stack.enter_context(Engine())

@@ -97,6 +97,7 @@ def test_it_names_what_is_missing_and_still_judges_answers(engine):
         assert running.ask(question()).code == "empty_response"
 
 
+@pytest.mark.thorough
 def test_flags_win_over_the_file(engine):
     with gateway(engine, flags=["--context-length", "512"]) as running:
         assert running.ask(OVER_BUDGET).code == "context_length_exceeded"
@@ -137,6 +138,7 @@ def test_an_edit_does_not_break_a_live_stream(single):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.thorough
 def test_a_signal_drains_and_leaves_no_process(engine, number):
     begun, resume = threading.Event(), threading.Event()
     reply = chat_stream([*GOOD_TOKENS, lambda: resume.wait(60), *GOOD_TOKENS])
@@ -190,6 +192,7 @@ def test_a_drain_refuses_requests_on_open_connections_and_still_retries_those_th
         assert running.program.process.wait(60) == 0
 
 
+@pytest.mark.thorough
 def test_a_drain_waits_for_a_slow_reader(engine):
     """The request has ended for Envoy, while much of its answer is still in Envoy's buffer."""
     engine.pages["/health"] = reply = json_reply("x" * (6 << 20))
@@ -228,6 +231,7 @@ def test_a_dead_envoy_is_replaced_and_takes_no_request_until_it_can_be_judged(en
         assert pauses == ["0.1 s.", "0.2 s."]
 
 
+@pytest.mark.thorough
 def test_it_gives_up_with_the_cause_when_no_new_envoy_can_start(engine):
     with gateway(engine) as running:
         command = running.envoy().cmdline()
@@ -239,6 +243,7 @@ def test_it_gives_up_with_the_cause_when_no_new_envoy_can_start(engine):
         assert running.program.output().count("Starting another") == 5
 
 
+@pytest.mark.thorough
 def test_the_health_settings_of_a_refused_file_have_no_effect(tmp_path):
     quick = {"action": "Quarantine", "interval": "200ms"}
     refused = {"health": {"action": "Report"}, "model": {"tokenizer": str(tmp_path)}}
@@ -255,6 +260,7 @@ def test_the_health_settings_of_a_refused_file_have_no_effect(tmp_path):
         assert bad.received == []
 
 
+@pytest.mark.thorough
 def test_even_sigkill_leaves_no_process(engine):
     with gateway(engine) as running:
         children = running.children()
@@ -263,6 +269,7 @@ def test_even_sigkill_leaves_no_process(engine):
         wait_until(lambda: gone(children), "the children to end")
 
 
+@pytest.mark.thorough
 def test_workers_share_the_streams_and_a_quota_and_their_metrics_add_up(engine):
     engine.play(empty)
     quota = {"name": "teams", "key": {"header": "x-team"}, "tokens": 3000, "per": "1h"}

@@ -45,13 +45,14 @@ def test_an_engines_pings_reach_the_caller_before_its_first_output(single):
 
 
 @pytest.mark.spec({"responses": {"idleTimeout": "2s"}})
+@pytest.mark.thorough
 def test_a_slow_reader_gets_its_whole_answer_and_the_replica_is_not_blamed(single):
-    reply = chat_stream([hashlib.shake_128(b"%d" % n).hexdigest(16 << 10) for n in range(1500)], gap_seconds=0)
+    reply = chat_stream([hashlib.shake_128(b"%d" % n).hexdigest(16 << 10) for n in range(5000)], gap_seconds=0)
     (engine,), paused = single.engines, []
 
     def pause_once(_):
         if not paused:
-            time.sleep(6)
+            time.sleep(10)
             paused.append(engine.received[0].pieces_sent)
 
     engine.play(reply)

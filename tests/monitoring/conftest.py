@@ -77,8 +77,9 @@ def run(install):
     }
     pages = {component: f"http://127.0.0.1:{ports[component, 'metrics']}/metrics" for component, _ in ports}
     with Engine(_WITH_USAGE) as good, Engine(empty) as bad, prometheus(scrape_jobs(ports)) as server:
-        bad.canary_script = empty
         url, url_without_replicas = _apply_guards(install, good, bad)
+        server.catch_up()  # An event shows as an increase only if its counter was scraped before it.
+        bad.canary_script = empty
         # Twice, since a histogram has no series until its first sample.
         for _ in range(2):
             server.catch_up()

@@ -69,6 +69,7 @@ def test_no_split_changes_the_verdict_or_the_bytes(api, verdict, stream, line_en
 @pytest.mark.parametrize("line_end", [b"\n", b"\r\n"], ids=["lf", "crlf"])
 @pytest.mark.parametrize(("finish", "verdict"), [("stop", "pass"), ("abort", "incomplete_response")])
 @pytest.mark.parametrize("api", APIS.values(), ids=APIS)
+@pytest.mark.thorough
 def test_the_verdict_and_the_bytes_are_the_same_at_every_split(api, finish, verdict, line_end):
     events = [event.replace(b"\n", line_end) for event in api.stream(Said(TOKENS[:3], finish))]
     body, expected = b"".join(events), play(new_gate(api.stream_type, api), events)

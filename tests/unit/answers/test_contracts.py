@@ -192,13 +192,13 @@ def test_a_large_batch_is_judged_and_arrives_whole(path, size):
 
 
 def test_a_large_batch_takes_bounded_memory():
-    played, chunks = large_batch("/v1/embeddings", 600)
+    played, chunks = large_batch("/v1/embeddings", 1200)
     tracemalloc.start()
     play(played, chunks)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert (played.verdict, played.judge.answer.usage.prompt_tokens) == ("pass", 7)
-    assert peak < sum(map(len, chunks)) * 0.8
+    assert peak < sum(map(len, chunks)) * 0.6
 
 
 @pytest.mark.parametrize(("spoilt", "opened"), [(100, False), (299, True)])

@@ -46,6 +46,7 @@ def _proof(guard, request):
     engine=st.sampled_from(["vLLM", "SGLang", "NeMo", "Generic"]),
     turns=st.lists(st.tuples(st.sampled_from(["user", "assistant"]), TEXTS), min_size=1, max_size=4),
 )
+@pytest.mark.thorough
 def test_the_bound_is_never_under_the_count(template, engine, turns):
     guard = policy(engine=engine, chat_template=TEMPLATES[template])
     request = {"messages": [{"role": role, "content": text} for role, text in turns]}
@@ -102,6 +103,7 @@ def _on(expression):
         "{% macro m() %}{{ text }}{% endmacro %}{{ m() | urlencode }}",
     ],
 )
+@pytest.mark.thorough
 def test_a_template_that_looks_inside_a_text_gets_no_proof(template):
     assert _proof(_on(template), question("a"))[0] is None
 

@@ -46,6 +46,7 @@ def with_bos(tmp_path_factory):
         ("NeMo", CHAT, question(" tide"), 0),
     ],
 )
+@pytest.mark.thorough
 def test_each_route_has_its_own_number_of_bos_tokens(with_bos, engine, path, request_, bos):
     guard = policy(engine=engine, tokenizer=with_bos, chat_template="{{ bos_token }}{{ messages[0].content }}")
     (count,) = counts(guard, request_, path)
@@ -97,6 +98,7 @@ async def test_the_hubs_refusal_is_explained_and_a_relative_folder_is_not_used(
     assert re.fullmatch(f"Cannot count with the tokenizer team/model: [^.]*{advice}[^.]*\\.", state.message)
 
 
+@pytest.mark.thorough
 async def test_a_cached_tokenizer_loads_while_the_hub_hangs(hub, tmp_path):
     repository = tmp_path / "hub" / "models--team--model"
     _copy(repository / "snapshots" / ("a" * 40))
@@ -109,6 +111,7 @@ async def test_a_cached_tokenizer_loads_while_the_hub_hangs(hub, tmp_path):
             assert admitter.state(guard).reason == "Exact"
 
 
+@pytest.mark.thorough
 async def test_a_failed_load_is_tried_again(tmp_path):
     guard = policy(tokenizer=str(tmp_path))
     async with admitting(guard) as admitter:

@@ -42,6 +42,7 @@ def test_every_count_is_exact_and_equals_the_engines(recording):
 
 
 @pytest.mark.parametrize("recording", _RECORDINGS, ids="-".join)
+@pytest.mark.thorough
 def test_a_guard_that_does_not_know_the_engine_stays_under_its_count(recording):
     bounded = 0
     for row, guard, theirs in _counted(recording, "Generic"):
