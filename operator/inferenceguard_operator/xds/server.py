@@ -48,6 +48,13 @@ class Peer:
     wake: asyncio.Event = field(default_factory=asyncio.Event)
 
 
+def _is_warming_first_clusters(peer: Peer) -> bool:
+    """An Envoy that comes from another operator asks for everything at once, and may lack a cluster that our listeners
+    need. It answers for the clusters once they are usable. Until then it does better with the listeners that it has."""
+    clusters, listeners = peer.subscriptions.get(protos.CLUSTER), peer.subscriptions.get(protos.LISTENER)
+    return bool(clusters and listeners and not (listeners.nonce or clusters.acked or clusters.refusal))
+
+
 class XdsServer:
     def __init__(self, on_report: Callable[[reports.Report], None], on_ack: Callable[[], None] = lambda: None) -> None:
         self.peers: set[Peer] = set()
@@ -146,6 +153,8 @@ class XdsServer:
         while await peer.wake.wait():
             peer.wake.clear()
             due = {type_url: self._resources_for(peer, type_url) for type_url in _ORDER}
+            if _is_warming_first_clusters(peer):
+                del due[protos.LISTENER], due[protos.ROUTES]
             for type_url, resources in due.items():
                 if resources is None or peer.subscriptions[type_url].sent == resources.version:
                     continue
