@@ -164,6 +164,14 @@ SOUND = {
 }
 
 
+def test_a_dead_replica_does_not_hide_what_is_wrong_with_the_others(serve):
+    dead, (model, failed) = f"http://127.0.0.1:{free_port()}", next(iter(FAULTY.values()))
+    found = audit(dead, serve(model).url)
+    assert (found.status, found.failed) == (3, failed)
+    assert found.checks[0]["detail"].startswith(f"Cannot reach {dead}")
+    assert audit(dead, serve(Model()).url).status == 1
+
+
 @pytest.mark.parametrize(("model", "failed"), FAULTY.values(), ids=FAULTY)
 def test_a_silent_failure_is_named_and_comes_with_a_valid_guard(serve, model, failed):
     found = audit(serve(model).url)

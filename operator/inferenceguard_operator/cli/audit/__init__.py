@@ -10,12 +10,15 @@ from inferenceguard_operator.addresses import Address
 from inferenceguard_operator.cli.audit import agreement, answers, limits, window
 from inferenceguard_operator.cli.audit.report import Check, Name, Report, Result
 from inferenceguard_operator.cli.audit.server import Options, Server
+from inferenceguard_operator.problems import UserError
 
 Progress = Callable[[str], None]
 
 
 async def audit(addresses: Sequence[Address], options: Options, progress: Progress) -> Report:
     servers = [await Server.discover(address, options) for address in addresses]
+    if all(server.unreachable for server in servers):
+        raise UserError(servers[0].unreachable)
     progress(f"Sending one request at a time, for at most about {options.budget_tokens:,} tokens on each server.")
     checks = [check for server in servers for check in await _audit_one(server, progress)]
     if len(servers) > 1:
@@ -29,7 +32,10 @@ async def _audit_one(server: Server, progress: Progress) -> list[Check]:
         progress(f"{server.url}: {doing} ({server.spent_tokens:,} tokens so far)")
 
     step("asking a plain question")
-    first = await answers.check_answer(server)
+    if server.unreachable:
+        first = Check.skipped(Name.ANSWER, server, server.unreachable)
+    else:
+        first = await answers.check_answer(server)
     if first.result is not Result.PASSED:
         rest = (name for name in Name if name not in (Name.ANSWER, Name.AGREEMENT))
         return [first, *(Check.skipped(name, server, "It needs a sound plain answer.") for name in rest)]

@@ -11,6 +11,10 @@ from inferenceguard_operator.cli.audit import remedies
 from inferenceguard_operator.cli.audit.report import Check, Report, Result
 from inferenceguard_operator.cli.audit.server import Server
 
+_NO_TOKENIZER = (
+    "# The server names no tokenizer. To have prompts counted, set spec.model.tokenizer to the model's hub id."
+)
+
 
 def as_table(report: Report) -> str:
     return "\n".join(_lines(report))
@@ -37,6 +41,8 @@ def _lines(report: Report) -> Iterator[str]:
     if report.failures:
         yield "\nThis guard is for what was found. Give it your Service's name and apply it, or pass it to `run -f`:\n"
         yield yaml.safe_dump(remedies.guard(report), sort_keys=False, default_flow_style=None).rstrip()
+        if remedies.lacks_tokenizer(report):
+            yield _NO_TOKENIZER
     elif report.is_partial:
         yield "\nThe audit is incomplete, because a server did not answer a plain chat request."
     else:

@@ -36,6 +36,7 @@ _SCHEMA_SETTINGS = {
 _RESTART = (
     "No flag is known to mend this. Restart the replica, and if that fails check its weights, dtype and template."
 )
+_OF_THE_WINDOW = (Name.WINDOW, Name.OVERFLOW, Name.TRUNCATION)
 _ENFORCED = {
     Name.TRUNCATION: Code.PROMPT_TRUNCATED,
     Name.TOOLS: Code.INVALID_TOOL_CALL,
@@ -63,7 +64,7 @@ def fix(check: Check) -> str:
     engine = model.engine or Engine.GENERIC
     if check.name is Name.TRUNCATION and model.truncates and engine is Engine.SGLANG:
         return "Remove --allow-auto-truncate."
-    if check.name in (Name.WINDOW, Name.OVERFLOW, Name.TRUNCATION):
+    if check.name in _OF_THE_WINDOW:
         # NeMo and DJL are often known only by their Pods, which an audit does not see.
         unknown = f"the engine's limit (NeMo: {_WINDOW_SETTINGS[Engine.NEMO]}; DJL: {_WINDOW_SETTINGS[Engine.DJL]})"
         return (
@@ -93,4 +94,11 @@ def guard(report: Report) -> Json:
         spec["budget"] = {"onOverflow": "Reject"}  # Auto would trust some engines to lower max_tokens by themselves.
     if codes := [_ENFORCED[check.name] for check in report.failures if check.name in _ENFORCED]:
         spec["responses"] = {"checks": {code.value: "Enforce" for code in codes}}
+    if any(check.name is Name.TOOLS and check.evidence and check.evidence.served for check in report.failures):
+        spec["health"] = {"whenAllFail": "Reject"}  # It went off topic, and there may be no sound replica to use.
     return {"apiVersion": API_VERSION, "kind": KIND, "metadata": {"name": name}, "spec": spec}
+
+
+def lacks_tokenizer(report: Report) -> bool:
+    """Whether the guard must count prompts to stop what was found, and could not find a tokenizer by itself."""
+    return any(check.name in _OF_THE_WINDOW and not check.server.model.tokenizer for check in report.failures)

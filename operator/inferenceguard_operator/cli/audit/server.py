@@ -51,13 +51,16 @@ class Server:
     plain: Reply | None = None
     """Its sound answer to a plain question, with which other answers are compared."""
     streams: bool = False
+    unreachable: str = ""
+    """Why nothing could be asked of it."""
 
     @classmethod
     async def discover(cls, address: Address, options: Options) -> "Server":
-        if problem := (await probe(address))[1]:
-            raise UserError(f"Cannot reach http://{address}: {problem}. Check the address, and that the server is up.")
         server = cls(address, options)
-        await server.rediscover()
+        if problem := (await probe(address))[1]:
+            server.unreachable = f"Cannot reach {server.url}: {problem}. Check the address, and that the server is up."
+        else:
+            await server.rediscover()
         return server
 
     async def rediscover(self) -> None:

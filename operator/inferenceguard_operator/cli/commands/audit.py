@@ -20,7 +20,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("urls", nargs="+", metavar="URL", help="a server; several replicas of one model are also compared")
     add("-o", "--output", choices=("table", "json"), default="table", help="default: %(default)s")
     add("--model", metavar="NAME", help="the model to ask; default: the first that the server lists")
-    add("--budget", type=_budget, default=60_000, metavar="TOKENS", help="for each server; default: %(default)s")
+    budget = f"for each server, and at least {_MIN_BUDGET_TOKENS}; default: %(default)s"
+    add("--budget", type=_budget, default=60_000, metavar="TOKENS", help=budget)
     add("--timeout-seconds", type=_seconds, default=60, metavar="N", help="for each answer; default: %(default)s")
 
 
