@@ -120,6 +120,8 @@ class Admitter:
         except BusyError:
             if early:
                 return _finished(guard, raw, early)
+            if not guard.tokenizer.tried.is_set():  # The wait was for a slow first load, and not for other requests.
+                return _uncounted(guard, raw, request, "counting_failed")
             raise OverloadedError(_uncounted(guard, raw, request, "overload")) from None
 
     async def count_text(self, policy: Policy, text: str, caller: Hashable = None) -> int | None:

@@ -207,6 +207,13 @@ def test_a_bad_vector_in_a_large_batch_is_an_error_or_a_cut(spoilt, opened):
     assert (played.verdict, played.open, played.last_bytes) == (INVALID, opened, None)
 
 
+def test_a_caller_who_allows_short_loops_gets_long_ones_too():
+    checks = dict.fromkeys(("token_loop", "degenerate_output"), Action.ENFORCE)
+    rules = ResponsePolicy(checks=checks, callers_may_observe=("token_loop",))
+    assert rules.turned_down("token_loop").checks == dict.fromkeys(checks, Action.OBSERVE)
+    assert rules.turned_down("degenerate_output").checks == checks
+
+
 def test_a_caller_turns_down_only_what_the_guard_allows():
     checks = {"token_loop": Action.ENFORCE, "stalled": Action.ENFORCE, "invalid_json": Action.OFF}
     rules = ResponsePolicy(checks=checks, callers_may_observe=("token_loop", "invalid_json"))

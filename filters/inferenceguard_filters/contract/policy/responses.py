@@ -2,6 +2,7 @@
 
 from enum import StrEnum
 
+from inferenceguard_filters.contract.errors import Code
 from inferenceguard_filters.contract.frozen import Frozen
 
 
@@ -36,5 +37,7 @@ class ResponsePolicy(Frozen):
     def turned_down(self, header: str) -> "ResponsePolicy":
         """The rules for a request that names these checks. What is Off stays so, and other names are ignored."""
         named = {name.strip() for name in header[:1024].lower().split(",")}.intersection(self.callers_may_observe)
+        if Code.TOKEN_LOOP in named:  # The longer check would only cut the same loop later.
+            named.add(Code.DEGENERATE_OUTPUT)
         lowered = {code: Action.OBSERVE for code in named if self.checks.get(code) is Action.ENFORCE}
         return self.model_copy(update={"checks": self.checks | lowered}) if lowered else self
