@@ -36,6 +36,7 @@ def helm(cluster, verb):
     return cluster.helm(verb, RELEASE, CHART, "--namespace", NAMESPACE, "--create-namespace")
 
 
+@pytest.mark.thorough
 def test_a_crd_that_was_applied_first_is_left_alone(empty):
     empty.kubectl("apply", "-f", ROOT / "crds")
     for verb in ("install", "upgrade"):

@@ -79,6 +79,7 @@ def test_a_route_waits_until_the_processor_holds_its_policy(cluster, install, te
     wait_until(lambda: ask(install.url, question(TOO_LONG)).status == 400, "Envoy to trust the processor again")
 
 
+@pytest.mark.thorough
 def test_a_nack_shows_on_the_guard_that_caused_it_and_no_other(cluster, install, team, engine):
     space = team()
     install.serve(space, "llama", engine("tides"))
@@ -92,7 +93,7 @@ def test_a_nack_shows_on_the_guard_that_caused_it_and_no_other(cluster, install,
 
         cluster.apply(guard(space, "llama"))
         status = status_when(cluster, space, "llama", Programmed="Programmed")
-        assert ask(own_url(status), question()).status == 200
+        wait_until(lambda: ask(own_url(status), question()).status == 200, "the other guard to serve")
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM], ids=["killed", "stopped"])

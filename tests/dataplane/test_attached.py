@@ -40,7 +40,7 @@ def theirs(_foreign, request):
 
 @pytest.mark.parametrize("case", cases.marked(lambda case: "peer" not in case))
 def test_case(case, theirs):
-    cases.play(case, theirs.url, theirs.engine)
+    cases.play(case, theirs.url, theirs.engine, retries=False)
 
 
 def test_an_empty_stream_is_a_real_502(theirs):

@@ -147,6 +147,7 @@ def test_a_replica_that_turns_requests_away_for_a_while_is_not_convicted(three, 
     assert_nobody_was_convicted(three)
 
 
+@pytest.mark.thorough
 def test_the_last_replica_stays_when_it_goes_bad_too(shared):
     running = fresh(shared, {"maxQuarantined": "100%"})
     *others, last = running.engines
@@ -159,6 +160,7 @@ def test_the_last_replica_stays_when_it_goes_bad_too(shared):
     assert (events(running, "Quarantined"), events(running, "Released")) == (2, 2)
 
 
+@pytest.mark.thorough
 def test_observe_reports_and_changes_nothing(shared):
     running = fresh(shared, mode="Observe")
     bad = running.engines[0]

@@ -60,6 +60,7 @@ def test_first_output_catches_a_bad_start_and_then_lets_go(single):
 
 @pytest.mark.spec({"responses": ROOMY})
 @pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.thorough
 def test_a_replica_that_sends_not_even_headers_is_left_for_another(pair, stream):
     over = threading.Event()
     pair.engines[0].play(lambda request: over.wait(60) and healthy(request))

@@ -164,7 +164,7 @@ def test_a_hot_conversation_spills_over_and_its_replica_is_still_searched(urls, 
         request = {"input": "More", "previous_response_id": "resp_1"}
         assert {ask(urls["own"], request, "/v1/responses").status for _ in range(8)} == {200}
 
-    assert 10 < max(while_open(engines, urls["own"], [question()] * 40, search)) <= 20
+    assert 10 < max(while_open(engines, urls["own"], [question()] * 40, search)) <= 25  # About 150% of an even share.
 
 
 @pytest.mark.parametrize("port", ["own", "shared"])

@@ -207,6 +207,7 @@ def test_a_drain_waits_for_a_slow_reader(engine):
         assert running.program.process.wait(60) == 0
 
 
+@pytest.mark.thorough
 def test_a_dead_envoy_is_replaced_and_takes_no_request_until_it_can_be_judged(engine):
     engine.play(empty)
     with gateway(engine) as running:

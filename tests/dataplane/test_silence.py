@@ -14,6 +14,7 @@ STREAM = question(stream=True)
 PING = b": ping\n\n"
 
 
+@pytest.mark.thorough
 def test_an_engines_pings_reach_the_caller_before_its_first_output(single):
     arrived = {True: threading.Event(), False: threading.Event()}
 

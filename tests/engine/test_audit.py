@@ -10,6 +10,7 @@ SLOW = ("--timeout-seconds", "280")
 
 
 @pytest.mark.ollama
+@pytest.mark.minutes
 def test_ollamas_silent_truncation_is_found(replicas):
     found = audit(*replicas("ollama"), *SLOW)
     assert (found.status, found.failed) == (3, {"truncation"})

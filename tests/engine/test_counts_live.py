@@ -22,6 +22,8 @@ TOOLS = [
     {"type": "function", "function": {"name": "tides", "description": "Look up", "parameters": {"type": "object"}}}
 ]
 
+pytestmark = pytest.mark.minutes
+
 
 def _user(content):
     return {"role": "user", "content": content}

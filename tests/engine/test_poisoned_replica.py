@@ -8,6 +8,8 @@ from rigs.llama import llama_server
 
 SPEC = {"model": {"names": ["smollm"]}, "health": {"canaries": []}}  # They would keep both servers busy.
 
+pytestmark = pytest.mark.minutes
+
 
 @pytest.fixture(scope="module")
 def poisoned():

@@ -11,9 +11,8 @@ from rigs.real.verdicts import assert_as_expected
 
 
 def _marked(engine, name, scenes):
-    """A scene that needs an engine of its own, or a long generation, is left to its recording in the default suite."""
-    is_slow = engine == "ollama" and (scenes[0].fault or name == "held-tool-call")
-    marks = [getattr(pytest.mark, engine), *([pytest.mark.minutes] if is_slow else [])]
+    """The default suite plays only the scenes' recordings."""
+    marks = [getattr(pytest.mark, engine), *([pytest.mark.minutes] if engine == "ollama" else [])]
     return pytest.param(scenes, id=f"{engine}-{name}", marks=marks)
 
 

@@ -35,7 +35,7 @@ def _spec(case):
     return spec | {"responses": {key: value for key, value in spec["responses"].items() if "Timeout" not in key}}
 
 
-def play(case, url, engine):
+def play(case, url, engine, retries=True):
     """Asserts that a gateway with this one engine behind it does as the case expects."""
     expect, reply = case["expect"], reply_of(case["upstream"])
     engine.play(reply)
@@ -45,7 +45,7 @@ def play(case, url, engine):
         assert [request.json for request in engine.received] == [case["request"] | expect.get("forwarded", {})]
     else:
         _check_failure(case, seen)
-        attempts = 2 if seen.code in RESAMPLED else 1
+        attempts = 2 if retries and seen.code in RESAMPLED else 1
         assert len(engine.received) == (attempts if expect.get("reaches_engine", True) else 0)
 
 

@@ -96,6 +96,7 @@ async def test_quotas_get_a_count_and_the_number_of_outputs(using):
 
 
 @pytest.mark.parametrize("model", [{"engine": "Generic"}, {"engine": "Ollama"}, {"tokenizer": None}], ids=str)
+@pytest.mark.thorough
 async def test_a_quotas_estimate_is_never_under_what_vllm_counted(using, model):
     guard = policy("quota", chat_template=TEMPLATES["qwen"], **model)
     admitter, rows = await using(guard), map(json.loads, (DATA / "vllm-0.35.0.jsonl").read_bytes().splitlines())
@@ -372,6 +373,7 @@ def _spoil(value, rng):
 
 
 @pytest.mark.parametrize("engine", ["vLLM", "Generic"])
+@pytest.mark.thorough
 async def test_a_value_of_the_wrong_type_anywhere_is_never_our_failure(using, engine):
     rng, rows = random.Random(0), map(json.loads, (DATA / "vllm-0.35.0.jsonl").read_bytes().splitlines())
     async with stub(400, {}) as server:

@@ -152,6 +152,7 @@ def tokenizers(request):
 
 @QUICK
 @given(text=TEXTS, more=TEXTS)
+@pytest.mark.thorough
 def test_cached_equals_uncached_and_both_are_under_the_bound(tokenizers, text, more):
     reference, expansion, encoder = tokenizers
     for prompt in (text, text + more, text + more, more + text):

@@ -61,6 +61,7 @@ def test_the_loop_reads_a_body_by_its_cost(body, cheap):
 
 
 @pytest.mark.parametrize("alphabet", ["a", " ", "ACGT", "0123456789", "-=_", "東京", "e\u0301"])
+@pytest.mark.thorough
 def test_a_long_run_is_counted_in_blocks_and_its_bounds_hold(alphabet):
     guard = policy()
     text = "Read " + "".join(random.Random(0).choices(alphabet, k=4 * runs.BLOCK_CHARS))

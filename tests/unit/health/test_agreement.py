@@ -68,6 +68,7 @@ def test_a_conviction_outlives_the_operator_until_the_group_agrees_again():
         pytest.param((0, 0.4), "a1 a2", [], id="one-against-one"),
     ],
 )
+@pytest.mark.thorough
 def test_only_a_far_outlier_is_convicted_without_a_past(shifts, ready, warnings):
     rollout = pool(*shifts).wait(86400, 60)
     assert (rollout.ready, rollout.warnings) == (ready, warnings)
