@@ -28,6 +28,8 @@ _SPEC = {
 }
 _ROLE = chunk({"role": "assistant", "content": ""})
 _OUTPUT = [_ROLE, *(chunk({"content": token}) for token in GOOD_TOKENS)]
+_USED_TOKENS = 42
+"""The prompt and that output, which are charged once the caller has had them."""
 _END = [chunk({}, "stop"), b"data: [DONE]\n\n"]
 _BYSTANDER = "/v1/models/bystander"
 _starting = threading.Semaphore(2)
@@ -128,13 +130,14 @@ def late_error_event(stage):
     seen = stage.ask(stream_reply([*_OUTPUT, stage.pause(), error], then="hang"))
     assert seen.body.startswith(b"".join(_OUTPUT))
     assert "The worker died." in seen.error_event["error"]["message"]
-    assert stage.charged() == 0
+    assert stage.charged() == _USED_TOKENS
 
 
 def late_loop(stage):
     seen = stage.ask(stream_reply([*_OUTPUT, stage.pause(), *[chunk({"content": "!"})] * 2900], then="hang"))
     assert seen.body.startswith(b"".join(_OUTPUT))
-    assert (seen.error_event["error"]["code"], stage.charged()) == ("token_loop", 0)
+    assert seen.error_event["error"]["code"] == "token_loop"
+    assert _USED_TOKENS < stage.charged() < 2900
     stage.await_cancellation()
 
 
@@ -158,7 +161,7 @@ def dead_replica_stalls_before_output(stage):
 def dead_replica_stalls_after_output(stage):
     stage.stop_answering()
     seen = stage.ask(stream_reply([*_OUTPUT, stage.pause(None)]), patience=FIRST_OUTPUT_SECONDS - 60)
-    assert (seen.body, seen.cut, stage.charged()) == (b"".join(_OUTPUT), True, 0)
+    assert (seen.body, seen.cut, stage.charged()) == (b"".join(_OUTPUT), True, _USED_TOKENS)
     assert stage.gateway.metric("inferenceguard_faults_total", code="stalled") == 1
     assert stage.seconds >= IDLE_SECONDS
 

@@ -41,6 +41,7 @@ def timed(running, request):
 
 def hung(_):
     threading.Event().wait(200)
+    return Reply([])  # The caller has long gone.
 
 
 def in_a_long_prefill():
