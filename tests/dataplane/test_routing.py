@@ -142,14 +142,18 @@ def test_a_bad_body_is_spread_and_arrives_as_it_was(urls, engines, body):
 
 
 def while_open(engines, url, requests, meanwhile):
-    """Each request stays open until all have arrived. Returns how many each replica got."""
+    """Each request stays open until all have arrived. Returns how many each replica got.
+
+    They are sent in turn, since Envoy does not count a request towards a replica's load while it is still connecting.
+    """
     release = threading.Event()
     for engine in engines:
         engine.play(Reply([lambda: release.wait(60), b"{}"]))
     with ThreadPoolExecutor(len(requests)) as pool:
-        pool.map(lambda request: ask(url, request), requests)
         try:
-            wait_until(lambda: sum(len(engine.received) for engine in engines) == len(requests), "every request")
+            for sent, request in enumerate(requests, 1):
+                pool.submit(ask, url, request)
+                wait_until(lambda sent=sent: sum(len(one.received) for one in engines) == sent, "the request")
             counts = [len(engine.received) for engine in engines]
             meanwhile(counts)
         finally:
