@@ -20,7 +20,8 @@ from tokenizers import Tokenizer
 from rigs.client import CHAT, question
 
 CONVERSATION_TOKENS = 85_000
-STREAMS = 40
+STREAMS = 32
+"""A processor that watches no more than this never sheds a stream, so every chunk is judged."""
 STREAM_TOKENS = 300
 _HEADERS = {"content-type": "application/json", "authorization": f"Bearer {API_KEY}"}
 

@@ -40,7 +40,8 @@ def guard(
     flags = ["--quota-store", store.url] if store else []
     with gateway(engine, spec=spec, flags=flags, env={"INFERENCEGUARD_QUOTA_STORE_PASSWORD": "sesame"}) as started:
         yield Target(started.url, started.program.process.pid)
-        assert started.failed_open() == started.metric("inferenceguard_unjudged_total") == 0
+        unjudged = [line for line in started.scrape().splitlines() if line.startswith("inferenceguard_unjudged_total")]
+        assert started.failed_open() == started.metric("inferenceguard_unjudged_total") == 0, unjudged
         assert started.metric("inferenceguard_count_drift_tokens_sum") == 0
 
 
