@@ -1,4 +1,8 @@
-"""A loud caller beside a quiet one, on one guard of `inferenceguard run`."""
+"""A loud caller beside a quiet one, on one guard of `inferenceguard run`: `python benchmarks/faults --overload`.
+
+The quiet caller keeps four streams of 20 tokens open, each with a 40 KB prompt, and every fifth answer is empty. A burst
+also slows the scripted engine and the machine, so one more client sends the same requests straight to the engine.
+"""
 
 import asyncio
 import contextlib
@@ -24,7 +28,8 @@ from rigs.gateway import Gateway, gateway
 from rigs.load_engine import load_engine, words
 
 Burst = Callable[[aiohttp.ClientSession], Awaitable[Counter[str]]]
-COLUMNS = ("Burst", "Served", "Told to wait", "Wrong", "Streams shed", "Quiet p99, s", "Times alone", "Peak MB")
+_COUNTS = ("Served", "Told to wait", "Wrong", "Streams shed")
+COLUMNS = ("Burst", *_COUNTS, "Quiet p99, s", "Times alone", "With no gateway, s", "Peak MB")
 _HARM = (load.REFUSED, load.CUT, load.CORRUPTED, load.SILENT, bursts.WRONG)
 _CHAT = "".join(words("history", 8000))
 """About 40 KB."""
@@ -46,12 +51,13 @@ def rows(names: Sequence[str]) -> Iterator[tuple[tuple[object, ...], bool]]:
             running.configure({"model": {"contextLength": 2**20}, "quotas": quotas})
             shed, failed_open = _shed(running), running.failed_open()
             sending = loud.submit(_send, running.url, burst)
-            quiet, p99, peak = uvloop.run(_quiet_caller(running, sending))
+            quiet, p99, direct_p99, peak = uvloop.run(_quiet_caller(running, engine, sending))
             tally, alone = sending.result(), alone or p99
             wrong = sum((tally + quiet)[one] for one in _HARM) + quiet[load.DEFERRED]
             wrong += round(running.failed_open() - failed_open)
             counts = (tally[load.WHOLE] + tally[load.CAUGHT], tally[load.DEFERRED], wrong, _shed(running) - shed)
-            yield (burst.__name__.replace("_", " "), *counts, f"{p99:.2f}", f"{p99 / alone:.1f}", peak), not wrong
+            times = (f"{p99:.2f}", f"{p99 / alone:.1f}", f"{direct_p99:.2f}")
+            yield (burst.__name__.replace("_", " "), *counts, *times, peak), not wrong
 
 
 def _send(url: str, burst: Burst) -> Counter[str]:
@@ -63,26 +69,33 @@ def _send(url: str, burst: Burst) -> Counter[str]:
     return uvloop.run(send())
 
 
-async def _quiet_caller(running: Gateway, until: Future) -> tuple[Counter[str], float, int]:
-    """Its tally, the 99th percentile of its requests' whole time, and the gateway's peak memory."""
-    tally, seconds, numbers, peak = Counter[str](), [], itertools.count(), 0
+async def _quiet_caller(running: Gateway, engine: str, until: Future) -> tuple[Counter[str], float, float, int]:
+    """Its tally, the 99th percentile of its requests' whole time with and without the gateway, and peak memory."""
+    tallies = {url: Counter[str]() for url in (running.url, engine)}
+    seconds: dict[str, list[float]] = {url: [] for url in tallies}
+    numbers, peak = itertools.count(), 0
 
-    async def client(session: aiohttp.ClientSession) -> None:
-        while not until.done():
-            number, started = next(numbers), time.monotonic()
-            user = str(number) if number % 5 else "doomed"
-            request = question(f"{_CHAT} {number}?", user=user, max_tokens=20, stream=True)
-            tally[await load.ask(session, request, headers={"x-team": "quiet"})] += 1
-            seconds.append(time.monotonic() - started)
+    async def client(url: str) -> None:
+        async with aiohttp.ClientSession(url) as session:
+            while not until.done():
+                number, started = next(numbers), time.monotonic()
+                user = str(number) if number % 5 else "doomed"
+                request = question(f"{_CHAT} {number}?", user=user, max_tokens=20, stream=True)
+                tallies[url][await load.ask(session, request, headers={"x-team": "quiet"})] += 1
+                seconds[url].append(time.monotonic() - started)
 
-    async with aiohttp.ClientSession(running.url) as session, asyncio.TaskGroup() as clients:
-        for _ in range(_QUIET_CLIENTS):
-            clients.create_task(client(session))
+    async with asyncio.TaskGroup() as clients:
+        for url in (*[running.url] * _QUIET_CLIENTS, engine):
+            clients.create_task(client(url))
         while not until.done():
             with contextlib.suppress(psutil.NoSuchProcess):
                 peak = max(peak, sum(child.memory_info().rss for child in running.children()))
             await asyncio.sleep(0.25)
-    return tally, sorted(seconds)[math.ceil(len(seconds) * 0.99) - 1], round(peak / 1e6)
+    return tallies[running.url], _p99(seconds[running.url]), _p99(seconds[engine]), round(peak / 1e6)
+
+
+def _p99(seconds: list[float]) -> float:
+    return sorted(seconds)[math.ceil(len(seconds) * 0.99) - 1]
 
 
 def _shed(running: Gateway) -> int:
