@@ -5,18 +5,14 @@ event, or after the end mark. Chunks are delayed but never rewritten, so Envoy h
 """
 
 from collections import deque
-from typing import NamedTuple
 
 from inferenceguard_filters.answers.encoding import Finisher, Identity
 
 MAX_HELD_BYTES = 2 << 20
 """Half of Envoy's buffer: holding all of it would stall the stream."""
 
-
-class _Chunk(NamedTuple):
-    plain: bytes
-    size: int
-    finisher: Finisher
+_Chunk = tuple[bytes, int, Finisher]
+"""Its decoded bytes, the room that it takes, and what could end the encoding after it."""
 
 
 class Holdback:
@@ -41,7 +37,7 @@ class Holdback:
         """Returns the chunk decoded."""
         plain = self.decoder.decode(raw, MAX_HELD_BYTES)
         size = max(len(raw), len(plain))
-        self._chunks.append(_Chunk(plain, size, self.decoder.finisher()))
+        self._chunks.append((plain, size, self.decoder.finisher()))
         self._size += size
         self.received += len(plain)
         return plain
@@ -51,10 +47,10 @@ class Holdback:
         if self.decoder.may_be_over:
             return 0
         room, count = sound_bytes - self.sent, 0
-        for position, chunk in enumerate(self._chunks, 1):
-            if not room or (room := room - len(chunk.plain)) < 0:
+        for position, (plain, _, _) in enumerate(self._chunks, 1):
+            if not room or (room := room - len(plain)) < 0:
                 break
-            if chunk.plain:  # One that decodes to nothing may start the encoding's end, so it waits for the next.
+            if plain:  # One that decodes to nothing may start the encoding's end, so it waits for the next.
                 count = position
         return count
 
@@ -66,5 +62,5 @@ class Holdback:
 
     def ending(self, sound_bytes: int, last_event: bytes) -> bytes | None:
         """What can replace the held chunks: their sound events, and then this one. None if it cannot be encoded."""
-        sound = b"".join(chunk.plain for chunk in self._chunks)[: max(sound_bytes - self.sent, 0)]
+        sound = b"".join(plain for plain, _, _ in self._chunks)[: max(sound_bytes - self.sent, 0)]
         return self._finisher(sound + last_event) if self._finisher else None

@@ -100,7 +100,7 @@ class SendFailure:
     fault: Fault
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # One is made for each chunk, and a frozen one takes twice as long.
 class Release:
     """Send this many of the oldest waiting chunks, unchanged."""
 
@@ -133,7 +133,7 @@ class Abort:
 # Actions that it does not.
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # One is made for each chunk too.
 class SetTimer:
     """It replaces any earlier setting of that timer."""
 
