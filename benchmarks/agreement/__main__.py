@@ -8,6 +8,7 @@ missed, or a sound replica raises an alarm.
 import argparse
 import itertools
 import json
+import random
 import sys
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from inferenceguard_operator.health.samples import Sample
 from rigs.rollouts import Rollout
 
 _ENGINES = {"llama.cpp": engines.llama_cpp, "vllm": engines.vllm_cpu}
-_PATIENCE_SECONDS = 3600
+_LEAST_ROUNDS = 12
 
 
 def samples_of(record):
@@ -24,12 +25,19 @@ def samples_of(record):
 
 
 def rounds_to_alarm(sound, suspect):
-    """How many of its samples were taken until the first warning, or None if there was none."""
-    scripts = {f"a{n}": itertools.cycle(sound[n:] + sound[:n]).__next__ for n in (1, 2, 3)}
+    """How many of its samples were taken until the first warning, or None if all were played without one.
+
+    Each replica's samples are shuffled, so that a busy one is compared with idle peers and with its own idle past.
+    """
+
+    def endless(samples, seed):
+        return itertools.cycle(random.Random(seed).sample(samples, len(samples)))
+
+    scripts = {f"a{n}": endless(sound, n).__next__ for n in (1, 2, 3)}
     rollout = Rollout(*scripts, gated=False, samples=scripts, agreement="Enforce").wait(100)
-    taken, following = [], itertools.cycle(suspect)
+    taken, following = [], endless(suspect, 0)
     scripts["a3"] = lambda: taken.append(None) or next(following)
-    for _ in range(_PATIENCE_SECONDS):
+    while len(taken) < max(len(suspect), _LEAST_ROUNDS):
         if rollout.wait(1).warnings:
             return len(taken)
     return None

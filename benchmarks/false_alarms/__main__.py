@@ -7,8 +7,8 @@ to under 10%. A hash holds out a third of the prompts, which `--third` selects.
 
 real: Makes 313 answers with SmolLM2, sound and with NaN in its weights, and judges them. It takes 10 minutes.
 
-cost: The CPU time that the answer's state machine takes for a chunk of one token, as the best of 3 streams. The time
-for an unstreamed answer includes making the state machine.
+cost: The CPU time to read and check a chunk of one token, as the best of 5 streams. The last column adds the answer's
+state machine, which holds chunks and sets timers. The time for an unstreamed answer includes making the state machine.
 
 docs/detection.md has the figures, and names the sources of the published answers.
 """
@@ -63,9 +63,11 @@ def cost(_):
     sources = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))[:20]
     text = llama.tokens("".join(path.read_text() for path in sources))
     lengths = (1_000, 10_000, 100_000)
-    print("| µs of CPU a chunk | " + " | ".join(f"{length} chunks" for length in lengths) + " |\n|---|--:|--:|--:|")
+    columns = " | ".join(f"{length:,} chunks" for length in lengths)
+    print(f"| µs of CPU a chunk | {columns} | With the state machine |\n|---|--:|--:|--:|--:|")
     for name, api in wires.APIS.items():
-        best = [min(_microseconds_a_chunk(api, text[:length]) for _ in range(3)) for length in lengths]
+        runs = [*((length, False) for length in lengths), (lengths[1], True)]
+        best = [min(_microseconds_a_chunk(api, text[:length], whole) for _ in range(5)) for length, whole in runs]
         print(f"| {name} | " + " | ".join(f"{figure:.1f}" for figure in best) + " |")
     best = min(_microseconds_an_answer(text[:20]) for _ in range(20))
     print(f"A chat answer of 20 tokens that is not streamed: {best:.0f} µs")
@@ -84,12 +86,15 @@ def _microseconds_an_answer(text, count=100):
     return (time.process_time() - started) / count * 1e6
 
 
-def _microseconds_a_chunk(api, text):
+def _microseconds_a_chunk(api, text, whole_machine):
     answer = answer_to(api.path, api.request(PROMPT, len(text) + 1) | {"stream": True}, api.stream_type)
     chunks = api.stream(Said(text))
     started = time.process_time()
     for chunk in chunks:
-        answer.machine.handle(Chunk(chunk))
+        if whole_machine:
+            answer.machine.handle(Chunk(chunk))
+        else:
+            answer.machine.judge.feed(chunk)
     spent = time.process_time() - started
     assert answer.judge.answer.pieces == len(text), "it must have read the whole stream"
     return spent / len(chunks) * 1e6
