@@ -1,4 +1,8 @@
-"""Time to start, memory under many streams, and bodies at and past each limit: `python benchmarks/capacity.py`."""
+"""Time to start, memory under many streams, and bodies at and past each limit: `python benchmarks/capacity.py`.
+
+Memory is the resident size of `run`, Envoy, the processor and its counting processes, added up. The bodies go in order
+to one gateway, with the data segment of each process capped at 1 GiB.
+"""
 
 import asyncio
 import contextlib

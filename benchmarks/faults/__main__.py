@@ -1,4 +1,13 @@
-"""Harms each part of an install under load, and fails if a caller is harmed: `python benchmarks/faults`."""
+"""Harms each part of an install under load, and fails if a caller is harmed: `python benchmarks/faults`.
+
+It runs a real API server, the operator, Envoy, a processor and three scripted replicas, under `FailOpen`. Sixteen
+clients check every answer by hash, and one request in ten is empty from every replica. It fails if a good answer is
+refused, cut or corrupted, if an empty one passes without being counted, or if Envoy stops. The processor is replaced by
+the same version: scripts/test-cluster upgrades whole pods under live streams.
+
+--soak repeats the config changes, the resetting and flapping replicas and the rude clients. overload.py has the method
+of --overload.
+"""
 
 import argparse
 import asyncio
@@ -80,7 +89,7 @@ def _row(*cells: object) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--seconds", type=float, default=10, help="the length of each fault; default: 10")
     parser.add_argument("--only", default="", help="only faults whose name contains this")
     parser.add_argument("--soak", type=float, metavar="MINUTES", help="watch memory instead")

@@ -1,7 +1,7 @@
 """A loud caller beside a quiet one, on one guard of `inferenceguard run`: `python benchmarks/faults --overload`.
 
-The quiet caller keeps four streams of 20 tokens open, each with a 40 KB prompt, and every fifth answer is empty. A burst
-also slows the scripted engine and the machine, so one more client sends the same requests straight to the engine.
+The quiet caller keeps four streams of 20 tokens open, each with a 40 KB prompt, and every fifth answer is empty. A
+burst also slows the scripted engine and the machine, so one more client sends such requests straight to the engine.
 """
 
 import asyncio
