@@ -40,3 +40,28 @@ def test_a_sound_engine_raises_no_alarm(engine, window, replicas):
     assert (found.status, found.failed) == (0, set()), found.checks
     assert {found[name]["result"] for name in ("window", "overflow", "truncation")} == {"passed"}
     assert found.server["advertised_window_tokens"] == window
+
+
+@pytest.mark.minutes
+def test_a_poisoned_llama_server_is_found():
+    with llama_server(poisoned=True, context_length=1024) as url:
+        found = audit(url, *SLOW)
+    assert (found.status, found.failed, found["answer"].get("code")) == (3, {"answer"}, "token_loop"), found.checks
+
+
+@pytest.mark.vllm
+def test_only_the_poisoned_one_of_two_vllm_replicas_fails(replicas):
+    sound, bad = replicas("vllm")
+    with vllm.poisoned(bad):
+        found = audit(sound, bad, *SLOW)
+    failures = [(check["url"], check["name"]) for check in found.checks if check["result"] == "failed"]
+    assert (found.status, failures) == (3, [(bad, "answer")]), found.checks
+
+
+@pytest.mark.sglang
+def test_sglang_that_was_told_to_truncate_is_found():
+    with sglang.replicas("--allow-auto-truncate", "--context-length", 256) as (url,):
+        found = audit(url, *SLOW)
+    assert found.status == 3, found.checks
+    assert found.failed <= {"overflow", "truncation"}
+    assert all("--allow-auto-truncate" in found[name]["fix"] for name in found.failed), found.checks
