@@ -141,7 +141,8 @@ class World:
     def time_out(self, uid, canary, start):
         self.asking.remove(uid)
         if canary:
-            self.pool.note_canary(uid, canary, TIMED_OUT if uid in self.silent else PASSED, start, self.now)
+            result = TIMED_OUT if uid in self.silent else self.answer(uid, canary)
+            self.pool.note_canary(uid, canary, result, start, self.now)
         self.settle()
 
     def answer(self, uid, canary):
