@@ -77,7 +77,7 @@ def test_a_new_model_id_is_asked_by_its_name_held_and_then_accepted(workload, cl
     assert (status["replicas"][-1]["state"], workload.engines["c1"].received) == ("Held", [])
 
     (event,) = wait_until(lambda: workload.events("Held"), "the Event")
-    cluster.kubectl(*event.partition("kubectl ")[2].split(), "-n", workload.space)
+    cluster.kubectl(*event.partition("kubectl ")[2].split())
     assert workload.gate("c1", "Admitted")[0] == "True"
     status_when(cluster, workload.space, "llama", Healthy="ReplicasHealthy")
 

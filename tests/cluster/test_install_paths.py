@@ -2,14 +2,17 @@
 
 import json
 import os
+import subprocess
+from datetime import UTC, datetime
 
 import pytest
 
 from inferenceguard_operator.spec import crd
+from inferenceguard_operator.workloads.pods import GATE
 from rigs.apiserver import api_server
 from rigs.conda import program
-from rigs.install import CHART, NAMESPACE, RELEASE
-from rigs.manifests import guard
+from rigs.install import CHART, COMMAND, NAMESPACE, RELEASE
+from rigs.manifests import condition, guard, pod
 from rigs.processes import CommandFailed, output_of
 
 ROOT = CHART.parents[1]
@@ -54,7 +57,12 @@ def test_an_upgrade_never_deletes_a_crd_of_ours_that_lost_its_annotations(empty)
     assert "deletionTimestamp" not in empty.get("crd", crd.NAME)["metadata"]
 
 
-def test_the_manuals_command_clears_the_status_that_an_uninstall_leaves(empty):
+def manuals_command(page, heading):
+    section = (ROOT / "docs" / page).read_text().partition(heading)[2]
+    return ["bash", "-c", section.split("```")[1].removeprefix("sh")]
+
+
+def test_check_doubts_the_status_that_an_uninstall_leaves_and_the_manuals_command_clears_it(empty):
     empty.kubectl("apply", "-f", ROOT / "crds")
     empty.kubectl("wait", "crd", crd.NAME, "--for=condition=Established")
     empty.apply(guard("default", "llama", "llama"))
@@ -63,9 +71,32 @@ def test_the_manuals_command_clears_the_status_that_an_uninstall_leaves(empty):
         "conditions": [ready | {"lastTransitionTime": "2026-01-01T00:00:00Z"}],
         "address": "a",
         "gatewayPort": 10000,
+        "observedGeneration": 1,
     }
     empty.kubectl("patch", "ig/llama", "--subresource=status", "--type=merge", "-p", json.dumps({"status": status}))
 
-    section = (ROOT / "docs/operations.md").read_text().partition("## Uninstall")[2]
-    output_of(["bash", "-c", section.split("```")[1].removeprefix("sh")], env=with_program("kubectl", empty))
+    lease = {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": f"{RELEASE}-operator"}}
+    just_now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"
+    empty.apply(lease | {"spec": {"holderIdentity": "gone", "renewTime": just_now}})
+
+    check = [*COMMAND, "check", "--namespace", "default"]
+    printed = subprocess.run(check, env=empty.environment(), capture_output=True, text=True).stdout
+    assert "status is stale, and they may not work: default/llama." in printed
+    assert [words in printed for words in ("in force", "is the leader")] == [False, False]
+
+    output_of(manuals_command("operations.md", "## Uninstall"), env=with_program("kubectl", empty))
     assert empty.get("ig", "llama")["status"] == {"gatewayPort": 10000}
+
+
+def test_the_manuals_command_opens_the_gates_of_waiting_pods_and_not_of_bad_ones(empty):
+    empty.kubectl("create", "namespace", "models")
+    empty.apply({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default", "namespace": "models"}})
+    for reason in ("New", "Verifying", "Held", "Quarantined"):
+        empty.apply(pod("models", reason.lower(), {"app": "llama"}))
+        if reason != "New":
+            change = json.dumps({"status": {"conditions": [{"type": GATE, "status": "False", "reason": reason}]}})
+            empty.kubectl("patch", "pod", reason.lower(), "-n", "models", "--subresource=status", "-p", change)
+
+    output_of(manuals_command("readiness-gate.md", "## With the operator down"), env=with_program("kubectl", empty))
+    gates = {one["metadata"]["name"]: condition(one["status"], GATE) for one in empty.get("pods", namespace="models")}
+    assert {name for name, gate in gates.items() if gate["status"] == "True"} == {"new", "verifying"}

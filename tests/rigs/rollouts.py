@@ -30,7 +30,7 @@ class Rollout:
     def add(self, *names, **fields):
         for name in names:
             gated = (PodRef(name, name),) if self.gated else ()
-            group = Group(name, name, (name,), revision=name[0], gated=gated, is_ready=not gated)
+            group = Group(name, name, (name,), revision=name[0], gated=gated, is_ready=not gated, namespace="models")
             self.groups[name] = replace(group, **fields)
         return self.configure()
 

@@ -21,7 +21,7 @@ _EXPIRES_SOON = timedelta(days=14)
 _RECENT_CRASH = timedelta(hours=24)
 _NEEDED = ("Accepted", "Programmed")
 _ONLY_FAILING = (("False", "AllReplicasFail"), ("False", "NoCanaryPassed"))
-_MAX_NAMED_PODS = 5
+_MAX_NAMES_SHOWN = 5
 _GATE_PATIENCE = timedelta(seconds=30)
 
 
@@ -104,11 +104,26 @@ def _why_unready(pod: Json) -> list[str]:
     return [one.get("message", "") for one in unplaced] + [f"{name}: {why.get('reason')}." for name, why in waiting]
 
 
-async def _leader(api: Api, settings: Settings) -> AsyncIterator[Finding]:
-    lease = await api.get(path("coordination.k8s.io/v1", "leases", settings.namespace, settings.operator_name))
-    spec = lease["spec"] if lease else {}
+async def _name_of_leader(api: Api, settings: Settings) -> str:
+    """Empty if there is none. An uninstall leaves the Lease behind, so the Deployment must exist too."""
+    place = settings.namespace, settings.operator_name
+    lease = await api.get(path("coordination.k8s.io/v1", "leases", *place))
+    spec = lease["spec"] if lease and await api.get(path("apps/v1", "deployments", *place)) else {}
     if spec.get("holderIdentity") and datetime.now(UTC) - datetime.fromisoformat(spec["renewTime"]) < _STALE_LEASE:
-        yield Level.OK, f"{spec['holderIdentity'].partition('@')[0]} is the leader."
+        return str(spec["holderIdentity"]).partition("@")[0]
+    return ""
+
+
+async def _is_unattended(api: Api, settings: Settings) -> bool:
+    try:
+        return not await _name_of_leader(api, settings)
+    except ApiError:  # `_leader` reports it. One who may not read the Lease can still check guards.
+        return False
+
+
+async def _leader(api: Api, settings: Settings) -> AsyncIterator[Finding]:
+    if name := await _name_of_leader(api, settings):
+        yield Level.OK, f"{name} is the leader."
     else:
         yield Level.FAIL, "No operator holds the Lease, so status is not kept up. Read the operator's log."
 
@@ -125,10 +140,14 @@ async def _webhook(api: Api, settings: Settings) -> AsyncIterator[Finding]:
         yield level, f"The webhook's certificate authority is valid until {expiry:%Y-%m-%d}."
 
 
-async def _guards(api: Api, _: Settings) -> AsyncIterator[Finding]:
+async def _guards(api: Api, settings: Settings) -> AsyncIterator[Finding]:
     guards = (await api.get(path(API_VERSION, crd.PLURAL)) or {}).get("items", [])
     if not guards:
         yield Level.WARN, "There is no guard yet."
+    elif await _is_unattended(api, settings):
+        names = ["{namespace}/{name}".format_map(guard["metadata"]) for guard in guards]
+        yield Level.WARN, f"With no operator, these guards' status is stale, and they may not work: {_some(names)}."
+        return
     for guard in guards:
         name, status = f"{guard['metadata']['namespace']}/{guard['metadata']['name']}", guard.get("status", {})
         if status.get("observedGeneration") != guard["metadata"]["generation"]:
@@ -150,7 +169,7 @@ async def _guards(api: Api, _: Settings) -> AsyncIterator[Finding]:
             yield Level.OK, f"{name} is in force at {where}."
 
 
-async def _gates(api: Api, _: Settings) -> AsyncIterator[Finding]:
+async def _gates(api: Api, settings: Settings) -> AsyncIterator[Finding]:
     stuck, unguarded = [], []
     try:
         async for page in api.pages(path("v1", "pods"), fieldSelector="status.phase=Running"):
@@ -168,6 +187,8 @@ async def _gates(api: Api, _: Settings) -> AsyncIterator[Finding]:
         yield Level.WARN, f"No guard covers these Pods, which have the readiness gate {GATE}: {_some(unguarded)}."
     if stuck:
         causes = "Set the chart's operator.allowReadinessGate, and see that allowedNamespaces has their namespace."
+        if await _is_unattended(api, settings):
+            causes = "Bring the operator back, or take the gate out of their pod template."
         yield Level.FAIL, f"No operator answers the readiness gate of these Pods: {_some(stuck)}. {causes}"
 
 
@@ -179,8 +200,8 @@ def _has_waited(pod: Json) -> bool:
 
 
 def _some(names: list[str]) -> str:
-    rest = len(names) - _MAX_NAMED_PODS
-    return ", ".join(names[:_MAX_NAMED_PODS]) + (f" and {rest} more" if rest > 0 else "")
+    rest = len(names) - _MAX_NAMES_SHOWN
+    return ", ".join(names[:_MAX_NAMES_SHOWN]) + (f" and {rest} more" if rest > 0 else "")
 
 
 def _attachments(name: str, status: Json) -> Iterator[Finding]:

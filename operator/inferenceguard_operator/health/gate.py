@@ -75,6 +75,6 @@ def _is_the_same_for(peers: Sequence[Record], record: Record, canary: Canary) ->
 
 def _held(record: Record) -> str:
     group = record.group
-    command = f"kubectl annotate --overwrite pod {group.gated[0].name} {ACCEPT}={group.uid[:8]}"
+    command = f"kubectl annotate --overwrite -n {group.namespace} pod {group.gated[0].name} {ACCEPT}={group.uid[:8]}"
     advice = f"Roll back, or if the change is deliberate, accept it: {command}"
     return f"{group.title} is held at its readiness gate. {record.hold} {advice}"

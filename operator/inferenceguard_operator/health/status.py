@@ -124,12 +124,12 @@ def _overall(pool: Pool) -> tuple[str, str, str]:
         return "False", Reason.ALL_REPLICAS_FAIL.value, f"Every replica fails the canary {names}."
     if held := [record for record in pool.serving if record.is_held]:
         named = " ".join(f"{one.group.title}: {one.hold}" for one in held[:_MAX_NAMED_GROUPS])
-        return "False", "ReplicasHeld", f"{len(held)} of {len(pool.serving)} groups. {named}"
+        return "False", "ReplicasHeld", f"Held groups: {len(held)} of {len(pool.serving)}. {named}"
     bad = [one for one in pool.serving if one.history.conviction or one.sampling.oddity or one.group.uid in pool.out]
     if bad:
         named = " ".join(f"{one.group.title}: {_state_of(pool, one)[2]}" for one in bad[:_MAX_NAMED_GROUPS])
         reason = "ReplicasQuarantined" if all(_is_out(pool, record) for record in bad) else "ReplicasFailing"
-        return "False", reason, f"{len(bad)} of {len(pool.serving)} groups. {named}"
+        return "False", reason, f"Bad groups: {len(bad)} of {len(pool.serving)}. {named}"
     if pool.trials.canaries and not any(record.history.has_passed for record in pool.serving):
         if all(_has_only_failed(pool, record) for record in pool.serving):
             return "False", "NoCanaryPassed", "Every replica has been asked every canary, and has only failed."

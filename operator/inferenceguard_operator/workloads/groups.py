@@ -55,6 +55,7 @@ class Group:
     is_ready: bool = True
     """Some replica is Ready. That follows a moment after a gate opens."""
     is_whole: bool = True
+    namespace: str = ""
 
     @property
     def title(self) -> str:
@@ -103,4 +104,5 @@ def _group(members: list[Pod], by_pod: Mapping[str, Replica]) -> Group:
         was_admitted=any(pod.gate and pod.gate.has_admitted for pod in gated[:1]),
         is_ready=any(replica.in_rotation for replica in replicas),
         is_whole=len(pods) >= pods[0].place.size,
+        namespace=pods[0].namespace,
     )

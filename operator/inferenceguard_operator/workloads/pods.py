@@ -56,6 +56,7 @@ class Gate(NamedTuple):
 @dataclass(frozen=True, slots=True)
 class Pod:
     name: str
+    namespace: str
     uid: str
     ip: str | None
     node: str | None
@@ -101,6 +102,7 @@ def read_pod(body: Json) -> Pod:
     takes_requests = next(flag for flag in serves if flag is not None)
     return Pod(
         name=metadata["name"],
+        namespace=metadata.get("namespace", ""),
         uid=metadata["uid"],
         ip=status.get("podIP"),
         node=spec.get("nodeName"),

@@ -111,7 +111,7 @@ def test_ways_to_release_a_held_pod(way):
 
 def test_an_accepted_revision_sets_the_standard_and_the_same_value_accepts_no_other():
     rollout = Rollout("a1", "a2", answers={"b": NO_TOOLS, "c": NO_TOOLS, "d": GARBAGE}).add("b1").wait(100)
-    assert "kubectl annotate --overwrite pod b1 inferenceguard.io/accept=b1" in rollout.told("Held")[0]
+    assert "kubectl annotate --overwrite -n models pod b1 inferenceguard.io/accept=b1" in rollout.told("Held")[0]
     rollout.events.clear()
     assert rollout.change("b1", acceptance="small").add("b2").wait(300).ready == "a1 a2 b1 b2"
     assert rollout.remove("a1").add("c1", acceptance="small").wait(300).ready == "a2 b1 b2 c1"

@@ -23,7 +23,8 @@ def _guard(tally: Tally) -> Iterator[str]:
         return
     rows = list(_rows(tally))
     changed = "these:" if rows else "none."
-    yield f"{tally.guard}: out of {tally.requests:,} requests, Enforce would have changed {changed}"
+    total = f"{tally.requests:,} request{'s' * (tally.requests > 1)}"
+    yield f"{tally.guard}: out of {total}, Enforce would have changed {changed}"
     head = ("COUNT", "SHARE", "CODE", "REPLICA", "UNDER ENFORCE")
     cells = [head, *((f"{count:,}", f"{count / tally.requests:.2%}", *rest) for count, *rest in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]

@@ -3,7 +3,7 @@ status:
     Accepted: True, Accepted
     Programmed: True, Programmed
     Counting: True, Exact
-    Healthy: 'False, ReplicasQuarantined. 1 of 2 groups. b: It failed.'
+    Healthy: 'False, ReplicasQuarantined. Bad groups: 1 of 2. b: It failed.'
     Ready: True, Ready
     address: http://llama-guarded.team.svc:8000
     gatewayPort: 20297

@@ -3,7 +3,7 @@ status:
     Accepted: True, Accepted
     Programmed: True, Programmed
     Counting: True, Exact
-    Healthy: 'False, ReplicasQuarantined. 1 of 2 groups. big-0: Its annotation keeps it out of rotation.'
+    Healthy: 'False, ReplicasQuarantined. Bad groups: 1 of 2. big-0: Its annotation keeps it out of rotation.'
     Ready: True, Ready
     address: http://llama-guarded.team.svc:8000
     gatewayPort: 20297

@@ -3,7 +3,7 @@ status:
     Accepted: True, Accepted
     Programmed: True, Programmed
     Counting: True, Exact
-    Healthy: 'False, ReplicasFailing. 1 of 2 groups. b: It failed. It stays in rotation because the mode is Observe.'
+    Healthy: 'False, ReplicasFailing. Bad groups: 1 of 2. b: It failed. It stays in rotation because the mode is Observe.'
     Ready: True, Ready
     address: http://llama-guarded.team.svc:8000
     gatewayPort: 20297
