@@ -3,7 +3,7 @@
     python benchmarks/health_simulation.py [--groups 1000] [--days 7] [--seed 1]
 
 Only the replicas and the clock are simulated. The settings are the defaults. It fails if a good group is convicted,
-or a bad one is missed. It takes about 5 minutes of one core.
+or a bad one is missed. It takes about 10 minutes of one core.
 
 Guards have 2 to 16 groups. A round of canaries takes 1 s, and a bad group gets 2 requests a second. In each guard,
 about once a day, one group goes bad for an hour. Each guard also has this invented noise:

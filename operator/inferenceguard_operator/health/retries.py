@@ -20,7 +20,8 @@ _MAY_BE_LOAD = (Code.STALLED, Code.ENGINE_ERROR)
 """A busy replica gives these too, so they are left to the canaries."""
 _BAD_RATE_RATIO = 20
 _ODDS = 1e5
-_ODDS_ON_PROBATION = 1e3
+_ODDS_ON_PROBATION = 1e4
+"""For a day after a conviction. At 1e3, chance alone convicts about one good group in the simulated week."""
 _NOISE_HALF_LIFE_SECONDS = 6 * 3600
 
 

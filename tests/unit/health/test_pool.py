@@ -117,7 +117,7 @@ def test_a_group_that_passes_canaries_is_held_for_ten_intervals_then_twenty_on_l
     assert bench.rotation == "abc"
     bench.retry("a", "b")
     assert (bench.rotation, bench.seconds_until("abc")) == ("bc", 600)
-    bench.retry("a", "c", 7)
+    bench.retry("a", "c", 10)
     assert (bench.rotation, bench.seconds_until("abc")) == ("bc", 1200)
 
 
@@ -314,7 +314,7 @@ def test_state_survives_a_restart_and_belongs_to_the_uid():
 
 def test_a_small_simulation_takes_out_every_bad_group_and_no_other():
     simulation = runpy.run_path(Path(__file__).parents[3] / "benchmarks/health_simulation.py")
-    totals, delays = simulation["simulate"](groups=9, days=3, seed=1)
+    totals, delays = simulation["simulate"](groups=9, days=5, seed=1)
     assert set(delays) == set(simulation["FAULTS"])
     assert not any(totals[name] for name in simulation["MUST_BE_ZERO"])
 
