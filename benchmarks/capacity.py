@@ -79,6 +79,16 @@ async def hold_streams(url: str) -> tuple[int, int]:
     return most_open, sum(whole)
 
 
+def many_streams(engine: str, *, resume: bool) -> bool:
+    with gateway(engine, spec={"responses": {"resume": resume}}) as running, peak_megabytes(running) as peak:
+        time.sleep(1)
+        idle = peak[0]
+        most_open, whole = asyncio.run(hold_streams(running.url))
+        memory = f"{peak[0]:.0f} MB at the peak, {idle:.0f} MB before"
+        print(f"With resume {'on' if resume else 'off'}: {most_open} streams open at once, {whole} whole, {memory}.")
+        return whole == STREAMS and running.failed_open() == 0
+
+
 def prose(size: int) -> str:
     return "".join(words("prose", size // 4)).encode("ascii", "ignore").decode()[:size].ljust(size)
 
@@ -143,12 +153,7 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 16384), most_files))
     with tempfile.TemporaryDirectory() as folder, load_engine(Path(folder)) as (_, engine):
         print(f"Ready in {statistics.median(seconds_to_ready(engine) for _ in range(3)):.1f} s.")
-        with gateway(engine) as running, peak_megabytes(running) as peak:
-            time.sleep(1)
-            idle = peak[0]
-            most_open, whole = asyncio.run(hold_streams(running.url))
-            sound = whole == STREAMS and running.failed_open() == 0
-        print(f"{most_open} streams open at once, {whole} whole: {peak[0]:.0f} MB at the peak, {idle:.0f} MB before.")
+        sound = all([many_streams(engine, resume=False), many_streams(engine, resume=True)])
     sys.exit(0 if limits() and sound else "Something did not behave as documented.")
 
 
