@@ -82,7 +82,7 @@ def _of_prompt(prompt: Sketch) -> Allowance:
     copies = 0
     if counts and _TIMES.found_in(text):
         copies = 2 * cells  # It is repetition that was asked for, so too much of it gets more slack.
-    elif _REPEATS.found_in(text) or _goes_on_with_a_pattern(text):
+    elif _REPEATS.asked_in(text) or _goes_on_with_a_pattern(text):
         copies = UNBOUNDED
     elif _TIMES.found_in(text):
         items = max(items, _UNREAD_COUNT)

@@ -14,6 +14,14 @@ _EXAMPLE_CHARS = 100
 _PROBES, _PROBE_CHARS, _MIN_PROBE_COPIES = 4, 24, 6
 _MAX_PROBED_CHARS = 1 << 14
 _SPACES = str.maketrans(dict.fromkeys(string.punctuation + string.whitespace + "¿¡«»“”‘’…，。", " "))
+_NEGATION = (
+    r"\b(?:(?<!why )not|don['’]?t|never|without|avoid|avoiding|non|no(?! repeat )|sin|sans|ne|senza|sem|não|nicht|ohne"
+    r"|keine|не|без)[ -](?:(?:to|ever|any|be|te|se|vous|unnecessary|needless) ){0,2}|不要|避免"
+)
+_DISOWNED = re.compile(
+    rf"(?:{_NEGATION})(?:repeat|repet|répét|repit|ripet|wiederhol|повтор|重复|重複)|repeatab|繰り返さな|반복하지"
+)
+"""The word "repeat" where it asks for no repetition: "do not repeat yourself", or "a repeatable read"."""
 
 
 class Cues:
@@ -26,6 +34,9 @@ class Cues:
         self._phrases = phrases.split("|")
         self._ascii_phrases = [phrase for phrase in self._phrases if phrase.isascii()]
         self._patterns = [(key.split("|"), re.compile(pattern)) for key, pattern in patterns.items()]
+
+    def asked_in(self, text: str) -> bool:
+        return self.found_in(text) and self.found_in(_DISOWNED.sub(" ", text))
 
     def found_in(self, text: str) -> bool:
         words = f" {text.translate(_SPACES)} "
@@ -72,9 +83,9 @@ _OPENING_REPEAT = re.compile(r"(.)\1\1|(..+?)\2")
 def asked_for(question: str, background: str = "") -> Repetition:
     """`question` is the caller's last turn. `background` is what led up to it, where such words often mean less."""
     question = _edges(question, _EDGE_CHARS).lower()
-    if _ASKS.found_in(question):
+    if _ASKS.asked_in(question):
         return Repetition.LIKELY
-    if _hints(question) or (background and _ASKS.found_in(_edges(background, _EDGE_CHARS).lower())):
+    if _hints(question) or (background and _ASKS.asked_in(_edges(background, _EDGE_CHARS).lower())):
         return Repetition.MAYBE
     return Repetition.NO
 

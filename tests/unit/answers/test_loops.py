@@ -64,6 +64,28 @@ def test_loops(stream, prompt, text, finish, expected):
     assert played.verdict.replace("token_loop", LOOP) == expected
 
 
+@pytest.mark.parametrize("unit", ["!", "The tide is high. "])
+@pytest.mark.parametrize(
+    ("prompt", "expected"),
+    [
+        ("Do not repeat yourself. What is a tide?", LOOP),
+        ("Explain tides without repeating yourself.", LOOP),
+        ("Explain tides, and avoid any repetition.", LOOP),
+        ("What is a repeatable read?", LOOP),
+        ("Explica las mareas y no te repitas.", LOOP),
+        ("Объясни приливы и не повторяй вопрос.", LOOP),
+        ("解释潮汐，不要重复。", LOOP),
+        ("Do not stop repeating it.", "pass"),
+        ("Why not repeat it for a while?", "pass"),
+        ("no repeat it", "pass"),
+        ("Don't repeat my question. Repeat your answer.", "pass"),
+    ],
+)
+def test_a_ban_on_repeating_excuses_nothing(unit, prompt, expected):
+    played = judged(Chat(), Said([unit] * 400, "length"), stream=True, prompt=prompt, max_tokens=4000)
+    assert played.verdict.replace("token_loop", LOOP) == expected
+
+
 def test_a_loop_in_the_reasoning_does_not_blame_the_budget():
     said = Said([], "length", tokens(PAGE * 5))
     assert judged(Chat(), said, stream=False, prompt="Scale this for 12 guests.", max_tokens=4000).verdict == LOOP
