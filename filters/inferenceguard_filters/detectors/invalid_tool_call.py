@@ -63,6 +63,9 @@ def _call_problem(call: Call, facts: Facts, check: SchemaCheck) -> str | None:
     if facts.expects.tool_names is not None and call.name not in facts.expects.tool_names:
         return "A tool call names a tool that the request does not offer, or that its tool_choice rules out."
     schema, arguments = facts.expects.tool_schemas.get(call.name), call.arguments.whole()
+    # Clients read blank arguments as none. Streams of the other APIs may carry them in an event that we do not keep.
+    if call.arguments.blank and (facts.api == "chat" or not facts.expects.stream):
+        arguments = "{}"
     if schema and arguments and (keyword := check.broken_keyword(arguments, schema)):
         return f'A tool call\'s arguments break the "{keyword}" rule of its schema.'
     return None

@@ -46,6 +46,13 @@ def test_a_call_must_fit_the_tools(api):
     assert call(api, '{"port": 7}', tools=[tide]).verdict == "invalid_tool_call"
 
 
+def test_blank_arguments_suit_only_a_tool_that_requires_none():
+    tide = OFFERS["chat"]("tide_table")
+    assert call("chat", "", tools=[tide]).verdict == "invalid_tool_call"
+    tide["function"]["parameters"] = PORT | {"required": []}
+    assert call("chat", "", tools=[tide]).verdict == "pass"
+
+
 def test_a_tool_search_may_load_any_tool():
     assert call("responses", tools=[OFFERS["responses"]("note"), {"type": "tool_search"}]).verdict == "pass"
 
