@@ -66,3 +66,9 @@ def test_headers(balance, remaining, retry_after):
     assert (headers["x-ratelimit-remaining-tokens"], headers.get("retry-after")) == (remaining, retry_after)
     assert (fault is None) == (retry_after is None)
     assert "x-should-retry" not in headers
+
+
+@pytest.mark.parametrize(("spent", "helps"), [(900, True), (1000, False)])
+def test_a_lower_limit_is_advised_only_if_it_could_help(spent, helps):
+    fault, _ = verdict([claim("a")[0]], [Balance(spent, 0, 30)])
+    assert ("lower max_tokens" in fault.message) == helps

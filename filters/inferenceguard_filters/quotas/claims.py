@@ -98,6 +98,8 @@ def verdict(claims: Sequence[Claim], balances: Sequence[Balance]) -> tuple[Fault
     message = (
         f"The request needs {claim.tokens} tokens, and the quota {claim.quota} has {left} of {claim.limit} left. "
         f"Try again in {wait} s, or lower max_tokens."
+        if left
+        else f"The quota {claim.quota} has none of its {claim.limit} tokens left. Try again in {wait} s."
     )
     advice = {"retry-after": str(wait)} | ({wire.SHOULD_RETRY: "false"} if wait > _LONGEST_SDK_WAIT_SECONDS else {})
     return Fault(Code.QUOTA_EXCEEDED, message, 429), _headers(claim, balance, left) | advice
