@@ -219,6 +219,24 @@ def test_the_engine_is_asked_what_its_template_does_to_the_text(running, render,
     assert (None if seen.error_event else text(seen)) == expected
 
 
+@pytest.mark.parametrize(("failing", "expected"), [(1, "The moon pulls on x"), (2, None)])
+def test_a_replica_that_fails_to_show_its_template_is_passed_over(running, failing, expected):
+    play(running, stream_reply([*OUTPUT, chunk({"content": " "})]), chat_stream(["x"]))
+    asked = {}
+
+    def script_of(engine):
+        def script(request):
+            is_failing = request.path == "/tokenize" and asked.setdefault(engine, len(asked)) < failing
+            return json_reply({}, 500) if is_failing else template(lambda text: f"A:{text or ''}")(request)
+
+        return script
+
+    for engine in running.engines:
+        engine.probe_script = script_of(engine)
+    seen = running.ask(STREAM)
+    assert ((None if seen.error_event else text(seen)), len(asked)) == (expected, 2)
+
+
 def test_resumes_and_retries_share_one_limit(running):
     asked = play(running, empty, BREAKS["reset"]())
     seen = running.ask(STREAM)

@@ -10,6 +10,7 @@ from inferenceguard_filters.attempts.ledger import Ledger
 from inferenceguard_filters.attempts.state import State
 from inferenceguard_filters.contract import jsontext
 from inferenceguard_filters.contract.jsontext import Json, as_list, as_object
+from inferenceguard_filters.detectors.engine_error import FAILURE_STATUSES
 from inferenceguard_filters.dialects.facts import Facts
 from inferenceguard_filters.engine_client import EngineClient, NoAnswer
 from inferenceguard_filters.engines import continuation, profile_for
@@ -19,7 +20,11 @@ from inferenceguard_filters.proxy.splice import Seam, SeamError, Splice
 from inferenceguard_filters.proxy.transcript import CHOICES_APIS, Transcript
 
 USER_AGENT = "inferenceguard-resume"
-_TIMEOUT_SECONDS = 2
+_TIMEOUT_SECONDS = 5
+
+
+class UnmeasuredError(Exception):
+    """The replica failed to say what its template does to the text. Another replica may."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,12 +76,14 @@ async def _measure(state: State, first: Ledger, request: Json, sent: Transcript,
     texts = ("", text, bare) if may_be_trimmed else ("", text)
     answers = await asyncio.gather(*(_tokens(client, continuation.question(profile, api, request, t)) for t in texts))
     seam = Seam(text, stops=continuation.stop_strings(request))
+    if is_templated and None in answers:
+        raise UnmeasuredError
     if not all(answers):
         if may_be_trimmed:
             raise SeamError("the engine did not say whether its template keeps the text's last space")
         counted = await state.admitter.count_text(policy, text, first.arrival.caller)
         return replace(seam, tokens=counted or sent.pieces)
-    before, after = answers[:2]
+    before, after = answers[0] or [], answers[1] or []
     # A prompt's last token may merge with white space, or with the rest of a word that the caller began.
     lead = before[:-1] if text[:1].isspace() or request.get("continue_final_message") else before
     if is_templated and after[: len(lead)] != lead:
@@ -85,10 +92,12 @@ async def _measure(state: State, first: Ledger, request: Json, sent: Transcript,
     return replace(seam, tokens=max(len(after) - len(before), 0), trimmed=trimmed)
 
 
-async def _tokens(client: EngineClient, question: Question | None) -> list[Any]:
-    """Empty if the engine does not tell."""
-    if question:
-        with contextlib.suppress(NoAnswer):
-            async with client.ask(*question) as response:
+async def _tokens(client: EngineClient, question: Question | None) -> list[Any] | None:
+    """Empty if the engine has no way to tell, and None if it failed to."""
+    if not question:
+        return []
+    with contextlib.suppress(NoAnswer):
+        async with client.ask(*question) as response:
+            if response.status not in FAILURE_STATUSES:
                 return as_list(as_object(await response.json()).get("tokens")) if response.status == 200 else []
-    return []
+    return None

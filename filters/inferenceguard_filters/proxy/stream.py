@@ -17,7 +17,7 @@ from inferenceguard_filters.dialects import DIALECTS
 from inferenceguard_filters.engines import profile_for
 from inferenceguard_filters.proxy.caller import Caller, CallerLeftError
 from inferenceguard_filters.proxy.leg import HOP_HEADERS, UNREACHABLE, Leg
-from inferenceguard_filters.proxy.sequel import sequel_to
+from inferenceguard_filters.proxy.sequel import Sequel, UnmeasuredError, sequel_to
 from inferenceguard_filters.proxy.splice import SeamError
 from inferenceguard_filters.proxy.transcript import CHOICES_APIS, Transcript
 
@@ -93,19 +93,24 @@ class Stream:
         """Runs the next leg. False if there is to be none."""
         if not (fault.blames_replica or fault.by_chance):
             return False
-        replica = self._next_replica() if self._retries_left > 0 else None
-        if replica is None:
+        found = await self._find_sequel(body) if self._retries_left > 0 else None
+        if found is None:
             self._note("exhausted", "The stream cannot be resumed: no retry or no replica is left.")
             return False
-        self._asked.append(replica)
         self._retries_left -= 1
-        sequel = await sequel_to(self._state, self._first, body, self._sent, replica)
-        broken = self._leg
+        (replica, sequel), broken = found, self._leg
         ledger = broken.ledger.hand_on(replica, sequel.facts, sequel.body)
         self._leg = Leg(self._state, ledger, self._handover, self._caller, self._sent, sequel.splice)
         self._close(broken)
         await self._leg.run(functools.partial(self._ask, sequel.body))
         return True
+
+    async def _find_sequel(self, body: bytes) -> tuple[str, Sequel] | None:
+        while replica := self._next_replica():
+            self._asked.append(replica)
+            with contextlib.suppress(UnmeasuredError):
+                return replica, await sequel_to(self._state, self._first, body, self._sent, replica)
+        return None
 
     def _next_replica(self) -> str | None:
         """Only the control plane names replicas. One that has lately turned requests away is the last choice."""
