@@ -22,6 +22,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
     "content",
     [
         pytest.param(GUARD.encode("utf-8-sig"), id="bom"),
+        pytest.param(b"kind: Service\n---\n" + GUARD.encode("utf-8-sig"), id="bom-of-a-joined-file"),
         pytest.param(GUARD.encode("utf-16"), id="utf-16"),
         pytest.param(GUARD.replace("\n", "\r\n").encode(), id="crlf"),
         pytest.param(f"---\nkind: Service\n---\n{GUARD}---\n# end\n".encode(), id="several-documents"),

@@ -62,6 +62,7 @@ def parse_guards(content: bytes, source: str, default_backend: dict[str, Any] | 
 def _documents(content: bytes) -> list[Any]:
     try:
         text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        text = text.replace("\n\ufeff", "\n")  # Files that were joined may each have begun with a BOM.
         if text.lstrip().startswith("{"):  # JSON may be indented with tabs, which YAML forbids.
             text = text.replace("\t", " ")
         _check_size(text)
