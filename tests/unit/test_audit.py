@@ -255,6 +255,17 @@ def test_the_table_ends_with_a_guard_and_holds_no_control_code(serve, capsys):
     assert parse_guards(printed.out[printed.out.index("apiVersion") :].encode(), "the guard")
 
 
+def test_a_clean_verdict_names_what_was_not_checked(serve, capsys):
+    assert main(["audit", serve(Model(window=10**6, card={})).url, "--budget", "5000"]) == 0
+    assert "truncation" in capsys.readouterr().out.splitlines()[-1]
+
+
+def test_a_broken_call_is_quoted(serve):
+    call = {"id": "1", "type": "function", "function": CALL | {"arguments": '{"city": "Par'}}
+    model = Model(when(has("tools"), lambda _: chat_reply(None, "tool_calls", tool_calls=[call])))
+    assert json.dumps('{"city": "Par') in audit(serve(model).url)["tools"]["detail"]
+
+
 def test_a_server_that_gives_no_answer_does_not_pass(serve):
     found = audit(serve(Model(lambda _: json_reply({}, 500))).url)
     assert (found.status, {check["result"] for check in found.checks}) == (1, {"skipped"})

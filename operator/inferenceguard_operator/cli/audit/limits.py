@@ -144,7 +144,7 @@ class _Prompts:
     async def ask(self, tokens: int) -> Reply:
         lines = max(0, int((tokens - self.base_tokens) / self.line_tokens))
         if lines * _FILLER_TOKENS > self.server.tokens_left:
-            return Reply({}, Outcome.UNKNOWN, "nothing, because it would cost more than --budget allows")
+            return Reply({}, Outcome.UNKNOWN, "no result, because --budget has no room to send them")
         reply = await self._ask_lines(lines)
         read = reply.answer.usage.prompt_tokens
         if reply.served and self.counted and read and looks_cut(self.tokens(lines), read):

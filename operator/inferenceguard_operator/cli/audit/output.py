@@ -11,9 +11,7 @@ from inferenceguard_operator.cli.audit import remedies
 from inferenceguard_operator.cli.audit.report import Check, Report, Result
 from inferenceguard_operator.cli.audit.server import Server
 
-_NO_TOKENIZER = (
-    "# The server names no tokenizer. To have prompts counted, set spec.model.tokenizer to the model's hub id."
-)
+_NO_TOKENIZER = "# Add spec.model.tokenizer, the model's hub id. Without it, prompts that are too long may pass."
 
 
 def as_table(report: Report) -> str:
@@ -46,7 +44,8 @@ def _lines(report: Report) -> Iterator[str]:
     elif report.is_partial:
         yield "\nThe audit is incomplete, because a server did not answer a plain chat request."
     else:
-        yield "\nNo silent failure was found."
+        skipped = ", ".join(dict.fromkeys(check.name for check in report.checks if check.result is Result.SKIPPED))
+        yield "\nNo silent failure was found." + (f" These checks were skipped: {skipped}." if skipped else "")
 
 
 def _check(check: Check) -> Json:

@@ -67,5 +67,7 @@ def describe_fault(fault: Fault, answer: Answer) -> str:
         return f"200 with an error inside it: {quoted(answer.error.message)}"
     if fault.code is Code.EMPTY_RESPONSE:
         return "200 with an empty stream" if answer.streamed else "200 with no content"
-    text = next((choice.text.head for choice in answer.choices.values()), "")
-    return f"200 with {quoted(text)} ({fault.code})"
+    choice = next(iter(answer.choices.values()), Choice())
+    if call := next(iter(choice.calls.values()), None):
+        return f"200 with a call of {quoted(call.name)} on {quoted(call.arguments.head)} ({fault.code})"
+    return f"200 with {quoted(choice.text.head)} ({fault.code})"
