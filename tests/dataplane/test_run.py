@@ -130,6 +130,31 @@ def test_a_field_that_run_ignores_is_named(single):
     assert single.ask(question()).status == 200
 
 
+@pytest.mark.spec({"responses": {"resume": True, "retries": 0}})
+def test_resuming_with_no_retry_is_named(single):
+    assert "responses.resume has no effect" in single.program.output()
+
+
+def test_an_upstream_gets_traffic_only_while_it_listens(engine):
+    port = free_port()
+    with gateway(engine, f"http://127.0.0.1:{port}", spec={"responses": {"retries": 0}}) as running:
+        assert [running.ask(question()).status for _ in range(4)] == [200] * 4
+        with Engine(address=("127.0.0.1", port)) as late:
+            wait_until(lambda: running.ask(question()).status == 200 and late.received, "traffic on the late upstream")
+
+
+def test_a_drain_that_runs_out_of_time_says_so(engine):
+    over = threading.Event()
+    engine.play(lambda request: over.wait(60) and healthy(request))
+    with gateway(engine, flags=("--drain-seconds", "1")) as running, ThreadPoolExecutor(1) as pool:
+        pool.submit(running.ask, question())
+        wait_until(lambda: engine.received, "the request")
+        running.program.process.terminate()
+        running.program.process.wait(60)
+        over.set()
+        assert "raise --drain-seconds" in running.program.output()
+
+
 def test_an_edit_does_not_break_a_live_stream(single):
     edit = {"failurePolicy": "FailClosed", "responses": {"retries": 2}}
     reply = chat_stream([*GOOD_TOKENS, lambda: single.configure(edit), *GOOD_TOKENS])

@@ -27,6 +27,7 @@ _log = logging.getLogger(__name__)
 
 _FILE_POLL_SECONDS = 0.25
 _REFRESH_SECONDS = 15
+_DOWN_POLL_SECONDS = 0.5
 
 
 class Gateway:
@@ -34,6 +35,8 @@ class Gateway:
         self.plane = plane
         self._options, self._guard = options, guard
         self._replicas: dict[Address, str] = {}
+        self._down: set[Address] = set()
+        """The upstreams that refuse connections. They get no traffic, like pods that are not ready."""
         self._discovered = Discovered()
         self._plan: Plan | None = None
         self._tried: dict[tuple[str | None, str | None], str | None] = {}
@@ -61,7 +64,7 @@ class Gateway:
                 await gateway._look_at_upstreams()
                 plan = await gateway._checked_plan(guard)
                 gateway._watch(guard, plan)
-                gateway._plan = _routed(plan, gateway._monitor.view(guard.key))
+                gateway._plan = gateway._routed(plan, gateway._monitor.view(guard.key))
                 await plane.open(gateway._plan)
                 yield gateway
 
@@ -80,7 +83,7 @@ class Gateway:
     async def serve(self) -> None:
         """Runs until cancelled. Raises if Envoy dies and no other can be started."""
         keepers = (self.plane.keep_envoy_running(), self.plane.keep_processors_running())
-        jobs = (*keepers, self._follow_sources(), self._monitor.run(), self._follow_health())
+        jobs = (*keepers, self._follow_sources(), self._monitor.run(), self._follow_health(), self._await_returns())
         tasks = [asyncio.create_task(job) for job in jobs]
         try:
             ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -117,6 +120,15 @@ class Gateway:
                 async with self._applying:
                     await self._apply_health()
 
+    async def _await_returns(self) -> None:
+        while True:
+            await asyncio.sleep(_DOWN_POLL_SECONDS)
+            down = tuple(self._down)
+            for upstream, (_, problem) in zip(down, await _probe_all(down), strict=True):
+                if not problem:
+                    self._down.discard(upstream)
+                    self._health_changed.set()
+
     @contextlib.contextmanager
     def _keeping_the_last_good_guard(self) -> Iterator[None]:
         """No change that fails may end the gateway, even if it fails in a way that we did not foresee."""
@@ -139,16 +151,23 @@ class Gateway:
         """The health settings change last, when nothing can refuse the guard any more: they may release a replica."""
         async with self._applying:
             plan = await self._checked_plan(guard)
-            await self.plane.apply(routed := _routed(plan, self.health))
+            await self.plane.apply(routed := self._routed(plan, self.health))
             self._guard, self._plan = guard, routed
             self._watch(guard, plan)
             await self._apply_health()
 
     async def _apply_health(self) -> None:
         assert self._plan
-        if (plan := _routed(self._plan, self.health)) != self._plan:
+        if (plan := self._routed(self._plan, self.health)) != self._plan:
             await self.plane.apply(plan)
             self._plan = plan
+
+    def _routed(self, plan: Plan, health: View) -> Plan:
+        """Every host is served, by the replicas that are in rotation. If all of those are down, all are tried."""
+        down = {self._replicas[upstream] for upstream in self._down}
+        up = tuple(replica for replica in health.replicas if replica not in down)
+        policy = health.applied_to(plan.policy).model_copy(update={"replicas": up or health.replicas})
+        return dataclasses.replace(plan, policy=policy, hostnames=())
 
     def _watch(self, guard: Guard, plan: Plan) -> None:
         """Each upstream is a group of one."""
@@ -160,6 +179,8 @@ class Gateway:
         for upstream, (address, problem) in zip(upstreams, await _probe_all(upstreams), strict=True):
             if problem:
                 self._warn_once(f"Cannot reach http://{upstream}: {problem}.")
+            if problem == network.REFUSED:  # A timeout may only mean that it is busy.
+                self._down.add(upstream)
             if address and (not problem or upstream not in self._replicas):
                 self._replicas[upstream] = str(address)
         replicas = list(self._replicas.values())
@@ -191,11 +212,6 @@ class Gateway:
         if message not in self._said:
             self._said.add(message)
             _log.warning(message)
-
-
-def _routed(plan: Plan, health: View) -> Plan:
-    """Every host is served, by the replicas that are in rotation."""
-    return dataclasses.replace(plan, policy=health.applied_to(plan.policy), hostnames=())
 
 
 async def _probe_all(upstreams: tuple[Address, ...]) -> list[tuple[Address | None, str | None]]:

@@ -1,6 +1,7 @@
 """Ports and upstream addresses on this machine."""
 
 import asyncio
+import errno
 import os
 import socket
 from urllib.parse import urlsplit
@@ -8,6 +9,7 @@ from urllib.parse import urlsplit
 from inferenceguard_operator.addresses import Address
 from inferenceguard_operator.problems import UserError
 
+REFUSED = os.strerror(errno.ECONNREFUSED).lower()
 _CONNECT_SECONDS = 3
 
 

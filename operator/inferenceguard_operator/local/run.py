@@ -29,8 +29,12 @@ async def run(options: Options) -> None:
             with contextlib.suppress(asyncio.CancelledError):
                 await gateway.serve()
             print(f"Finishing open requests, for up to {options.drain_seconds:g} s.", file=sys.stderr, flush=True)
-            with contextlib.suppress(TimeoutError):
+            try:
                 await asyncio.wait_for(gateway.plane.drain(), options.drain_seconds)
+            except TimeoutError:
+                print(
+                    "Cutting any requests that are still open. To wait longer, raise --drain-seconds.", file=sys.stderr
+                )
 
 
 def _summary(gateway: Gateway, options: Options, metrics_address: Address) -> str:

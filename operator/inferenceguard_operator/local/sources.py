@@ -60,6 +60,8 @@ def gaps(guard: Guard, policy: Policy, discovered: Discovered) -> Iterator[str]:
         yield "`run` serves every host itself, so hostnames and targetRefs have no effect."
     if guard.spec.fallback:
         yield "`run` serves one guard, so fallback has no effect."
+    if guard.spec.responses.resume and not guard.spec.responses.retries:
+        yield "Each resume uses a retry, so with responses.retries at 0, responses.resume has no effect."
     if guard.spec.health.action is HealthAction.RESTART:
         yield "`run` cannot restart a server, so health.action Restart only quarantines."
 
