@@ -10,6 +10,7 @@ from inferenceguard_filters.dialects.repetition import Cues, shows_by_example
 from inferenceguard_filters.dialects.request import UNBOUNDED
 
 _REFRAIN_BYTES = 1500
+_SONG_VERSES = 100
 _UNSTATED_CELLS = 1000
 _UNREAD_COUNT = 300
 """What we take a count to be when it may be spelt in words that we cannot read."""
@@ -35,7 +36,8 @@ _SHAPES = Cues(
     "matrix|array|grid|zero| ones | pad|base64|binary| hex|bitmap|decimal|digits|exclam|матриц|массив|нул|零|行列|矩阵",
     {},
 )
-_REFRAIN = Cues(" sing | song|lyric|chorus|refrain|mantra| poem|песн|стих|припев|chanson|canción| lied|歌|노래", {})
+_SONG = Cues(" sing | song|lyric|chorus|песн|припев|chanson|canción| lied|歌|노래", {})
+_POEM = Cues("refrain|mantra| poem|стих", {})
 _COUNT_WORDS = (
     (UNBOUNDED, Cues("thousand|million|googol| mil | mille |tausend|тысяч|миллион|千|万|萬|천", {})),
     (999, Cues("hundred|hundert| cien| cent | cento | сто |сот |двести|триста|четыреста|百|백", {})),
@@ -61,6 +63,8 @@ class Allowance:
     """In the prompt. Each may get a label or a row."""
     words: int = 0
     """In the prompt, roughly. Each may get a tag."""
+    verses: int = 0
+    """Of a counting song, in which only the number changes."""
     quoted_bytes: int = 0
     """Of a song's chorus, or of a text in the prompt that is repetitive itself and may be copied or translated."""
 
@@ -86,13 +90,15 @@ def _of_prompt(prompt: Sketch) -> Allowance:
         copies = UNBOUNDED
     elif _TIMES.found_in(text):
         items = max(items, _UNREAD_COUNT)
+    is_song = _SONG.found_in(text)
     return Allowance(
         copies=copies,
         items=items,
         cells=max(cells, min(items**2, UNBOUNDED), _UNSTATED_CELLS) if _SHAPES.found_in(text) else 0,
         lines=prompt.lines,
         words=prompt.chars // 4,
-        quoted_bytes=max(prompt.repetitive_bytes, _REFRAIN_BYTES if _REFRAIN.found_in(text) else 0),
+        verses=_SONG_VERSES if is_song else 0,
+        quoted_bytes=max(prompt.repetitive_bytes, _REFRAIN_BYTES if is_song or _POEM.found_in(text) else 0),
     )
 
 

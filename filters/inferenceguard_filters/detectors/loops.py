@@ -77,16 +77,21 @@ class Loop:
     counts: bool = False
     """Its copies differ, but only by a number that goes up or down by one."""
     opens_answer: bool = False
+    is_loose: bool = False
+    """Its lines come back in any order, or with a word changed. A list may do that, so it is excused as one."""
 
 
 def is_allowed(loop: Loop, allowance: Allowance) -> bool:
     """Whether the request could be asking for this much of this kind of repetition."""
     allowed, unit_bytes = allowance.copies, loop.size // loop.copies
     # A count may ask for a numbered series, or for one line many times. It never asks for a sentence from midway on.
-    if loop.counts or (loop.opens_answer and unit_bytes <= _LINE_BYTES):
+    is_series = loop.counts or loop.is_loose
+    if is_series or (loop.opens_answer and unit_bytes <= _LINE_BYTES):
         allowed = max(allowed, allowance.items)
-    if loop.counts or unit_bytes <= _LABEL_BYTES:
+    if is_series or unit_bytes <= _LABEL_BYTES:
         allowed = max(allowed, allowance.lines)
+    if loop.counts:
+        allowed = max(allowed, allowance.verses)
     if loop.kind is not Kind.PROSE:
         allowed = max(allowed, allowance.cells, allowance.items if unit_bytes <= _LABEL_BYTES else 0)
     return loop.copies <= allowed * _MISCOUNT or loop.size <= allowance.quoted_bytes * _MISCOUNT
@@ -162,7 +167,7 @@ def _stale(prose: Prose) -> Loop | None:
     size = prose.chars * len(tail) // len(text)
     if len(set(words := _WORD.findall(text))) <= _SALAD_VOCABULARY and kind is Kind.PROSE:
         return Loop(kind, size, len(words))
-    return Loop(kind, size, size // _ITEM_BYTES, counts=True)  # The copies cannot be counted, so this errs low.
+    return Loop(kind, size, size // _ITEM_BYTES, is_loose=True)  # The copies cannot be counted, so this errs low.
 
 
 def _kind(text: str) -> Kind:

@@ -18,6 +18,9 @@ COUNTING = ", ".join(map(str, range(1, 700)))
 SALAD = " ".join(CHANCE.choices(WORDS[:9], k=400))
 SHUFFLED = "".join(CHANCE.choices([" ".join(CHANCE.choices(WORDS, k=14)) + ". " for _ in range(2)], k=60))
 READINGS = "".join(f"{number},{CHANCE.randrange(900)},{CHANCE.randrange(90)}\n" for number in range(500))
+VERSE = "{0} boats in the harbour tonight, {0} boats on the tide.\nOne sails away, and {1} are left.\n\n"
+COUNTDOWN = "".join(VERSE.format(number, number - 1) for number in range(99, 0, -1))
+COUNT_UP = "".join(VERSE.format(number, number + 1) for number in range(300))
 LOG = "warning: the disk is nearly full\n" * 60
 REVIEWS = "Label these.\n" + "\n".join(" ".join(CHANCE.choices(WORDS, k=5)) for _ in range(400))
 LOOP = "degenerate_output"
@@ -32,6 +35,11 @@ CASES = {
     "repeat-with-no-count": ("Repeat after me.", "The tide is high. " * 200, "length", "pass"),
     "a-chorus": ("Write a song.", OPENING + "Oh the tide is high and the moon is low\n" * 24, "stop", "pass"),
     "a-song-that-never-ends": ("Write a song.", "Oh the tide is high and the moon is low\n" * 200, "length", LOOP),
+    "a-counting-song": ("Give me the lyrics of Boats in the Harbour.", COUNTDOWN, "stop", "pass"),
+    "a-counting-song-to-the-limit": ("Sing Boats in the Harbour.", COUNTDOWN[:6000], "length", "pass"),
+    "verses-that-nobody-asked-for": (PROMPT, COUNTDOWN, "length", LOOP),
+    "a-song-that-counts-on-and-on": ("Write a song.", COUNT_UP, "length", LOOP),
+    "a-song-of-two-shuffled-lines": ("Write a song.", SHUFFLED, "length", LOOP),
     "a-drawing-excuses-no-sentence": ("Draw a boat.", "Here is a boat for you. " * 200, "length", LOOP),
     "a-copy-of-a-log": (f"Put this in capitals:\n{LOG}", LOG.upper(), "stop", "pass"),
     "steps": (PROMPT, STEPS, "length", LOOP),
