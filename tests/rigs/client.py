@@ -48,6 +48,7 @@ def ask(url, request=None, path=CHAT, headers=None, method="POST", on_piece=None
     body = request if isinstance(request, bytes | Iterator | None) else json.dumps(request).encode()
     connection = http.client.HTTPConnection(urlsplit(url).netloc, timeout=timeout)
     try:
+        connection.connect()  # A listener that is closing may reset it, and then there is no answer to read.
         with contextlib.suppress(BrokenPipeError, ConnectionResetError):  # A refusal may come before we have sent all.
             connection.request(method, path, body, {"content-type": "application/json"} | (headers or {}))
         response = connection.getresponse()
