@@ -19,6 +19,13 @@ class Suspicion:
     """It looks like a fault, but a good answer could look the same. The answer passes, and a canary settles it."""
 
 
+class Slip(Fault):
+    """The model's own mistake, against which the API promised nothing. Callers often mend it and go on.
+
+    It is enforced only where a guard's `responses.checks` says so by name.
+    """
+
+
 Check = Callable[[Answer, Facts], Fault | Suspicion | None]
 
 

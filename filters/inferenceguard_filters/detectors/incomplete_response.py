@@ -24,6 +24,8 @@ def at_end(answer: Answer, facts: Facts) -> Fault | Suspicion | None:
         return None
     if answer.streamed and answer.has_output and not (answer.marked_end or answer.finished):
         return _fault("The stream ended in the middle of the answer.")
+    if _lacks_choices(answer, facts):
+        return _fault("The response ended before all of its choices had.")
     if answer.torn and not answer.finished:
         return _fault("The response ended in the middle of its JSON.")
     allowed = allowed_tokens(answer, facts)
@@ -33,6 +35,15 @@ def at_end(answer: Answer, facts: Facts) -> Fault | Suspicion | None:
         message = "The engine ran to its length limit on tokens that gave next to no output."
         return Suspicion() if may_be_healthy(answer, facts) else _fault(message)
     return None
+
+
+def _lacks_choices(answer: Answer, facts: Facts) -> bool:
+    if not answer.endings or facts.expects.choices == 1:
+        return False
+    if answer.streamed and not answer.marked_end:
+        return not answer.has_finished(facts.expects.choices)
+    # An engine that ends in good order may have ignored `n`, but it owes each prompt an answer and each answer an end.
+    return answer.endings < facts.expects.prompts or (answer.streamed and not answer.finished)
 
 
 def _stopped_short(answer: Answer, facts: Facts, allowed: int) -> bool:

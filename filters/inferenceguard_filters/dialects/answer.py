@@ -138,6 +138,8 @@ class Answer:
     chars: int = 0
     pieces: int = 0
     """Pieces of output. Engines stream about one token a piece."""
+    endings: int = 0
+    """How many finish reasons have come. Some engines give every choice of a batch the same index."""
     _calls: int = 0
 
     def apply(self, update: Update) -> bool:
@@ -146,7 +148,8 @@ class Answer:
         self.touched = touched = []
         for delta in update.deltas:
             touched.append(self._extend(delta))
-            notable = notable or delta.finish is not None
+            if delta.finish is not None:
+                self.endings, notable = self.endings + 1, True
         if update.last:
             self.marked_end = True
         if update.vectors is not None:
@@ -180,6 +183,10 @@ class Answer:
     def finished(self) -> bool:
         """Every choice has said why it ended."""
         return bool(self.choices) and all(choice.finish for choice in self.choices.values())
+
+    def has_finished(self, choices: int) -> bool:
+        """Whether this many choices have come and ended. An engine may finish one before it starts the next."""
+        return self.finished and len(self.choices) >= choices
 
     def _extend(self, delta: Delta) -> Choice:
         choice = self.choices.get(delta.index)

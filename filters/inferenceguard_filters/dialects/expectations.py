@@ -71,6 +71,7 @@ def of_text(prompts: tuple[Prompt, ...], options: Json, *, stream: bool) -> Expe
         json_output=_wants_json(options) and not options.get("echo"),
         json_schema=tools.output_schema(options),
         sampled=options.get("temperature") != 0 and options.get("seed") is None,
+        prompts=len(prompts),
         choices=len(prompts) * (as_count(options.get("n")) or 1),
         echoes_prompt=bool(options.get("echo")),
         keeps_special_tokens=_keeps_special_tokens(options),

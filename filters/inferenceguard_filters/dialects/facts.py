@@ -54,7 +54,9 @@ class Expects(Frozen):
     json_schema: bytes = Field(default=b"", repr=False)
     sampled: bool = True
     """The same request may get another answer."""
+    prompts: int = 1
     choices: int = 1
+    """For all the prompts together."""
     echoes_prompt: bool = False
     keeps_special_tokens: bool = False
     float32_vectors: bool = True

@@ -17,6 +17,8 @@ class TextGeneration(Dialect):
 
     def read_request(self, body: Json) -> Request:
         prompts, parameters = read_prompts(body.get("inputs")), as_object(body.get("parameters"))
+        expects = expectations.of_text(prompts, parameters, stream=bool(body.get("stream")))
+        answers = 1 if expects.stream else len(prompts)  # This API has no place for `n` answers, or a stream's index.
         return Request(
             prompts,
             limits=limits_in(body, "max_tokens", "max_new_tokens", under="parameters"),
@@ -24,7 +26,7 @@ class TextGeneration(Dialect):
             min_tokens=as_count(parameters.get("min_tokens")),
             truncates=bool(parameters.get("truncate")),
             may_be_embedding=not parameters and not body.get("stream"),
-            expects=expectations.of_text(prompts, parameters, stream=bool(body.get("stream"))),
+            expects=expects.model_copy(update={"prompts": answers, "choices": answers}),
         )
 
     def read_event(self, payload: Any, so_far: Answer) -> Update | None:
