@@ -22,6 +22,7 @@ _PACKAGES = {
     "kubectl": f"kubernetes-client =={KUBERNETES_VERSION}",
     "kubelet": f"kubernetes-node =={KUBERNETES_VERSION}",
     "llama-server": "llama.cpp ==9222 cpu*",
+    "node": "nodejs ==22.22.3",
     "ollama": "ollama ==0.24.0 cpu*",
     "prometheus": "prometheus ==2.34.0",
     "valkey-server": "valkey-server ==9.1.0",
