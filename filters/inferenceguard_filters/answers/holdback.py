@@ -6,13 +6,13 @@ event, or after the end mark. Chunks are delayed but never rewritten, so Envoy h
 
 from collections import deque
 
-from inferenceguard_filters.answers.encoding import Finisher, Identity
+from inferenceguard_filters.answers.encoding import MAX_DECODED_BYTES, Finisher, Identity
 
 MAX_HELD_BYTES = 2 << 20
 """Half of Envoy's buffer: holding all of it would stall the stream."""
 
 _Chunk = tuple[bytes, int, Finisher]
-"""Its decoded bytes, the room that it takes, and what could end the encoding after it."""
+"""Its decoded bytes, the room that it takes in Envoy, and what could end the encoding after it."""
 
 
 class Holdback:
@@ -31,18 +31,24 @@ class Holdback:
 
     @property
     def full(self) -> bool:
-        return self._size > MAX_HELD_BYTES
+        return max(self._size, self.received - self.sent) > MAX_HELD_BYTES
 
     def add(self, raw: bytes) -> bytes:
         """Returns the chunk decoded."""
-        plain = self.decoder.decode(raw, MAX_HELD_BYTES)
-        size = max(len(raw), len(plain))
-        self._chunks.append((plain, size, self.decoder.finisher()))
-        self._size += size
+        plain = self.decoder.decode(raw, MAX_DECODED_BYTES)
+        self._chunks.append((plain, len(raw), self.decoder.finisher()))
+        self._size += len(raw)
         self.received += len(plain)
         return plain
 
-    def count_within(self, sound_bytes: int) -> int:
+    def count_sendable(self, sound_bytes: int) -> int:
+        """Those that are sound, or all if the rest are too large to hold, as a burst is that ends inside an event."""
+        count = self._count_within(sound_bytes)
+        if self._size > MAX_HELD_BYTES and sum(size for _, size, _ in list(self._chunks)[count:]) > MAX_HELD_BYTES:
+            return len(self._chunks)
+        return count
+
+    def _count_within(self, sound_bytes: int) -> int:
         """How many of the oldest chunks lie wholly in the sound part of the body."""
         if self.decoder.may_be_over:
             return 0
@@ -61,6 +67,11 @@ class Holdback:
             self._size -= size
 
     def ending(self, sound_bytes: int, last_event: bytes) -> bytes | None:
-        """What can replace the held chunks: their sound events, and then this one. None if it cannot be encoded."""
-        sound = b"".join(plain for plain, _, _ in self._chunks)[: max(sound_bytes - self.sent, 0)]
-        return self._finisher(sound + last_event) if self._finisher else None
+        """What can replace the held chunks: their sound events, and then this one.
+
+        None if it cannot be encoded, or if what has gone out ends inside an event.
+        """
+        if self.sent > sound_bytes or not self._finisher:
+            return None
+        sound = b"".join(plain for plain, _, _ in self._chunks)[: sound_bytes - self.sent]
+        return self._finisher(sound + last_event)

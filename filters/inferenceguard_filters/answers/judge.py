@@ -4,15 +4,17 @@ Detectors run after events, never after chunks, so where the bytes are split can
 the first enforced fault. Whatever we cannot read, and any bug of ours, ends in `unjudged`: the answer then passes.
 """
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from inferenceguard_filters.answers.framing import Event, Framer
+from inferenceguard_filters.answers.tally import Tally
 from inferenceguard_filters.contract import jsontext
 from inferenceguard_filters.contract.errors import Code, Fault
 from inferenceguard_filters.contract.policy.responses import Action
 from inferenceguard_filters.detectors import DETECTORS
-from inferenceguard_filters.detectors.base import STRIDE_PIECES, TINY_BUDGET_TOKENS, Detector, Suspicion
+from inferenceguard_filters.detectors.base import STRIDE_PIECES, TINY_BUDGET_TOKENS, Detector, Slip, Suspicion
 from inferenceguard_filters.detectors.token_loop import could_be_loop
 from inferenceguard_filters.dialects.answer import Answer, TooManyPartsError
 from inferenceguard_filters.dialects.base import Dialect, read_error
@@ -20,6 +22,9 @@ from inferenceguard_filters.dialects.facts import Facts
 from inferenceguard_filters.dialects.update import EngineError, Update
 
 _OFF = Action.OFF
+_PING = re.compile(rb"\W{0,4}(?:ping|keep.?alive|heartbeat)\W{0,4}", re.IGNORECASE)
+_JSON_START = re.compile(rb'\{\s*(?:"|$)')
+_BROKEN_EVENT = Fault(Code.INCOMPLETE_RESPONSE, "An event of the stream is broken JSON.", blames_replica=True)
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +41,7 @@ class Judge:
         checks: Mapping[str, Action],
         framer: Framer,
         detectors: Sequence[Detector] = DETECTORS,
+        observed_slips: Collection[str] = (),
     ) -> None:
         self.answer = Answer()
         self.findings: list[Finding] = []
@@ -51,10 +57,14 @@ class Judge:
         """How much of the body has been judged and found sound. Always on an event boundary."""
         self.good_chars = 0
         """The characters of output in those bytes."""
+        self.last_event = b""
+        """The data of the last event in those bytes."""
+        self.tally: Tally | None = None
+        """If there is one, it gets the whole body, even after judging has stopped."""
         self.events = 0
         """Those that show the engine at work. A ping does not."""
         self._dialect, self._facts, self._checks, self._framer = dialect, facts, checks, framer
-        self._detectors = detectors
+        self._detectors, self._observed_slips = detectors, observed_slips
         self._found: set[Code] = set()
         self._next_look = STRIDE_PIECES
         self._skipped = False
@@ -70,6 +80,8 @@ class Judge:
         return self._framer.in_parts
 
     def feed(self, chunk: bytes, end: bool = False) -> None:
+        if self.tally:
+            self.tally.feed(chunk)
         if self.done:
             return
         try:
@@ -102,6 +114,7 @@ class Judge:
             self._conclude()
         if not self.fault:
             self.good_bytes, self.good_chars = end, answer.chars
+            self.last_event = data or self.last_event
             self.begun = self.begun or self._has_begun()
 
     def _conclude(self) -> None:
@@ -117,10 +130,7 @@ class Judge:
         try:
             payload = jsontext.parse(data)
         except ValueError:
-            if final and (self.events or jsontext.is_cut_short(data)):
-                self.answer.torn = True
-            else:
-                self._unreadable()
+            self._not_json(data, final)
             return None
         update = self._dialect.read_event(payload, self.answer) if payload else Update()
         if update is None:
@@ -135,6 +145,16 @@ class Judge:
         error = read_error(jsontext.as_object(payload)) or read_error({"error": payload})
         return Update(error=error or EngineError(""))
 
+    def _not_json(self, data: bytes, final: bool) -> None:
+        is_of_the_stream = self.events or (self.sse and self._facts.expects.stream)
+        if final and (self.events or jsontext.is_cut_short(data)):
+            self.answer.torn = True
+        elif not (self.answer.streamed and _PING.fullmatch(data)):
+            if is_of_the_stream and _is_broken_json(data) and self._looks_for(_BROKEN_EVENT.code):
+                self._note(_BROKEN_EVENT.code, _BROKEN_EVENT)
+            if not self.fault:
+                self._unreadable()
+
     def _unreadable(self) -> None:
         """After output, a stray line is often the engine's last words, so we stay to see if the answer is cut."""
         if self.answer.chars:
@@ -145,21 +165,29 @@ class Judge:
     def _run(self, *, at_end: bool) -> None:
         for detector in self._detectors:
             check, code = detector.at_end if at_end else detector.during, detector.code
-            if check is None or self._checks.get(code, _OFF) is _OFF or code in self._found:
+            if check is None or not self._looks_for(code):
                 continue
             if (found := check(self.answer, self._facts)) is None:
                 continue
             if isinstance(found, Suspicion):
                 self.suspicion = code
                 continue
-            enforced = self._checks[code] is Action.ENFORCE
-            # One failure often trips several checks. The first names it, unless only a later one is enforced.
-            if enforced or not self.findings:
-                self.findings.append(Finding(found, enforced))
-            self._found.add(code)
-            if enforced:
-                self.fault, self.done = found, True
+            self._note(code, found)
+            if self.fault:
                 return
+
+    def _looks_for(self, code: Code) -> bool:
+        return self._checks.get(code, _OFF) is not _OFF and code not in self._found
+
+    def _note(self, code: Code, fault: Fault) -> None:
+        is_excused = isinstance(fault, Slip) and code in self._observed_slips
+        enforced = self._checks[code] is Action.ENFORCE and not is_excused
+        # One failure often trips several checks. The first names it, unless only a later one is enforced.
+        if enforced or not self.findings:
+            self.findings.append(Finding(fault, enforced))
+        self._found.add(code)
+        if enforced:
+            self.fault, self.done = fault, True
 
     def _has_begun(self) -> bool:
         waits = self._waits_for_loops and self.suspicion is None and not self.done
@@ -172,3 +200,14 @@ class Judge:
             or any(not text.blank and not (waits and could_be_loop(text)) for text in (choice.text, choice.reasoning))
             for choice in self.answer.touched
         )
+
+
+def _is_broken_json(data: bytes) -> bool:
+    """Whether data that does not parse is the start or the end of an object, as against some other text.
+
+    Whole events with no blank line between them are not, since a client that reads line by line can use them.
+    """
+    lines = [line.strip() for line in data.split(b"\n")]
+    if all(line == b"[DONE]" or jsontext.is_json(line.decode(errors="replace")) for line in lines if line):
+        return False
+    return bool(_JSON_START.match(data)) or (b'":' in data and data.count(b"}") > data.count(b"{"))

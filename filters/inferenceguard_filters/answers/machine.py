@@ -21,6 +21,7 @@ from inferenceguard_filters.answers.framing import Framer
 from inferenceguard_filters.answers.holdback import MAX_HELD_BYTES, Holdback
 from inferenceguard_filters.answers.judge import Judge
 from inferenceguard_filters.answers.silence import Silence
+from inferenceguard_filters.answers.tally import Tally
 from inferenceguard_filters.contract import wire
 from inferenceguard_filters.contract.errors import HANG_UP_MESSAGE, Code, Fault
 from inferenceguard_filters.contract.policy.responses import Action, ResponsePolicy, Watch
@@ -47,10 +48,19 @@ class State(Enum):
 
 
 class AnswerMachine:
-    """`buffer_bytes` is how much the gateway takes in for a caller that is not reading, before it stops the engine."""
+    """`buffer_bytes` is how much the gateway takes in for a caller that is not reading, before it stops the engine.
+
+    An answer that is `metered` by a quota is followed to its end for its token counts, even if it cannot be judged.
+    """
 
     def __init__(
-        self, facts: Facts, rules: ResponsePolicy, request_id: str = "", buffer_bytes: int = wire.BUFFER_BYTES
+        self,
+        facts: Facts,
+        rules: ResponsePolicy,
+        request_id: str = "",
+        buffer_bytes: int = wire.BUFFER_BYTES,
+        *,
+        metered: bool = False,
     ) -> None:
         self.state = State.HELD
         self.judge: Judge | None = None
@@ -62,10 +72,16 @@ class AnswerMachine:
         self._on_stall = rules.checks.get(Code.STALLED, Action.OFF)
         self._held = Holdback(encoding.Identity())
         self._silence = Silence(rules)
+        self._metered = metered
         self._pings_pass = False
         self._is_pinging = False
         self._overdue: Fault | None = None
         """A stall that waits for the engine's next ping, whose place its error event can take."""
+
+    @property
+    def is_counting(self) -> bool:
+        """The answer is no longer judged, but its token counts may be still to come."""
+        return bool(self.judge and self.judge.unjudged and self.judge.tally)
 
     def start(self) -> Actions:
         """The request is on its way to the engine."""
@@ -88,6 +104,7 @@ class AnswerMachine:
         self._held = Holdback(decoder) if decoder else self._held
         dialect = DIALECTS[self._facts.api]
         judge = self.judge = Judge(dialect, self._facts, self._rules.checks, framer or Framer(streamed=False))
+        judge.tally = Tally() if self._metered and decoder else None
         if head.end:  # No body at all is an empty answer in any format.
             return self._read(judge, b"", end=True)
         if not (framer and decoder):
@@ -132,6 +149,7 @@ class AnswerMachine:
     def _on_overloaded(self, _: s.Overloaded) -> Actions:
         assert self.judge, "a released answer has a head"
         self.judge.give_up("overload")
+        self.judge.tally = None
         return self._send(State.LET_GO, len(self._held))
 
     def _on_hung(self, _: s.Hung) -> Actions:
@@ -147,16 +165,22 @@ class AnswerMachine:
     def _drop_chunk(self, _: s.Chunk) -> Actions:
         return [s.Drop()]
 
-    def _pass_chunk(self, _: s.Chunk) -> Actions:
+    def _pass_chunk(self, chunk: s.Chunk) -> Actions:
+        if self.judge and self.is_counting:
+            self._feed(self.judge, self._held.decoder.decode(chunk.data, encoding.MAX_DECODED_BYTES), chunk.end)
         return [s.Release(1)]
 
     # Reading the body.
 
-    def _read(self, judge: Judge, plain: bytes, end: bool) -> Actions:
-        answer, findings, events, pieces = judge.answer, len(judge.findings), judge.events, judge.answer.pieces
+    def _feed(self, judge: Judge, plain: bytes, end: bool) -> None:
         judge.feed(plain, end and not self._held.decoder.failed)
         if self._held.decoder.failed:
             judge.give_up("unknown_format")
+            judge.tally = None
+
+    def _read(self, judge: Judge, plain: bytes, end: bool) -> Actions:
+        answer, findings, events, pieces = judge.answer, len(judge.findings), judge.events, judge.answer.pieces
+        self._feed(judge, plain, end)
         actions: Actions = [s.Report(found.fault, found.enforced) for found in judge.findings[findings:]]
         if judge.fault:
             return actions + self._fail(judge.fault)
@@ -177,7 +201,7 @@ class AnswerMachine:
     def _pass_on(self, judge: Judge) -> Actions:
         """Sends what may be sent of an answer that has no fault so far."""
         held = self._held
-        if held.received - judge.good_bytes > MAX_HELD_BYTES or (held.full and not self._sendable(judge)):
+        if held.received - judge.good_bytes > MAX_HELD_BYTES:
             judge.give_up("too_large")  # An event that is still arriving cannot be judged.
         if judge.done or (judge.begun and self._rules.watch is Watch.FIRST_OUTPUT):
             return self._send(State.LET_GO, len(held))
@@ -190,13 +214,13 @@ class AnswerMachine:
         # Part of a document is of no use without its end, so it may go unjudged when there is no room to hold it.
         if not self._enforces or (judge.in_parts and self._held.full):
             return len(self._held)
-        return self._held.count_within(judge.good_bytes)
+        return self._held.count_sendable(judge.good_bytes)
 
     # Silence.
 
     @property
     def _minds_silence(self) -> bool:
-        has_it_all = self.delivered and self.judge and self.judge.answer.finished
+        has_it_all = self.delivered and self.judge and self.judge.answer.has_finished(self._facts.expects.choices)
         return not (self._on_stall is Action.OFF or self._overdue or has_it_all)
 
     def _restart_silence(self, *, had_output: bool) -> Actions:
@@ -231,7 +255,7 @@ class AnswerMachine:
         actions: Actions = [] if judge and judge.fault else [s.Report(fault, enforced=True)]
         if was_held or judge is None:
             return [*actions, s.Refund(), s.Refuse(fault)]
-        event = DIALECTS[self._facts.api].error_event(fault, self._request_id, sse=judge.sse)
+        event = DIALECTS[self._facts.api].error_event(fault, self._request_id, sse=judge.sse, after=judge.last_event)
         actions += [] if judge.begun else [s.Refund()]  # The caller pays for output that has reached it.
         return [*actions, s.Abort(fault, None if judge.in_parts else self._held.ending(judge.good_bytes, event))]
 

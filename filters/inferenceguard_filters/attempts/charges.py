@@ -9,21 +9,31 @@ from inferenceguard_filters.dialects.answer import Answer, Choice, Prose
 from inferenceguard_filters.quotas.claims import Ticket
 
 _CHARS_PER_TOKEN = 4
+_CLOSING_BYTES = 4096
+"""A count that has no more than this after it is the stream's last word."""
 
 
 async def tokens_used(state: State, arrival: Arrival, prompt: int | bytes, ticket: Ticket, judge: Judge | None) -> int:
     """With no `judge`, the caller left before any answer, and pays for the prompt."""
     if judge is None:
         return await _prompt_tokens(state, arrival, prompt)
-    if judge.unjudged:
-        return max(claim.tokens for claim in ticket.claims)
-    answer, usage = judge.answer, judge.answer.usage
-    # NeMo's usage counts words. A stream that was left early may have reported only a first count of its output.
-    trusted = arrival.policy.model.engine is not Engine.NEMO
+    answer, tally, reserved = judge.answer, judge.tally, max(claim.tokens for claim in ticket.claims)
+    # A stream that was left early may have reported only a first count of its output.
+    if not judge.unjudged:
+        usage, is_final, unread_bytes = answer.usage, judge.done or answer.finished, 0
+    elif tally:
+        usage, unread_bytes = tally.usage, tally.received - (judge.good_bytes if answer.chars else 0)
+        is_final = not answer.streamed or tally.received - tally.counted_at < _CLOSING_BYTES
+    else:
+        return reserved
+    trusted = arrival.policy.model.engine is not Engine.NEMO  # Its usage counts words.
     read = (trusted and usage.prompt_tokens) or await _prompt_tokens(state, arrival, prompt)
-    if trusted and usage.completion_tokens is not None and (judge.done or answer.finished):
+    if trusted and usage.completion_tokens is not None and is_final:
         return read + usage.completion_tokens
-    return read + await _output_tokens(state, arrival, answer)
+    if trusted and usage.prompt_tokens and not answer.streamed:  # As for embeddings, which have no output to count.
+        unread_bytes = 0
+    counted = read + await _output_tokens(state, arrival, answer)
+    return max(counted, min(counted + unread_bytes, reserved))  # A token has at least one byte.
 
 
 async def _prompt_tokens(state: State, arrival: Arrival, prompt: int | bytes) -> int:

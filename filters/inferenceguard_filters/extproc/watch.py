@@ -37,7 +37,9 @@ class AnswerWatch:
         self._verdict = ""
         """A fault's code, which waits for a reply that can carry it to the attempt's span."""
         buffer_bytes = wire.BUFFER_BYTES if arrival.can_retry else _OTHER_GATEWAYS_BUFFER_BYTES
-        self._machine = AnswerMachine(ledger.facts, ledger.rules, arrival.request_id, buffer_bytes)
+        self._machine = AnswerMachine(
+            ledger.facts, ledger.rules, arrival.request_id, buffer_bytes, metered=ledger.metered
+        )
         self._carry_out(self._machine.start())
         ledger.give_up = lambda: link.send_later(self._run(s.Hung()))
         ledger.open()
@@ -45,7 +47,8 @@ class AnswerWatch:
     @property
     def finished(self) -> bool:
         state = self._machine.state
-        return self._was_cut or state is State.ENDED or (state is State.LET_GO and self._body.can_leave)
+        is_let_go = state is State.LET_GO and self._body.can_leave and not self._machine.is_counting
+        return self._was_cut or state is State.ENDED or is_let_go
 
     def handle(self, phase: str, message: Message) -> Sequence[Reply]:
         if phase == "response_trailers":

@@ -41,7 +41,7 @@ class Leg:
         self, state: State, ledger: Ledger, handover: Handover, caller: Caller, sent: Transcript, splice: Splice | None
     ) -> None:
         self.ledger, self.splice = ledger, splice
-        self.machine = AnswerMachine(ledger.facts, ledger.rules, ledger.request_id)
+        self.machine = AnswerMachine(ledger.facts, ledger.rules, ledger.request_id, metered=ledger.metered)
         self.fault: Fault | None = None
         """Why the leg did not finish the answer."""
         self._state, self._handover, self._caller, self._sent = state, handover, caller, sent

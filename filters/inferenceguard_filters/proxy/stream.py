@@ -34,7 +34,10 @@ class Stream:
         # Before the engine's head, ours is a guess. A browser would also miss the engine's CORS headers.
         is_known = bool(profile_for(self._policy.model.engine, self._policy.model.engine_version).continues)
         takes_comments = is_known and first.facts.api in _EVENT_STREAM_APIS and "origin" not in request.headers
-        self._caller, self._sent = Caller(request, takes_comments=takes_comments), Transcript()
+        self._caller, self._sent = (
+            Caller(request, takes_comments=takes_comments),
+            Transcript(first.facts.expects.choices),
+        )
         self._leg = Leg(state, first, handover, self._caller, self._sent, None)
         self._asked = [first.replica]
         self._retries_left = first.rules.retries - (first.attempt - 1)
@@ -139,7 +142,8 @@ class Stream:
         if not self._sent.has_output:
             self._leg.ledger.refund()
         judge, dialect = self._leg.machine.judge, DIALECTS[self._first.facts.api]
-        return dialect.error_event(fault, self._first.request_id, sse=judge.sse if judge else True)
+        sse = judge.sse if judge else True
+        return dialect.error_event(fault, self._first.request_id, sse=sse, after=self._sent.last_data)
 
     def _note(self, result: str, message: str) -> None:
         self._state.telemetry.resume(self._policy.name, self._first.request_id, result, message, self._asked)

@@ -20,7 +20,8 @@ _JUNK_STREAK = 8
 
 
 class Transcript:
-    def __init__(self) -> None:
+    def __init__(self, choices: int = 1) -> None:
+        """`choices` is how many the request asks for."""
         self.identity: Json | None = None
         """The fields that name the answer. None while nothing but comments has gone out."""
         self.text = ""
@@ -30,18 +31,23 @@ class Transcript:
         """The model had finished, so only the stream's closing events are missing."""
         self.doubt = ""
         """Why it cannot be continued. Empty when it can."""
-        self._latest = b""
+        self._choices, self._latest = choices, b""
+
+    @property
+    def last_data(self) -> bytes:
+        return next(reversed(_events(self._latest)), b"")
 
     @property
     def last_event(self) -> Json:
-        return next(reversed(_events(self._latest)), {})
+        return _parsed(self.last_data)
 
     def note(self, sent: bytes) -> None:
         """Takes each write, which holds whole events."""
         if b"data:" in sent:
             self._latest = sent
         if self.identity is None and (events := _events(sent)):
-            named = jsontext.as_object(events[0].get("response")) or events[0]
+            first = _parsed(events[0])
+            named = jsontext.as_object(first.get("response")) or first
             self.identity = {name: named[name] for name in _IDENTITY if name in named}
 
     def add_broken(self, judge: Judge, fault: Fault, unsent_chars: int = 0) -> None:
@@ -52,7 +58,7 @@ class Transcript:
             return
         self.has_output = True
         finishes = {choice.finish for choice in choices}
-        self.is_whole = judge.fault is None and answer.finished and Finish.ABORTED not in finishes
+        self.is_whole = judge.fault is None and answer.has_finished(self._choices) and Finish.ABORTED not in finishes
         text = choices[0].text.whole()
         self.text += (text or "")[unsent_chars : judge.good_chars]
         self.pieces += answer.pieces
@@ -61,7 +67,9 @@ class Transcript:
         elif text is None or len(self.text) > MAX_KEPT_CHARS:
             self.doubt = "the text is too long to keep"
         else:
-            self.doubt = "there are several answers" if len(choices) > 1 else _doubt(choices[0], self.text)
+            self.doubt = (
+                "there are several answers" if max(len(choices), self._choices) > 1 else _doubt(choices[0], self.text)
+            )
 
 
 def _doubt(choice: Choice, text: str) -> str:
@@ -76,8 +84,8 @@ def _doubt(choice: Choice, text: str) -> str:
     return "the text ends inside a character" if text[-1:] == "\ufffd" or "\ud800" <= text[-1:] <= "\udfff" else ""
 
 
-def _events(sent: bytes) -> list[Json]:
-    return [_parsed(data) for data, _, _ in Framer(streamed=True, sse=True).feed(sent) if data]
+def _events(sent: bytes) -> list[bytes]:
+    return [data for data, _, _ in Framer(streamed=True, sse=True).feed(sent) if data]
 
 
 def _parsed(data: bytes) -> Json:

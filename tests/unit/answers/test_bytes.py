@@ -9,6 +9,7 @@ import zlib
 
 import pytest
 
+from inferenceguard_filters.answers.encoding import MAX_DECODED_BYTES
 from inferenceguard_filters.answers.holdback import MAX_HELD_BYTES
 from inferenceguard_filters.answers.judge import Judge
 from inferenceguard_filters.answers.signals import Chunk, Head
@@ -165,11 +166,12 @@ def test_a_gzip_member_for_each_event_still_streams_and_can_end_in_an_error():
 
 UNJUDGED = {
     "html": ("text/html", "", [b"<p>", b"Hello"]),
-    "brotli": (SSE, "br", [b"\x0b\x02"]),
+    "another-encoding": (SSE, "compress", [b"\x1f\x9d"]),
+    **{f"not-{name}": (SSE, name, GOOD) for name in ("br", "deflate", "zstd")},
     "not-gzip": (SSE, "gzip", GOOD),
-    "a-gzip-bomb": (JSON, "gzip", [gzip.compress(b" " * 4 * MAX_HELD_BYTES, mtime=0)]),
+    "a-gzip-bomb": (JSON, "gzip", [gzip.compress(b" " * (MAX_DECODED_BYTES + 1), 1, mtime=0)]),
     "events-of-text": (SSE, "", [b"data: Hello\n\n"]),
-    "a-stray-event": (SSE, "", [*GOOD[:2], b"data: ping\n\n", *GOOD[2:]]),
+    "a-stray-event": (SSE, "", [*GOOD[:2], b"data: stray\n\n", *GOOD[2:]]),
     "deep-nesting": (JSON, "", [b"[" * 100_000 + b"]" * 100_000]),
     "a-huge-body": (JSON, "", [b'{"a": "', *[b"x" * 65536] * 40, b'"}']),
     "a-huge-event": (SSE, "", [*GOOD[:4], b'data: {"a": "', *[b"x" * 65536] * 40, b'"}\n\n']),
