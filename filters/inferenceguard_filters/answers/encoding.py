@@ -95,10 +95,10 @@ class Brotli(Identity):
             while len(plain) <= max_bytes and (piece := self._stream.process(raw, output_buffer_limit=1 << 20)):
                 plain += piece
                 raw = b""
+            self.may_be_over = self._stream.is_finished()
         except brotli.error:
             self.failed = True
         self.failed = self.failed or len(plain) > max_bytes
-        self.may_be_over = self._stream.is_finished()
         self._crc, self._size = zlib.crc32(plain, self._crc), self._size + len(plain)
         return bytes(plain)
 
