@@ -38,6 +38,7 @@ policies:
       prompt_truncated: Observe
       stalled: Enforce
     callers_may_observe: []
+    observed_slips: []
   health:
     refuses_all: false
     refuses_tools: false
@@ -86,6 +87,7 @@ policies:
       prompt_truncated: Observe
       stalled: Enforce
     callers_may_observe: []
+    observed_slips: []
   health:
     refuses_all: false
     refuses_tools: false

@@ -102,8 +102,8 @@ class AnswerMachine:
         framer = Framer.for_content_type(head.content_type, self._facts.expects.stream)
         decoder = encoding.for_header(head.content_encoding)
         self._held = Holdback(decoder) if decoder else self._held
-        dialect = DIALECTS[self._facts.api]
-        judge = self.judge = Judge(dialect, self._facts, self._rules.checks, framer or Framer(streamed=False))
+        dialect, checks, slips = DIALECTS[self._facts.api], self._rules.checks, self._rules.observed_slips
+        judge = self.judge = Judge(dialect, self._facts, checks, framer or Framer(streamed=False), observed_slips=slips)
         judge.tally = Tally() if self._metered and decoder else None
         if head.end:  # No body at all is an empty answer in any format.
             return self._read(judge, b"", end=True)

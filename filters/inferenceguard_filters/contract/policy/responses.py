@@ -33,6 +33,8 @@ class ResponsePolicy(Frozen):
     """By code. The guard's mode is already applied: under Observe nothing here is Enforce."""
     callers_may_observe: tuple[str, ...] = ()
     """The checks that a caller may turn down to Observe for one request."""
+    observed_slips: tuple[str, ...] = ()
+    """The checks that enforce only what the API promises. A model's own slip is counted under them, and passes."""
 
     def turned_down(self, header: str) -> "ResponsePolicy":
         """The rules for a request that names these checks. What is Off stays so, and other names are ignored."""
