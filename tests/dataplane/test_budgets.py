@@ -6,6 +6,7 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 
 import anthropic
+import brotli
 import openai
 import pytest
 import zstandard
@@ -177,7 +178,7 @@ def test_a_request_whose_turn_to_be_counted_does_not_come_gets_503_unless_observ
 
 
 @pytest.mark.spec({"budget": {"onOverflow": "Clamp"}})
-@pytest.mark.parametrize(("encoding", "codec"), [("gzip", gzip), ("zstd", zstandard)])
+@pytest.mark.parametrize(("encoding", "codec"), [("gzip", gzip), ("zstd", zstandard), ("br", brotli)])
 def test_a_compressed_request_is_judged_like_a_plain_one(single, encoding, codec):
     (engine,), headers = single.engines, {"content-encoding": encoding}
     fits, too_much, too_long = (

@@ -102,7 +102,9 @@ class Admitter:
         guard, request, shape, early = self._guards.get(policy.name), None, None, None
         if guard is None:  # It was deleted while the request was on its way.
             return unread(len(raw), "counting_failed")
-        if not compression.codec_of(raw) and cost.is_cheap(raw, counts_words=guard.budget.profile.cuts_prompts):
+        if not compression.may_be_compressed(raw) and cost.is_cheap(
+            raw, counts_words=guard.budget.profile.cuts_prompts
+        ):
             try:
                 request = assessment.read(dialect, raw)
                 shape = shape_of(request.prompts[0])
@@ -137,7 +139,7 @@ class Admitter:
 
     async def model_in(self, body: bytes, caller: Hashable) -> str:
         """The model that a compressed body names, or "". Raises OverloadedError and compression.TooLargeError."""
-        if not compression.codec_of(body):
+        if not compression.may_be_compressed(body):
             return ""
         flow = Flow(None, caller, "model", size_class(len(body)))
         try:
@@ -170,7 +172,7 @@ class Admitter:
 async def _assess_in_worker(
     guard: _Guard, job: Assess, raw: bytes, shape: Shape | None, caller: Hashable, wait_seconds: float
 ) -> Admission:
-    tokenizer, compressed = guard.tokenizer, compression.codec_of(raw) is not None
+    tokenizer, compressed = guard.tokenizer, compression.may_be_compressed(raw)
     await tokenizer.wait_if_new()
     prove = bool(shape and tokenizer.ready and tokenizer.ready.expansion and shape.key not in tokenizer.proofs)
     flow = Flow(guard.policy.name, caller, (job.api, compressed), size_class(len(raw)))
@@ -197,7 +199,7 @@ def _cpu_seconds(size: int) -> float:
 def _uncounted(guard: _Guard, raw: bytes, request: Request | None, reason: str) -> Admission:
     if request is None:
         # A compressed body's size says nothing of its prompt, so a quota reserves as much as the engine would read.
-        most = max(len(raw), guard.budget.context_length or 0) if compression.codec_of(raw) else len(raw)
+        most = max(len(raw), guard.budget.context_length or 0) if compression.may_be_compressed(raw) else len(raw)
         return replace(unread(len(raw), reason), prompt_estimate=most)
     budget = guard.budget.for_request(request)
     admission = assessment.assess(request, budget, assessment.uncounted(request, budget))

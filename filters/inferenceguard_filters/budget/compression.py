@@ -1,15 +1,17 @@
-"""Compressed request bodies: zstd, which Ollama and SGLang take, and gzip and deflate, which llama.cpp can.
+"""Compressed request bodies: zstd, which Ollama and SGLang take, and gzip, deflate and Brotli, which llama.cpp can.
 
-A body is known by its first bytes, with which no JSON object begins. Its headers are no guide: SGLang has one of its
-own, and most engines ignore `content-encoding`, so they serve plain JSON that claims to be compressed.
+A body is known by its bytes. Its headers are no guide: SGLang has one of its own, and most engines ignore
+`content-encoding`, so they serve plain JSON that claims to be compressed.
 """
 
+import contextlib
 import gzip
 import io
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import brotli  # type: ignore[import-untyped]
 import zstandard
 
 from inferenceguard_filters.contract import wire
@@ -30,19 +32,19 @@ class TooLargeError(Exception):
 @dataclass(frozen=True, slots=True)
 class Codec:
     read: Callable[[bytes, int], bytes]
+    """Stops soon after it has this many bytes."""
     compress: Callable[[bytes], bytes]
 
-    def inflate(self, body: bytes, max_bytes: int) -> bytes:
-        """Raises TooLargeError past `max_bytes`, and ValueError for a corrupt body."""
-        try:
-            plain = self.read(body, max_bytes + 1)
-        except (OSError, EOFError, zlib.error, zstandard.ZstdError):
-            raise ValueError("corrupt") from None
-        if len(plain) > max_bytes:
-            raise TooLargeError
-        return plain
+
+def _read_brotli(body: bytes, size: int) -> bytes:
+    decoder = brotli.Decompressor()
+    plain: bytes = decoder.process(body, output_buffer_limit=size)
+    if len(plain) < size and not decoder.is_finished():
+        raise EOFError
+    return plain
 
 
+_BROTLI = Codec(_read_brotli, lambda plain: brotli.compress(plain, quality=1))
 _GZIP = Codec(
     lambda body, size: gzip.GzipFile(fileobj=io.BytesIO(body)).read(size),
     lambda plain: gzip.compress(plain, compresslevel=1, mtime=0),
@@ -54,8 +56,23 @@ _ZSTD = Codec(
 )
 
 
-def codec_of(body: bytes) -> Codec | None:
-    """None for a plain body."""
+def may_be_compressed(body: bytes) -> bool:
+    """Brotli has no mark of its own. It can begin like white space or like another codec, but not with a brace."""
+    return body[:1] not in (b"", b"{")
+
+
+def inflate(body: bytes, max_bytes: int = MAX_INFLATED_BYTES) -> tuple[bytes, Codec | None]:
+    """The plain bytes and their codec, or the body itself if no codec reads it. Raises TooLargeError."""
+    for codec in filter(None, (_marked_codec(body), _BROTLI) if may_be_compressed(body) else ()):
+        with contextlib.suppress(OSError, EOFError, zlib.error, zstandard.ZstdError, brotli.error):
+            if len(plain := codec.read(body, max_bytes + 1)) > max_bytes:
+                raise TooLargeError
+            if plain:
+                return plain, codec
+    return body, None
+
+
+def _marked_codec(body: bytes) -> Codec | None:
     if body.startswith(b"\x1f\x8b"):
         return _GZIP
     if body.startswith(zstandard.FRAME_HEADER) or (body[1:4] == b"\x2a\x4d\x18" and body[0] >> 4 == 5):

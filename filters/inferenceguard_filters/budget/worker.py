@@ -54,9 +54,9 @@ class Worker:
         return Ready(vocabulary.expansion, self._counter.renderer.doubt)
 
     def _assess_body(self, job: Assess, body: bytes) -> Assessed:
-        raw, codec = body, compression.codec_of(body)
+        raw = body
         try:
-            raw = _inflated(codec, body) if codec else body
+            raw, codec = _inflated(body)
             (admission, proof, route), question = self._assess(job, raw)
         except compression.TooLargeError:
             return (assessment.unread(compression.MAX_INFLATED_BYTES, None, compression.TOO_LARGE), None, ""), b""
@@ -113,8 +113,7 @@ class Worker:
 
 def _model_in(body: bytes) -> str | None:
     try:
-        codec = compression.codec_of(body)
-        name = as_text(as_object(jsontext.parse(_inflated(codec, body) if codec else body)).get("model"))
+        name = as_text(as_object(jsontext.parse(_inflated(body)[0])).get("model"))
     except compression.TooLargeError:
         return None
     except ValueError:
@@ -122,12 +121,12 @@ def _model_in(body: bytes) -> str | None:
     return name if len(name) <= _MAX_NAME_CHARS and name.isprintable() else ""
 
 
-def _inflated(codec: compression.Codec, body: bytes) -> bytes:
+def _inflated(body: bytes) -> tuple[bytes, compression.Codec | None]:
     try:
-        return codec.inflate(body, MAX_QUICK_BYTES)
+        return compression.inflate(body, MAX_QUICK_BYTES)
     except compression.TooLargeError:
         child.expect(_SECONDS_FOR_A_LARGE_BODY)
-        return codec.inflate(body, compression.MAX_INFLATED_BYTES)
+        return compression.inflate(body)
 
 
 if __name__ == "__main__":
