@@ -7,6 +7,7 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 
 from inferenceguard_filters import dialects
 from inferenceguard_filters.attempts import evidence
@@ -16,6 +17,7 @@ from inferenceguard_filters.attempts.ledger import Ledger
 from inferenceguard_filters.attempts.lobby import Place
 from inferenceguard_filters.attempts.state import State
 from inferenceguard_filters.budget.admission import Admission, OverloadedError
+from inferenceguard_filters.budget.assessment import USUAL_WINDOW
 from inferenceguard_filters.contract import wire
 from inferenceguard_filters.contract.errors import OVERLOAD_MESSAGE, Code, Fault
 from inferenceguard_filters.contract.policy import Policy
@@ -134,7 +136,8 @@ class Intake:
         if not self._arrival.payer.quotas:
             return Reservation(None)
         try:
-            demand = _demand(admission, facts, clamped_to)
+            window = self._policy.model.context_length or USUAL_WINDOW
+            demand = _with_background(_demand(admission, facts, clamped_to), admission, facts, window)
             return await self._state.accounts.reserve(self._arrival.payer, self._arrival.headers, demand)
         except StoreError:
             self._passes_unchecked("quota", "store_unavailable", our_failure=True)
@@ -173,3 +176,12 @@ def _demand(admission: Admission, facts: Facts, clamped_to: int | None) -> Deman
     if facts.max_tokens is None and admission.samples:
         return Demand(*prompt, asked_tokens=None, ceiling_tokens=clamped_to and clamped_to * admission.samples)
     return Demand(*prompt, asked_tokens=(clamped_to or facts.max_tokens or 0) * admission.samples)
+
+
+def _with_background(demand: Demand, admission: Admission, facts: Facts, window: int) -> Demand:
+    """Background work with no limit may fill the window."""
+    output = demand.asked_tokens or demand.ceiling_tokens or max(0, window - demand.prompt_tokens)
+    if admission.background:
+        return replace(demand, ceiling_tokens=output, background_tokens=demand.prompt_tokens + output)
+    may_be_background = admission.unjudged == "unreadable" and facts.api == "responses"
+    return replace(demand, background_tokens=window) if may_be_background else demand

@@ -19,7 +19,8 @@ from inferenceguard_filters.engines.conversation import kept_texts
 
 _TEMPLATE_ALLOWANCE = 1024
 _SPECIAL_ALLOWANCE = 8
-_USUAL_WINDOW = 131_072
+USUAL_WINDOW = 131_072
+"""Stands in for a window that is not known."""
 _NOT_COUNTED = Count(0, UNBOUNDED)
 _WORD = re.compile(r"[\u3040-\u9fff]{1,4}|[^\W_][^\s\u3040-\u9fff]*")
 """Tokenizers split at white space. Chinese and Japanese have none, and take more than a token for four characters."""
@@ -44,6 +45,8 @@ class Admission:
     longest_prompt: Count = _NOT_COUNTED
     samples: int = 1
     """How many outputs the request asks for: its prompts times `n`. Zero for embeddings."""
+    background: bool = False
+    """The engine may answer at once with an id, and go on working where we cannot see it."""
     comparable: bool = False
     """The count that the answer reports should equal ours."""
     settled: bool = False
@@ -113,6 +116,7 @@ def assess(request: Request, budget: Budget, counts: Sequence[Count], doubted_to
         prompt_guess=sum(count.guess or count.low for count in tokenized) or len(request.raw) // 4,
         longest_prompt=longest,
         samples=len(counts) * request.choices if request.generates else 0,
+        background=request.api == "responses" and bool(request.body.get("background")),
         comparable=comparable,
         settled=exact or budget.surely_fits(longest.high),
     )
@@ -137,7 +141,7 @@ def _at_most(prompt: Prompt, count: Count, request: Request, budget: Budget) -> 
     if isinstance(prompt, TokenIds) or count.exact:
         return count.low
     # Whatever the engine adds, it reads no more than its window.
-    limit = budget.context_length or max(_USUAL_WINDOW, len(request.raw))
+    limit = budget.context_length or max(USUAL_WINDOW, len(request.raw))
     return max(count.low, min(count.high, limit) if prompt.complete else limit)
 
 

@@ -48,7 +48,7 @@ class Accounts:
         wanted, fault = claims.claims_for(policy, headers, demand)
         if fault and policy.enforce:
             return Reservation(None, fault)
-        ticket = Ticket(secrets.token_hex(8), wanted)
+        ticket = Ticket(secrets.token_hex(8), wanted, demand.background_tokens)
         balances = await self._balances(ticket, force=not policy.enforce)
         shortage, rate_headers = claims.verdict(wanted, balances)
         if shortage and policy.enforce:

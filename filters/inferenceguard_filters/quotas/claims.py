@@ -24,7 +24,9 @@ class Demand:
     asked_tokens: int | None
     """The output that the caller asked for, over all samples."""
     ceiling_tokens: int | None = None
-    """The limit that we wrote into a request that had none."""
+    """For a request with no limit: the one that we wrote into it, or the room that background work may fill."""
+    background_tokens: int | None = None
+    """For work that goes on after its HTTP answer: the most that its prompt and output may take together."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +48,8 @@ class Ticket:
 
     id: str
     claims: tuple[Claim, ...]
+    background_tokens: int | None = None
+    """For work that goes on after its HTTP answer: the charge, unless that answer shows how the work ended."""
 
 
 @dataclass(frozen=True, slots=True)
