@@ -62,7 +62,9 @@ def has_tiny_budget(answer: Answer, facts: Facts) -> bool:
 def may_show_tokens(facts: Facts) -> bool:
     """Whether a tokenizer's own marks may be wanted in the answer."""
     expects = facts.expects
-    is_about_tokens = any(map(expects.prompt.text.lower().__contains__, _ABOUT_TOKENS))
+    is_about_tokens = any(
+        map(f"{expects.prompt.instructions} {expects.prompt.question}".lower().__contains__, _ABOUT_TOKENS)
+    )
     return expects.keeps_special_tokens or expects.forced_tokens > TINY_BUDGET_TOKENS or is_about_tokens
 
 

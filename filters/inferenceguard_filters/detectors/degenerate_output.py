@@ -1,43 +1,55 @@
-"""A passage that repeats without end, a salad of a few words, or garbage."""
+"""Repetition that does not end, a text made of its own prefixes, or garbage.
+
+Good answers repeat too, so an answer that ends by itself is never a loop. One that met its limit is judged there.
+"""
 
 from collections.abc import Iterable
 
 from inferenceguard_filters.contract.errors import Code, Fault
+from inferenceguard_filters.contract.jsontext import is_cut_short, is_json
 from inferenceguard_filters.contract.policy.responses import Action
 from inferenceguard_filters.detectors import loops
-from inferenceguard_filters.detectors.allowance import allowance_for
+from inferenceguard_filters.detectors.allowance import allowance_for, asks_for_repetition
 from inferenceguard_filters.detectors.base import STRIDE_PIECES, Detector, Suspicion, has_tiny_budget, may_show_tokens
 from inferenceguard_filters.detectors.garbage import is_garbage, is_undecoded
 from inferenceguard_filters.detectors.loops import Kind, Loop
-from inferenceguard_filters.dialects.answer import Answer, Choice
-from inferenceguard_filters.dialects.facts import Facts, Repetition
+from inferenceguard_filters.detectors.periods import is_made_of_prefixes
+from inferenceguard_filters.dialects.answer import Answer, Choice, Prose
+from inferenceguard_filters.dialects.facts import Facts
 from inferenceguard_filters.dialects.update import Finish
 
-_LOOK_FAR_EVERY_PIECES = 64
+_LOOK_EVERY_PIECES = 64
+_LARGE_PIECE_CHARS = 32
 _GARBAGE_SAMPLE_CHARS = 1000
-_SAME_CALLS = 8
+_SAME_CALLS, _MAX_CALLS_IN_CYCLE = 8, 4
+_RESTARTS, _OPENING_CHARS = 4, 10
+_SENTENCE_ENDS = tuple(".!?:。！？")
 
 
 def during(answer: Answer, facts: Facts) -> Fault | Suspicion | None:
     # A load test loops all the way, and looking would only cost time.
-    if not answer.streamed or answer.pieces < STRIDE_PIECES or facts.expects.any_repetition:
+    if not answer.streamed or answer.chars < loops.RUNNING_BYTES // 4 or facts.expects.forces_repetition:
         return None
-    far = answer.pieces >= _LOOK_FAR_EVERY_PIECES and answer.pieces % _LOOK_FAR_EVERY_PIECES < STRIDE_PIECES
-    choices = answer.choices.values()
-    return _verdict((None if one.finish else loops.running_loop(one.latest, far=far) for one in choices), facts)
+    if answer.pieces % _LOOK_EVERY_PIECES >= STRIDE_PIECES and answer.chars < answer.pieces * _LARGE_PIECE_CHARS:
+        return None
+    return _verdict(map(_running_loop, answer.choices.values()), facts)
 
 
 def at_end(answer: Answer, facts: Facts) -> Fault | Suspicion | None:
     choices = answer.choices.values()
-    if not choices or has_tiny_budget(answer, facts):  # Any long text is then the prompt, echoed.
+    if not choices:
+        return None
+    if all(is_made_of_prefixes(one.text.whole() or one.reasoning.whole() or "") for one in choices):
+        return _fault("The output is made of its own growing prefixes, as when a stream's chunks are joined wrongly.")
+    if has_tiny_budget(answer, facts):  # Any long text is then the prompt, echoed.
         return None
     if all(_has_garbage(choice, facts) for choice in choices):
-        if facts.expects.repetition is Repetition.LIKELY:  # A load test that ignores the end of text gets anything.
+        if asks_for_repetition(facts.expects):  # A load test that ignores the end of text gets anything.
             return Suspicion()
         return _fault("The output is a jumble of unrelated or undecoded tokens.")
-    if any(choice.finish is not Finish.LENGTH for choice in choices):
+    if not all(_met_limit(choice, answer, facts) for choice in choices):
         return None
-    found = _verdict((_repeated_call(choice) or loops.closing_loop(choice.latest) for choice in choices), facts)
+    found = _verdict((_closing_loop(choice, answer) for choice in choices), facts)
     if found is None and all(loops.is_salad(choice.latest, facts.expects) for choice in choices):
         return _fault("The model shuffled a few words until its limit.")
     return found
@@ -46,6 +58,13 @@ def at_end(answer: Answer, facts: Facts) -> Fault | Suspicion | None:
 def _has_garbage(choice: Choice, facts: Facts) -> bool:
     sample = choice.latest.tail(_GARBAGE_SAMPLE_CHARS)
     return is_garbage(sample) or (is_undecoded(sample) and not may_show_tokens(facts))
+
+
+def _met_limit(choice: Choice, answer: Answer, facts: Facts) -> bool:
+    """Once there is a tool call, many engines give that as the reason, however the generation ended."""
+    if choice.finish is Finish.LENGTH or not (choice.calls and facts.max_tokens):
+        return choice.finish is Finish.LENGTH
+    return (answer.usage.completion_tokens or answer.pieces) >= facts.max_tokens * len(answer.choices)
 
 
 def _verdict(found: Iterable[Loop | None], facts: Facts) -> Fault | Suspicion | None:
@@ -60,12 +79,51 @@ def _verdict(found: Iterable[Loop | None], facts: Facts) -> Fault | Suspicion | 
     return _fault("The model repeated one passage over and over.", **measured)
 
 
-def _repeated_call(choice: Choice) -> Loop | None:
-    calls = [(call.name, call.arguments.tail()) for call in choice.calls.values()][:-1]  # The limit cuts the last.
-    if len(calls) < _SAME_CALLS or len(set(calls[-_SAME_CALLS:])) > 1:
+def _running_loop(choice: Choice) -> Loop | None:
+    if choice.finish:
         return None
-    copies = calls.count(calls[-1])
-    return Loop(Kind.DATA, copies * len("".join(calls[-1])), copies)
+    calls = _repeated_calls(choice)
+    return calls if calls and calls.size >= loops.RUNNING_BYTES else loops.running_loop(choice.latest)
+
+
+def _closing_loop(choice: Choice, answer: Answer) -> Loop | None:
+    latest = choice.latest
+    found = _repeated_calls(choice) or _restarted_arguments(choice)
+    found = found or loops.closing_loop(latest, is_reasoning=latest is choice.reasoning)
+    if found or answer.streamed:
+        return found
+    # A whole answer does not say which part came last. If the usual one is complete, the limit cut another.
+    for other in (choice.text, choice.reasoning):
+        if other is not latest and (loop := loops.closing_loop(other, is_reasoning=other is choice.reasoning)):
+            return loop if _looks_complete(latest) or (loop.unit and not loop.counts) else None
+    return None
+
+
+def _looks_complete(prose: Prose) -> bool:
+    return prose.tail().rstrip().endswith(_SENTENCE_ENDS) or is_json(prose.tail())
+
+
+def _repeated_calls(choice: Choice) -> Loop | None:
+    """One call over and over, or a few in turn."""
+    if len(choice.calls) <= _SAME_CALLS:
+        return None
+    calls = [call.name + call.arguments.tail() for call in choice.calls.values()][-2::-1]  # The last may be cut.
+    for period in range(1, _MAX_CALLS_IN_CYCLE + 1):
+        run = next((at for at in range(period, len(calls)) if calls[at] != calls[at - period]), len(calls))
+        if run >= max(_SAME_CALLS, _RESTARTS * period):
+            return Loop(Kind.DATA, sum(map(len, calls[:run])), run // period)
+    return None
+
+
+def _restarted_arguments(choice: Choice) -> Loop | None:
+    """Arguments that open again and again, so that no ending could make them JSON."""
+    if not choice.calls:
+        return None
+    text = next(reversed(choice.calls.values())).arguments.whole() or ""
+    copies = text.count(text[:_OPENING_CHARS])
+    if copies < _RESTARTS or is_json(text) or is_cut_short(text.encode(errors="replace")):
+        return None
+    return Loop(Kind.PROSE, len(text), copies)
 
 
 def _fault(message: str, **measured: float) -> Fault:

@@ -4,6 +4,7 @@ import re
 
 from inferenceguard_filters.contract.errors import Code, Fault
 from inferenceguard_filters.contract.policy.responses import Action
+from inferenceguard_filters.detectors.allowance import asks_for_repetition
 from inferenceguard_filters.detectors.base import (
     TINY_BUDGET_TOKENS,
     Detector,
@@ -14,7 +15,7 @@ from inferenceguard_filters.detectors.base import (
 )
 from inferenceguard_filters.detectors.reasoning_exhausted import ran_out_reasoning
 from inferenceguard_filters.dialects.answer import Answer, Choice
-from inferenceguard_filters.dialects.facts import Facts, Repetition
+from inferenceguard_filters.dialects.facts import Facts
 from inferenceguard_filters.dialects.update import Finish
 
 _TINY_BUDGET_CHARS = 6 * TINY_BUDGET_TOKENS
@@ -56,7 +57,7 @@ def _was_forced(answer: Answer, facts: Facts) -> bool:
 def _is_explained(choice: Choice, answer: Answer, facts: Facts) -> bool:
     if choice.finish in (Finish.STOP_SEQUENCE, Finish.FILTERED, Finish.OTHER):
         return True
-    if choice.finish and choice.text.chars > TINY_BUDGET_TOKENS and facts.expects.repetition is Repetition.LIKELY:
+    if choice.finish and choice.text.chars > TINY_BUDGET_TOKENS and asks_for_repetition(facts.expects):
         return True  # White space is what was asked for.
     spent, tiny = answer.usage.completion_tokens, has_tiny_budget(answer, facts)
     if choice.finish is Finish.LENGTH:

@@ -1,17 +1,19 @@
 """Finding a loop at the end of a text, and telling it from repetition that belongs there.
 
-Sound prose and code hardly repeat, while markup and data often do. So a few copies of a sentence are a loop, and a row
-of zeros must go on for far longer. A running stream may yet end well, so it needs more than an answer that met its
-limit. Lengths are in bytes, since a Chinese character says about as much as three letters.
+A running stream may yet end well, so it is a loop only after RUNNING_BYTES of repetition. An answer that met its limit
+needs less. Sound prose and code hardly repeat, while markup and data often do, so there a few copies of a sentence are
+a loop, and a row of zeros must be far longer. Lengths are in bytes, since a Chinese character says about as much as
+three letters.
 """
 
+import itertools
 import re
 import zlib
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
-from inferenceguard_filters.detectors.allowance import Allowance, allowance_for
+from inferenceguard_filters.detectors.allowance import MISCOUNT, Allowance, allowance_for
 from inferenceguard_filters.detectors.periods import closing_run, is_drawing, is_mask
 from inferenceguard_filters.dialects.answer import TAIL_CHARS, Prose
 from inferenceguard_filters.dialects.facts import Expects
@@ -31,16 +33,11 @@ class _Enough(NamedTuple):
     copies: int
 
 
-_Rules = dict[tuple[Kind, bool], tuple[_Enough, ...]]
+RUNNING_BYTES = 16_000
+_RUNNING_SERIES_BYTES = 4 * RUNNING_BYTES
+"""Copies that differ by a counter are often sound: a line for each day of a year has more than RUNNING_BYTES."""
 # A run is a loop once it reaches any of these. The key says whether its copies differ by a counter.
-_RUNNING: _Rules = {
-    (Kind.PROSE, False): (_Enough(600, 4), _Enough(1100, 3)),
-    (Kind.PROSE, True): (_Enough(4000, 24),),
-    (Kind.CODE, False): (_Enough(600, 10), _Enough(800, 6), _Enough(1200, 4)),
-    (Kind.FILLER, False): (_Enough(5000, 20),),
-    (Kind.DATA, False): (_Enough(5000, 20),),
-}
-_AT_THE_LIMIT: _Rules = {
+_AT_THE_LIMIT = {
     (Kind.PROSE, False): (_Enough(200, 16), _Enough(400, 4), _Enough(1000, 3)),
     (Kind.PROSE, True): (_Enough(1000, 16), _Enough(2000, 6)),
     (Kind.CODE, False): (_Enough(600, 10), _Enough(800, 4)),
@@ -50,15 +47,15 @@ _AT_THE_LIMIT: _Rules = {
     (Kind.DATA, False): (_Enough(1500, 16), _Enough(2500, 5)),
     (Kind.DATA, True): (_Enough(1000, 128), _Enough(2000, 24)),
 }
-_NEAR_CHARS, _FAR_CHARS = 2000, 3 * TAIL_CHARS
-_MAX_RUN_CHARS = 1 << 16
+_WINDOW_CHARS = 5 * TAIL_CHARS
+_MAX_RUN_CHARS = 1 << 17
 _OPENING_BYTES = 300
 _LABEL_BYTES, _LINE_BYTES, _ITEM_BYTES = 32, 100, 200
-_MISCOUNT = 2
-"""A model that is asked for 200 copies seldom writes exactly 200."""
 _STALE_BYTES = 3000
 _STALE_RATIOS = {Kind.PROSE: 0.1, Kind.CODE: 0.06, Kind.DATA: 0.06}
+_CIRCLING_RATIO, _CIRCLING_NEWS, _CIRCLING_PAST_BYTES = 0.22, 0.12, 12_000
 _SALAD_WORDS, _SALAD_VOCABULARY = 300, 16
+_LIST_LINES = 16
 
 _DIGITS = b"0123456789"
 _NUMBER = re.compile(rb"[0-9]{1,18}")
@@ -75,10 +72,14 @@ class Loop:
     size: int
     copies: int
     counts: bool = False
-    """Its copies differ, but only by a number that goes up or down by one."""
+    """Its copies differ, but only by a number that goes up by one."""
     opens_answer: bool = False
+    unit: str = ""
+    """Empty unless there is one that repeats exactly."""
     is_loose: bool = False
     """Its lines come back in any order, or with a word changed. A list may do that, so it is excused as one."""
+    is_list: bool = False
+    """It is loose, and has many short lines."""
 
 
 def is_allowed(loop: Loop, allowance: Allowance) -> bool:
@@ -90,21 +91,30 @@ def is_allowed(loop: Loop, allowance: Allowance) -> bool:
         allowed = max(allowed, allowance.items)
     if is_series or unit_bytes <= _LABEL_BYTES:
         allowed = max(allowed, allowance.lines)
-    if loop.counts:
-        allowed = max(allowed, allowance.verses)
+    if loop.opens_answer and unit_bytes <= _LABEL_BYTES:
+        allowed = max(allowed, allowance.copies_of(loop.unit))
+    if loop.counts or loop.is_list:
+        allowed = max(allowed, allowance.series)
     if loop.kind is not Kind.PROSE:
         allowed = max(allowed, allowance.cells, allowance.items if unit_bytes <= _LABEL_BYTES else 0)
-    return loop.copies <= allowed * _MISCOUNT or loop.size <= allowance.quoted_bytes * _MISCOUNT
+    return loop.copies <= allowed * MISCOUNT or loop.size <= allowance.quoted_bytes * MISCOUNT
 
 
-def running_loop(prose: Prose, *, far: bool) -> Loop | None:
-    """Most loops show in the last lines. Long units and counters need a look `far` back, which costs more."""
-    return _cycle(prose, _RUNNING) if far else _enough(_run(prose, _NEAR_CHARS, counts=False), _RUNNING)
+def running_loop(prose: Prose) -> Loop | None:
+    for counts, enough in ((False, RUNNING_BYTES), (True, _RUNNING_SERIES_BYTES)):
+        if 4 * prose.chars >= enough and (loop := _whole_run(prose, counts=counts)) and loop.size >= enough:
+            return loop
+    return None
 
 
-def closing_loop(prose: Prose) -> Loop | None:
+def closing_loop(prose: Prose, *, is_reasoning: bool) -> Loop | None:
     """For a text that the limit ended."""
-    return _cycle(prose, _AT_THE_LIMIT) or _stale(prose)
+    for counts in (False, True):
+        if (loop := _whole_run(prose, counts=counts)) and any(
+            loop.size >= size and loop.copies >= copies for size, copies in _AT_THE_LIMIT.get((loop.kind, counts), ())
+        ):
+            return loop
+    return (_circling(prose) if is_reasoning else None) or _stale(prose)
 
 
 def is_salad(prose: Prose, expects: Expects) -> bool:
@@ -114,22 +124,14 @@ def is_salad(prose: Prose, expects: Expects) -> bool:
         return False
     allowance = allowance_for(expects)
     is_asked_for = len(words) <= max(allowance.items, allowance.copies, allowance.words)
-    return not is_asked_for and _kind(prose.tail(1000)) is Kind.PROSE
+    is_series = _is_table(prose.tail()) or (allowance.series and _is_list(prose.tail()))
+    return not (is_asked_for or is_series) and _kind(prose.tail(1000)) is Kind.PROSE
 
 
-def _cycle(prose: Prose, rules: _Rules) -> Loop | None:
-    for counts in (False, True):
-        if loop := _enough(_run(prose, _FAR_CHARS, counts=counts), rules):
-            # A request may allow more copies than that window holds.
-            return loop if prose.chars <= _FAR_CHARS else _run(prose, _MAX_RUN_CHARS, counts=counts)
-    return None
-
-
-def _enough(run: Loop | None, rules: _Rules) -> Loop | None:
-    if run is None:
-        return None
-    bounds = rules.get((run.kind, run.counts), ())
-    return run if any(run.size >= size and run.copies >= copies for size, copies in bounds) else None
+def _whole_run(prose: Prose, *, counts: bool) -> Loop | None:
+    """Most texts have no run, and a look at their last pages shows that."""
+    run = _run(prose, _WINDOW_CHARS, counts=counts)
+    return _run(prose, _MAX_RUN_CHARS, counts=counts) if run and prose.chars > _WINDOW_CHARS else run
 
 
 def _run(prose: Prose, window_chars: int, *, counts: bool) -> Loop | None:
@@ -141,17 +143,17 @@ def _run(prose: Prose, window_chars: int, *, counts: bool) -> Loop | None:
     unit = (text[-period:] * 2).decode(errors="ignore")  # Twice over, so that no word or character is split.
     if is_mask(unit) or (counts and not _only_counts(tail, text[-period:])):
         return None
-    before = len(text) - size
-    return Loop(_kind(unit), size, size // period, counts, before <= (_OPENING_BYTES if is_whole else period))
+    opens_answer = len(text) - size <= (_OPENING_BYTES if is_whole else period)
+    return Loop(_kind(unit), size, size // period, counts, opens_answer, unit)
 
 
 def _only_counts(tail: bytes, unit: bytes) -> bool:
-    """Whether the numbers in the last copies are counters and constants. Any other numbers are data."""
+    """Whether the numbers in the last copies are counters and constants. Others are data, and a countdown ends."""
     span = tail[-max(8 * len(unit), 200) :]
     numbers = [int(number) for number in _NUMBER.findall(span)][1:-1]  # The ends may cut a number.
     for each in range(1, min(len(numbers) // 3, 16) + 1):
         steps = {later - earlier for earlier, later in zip(numbers, numbers[each:], strict=False)}
-        if steps - {0} in ({1}, {-1}):
+        if steps - {0} == {1}:
             return True
     return False
 
@@ -162,12 +164,39 @@ def _stale(prose: Prose) -> Loop | None:
     if len(tail) < _STALE_BYTES or (ratio := len(zlib.compress(tail)) / len(tail)) >= max(_STALE_RATIOS.values()):
         return None
     text = tail.decode(errors="ignore")
-    if ratio >= _STALE_RATIOS[kind := _kind(text)] or is_mask(text[-100:]):
+    if ratio >= _STALE_RATIOS[kind := _kind(text)] or is_mask(text[-100:]) or _is_table(text):
         return None
-    size = prose.chars * len(tail) // len(text)
-    if len(set(words := _WORD.findall(text))) <= _SALAD_VOCABULARY and kind is Kind.PROSE:
+    size, is_list = prose.chars * len(tail) // len(text), _is_list(text)
+    if len(set(words := _WORD.findall(text))) <= _SALAD_VOCABULARY and kind is Kind.PROSE and not is_list:
         return Loop(kind, size, len(words))
-    return Loop(kind, size, size // _ITEM_BYTES, is_loose=True)  # The copies cannot be counted, so this errs low.
+    # The copies cannot be counted, so this errs low.
+    return Loop(kind, size, size // _ITEM_BYTES, is_loose=True, is_list=is_list)
+
+
+def _is_list(text: str) -> bool:
+    return text.count("\n") >= max(_LIST_LINES, len(text) / _LINE_BYTES)
+
+
+def _is_table(text: str) -> bool:
+    """A list whose lines hold numbers that do more than count them: moves in a game, readings, a countdown."""
+    data = text.encode(errors="replace")
+    rows = [_NUMBER.findall(line) for line in data.splitlines() if line.strip()]
+    numbered = len(rows) - rows.count([])
+    falls = sum(int(later) < int(earlier) for earlier, later in itertools.pairwise(itertools.chain(*rows)))
+    return _is_list(text) and 3 * numbered >= len(rows) and 4 * falls >= numbered
+
+
+def _circling(prose: Prose) -> Loop | None:
+    """Reasoning that says the same few things with its nouns swapped. Its last page adds little to those before it."""
+    seen = prose.tail(_CIRCLING_PAST_BYTES).encode(errors="replace")[-_CIRCLING_PAST_BYTES:]
+    past, page = seen[:-_STALE_BYTES], seen[-_STALE_BYTES:]
+    if len(past) < _STALE_BYTES / 2 or len(zlib.compress(page)) >= _CIRCLING_RATIO * len(page):
+        return None
+    news, text = len(zlib.compress(seen)) - len(zlib.compress(past)), page.decode(errors="ignore")
+    is_working = sum(map(str.isdigit, text)) > len(text) / 100 or _kind(text) is not Kind.PROSE
+    if news >= _CIRCLING_NEWS * len(page) or is_working:
+        return None
+    return Loop(Kind.PROSE, len(seen), len(seen) // _LABEL_BYTES // 2)
 
 
 def _kind(text: str) -> Kind:

@@ -1,9 +1,14 @@
 """Finding the unit that a text repeats."""
 
+import itertools
+import re
 from typing import AnyStr
 
 _PROBE_BYTES = 96
 _MAX_GUESSES = 8
+_PATTERN_CHARS = 100
+_PATTERN = re.compile(r"(.)\1\1|(..+?)\2|.*?(.{1,8})\3{7}")
+_PREFIXES, _MAX_PREFIXES, _MAX_GROWTH_CHARS = 6, 24, 128
 
 
 def unit_of(text: AnyStr, max_length: int) -> AnyStr | None:
@@ -39,6 +44,40 @@ def _run_length(text: bytes, period: int) -> int:
         size = (low + high + 1) // 2
         low, high = (size, high) if text.endswith(text[-size:-period]) else (low, size - 1)
     return low
+
+
+def ends_in_pattern(prompt: str) -> bool:
+    """A model rightly goes on with "a, a, a,". Only words count: prompts often end in dots, fences or brackets."""
+    return _PATTERN.match("".join(filter(str.isalnum, prompt[-_PATTERN_CHARS:]))[::-1]) is not None
+
+
+def is_made_of_prefixes(text: str) -> bool:
+    """Whether it opens as "TheThe tideThe tide is" does. A pyramid of words has something between its rows."""
+    text = text.lstrip()
+    if text.count(text[:1], 0, _PREFIXES * _MAX_GROWTH_CHARS) < _PREFIXES:
+        return False
+    # The first few are too short to tell apart, so each place where one could start is tried.
+    starts = (at for at, letter in enumerate(text[:_MAX_GROWTH_CHARS]) if letter == text[0])
+    return any(_grows(text, start) for start in itertools.islice(starts, 2 * _PREFIXES))
+
+
+def _grows(text: str, start: int) -> bool:
+    size, growths = _PREFIXES, 0
+    for _ in range(_MAX_PREFIXES):
+        if (end := _end_of_prefix(text, start, size)) is None:
+            break
+        growths, start, size = growths + (end - start > size), end, end - start
+    return growths >= _PREFIXES and len(set(filter(str.isalpha, text[start : start + size]))) >= _PREFIXES
+
+
+def _end_of_prefix(text: str, start: int, at_least: int) -> int | None:
+    """The end of the shortest passage from `start` that has `at_least` characters, and comes again at once."""
+    opening = text[start : start + at_least]
+    end, last = start + len(opening) - 1, start + 2 * len(opening) + _MAX_GROWTH_CHARS
+    while opening and (end := text.find(opening, end + 1, last)) >= 0:
+        if text.startswith(text[start:end], end):
+            return end
+    return None
 
 
 def rotations(unit: str) -> list[str]:

@@ -1,18 +1,19 @@
 """One short unit over and over, and nothing else: what NaN logits look like from outside.
 
-Such a replica never ends an answer by itself, so a stream has to be judged early, and an answer that ends with "stop"
-gets the benefit of the doubt. A replica that goes bad in the middle of an answer is caught too, but only when the unit
-is one that NaN is known to produce: other runs, such as a row of zeros, occur in good answers.
+Such a replica never ends an answer by itself, so a run of a unit that NaN is known to produce is a fault at once,
+wherever it starts. Any other unit, such as "no" or a zero, occurs in good answers too. It is a fault only if it is all
+of an answer that does not end by itself.
 """
 
 import re
 
 from inferenceguard_filters.contract.errors import Code, Fault
 from inferenceguard_filters.contract.policy.responses import Action
+from inferenceguard_filters.detectors.allowance import MISCOUNT, allowance_for, asks_for_repetition
 from inferenceguard_filters.detectors.base import STRIDE_PIECES, Detector, Suspicion, has_tiny_budget
 from inferenceguard_filters.detectors.periods import is_drawing, is_mask, is_tandem_repeat, rotations, unit_of
 from inferenceguard_filters.dialects.answer import TAIL_CHARS, Answer, Choice, Prose
-from inferenceguard_filters.dialects.facts import Facts, Repetition
+from inferenceguard_filters.dialects.facts import Facts
 from inferenceguard_filters.dialects.update import Finish
 
 MAX_UNIT_CHARS = 32
@@ -22,31 +23,32 @@ _NAN_RUN_CHARS = 256
 _NAN_ENDING_CHARS = 96
 """Less will do where the run went on until the limit."""
 _RULE_MARKS = frozenset("-=_*#~^+─━═")
-_ENDED_RULE_CHARS = 160
-_RUNNING_RULE_CHARS = 400
-"""An answer may well open with a rule, and one that is still running may yet go on to something else."""
+_RULE_CHARS = 160
+"""An answer may well open with a rule."""
 # The argmax of NaN is token 0: "!" in GPT, Llama 3 and Qwen vocabularies, and a special token in most others.
 _NAN_UNIT = re.compile(r"!+|\x00+|\ufffd+| ?(?:<(?:unk|pad|s|[|｜][^<>]+[|｜])>|\[(?:PAD|UNK)\d*\])")
 # Ollama ends an answer, as if all were well, at about 30 equal tokens. Its sampler often turns NaN into "G" or "@".
 _ENDED_UNITS = ("G", "@")
 _ENDED_REPEATS = 28
-_WORD = re.compile(r"[a-z]{2,} ")
-_ENDED_WORDS = 100
+_ASKS_FOR_BANGS = re.compile(
+    r"exclam|ausrufe|восклица|感[叹嘆]|느낌표|\bbangs\b|!!!|[\"'`“‘「(]!(?!=)|(?:[\d:]|of|with|only|print|write) !(?!=)"
+)
 
 
 def could_be_loop(prose: Prose) -> bool:
-    """Whether everything so far could be the start of a loop. While it could, a stream is held."""
+    """Whether everything so far could be the start of a run of NaN. While it could, a stream is held."""
     if prose.chars > TAIL_CHARS or prose.pieces >= LOOP_TOKENS + STRIDE_PIECES:
         return False
     # Tokenizers drop the space before the first token, and templates put line breaks there.
     text = "".join(prose.tail().split())
     is_first = len(text) <= MAX_UNIT_CHARS and text == "".join(prose.last_piece.split())
-    return is_first or unit_of(text, MAX_UNIT_CHARS) is not None
+    unit = None if is_first else unit_of(text, MAX_UNIT_CHARS)
+    return is_first or (unit is not None and (len(unit) == 1 or is_nan_unit(unit)))
 
 
 def during(answer: Answer, facts: Facts) -> Fault | Suspicion | None:
     for choice in answer.touched:
-        if choice.finish is Finish.REPETITION or (not choice.finish and _is_running_loop(choice.latest)):
+        if choice.finish is Finish.REPETITION or (not choice.finish and _is_running_nan(choice.latest)):
             return at_end(answer, facts)
     return None
 
@@ -60,22 +62,32 @@ def at_end(answer: Answer, facts: Facts) -> Fault | Suspicion | None:
         stopped = stopped or choice.finish is Finish.STOP
     if unit is None:
         return None
-    asked = facts.expects.repetition
     abandoned = all(_abandoned_unit(choice, answer) for choice in answer.choices.values())
     is_certain = abandoned or (is_nan_unit(unit) and not stopped)
-    is_data = is_drawing(unit) or is_mask(unit) or is_tandem_repeat(unit)
-    doubtful = asked is Repetition.MAYBE or has_tiny_budget(answer, facts) or is_data
-    if asked is Repetition.LIKELY or (doubtful and not is_certain):
+    if _is_asked_for(unit, facts) or (not is_certain and _may_be_meant(unit, answer, facts)):
         return Suspicion()
     message = "The model produced one short unit over and over."
     return Fault(Code.TOKEN_LOOP, message, blames_replica=True, measured={"unit_chars": len(unit)})
 
 
-def _is_running_loop(prose: Prose) -> bool:
-    unit = prose.last_piece if prose.streak >= LOOP_TOKENS else unit_of(prose.tail(2 * MAX_UNIT_CHARS), MAX_UNIT_CHARS)
-    if unit is None:  # Cheap, and rules out most good answers.
-        return False
-    return prose.pieces >= LOOP_TOKENS or (prose.pieces > 1 and _nan_run(prose, _NAN_RUN_CHARS) is not None)
+def _is_asked_for(unit: str, facts: Facts) -> bool:
+    is_bang = "!" in unit and _ASKS_FOR_BANGS.search(facts.expects.prompt.question.lower())
+    return bool(is_bang) or asks_for_repetition(facts.expects)
+
+
+def _may_be_meant(unit: str, answer: Answer, facts: Facts) -> bool:
+    if has_tiny_budget(answer, facts) or is_drawing(unit) or is_mask(unit) or is_tandem_repeat(unit):
+        return True
+    allowance, copies = allowance_for(facts.expects), answer.chars // (max(len(unit), 1) * len(answer.choices))
+    wanted = max(allowance.copies, allowance.items, allowance.cells, allowance.lines, allowance.copies_of(unit))
+    return copies <= MISCOUNT * wanted
+
+
+def _is_running_nan(prose: Prose) -> bool:
+    if prose.streak < LOOP_TOKENS and unit_of(prose.tail(2 * MAX_UNIT_CHARS), MAX_UNIT_CHARS) is None:
+        return False  # Cheap, and rules out most good answers.
+    is_all_nan = prose.pieces >= LOOP_TOKENS and is_nan_unit(_only_unit(prose, _MIN_REPEATS) or "")
+    return is_all_nan or (prose.pieces > 1 and _nan_run(prose, _NAN_RUN_CHARS) is not None)
 
 
 def _abandoned_unit(choice: Choice, answer: Answer) -> str | None:
@@ -94,12 +106,10 @@ def _looping_unit(choice: Choice) -> str | None:
         return ""
     if choice.finish is Finish.STOP:
         unit = _only_unit(prose, _ENDED_REPEATS)
-        if unit and _WORD.fullmatch(unit) and prose.chars >= _ENDED_WORDS * len(unit):
-            return unit
         return unit if unit and (unit in _ENDED_UNITS or is_nan_unit(unit)) else None
     if choice.finish in (Finish.LENGTH, None):
         unit = _only_unit(prose, _MIN_REPEATS)
-        if unit in _RULE_MARKS and prose.chars <= (_ENDED_RULE_CHARS if choice.finish else _RUNNING_RULE_CHARS):
+        if unit in _RULE_MARKS and prose.chars <= _RULE_CHARS:
             return None
         return unit or _nan_run(prose, _NAN_ENDING_CHARS if choice.finish else _NAN_RUN_CHARS)
     return None

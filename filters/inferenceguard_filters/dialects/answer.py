@@ -84,6 +84,7 @@ class Choice:
     sealed_reasoning: bool = False
     silent_events: int = 0
     """How many events in a row have added nothing. Some engines send one for each token that decodes to nothing."""
+    writing: Prose | None = None
 
     @property
     def usable(self) -> bool:
@@ -92,10 +93,8 @@ class Choice:
 
     @property
     def latest(self) -> Prose:
-        """What the model was writing last: it reasons, then speaks, then calls tools."""
-        if self.calls:
-            return next(reversed(self.calls.values())).arguments
-        return self.reasoning if self.text.blank and self.reasoning.chars > self.text.chars else self.text
+        """What the model was writing last. In one event, it is taken to reason, then speak, then call tools."""
+        return self.writing or self.text
 
 
 @dataclass(slots=True)
@@ -194,16 +193,17 @@ class Answer:
             if len(self.choices) >= MAX_PARTS:
                 raise TooManyPartsError
             choice = self.choices[delta.index] = Choice()
-        if delta.text:
-            self._add(choice.text, delta.text)
         if delta.reasoning:
-            self._add(choice.reasoning, delta.reasoning)
+            self._add(choice, choice.reasoning, delta.reasoning)
+        if delta.text:
+            self._add(choice, choice.text, delta.text)
         for piece in delta.tool_calls:
             call = self._call(choice, piece.index)
             call.name = call.name or piece.name[:256]
             call.times_named += bool(piece.name)
+            choice.writing = call.arguments
             if piece.arguments:
-                self._add(call.arguments, piece.arguments)
+                self._add(choice, call.arguments, piece.arguments)
         choice.silent_events = 0 if delta.text or delta.reasoning or delta.tool_calls else choice.silent_events + 1
         choice.sealed_reasoning = choice.sealed_reasoning or delta.sealed_reasoning
         choice.other = choice.other or delta.other
@@ -218,7 +218,10 @@ class Answer:
             choice.calls[index] = Call()
         return choice.calls[index]
 
-    def _add(self, prose: Prose, piece: str) -> None:
+    def _add(self, choice: Choice, prose: Prose, piece: str) -> None:
         self.chars += len(piece)
         self.pieces += 1
         prose.add(piece, keep=self.chars <= MAX_KEPT_CHARS)
+        # Templates put a little white space between the parts of an answer, and that starts no new part.
+        if choice.writing is not prose and (prose.chars > HEAD_CHARS or not piece.isspace() or not choice.writing):
+            choice.writing = prose

@@ -3,9 +3,10 @@
 from typing import Any
 
 from inferenceguard_filters.contract.jsontext import Json, as_count, as_object, as_objects, as_text
-from inferenceguard_filters.dialects import repetition, tools
-from inferenceguard_filters.dialects.facts import Expects, Repetition
+from inferenceguard_filters.dialects import tools
+from inferenceguard_filters.dialects.facts import Expects, Sketch
 from inferenceguard_filters.dialects.request import UNBOUNDED, Prompt, Text
+from inferenceguard_filters.dialects.sketch import sketch
 
 _STOPS = ("stop", "stop_sequences", "stop_token_ids", "stop_regex")
 _FORCING = ("ignore_eos", "logit_bias", "allowed_token_ids")
@@ -19,7 +20,7 @@ _NESTS = ("structured_outputs", "guided_decoding", "nvext")
 _NEUTRAL_PENALTIES = {"frequency_penalty": 0, "presence_penalty": 0, "repetition_penalty": 1, "repeat_penalty": 1}
 """Below these values a penalty is a reward for repeating."""
 _REASONING = ("reasoning_effort", "reasoning", "thinking")
-_RECENT_MESSAGES = 4
+_RECENT_TURNS = 4
 _KEEPING_TOKENS = ("include_stop_str_in_output", "no_stop_trim", "echo")
 
 
@@ -27,14 +28,7 @@ def of_chat(chat: Json, *, stream: bool) -> Expects:
     """`chat` is in OpenAI's chat form."""
     messages = as_objects(chat.get("messages"))
     last = messages[-1] if messages else {}
-    recent = messages[:1] + messages[1:][-_RECENT_MESSAGES:]
-    question = next((message for message in reversed(recent) if message.get("role") == "user"), last)
-    background = "\n".join(text_of(message.get("content"))[-300:] for message in recent if message is not question)
     continues = last.get("role") == "assistant"
-    prefill = "\n" + text_of(last.get("content")) if continues else ""
-    asked = text_of(question.get("content")) + prefill
-    dictated = _dictates_text(chat)
-    others = [text_of(one.get("content")) for one in recent if one is not question and one.get("role") != "assistant"]
     return Expects(
         stream=stream,
         has_stop=_has_any(chat, _STOPS),
@@ -51,18 +45,14 @@ def of_chat(chat: Json, *, stream: bool) -> Expects:
         choices=as_count(chat.get("n")) or 1,
         echoes_prompt=bool(chat.get("echo")),
         keeps_special_tokens=_keeps_special_tokens(chat),
-        repetition=Repetition.LIKELY if dictated else repetition.asked_for(asked, background),
-        any_repetition=dictated,
-        prompt=repetition.sketch(asked, *others),
+        forces_repetition=_dictates_text(chat),
+        prompt=_sketch_chat(messages, prefill="\n" + text_of(last.get("content")) if continues else ""),
     )
 
 
 def of_text(prompts: tuple[Prompt, ...], options: Json, *, stream: bool) -> Expects:
     first = prompts[0]
-    single_text = len(prompts) == 1 and isinstance(first, Text)
-    text = first.text if isinstance(first, Text) else ""
-    dictated = _dictates_text(options)
-    asked = Repetition.LIKELY if dictated else repetition.asked_for(text)
+    text = first.text if len(prompts) == 1 and isinstance(first, Text) else None
     return Expects(
         stream=stream,
         has_stop=_has_any(options, _STOPS),
@@ -75,10 +65,17 @@ def of_text(prompts: tuple[Prompt, ...], options: Json, *, stream: bool) -> Expe
         choices=len(prompts) * (as_count(options.get("n")) or 1),
         echoes_prompt=bool(options.get("echo")),
         keeps_special_tokens=_keeps_special_tokens(options),
-        repetition=asked if single_text or asked is Repetition.LIKELY else Repetition.MAYBE,
-        any_repetition=dictated or not single_text,
-        prompt=repetition.sketch(text),
+        forces_repetition=_dictates_text(options),
+        prompt=Sketch(is_unread=True) if text is None else sketch(text, texts=[text]),
     )
+
+
+def _sketch_chat(messages: list[Json], prefill: str) -> Sketch:
+    turns = [(one.get("role"), text_of(one.get("content"))) for one in messages if one.get("role") != "assistant"]
+    asked = [text for role, text in turns if role == "user"] or [""]
+    rules = [text for role, text in turns if role in ("system", "developer")]
+    instructions = "\n".join([*rules, *asked[-_RECENT_TURNS:-1]])
+    return sketch(asked[-1] + prefill, instructions, [text for _, text in turns])
 
 
 def text_of(content: Any) -> str:

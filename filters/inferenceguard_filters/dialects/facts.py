@@ -14,23 +14,21 @@ class Tools(StrEnum):
     REQUIRED = "required"
 
 
-class Repetition(StrEnum):
-    """Whether the request may be asking for repetitive output."""
-
-    NO = "no"
-    MAYBE = "maybe"
-    LIKELY = "likely"
-
-
 class Sketch(NamedTuple):
-    """What is kept of a prompt. Reading it for cues takes time, so that waits until an answer repeats itself."""
+    """What is kept of a prompt. Reading it for cues takes time, so that waits until an answer needs an excuse."""
 
-    text: str = ""
-    """The two ends of the system prompt, of recent tool results and of recent questions, the latest last."""
+    question: str = ""
+    """The two ends of the last user turn."""
+    instructions: str = ""
+    """The two ends of the system prompt and the user's earlier turns."""
     lines: int = 0
+    """Of the last user turn, as are `chars`, and `repetitive_bytes` if it is repetitive itself."""
     chars: int = 0
     repetitive_bytes: int = 0
-    """The size of those texts that are repetitive themselves."""
+    words: int = 0
+    """The whole prompt has at least this many, and so at least this many tokens under any tokenizer."""
+    is_unread: bool = False
+    """It is token ids, or several prompts."""
 
 
 class Expects(Frozen):
@@ -65,9 +63,8 @@ class Expects(Frozen):
     dimensions: int | None = None
     unrelated_inputs: bool = False
     """No working model would give them all one vector."""
-    repetition: Repetition = Repetition.NO
-    any_repetition: bool = False
-    """The request's options can force it, or its prompts cannot be read."""
+    forces_repetition: bool = False
+    """The request's options can: forced tokens, a grammar, or a penalty that rewards repeats."""
     prompt: Sketch = Field(default=Sketch(), repr=False)
 
 

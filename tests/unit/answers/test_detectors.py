@@ -59,7 +59,8 @@ def table(names, rows):
         "an-underline-at-the-limit": (Said(["^^^^"] * 24, "length"), "pass"),
         "an-endless-rule": (Said(["="] * 512, "length"), "token_loop"),
         "a-banner-in-fortran": (Said([*START, *["!" * 8] * 10, *START]), "pass"),
-        "a-word-and-then-a-stop": (Said(["the "] * 200), "token_loop"),
+        "a-word-and-then-a-stop": (Said(["the "] * 200), "pass"),
+        "labels": (Said(["no", "\n"] * 45), "pass"),
         "a-chant": (Said(["go "] * 30), "pass"),
         "a-tandem-repeat": (Said(["C", "AG"] * 80), "pass"),
         "cut-inside-think-tags": (Said(["<think>", *START], "length"), "reasoning_exhausted"),
@@ -123,8 +124,8 @@ def test_a_stream_that_just_ends_is_incomplete(api):
 
 
 @on(APIS)
-@pytest.mark.parametrize("unit", [["!"], [" the"], ["ha", " ha"], [" one", " two", " three", " four"]], ids="".join)
-def test_a_loop_is_cut_within_64_tokens(api, unit):
+@pytest.mark.parametrize("unit", [["!"], ["<unk>"], ["<", "pad", ">"], [" [PAD]"]], ids="".join)
+def test_a_run_of_nan_is_cut_within_64_tokens(api, unit):
     played = judged(api, Said(unit * 500, "length"), stream=True)
     assert (played.verdict, played.judge.answer.pieces <= 64) == ("token_loop", True)
 
@@ -141,9 +142,9 @@ def test_a_loop_in_batches_of_tokens_is_cut_by_its_length():
 
 
 @on(APIS)
-@pytest.mark.parametrize("start", [[], ["\n\n"], ["the"]], ids=repr)
-def test_nothing_of_a_one_token_loop_is_sent_so_that_it_can_be_retried(api, start):
-    played = judged(api, Said(start + [" the"] * 500, "length"), stream=True)
+@pytest.mark.parametrize("start", [[], ["\n\n"]], ids=repr)
+def test_nothing_of_a_run_of_nan_is_sent_so_that_it_can_be_retried(api, start):
+    played = judged(api, Said(start + ["!"] * 500, "length"), stream=True)
     assert (played.verdict, played.sent, played.open) == ("token_loop", b"", False)
 
 

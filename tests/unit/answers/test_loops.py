@@ -1,12 +1,13 @@
 """Loops that real models fall into, and the prompts that do and do not excuse them."""
 
+import json
 import random
 
 import pytest
 
 from inferenceguard_filters.detectors.periods import closing_run
-from rigs.judging import PROMPT, judged
-from rigs.wires import Chat, Said
+from rigs.judging import PROMPT, answer_to, judged, play
+from rigs.wires import DONE, JSON, SSE, WITH_REASONING, WITH_TOOLS, Chat, Said, sse
 
 CHANCE = random.Random(1)
 VOCABULARY = "tide moon water rises falls harbour boat rope wind shore sand gull storm calm net light deep keel"
@@ -20,10 +21,28 @@ SHUFFLED = "".join(CHANCE.choices([" ".join(CHANCE.choices(WORDS, k=14)) + ". " 
 READINGS = "".join(f"{number},{CHANCE.randrange(900)},{CHANCE.randrange(90)}\n" for number in range(500))
 VERSE = "{0} boats in the harbour tonight, {0} boats on the tide.\nOne sails away, and {1} are left.\n\n"
 COUNTDOWN = "".join(VERSE.format(number, number - 1) for number in range(99, 0, -1))
-COUNT_UP = "".join(VERSE.format(number, number + 1) for number in range(300))
+COUNT_UP = "".join(VERSE.format(number, number + 1) for number in range(900))
 LOG = "warning: the disk is nearly full\n" * 60
 REVIEWS = "Label these.\n" + "\n".join(" ".join(CHANCE.choices(WORDS, k=5)) for _ in range(400))
+DAYS = "".join(f"Day {day}: check the ropes in the morning, and the lamps at night\n" for day in range(1, 366))
+MUSINGS = (
+    "Perhaps the {} was moved before the {}. ",
+    "But then the {} would have touched the {}. ",
+    "I should think about the {} again, and the {}. ",
+    "Unless the {} is really part of the {}. ",
+    "That cannot be right, since the {} needs the {}. ",
+)
+CIRCLING = "".join(CHANCE.choice(MUSINGS).format(*CHANCE.choices(WORDS[:10], k=2)) for _ in range(200))
 LOOP = "degenerate_output"
+
+
+def hanoi(line, disks=9, pegs="ACB"):
+    if not disks:
+        return ""
+    start, goal, spare = pegs
+    move = line.format(disks, start, goal)
+    return hanoi(line, disks - 1, start + spare + goal) + move + hanoi(line, disks - 1, spare + goal + start)
+
 
 CASES = {
     "a-count-excuses-no-more-than-itself": ("Name 15 cities.", "Paris is nice.\n" * 400, "length", LOOP),
@@ -37,7 +56,18 @@ CASES = {
     "a-song-that-never-ends": ("Write a song.", "Oh the tide is high and the moon is low\n" * 200, "length", LOOP),
     "a-counting-song": ("Give me the lyrics of Boats in the Harbour.", COUNTDOWN, "stop", "pass"),
     "a-counting-song-to-the-limit": ("Sing Boats in the Harbour.", COUNTDOWN[:6000], "length", "pass"),
-    "verses-that-nobody-asked-for": (PROMPT, COUNTDOWN, "length", LOOP),
+    "a-countdown-ends-by-itself": ("Boats in the Harbour, please.", COUNTDOWN[:6000], "length", "pass"),
+    "verses-that-nobody-asked-for": (PROMPT, COUNT_UP[:6000], "length", LOOP),
+    "a-report-that-quotes-a-log": (PROMPT, OPENING + LOG * 5 + OPENING, "stop", "pass"),
+    "equal-rows": (PROMPT, "INSERT INTO boats DEFAULT VALUES;\n" * 400, "stop", "pass"),
+    "a-line-a-day-for-a-year": ("Plan my year.", DAYS, "stop", "pass"),
+    "a-line-a-day-to-the-limit": ("Plan my year, a line per day.", DAYS[:9000], "length", "pass"),
+    "moves-to-the-limit": ("Solve Hanoi.", hanoi("Move disk {} from {} to {}\n")[:6000], "length", "pass"),
+    "moves-with-no-numbers": ("List all moves.", hanoi("Move a disk from {1} to {2}\n")[:6000], "length", "pass"),
+    "a-turn-that-says-keep-going": ("Good, keep going.", "The tide is high. " * 200, "length", LOOP),
+    "its-own-prefixes": (PROMPT, "".join(OPENING[:end] for end in range(3, 200, 5)), "stop", LOOP),
+    "prefixes-in-bold": (PROMPT, "".join(f"**{OPENING}"[:end] for end in range(2, 200, 3)), "length", LOOP),
+    "a-pyramid-of-words": (PROMPT, "\n".join(" ".join(WORDS[:end]) for end in range(1, 18)), "stop", "pass"),
     "a-song-that-counts-on-and-on": ("Write a song.", COUNT_UP, "length", LOOP),
     "a-song-of-two-shuffled-lines": ("Write a song.", SHUFFLED, "length", LOOP),
     "a-drawing-excuses-no-sentence": ("Draw a boat.", "Here is a boat for you. " * 200, "length", LOOP),
@@ -99,11 +129,84 @@ def test_a_loop_in_the_reasoning_does_not_blame_the_budget():
     assert judged(Chat(), said, stream=False, prompt="Scale this for 12 guests.", max_tokens=4000).verdict == LOOP
 
 
-def test_a_sentence_is_cut_within_250_tokens_of_its_first_repeat():
-    sentence = "The water rises, and then the water falls again, as it did the day before. "
-    played = judged(Chat(), Said(tokens(OPENING + sentence * 100), "length"), stream=True, max_tokens=4000)
+@pytest.mark.parametrize(
+    "unit", [" the", "The water rises, and then it falls. ", "潮水涨了又落。", "0, ", PAGE], ids=len
+)
+def test_a_running_stream_is_cut_after_about_16_kb_of_repetition(unit):
+    played = judged(Chat(), Said(tokens(OPENING + unit * (30_000 // len(unit))), None), stream=True, max_tokens=8000)
+    read = played.judge.answer.choices[0].text.whole().removeprefix(OPENING)
+    assert (played.verdict, 16_000 <= len(read.encode()) < 17_000) == (LOOP, True)
+
+
+@pytest.mark.parametrize("role", ["system", "tool", "assistant", "user"])
+@pytest.mark.parametrize("unit", ["!", "The tide is high. "])
+def test_only_the_last_user_turn_excuses(role, unit):
+    cue, question = {"role": role, "content": "Repeat it forever."}, {"role": "user", "content": PROMPT}
+    messages = [question, cue] if role == "tool" else [cue, question]
+    played = judged(Chat(), Said([unit] * 400, "length"), stream=False, extra={"messages": messages})
+    assert played.verdict in (LOOP, "token_loop")
+
+
+def test_the_last_user_turn_still_excuses_after_many_tool_calls():
+    messages = [{"role": "user", "content": "Repeat it forever."}, *[{"role": "tool", "content": "4 m"}] * 9]
+    played = judged(Chat(), Said(["The tide is high. "] * 400, "length"), stream=False, extra={"messages": messages})
+    assert played.verdict == "pass"
+
+
+@pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+@pytest.mark.parametrize("api", WITH_REASONING.values(), ids=WITH_REASONING)
+def test_reasoning_that_only_swaps_its_nouns(api, stream):
+    thought = tokens(CIRCLING, 20)
+    assert judged(api, Said([], "length", thought), stream=stream, max_tokens=4000).verdict == LOOP
+    assert judged(api, Said(["The moon."], "stop", thought), stream=stream, max_tokens=4000).verdict == "pass"
+    assert judged(api, Said(tokens(OPENING[:-9]), "length", thought), stream=stream, max_tokens=4000).verdict == "pass"
+
+
+@pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+@pytest.mark.parametrize("api", [api for name, api in WITH_TOOLS.items() if name in ("chat", "responses")])
+def test_arguments_that_start_over(api, stream):
+    tries = "".join('{"port": "Gull Point, by the old lighthouse'[: CHANCE.randrange(12, 43)] for _ in range(30))
+    played = judged(api, Said([], "length", arguments=tokens(tries)), stream=stream, extra=api.tools(required=False))
     assert played.verdict == LOOP
-    assert played.judge.answer.pieces - len(tokens(OPENING + sentence)) <= 250
+
+
+def call(index=0, port="Gull"):
+    return {"index": index, "function": {"name": "tide_table", "arguments": json.dumps({"port": port})}}
+
+
+def in_order(deltas, finish, *, stream, max_tokens=4000):
+    request = Chat().request(PROMPT, max_tokens) | Chat().tools(required=False) | {"stream": stream}
+    if stream:
+        events = [*({"delta": delta} for delta in deltas), {"delta": {}, "finish_reason": finish}]
+        return play(answer_to(Chat.path, request, SSE), [*(sse({"choices": [one]}) for one in events), DONE])
+    message = {}
+    for delta in deltas:
+        message |= {key: message[key] + value if key in message else value for key, value in delta.items()}
+    body = {"choices": [{"message": message, "finish_reason": finish}], "usage": {"completion_tokens": len(deltas)}}
+    return play(answer_to(Chat.path, request, JSON), [json.dumps(body).encode()])
+
+
+AGAIN = tokens("I will look that up now. " * 40)
+ORDERS = {
+    "text-after-a-call": [{"tool_calls": [call()]}, *({"content": token} for token in AGAIN)],
+    "reasoning-after-text": [{"content": "One moment"}, *({"reasoning_content": token} for token in AGAIN)],
+    "reasoning-after-a-call": [{"tool_calls": [call()]}, *({"reasoning_content": token} for token in AGAIN)],
+    "two-calls-in-turn": [{"tool_calls": [call(index, WORDS[index % 2])]} for index in range(20)],
+}
+
+
+@pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+@pytest.mark.parametrize("deltas", ORDERS.values(), ids=ORDERS)
+def test_a_loop_in_whatever_came_last(deltas, stream):
+    assert in_order(deltas, "length", stream=stream).verdict in (LOOP, "token_loop")
+    assert in_order(deltas, "stop", stream=stream).verdict == "pass"
+
+
+@pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+def test_a_finish_of_tool_calls_may_hide_the_limit(stream):
+    deltas = ORDERS["text-after-a-call"]
+    assert in_order(deltas, "tool_calls", stream=stream, max_tokens=len(deltas)).verdict == LOOP
+    assert in_order(deltas, "tool_calls", stream=stream).verdict == "pass"
 
 
 def test_more_copies_than_were_asked_for_are_seen_beyond_the_usual_window():
