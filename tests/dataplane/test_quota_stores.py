@@ -55,6 +55,19 @@ async def test_a_reservation_gives_way_to_its_charge(store):
     assert await books(store) == [(25, 90)]
 
 
+async def test_a_charge_that_comes_twice_counts_once(store):
+    await store.reserve(ticket("a", 60), force=False)
+    for _ in range(2):
+        await store.settle(ticket("a", 60), 25)
+        assert await books(store) == [(25, 0)]
+
+
+async def test_a_reservation_that_comes_after_its_settlement_is_not_made(store):
+    await store.settle(ticket("a", 60), 0)
+    await store.reserve(ticket("a", 60), force=True)
+    assert await books(store) == [(0, 0)]
+
+
 async def test_several_quotas_are_reserved_together_or_not_at_all(store):
     await store.reserve(ticket("a", 60, (100, 50)), force=False)
     assert await books(store, (100, 50)) == [(0, 0), (0, 0)]

@@ -3,8 +3,10 @@
 import asyncio
 import contextlib
 import logging
+import math
 import secrets
 import time
+from collections import defaultdict
 from collections.abc import Awaitable, Coroutine, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
@@ -12,17 +14,22 @@ from typing import Any, TypeVar
 from inferenceguard_filters.contract.errors import Fault
 from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_filters.quotas import claims
-from inferenceguard_filters.quotas.claims import Balance, Demand, Ticket
+from inferenceguard_filters.quotas.claims import Demand, Ticket
 from inferenceguard_filters.quotas.patience import Patience
-from inferenceguard_filters.quotas.store import LEASE_SECONDS, Store, StoreError
+from inferenceguard_filters.quotas.store import LEASE_SECONDS, SETTLED_SECONDS, Store, StoreError
 from inferenceguard_filters.telemetry.metrics import Telemetry
 
 _log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _REST_SECONDS = 1.0
-"""After a failure the store is left alone for this long, so an outage delays few requests."""
-_BACKGROUND_TIMEOUT_SECONDS = 5.0
+"""After a failure a namespace's requests skip the store for this long, so an outage delays few of them."""
+_FIRST_CONTACT_SECONDS = 5.0
+_RESEND_SECONDS = SETTLED_SECONDS / 2
+"""A settlement is sent again only while the store would know it for a repeat."""
+_RESEND_PAUSE_SECONDS = 0.1, 2.0
+"""The first pause and the longest."""
+_CLOSING_SECONDS = 5.0
 _RENEWALS_AT_ONCE = 200
 
 
@@ -38,10 +45,11 @@ class Accounts:
         self._store, self._telemetry = store, telemetry
         self._held: dict[str, Ticket] = {}
         """By id. Their leases are kept alive until they are settled."""
-        self._tasks: set[asyncio.Task[None]] = set()
-        self._failed_at: float | None = None
-        self._for_requests = Patience(store.timeout_seconds)
-        self._for_background = Patience(_BACKGROUND_TIMEOUT_SECONDS)
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._failed_at: dict[str, float] = {}
+        """By namespace, since one node of a cluster can fail alone."""
+        self._patience = Patience(store.timeout_seconds)
+        self._resend_until = math.inf
 
     async def reserve(self, policy: Policy, headers: Mapping[str, str], demand: Demand) -> Reservation:
         """Raises StoreError. Under Observe it always reserves, and the fault is what enforcing would have said."""
@@ -49,7 +57,12 @@ class Accounts:
         if fault and policy.enforce:
             return Reservation(None, fault)
         ticket = Ticket(secrets.token_hex(8), wanted, demand.background_tokens)
-        balances = await self._balances(ticket, force=not policy.enforce)
+        self._check_rested(ticket)
+        try:
+            balances = await self._guarded(ticket, self._store.reserve(ticket, force=not policy.enforce))
+        except BaseException:  # We have stopped waiting, but the store may have made the reservation, or may yet.
+            self._in_background(self._resend(ticket, 0))
+            raise
         shortage, rate_headers = claims.verdict(wanted, balances)
         if shortage and policy.enforce:
             return Reservation(None, shortage, rate_headers)
@@ -61,66 +74,101 @@ class Accounts:
         wanted, fault = claims.claims_for(policy, headers, demand)
         if fault:
             return Reservation(None, fault)
-        too_large = tuple(replace(claim, tokens=claim.limit + 1) for claim in wanted)
-        return Reservation(None, *claims.verdict(wanted, await self._balances(Ticket("look", too_large), force=False)))
+        too_large = Ticket("look", tuple(replace(claim, tokens=claim.limit + 1) for claim in wanted))
+        self._check_rested(too_large)
+        balances = await self._guarded(too_large, self._store.reserve(too_large, force=False))
+        return Reservation(None, *claims.verdict(wanted, balances))
 
     def settle(self, guard: str, ticket: Ticket, tokens: int | Awaitable[int]) -> asyncio.Task[None]:
+        """The task ends after the first try, so a retry of the request can wait for it."""
         del self._held[ticket.id]
         return self._in_background(self._settle(guard, ticket, tokens))
 
     async def check_store(self) -> None:
         """A wrong address or password is logged at start-up, before a request meets it."""
-        with contextlib.suppress(StoreError):
-            await self._guarded(self._store.ping(), self._for_background)
+        try:
+            async with Patience(_FIRST_CONTACT_SECONDS).waiting():
+                await self._store.ping()
+        except (StoreError, TimeoutError) as error:
+            _log_failure("", error)
 
     async def keep_leases(self) -> None:
         while True:
             await asyncio.sleep(LEASE_SECONDS / 3)
-            tickets = list(self._held.values())
-            for start in range(0, len(tickets), _RENEWALS_AT_ONCE):
-                await self._renew(tickets[start : start + _RENEWALS_AT_ONCE])
+            by_namespace = defaultdict(list)
+            for ticket in self._held.values():
+                by_namespace[ticket.namespace].append(ticket)
+            await asyncio.gather(*map(self._renew, by_namespace.values()))
 
     async def close(self) -> None:
-        await asyncio.gather(*self._tasks)
+        self._resend_until = time.monotonic() + _CLOSING_SECONDS
+        while self._tasks:
+            await asyncio.wait(self._tasks)
         await self._store.close()
 
-    async def _balances(self, ticket: Ticket, *, force: bool) -> list[Balance]:
-        if self._failed_at is not None and time.monotonic() - self._failed_at < _REST_SECONDS:
+    def _check_rested(self, ticket: Ticket) -> None:
+        if time.monotonic() - self._failed_at.get(ticket.namespace, -math.inf) < _REST_SECONDS:
             raise StoreError("it failed a moment ago")
-        return await self._guarded(self._store.reserve(ticket, force=force), self._for_requests)
 
     async def _settle(self, guard: str, ticket: Ticket, tokens: int | Awaitable[int]) -> None:
         charge = tokens if isinstance(tokens, int) else await tokens
-        try:
-            await self._guarded(self._store.settle(ticket, charge), self._for_background)
-        except StoreError:
-            self._telemetry.unjudged.labels(guard, "quota", "not_charged").inc()
+        if await self._send(ticket, charge):
+            self._count(guard, ticket, charge, charged=True)
         else:
-            for claim in ticket.claims:
-                self._telemetry.charged(guard, claim.quota, claim.team, charge, has_override=claim.has_override)
+            resending = self._in_background(self._resend(ticket, charge))
+            resending.add_done_callback(
+                lambda task: self._count(guard, ticket, charge, charged=not task.cancelled() and task.result())
+            )
+
+    async def _resend(self, ticket: Ticket, charge: int) -> bool:
+        (pause, longest_pause), until = _RESEND_PAUSE_SECONDS, time.monotonic() + _RESEND_SECONDS
+        while not await self._send(ticket, charge):
+            if time.monotonic() + pause > min(until, self._resend_until):
+                return False
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, longest_pause)
+        return True
+
+    async def _send(self, ticket: Ticket, charge: int) -> bool:
+        try:
+            await self._guarded(ticket, self._store.settle(ticket, charge))
+        except StoreError:
+            return False
+        return True
+
+    def _count(self, guard: str, ticket: Ticket, charge: int, *, charged: bool) -> None:
+        if not charged:
+            self._telemetry.unjudged.labels(guard, "quota", "not_charged").inc()
+            return
+        for claim in ticket.claims:
+            self._telemetry.charged(guard, claim.quota, claim.team, charge, has_override=claim.has_override)
 
     async def _renew(self, tickets: list[Ticket]) -> None:
-        with contextlib.suppress(StoreError):
-            await self._guarded(self._store.renew(tickets), self._for_background)
+        with contextlib.suppress(StoreError):  # A lease outlasts a round that fails.
+            for start in range(0, len(tickets), _RENEWALS_AT_ONCE):
+                await self._guarded(tickets[0], self._store.renew(tickets[start : start + _RENEWALS_AT_ONCE]))
 
-    async def _guarded(self, call: Awaitable[T], patience: Patience) -> T:
+    async def _guarded(self, ticket: Ticket, call: Awaitable[T]) -> T:
         try:
-            async with patience.waiting():
+            async with self._patience.waiting():
                 result = await call
         except (StoreError, TimeoutError) as error:
-            if self._failed_at is None:
-                _log.error(
-                    "The quota store is not answering. Check its address and password: %s", str(error) or "timed out"
-                )
-            self._failed_at = time.monotonic()
+            if ticket.namespace not in self._failed_at:
+                _log_failure(f" for the namespace {ticket.namespace}", error)
+            self._failed_at[ticket.namespace] = time.monotonic()
             raise StoreError from error
-        if self._failed_at is not None:
-            _log.info("The quota store is answering again.")
-            self._failed_at = None
+        if self._failed_at and self._failed_at.pop(ticket.namespace, None):
+            _log.info("The quota store is answering again for the namespace %s.", ticket.namespace)
         return result
 
-    def _in_background(self, job: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+    def _in_background(self, job: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         task = asyncio.create_task(job)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return task
+
+
+def _log_failure(for_whom: str, error: Exception) -> None:
+    _log.error(
+        "The quota store is not answering%s. Check its address and password: %s", for_whom, str(error) or "timed out"
+    )

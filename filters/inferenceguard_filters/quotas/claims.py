@@ -51,6 +51,11 @@ class Ticket:
     background_tokens: int | None = None
     """For work that goes on after its HTTP answer: the charge, unless that answer shows how the work ended."""
 
+    @property
+    def namespace(self) -> str:
+        """A namespace's counters are on one node of a cluster, so they are in reach together or not at all."""
+        return self.claims[0].counter.partition(":")[0].strip("{}")
+
 
 @dataclass(frozen=True, slots=True)
 class Balance:

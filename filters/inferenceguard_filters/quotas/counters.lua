@@ -1,15 +1,18 @@
 -- Every change to quota counters. docs/quotas.md gives the key layout.
 --
--- KEYS: spent, reserved and leases, for each claim in turn.
+-- KEYS: spent, reserved and leases, for each claim in turn. Then the mark that the ticket leaves when it is settled.
 -- ARGV: operation, ticket id, lease in ms, a number (reserve: 1 to force; settle: the tokens to charge),
---       then tokens, limit and window in ms, for each claim in turn.
+--       then tokens, limit and window in ms, for each claim in turn. Then the mark's life in ms.
+--
+-- A settlement may come twice, and a reservation may come after its own settlement.
 
 local operation, id, lease_ms, number = ARGV[1], ARGV[2], tonumber(ARGV[3]), ARGV[4]
+local mark, mark_ms = KEYS[#KEYS], ARGV[#ARGV]
 local time = redis.call('TIME') -- The store's clock, so that processors need not agree on one.
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 
 local claims = {}
-for i = 0, #KEYS / 3 - 1 do
+for i = 0, (#KEYS - 1) / 3 - 1 do
   claims[i + 1] = {
     spent = KEYS[3 * i + 1], reserved = KEYS[3 * i + 2], leases = KEYS[3 * i + 3],
     tokens = ARGV[3 * i + 5], limit = tonumber(ARGV[3 * i + 6]), window_ms = ARGV[3 * i + 7],
@@ -45,6 +48,8 @@ if operation == 'renew' then
 end
 
 if operation == 'settle' then
+  if redis.call('GET', mark) == number then return {} end
+  redis.call('SET', mark, number, 'PX', mark_ms)
   for _, claim in ipairs(claims) do
     end_lease(claim, claim.lease)
     open_window(claim)
@@ -62,7 +67,7 @@ for i, claim in ipairs(claims) do
   balances[i] = {spent, reserved, redis.call('PTTL', claim.spent)}
   fits = fits and spent + reserved + claim.tokens <= claim.limit
 end
-if fits or number == '1' then
+if (fits or number == '1') and redis.call('EXISTS', mark) == 0 then
   for _, claim in ipairs(claims) do
     redis.call('INCRBY', claim.reserved, claim.tokens)
     extend(claim)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from inferenceguard_filters.quotas.claims import Balance, Claim, Ticket
-from inferenceguard_filters.quotas.store import LEASE_SECONDS, TIMEOUT_SECONDS
+from inferenceguard_filters.quotas.store import LEASE_SECONDS, SETTLED_SECONDS, TIMEOUT_SECONDS
 
 MAX_COUNTERS = 100_000
 
@@ -41,6 +41,8 @@ class MemoryStore:
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
         self._counters: dict[str, _Counter] = {}
+        self._settled = OrderedDict[tuple[str, str], tuple[int, float]]()
+        """The charge and when it is forgotten, by first counter and ticket, the oldest first."""
 
     async def ping(self) -> None:
         pass
@@ -48,7 +50,7 @@ class MemoryStore:
     async def reserve(self, ticket: Ticket, *, force: bool) -> list[Balance]:
         counters, now = self._counters_of(ticket), self._clock()
         balances = [counter.balance(now) for counter in counters]
-        if force or all(map(Balance.fits, balances, ticket.claims)):
+        if self._charged(ticket) is None and (force or all(map(Balance.fits, balances, ticket.claims))):
             for counter, claim in zip(counters, ticket.claims, strict=True):
                 counter.lease(ticket.id, claim.tokens, now)
         return balances
@@ -60,12 +62,20 @@ class MemoryStore:
                     counter.lease(ticket.id, claim.tokens, self._clock())
 
     async def settle(self, ticket: Ticket, tokens: int) -> None:
+        if self._charged(ticket) == tokens:
+            return
+        self._settled[ticket.claims[0].counter, ticket.id] = tokens, self._clock() + SETTLED_SECONDS
         for counter in self._counters_of(ticket):
             counter.end_lease(ticket.id)
             counter.spent += tokens
 
     async def close(self) -> None:
         pass
+
+    def _charged(self, ticket: Ticket) -> int | None:
+        while self._settled and next(iter(self._settled.values()))[1] <= self._clock():
+            self._settled.popitem(last=False)
+        return self._settled.get((ticket.claims[0].counter, ticket.id), (None, 0))[0]
 
     def _counters_of(self, ticket: Ticket) -> list[_Counter]:
         now = self._clock()

@@ -1,4 +1,7 @@
-"""Where counters live. Each operation is atomic across all the counters of a ticket."""
+"""Where counters live. Each operation is atomic across all the counters of a ticket.
+
+A call that failed may have been applied, or may yet be. So its ticket is settled until the store confirms it.
+"""
 
 from collections.abc import Sequence
 from typing import Protocol
@@ -7,6 +10,8 @@ from inferenceguard_filters.quotas.claims import Balance, Ticket
 
 LEASE_SECONDS = 15.0
 TIMEOUT_SECONDS = 0.5
+SETTLED_SECONDS = 60.0
+"""How long a store remembers that a ticket was settled."""
 
 
 class StoreError(Exception):
@@ -20,12 +25,15 @@ class Store(Protocol):
     async def ping(self) -> None: ...
 
     async def reserve(self, ticket: Ticket, *, force: bool) -> list[Balance]:
-        """Reserves every claim if all of them fit, or if forced. Returns the balances from before."""
+        """Reserves every claim if all of them fit, or if forced. Returns the balances from before.
+
+        It reserves nothing for a ticket that is settled already.
+        """
 
     async def renew(self, tickets: Sequence[Ticket]) -> None:
         """Extends the leases that still stand."""
 
     async def settle(self, ticket: Ticket, tokens: int) -> None:
-        """Ends the reservation, if it still stands, and charges the tokens either way."""
+        """Ends the reservation, if it still stands, and charges the tokens either way. A repeat does nothing."""
 
     async def close(self) -> None: ...

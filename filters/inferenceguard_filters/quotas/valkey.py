@@ -14,7 +14,7 @@ from redis.crc import key_slot
 from redis.exceptions import NoScriptError
 
 from inferenceguard_filters.quotas.claims import Balance, Ticket
-from inferenceguard_filters.quotas.store import LEASE_SECONDS, TIMEOUT_SECONDS, StoreError
+from inferenceguard_filters.quotas.store import LEASE_SECONDS, SETTLED_SECONDS, TIMEOUT_SECONDS, StoreError
 from inferenceguard_filters.quotas.valkey_nodes import Nodes
 
 KEY_PREFIX = "inferenceguard:v1:"
@@ -70,7 +70,8 @@ class ValkeyStore:
         for claim in ticket.claims:
             keys += [f"{KEY_PREFIX}{claim.counter}:{part}" for part in ("spent", "reserved", "leases")]
             arguments += [claim.tokens, claim.limit, round(claim.per_seconds * 1000)]
-        return [len(keys), *keys, *arguments]
+        keys.append(f"{KEY_PREFIX}{ticket.claims[0].counter}:settled:{ticket.id}")
+        return [len(keys), *keys, *arguments, round(SETTLED_SECONDS * 1000)]
 
 
 def _slot(ticket: Ticket) -> int:

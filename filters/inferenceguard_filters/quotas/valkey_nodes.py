@@ -6,7 +6,7 @@ connections are all busy, and it does not look for a new primary when a caller's
 
 import asyncio
 import contextlib
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 from urllib.parse import urlsplit
@@ -30,6 +30,8 @@ class Nodes:
         """Raises ValueError on a bad URL."""
         self._url, self._password = url, password
         self._clients = {url: _client(url, password)}
+        self._turns = defaultdict[str, asyncio.Semaphore](lambda: asyncio.Semaphore(_MAX_CONNECTIONS))
+        """The pool alone would let new calls overtake one that waits, which would then seem unanswered."""
         self._owners: dict[int, str] = {}
         self._known = deque([url])
         """The first is asked about a slot whose owner we do not know."""
@@ -44,7 +46,8 @@ class Nodes:
         for _ in range(_MAX_TRIES):
             node = self._owners.get(slot, self._known[0])
             try:
-                return await call(self._client(node))
+                async with self._turns[node]:
+                    return await call(self._client(node))
             except MovedError as moved:
                 if self._owners.get(slot) != (owner := _peer(node, moved.host, moved.port)):
                     self._owners[slot] = owner
