@@ -101,7 +101,7 @@ def assess(request: Request, budget: Budget, counts: Sequence[Count], doubted_to
         expects=request.expects,
         max_tokens=budget.output.wanted if budget.output else None,
         prompt_tokens=longest.low if comparable and exact else None,
-        prompt_at_least=longest.low or None if comparable and not exact else None,
+        prompt_at_least=max(longest.low, request.expects.prompt.words) or None if comparable and not exact else None,
         doubted_prompt_tokens=doubted_tokens if comparable else None,
         context_length=request.own_window or budget.context_length,
         engine_cuts_prompts=profile.cuts_prompts,
