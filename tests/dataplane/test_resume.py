@@ -351,3 +351,17 @@ def test_an_unreachable_replica_is_passed_over_and_a_stream_is_drained():
 
             play(running, stream_reply([*OUTPUT, lambda: draining.wait(60)], then="reset"), rest)
             assert_one_stream(running.ask(STREAM, on_piece=drain))
+
+
+@pytest.mark.parametrize("then", ["reset", "close"])
+def test_a_batch_whose_later_prompts_never_came_gets_no_end_mark(running, then):
+    choices = [*({"text": word} for word in WORDS), {"text": "", "finish_reason": "stop"}]
+    play(running, stream_reply([event({"choices": [one | {"index": 0}]}) for one in choices], then=then))
+    seen = running.ask({"model": "demo", "prompt": ["The tide", "The moon"], "stream": True}, "/v1/completions")
+    assert_one_error(seen, "incomplete_response")
+    assert b"[DONE]" not in seen.body
+
+
+def test_a_broken_event_is_left_out_and_the_stream_resumed(running):
+    play(running, stream_reply([*OUTPUT, OUTPUT[1][:50] + b"\n\n", chunk({}, "stop"), b"data: [DONE]\n\n"]), rest)
+    assert_one_stream(running.ask(STREAM))

@@ -1000,6 +1000,35 @@ listeners:
               - UC
               - UR
               - UPE
+        - name: envoy.access_loggers.open_telemetry
+          typed_config:
+            '@type': type.googleapis.com/envoy.extensions.access_loggers.open_telemetry.v3.OpenTelemetryAccessLogConfig
+            common_config:
+              log_name: callers-who-left
+              grpc_service:
+                envoy_grpc:
+                  cluster_name: processors-2
+              transport_api_version: V3
+              buffer_flush_interval: 0.25s
+            attributes:
+              values:
+              - key: receipt
+                value:
+                  string_value: '%DYNAMIC_METADATA(inferenceguard:receipt)%'
+          filter:
+            and_filter:
+              filters:
+              - response_flag_filter:
+                  flags:
+                  - DC
+              - metadata_filter:
+                  matcher:
+                    filter: inferenceguard
+                    path:
+                    - key: receipt
+                    value:
+                      present_match: true
+                  match_if_key_not_found: false
         stream_idle_timeout: 0s
         generate_request_id: false
         common_http_protocol_options:

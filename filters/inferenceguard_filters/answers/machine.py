@@ -158,9 +158,9 @@ class AnswerMachine:
     def _on_hung_up(self, _: s.HungUp) -> Actions:
         return self._fail(Fault(Code.INCOMPLETE_RESPONSE, HANG_UP_MESSAGE, blames_replica=True))
 
-    def _on_closed_while_held(self, _: s.Closed) -> Actions:
+    def _on_closed(self, _: s.Closed) -> Actions:
         # After the head, a replica that hangs up looks just like a caller that leaves.
-        return [s.Refund()] if self.judge else []
+        return [s.RefundHangUp()] if self.judge and not self.judge.begun else []
 
     def _drop_chunk(self, _: s.Chunk) -> Actions:
         return [s.Drop()]
@@ -268,10 +268,11 @@ _JUDGING: _Handlers = {
     s.Probed: AnswerMachine._on_probed,
     s.Hung: AnswerMachine._on_hung,
     s.HungUp: AnswerMachine._on_hung_up,
+    s.Closed: AnswerMachine._on_closed,
 }
 # An event that a state does not list does nothing there.
 _HANDLERS: Mapping[State, _Handlers] = {
-    State.HELD: {**_JUDGING, s.Head: AnswerMachine._on_head, s.Closed: AnswerMachine._on_closed_while_held},
+    State.HELD: {**_JUDGING, s.Head: AnswerMachine._on_head},
     State.RELEASED: {**_JUDGING, s.Overloaded: AnswerMachine._on_overloaded},
     State.FAILED: {s.Chunk: AnswerMachine._drop_chunk},
     State.LET_GO: {s.Chunk: AnswerMachine._pass_chunk},

@@ -164,4 +164,10 @@ class Refund:
     """The attempt failed, so it costs the caller's quota nothing."""
 
 
-Action = SendHead | SendFailure | Release | Drop | Refuse | Abort | SetTimer | Probe | Progress | Report | Refund
+@dataclass(frozen=True, slots=True)
+class RefundHangUp:
+    """One side went away before any output. If it was the replica, the attempt costs nothing."""
+
+
+_Seen = SendHead | SendFailure | Release | Drop | Refuse | Abort
+Action = _Seen | SetTimer | Probe | Progress | Report | Refund | RefundHangUp

@@ -15,6 +15,8 @@ _CLOSING_BYTES = 4096
 
 async def tokens_used(state: State, arrival: Arrival, prompt: int | bytes, ticket: Ticket, judge: Judge | None) -> int:
     """With no `judge`, the caller left before any answer, and pays for the prompt."""
+    if ticket.background_tokens and not (judge and judge.answer.finished):  # The work goes on where we cannot see it.
+        return ticket.background_tokens
     if judge is None:
         return await _prompt_tokens(state, arrival, prompt)
     answer, tally, reserved = judge.answer, judge.tally, max(claim.tokens for claim in ticket.claims)

@@ -110,6 +110,23 @@ class Ledger:
         ticket, self._unsettled = self._unsettled, None
         return self._state.accounts.settle(self.arrival.payer.name, ticket, 0) if ticket else None
 
+    @property
+    def receipt(self) -> str:
+        """Empty with no reservation, and on another gateway, which does not say who left."""
+        ticket = self._unsettled
+        return self._state.departures.receipt(ticket.id) if ticket and self.arrival.can_retry else ""
+
+    def refund_unless_caller_left(self) -> None:
+        """The reservation ends at once, because the retry after a hang-up needs its room."""
+        if (ticket := self._unsettled) and (receipt := self.receipt):
+            self.refund()
+            debt = replace(ticket, id=f"{ticket.id}-prompt")
+            self._state.departures.if_caller_left(receipt, lambda: self._charge(debt, None))
+
+    def _charge(self, ticket: Ticket, judge: Judge | None) -> None:
+        used = tokens_used(self._state, self.arrival, self._prompt, ticket, judge)
+        self._state.accounts.settle(self.arrival.payer.name, ticket, used)
+
     def hand_on(self, replica: str, facts: Facts, body: bytes) -> "Ledger":
         """The books of the attempt that goes on from this one. Its prompt holds this output, so it pays for both."""
         arrival = replace(self.arrival, replica=replica, attempt=self.attempt + 1)
@@ -121,8 +138,7 @@ class Ledger:
         self._meter.worked |= bool(judge and judge.done)
         self.give_up = lambda: None
         if ticket := self._unsettled:
-            used = tokens_used(self._state, self.arrival, self._prompt, ticket, judge if delivered else None)
-            self._state.accounts.settle(self.arrival.payer.name, ticket, used)
+            self._charge(ticket, judge if delivered else None)
         if self._first_fault:
             seconds = time.monotonic() - self._started
             self._state.telemetry.failed(self._policy.name, self.facts.api, seconds, self._first_fault)

@@ -5,6 +5,7 @@ import functools
 import re
 from collections import deque
 
+from inferenceguard_filters.attempts.departures import Departures
 from inferenceguard_filters.attempts.handovers import Handovers
 from inferenceguard_filters.attempts.liveness import Liveness
 from inferenceguard_filters.attempts.load import Load
@@ -32,6 +33,7 @@ class State:
         self.lobby = Lobby(lambda: self.load.backed_up)
         telemetry.load.set_function(lambda: self.load.level)
         self.meters, self.handovers = Meters(), Handovers()
+        self.departures = Departures()
         self.policy_for_route = functools.lru_cache(_MAX_CACHED_ROUTES)(self._find_route)
         self.policies: dict[str, Policy] = {}
         self.version: str | None = None

@@ -38,6 +38,8 @@ PROXY_KEY = "proxy"
 """In that namespace, an address to dial in place of the replica's. It is metadata because no caller can set that."""
 VERDICT_KEY = "verdict"
 """In that namespace, the code of a traced attempt's fault."""
+RECEIPT_KEY = "receipt"
+"""In that namespace, the name of an attempt's reservation. Envoy quotes it back if the caller leaves."""
 NAME_THE_MODEL = PREFIX + "name-the-model"
 """gRPC metadata on a stream that only asks which model a compressed request names."""
 

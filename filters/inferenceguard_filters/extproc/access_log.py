@@ -6,14 +6,17 @@ a stream open, which would hold up a processor that is stopping.
 """
 
 import asyncio
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import grpc
 from google.protobuf.empty_pb2 import Empty
 from google.protobuf.unknown_fields import UnknownFieldSet
 
+from inferenceguard_filters.attempts.departures import worker_of
 from inferenceguard_filters.attempts.state import State
+from inferenceguard_filters.contract import wire
 from inferenceguard_filters.contract.errors import Code
 from inferenceguard_filters.contract.policy.responses import Action
 from inferenceguard_filters.contract.reports import Outcome
@@ -23,21 +26,43 @@ _CATCH_UP_SECONDS = 0.5
 # Paths of field numbers in OpenTelemetry's messages. Their generated classes would refuse a whole batch over one
 # request id that is not UTF-8.
 _RECORDS, _ATTRIBUTES, _KEY, _VALUE = (1, 2, 2), (6,), (1,), (2, 1)
+_SERVICE = "opentelemetry.proto.collector.logs.v1.LogsService"
+_CALLERS_LEFT = "CallersLeft"
+"""A method of our own, by which one worker passes receipts to another."""
+_PASS_ON_SECONDS = 10
 
 
 def service(state: State) -> grpc.GenericRpcHandler:
     async def export(batch: bytes, _: Any) -> bytes:
         await asyncio.sleep(_CATCH_UP_SECONDS)
+        receipts = []
         for record in _fields(batch, _RECORDS):
             fields = {_text(one, _KEY): _text(one, _VALUE) for one in _fields(record, _ATTRIBUTES)}
             if cluster := fields.get("empty_cluster"):
                 state.telemetry.demand.labels(cluster.partition("/")[2]).inc()
+            elif receipt := fields.get(wire.RECEIPT_KEY):
+                receipts.append(receipt)
             else:
                 _count_hang_up(state, fields)
+        await asyncio.gather(*(_pass_on(worker, receipts) for worker in set(map(worker_of, receipts))))
         return b""
 
-    method: Any = grpc.unary_unary_rpc_method_handler(export)
-    return grpc.method_handlers_generic_handler("opentelemetry.proto.collector.logs.v1.LogsService", {"Export": method})
+    async def callers_left(receipts: bytes, _: Any) -> bytes:
+        for receipt in receipts.decode().split():
+            state.departures.caller_left(receipt)
+        return b""
+
+    methods = {"Export": export, _CALLERS_LEFT: callers_left}
+    handlers: Any = {name: grpc.unary_unary_rpc_method_handler(method) for name, method in methods.items()}
+    return grpc.method_handlers_generic_handler(_SERVICE, handlers)
+
+
+async def _pass_on(worker: str, receipts: Sequence[str]) -> None:
+    """The worker may be this one. One that has gone has forgotten its receipts."""
+    with contextlib.suppress(grpc.aio.BaseError):
+        async with grpc.aio.insecure_channel(worker, options=[("grpc.enable_http_proxy", 0)]) as channel:
+            call: Any = channel.unary_unary(f"/{_SERVICE}/{_CALLERS_LEFT}")
+            await call(" ".join(receipts).encode(), timeout=_PASS_ON_SECONDS)
 
 
 def _fields(message: bytes, path: tuple[int, ...]) -> list[bytes]:

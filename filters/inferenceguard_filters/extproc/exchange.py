@@ -5,7 +5,9 @@ from collections.abc import Sequence
 
 from inferenceguard_filters.attempts.arrival import Arrival
 from inferenceguard_filters.attempts.intake import Intake, RefusedError
+from inferenceguard_filters.attempts.ledger import Ledger
 from inferenceguard_filters.attempts.state import State
+from inferenceguard_filters.contract import wire
 from inferenceguard_filters.extproc import messages
 from inferenceguard_filters.extproc.bodies import Body, Streamed
 from inferenceguard_filters.extproc.detour import Detour
@@ -73,11 +75,18 @@ class Exchange(ABC):
         self._left = True
         self._link.owes_reply(True)
         ledger, new_body = await intake.take(body)
+        try:
+            return await self._send_on(ledger, len(body), new_body)
+        finally:
+            if not self._watch:  # The caller left meanwhile, so no replica will see the request.
+                ledger.refund()
+
+    async def _send_on(self, ledger: Ledger, size: int, new_body: bytes | None) -> Reply:
         if ledger.rules.resume and ledger.may_resume:
-            if handover := await self._state.handovers.offer(ledger, len(body)):
+            if handover := await self._state.handovers.offer(ledger, size):
                 self._watch = Detour(self._link, self._state.handovers, handover)
                 return messages.to_proxy(handover.address, handover.key, new_body)
             self._state.telemetry.resumes.labels(ledger.arrival.policy.name, "no_room").inc()
         if ledger.rules.checks or ledger.metered:
             self._watch = AnswerWatch(self._link, self._body, ledger, self._state.liveness, self._state.load)
-        return messages.request_body(new_body)
+        return messages.with_metadata(messages.request_body(new_body), wire.RECEIPT_KEY, ledger.receipt)

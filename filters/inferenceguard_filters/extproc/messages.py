@@ -41,12 +41,12 @@ def request_body(replacement: bytes | None) -> Reply:
 def to_proxy(address: str, key: str, replacement: bytes | None) -> Reply:
     """Answers the request's body, and has Envoy dial this address in place of the replica's."""
     headers = {wire.HANDOVER: key} | ({"content-length": str(len(replacement))} if replacement else {})
-    metadata = _reply(dynamic_metadata={wire.METADATA_NAMESPACE: {wire.PROXY_KEY: address}})
-    return proceed("request_body", headers, replacement) + metadata  # Joining two messages merges them.
+    return with_metadata(proceed("request_body", headers, replacement), wire.PROXY_KEY, address)
 
 
-def with_verdict(reply: Reply, code: str) -> Reply:
-    return reply + _reply(dynamic_metadata={wire.METADATA_NAMESPACE: {wire.VERDICT_KEY: code}})
+def with_metadata(reply: Reply, key: str, value: str) -> Reply:
+    """Joining two messages merges them."""
+    return reply + _reply(dynamic_metadata={wire.METADATA_NAMESPACE: {key: value}}) if value else reply
 
 
 def route_by_model(name: str) -> Reply:

@@ -122,12 +122,14 @@ class AnswerWatch:
                 case s.Refund():
                     refund = self._ledger.refund()
                     self._link.send_nothing_before(None if self._machine.delivered else refund)
+                case s.RefundHangUp():
+                    self._ledger.refund_unless_caller_left()
                 case s.Refuse():
                     replies += self._cut(action.fault)
                 case s.Abort():
                     replies += self._abort(action.fault, action.ending)
         if self._verdict and replies:
-            replies[0], self._verdict = messages.with_verdict(replies[0], self._verdict), ""
+            replies[0], self._verdict = messages.with_metadata(replies[0], wire.VERDICT_KEY, self._verdict), ""
         return replies
 
     async def _probe(self) -> Sequence[Reply]:

@@ -80,7 +80,7 @@ async def _start(server: grpc.aio.Server, status: health.aio.HealthServicer) -> 
 
 
 def _own_server(state: State, address: str) -> grpc.aio.Server:
-    server = create_server(state)
+    server, state.departures.address = create_server(state), address
     server.add_insecure_port(address)
     if name := wire.socket_name(address):
         server.add_insecure_port(f"unix-abstract:{name}")

@@ -81,7 +81,7 @@ class Accounts:
 
     def settle(self, guard: str, ticket: Ticket, tokens: int | Awaitable[int]) -> asyncio.Task[None]:
         """The task ends after the first try, so a retry of the request can wait for it."""
-        del self._held[ticket.id]
+        self._held.pop(ticket.id, None)
         return self._in_background(self._settle(guard, ticket, tokens))
 
     async def check_store(self) -> None:

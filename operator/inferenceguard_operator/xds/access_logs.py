@@ -1,4 +1,4 @@
-"""What Envoy tells of that the processor's filter cannot see: a replica that hangs up, and a pool with no replica."""
+"""What Envoy tells of that the processor's filter cannot see: which side hung up, and a pool with no replica."""
 
 from inferenceguard_filters.contract import wire
 from inferenceguard_filters.contract.errors import HANG_UP_MESSAGE, Code
@@ -24,6 +24,15 @@ def hang_up_logs() -> list[Json]:
     )
     to_processor = _to_processor("hang-ups", _FIELDS | {"attempt": f"%REQ({wire.ATTEMPT_COUNT})%"})
     return [log | {"filter": HANG_UP} for log in (to_stderr, to_processor)]
+
+
+def caller_left_log() -> Json:
+    """Only for an attempt that a quota pays for, which is one that has a receipt."""
+    receipt = {"filter": wire.METADATA_NAMESPACE, "path": [{"key": wire.RECEIPT_KEY}], "value": {"present_match": True}}
+    has_receipt = {"metadata_filter": {"matcher": receipt, "match_if_key_not_found": False}}
+    when = {"and_filter": {"filters": [{"response_flag_filter": {"flags": ["DC"]}}, has_receipt]}}
+    fields = {wire.RECEIPT_KEY: f"%DYNAMIC_METADATA({wire.METADATA_NAMESPACE}:{wire.RECEIPT_KEY})%"}
+    return _to_processor("callers-who-left", fields) | {"filter": when}
 
 
 def demand_log() -> Json:

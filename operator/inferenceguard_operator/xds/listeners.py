@@ -6,7 +6,7 @@ from inferenceguard_filters.contract import wire
 from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_operator.addresses import Address
 from inferenceguard_operator.xds import filters, routing
-from inferenceguard_operator.xds.access_logs import demand_log, hang_up_logs
+from inferenceguard_operator.xds.access_logs import caller_left_log, demand_log, hang_up_logs
 from inferenceguard_operator.xds.clusters import (
     ADS,
     ATTEMPT_LISTENER,
@@ -85,7 +85,7 @@ def attempt_listener() -> Json:
         },
         http_filters=[filters.KEEP_NAMES, filters.WHOLE_REQUEST, filters.attempt_filter(), filters.ROUTER],
         local_reply_config=local_reply_config(behind_router=True),
-        access_log=hang_up_logs(),
+        access_log=[*hang_up_logs(), caller_left_log()],
         stream_idle_timeout="0s",
         generate_request_id=False,
         **_header_limits(MAX_HEADERS + HEADER_MARGIN, MAX_HEADERS_KIB + HEADER_MARGIN),
