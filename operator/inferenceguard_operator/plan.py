@@ -1,8 +1,8 @@
 """Resource → plan: one guard with its defaults applied and its gaps filled. Everything downstream reads only this."""
 
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from inferenceguard_filters.contract.errors import Code
 from inferenceguard_filters.contract.policy import Policy
@@ -26,8 +26,6 @@ class Plan:
     extra_paths: tuple[str, ...] = ()
     retries: int = 1
     routing: Routing = Routing.AFFINITY
-    holders: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    """For each model name that only some replicas serve, such as a LoRA adapter's, those replicas."""
     fallback: "Plan | None" = None
     """The guard that takes what this one cannot serve. It has no fallback itself."""
 

@@ -3,6 +3,7 @@
 import gzip
 import json
 
+import brotli
 import pytest
 import zstandard
 
@@ -38,6 +39,7 @@ def cluster():
     ("headers", "compress"),
     [
         pytest.param(GZIP, gzip.compress, id="gzip"),
+        pytest.param({"content-encoding": "br"}, brotli.compress, id="brotli"),
         pytest.param({"x-body-compressed": "zstd"}, zstandard.compress, id="sglangs-header"),
         pytest.param(GZIP, bytes, id="plain-that-claims-to-be-gzip"),
     ],

@@ -186,14 +186,22 @@ def handshake(path):
     return f"GET {path} HTTP/1.1\r\nhost: a\r\nconnection: Upgrade\r\nupgrade: websocket\r\n\r\n".encode()
 
 
-def test_a_websocket_carries_bytes_both_ways(urls, engines):
+@pytest.mark.parametrize("path", ["/v1/realtime", "/v1/responses"])
+def test_a_websocket_carries_bytes_both_ways(urls, engines, path):
     engines[0].play(Reply([], status=101, headers={"connection": "Upgrade", "upgrade": "websocket"}))
     with connect(urls["demo"]) as connection, connection.makefile("rb") as file:
-        connection.sendall(handshake("/v1/realtime"))
+        connection.sendall(handshake(path))
         assert b" 101 " in file.readline()
         engines[0].play(THEIRS)
         connection.sendall(b"POST /frame HTTP/1.1\r\nconnection: close\r\n\r\n")  # The stand-in speaks only HTTP.
         assert any(b"200 OK" in line for line in file)
+
+
+@pytest.mark.spec({"budget": {"maxOutputTokens": 100}})
+@pytest.mark.parametrize(("path", "advice"), [("/sleep", b"No WebSocket"), ("/v1/responses", b"limits tokens")])
+def test_a_websocket_that_is_refused_is_told_why(single, path, advice):
+    seen = single.ask(path=path, method="GET", headers={"connection": "Upgrade", "upgrade": "websocket"})
+    assert (seen.status, seen.code, advice in seen.body) == (404, "path_not_found", True)
 
 
 @pytest.mark.parametrize("start", [handshake("/v1/realtime"), handshake(CHAT).replace(b"GET", b"POST")])

@@ -28,7 +28,7 @@ def _cluster():
         pool = tenant("a/pool", engines, {"*": ("demo", "org/adapter")})
         holders = {"org/adapter": (engines[2].address,)}
         tenants = [
-            replace(pool, plan=replace(pool.plan, holders=holders)),
+            replace(pool, plan=pool.plan.with_policy(holders=holders)),
             tenant("a/plain", engines, {"*": ("plain",)}),
         ]
         shared = stack.enter_context(shared_gateway(*tenants))

@@ -44,6 +44,7 @@ policies:
     refuses_tools: false
     all_bad: false
     hung: []
+    has_lost_replica: false
   quotas: []
   routes: []
   rewrites: {}
@@ -93,6 +94,7 @@ policies:
     refuses_tools: false
     all_bad: false
     hung: []
+    has_lost_replica: false
   quotas: []
   routes: []
   rewrites: {}
@@ -200,14 +202,6 @@ clusters:
       ads: {}
       resource_api_version: V3
     service_name: guard/chat/llama
-  lb_policy: MAGLEV
-  maglev_lb_config:
-    table_size: 10007
-  common_lb_config:
-    consistent_hashing_lb_config:
-      hash_balance_factor: 150
-    healthy_panic_threshold:
-      value: 1
   transport_socket:
     name: envoy.transport_sockets.internal_upstream
     typed_config:
@@ -230,6 +224,45 @@ clusters:
         budget_percent:
           value: 50
         min_retry_concurrency: 64
+  typed_extension_protocol_options:
+    envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+      '@type': type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+      explicit_http_config:
+        http_protocol_options: {}
+      common_http_protocol_options:
+        max_headers_count: 1100
+        max_response_headers_kb: 1124
+      http_filters:
+      - name: envoy.filters.http.header_mutation
+        typed_config:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.header_mutation.v3.HeaderMutation
+          mutations:
+            request_mutations:
+            - append:
+                header:
+                  key: x-inferenceguard-chosen
+                  value: '%REQ(x-inferenceguard-chosen)% %UPSTREAM_METADATA(envoy.filters.listener.original_dst:local)%'
+                append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - name: envoy.filters.http.upstream_codec
+        typed_config:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.upstream_codec.v3.UpstreamCodec
+      outlier_detection:
+        error_matcher:
+          http_response_headers_match:
+            headers:
+            - name: x-inferenceguard-error
+              string_match:
+                exact: no_healthy_replica
+            - name: x-inferenceguard-retry
+              present_match: true
+  lb_policy: MAGLEV
+  maglev_lb_config:
+    table_size: 10007
+  common_lb_config:
+    consistent_hashing_lb_config:
+      hash_balance_factor: 150
+    healthy_panic_threshold:
+      value: 1
   outlier_detection:
     consecutive_5xx: 2
     interval: 1s
@@ -240,23 +273,6 @@ clusters:
     split_external_local_origin_errors: true
     enforcing_consecutive_local_origin_failure: 0
     enforcing_local_origin_success_rate: 0
-  typed_extension_protocol_options:
-    envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
-      '@type': type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
-      explicit_http_config:
-        http_protocol_options: {}
-      common_http_protocol_options:
-        max_headers_count: 1100
-        max_response_headers_kb: 1124
-      outlier_detection:
-        error_matcher:
-          http_response_headers_match:
-            headers:
-            - name: x-inferenceguard-error
-              string_match:
-                exact: no_healthy_replica
-            - name: x-inferenceguard-retry
-              present_match: true
 - name: search/chat/llama
   alt_stat_name: search/chat/llama
   type: EDS
@@ -265,7 +281,6 @@ clusters:
       ads: {}
       resource_api_version: V3
     service_name: guard/chat/llama
-  lb_policy: ROUND_ROBIN
   transport_socket:
     name: envoy.transport_sockets.internal_upstream
     typed_config:
@@ -285,19 +300,6 @@ clusters:
       max_pending_requests: 10000
       max_requests: 10000
       max_retries: 1000000
-  common_lb_config:
-    healthy_panic_threshold:
-      value: 1
-  outlier_detection:
-    consecutive_5xx: 2
-    interval: 1s
-    base_ejection_time: 3s
-    max_ejection_time: 30s
-    max_ejection_percent: 100
-    enforcing_success_rate: 0
-    split_external_local_origin_errors: true
-    enforcing_consecutive_local_origin_failure: 0
-    enforcing_local_origin_success_rate: 0
   typed_extension_protocol_options:
     envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
       '@type': type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
@@ -306,15 +308,44 @@ clusters:
       common_http_protocol_options:
         max_headers_count: 1100
         max_response_headers_kb: 1124
-      outlier_detection:
-        error_matcher:
-          http_response_headers_match:
-            headers:
-            - name: x-inferenceguard-error
-              string_match:
-                exact: no_healthy_replica
-            - name: x-inferenceguard-retry
-              present_match: true
+      http_filters:
+      - name: inferenceguard.search
+        typed_config:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.lua.v3.Lua
+          default_source_code:
+            inline_string: "local UNAVAILABLE_CODE = \"no_healthy_replica\"\nlocal UNAVAILABLE_BODY = \"{\\\"type\\\": \\\"\
+              error\\\", \\\"error\\\": {\\\"message\\\": \\\"No replica that answered has this result, and one that may have\
+              \ it cannot answer now. Try again. (InferenceGuard: no_healthy_replica)\\\", \\\"type\\\": \\\"server_error\\\
+              \", \\\"param\\\": null, \\\"code\\\": \\\"no_healthy_replica\\\"}}\"\nlocal ERROR = \"x-inferenceguard-error\"\
+              \nlocal FALLBACK = \"x-inferenceguard-fallback\"\nlocal FALLBACK_STATUS = \"308\"\nlocal FALLBACK_TO = \"x-inferenceguard-fallback-to\"\
+              \nlocal NO_SEARCH = \"x-inferenceguard-no-search\"\nlocal RETRY = \"x-inferenceguard-retry\"\nlocal SHOULD_RETRY\
+              \ = \"x-should-retry\"\nlocal UNSURE = \"x-inferenceguard-unsure\"\nlocal NAMESPACE = \"inferenceguard\"\n--\
+              \ Runs at each attempt of a search for a stored result, and decides whether the search goes on.\n-- routing.py\
+              \ puts the constants in capitals before this text.\n--\n-- Only a 404 from every replica means that there is\
+              \ no such result. If any could not say, the last 404 becomes a 503.\n\nfunction envoy_on_request(request)\n\
+              \  local headers, notes = request:headers(), request:streamInfo():dynamicMetadata()\n  notes:set(NAMESPACE,\
+              \ \"is_post\", headers:get(\":method\") == \"POST\")\n  if headers:get(UNSURE) then notes:set(NAMESPACE, \"\
+              unsure\", true) end\n  if headers:get(FALLBACK_TO) then\n    notes:set(NAMESPACE, \"onward\", \"http://\" ..\
+              \ headers:get(\":authority\") .. headers:get(\":path\"))\n  end\nend\n\n-- The processor marks the failures\
+              \ of a POST that may be repeated. A replica that turns one away has not run it.\nlocal function could_not_say(headers,\
+              \ status, is_post)\n  if headers:get(RETRY) then return true end\n  if headers:get(ERROR) or headers:get(SHOULD_RETRY)\
+              \ == \"false\" then return false end\n  return status == 429 or status == 503 or (status >= 500 and not is_post)\n\
+              end\n\nlocal function answer_unavailable(response)\n  response:body(true):setBytes(UNAVAILABLE_BODY)\n  local\
+              \ headers = response:headers()\n  for name, value in pairs({ [\":status\"] = \"503\", [\"content-type\"] = \"\
+              application/json\", [\"retry-after\"] = \"5\" }) do\n    headers:replace(name, value)\n  end\n  headers:replace(ERROR,\
+              \ UNAVAILABLE_CODE)\n  headers:replace(\"content-length\", #UNAVAILABLE_BODY)\n  headers:remove(\"content-encoding\"\
+              )\nend\n\nfunction envoy_on_response(response)\n  local headers, metadata = response:headers(), response:streamInfo():dynamicMetadata()\n\
+              \  if headers:get(NO_SEARCH) then return headers:remove(NO_SEARCH) end\n  local status, notes = tonumber(headers:get(\"\
+              :status\")), metadata:get(NAMESPACE)\n  local is_unsure = notes.unsure\n  if could_not_say(headers, status,\
+              \ notes.is_post) then\n    is_unsure = true\n    metadata:set(NAMESPACE, \"unsure\", true)\n  elseif status\
+              \ ~= 404 then\n    return\n  end\n  -- Envoy asks the next replica. Only if none is left does it follow the\
+              \ redirect, or give the caller this answer.\n  headers:replace(RETRY, \"1\")\n  if notes.onward then\n    headers:replace(\"\
+              :status\", FALLBACK_STATUS)\n    headers:replace(\"location\", notes.onward)\n    headers:replace(FALLBACK,\
+              \ \"1\")\n    if is_unsure then headers:replace(UNSURE, \"1\") end\n  elseif status == 404 and is_unsure then\n\
+              \    answer_unavailable(response)\n  end\nend\n"
+      - name: envoy.filters.http.upstream_codec
+        typed_config:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.upstream_codec.v3.UpstreamCodec
 - name: guard/chat/coder
   alt_stat_name: guard/chat/coder
   type: EDS
@@ -323,14 +354,6 @@ clusters:
       ads: {}
       resource_api_version: V3
     service_name: guard/chat/coder
-  lb_policy: MAGLEV
-  maglev_lb_config:
-    table_size: 10007
-  common_lb_config:
-    consistent_hashing_lb_config:
-      hash_balance_factor: 150
-    healthy_panic_threshold:
-      value: 1
   transport_socket:
     name: envoy.transport_sockets.internal_upstream
     typed_config:
@@ -353,6 +376,45 @@ clusters:
         budget_percent:
           value: 50
         min_retry_concurrency: 64
+  typed_extension_protocol_options:
+    envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+      '@type': type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+      explicit_http_config:
+        http_protocol_options: {}
+      common_http_protocol_options:
+        max_headers_count: 1100
+        max_response_headers_kb: 1124
+      http_filters:
+      - name: envoy.filters.http.header_mutation
+        typed_config:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.header_mutation.v3.HeaderMutation
+          mutations:
+            request_mutations:
+            - append:
+                header:
+                  key: x-inferenceguard-chosen
+                  value: '%REQ(x-inferenceguard-chosen)% %UPSTREAM_METADATA(envoy.filters.listener.original_dst:local)%'
+                append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - name: envoy.filters.http.upstream_codec
+        typed_config:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.upstream_codec.v3.UpstreamCodec
+      outlier_detection:
+        error_matcher:
+          http_response_headers_match:
+            headers:
+            - name: x-inferenceguard-error
+              string_match:
+                exact: no_healthy_replica
+            - name: x-inferenceguard-retry
+              present_match: true
+  lb_policy: MAGLEV
+  maglev_lb_config:
+    table_size: 10007
+  common_lb_config:
+    consistent_hashing_lb_config:
+      hash_balance_factor: 150
+    healthy_panic_threshold:
+      value: 1
   outlier_detection:
     consecutive_5xx: 2
     interval: 1s
@@ -363,23 +425,6 @@ clusters:
     split_external_local_origin_errors: true
     enforcing_consecutive_local_origin_failure: 0
     enforcing_local_origin_success_rate: 0
-  typed_extension_protocol_options:
-    envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
-      '@type': type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
-      explicit_http_config:
-        http_protocol_options: {}
-      common_http_protocol_options:
-        max_headers_count: 1100
-        max_response_headers_kb: 1124
-      outlier_detection:
-        error_matcher:
-          http_response_headers_match:
-            headers:
-            - name: x-inferenceguard-error
-              string_match:
-                exact: no_healthy_replica
-            - name: x-inferenceguard-retry
-              present_match: true
 - name: search/chat/coder
   alt_stat_name: search/chat/coder
   type: EDS
@@ -388,7 +433,6 @@ clusters:
       ads: {}
       resource_api_version: V3
     service_name: guard/chat/coder
-  lb_policy: ROUND_ROBIN
   transport_socket:
     name: envoy.transport_sockets.internal_upstream
     typed_config:
@@ -408,19 +452,6 @@ clusters:
       max_pending_requests: 10000
       max_requests: 10000
       max_retries: 1000000
-  common_lb_config:
-    healthy_panic_threshold:
-      value: 1
-  outlier_detection:
-    consecutive_5xx: 2
-    interval: 1s
-    base_ejection_time: 3s
-    max_ejection_time: 30s
-    max_ejection_percent: 100
-    enforcing_success_rate: 0
-    split_external_local_origin_errors: true
-    enforcing_consecutive_local_origin_failure: 0
-    enforcing_local_origin_success_rate: 0
   typed_extension_protocol_options:
     envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
       '@type': type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
@@ -429,15 +460,44 @@ clusters:
       common_http_protocol_options:
         max_headers_count: 1100
         max_response_headers_kb: 1124
-      outlier_detection:
-        error_matcher:
-          http_response_headers_match:
-            headers:
-            - name: x-inferenceguard-error
-              string_match:
-                exact: no_healthy_replica
-            - name: x-inferenceguard-retry
-              present_match: true
+      http_filters:
+      - name: inferenceguard.search
+        typed_config:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.lua.v3.Lua
+          default_source_code:
+            inline_string: "local UNAVAILABLE_CODE = \"no_healthy_replica\"\nlocal UNAVAILABLE_BODY = \"{\\\"type\\\": \\\"\
+              error\\\", \\\"error\\\": {\\\"message\\\": \\\"No replica that answered has this result, and one that may have\
+              \ it cannot answer now. Try again. (InferenceGuard: no_healthy_replica)\\\", \\\"type\\\": \\\"server_error\\\
+              \", \\\"param\\\": null, \\\"code\\\": \\\"no_healthy_replica\\\"}}\"\nlocal ERROR = \"x-inferenceguard-error\"\
+              \nlocal FALLBACK = \"x-inferenceguard-fallback\"\nlocal FALLBACK_STATUS = \"308\"\nlocal FALLBACK_TO = \"x-inferenceguard-fallback-to\"\
+              \nlocal NO_SEARCH = \"x-inferenceguard-no-search\"\nlocal RETRY = \"x-inferenceguard-retry\"\nlocal SHOULD_RETRY\
+              \ = \"x-should-retry\"\nlocal UNSURE = \"x-inferenceguard-unsure\"\nlocal NAMESPACE = \"inferenceguard\"\n--\
+              \ Runs at each attempt of a search for a stored result, and decides whether the search goes on.\n-- routing.py\
+              \ puts the constants in capitals before this text.\n--\n-- Only a 404 from every replica means that there is\
+              \ no such result. If any could not say, the last 404 becomes a 503.\n\nfunction envoy_on_request(request)\n\
+              \  local headers, notes = request:headers(), request:streamInfo():dynamicMetadata()\n  notes:set(NAMESPACE,\
+              \ \"is_post\", headers:get(\":method\") == \"POST\")\n  if headers:get(UNSURE) then notes:set(NAMESPACE, \"\
+              unsure\", true) end\n  if headers:get(FALLBACK_TO) then\n    notes:set(NAMESPACE, \"onward\", \"http://\" ..\
+              \ headers:get(\":authority\") .. headers:get(\":path\"))\n  end\nend\n\n-- The processor marks the failures\
+              \ of a POST that may be repeated. A replica that turns one away has not run it.\nlocal function could_not_say(headers,\
+              \ status, is_post)\n  if headers:get(RETRY) then return true end\n  if headers:get(ERROR) or headers:get(SHOULD_RETRY)\
+              \ == \"false\" then return false end\n  return status == 429 or status == 503 or (status >= 500 and not is_post)\n\
+              end\n\nlocal function answer_unavailable(response)\n  response:body(true):setBytes(UNAVAILABLE_BODY)\n  local\
+              \ headers = response:headers()\n  for name, value in pairs({ [\":status\"] = \"503\", [\"content-type\"] = \"\
+              application/json\", [\"retry-after\"] = \"5\" }) do\n    headers:replace(name, value)\n  end\n  headers:replace(ERROR,\
+              \ UNAVAILABLE_CODE)\n  headers:replace(\"content-length\", #UNAVAILABLE_BODY)\n  headers:remove(\"content-encoding\"\
+              )\nend\n\nfunction envoy_on_response(response)\n  local headers, metadata = response:headers(), response:streamInfo():dynamicMetadata()\n\
+              \  if headers:get(NO_SEARCH) then return headers:remove(NO_SEARCH) end\n  local status, notes = tonumber(headers:get(\"\
+              :status\")), metadata:get(NAMESPACE)\n  local is_unsure = notes.unsure\n  if could_not_say(headers, status,\
+              \ notes.is_post) then\n    is_unsure = true\n    metadata:set(NAMESPACE, \"unsure\", true)\n  elseif status\
+              \ ~= 404 then\n    return\n  end\n  -- Envoy asks the next replica. Only if none is left does it follow the\
+              \ redirect, or give the caller this answer.\n  headers:replace(RETRY, \"1\")\n  if notes.onward then\n    headers:replace(\"\
+              :status\", FALLBACK_STATUS)\n    headers:replace(\"location\", notes.onward)\n    headers:replace(FALLBACK,\
+              \ \"1\")\n    if is_unsure then headers:replace(UNSURE, \"1\") end\n  elseif status == 404 and is_unsure then\n\
+              \    answer_unavailable(response)\n  end\nend\n"
+      - name: envoy.filters.http.upstream_codec
+        typed_config:
+          '@type': type.googleapis.com/envoy.extensions.filters.http.upstream_codec.v3.UpstreamCodec
 endpoints:
 - cluster_name: processors-2
   endpoints:
@@ -517,6 +577,19 @@ listeners:
               route:
                 cluster: replicas
                 timeout: 0s
+              request_headers_to_add:
+              - header:
+                  key: authorization
+                  value: '%REQ(x-inferenceguard-swapped-authorization)%'
+                append_action: OVERWRITE_IF_EXISTS_OR_ADD
+              - header:
+                  key: x-api-key
+                  value: '%REQ(x-inferenceguard-swapped-x-api-key)%'
+                append_action: OVERWRITE_IF_EXISTS_OR_ADD
+              - header:
+                  key: api-key
+                  value: '%REQ(x-inferenceguard-swapped-api-key)%'
+                append_action: OVERWRITE_IF_EXISTS_OR_ADD
               typed_per_filter_config:
                 inferenceguard.attempt:
                   '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExtProcPerRoute
@@ -531,6 +604,19 @@ listeners:
               route:
                 cluster: replicas
                 timeout: 0s
+              request_headers_to_add:
+              - header:
+                  key: authorization
+                  value: '%REQ(x-inferenceguard-swapped-authorization)%'
+                append_action: OVERWRITE_IF_EXISTS_OR_ADD
+              - header:
+                  key: x-api-key
+                  value: '%REQ(x-inferenceguard-swapped-x-api-key)%'
+                append_action: OVERWRITE_IF_EXISTS_OR_ADD
+              - header:
+                  key: api-key
+                  value: '%REQ(x-inferenceguard-swapped-api-key)%'
+                append_action: OVERWRITE_IF_EXISTS_OR_ADD
               typed_per_filter_config:
                 inferenceguard.attempt:
                   '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExtProcPerRoute
@@ -547,6 +633,19 @@ listeners:
                 timeout: 0s
                 upgrade_configs:
                 - upgrade_type: websocket
+              request_headers_to_add:
+              - header:
+                  key: authorization
+                  value: '%REQ(x-inferenceguard-swapped-authorization)%'
+                append_action: OVERWRITE_IF_EXISTS_OR_ADD
+              - header:
+                  key: x-api-key
+                  value: '%REQ(x-inferenceguard-swapped-x-api-key)%'
+                append_action: OVERWRITE_IF_EXISTS_OR_ADD
+              - header:
+                  key: api-key
+                  value: '%REQ(x-inferenceguard-swapped-api-key)%'
+                append_action: OVERWRITE_IF_EXISTS_OR_ADD
               typed_per_filter_config:
                 inferenceguard.attempt:
                   '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExtProcPerRoute
@@ -557,9 +656,15 @@ listeners:
           - x-inferenceguard-judge
           - x-inferenceguard-conversation
           - x-inferenceguard-search
+          - x-inferenceguard-unsure
+          - x-inferenceguard-chosen
+          - x-inferenceguard-repeat
           - x-inferenceguard-fallback
           - x-inferenceguard-fallback-to
           - x-inferenceguard-fallback-from
+          - x-inferenceguard-swapped-authorization
+          - x-inferenceguard-swapped-x-api-key
+          - x-inferenceguard-swapped-api-key
           response_headers_to_remove:
           - x-inferenceguard-retry
         http_filters:
@@ -575,6 +680,10 @@ listeners:
               on_header_present:
                 metadata_namespace: inferenceguard
                 key: fallback
+            - header: x-inferenceguard-repeat
+              on_header_present:
+                metadata_namespace: inferenceguard
+                key: repeat
         - name: envoy.filters.http.buffer
           typed_config:
             '@type': type.googleapis.com/envoy.extensions.filters.http.buffer.v3.Buffer
@@ -779,11 +888,40 @@ listeners:
           - filter:
               and_filter:
                 filters:
-                - response_flag_filter:
-                    flags:
-                    - UC
-                    - UR
-                    - UPE
+                - and_filter:
+                    filters:
+                    - and_filter:
+                        filters:
+                        - response_flag_filter:
+                            flags:
+                            - UC
+                            - UR
+                            - UPE
+                        - metadata_filter:
+                            matcher:
+                              filter: inferenceguard
+                              path:
+                              - key: repeat
+                              value:
+                                present_match: true
+                            match_if_key_not_found: false
+                    - or_filter:
+                        filters:
+                        - header_filter:
+                            header:
+                              name: :path
+                              string_match:
+                                safe_regex:
+                                  regex: (?:/openai)?(?:(/v1)?/responses|/v1/messages|/v1/videos(/generations)?|/v1/meshes|/(open|close)_session|/v1/chat/completions/control)/?(\?.*)?
+                              invert_match: true
+                        - metadata_filter:
+                            matcher:
+                              filter: inferenceguard
+                              path:
+                              - key: harmless
+                              value:
+                                present_match: true
+                            match_if_key_not_found: false
                 - metadata_filter:
                     matcher:
                       filter: inferenceguard
@@ -827,48 +965,42 @@ listeners:
                 value: '1'
               append_action: OVERWRITE_IF_EXISTS_OR_ADD
           - filter:
-              response_flag_filter:
-                flags:
-                - UH
-                - UF
-                - NC
-            status_code: 503
-            body:
-              inline_string: '{"type": "error", "error": {"message": "No model server can be reached. (InferenceGuard: no_healthy_replica)",
-                "type": "server_error", "param": null, "code": "no_healthy_replica"}}'
-            body_format_override:
-              text_format_source:
-                inline_string: '%LOCAL_REPLY_BODY%'
-              content_type: application/json
-            headers_to_add:
-            - header:
-                key: x-inferenceguard-error
-                value: no_healthy_replica
-              append_action: OVERWRITE_IF_EXISTS_OR_ADD
-            - header:
-                key: access-control-allow-origin
-                value: '*'
-              append_action: OVERWRITE_IF_EXISTS_OR_ADD
-            - header:
-                key: access-control-expose-headers
-                value: '*'
-              append_action: OVERWRITE_IF_EXISTS_OR_ADD
-            - header:
-                key: x-inferenceguard-retry
-                value: '1'
-              append_action: OVERWRITE_IF_EXISTS_OR_ADD
-            - header:
-                key: retry-after
-                value: '5'
-              append_action: OVERWRITE_IF_EXISTS_OR_ADD
-          - filter:
               and_filter:
                 filters:
-                - response_flag_filter:
-                    flags:
-                    - UC
-                    - UR
-                    - UPE
+                - and_filter:
+                    filters:
+                    - and_filter:
+                        filters:
+                        - response_flag_filter:
+                            flags:
+                            - UC
+                            - UR
+                            - UPE
+                        - metadata_filter:
+                            matcher:
+                              filter: inferenceguard
+                              path:
+                              - key: repeat
+                              value:
+                                present_match: true
+                            match_if_key_not_found: false
+                    - or_filter:
+                        filters:
+                        - header_filter:
+                            header:
+                              name: :path
+                              string_match:
+                                safe_regex:
+                                  regex: (?:/openai)?(?:(/v1)?/responses|/v1/messages|/v1/videos(/generations)?|/v1/meshes|/(open|close)_session|/v1/chat/completions/control)/?(\?.*)?
+                              invert_match: true
+                        - metadata_filter:
+                            matcher:
+                              filter: inferenceguard
+                              path:
+                              - key: harmless
+                              value:
+                                present_match: true
+                            match_if_key_not_found: false
                 - header_filter:
                     header:
                       name: x-envoy-attempt-count
@@ -905,6 +1037,142 @@ listeners:
                 value: 'false'
               append_action: OVERWRITE_IF_EXISTS_OR_ADD
           - filter:
+              and_filter:
+                filters:
+                - and_filter:
+                    filters:
+                    - response_flag_filter:
+                        flags:
+                        - UC
+                        - UR
+                        - UPE
+                    - metadata_filter:
+                        matcher:
+                          filter: inferenceguard
+                          path:
+                          - key: repeat
+                          value:
+                            present_match: true
+                        match_if_key_not_found: false
+                - or_filter:
+                    filters:
+                    - header_filter:
+                        header:
+                          name: :path
+                          string_match:
+                            safe_regex:
+                              regex: (?:/openai)?(?:(/v1)?/responses|/v1/messages|/v1/videos(/generations)?|/v1/meshes|/(open|close)_session|/v1/chat/completions/control)/?(\?.*)?
+                          invert_match: true
+                    - metadata_filter:
+                        matcher:
+                          filter: inferenceguard
+                          path:
+                          - key: harmless
+                          value:
+                            present_match: true
+                        match_if_key_not_found: false
+            status_code: 502
+            body:
+              inline_string: '{"type": "error", "error": {"message": "The model server hung up. (InferenceGuard: incomplete_response)",
+                "type": "server_error", "param": null, "code": "incomplete_response"}}'
+            body_format_override:
+              text_format_source:
+                inline_string: '%LOCAL_REPLY_BODY%'
+              content_type: application/json
+            headers_to_add:
+            - header:
+                key: x-inferenceguard-error
+                value: incomplete_response
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-allow-origin
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-expose-headers
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: x-inferenceguard-retry
+                value: '1'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+          - filter:
+              and_filter:
+                filters:
+                - response_flag_filter:
+                    flags:
+                    - UC
+                    - UR
+                    - UPE
+                - metadata_filter:
+                    matcher:
+                      filter: inferenceguard
+                      path:
+                      - key: repeat
+                      value:
+                        present_match: true
+                    match_if_key_not_found: false
+            status_code: 502
+            body:
+              inline_string: '{"type": "error", "error": {"message": "The model server hung up. (InferenceGuard: incomplete_response)",
+                "type": "server_error", "param": null, "code": "incomplete_response"}}'
+            body_format_override:
+              text_format_source:
+                inline_string: '%LOCAL_REPLY_BODY%'
+              content_type: application/json
+            headers_to_add:
+            - header:
+                key: x-inferenceguard-error
+                value: incomplete_response
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-allow-origin
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-expose-headers
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: x-should-retry
+                value: 'false'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+          - filter:
+              response_flag_filter:
+                flags:
+                - UH
+                - UF
+                - NC
+            status_code: 503
+            body:
+              inline_string: '{"type": "error", "error": {"message": "No model server can be reached. (InferenceGuard: no_healthy_replica)",
+                "type": "server_error", "param": null, "code": "no_healthy_replica"}}'
+            body_format_override:
+              text_format_source:
+                inline_string: '%LOCAL_REPLY_BODY%'
+              content_type: application/json
+            headers_to_add:
+            - header:
+                key: x-inferenceguard-error
+                value: no_healthy_replica
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-allow-origin
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-expose-headers
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: x-inferenceguard-retry
+                value: '1'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: retry-after
+                value: '5'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+          - filter:
               response_flag_filter:
                 flags:
                 - UC
@@ -930,10 +1198,6 @@ listeners:
             - header:
                 key: access-control-expose-headers
                 value: '*'
-              append_action: OVERWRITE_IF_EXISTS_OR_ADD
-            - header:
-                key: x-inferenceguard-retry
-                value: '1'
               append_action: OVERWRITE_IF_EXISTS_OR_ADD
           - filter:
               status_code_filter:
@@ -1052,7 +1316,7 @@ listeners:
         delayed_close_timeout: 0s
         upgrade_configs:
         - upgrade_type: websocket
-          enabled: false
+          enabled: true
           filters:
           - name: envoy.filters.http.router
             typed_config:
@@ -1134,7 +1398,7 @@ listeners:
                             value_match:
                               safe_regex:
                                 google_re2: {}
-                                regex: (?i).*(gzip|deflate|zstd).*
+                                regex: (?i).*(gzip|deflate|zstd|br).*
                         - single_predicate:
                             input:
                               name: x-body-compressed
@@ -1144,7 +1408,7 @@ listeners:
                             value_match:
                               safe_regex:
                                 google_re2: {}
-                                regex: (?i).*(gzip|deflate|zstd).*
+                                regex: (?i).*(gzip|deflate|zstd|br).*
                   on_match:
                     action:
                       name: skip
@@ -1155,15 +1419,16 @@ listeners:
           typed_config:
             '@type': type.googleapis.com/envoy.extensions.filters.http.lua.v3.Lua
             default_source_code:
-              inline_string: "local NAMESPACE = \"inferenceguard\"\nlocal AFFINITY_KEY = \"inferenceguard.affinity\"\nlocal\
-                \ CONVERSATION_HEADER = \"x-inferenceguard-conversation\"\n-- Reads from a request what decides its replica.\
-                \ routing.py puts the constants in capitals before this text.\n--\n-- Parsing a large body would take milliseconds.\
-                \ So this makes one pass that jumps over each string, and copies only\n-- the few that it needs. They stay\
-                \ in their JSON spelling, which holds no NUL, where Envoy would cut a key.\n\nlocal byte, find, sub = string.byte,\
-                \ string.find, string.sub\nlocal QUOTE, BACKSLASH, COLON, COMMA = byte('\"\\\\:,', 1, 4)\nlocal OPEN_OBJECT,\
-                \ CLOSE_OBJECT, OPEN_ARRAY, CLOSE_ARRAY = byte(\"{}[]\", 1, 4)\nlocal MAX_STEPS = 1000000 -- No body may hold\
-                \ up a thread of Envoy's for long.\nlocal MAX_OPENING_STRINGS = 1000\n\nlocal function set(...)\n  local members\
-                \ = {}\n  for _, name in ipairs({ ... }) do members[name] = true end\n  return members\nend\n\nlocal SESSION_HEADERS\
+              inline_string: "local AFFINITY_KEY = \"inferenceguard.affinity\"\nlocal CONVERSATION_HEADER = \"x-inferenceguard-conversation\"\
+                \nlocal KEY_HEADERS = \"authorization x-api-key api-key\"\nlocal SWAPPED = \"x-inferenceguard-swapped-\"\n\
+                local NAMESPACE = \"inferenceguard\"\n-- Reads from a request what decides its replica. routing.py puts the\
+                \ constants in capitals before this text.\n--\n-- Parsing a large body would take milliseconds. So this makes\
+                \ one pass that jumps over each string, and copies only\n-- the few that it needs. They stay in their JSON\
+                \ spelling, which holds no NUL, where Envoy would cut a key.\n\nlocal byte, find, sub = string.byte, string.find,\
+                \ string.sub\nlocal QUOTE, BACKSLASH, COLON, COMMA = byte('\"\\\\:,', 1, 4)\nlocal OPEN_OBJECT, CLOSE_OBJECT,\
+                \ OPEN_ARRAY, CLOSE_ARRAY = byte(\"{}[]\", 1, 4)\nlocal MAX_STEPS = 1000000 -- No body may hold up a thread\
+                \ of Envoy's for long.\nlocal MAX_OPENING_STRINGS = 1000\n\nlocal function set(...)\n  local members = {}\n\
+                \  for _, name in ipairs({ ... }) do members[name] = true end\n  return members\nend\n\nlocal SESSION_HEADERS\
                 \ = { \"x-session-id\", \"x-session-affinity\", \"session-id\", \"session_id\", \"x-claude-code-session-id\"\
                 \ }\nlocal WANTED = set(\"model\", \"prompt_cache_key\", \"previous_response_id\", \"input\", \"prompt\",\
                 \ \"inputs\", \"text\")\nlocal TURN_LISTS = set(\"messages\", \"input\")\nlocal OPENING_ROLES = set(\"system\"\
@@ -1206,20 +1471,26 @@ listeners:
                 \ or fields.inputs or fields.text)\nend\n\n-- Tells conversations apart nearly always, from a few hundred\
                 \ of the key's bytes.\nlocal function digest(key)\n  local sum = #key\n  for at = 1, #key, math.ceil(#key\
                 \ / 256) do sum = (sum * 131 + byte(key, at)) % 4294967291 end\n  for at = math.max(#key - 255, 1), #key do\
-                \ sum = (sum * 131 + byte(key, at)) % 4294967291 end\n  return string.format(\"%d\", sum)\nend\n\nfunction\
-                \ envoy_on_request(request)\n  local wishes, headers = request:metadata(), request:headers()\n  if not wishes:get(\"\
-                reads_body\") or find(headers:get(\"content-type\") or \"\", \"^multipart/\") then return end\n  local buffer\
-                \ = request:body()\n  if not buffer then return end\n  headers = request:headers() -- The one from before\
-                \ the wait for the body is no longer valid.\n  wishes = request:metadata()\n  local body, info = buffer:getBytes(0,\
-                \ buffer:length()), request:streamInfo()\n  local fields, model_at, opening = scan(body)\n\n  local key =\
-                \ wishes:get(\"affinity\") and conversation(headers, fields, opening)\n  if key and key ~= \"\" then\n   \
-                \ info:filterState():set(AFFINITY_KEY, \"envoy.hashable_string\", key)\n    headers:replace(CONVERSATION_HEADER,\
-                \ digest(key))\n  end\n  if not fields then return end\n\n  local model, new_name = fields.model, wishes:get(\"\
-                model\")\n  if model and new_name then\n    body = sub(body, 1, model_at) .. new_name .. sub(body, model_at\
-                \ + #model + 1)\n    buffer:setBytes(body)\n    headers:replace(\"content-length\", #body)\n    model = new_name\n\
+                \ sum = (sum * 131 + byte(key, at)) % 4294967291 end\n  return string.format(\"%d\", sum)\nend\n\n-- A caller\
+                \ who knows this guard's key may use its fallback. Any other key is left for that engine to judge.\nlocal\
+                \ function swap_keys(headers, key, new_key)\n  for name in KEY_HEADERS:gmatch(\"%S+\") do\n    local value\
+                \ = headers:get(name) or \"\"\n    local scheme = value:match(\"^%a+ +\") or \"\"\n    if value == scheme\
+                \ .. key then headers:replace(SWAPPED .. name, scheme .. new_key) end\n  end\nend\n\nfunction envoy_on_request(request)\n\
+                \  local wishes, headers = request:metadata(), request:headers()\n  if wishes:get(\"new_key\") then swap_keys(headers,\
+                \ wishes:get(\"key\"), wishes:get(\"new_key\")) end\n  if not wishes:get(\"reads_body\") or find(headers:get(\"\
+                content-type\") or \"\", \"^multipart/\") then return end\n  local buffer = request:body()\n  if not buffer\
+                \ then return end\n  headers = request:headers() -- The one from before the wait for the body is no longer\
+                \ valid.\n  wishes = request:metadata()\n  local body, info = buffer:getBytes(0, buffer:length()), request:streamInfo()\n\
+                \  local fields, model_at, opening = scan(body)\n\n  local key = wishes:get(\"affinity\") and conversation(headers,\
+                \ fields, opening)\n  if key and key ~= \"\" then\n    info:filterState():set(AFFINITY_KEY, \"envoy.hashable_string\"\
+                , key)\n    headers:replace(CONVERSATION_HEADER, digest(key))\n  end\n  -- A body that cannot be read here\
+                \ may be compressed, and may name a stored response.\n  local may_follow_on = not fields or (fields.previous_response_id\
+                \ or \"\") ~= \"\"\n  fields = fields or {}\n\n  local model, new_name = fields.model, wishes:get(\"model\"\
+                )\n  if model and new_name then\n    body = sub(body, 1, model_at) .. new_name .. sub(body, model_at + #model\
+                \ + 1)\n    buffer:setBytes(body)\n    headers:replace(\"content-length\", #body)\n    model = new_name\n\
                 \  end\n  if model then info:dynamicMetadata():set(\"envoy.lb\", \"model\", (model:gsub(\"\\\\/\", \"/\")))\
-                \ end\n\n  if fields.previous_response_id and fields.previous_response_id ~= \"\" then\n    info:dynamicMetadata():set(NAMESPACE,\
-                \ \"stored\", true)\n    request:clearRouteCache()\n  end\nend\n"
+                \ end\n\n  if may_follow_on then\n    info:dynamicMetadata():set(NAMESPACE, \"stored\", true)\n    request:clearRouteCache()\n\
+                \  end\nend\n"
         - name: envoy.filters.http.router
           typed_config:
             '@type': type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
@@ -1232,6 +1503,23 @@ listeners:
             - remove_on_match:
                 key_matcher:
                   prefix: x-inferenceguard-
+            - remove: x-prefiller-host-port
+            - remove: x-prefiller-url
+            - remove: x-encoder-hosts-ports
+            - remove: x-kv-cache-source-host-port
+            - remove: x-data-parallel-host-port
+            - remove: x-data-parallel-rank
+            - remove: x-smg-target-worker
+            - remove: x-gateway-destination-endpoint
+            - remove: x-gateway-destination-endpoint-subset
+            - remove: x-dynamo-worker-instance-id
+            - remove: x-dynamo-prefill-instance-id
+            - remove: x-dynamo-dp-rank
+            - remove: x-dynamo-prefill-dp-rank
+            - remove: x-worker-instance-id
+            - remove: x-prefill-instance-id
+            - remove: x-dp-rank
+            - remove: x-prefill-dp-rank
         local_reply_config:
           mappers:
           - filter:
@@ -1386,45 +1674,6 @@ listeners:
             - header:
                 key: retry-after
                 value: '5'
-              append_action: OVERWRITE_IF_EXISTS_OR_ADD
-          - filter:
-              and_filter:
-                filters:
-                - response_flag_filter:
-                    flags:
-                    - UC
-                    - UR
-                    - UPE
-                - header_filter:
-                    header:
-                      name: x-envoy-attempt-count
-                      range_match:
-                        start: 2
-                        end: 100
-            status_code: 502
-            body:
-              inline_string: '{"type": "error", "error": {"message": "The model server hung up. (InferenceGuard: incomplete_response)",
-                "type": "server_error", "param": null, "code": "incomplete_response"}}'
-            body_format_override:
-              text_format_source:
-                inline_string: '%LOCAL_REPLY_BODY%'
-              content_type: application/json
-            headers_to_add:
-            - header:
-                key: x-inferenceguard-error
-                value: incomplete_response
-              append_action: OVERWRITE_IF_EXISTS_OR_ADD
-            - header:
-                key: access-control-allow-origin
-                value: '*'
-              append_action: OVERWRITE_IF_EXISTS_OR_ADD
-            - header:
-                key: access-control-expose-headers
-                value: '*'
-              append_action: OVERWRITE_IF_EXISTS_OR_ADD
-            - header:
-                key: x-should-retry
-                value: 'false'
               append_action: OVERWRITE_IF_EXISTS_OR_ADD
           - filter:
               response_flag_filter:
@@ -1531,7 +1780,7 @@ listeners:
         delayed_close_timeout: 0s
         upgrade_configs:
         - upgrade_type: websocket
-          enabled: false
+          enabled: true
           filters:
           - name: envoy.filters.http.router
             typed_config:
@@ -1552,15 +1801,16 @@ listeners:
           typed_config:
             '@type': type.googleapis.com/envoy.extensions.filters.http.lua.v3.Lua
             default_source_code:
-              inline_string: "local NAMESPACE = \"inferenceguard\"\nlocal AFFINITY_KEY = \"inferenceguard.affinity\"\nlocal\
-                \ CONVERSATION_HEADER = \"x-inferenceguard-conversation\"\n-- Reads from a request what decides its replica.\
-                \ routing.py puts the constants in capitals before this text.\n--\n-- Parsing a large body would take milliseconds.\
-                \ So this makes one pass that jumps over each string, and copies only\n-- the few that it needs. They stay\
-                \ in their JSON spelling, which holds no NUL, where Envoy would cut a key.\n\nlocal byte, find, sub = string.byte,\
-                \ string.find, string.sub\nlocal QUOTE, BACKSLASH, COLON, COMMA = byte('\"\\\\:,', 1, 4)\nlocal OPEN_OBJECT,\
-                \ CLOSE_OBJECT, OPEN_ARRAY, CLOSE_ARRAY = byte(\"{}[]\", 1, 4)\nlocal MAX_STEPS = 1000000 -- No body may hold\
-                \ up a thread of Envoy's for long.\nlocal MAX_OPENING_STRINGS = 1000\n\nlocal function set(...)\n  local members\
-                \ = {}\n  for _, name in ipairs({ ... }) do members[name] = true end\n  return members\nend\n\nlocal SESSION_HEADERS\
+              inline_string: "local AFFINITY_KEY = \"inferenceguard.affinity\"\nlocal CONVERSATION_HEADER = \"x-inferenceguard-conversation\"\
+                \nlocal KEY_HEADERS = \"authorization x-api-key api-key\"\nlocal SWAPPED = \"x-inferenceguard-swapped-\"\n\
+                local NAMESPACE = \"inferenceguard\"\n-- Reads from a request what decides its replica. routing.py puts the\
+                \ constants in capitals before this text.\n--\n-- Parsing a large body would take milliseconds. So this makes\
+                \ one pass that jumps over each string, and copies only\n-- the few that it needs. They stay in their JSON\
+                \ spelling, which holds no NUL, where Envoy would cut a key.\n\nlocal byte, find, sub = string.byte, string.find,\
+                \ string.sub\nlocal QUOTE, BACKSLASH, COLON, COMMA = byte('\"\\\\:,', 1, 4)\nlocal OPEN_OBJECT, CLOSE_OBJECT,\
+                \ OPEN_ARRAY, CLOSE_ARRAY = byte(\"{}[]\", 1, 4)\nlocal MAX_STEPS = 1000000 -- No body may hold up a thread\
+                \ of Envoy's for long.\nlocal MAX_OPENING_STRINGS = 1000\n\nlocal function set(...)\n  local members = {}\n\
+                \  for _, name in ipairs({ ... }) do members[name] = true end\n  return members\nend\n\nlocal SESSION_HEADERS\
                 \ = { \"x-session-id\", \"x-session-affinity\", \"session-id\", \"session_id\", \"x-claude-code-session-id\"\
                 \ }\nlocal WANTED = set(\"model\", \"prompt_cache_key\", \"previous_response_id\", \"input\", \"prompt\",\
                 \ \"inputs\", \"text\")\nlocal TURN_LISTS = set(\"messages\", \"input\")\nlocal OPENING_ROLES = set(\"system\"\
@@ -1603,20 +1853,26 @@ listeners:
                 \ or fields.inputs or fields.text)\nend\n\n-- Tells conversations apart nearly always, from a few hundred\
                 \ of the key's bytes.\nlocal function digest(key)\n  local sum = #key\n  for at = 1, #key, math.ceil(#key\
                 \ / 256) do sum = (sum * 131 + byte(key, at)) % 4294967291 end\n  for at = math.max(#key - 255, 1), #key do\
-                \ sum = (sum * 131 + byte(key, at)) % 4294967291 end\n  return string.format(\"%d\", sum)\nend\n\nfunction\
-                \ envoy_on_request(request)\n  local wishes, headers = request:metadata(), request:headers()\n  if not wishes:get(\"\
-                reads_body\") or find(headers:get(\"content-type\") or \"\", \"^multipart/\") then return end\n  local buffer\
-                \ = request:body()\n  if not buffer then return end\n  headers = request:headers() -- The one from before\
-                \ the wait for the body is no longer valid.\n  wishes = request:metadata()\n  local body, info = buffer:getBytes(0,\
-                \ buffer:length()), request:streamInfo()\n  local fields, model_at, opening = scan(body)\n\n  local key =\
-                \ wishes:get(\"affinity\") and conversation(headers, fields, opening)\n  if key and key ~= \"\" then\n   \
-                \ info:filterState():set(AFFINITY_KEY, \"envoy.hashable_string\", key)\n    headers:replace(CONVERSATION_HEADER,\
-                \ digest(key))\n  end\n  if not fields then return end\n\n  local model, new_name = fields.model, wishes:get(\"\
-                model\")\n  if model and new_name then\n    body = sub(body, 1, model_at) .. new_name .. sub(body, model_at\
-                \ + #model + 1)\n    buffer:setBytes(body)\n    headers:replace(\"content-length\", #body)\n    model = new_name\n\
+                \ sum = (sum * 131 + byte(key, at)) % 4294967291 end\n  return string.format(\"%d\", sum)\nend\n\n-- A caller\
+                \ who knows this guard's key may use its fallback. Any other key is left for that engine to judge.\nlocal\
+                \ function swap_keys(headers, key, new_key)\n  for name in KEY_HEADERS:gmatch(\"%S+\") do\n    local value\
+                \ = headers:get(name) or \"\"\n    local scheme = value:match(\"^%a+ +\") or \"\"\n    if value == scheme\
+                \ .. key then headers:replace(SWAPPED .. name, scheme .. new_key) end\n  end\nend\n\nfunction envoy_on_request(request)\n\
+                \  local wishes, headers = request:metadata(), request:headers()\n  if wishes:get(\"new_key\") then swap_keys(headers,\
+                \ wishes:get(\"key\"), wishes:get(\"new_key\")) end\n  if not wishes:get(\"reads_body\") or find(headers:get(\"\
+                content-type\") or \"\", \"^multipart/\") then return end\n  local buffer = request:body()\n  if not buffer\
+                \ then return end\n  headers = request:headers() -- The one from before the wait for the body is no longer\
+                \ valid.\n  wishes = request:metadata()\n  local body, info = buffer:getBytes(0, buffer:length()), request:streamInfo()\n\
+                \  local fields, model_at, opening = scan(body)\n\n  local key = wishes:get(\"affinity\") and conversation(headers,\
+                \ fields, opening)\n  if key and key ~= \"\" then\n    info:filterState():set(AFFINITY_KEY, \"envoy.hashable_string\"\
+                , key)\n    headers:replace(CONVERSATION_HEADER, digest(key))\n  end\n  -- A body that cannot be read here\
+                \ may be compressed, and may name a stored response.\n  local may_follow_on = not fields or (fields.previous_response_id\
+                \ or \"\") ~= \"\"\n  fields = fields or {}\n\n  local model, new_name = fields.model, wishes:get(\"model\"\
+                )\n  if model and new_name then\n    body = sub(body, 1, model_at) .. new_name .. sub(body, model_at + #model\
+                \ + 1)\n    buffer:setBytes(body)\n    headers:replace(\"content-length\", #body)\n    model = new_name\n\
                 \  end\n  if model then info:dynamicMetadata():set(\"envoy.lb\", \"model\", (model:gsub(\"\\\\/\", \"/\")))\
-                \ end\n\n  if fields.previous_response_id and fields.previous_response_id ~= \"\" then\n    info:dynamicMetadata():set(NAMESPACE,\
-                \ \"stored\", true)\n    request:clearRouteCache()\n  end\nend\n"
+                \ end\n\n  if may_follow_on then\n    info:dynamicMetadata():set(NAMESPACE, \"stored\", true)\n    request:clearRouteCache()\n\
+                \  end\nend\n"
         - name: envoy.filters.http.router
           typed_config:
             '@type': type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
@@ -1629,6 +1885,23 @@ listeners:
             - remove_on_match:
                 key_matcher:
                   prefix: x-inferenceguard-
+            - remove: x-prefiller-host-port
+            - remove: x-prefiller-url
+            - remove: x-encoder-hosts-ports
+            - remove: x-kv-cache-source-host-port
+            - remove: x-data-parallel-host-port
+            - remove: x-data-parallel-rank
+            - remove: x-smg-target-worker
+            - remove: x-gateway-destination-endpoint
+            - remove: x-gateway-destination-endpoint-subset
+            - remove: x-dynamo-worker-instance-id
+            - remove: x-dynamo-prefill-instance-id
+            - remove: x-dynamo-dp-rank
+            - remove: x-dynamo-prefill-dp-rank
+            - remove: x-worker-instance-id
+            - remove: x-prefill-instance-id
+            - remove: x-dp-rank
+            - remove: x-prefill-dp-rank
         local_reply_config:
           mappers:
           - filter:
@@ -1783,45 +2056,6 @@ listeners:
             - header:
                 key: retry-after
                 value: '5'
-              append_action: OVERWRITE_IF_EXISTS_OR_ADD
-          - filter:
-              and_filter:
-                filters:
-                - response_flag_filter:
-                    flags:
-                    - UC
-                    - UR
-                    - UPE
-                - header_filter:
-                    header:
-                      name: x-envoy-attempt-count
-                      range_match:
-                        start: 2
-                        end: 100
-            status_code: 502
-            body:
-              inline_string: '{"type": "error", "error": {"message": "The model server hung up. (InferenceGuard: incomplete_response)",
-                "type": "server_error", "param": null, "code": "incomplete_response"}}'
-            body_format_override:
-              text_format_source:
-                inline_string: '%LOCAL_REPLY_BODY%'
-              content_type: application/json
-            headers_to_add:
-            - header:
-                key: x-inferenceguard-error
-                value: incomplete_response
-              append_action: OVERWRITE_IF_EXISTS_OR_ADD
-            - header:
-                key: access-control-allow-origin
-                value: '*'
-              append_action: OVERWRITE_IF_EXISTS_OR_ADD
-            - header:
-                key: access-control-expose-headers
-                value: '*'
-              append_action: OVERWRITE_IF_EXISTS_OR_ADD
-            - header:
-                key: x-should-retry
-                value: 'false'
               append_action: OVERWRITE_IF_EXISTS_OR_ADD
           - filter:
               response_flag_filter:
@@ -1928,7 +2162,7 @@ listeners:
         delayed_close_timeout: 0s
         upgrade_configs:
         - upgrade_type: websocket
-          enabled: false
+          enabled: true
           filters:
           - name: envoy.filters.http.router
             typed_config:
@@ -1949,15 +2183,16 @@ listeners:
           typed_config:
             '@type': type.googleapis.com/envoy.extensions.filters.http.lua.v3.Lua
             default_source_code:
-              inline_string: "local NAMESPACE = \"inferenceguard\"\nlocal AFFINITY_KEY = \"inferenceguard.affinity\"\nlocal\
-                \ CONVERSATION_HEADER = \"x-inferenceguard-conversation\"\n-- Reads from a request what decides its replica.\
-                \ routing.py puts the constants in capitals before this text.\n--\n-- Parsing a large body would take milliseconds.\
-                \ So this makes one pass that jumps over each string, and copies only\n-- the few that it needs. They stay\
-                \ in their JSON spelling, which holds no NUL, where Envoy would cut a key.\n\nlocal byte, find, sub = string.byte,\
-                \ string.find, string.sub\nlocal QUOTE, BACKSLASH, COLON, COMMA = byte('\"\\\\:,', 1, 4)\nlocal OPEN_OBJECT,\
-                \ CLOSE_OBJECT, OPEN_ARRAY, CLOSE_ARRAY = byte(\"{}[]\", 1, 4)\nlocal MAX_STEPS = 1000000 -- No body may hold\
-                \ up a thread of Envoy's for long.\nlocal MAX_OPENING_STRINGS = 1000\n\nlocal function set(...)\n  local members\
-                \ = {}\n  for _, name in ipairs({ ... }) do members[name] = true end\n  return members\nend\n\nlocal SESSION_HEADERS\
+              inline_string: "local AFFINITY_KEY = \"inferenceguard.affinity\"\nlocal CONVERSATION_HEADER = \"x-inferenceguard-conversation\"\
+                \nlocal KEY_HEADERS = \"authorization x-api-key api-key\"\nlocal SWAPPED = \"x-inferenceguard-swapped-\"\n\
+                local NAMESPACE = \"inferenceguard\"\n-- Reads from a request what decides its replica. routing.py puts the\
+                \ constants in capitals before this text.\n--\n-- Parsing a large body would take milliseconds. So this makes\
+                \ one pass that jumps over each string, and copies only\n-- the few that it needs. They stay in their JSON\
+                \ spelling, which holds no NUL, where Envoy would cut a key.\n\nlocal byte, find, sub = string.byte, string.find,\
+                \ string.sub\nlocal QUOTE, BACKSLASH, COLON, COMMA = byte('\"\\\\:,', 1, 4)\nlocal OPEN_OBJECT, CLOSE_OBJECT,\
+                \ OPEN_ARRAY, CLOSE_ARRAY = byte(\"{}[]\", 1, 4)\nlocal MAX_STEPS = 1000000 -- No body may hold up a thread\
+                \ of Envoy's for long.\nlocal MAX_OPENING_STRINGS = 1000\n\nlocal function set(...)\n  local members = {}\n\
+                \  for _, name in ipairs({ ... }) do members[name] = true end\n  return members\nend\n\nlocal SESSION_HEADERS\
                 \ = { \"x-session-id\", \"x-session-affinity\", \"session-id\", \"session_id\", \"x-claude-code-session-id\"\
                 \ }\nlocal WANTED = set(\"model\", \"prompt_cache_key\", \"previous_response_id\", \"input\", \"prompt\",\
                 \ \"inputs\", \"text\")\nlocal TURN_LISTS = set(\"messages\", \"input\")\nlocal OPENING_ROLES = set(\"system\"\
@@ -2000,20 +2235,26 @@ listeners:
                 \ or fields.inputs or fields.text)\nend\n\n-- Tells conversations apart nearly always, from a few hundred\
                 \ of the key's bytes.\nlocal function digest(key)\n  local sum = #key\n  for at = 1, #key, math.ceil(#key\
                 \ / 256) do sum = (sum * 131 + byte(key, at)) % 4294967291 end\n  for at = math.max(#key - 255, 1), #key do\
-                \ sum = (sum * 131 + byte(key, at)) % 4294967291 end\n  return string.format(\"%d\", sum)\nend\n\nfunction\
-                \ envoy_on_request(request)\n  local wishes, headers = request:metadata(), request:headers()\n  if not wishes:get(\"\
-                reads_body\") or find(headers:get(\"content-type\") or \"\", \"^multipart/\") then return end\n  local buffer\
-                \ = request:body()\n  if not buffer then return end\n  headers = request:headers() -- The one from before\
-                \ the wait for the body is no longer valid.\n  wishes = request:metadata()\n  local body, info = buffer:getBytes(0,\
-                \ buffer:length()), request:streamInfo()\n  local fields, model_at, opening = scan(body)\n\n  local key =\
-                \ wishes:get(\"affinity\") and conversation(headers, fields, opening)\n  if key and key ~= \"\" then\n   \
-                \ info:filterState():set(AFFINITY_KEY, \"envoy.hashable_string\", key)\n    headers:replace(CONVERSATION_HEADER,\
-                \ digest(key))\n  end\n  if not fields then return end\n\n  local model, new_name = fields.model, wishes:get(\"\
-                model\")\n  if model and new_name then\n    body = sub(body, 1, model_at) .. new_name .. sub(body, model_at\
-                \ + #model + 1)\n    buffer:setBytes(body)\n    headers:replace(\"content-length\", #body)\n    model = new_name\n\
+                \ sum = (sum * 131 + byte(key, at)) % 4294967291 end\n  return string.format(\"%d\", sum)\nend\n\n-- A caller\
+                \ who knows this guard's key may use its fallback. Any other key is left for that engine to judge.\nlocal\
+                \ function swap_keys(headers, key, new_key)\n  for name in KEY_HEADERS:gmatch(\"%S+\") do\n    local value\
+                \ = headers:get(name) or \"\"\n    local scheme = value:match(\"^%a+ +\") or \"\"\n    if value == scheme\
+                \ .. key then headers:replace(SWAPPED .. name, scheme .. new_key) end\n  end\nend\n\nfunction envoy_on_request(request)\n\
+                \  local wishes, headers = request:metadata(), request:headers()\n  if wishes:get(\"new_key\") then swap_keys(headers,\
+                \ wishes:get(\"key\"), wishes:get(\"new_key\")) end\n  if not wishes:get(\"reads_body\") or find(headers:get(\"\
+                content-type\") or \"\", \"^multipart/\") then return end\n  local buffer = request:body()\n  if not buffer\
+                \ then return end\n  headers = request:headers() -- The one from before the wait for the body is no longer\
+                \ valid.\n  wishes = request:metadata()\n  local body, info = buffer:getBytes(0, buffer:length()), request:streamInfo()\n\
+                \  local fields, model_at, opening = scan(body)\n\n  local key = wishes:get(\"affinity\") and conversation(headers,\
+                \ fields, opening)\n  if key and key ~= \"\" then\n    info:filterState():set(AFFINITY_KEY, \"envoy.hashable_string\"\
+                , key)\n    headers:replace(CONVERSATION_HEADER, digest(key))\n  end\n  -- A body that cannot be read here\
+                \ may be compressed, and may name a stored response.\n  local may_follow_on = not fields or (fields.previous_response_id\
+                \ or \"\") ~= \"\"\n  fields = fields or {}\n\n  local model, new_name = fields.model, wishes:get(\"model\"\
+                )\n  if model and new_name then\n    body = sub(body, 1, model_at) .. new_name .. sub(body, model_at + #model\
+                \ + 1)\n    buffer:setBytes(body)\n    headers:replace(\"content-length\", #body)\n    model = new_name\n\
                 \  end\n  if model then info:dynamicMetadata():set(\"envoy.lb\", \"model\", (model:gsub(\"\\\\/\", \"/\")))\
-                \ end\n\n  if fields.previous_response_id and fields.previous_response_id ~= \"\" then\n    info:dynamicMetadata():set(NAMESPACE,\
-                \ \"stored\", true)\n    request:clearRouteCache()\n  end\nend\n"
+                \ end\n\n  if may_follow_on then\n    info:dynamicMetadata():set(NAMESPACE, \"stored\", true)\n    request:clearRouteCache()\n\
+                \  end\nend\n"
         - name: envoy.filters.http.router
           typed_config:
             '@type': type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
@@ -2026,6 +2267,23 @@ listeners:
             - remove_on_match:
                 key_matcher:
                   prefix: x-inferenceguard-
+            - remove: x-prefiller-host-port
+            - remove: x-prefiller-url
+            - remove: x-encoder-hosts-ports
+            - remove: x-kv-cache-source-host-port
+            - remove: x-data-parallel-host-port
+            - remove: x-data-parallel-rank
+            - remove: x-smg-target-worker
+            - remove: x-gateway-destination-endpoint
+            - remove: x-gateway-destination-endpoint-subset
+            - remove: x-dynamo-worker-instance-id
+            - remove: x-dynamo-prefill-instance-id
+            - remove: x-dynamo-dp-rank
+            - remove: x-dynamo-prefill-dp-rank
+            - remove: x-worker-instance-id
+            - remove: x-prefill-instance-id
+            - remove: x-dp-rank
+            - remove: x-prefill-dp-rank
         local_reply_config:
           mappers:
           - filter:
@@ -2180,45 +2438,6 @@ listeners:
             - header:
                 key: retry-after
                 value: '5'
-              append_action: OVERWRITE_IF_EXISTS_OR_ADD
-          - filter:
-              and_filter:
-                filters:
-                - response_flag_filter:
-                    flags:
-                    - UC
-                    - UR
-                    - UPE
-                - header_filter:
-                    header:
-                      name: x-envoy-attempt-count
-                      range_match:
-                        start: 2
-                        end: 100
-            status_code: 502
-            body:
-              inline_string: '{"type": "error", "error": {"message": "The model server hung up. (InferenceGuard: incomplete_response)",
-                "type": "server_error", "param": null, "code": "incomplete_response"}}'
-            body_format_override:
-              text_format_source:
-                inline_string: '%LOCAL_REPLY_BODY%'
-              content_type: application/json
-            headers_to_add:
-            - header:
-                key: x-inferenceguard-error
-                value: incomplete_response
-              append_action: OVERWRITE_IF_EXISTS_OR_ADD
-            - header:
-                key: access-control-allow-origin
-                value: '*'
-              append_action: OVERWRITE_IF_EXISTS_OR_ADD
-            - header:
-                key: access-control-expose-headers
-                value: '*'
-              append_action: OVERWRITE_IF_EXISTS_OR_ADD
-            - header:
-                key: x-should-retry
-                value: 'false'
               append_action: OVERWRITE_IF_EXISTS_OR_ADD
           - filter:
               response_flag_filter:
@@ -2385,11 +2604,10 @@ routes:
         timeout: 0s
         idle_timeout: 660s
         retry_policy:
-          retry_on: retriable-headers,retriable-status-codes
+          retry_on: retriable-headers,reset
           retriable_headers:
-          - name: x-inferenceguard-error
-            string_match:
-              exact: no_healthy_replica
+          - name: x-inferenceguard-retry
+            present_match: true
           num_retries: 0
           retry_host_predicate:
           - name: envoy.retry_host_predicates.previous_hosts
@@ -2399,8 +2617,6 @@ routes:
           retry_back_off:
             base_interval: 0.001s
             max_interval: 0.001s
-          retriable_status_codes:
-          - 404
       request_headers_to_add:
       - header:
           key: x-inferenceguard-judge
@@ -2409,6 +2625,10 @@ routes:
       - header:
           key: x-inferenceguard-guard
           value: chat/coder
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-repeat
+          value: '1'
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
       - header:
           key: x-inferenceguard-search
@@ -2462,6 +2682,10 @@ routes:
           key: x-inferenceguard-guard
           value: chat/coder
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-repeat
+          value: '1'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
       metadata:
         filter_metadata:
           inferenceguard.routing:
@@ -2493,6 +2717,10 @@ routes:
       - header:
           key: x-inferenceguard-guard
           value: chat/coder
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-repeat
+          value: '1'
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
     - match:
         safe_regex:
@@ -2542,6 +2770,10 @@ routes:
           key: x-inferenceguard-guard
           value: chat/coder
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-repeat
+          value: '1'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
       metadata:
         filter_metadata:
           inferenceguard.routing:
@@ -2576,11 +2808,10 @@ routes:
         timeout: 0s
         idle_timeout: 3660s
         retry_policy:
-          retry_on: retriable-headers,retriable-status-codes
+          retry_on: retriable-headers,reset
           retriable_headers:
-          - name: x-inferenceguard-error
-            string_match:
-              exact: no_healthy_replica
+          - name: x-inferenceguard-retry
+            present_match: true
           num_retries: 0
           retry_host_predicate:
           - name: envoy.retry_host_predicates.previous_hosts
@@ -2590,8 +2821,6 @@ routes:
           retry_back_off:
             base_interval: 0.001s
             max_interval: 0.001s
-          retriable_status_codes:
-          - 404
       request_headers_to_add:
       - header:
           key: x-inferenceguard-judge
@@ -2600,6 +2829,10 @@ routes:
       - header:
           key: x-inferenceguard-guard
           value: chat/llama
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-repeat
+          value: '1'
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
       - header:
           key: x-inferenceguard-search
@@ -2653,6 +2886,10 @@ routes:
           key: x-inferenceguard-guard
           value: chat/llama
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-repeat
+          value: '1'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
       metadata:
         filter_metadata:
           inferenceguard.routing:
@@ -2706,11 +2943,130 @@ routes:
           key: x-inferenceguard-guard
           value: chat/llama
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-repeat
+          value: '1'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
       metadata:
         filter_metadata:
           inferenceguard.routing:
             reads_body: true
             affinity: true
+    - match:
+        safe_regex:
+          regex: (?:/openai)?(?:/v1/realtime|/v1/audio/speech/stream)/?
+        headers:
+        - name: :authority
+          string_match:
+            safe_regex:
+              regex: (?i)code\.example\.com(:\d*)?
+        - name: :method
+          string_match:
+            safe_regex:
+              regex: GET
+        - name: upgrade
+          present_match: true
+      route:
+        cluster: guard/chat/coder
+        timeout: 0s
+        idle_timeout: 660s
+      request_headers_to_add:
+      - header:
+          key: x-inferenceguard-judge
+          value: 'off'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-guard
+          value: chat/coder
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-repeat
+          value: '1'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+    - match:
+        path: /tokenize
+        headers:
+        - name: :authority
+          string_match:
+            safe_regex:
+              regex: (?i)code\.example\.com(:\d*)?
+        - name: :method
+          string_match:
+            safe_regex:
+              regex: GET
+        - name: upgrade
+          present_match: true
+      route:
+        cluster: guard/chat/coder
+        timeout: 0s
+        idle_timeout: 660s
+      request_headers_to_add:
+      - header:
+          key: x-inferenceguard-judge
+          value: 'off'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-guard
+          value: chat/coder
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-repeat
+          value: '1'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+    - match:
+        safe_regex:
+          regex: (?:/openai)?(?:/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/invocations|/predictions/[^/]+(/[^/]+)?|/models/[^/]+/invoke|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings)|(/v[12])?/(rerank|reranking|score)|/chat/completions|/responses|/)/?
+        headers:
+        - name: :authority
+          string_match:
+            safe_regex:
+              regex: (?i)code\.example\.com(:\d*)?
+        - name: :method
+          string_match:
+            safe_regex:
+              regex: GET
+        - name: upgrade
+          present_match: true
+      route:
+        cluster: guard/chat/coder
+        timeout: 0s
+        idle_timeout: 660s
+      request_headers_to_add:
+      - header:
+          key: x-inferenceguard-judge
+          value: 'off'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-guard
+          value: chat/coder
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-repeat
+          value: '1'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+    - match:
+        prefix: /
+        headers:
+        - name: :authority
+          string_match:
+            safe_regex:
+              regex: (?i)code\.example\.com(:\d*)?
+        - name: upgrade
+          present_match: true
+      direct_response:
+        status: 404
+        body:
+          inline_string: '{"type": "error", "error": {"message": "No WebSocket is open on this route. Add its path to backend.extraPaths
+            to open it. (InferenceGuard: path_not_found)", "type": "invalid_request_error", "param": null, "code": "path_not_found"}}'
+      response_headers_to_add:
+      - header:
+          key: content-type
+          value: application/json
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-error
+          value: path_not_found
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
     - match:
         safe_regex:
           regex: (?:/openai)?(?:(/v1)?/responses)/?
@@ -2734,11 +3090,10 @@ routes:
         timeout: 0s
         idle_timeout: 660s
         retry_policy:
-          retry_on: retriable-headers,retriable-status-codes
+          retry_on: retriable-headers,reset
           retriable_headers:
-          - name: x-inferenceguard-error
-            string_match:
-              exact: no_healthy_replica
+          - name: x-inferenceguard-retry
+            present_match: true
           num_retries: 0
           retry_host_predicate:
           - name: envoy.retry_host_predicates.previous_hosts
@@ -2748,8 +3103,6 @@ routes:
           retry_back_off:
             base_interval: 0.001s
             max_interval: 0.001s
-          retriable_status_codes:
-          - 404
       request_headers_to_add:
       - header:
           key: x-inferenceguard-judge
@@ -2758,6 +3111,10 @@ routes:
       - header:
           key: x-inferenceguard-guard
           value: chat/coder
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-repeat
+          value: '1'
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
       - header:
           key: x-inferenceguard-search
@@ -2804,6 +3161,10 @@ routes:
           key: x-inferenceguard-guard
           value: chat/coder
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-repeat
+          value: '1'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
       metadata:
         filter_metadata:
           inferenceguard.routing:
@@ -2828,6 +3189,10 @@ routes:
       - header:
           key: x-inferenceguard-guard
           value: chat/coder
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-repeat
+          value: '1'
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
     - match:
         safe_regex:
@@ -2870,6 +3235,10 @@ routes:
           key: x-inferenceguard-guard
           value: chat/coder
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-repeat
+          value: '1'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
       metadata:
         filter_metadata:
           inferenceguard.routing:
@@ -2899,6 +3268,10 @@ routes:
       - header:
           key: x-inferenceguard-guard
           value: chat/coder
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-repeat
+          value: '1'
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
     - match:
         safe_regex:
@@ -2938,6 +3311,10 @@ routes:
           key: x-inferenceguard-guard
           value: chat/coder
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-repeat
+          value: '1'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
     - match:
         safe_regex:
           regex: (?:/openai)?(?:/v1/responses/[^/]+(/input_items)?|/v1/(images|videos|meshes)/[^/]+(/content)?|/v1/stream)/?
@@ -2955,11 +3332,10 @@ routes:
         timeout: 0s
         idle_timeout: 660s
         retry_policy:
-          retry_on: retriable-headers,retriable-status-codes
+          retry_on: retriable-headers,reset
           retriable_headers:
-          - name: x-inferenceguard-error
-            string_match:
-              exact: no_healthy_replica
+          - name: x-inferenceguard-retry
+            present_match: true
           num_retries: 0
           retry_host_predicate:
           - name: envoy.retry_host_predicates.previous_hosts
@@ -2969,8 +3345,6 @@ routes:
           retry_back_off:
             base_interval: 0.001s
             max_interval: 0.001s
-          retriable_status_codes:
-          - 404
       request_headers_to_add:
       - header:
           key: x-inferenceguard-judge
@@ -2979,6 +3353,10 @@ routes:
       - header:
           key: x-inferenceguard-guard
           value: chat/coder
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-repeat
+          value: '1'
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
       - header:
           key: x-inferenceguard-search
@@ -3001,11 +3379,10 @@ routes:
         timeout: 0s
         idle_timeout: 660s
         retry_policy:
-          retry_on: retriable-headers,retriable-status-codes
+          retry_on: retriable-headers,reset
           retriable_headers:
-          - name: x-inferenceguard-error
-            string_match:
-              exact: no_healthy_replica
+          - name: x-inferenceguard-retry
+            present_match: true
           num_retries: 0
           retry_host_predicate:
           - name: envoy.retry_host_predicates.previous_hosts
@@ -3015,8 +3392,6 @@ routes:
           retry_back_off:
             base_interval: 0.001s
             max_interval: 0.001s
-          retriable_status_codes:
-          - 404
       request_headers_to_add:
       - header:
           key: x-inferenceguard-judge
@@ -3025,37 +3400,14 @@ routes:
       - header:
           key: x-inferenceguard-guard
           value: chat/coder
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-repeat
+          value: '1'
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
       - header:
           key: x-inferenceguard-search
           value: '1'
-        append_action: OVERWRITE_IF_EXISTS_OR_ADD
-    - match:
-        safe_regex:
-          regex: (?:/openai)?(?:/v1/realtime)/?
-        headers:
-        - name: :authority
-          string_match:
-            safe_regex:
-              regex: (?i)code\.example\.com(:\d*)?
-        - name: :method
-          string_match:
-            safe_regex:
-              regex: GET
-      route:
-        cluster: guard/chat/coder
-        timeout: 0s
-        idle_timeout: 660s
-        upgrade_configs:
-        - upgrade_type: websocket
-      request_headers_to_add:
-      - header:
-          key: x-inferenceguard-judge
-          value: 'off'
-        append_action: OVERWRITE_IF_EXISTS_OR_ADD
-      - header:
-          key: x-inferenceguard-guard
-          value: chat/coder
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
     - match:
         prefix: /
@@ -3070,6 +3422,79 @@ routes:
           inline_string: '{"type": "error", "error": {"message": "No such route for this method. Admin routes are closed.
             Add a path to backend.extraPaths to open it. (InferenceGuard: path_not_found)", "type": "invalid_request_error",
             "param": null, "code": "path_not_found"}}'
+      response_headers_to_add:
+      - header:
+          key: content-type
+          value: application/json
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-error
+          value: path_not_found
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+    - match:
+        safe_regex:
+          regex: (?:/openai)?(?:/v1/realtime|/v1/audio/speech/stream)/?
+        headers:
+        - name: :method
+          string_match:
+            safe_regex:
+              regex: GET
+        - name: upgrade
+          present_match: true
+      route:
+        cluster: guard/chat/llama
+        timeout: 0s
+        idle_timeout: 3660s
+      request_headers_to_add:
+      - header:
+          key: x-inferenceguard-judge
+          value: 'off'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-guard
+          value: chat/llama
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-repeat
+          value: '1'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+    - match:
+        safe_regex:
+          regex: (?:/openai)?(?:/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings)|(/v[12])?/(rerank|reranking|score)|/chat/completions|/responses|/)/?
+        headers:
+        - name: :method
+          string_match:
+            safe_regex:
+              regex: GET
+        - name: upgrade
+          present_match: true
+      route:
+        cluster: guard/chat/llama
+        timeout: 0s
+        idle_timeout: 3660s
+      request_headers_to_add:
+      - header:
+          key: x-inferenceguard-judge
+          value: 'off'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-guard
+          value: chat/llama
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-repeat
+          value: '1'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+    - match:
+        prefix: /
+        headers:
+        - name: upgrade
+          present_match: true
+      direct_response:
+        status: 404
+        body:
+          inline_string: '{"type": "error", "error": {"message": "No WebSocket is open on this route. Add its path to backend.extraPaths
+            to open it. (InferenceGuard: path_not_found)", "type": "invalid_request_error", "param": null, "code": "path_not_found"}}'
       response_headers_to_add:
       - header:
           key: content-type
@@ -3098,11 +3523,10 @@ routes:
         timeout: 0s
         idle_timeout: 3660s
         retry_policy:
-          retry_on: retriable-headers,retriable-status-codes
+          retry_on: retriable-headers,reset
           retriable_headers:
-          - name: x-inferenceguard-error
-            string_match:
-              exact: no_healthy_replica
+          - name: x-inferenceguard-retry
+            present_match: true
           num_retries: 0
           retry_host_predicate:
           - name: envoy.retry_host_predicates.previous_hosts
@@ -3112,8 +3536,6 @@ routes:
           retry_back_off:
             base_interval: 0.001s
             max_interval: 0.001s
-          retriable_status_codes:
-          - 404
       request_headers_to_add:
       - header:
           key: x-inferenceguard-judge
@@ -3122,6 +3544,10 @@ routes:
       - header:
           key: x-inferenceguard-guard
           value: chat/llama
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-repeat
+          value: '1'
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
       - header:
           key: x-inferenceguard-search
@@ -3163,6 +3589,10 @@ routes:
       - header:
           key: x-inferenceguard-guard
           value: chat/llama
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-repeat
+          value: '1'
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
       metadata:
         filter_metadata:
@@ -3206,6 +3636,10 @@ routes:
           key: x-inferenceguard-guard
           value: chat/llama
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-repeat
+          value: '1'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
       metadata:
         filter_metadata:
           inferenceguard.routing:
@@ -3231,6 +3665,10 @@ routes:
       - header:
           key: x-inferenceguard-guard
           value: chat/llama
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-repeat
+          value: '1'
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
     - match:
         safe_regex:
@@ -3266,6 +3704,10 @@ routes:
           key: x-inferenceguard-guard
           value: chat/llama
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-repeat
+          value: '1'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
     - match:
         safe_regex:
           regex: (?:/openai)?(?:/v1/responses/[^/]+(/input_items)?|/v1/(images|videos|meshes)/[^/]+(/content)?|/v1/stream)/?
@@ -3279,11 +3721,10 @@ routes:
         timeout: 0s
         idle_timeout: 3660s
         retry_policy:
-          retry_on: retriable-headers,retriable-status-codes
+          retry_on: retriable-headers,reset
           retriable_headers:
-          - name: x-inferenceguard-error
-            string_match:
-              exact: no_healthy_replica
+          - name: x-inferenceguard-retry
+            present_match: true
           num_retries: 0
           retry_host_predicate:
           - name: envoy.retry_host_predicates.previous_hosts
@@ -3293,8 +3734,6 @@ routes:
           retry_back_off:
             base_interval: 0.001s
             max_interval: 0.001s
-          retriable_status_codes:
-          - 404
       request_headers_to_add:
       - header:
           key: x-inferenceguard-judge
@@ -3303,6 +3742,10 @@ routes:
       - header:
           key: x-inferenceguard-guard
           value: chat/llama
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-repeat
+          value: '1'
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
       - header:
           key: x-inferenceguard-search
@@ -3321,11 +3764,10 @@ routes:
         timeout: 0s
         idle_timeout: 3660s
         retry_policy:
-          retry_on: retriable-headers,retriable-status-codes
+          retry_on: retriable-headers,reset
           retriable_headers:
-          - name: x-inferenceguard-error
-            string_match:
-              exact: no_healthy_replica
+          - name: x-inferenceguard-retry
+            present_match: true
           num_retries: 0
           retry_host_predicate:
           - name: envoy.retry_host_predicates.previous_hosts
@@ -3335,8 +3777,6 @@ routes:
           retry_back_off:
             base_interval: 0.001s
             max_interval: 0.001s
-          retriable_status_codes:
-          - 404
       request_headers_to_add:
       - header:
           key: x-inferenceguard-judge
@@ -3345,33 +3785,14 @@ routes:
       - header:
           key: x-inferenceguard-guard
           value: chat/llama
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-repeat
+          value: '1'
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
       - header:
           key: x-inferenceguard-search
           value: '1'
-        append_action: OVERWRITE_IF_EXISTS_OR_ADD
-    - match:
-        safe_regex:
-          regex: (?:/openai)?(?:/v1/realtime)/?
-        headers:
-        - name: :method
-          string_match:
-            safe_regex:
-              regex: GET
-      route:
-        cluster: guard/chat/llama
-        timeout: 0s
-        idle_timeout: 3660s
-        upgrade_configs:
-        - upgrade_type: websocket
-      request_headers_to_add:
-      - header:
-          key: x-inferenceguard-judge
-          value: 'off'
-        append_action: OVERWRITE_IF_EXISTS_OR_ADD
-      - header:
-          key: x-inferenceguard-guard
-          value: chat/llama
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
     - match:
         prefix: /
@@ -3406,6 +3827,7 @@ routes:
   ignore_port_in_host_matching: true
   response_headers_to_remove:
   - x-inferenceguard-retry
+  - x-inferenceguard-unsure
   max_direct_response_body_size_bytes: 67108864
 - name: guard/chat/llama
   virtual_hosts:
@@ -3457,6 +3879,79 @@ routes:
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
     - match:
         safe_regex:
+          regex: (?:/openai)?(?:/v1/realtime|/v1/audio/speech/stream)/?
+        headers:
+        - name: :method
+          string_match:
+            safe_regex:
+              regex: GET
+        - name: upgrade
+          present_match: true
+      route:
+        cluster: guard/chat/llama
+        timeout: 0s
+        idle_timeout: 3660s
+      request_headers_to_add:
+      - header:
+          key: x-inferenceguard-judge
+          value: 'off'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-guard
+          value: chat/llama
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-repeat
+          value: '1'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+    - match:
+        safe_regex:
+          regex: (?:/openai)?(?:/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings)|(/v[12])?/(rerank|reranking|score)|/chat/completions|/responses|/)/?
+        headers:
+        - name: :method
+          string_match:
+            safe_regex:
+              regex: GET
+        - name: upgrade
+          present_match: true
+      route:
+        cluster: guard/chat/llama
+        timeout: 0s
+        idle_timeout: 3660s
+      request_headers_to_add:
+      - header:
+          key: x-inferenceguard-judge
+          value: 'off'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-guard
+          value: chat/llama
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-repeat
+          value: '1'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+    - match:
+        prefix: /
+        headers:
+        - name: upgrade
+          present_match: true
+      direct_response:
+        status: 404
+        body:
+          inline_string: '{"type": "error", "error": {"message": "No WebSocket is open on this route. Add its path to backend.extraPaths
+            to open it. (InferenceGuard: path_not_found)", "type": "invalid_request_error", "param": null, "code": "path_not_found"}}'
+      response_headers_to_add:
+      - header:
+          key: content-type
+          value: application/json
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-error
+          value: path_not_found
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+    - match:
+        safe_regex:
           regex: (?:/openai)?(?:(/v1)?/responses)/?
         headers:
         - name: :method
@@ -3474,11 +3969,10 @@ routes:
         timeout: 0s
         idle_timeout: 3660s
         retry_policy:
-          retry_on: retriable-headers,retriable-status-codes
+          retry_on: retriable-headers,reset
           retriable_headers:
-          - name: x-inferenceguard-error
-            string_match:
-              exact: no_healthy_replica
+          - name: x-inferenceguard-retry
+            present_match: true
           num_retries: 0
           retry_host_predicate:
           - name: envoy.retry_host_predicates.previous_hosts
@@ -3488,8 +3982,6 @@ routes:
           retry_back_off:
             base_interval: 0.001s
             max_interval: 0.001s
-          retriable_status_codes:
-          - 404
       request_headers_to_add:
       - header:
           key: x-inferenceguard-judge
@@ -3498,6 +3990,10 @@ routes:
       - header:
           key: x-inferenceguard-guard
           value: chat/llama
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-repeat
+          value: '1'
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
       - header:
           key: x-inferenceguard-search
@@ -3539,6 +4035,10 @@ routes:
       - header:
           key: x-inferenceguard-guard
           value: chat/llama
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-repeat
+          value: '1'
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
       metadata:
         filter_metadata:
@@ -3582,6 +4082,10 @@ routes:
           key: x-inferenceguard-guard
           value: chat/llama
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-repeat
+          value: '1'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
       metadata:
         filter_metadata:
           inferenceguard.routing:
@@ -3607,6 +4111,10 @@ routes:
       - header:
           key: x-inferenceguard-guard
           value: chat/llama
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-repeat
+          value: '1'
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
     - match:
         safe_regex:
@@ -3642,6 +4150,10 @@ routes:
           key: x-inferenceguard-guard
           value: chat/llama
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-repeat
+          value: '1'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
     - match:
         safe_regex:
           regex: (?:/openai)?(?:/v1/responses/[^/]+(/input_items)?|/v1/(images|videos|meshes)/[^/]+(/content)?|/v1/stream)/?
@@ -3655,11 +4167,10 @@ routes:
         timeout: 0s
         idle_timeout: 3660s
         retry_policy:
-          retry_on: retriable-headers,retriable-status-codes
+          retry_on: retriable-headers,reset
           retriable_headers:
-          - name: x-inferenceguard-error
-            string_match:
-              exact: no_healthy_replica
+          - name: x-inferenceguard-retry
+            present_match: true
           num_retries: 0
           retry_host_predicate:
           - name: envoy.retry_host_predicates.previous_hosts
@@ -3669,8 +4180,6 @@ routes:
           retry_back_off:
             base_interval: 0.001s
             max_interval: 0.001s
-          retriable_status_codes:
-          - 404
       request_headers_to_add:
       - header:
           key: x-inferenceguard-judge
@@ -3679,6 +4188,10 @@ routes:
       - header:
           key: x-inferenceguard-guard
           value: chat/llama
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-repeat
+          value: '1'
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
       - header:
           key: x-inferenceguard-search
@@ -3697,11 +4210,10 @@ routes:
         timeout: 0s
         idle_timeout: 3660s
         retry_policy:
-          retry_on: retriable-headers,retriable-status-codes
+          retry_on: retriable-headers,reset
           retriable_headers:
-          - name: x-inferenceguard-error
-            string_match:
-              exact: no_healthy_replica
+          - name: x-inferenceguard-retry
+            present_match: true
           num_retries: 0
           retry_host_predicate:
           - name: envoy.retry_host_predicates.previous_hosts
@@ -3711,8 +4223,6 @@ routes:
           retry_back_off:
             base_interval: 0.001s
             max_interval: 0.001s
-          retriable_status_codes:
-          - 404
       request_headers_to_add:
       - header:
           key: x-inferenceguard-judge
@@ -3721,33 +4231,14 @@ routes:
       - header:
           key: x-inferenceguard-guard
           value: chat/llama
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-repeat
+          value: '1'
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
       - header:
           key: x-inferenceguard-search
           value: '1'
-        append_action: OVERWRITE_IF_EXISTS_OR_ADD
-    - match:
-        safe_regex:
-          regex: (?:/openai)?(?:/v1/realtime)/?
-        headers:
-        - name: :method
-          string_match:
-            safe_regex:
-              regex: GET
-      route:
-        cluster: guard/chat/llama
-        timeout: 0s
-        idle_timeout: 3660s
-        upgrade_configs:
-        - upgrade_type: websocket
-      request_headers_to_add:
-      - header:
-          key: x-inferenceguard-judge
-          value: 'off'
-        append_action: OVERWRITE_IF_EXISTS_OR_ADD
-      - header:
-          key: x-inferenceguard-guard
-          value: chat/llama
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
     - match:
         prefix: /
@@ -3769,6 +4260,7 @@ routes:
   ignore_port_in_host_matching: true
   response_headers_to_remove:
   - x-inferenceguard-retry
+  - x-inferenceguard-unsure
 - name: guard/chat/coder
   virtual_hosts:
   - name: guard/chat/coder
@@ -3819,6 +4311,105 @@ routes:
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
     - match:
         safe_regex:
+          regex: (?:/openai)?(?:/v1/realtime|/v1/audio/speech/stream)/?
+        headers:
+        - name: :method
+          string_match:
+            safe_regex:
+              regex: GET
+        - name: upgrade
+          present_match: true
+      route:
+        cluster: guard/chat/coder
+        timeout: 0s
+        idle_timeout: 660s
+      request_headers_to_add:
+      - header:
+          key: x-inferenceguard-judge
+          value: 'off'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-guard
+          value: chat/coder
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-repeat
+          value: '1'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+    - match:
+        path: /tokenize
+        headers:
+        - name: :method
+          string_match:
+            safe_regex:
+              regex: GET
+        - name: upgrade
+          present_match: true
+      route:
+        cluster: guard/chat/coder
+        timeout: 0s
+        idle_timeout: 660s
+      request_headers_to_add:
+      - header:
+          key: x-inferenceguard-judge
+          value: 'off'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-guard
+          value: chat/coder
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-repeat
+          value: '1'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+    - match:
+        safe_regex:
+          regex: (?:/openai)?(?:/v1/chat/completions|/v1/completions|/v1/responses|/v1/embeddings|/v1/messages|/invocations|/predictions/[^/]+(/[^/]+)?|/models/[^/]+/invoke|/generate|/generate_stream|/api/(chat|generate)|/api/(embed|embeddings)|(/v[12])?/(rerank|reranking|score)|/chat/completions|/responses|/)/?
+        headers:
+        - name: :method
+          string_match:
+            safe_regex:
+              regex: GET
+        - name: upgrade
+          present_match: true
+      route:
+        cluster: guard/chat/coder
+        timeout: 0s
+        idle_timeout: 660s
+      request_headers_to_add:
+      - header:
+          key: x-inferenceguard-judge
+          value: 'off'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-guard
+          value: chat/coder
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-repeat
+          value: '1'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+    - match:
+        prefix: /
+        headers:
+        - name: upgrade
+          present_match: true
+      direct_response:
+        status: 404
+        body:
+          inline_string: '{"type": "error", "error": {"message": "No WebSocket is open on this route. Add its path to backend.extraPaths
+            to open it. (InferenceGuard: path_not_found)", "type": "invalid_request_error", "param": null, "code": "path_not_found"}}'
+      response_headers_to_add:
+      - header:
+          key: content-type
+          value: application/json
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-error
+          value: path_not_found
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+    - match:
+        safe_regex:
           regex: (?:/openai)?(?:(/v1)?/responses)/?
         headers:
         - name: :method
@@ -3836,11 +4427,10 @@ routes:
         timeout: 0s
         idle_timeout: 660s
         retry_policy:
-          retry_on: retriable-headers,retriable-status-codes
+          retry_on: retriable-headers,reset
           retriable_headers:
-          - name: x-inferenceguard-error
-            string_match:
-              exact: no_healthy_replica
+          - name: x-inferenceguard-retry
+            present_match: true
           num_retries: 0
           retry_host_predicate:
           - name: envoy.retry_host_predicates.previous_hosts
@@ -3850,8 +4440,6 @@ routes:
           retry_back_off:
             base_interval: 0.001s
             max_interval: 0.001s
-          retriable_status_codes:
-          - 404
       request_headers_to_add:
       - header:
           key: x-inferenceguard-judge
@@ -3860,6 +4448,10 @@ routes:
       - header:
           key: x-inferenceguard-guard
           value: chat/coder
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-repeat
+          value: '1'
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
       - header:
           key: x-inferenceguard-search
@@ -3902,6 +4494,10 @@ routes:
           key: x-inferenceguard-guard
           value: chat/coder
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-repeat
+          value: '1'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
       metadata:
         filter_metadata:
           inferenceguard.routing:
@@ -3921,6 +4517,10 @@ routes:
       - header:
           key: x-inferenceguard-guard
           value: chat/coder
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-repeat
+          value: '1'
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
     - match:
         safe_regex:
@@ -3959,6 +4559,10 @@ routes:
           key: x-inferenceguard-guard
           value: chat/coder
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-repeat
+          value: '1'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
       metadata:
         filter_metadata:
           inferenceguard.routing:
@@ -3984,6 +4588,10 @@ routes:
       - header:
           key: x-inferenceguard-guard
           value: chat/coder
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-repeat
+          value: '1'
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
     - match:
         safe_regex:
@@ -4019,6 +4627,10 @@ routes:
           key: x-inferenceguard-guard
           value: chat/coder
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-repeat
+          value: '1'
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
     - match:
         safe_regex:
           regex: (?:/openai)?(?:/v1/responses/[^/]+(/input_items)?|/v1/(images|videos|meshes)/[^/]+(/content)?|/v1/stream)/?
@@ -4032,11 +4644,10 @@ routes:
         timeout: 0s
         idle_timeout: 660s
         retry_policy:
-          retry_on: retriable-headers,retriable-status-codes
+          retry_on: retriable-headers,reset
           retriable_headers:
-          - name: x-inferenceguard-error
-            string_match:
-              exact: no_healthy_replica
+          - name: x-inferenceguard-retry
+            present_match: true
           num_retries: 0
           retry_host_predicate:
           - name: envoy.retry_host_predicates.previous_hosts
@@ -4046,8 +4657,6 @@ routes:
           retry_back_off:
             base_interval: 0.001s
             max_interval: 0.001s
-          retriable_status_codes:
-          - 404
       request_headers_to_add:
       - header:
           key: x-inferenceguard-judge
@@ -4056,6 +4665,10 @@ routes:
       - header:
           key: x-inferenceguard-guard
           value: chat/coder
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-repeat
+          value: '1'
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
       - header:
           key: x-inferenceguard-search
@@ -4074,11 +4687,10 @@ routes:
         timeout: 0s
         idle_timeout: 660s
         retry_policy:
-          retry_on: retriable-headers,retriable-status-codes
+          retry_on: retriable-headers,reset
           retriable_headers:
-          - name: x-inferenceguard-error
-            string_match:
-              exact: no_healthy_replica
+          - name: x-inferenceguard-retry
+            present_match: true
           num_retries: 0
           retry_host_predicate:
           - name: envoy.retry_host_predicates.previous_hosts
@@ -4088,8 +4700,6 @@ routes:
           retry_back_off:
             base_interval: 0.001s
             max_interval: 0.001s
-          retriable_status_codes:
-          - 404
       request_headers_to_add:
       - header:
           key: x-inferenceguard-judge
@@ -4098,33 +4708,14 @@ routes:
       - header:
           key: x-inferenceguard-guard
           value: chat/coder
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-repeat
+          value: '1'
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
       - header:
           key: x-inferenceguard-search
           value: '1'
-        append_action: OVERWRITE_IF_EXISTS_OR_ADD
-    - match:
-        safe_regex:
-          regex: (?:/openai)?(?:/v1/realtime)/?
-        headers:
-        - name: :method
-          string_match:
-            safe_regex:
-              regex: GET
-      route:
-        cluster: guard/chat/coder
-        timeout: 0s
-        idle_timeout: 660s
-        upgrade_configs:
-        - upgrade_type: websocket
-      request_headers_to_add:
-      - header:
-          key: x-inferenceguard-judge
-          value: 'off'
-        append_action: OVERWRITE_IF_EXISTS_OR_ADD
-      - header:
-          key: x-inferenceguard-guard
-          value: chat/coder
         append_action: OVERWRITE_IF_EXISTS_OR_ADD
     - match:
         prefix: /
@@ -4146,3 +4737,4 @@ routes:
   ignore_port_in_host_matching: true
   response_headers_to_remove:
   - x-inferenceguard-retry
+  - x-inferenceguard-unsure

@@ -28,7 +28,7 @@ def play(run):
     ids=lambda seeds: f"{seeds[0]}-{seeds[-1]}",
 )
 def test_the_rules_hold(processor, seeds):
-    with staged(map(draw, seeds), processor) as runs, ThreadPoolExecutor(SEEDS_AT_ONCE) as pool:
+    with staged(list(map(draw, seeds)), processor) as runs, ThreadPoolExecutor(SEEDS_AT_ONCE) as pool:
         failures = [failure for failure in pool.map(play, runs) if failure]
     if failures:
         pytest.fail("\n".join(failures), pytrace=False)

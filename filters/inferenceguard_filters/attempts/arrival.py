@@ -1,4 +1,4 @@
-"""What a request's headers tell, before its body is read."""
+"""What a request's headers tell, before its body is read, and where the request goes."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,7 +10,6 @@ from inferenceguard_filters.dialects.base import Dialect
 
 Caller = tuple[str, str]
 """A guard's name, and one of that guard's callers. It holds no key, only a digest."""
-_API_KEY_HEADERS = ("authorization", "x-api-key", "api-key")
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +24,20 @@ class Arrival:
     """The guard that can take the request if this one cannot."""
     origin: Policy | None = None
     """The guard that the request was sent to, if it has fallen back to this one."""
+    searches: bool = False
+    """Only one replica can serve it, and Envoy asks each in turn."""
+    digest: str = ""
+    """Of the body, once that has been read."""
+
+    @property
+    def first_guard(self) -> str:
+        return (self.origin or self.policy).name
+
+    @property
+    def chosen_before(self) -> list[str]:
+        """The replicas that Envoy chose for the earlier attempts, where it may choose one twice."""
+        chosen = self.headers.get(wire.CHOSEN, "").split()
+        return chosen[-self.attempt : -1] if self.attempt > 1 else []
 
     @property
     def payer(self) -> Policy:
@@ -37,11 +50,6 @@ class Arrival:
         return self.headers.get("x-request-id", "")[:128]
 
     @property
-    def searches(self) -> bool:
-        """Only one replica can serve it, and Envoy asks each in turn."""
-        return wire.SEARCH in self.headers
-
-    @property
     def is_retry(self) -> bool:
         return self.attempt > 1 and not self.searches
 
@@ -52,8 +60,12 @@ class Arrival:
 
 
 def caller_in(headers: Mapping[str, str], quota_headers: Sequence[str] = ()) -> str:
-    for names in (quota_headers, _API_KEY_HEADERS):
+    for names in (quota_headers, wire.KEY_HEADERS):
         if keys := [key for name in names if (key := headers.get(name, "").strip())]:
             return " ".join(map(key_digest, keys))
-    # The gateway appends the address that it saw. The client may have written those before it.
+    return caller_address(headers)
+
+
+def caller_address(headers: Mapping[str, str]) -> str:
+    """The gateway appends the address that it saw. The client may have written those before it."""
     return headers.get("x-forwarded-for", "").rpartition(",")[2].strip()[:64]

@@ -1,7 +1,9 @@
 """What a log line says about a refusal or a fault, so that a reader can decide whether the guard was right."""
 
-from inferenceguard_filters.attempts.arrival import Arrival
+from inferenceguard_filters.attempts.arrival import Arrival, caller_address
+from inferenceguard_filters.contract import wire
 from inferenceguard_filters.contract.errors import Fault
+from inferenceguard_filters.contract.policy.quotas import shown_digest
 from inferenceguard_filters.dialects.answer import Answer, Choice
 from inferenceguard_filters.dialects.facts import Facts
 
@@ -12,6 +14,12 @@ def of_caller(arrival: Arrival) -> Fields:
     """The guard's first name stands for the model, since a request's own `model` is the client's text."""
     teams = {quota.name: quota.team(arrival.headers) for quota in arrival.payer.quotas}
     return {"model": next(iter(arrival.policy.model.names), None), "api": arrival.dialect.name, "teams": teams or None}
+
+
+def of_sender(arrival: Arrival) -> Fields:
+    """Enough to find whoever sends a request that does harm: the start of its key's digest, and its address."""
+    key = next(filter(None, map(arrival.headers.get, wire.KEY_HEADERS)), None)
+    return {"caller": key and shown_digest(key), "address": caller_address(arrival.headers) or None}
 
 
 def of_answer(fault: Fault, facts: Facts, answer: Answer | None) -> Fields:

@@ -13,7 +13,7 @@ from inferenceguard_filters.contract.errors import Code, Fault
 
 
 def falls_back(arrival: Arrival, fault: Fault) -> bool:
-    if arrival.fallback is None:
+    if arrival.fallback is None or arrival.searches:  # Envoy itself carries a search on to the fallback.
         return False
     if fault.code is Code.CONTEXT_LENGTH_EXCEEDED:
         return (arrival.fallback.model.context_length or 0) > (arrival.policy.model.context_length or 0)

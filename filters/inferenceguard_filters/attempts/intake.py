@@ -1,4 +1,4 @@
-"""The request side of an attempt: its turn, the budget, the pool's health and the quotas, in that order.
+"""The request side of an attempt: its turn, the budget, the pool's health, its replica and the quotas, in that order.
 
 A retry passes through it again, and is counted only the first time.
 """
@@ -10,11 +10,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from inferenceguard_filters import dialects
-from inferenceguard_filters.attempts import evidence
+from inferenceguard_filters.attempts import crashes, evidence
 from inferenceguard_filters.attempts.arrival import Arrival
 from inferenceguard_filters.attempts.fallback import diverted, falls_back
 from inferenceguard_filters.attempts.ledger import Ledger
 from inferenceguard_filters.attempts.lobby import Place
+from inferenceguard_filters.attempts.retries import replica_for
 from inferenceguard_filters.attempts.state import State
 from inferenceguard_filters.budget.admission import Admission, OverloadedError
 from inferenceguard_filters.budget.assessment import USUAL_WINDOW
@@ -22,6 +23,7 @@ from inferenceguard_filters.contract import wire
 from inferenceguard_filters.contract.errors import OVERLOAD_MESSAGE, Code, Fault
 from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_filters.contract.policy.responses import ResponsePolicy, Watch
+from inferenceguard_filters.dialects import effects
 from inferenceguard_filters.dialects.base import Dialect
 from inferenceguard_filters.dialects.facts import Facts, Tools
 from inferenceguard_filters.quotas import claims
@@ -73,7 +75,7 @@ class Intake:
         return True
 
     async def take(self, body: bytes) -> tuple[Ledger, bytes | None]:
-        """Opens the attempt's books. Also returns the body to send in place of this one, if its limit was lowered."""
+        """Opens the attempt's books. Also returns the body to send in place of this one, if it was changed."""
         started = time.perf_counter()
         try:
             return await self._decide(body)
@@ -102,16 +104,24 @@ class Intake:
         policy, dialect = self._policy, self._arrival.dialect
         payer = self._arrival.payer
         slack = claims.slack_tokens(payer, self._arrival.headers) if payer.quotas else None
-        admission = await self._admit(body, slack)
+        names = policy.model.names if self._arrival.origin else ()
+        renamed = await self._state.admitter.renamed(body, names[0], self._arrival.caller) if names else None
+        admission = await self._admit(renamed or body, slack)
         if admission.unjudged:
             self._passes_unchecked("request", admission.unjudged, our_failure=admission.unjudged == "counting_failed")
-        facts = admission.facts or Facts(api=dialect.name)
+        facts = admission.facts or Facts(api=dialect.name, has_side_effects=dialect.name in effects.APIS)
+        # Envoy cannot read a compressed body, so it takes any such request for a search.
+        searches = self._arrival.searches and (facts.follows_on or admission.facts is None)
+        self._arrival = replace(self._arrival, searches=searches, digest=crashes.digest_of(self._arrival, body))
         unhealthy = policy.health.refusal(offers_tools=facts.expects.tools is not Tools.NONE)
         self._refuse(admission.fault or unhealthy, facts.api)
+        await self._choose_replica(facts)
         clamped_to = admission.clamped_to if policy.enforce else None
         reservation = await self._reserve(admission, facts, clamped_to)
         self._refuse(reservation.fault, facts.api, reservation.headers, payer)
         headers = dict(reservation.headers) if payer.enforce else {}
+        if wire.SEARCH in self._arrival.headers and not searches:
+            headers[wire.NO_SEARCH] = "1"
         if admission.clamped_to is not None and self._first:
             self._state.telemetry.clamps.labels(policy.name, label(policy.enforce)).inc()
         if clamped_to is not None:
@@ -122,7 +132,15 @@ class Intake:
             rules = rules.turned_down(named)
         prompt = admission.prompt_guess if admission.counted else body
         ledger = Ledger(self._state, self._arrival, facts, rules, headers, reservation.ticket, prompt, len(body))
-        return ledger, admission.clamped_body if clamped_to else None
+        return ledger, admission.clamped_body if clamped_to else renamed
+
+    async def _choose_replica(self, facts: Facts) -> None:
+        arrival, known = self._arrival, self._state.crashes
+        if await known.is_culprit(arrival):
+            self._refuse(crashes.REFUSAL, facts.api)
+        if self._policy.enforce:
+            await known.wait_if_suspect(arrival, replica_for(arrival, facts.model, known.dead))
+            self._arrival = replace(arrival, replica=replica_for(arrival, facts.model, known.dead))
 
     async def _admit(self, body: bytes, slack: int | None) -> Admission:
         policy, dialect, caller = self._policy, self._arrival.dialect, self._arrival.caller
@@ -150,6 +168,7 @@ class Intake:
         policy = policy or self._policy
         if fault and (self._first or policy.enforce) and not falls_back(self._arrival, fault):
             details = evidence.of_caller(self._arrival)
+            details |= evidence.of_sender(self._arrival) if fault is crashes.REFUSAL else {}
             self._state.telemetry.refusal(policy.name, self._arrival.request_id, fault, policy.enforce, details)
         if fault and policy.enforce:
             advice = {} if "retry-after" in (headers or {}) else {wire.SHOULD_RETRY: "false"}

@@ -9,6 +9,7 @@ from inferenceguard_filters.answers.judge import Judge
 from inferenceguard_filters.attempts import evidence
 from inferenceguard_filters.attempts.arrival import Arrival
 from inferenceguard_filters.attempts.charges import tokens_used
+from inferenceguard_filters.attempts.retries import RetryRules
 from inferenceguard_filters.attempts.state import State
 from inferenceguard_filters.attempts.traffic import Meter
 from inferenceguard_filters.contract import wire
@@ -42,6 +43,9 @@ class Ledger:
         """It has no checks if we could not read the request. Its answer is then followed only to charge its quota."""
         self.request_id, self.replica, self.attempt = arrival.request_id, arrival.replica, arrival.attempt
         self.metered = ticket is not None
+        self.retries = RetryRules(arrival, facts, state.meters)
+        self.crash_check: asyncio.Future[None] | None = None
+        """Like a refund, it must be done before Envoy or the caller hears of a failure."""
         self.busy_seconds = 0.0
         self._state, self._policy, self._unsettled, self._prompt = state, arrival.policy, ticket, prompt
         self._started = time.monotonic()
@@ -50,7 +54,7 @@ class Ledger:
         self.prompt_tokens = min(body_bytes // _BYTES_PER_TOKEN, self._policy.model.context_length or body_bytes)
         self.give_up: Callable[[], None] = lambda: None
         """Called when the control plane finds the replica hung."""
-        self._meter = Meter()
+        self._meter, self._fate_is_known = Meter(), False
 
     @property
     def may_resume(self) -> bool:
@@ -59,7 +63,7 @@ class Ledger:
         arrival = self.arrival
         # The proxy would drop the bytes of a header that are not UTF-8.
         can_pass = arrival.can_retry and not any("\ufffd" in value for value in arrival.headers.values())
-        return enforced and can_pass and self.facts.expects.stream and not arrival.searches
+        return enforced and can_pass and self.facts.expects.stream and self.retries.may_repeat and not arrival.searches
 
     def open(self) -> None:
         """Called once the replica is known. An address from another gateway may be no replica's."""
@@ -67,7 +71,11 @@ class Ledger:
             self._meter = self._state.meters.start(self._policy.name, self.replica)
             self._meter.open.add(self)
 
-    def status(self, status: int) -> None:
+    def status(self, status: int, headers: Mapping[str, str]) -> None:
+        self.retries.note_head(status, headers)
+        self._fate_is_known = self.retries.was_turned_away or 300 <= status < 500
+        if status >= 500:
+            self._broke_off()
         self._meter.note_status(failed=status in FAILURE_STATUSES, now=self._state.meters.clock())
 
     def output(self, judge: Judge | None) -> None:
@@ -88,22 +96,9 @@ class Ledger:
         if fault.blames_replica and not self._first_fault:
             self._meter.faults += 1
             self._report(fault.code)
+        if fault.code in (Code.ENGINE_ERROR, Code.INCOMPLETE_RESPONSE):
+            self._broke_off()
         self._first_fault = self._first_fault or fault.code
-
-    def retry_headers(self, fault: Fault) -> dict[str, str]:
-        """Envoy retries when another try could help. The caller's SDK should retry only where Envoy has not."""
-        has_peer = any(replica != self.replica for replica in self._policy.replicas)
-        retriable = fault.by_chance or (fault.blames_replica and has_peer)
-        headers = {wire.RETRY: "1"} if retriable and self.arrival.can_retry else {}
-        if self.attempt > 1 or not (retriable or fault.status in (429, 503)):
-            headers[wire.SHOULD_RETRY] = "false"
-        return headers
-
-    def failure_headers(self) -> dict[str, str]:
-        """For an engine's own failure. It may only mean that the pool is full, and then a retry would add to that."""
-        others = (replica for replica in self._policy.replicas if replica != self.replica)
-        retriable = self.arrival.can_retry and self._state.meters.has_room(self._policy.name, others)
-        return {wire.RETRY: "1"} if retriable else {}
 
     def refund(self) -> asyncio.Task[None] | None:
         """A failed attempt is free."""
@@ -137,6 +132,8 @@ class Ledger:
         self._meter.open.discard(self)
         self._meter.worked |= bool(judge and judge.done)
         self.give_up = lambda: None
+        if not (judge and (judge.done or (judge.begun and self.rules.watch is Watch.FIRST_OUTPUT))):
+            self._broke_off()
         if ticket := self._unsettled:
             self._charge(ticket, judge if delivered else None)
         if self._first_fault:
@@ -155,12 +152,20 @@ class Ledger:
         elif not self._first_fault and (judge.done or judge.begun):
             self._close_good(judge)
 
+    def _broke_off(self) -> None:
+        if not self._fate_is_known:
+            self._fate_is_known = True
+            self.crash_check = self._state.crashes.broke_off(
+                self.arrival, self.replica, time.monotonic() - self._started
+            )
+
     def _close_good(self, judge: Judge) -> None:
         telemetry, guard, usage = self._state.telemetry, self._policy.name, judge.answer.usage
         self._time_the_replica(judge)
         if self._began_after is not None:
             telemetry.began(guard, self.facts.api, self._began_after)
         if judge.done:
+            self._state.crashes.answered(self.arrival, self.replica)
             telemetry.answered(guard, self.facts.api, time.monotonic() - self._started, usage, self._began_after)
         if usage.prompt_tokens:
             drift = self._state.admitter.compare(self._policy, self.facts, usage.prompt_tokens)

@@ -5,6 +5,7 @@ import functools
 import re
 from collections import deque
 
+from inferenceguard_filters.attempts.crashes import Crashes
 from inferenceguard_filters.attempts.departures import Departures
 from inferenceguard_filters.attempts.handovers import Handovers
 from inferenceguard_filters.attempts.liveness import Liveness
@@ -29,6 +30,7 @@ class State:
         """Set when there is something to report."""
         self.admitter = Admitter(self.news.set)
         self.accounts = Accounts(store, telemetry)
+        self.crashes = Crashes(self.news.set)
         self.liveness, self.load = Liveness(), Load()
         self.lobby = Lobby(lambda: self.load.backed_up)
         telemetry.load.set_function(lambda: self.load.level)

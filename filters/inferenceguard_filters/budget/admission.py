@@ -12,7 +12,7 @@ from inferenceguard_filters.budget.assessment import Admission, unread
 from inferenceguard_filters.budget.drift import Drift
 from inferenceguard_filters.budget.engine_count import EngineCounter
 from inferenceguard_filters.budget.fit import Budget
-from inferenceguard_filters.budget.jobs import Assess, Assessed, CountText, NameModel
+from inferenceguard_filters.budget.jobs import Assess, Assessed, CountText, NameModel, Rename
 from inferenceguard_filters.budget.library import Library, Tokenizer
 from inferenceguard_filters.contract.counting_state import CountingState
 from inferenceguard_filters.contract.errors import Code
@@ -151,6 +151,17 @@ class Admitter:
         if name is None:
             raise compression.TooLargeError
         return str(name)
+
+    async def renamed(self, body: bytes, model: str, caller: Hashable) -> bytes | None:
+        """A compressed body with another model's name. None for a plain one, which Envoy renames itself."""
+        if not compression.may_be_compressed(body):
+            return None
+        flow = Flow(None, caller, "model", size_class(len(body)))
+        try:
+            _, renamed = await self._library.reader.run(Rename(model), body, flow, _MAX_CPU_SECONDS, MAX_WAIT_SECONDS)
+        except (BusyError, WorkerError):
+            return None
+        return renamed or None
 
     def compare(self, policy: Policy, facts: Facts, reported_prompt_tokens: int) -> int | None:
         """Takes the count that an answer reported. Returns its drift from ours, or None if they cannot be compared."""

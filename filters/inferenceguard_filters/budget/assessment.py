@@ -11,12 +11,14 @@ from inferenceguard_filters.budget import clamp
 from inferenceguard_filters.budget.fit import Budget, Clamp
 from inferenceguard_filters.contract import jsontext
 from inferenceguard_filters.contract.errors import Fault
-from inferenceguard_filters.contract.jsontext import as_count
+from inferenceguard_filters.contract.jsontext import as_count, as_text
 from inferenceguard_filters.dialects.base import Dialect
+from inferenceguard_filters.dialects.effects import has_side_effects
 from inferenceguard_filters.dialects.facts import Facts
 from inferenceguard_filters.dialects.request import UNBOUNDED, Chat, Count, Path, Prompt, Request, Text, TokenIds
 from inferenceguard_filters.engines.conversation import kept_texts
 
+MAX_NAME_CHARS = 1024
 _TEMPLATE_ALLOWANCE = 1024
 _SPECIAL_ALLOWANCE = 8
 USUAL_WINDOW = 131_072
@@ -99,6 +101,9 @@ def assess(request: Request, budget: Budget, counts: Sequence[Count], doubted_to
     facts = Facts(
         api=request.api,
         expects=request.expects,
+        model=as_text(request.body.get("model"))[:MAX_NAME_CHARS],
+        has_side_effects=has_side_effects(request.api, request.body),
+        follows_on=bool(request.body.get("previous_response_id")),
         max_tokens=budget.output.wanted if budget.output else None,
         prompt_tokens=longest.low if comparable and exact else None,
         prompt_at_least=max(longest.low, request.expects.prompt.words) or None if comparable and not exact else None,

@@ -13,7 +13,7 @@ _DECODER = json.JSONDecoder(strict=False, parse_int=str)
 _PUNCTUATION = re.compile(r"[ \t\r\n,:]*")
 
 
-def edits_for(raw: bytes, fields: Sequence[Path], value: int) -> list[Edit]:
+def edits_for(raw: bytes, fields: Sequence[Path], value: int | str) -> list[Edit]:
     """`raw` must hold a JSON object."""
     # Read as Latin-1, each byte is one character, and JSON's own punctuation is ASCII.
     text = raw.decode("latin-1")
@@ -28,7 +28,7 @@ def apply(raw: bytes, edits: Sequence[Edit]) -> bytes:
     return b"".join([*pieces, view[position:]])
 
 
-def _set(text: str, brace: int, path: Path, value: int) -> Iterator[Edit]:
+def _set(text: str, brace: int, path: Path, value: int | str) -> Iterator[Edit]:
     members = list(_members(text, brace))
     # Parsers differ on which of two equal keys wins, so each is set.
     spans = [(start, end) for key, start, end in members if key == path[0]]
@@ -56,5 +56,5 @@ def _skip(text: str, position: int) -> int:
     return found.end() if found else position
 
 
-def _nested(path: Path, value: int) -> bytes:
-    return b'{"%s":%s}' % (path[0].encode(), _nested(path[1:], value)) if path else b"%d" % value
+def _nested(path: Path, value: int | str) -> bytes:
+    return b'{"%s":%s}' % (path[0].encode(), _nested(path[1:], value)) if path else json.dumps(value).encode()

@@ -61,3 +61,10 @@ class NameModel:
 
     The answer is None if the body is too large.
     """
+
+
+@dataclass(frozen=True, slots=True)
+class Rename:
+    """A job whose payload is a compressed body. Its answer's payload is that body with this model, or else empty."""
+
+    model: str

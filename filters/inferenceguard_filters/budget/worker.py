@@ -9,7 +9,7 @@ from inferenceguard_filters.budget import assessment, clamp, compression
 from inferenceguard_filters.budget.assessment import Admission
 from inferenceguard_filters.budget.engine_count import question_for
 from inferenceguard_filters.budget.fit import Budget
-from inferenceguard_filters.budget.jobs import Assess, Assessed, CountText, Load, NameModel, Ready
+from inferenceguard_filters.budget.jobs import Assess, Assessed, CountText, Load, NameModel, Ready, Rename
 from inferenceguard_filters.contract import jsontext
 from inferenceguard_filters.contract.jsontext import as_object, as_text
 from inferenceguard_filters.counting.bounds import shape_of, text_bound
@@ -22,14 +22,15 @@ from inferenceguard_filters.workers.protocol import MAX_QUICK_BYTES, Failed
 _SECONDS_FOR_A_LARGE_BODY = 0.5
 _SECONDS_PER_PROMPT = 1e-5
 _MAX_EDITS = 16
-_MAX_NAME_CHARS = 1024
 
 
 class Worker:
     def __init__(self) -> None:
         self._counter: Counter | None = None
 
-    def answer(self, job: Load | Source | Assess | CountText | NameModel, payload: bytes) -> tuple[object, bytes]:
+    def answer(
+        self, job: Load | Source | Assess | CountText | NameModel | Rename, payload: bytes
+    ) -> tuple[object, bytes]:
         try:
             if isinstance(job, Load):
                 from inferenceguard_filters.counting import loader
@@ -39,6 +40,8 @@ class Worker:
                 return self._set_up(job, payload), b""
             if isinstance(job, NameModel):
                 return _model_in(payload), b""
+            if isinstance(job, Rename):
+                return None, _renamed(payload, job.model)
             return self._assess_body(job, payload) if isinstance(job, Assess) else (self._count_text(payload), b"")
         except LoadError as error:
             return Failed(str(error)), b""
@@ -118,7 +121,17 @@ def _model_in(body: bytes) -> str | None:
         return None
     except ValueError:
         return ""
-    return name if len(name) <= _MAX_NAME_CHARS and name.isprintable() else ""
+    return name if len(name) <= assessment.MAX_NAME_CHARS and name.isprintable() else ""
+
+
+def _renamed(body: bytes, model: str) -> bytes:
+    try:
+        plain, codec = _inflated(body)
+        if codec and "model" in as_object(jsontext.parse(plain)):
+            return codec.compress(clamp.apply(plain, clamp.edits_for(plain, [("model",)], model)))
+    except (compression.TooLargeError, ValueError):
+        pass
+    return b""
 
 
 def _inflated(body: bytes) -> tuple[bytes, compression.Codec | None]:

@@ -25,6 +25,7 @@ class Code(StrEnum):
     MODEL_NOT_FOUND = "model_not_found"
     PATH_NOT_FOUND = "path_not_found"
     REQUEST_TOO_LARGE = "request_too_large"
+    REQUEST_CRASHES_ENGINE = "request_crashes_engine"
     QUOTA_EXCEEDED = "quota_exceeded"
     QUOTA_KEY_MISSING = "quota_key_missing"
     NO_HEALTHY_REPLICA = "no_healthy_replica"

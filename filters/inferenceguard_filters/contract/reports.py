@@ -1,5 +1,7 @@
 """What a processor and the control plane tell each other, as JSON over gRPC."""
 
+from collections.abc import Iterable
+
 from inferenceguard_filters.contract.counting_state import CountingState
 from inferenceguard_filters.contract.frozen import Frozen
 
@@ -8,6 +10,11 @@ POLICY_TYPE_URL = "type.googleapis.com/inferenceguard.v1alpha1.Policy"
 `ENDPOINTS_TYPE_URL`, so that a change of one Pod does not resend every policy."""
 ENDPOINTS_TYPE_URL = "type.googleapis.com/inferenceguard.v1alpha1.Endpoints"
 """Each xDS resource of this type holds one guard's `Endpoints`. Only those that have changed are sent."""
+FATES_TYPE_URL = "type.googleapis.com/inferenceguard.v1alpha1.Fates"
+"""Each xDS resource of this type holds the `Fates` that processors have lately reported of one guard."""
+FATE_SECONDS = 600
+MAX_FATES = 1000
+"""For each guard."""
 SERVICE = "inferenceguard.v1alpha1.Reports"
 METHOD = "Send"
 
@@ -18,6 +25,7 @@ class Endpoints(Frozen):
     """`IP:port` of each replica in rotation."""
     pods: dict[str, str] = {}
     """Their Pods' names, by address."""
+    holders: dict[str, tuple[str, ...]] = {}
 
 
 class Outcome(Frozen):
@@ -57,6 +65,27 @@ class Traffic(Frozen):
     """Of the requests in flight. It is a guess from their size."""
 
 
+class Fate(Frozen):
+    """A request was open on a replica when that died, or it was answered after all."""
+
+    guard: str
+    request: str
+    """A digest of its body."""
+    at: float
+    replica: str = ""
+    died_after_seconds: float | None = None
+    """From when the request was sent. None if it was answered."""
+
+
+class Fates(Frozen):
+    guard: str
+    fates: tuple[Fate, ...]
+
+
+def latest_fates(fates: Iterable[Fate], now: float) -> list[Fate]:
+    return sorted({fate for fate in fates if now - fate.at < FATE_SECONDS}, key=lambda fate: fate.at)[-MAX_FATES:]
+
+
 class Report(Frozen):
     node: str
     policy_version: str
@@ -64,3 +93,4 @@ class Report(Frozen):
     """By guard, for the policies of that version. None when nothing has changed since the last report."""
     outcomes: tuple[Outcome, ...] = ()
     traffic: tuple[Traffic, ...] = ()
+    fates: tuple[Fate, ...] = ()

@@ -24,18 +24,48 @@ FALLBACK_TO = PREFIX + "fallback-to"
 FALLBACK_FROM = PREFIX + "fallback-from"
 SEARCH = PREFIX + "search"
 """The request names something that one replica has, so its attempts are a search for that replica and not retries."""
-FOR_THE_ATTEMPT = (GUARD, JUDGE, CONVERSATION, SEARCH, FALLBACK, FALLBACK_TO, FALLBACK_FROM)
+NO_SEARCH = PREFIX + "no-search"
+"""On an answer: Envoy could not read the request, and it turned out to name nothing that is stored."""
+UNSURE = PREFIX + "unsure"
+"""A replica that may have what is searched for could not say so."""
+CHOSEN = PREFIX + "chosen"
+"""The replicas that Envoy has chosen for the request's attempts so far, this one's last."""
+REPEAT = PREFIX + "repeat"
+"""The guard retries a request on which a replica hangs up."""
+SWAPPED = PREFIX + "swapped-"
+"""Before the name of a header that holds an API key. Its value is the one for the fallback's engines."""
+KEY_HEADERS = ("authorization", "x-api-key", "api-key")
+FOR_THE_ATTEMPT = (
+    *(GUARD, JUDGE, CONVERSATION, SEARCH, UNSURE, CHOSEN, REPEAT, FALLBACK, FALLBACK_TO, FALLBACK_FROM),
+    *(SWAPPED + name for name in KEY_HEADERS),
+)
 TRACED = PREFIX + "traced"
 """The attempt has a span, on which Envoy will put the verdict."""
 HANDOVER = PREFIX + "handover"
 """The key by which the processor's proxy knows a request that its filter has admitted."""
 
+STEERING_HEADERS = (
+    *("x-prefiller-host-port", "x-prefiller-url", "x-encoder-hosts-ports", "x-kv-cache-source-host-port"),
+    *("x-data-parallel-host-port", "x-data-parallel-rank", "x-smg-target-worker"),
+    *("x-gateway-destination-endpoint", "x-gateway-destination-endpoint-subset"),
+    *(
+        f"x-{vendor}{name}"
+        for vendor in ("dynamo-", "")
+        for name in ("worker-instance-id", "prefill-instance-id", "dp-rank", "prefill-dp-rank")
+    ),
+)
+"""With these a caller could aim at one worker, or have a sidecar send its prompt to any address. They are dropped."""
+
 ATTEMPT_COUNT = "x-envoy-attempt-count"
 """It reaches the engine. If it were removed, Envoy's own error replies could not depend on it."""
 
 METADATA_NAMESPACE = "inferenceguard"
-PROXY_KEY = "proxy"
-"""In that namespace, an address to dial in place of the replica's. It is metadata because no caller can set that."""
+DIAL_KEY = "proxy"
+"""In that namespace, an address to dial in place of Envoy's choice. It is metadata because no caller can set that."""
+REPLICA_KEY = "replica"
+"""In that namespace, the replica that gets the attempt, if that is not Envoy's choice."""
+HARMLESS_KEY = "harmless"
+"""In that namespace, a mark that the processor has read the request and found no side effect in it."""
 VERDICT_KEY = "verdict"
 """In that namespace, the code of a traced attempt's fault."""
 RECEIPT_KEY = "receipt"

@@ -72,6 +72,11 @@ class Facts(Frozen):
     api: str
     """The name of the dialect."""
     expects: Expects = Expects()
+    model: str = Field(default="", repr=False)
+    """The name that the request gives, which is the client's text."""
+    has_side_effects: bool = False
+    follows_on: bool = False
+    """It names a stored response."""
     max_tokens: int | None = None
     """As the engine got it, so after any clamp."""
     prompt_tokens: int | None = None

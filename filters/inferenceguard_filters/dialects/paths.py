@@ -56,5 +56,11 @@ STORED = any_of("/v1/responses/[^/]+(/input_items)?|/v1/(images|videos|meshes)/[
 CANCEL = any_of("/v1/responses/[^/]+/cancel")
 """A POST about such a result."""
 
-REALTIME = any_of("/v1/realtime")
-"""A WebSocket."""
+MAY_ACT = any_of(
+    "(/v1)?/responses|/v1/messages",
+    "/v1/videos(/generations)?|/v1/meshes|/(open|close)_session|/v1/chat/completions/control",
+)
+"""POSTs that can start a job or run the engine's own tools. Unread, one that reached a replica is never sent again."""
+
+REALTIME = any_of("/v1/realtime|/v1/audio/speech/stream")
+"""WebSockets for work other than text."""

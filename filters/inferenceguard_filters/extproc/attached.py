@@ -42,6 +42,7 @@ class Attached(Exchange):
             raise CannotJudgeError("no policy for this route")
         self.arrival = Arrival(policy, dialect, headers)
         forged = [name for name in headers if name.startswith(wire.PREFIX)]
+        forged += [name for name in wire.STEERING_HEADERS if name in headers and policy.enforce]
         if message.protocol_config.send_body_without_waiting_for_header_response:
             return [messages.start(forged)]
         # Here only full duplex shows us the body while the headers wait. It does not fail open, so it is used only

@@ -7,8 +7,10 @@ from datetime import datetime
 from inferenceguard_filters import dialects
 from inferenceguard_filters.attempts.arrival import Arrival
 from inferenceguard_filters.attempts.intake import CannotJudgeError
+from inferenceguard_filters.attempts.ledger import Ledger
 from inferenceguard_filters.attempts.state import State
 from inferenceguard_filters.contract import wire
+from inferenceguard_filters.dialects import effects
 from inferenceguard_filters.extproc import messages
 from inferenceguard_filters.extproc.exchange import Exchange
 from inferenceguard_filters.extproc.link import Link
@@ -33,7 +35,18 @@ class Attempt(Exchange):
         attempt = int(headers.get(wire.ATTEMPT_COUNT, 1))
         fallback = self._state.policies.get(headers.get(wire.FALLBACK_TO, ""))
         origin = self._state.policies.get(headers.get(wire.FALLBACK_FROM, ""))
-        self.arrival = Arrival(policy, dialect, headers, replica, attempt, True, fallback, origin)
+        self.arrival = Arrival(
+            policy, dialect, headers, replica, attempt, True, fallback, origin, wire.SEARCH in headers
+        )
         if sent_at := messages.attribute(message, wire.TIME_ATTRIBUTE):
             self._state.load.arrived(time.time() - datetime.fromisoformat(sent_at).timestamp())
         return [] if self.greeting else [messages.REQUEST_HEADERS_OK]
+
+    def _notes_for_envoy(self, ledger: Ledger) -> dict[str, str]:
+        assert self.arrival
+        notes = {}
+        if ledger.replica != self.arrival.replica:
+            notes = {wire.DIAL_KEY: ledger.replica, wire.REPLICA_KEY: ledger.replica}
+        if ledger.facts.api in effects.APIS and not ledger.facts.has_side_effects:
+            notes[wire.HARMLESS_KEY] = "1"
+        return notes

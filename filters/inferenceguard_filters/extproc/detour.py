@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from inferenceguard_filters import dialects
-from inferenceguard_filters.attempts.fallback import diverted
 from inferenceguard_filters.attempts.handovers import Handover, Handovers
 from inferenceguard_filters.extproc import messages
 from inferenceguard_filters.extproc.link import Link
@@ -18,10 +17,10 @@ class Detour:
     def handle(self, phase: str, message: Message) -> Sequence[Reply]:
         self.finished = True
         handover, ledger = self._handover, self._handover.ledger
-        self._link.send_nothing_before(handover.refund)
+        self._link.send_nothing_before(handover.refund, ledger.crash_check)
         if handover.refusal is None:
             return [messages.response_headers({**ledger.added_headers, **handover.headers})]
-        fault, headers = diverted(ledger.arrival, handover.refusal, handover.headers)
+        fault, headers = ledger.retries.diverted(handover.refusal, handover.headers)
         return [messages.error(dialects.DIALECTS[ledger.facts.api], fault, ledger.request_id, headers)]
 
     def close(self) -> None:

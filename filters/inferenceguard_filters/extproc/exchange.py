@@ -62,6 +62,10 @@ class Exchange(ABC):
     def _on_headers(self, message: Message) -> Sequence[Reply]:
         """Sets `arrival`, unless the request is none of ours."""
 
+    def _notes_for_envoy(self, ledger: Ledger) -> dict[str, str]:
+        """Only the bundled Envoy reads any."""
+        return {}
+
     async def _begin(self, message: Message) -> Sequence[Reply]:
         replies = self._on_headers(message)
         self._intake = Intake(self._state, self.arrival) if self.arrival else None
@@ -82,11 +86,13 @@ class Exchange(ABC):
                 ledger.refund()
 
     async def _send_on(self, ledger: Ledger, size: int, new_body: bytes | None) -> Reply:
+        notes = self._notes_for_envoy(ledger)
         if ledger.rules.resume and ledger.may_resume:
             if handover := await self._state.handovers.offer(ledger, size):
                 self._watch = Detour(self._link, self._state.handovers, handover)
-                return messages.to_proxy(handover.address, handover.key, new_body)
+                return messages.to_proxy(handover.address, handover.key, new_body, notes)
             self._state.telemetry.resumes.labels(ledger.arrival.policy.name, "no_room").inc()
         if ledger.rules.checks or ledger.metered:
             self._watch = AnswerWatch(self._link, self._body, ledger, self._state.liveness, self._state.load)
-        return messages.with_metadata(messages.request_body(new_body), wire.RECEIPT_KEY, ledger.receipt)
+        notes |= {wire.RECEIPT_KEY: ledger.receipt} if ledger.receipt else {}
+        return messages.with_notes(messages.request_body(new_body), notes)

@@ -57,7 +57,7 @@ class Link:
         self._context = context
         self._writing = asyncio.Lock()
         self._unsent: deque[Reply] = deque()
-        self._first: asyncio.Task[None] | None = None
+        self._first: list[asyncio.Future[None]] = []
         self._alarms: list[Alarm] = []
         self._tasks: list[asyncio.Task[None]] = []
         self._more_time = self.alarm(lambda: [messages.MORE_TIME])
@@ -76,16 +76,16 @@ class Link:
         else:
             self._more_time.clear()
 
-    def send_nothing_before(self, task: asyncio.Task[None] | None) -> None:
-        """A reply may set off a retry, which must not find the failed attempt's reservation in its way."""
-        self._first = task
+    def send_nothing_before(self, *first: asyncio.Future[None] | None) -> None:
+        """A reply may set off a retry, which must find the failed attempt refunded, and a crash known."""
+        self._first = list(filter(None, first))
 
     async def send(self, replies: Sequence[Reply]) -> None:
         self._unsent += replies
         async with self._writing:
             if self._first:
-                first, self._first = self._first, None
-                await asyncio.wait([first], timeout=_MAX_WAIT_SECONDS)
+                first, self._first = self._first, []
+                await asyncio.wait(first, timeout=_MAX_WAIT_SECONDS)
             while self._unsent:
                 await self._context.write(self._unsent.popleft())
 

@@ -38,15 +38,15 @@ def request_body(replacement: bytes | None) -> Reply:
     return proceed("request_body", {"content-length": str(len(replacement))}, replacement)
 
 
-def to_proxy(address: str, key: str, replacement: bytes | None) -> Reply:
+def to_proxy(address: str, key: str, replacement: bytes | None, notes: Mapping[str, str]) -> Reply:
     """Answers the request's body, and has Envoy dial this address in place of the replica's."""
     headers = {wire.HANDOVER: key} | ({"content-length": str(len(replacement))} if replacement else {})
-    return with_metadata(proceed("request_body", headers, replacement), wire.PROXY_KEY, address)
+    return with_notes(proceed("request_body", headers, replacement), {**notes, wire.DIAL_KEY: address})
 
 
-def with_metadata(reply: Reply, key: str, value: str) -> Reply:
-    """Joining two messages merges them."""
-    return reply + _reply(dynamic_metadata={wire.METADATA_NAMESPACE: {key: value}}) if value else reply
+def with_notes(reply: Reply, notes: Mapping[str, str]) -> Reply:
+    """Adds metadata for Envoy's own use. Joining two messages merges them."""
+    return reply + _reply(dynamic_metadata={wire.METADATA_NAMESPACE: notes}) if notes else reply
 
 
 def route_by_model(name: str) -> Reply:

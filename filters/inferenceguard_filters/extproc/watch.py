@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from inferenceguard_filters import dialects
 from inferenceguard_filters.answers import signals as s
 from inferenceguard_filters.answers.machine import AnswerMachine, State
-from inferenceguard_filters.attempts.fallback import diverted, falls_back
 from inferenceguard_filters.attempts.ledger import Ledger
 from inferenceguard_filters.attempts.liveness import Liveness
 from inferenceguard_filters.attempts.load import Load
@@ -81,7 +80,7 @@ class AnswerWatch:
             self._ledger.replica = messages.attribute(message, wire.UPSTREAM_ATTRIBUTE)
             self._pulse = self._liveness.pulse(self._arrival.policy.name, self._ledger.replica)
             self._ledger.open()
-        self._ledger.status(status := int(headers.get(":status", 0)))
+        self._ledger.status(status := int(headers.get(":status", 0)), headers)
         content = headers.get("content-type", ""), headers.get("content-encoding", "")
         from_engine = bool(self._ledger.replica) and wire.ERROR not in headers
         return s.Head(status, *content, message.response_headers.end_of_stream, from_engine)
@@ -121,7 +120,8 @@ class AnswerWatch:
                     self._ledger.fault(action.fault, action.enforced, self._machine.judge)
                 case s.Refund():
                     refund = self._ledger.refund()
-                    self._link.send_nothing_before(None if self._machine.delivered else refund)
+                    if not self._machine.delivered:
+                        self._link.send_nothing_before(refund, self._ledger.crash_check)
                 case s.RefundHangUp():
                     self._ledger.refund_unless_caller_left()
                 case s.Refuse():
@@ -129,7 +129,7 @@ class AnswerWatch:
                 case s.Abort():
                     replies += self._abort(action.fault, action.ending)
         if self._verdict and replies:
-            replies[0], self._verdict = messages.with_metadata(replies[0], wire.VERDICT_KEY, self._verdict), ""
+            replies[0], self._verdict = messages.with_notes(replies[0], {wire.VERDICT_KEY: self._verdict}), ""
         return replies
 
     async def _probe(self) -> Sequence[Reply]:
@@ -138,8 +138,8 @@ class AnswerWatch:
         return [] if working is None else self._run(s.Probed(working))
 
     def _send_failure(self, fault: Fault) -> Sequence[Reply]:
-        headers = self._ledger.failure_headers()
-        if falls_back(self._arrival, fault):
+        headers = self._ledger.retries.for_engine_failure()
+        if self._ledger.retries.falls_back(fault):
             return self._cut(fault, headers)
         self._head_waits = False
         return [messages.response_headers({**self._ledger.added_headers, **headers})]
@@ -154,6 +154,6 @@ class AnswerWatch:
         """Before the head has gone out, Envoy sends this error. Afterwards it cuts the connection."""
         self._was_cut = True
         self._link.owes_reply(False)
-        headers = self._ledger.retry_headers(fault) if headers is None else headers
-        fault, headers = diverted(self._arrival, fault, headers)
+        headers = self._ledger.retries.for_fault(fault) if headers is None else headers
+        fault, headers = self._ledger.retries.diverted(fault, headers)
         return [messages.error(dialects.DIALECTS[self._ledger.facts.api], fault, self._arrival.request_id, headers)]

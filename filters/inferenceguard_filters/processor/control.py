@@ -66,13 +66,17 @@ async def follow(plane: ControlPlane, state: State) -> None:
 async def _receive_policies(channel: grpc.aio.Channel, node: str, state: State) -> None:
     """Joins each policy to its endpoints. An older operator sends no endpoints, and puts the replicas in the policy."""
     call = ads_pb2_grpc.AggregatedDiscoveryServiceStub(channel).StreamAggregatedResources()
-    for type_url in (reports.ENDPOINTS_TYPE_URL, reports.POLICY_TYPE_URL):
+    for type_url in (reports.ENDPOINTS_TYPE_URL, reports.POLICY_TYPE_URL, reports.FATES_TYPE_URL):
         await call.write(discovery_pb2.DiscoveryRequest(type_url=type_url, node={"id": node, "cluster": "processor"}))
     known: dict[bytes, Policy] = {}
     endpoints: dict[str, reports.Endpoints] = {}
     while (response := await call.read()) is not grpc.aio.EOF:
         resources, refusals = [item.value for item in response.resources], list[str]()
-        if response.type_url == reports.ENDPOINTS_TYPE_URL:
+        version = None
+        if response.type_url == reports.FATES_TYPE_URL:
+            for news in map(reports.Fates.model_validate_json, resources):
+                state.crashes.hear(news)
+        elif response.type_url == reports.ENDPOINTS_TYPE_URL:
             endpoints |= {one.guard: one for one in map(reports.Endpoints.model_validate_json, resources)}
             version, policies = state.version, list(state.policies.values())
         else:
@@ -104,9 +108,8 @@ def _read(resources: list[bytes], known: dict[bytes, Policy]) -> tuple[dict[byte
 
 
 def _joined(policy: Policy, endpoints: reports.Endpoints | None) -> Policy:
-    if endpoints is None or (policy.replicas, policy.pods) == (endpoints.replicas, endpoints.pods):
-        return policy
-    return policy.model_copy(update={"replicas": endpoints.replicas, "pods": endpoints.pods})
+    fields = {name: value for name, value in endpoints or () if name != "guard" and value != getattr(policy, name)}
+    return policy.model_copy(update=fields) if fields else policy
 
 
 async def _send_reports(channel: grpc.aio.Channel, node: str, state: State) -> None:
@@ -118,14 +121,16 @@ async def _send_reports(channel: grpc.aio.Channel, node: str, state: State) -> N
         if state.version is not None:
             counting = {name: state.admitter.state(policy) for name, policy in state.policies.items()}
             outcomes = tuple(state.outcomes)
+            fates = tuple(state.crashes.unreported)
             state.outcomes.clear()
+            state.crashes.unreported.clear()
             news = counting if (state.version, counting) != sent else None
             sent = (state.version, counting)
             traffic: tuple[reports.Traffic, ...] = ()
             if time.monotonic() >= traffic_due:
                 traffic, traffic_due = state.meters.report(), time.monotonic() + _HEARTBEAT_SECONDS / 2
             report = reports.Report(
-                node=node, policy_version=state.version, counting=news, outcomes=outcomes, traffic=traffic
+                node=node, policy_version=state.version, counting=news, outcomes=outcomes, traffic=traffic, fates=fates
             )
             await send(report.model_dump_json().encode(), timeout=10)
         await asyncio.sleep(_MIN_REPORT_GAP_SECONDS)

@@ -15,7 +15,6 @@ import aiohttp
 from inferenceguard_filters.answers import signals as s
 from inferenceguard_filters.answers.machine import AnswerMachine
 from inferenceguard_filters.answers.machine import State as Phase
-from inferenceguard_filters.attempts.fallback import falls_back
 from inferenceguard_filters.attempts.handovers import Handover
 from inferenceguard_filters.attempts.ledger import Ledger
 from inferenceguard_filters.attempts.state import State
@@ -63,6 +62,7 @@ class Leg:
                 await self._read(response)
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError):
             self.fault = UNREACHABLE
+            self.ledger.status(UNREACHABLE.status, {})
         except _BROKEN:  # The TimeoutError of an interruption is one of these.
             self._on_broken()
         finally:
@@ -76,7 +76,7 @@ class Leg:
 
     async def _read(self, response: aiohttp.ClientResponse) -> None:
         caller, content = self._caller, response.content
-        self.ledger.status(response.status)
+        self.ledger.status(response.status, response.headers)
         self._handle(s.Head(response.status, response.headers.get("content-type", "")))
         if response.status != 200 and caller.begun:
             self.fault, self._passes_all = await _as_fault(response), False
@@ -144,8 +144,8 @@ class Leg:
                 case s.Refund() if not self._caller.begun:
                     self._handover.refund, self._caller.takes_comments = self.ledger.refund(), False
                 case s.SendFailure() if not self._caller.begun:
-                    self._handover.headers = self.ledger.failure_headers()
-                    if falls_back(self.ledger.arrival, action.fault):
+                    self._handover.headers = self.ledger.retries.for_engine_failure()
+                    if self.ledger.retries.falls_back(action.fault):
                         self.fault = self._handover.refusal = action.fault
                 case s.Refuse() | s.Abort():
                     self.fault = action.fault

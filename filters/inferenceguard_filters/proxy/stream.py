@@ -94,13 +94,16 @@ class Stream:
 
     async def _go_on(self, body: bytes, fault: Fault) -> bool:
         """Runs the next leg. False if there is to be none."""
-        if not (fault.blames_replica or fault.by_chance):
+        if not ((fault.blames_replica or fault.by_chance) and self._leg.ledger.retries.may_repeat):
             return False
+        if await self._state.crashes.is_culprit(self._first.arrival):
+            raise SeamError("the request crashes the engine")
         found = await self._find_sequel(body) if self._retries_left > 0 else None
         if found is None:
             self._note("exhausted", "The stream cannot be resumed: no retry or no replica is left.")
             return False
         self._retries_left -= 1
+        await self._state.crashes.wait_if_suspect(self._first.arrival, found[0])
         (replica, sequel), broken = found, self._leg
         ledger = broken.ledger.hand_on(replica, sequel.facts, sequel.body)
         self._leg = Leg(self._state, ledger, self._handover, self._caller, self._sent, sequel.splice)
@@ -118,7 +121,11 @@ class Stream:
     def _next_replica(self) -> str | None:
         """Only the control plane names replicas. One that has lately turned requests away is the last choice."""
         policy = self._state.policies.get(self._policy.name, self._policy)
-        others = [one for one in policy.replicas if one not in self._asked and one not in policy.health.hung]
+        others = [
+            one
+            for one in policy.replicas_for(self._first.facts.model)
+            if one not in self._asked and one not in policy.health.hung
+        ]
         roomy = [one for one in others if self._state.meters.has_room(policy.name, [one])]
         return random.choice(roomy or others) if others and len(self._asked) < _MAX_REPLICAS_ASKED else None
 
@@ -135,7 +142,7 @@ class Stream:
         if fault is UNREACHABLE:  # In the words of Envoy's own error, on which it also ejects the replica.
             handover.refusal, handover.headers = fault, {wire.RETRY: "1", "retry-after": "5"}
         elif not handover.refusal:
-            handover.refusal, handover.headers = fault, self._first.retry_headers(fault)
+            handover.refusal, handover.headers = fault, self._first.retries.for_fault(fault)
         self._caller.set_head(fault.status, ())
 
     def _fail(self, fault: Fault) -> bytes:

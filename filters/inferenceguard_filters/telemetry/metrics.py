@@ -43,7 +43,13 @@ _OPERATIONS = {
     **dict.fromkeys(("embeddings", "ollama_embed"), "embeddings"),
 }
 
-_REFUSALS = (Code.CONTEXT_LENGTH_EXCEEDED, Code.MAX_TOKENS_EXCEEDED, Code.NO_HEALTHY_REPLICA, Code.GUARD_UNAVAILABLE)
+_REFUSALS = (
+    Code.CONTEXT_LENGTH_EXCEEDED,
+    Code.MAX_TOKENS_EXCEEDED,
+    Code.NO_HEALTHY_REPLICA,
+    Code.GUARD_UNAVAILABLE,
+    Code.REQUEST_CRASHES_ENGINE,
+)
 _QUOTA_REFUSALS = (Code.QUOTA_EXCEEDED, Code.QUOTA_KEY_MISSING)
 _RESUME_RESULTS = ("finished", "unsafe", "exhausted", "no_room")
 UNJUDGED = {

@@ -22,8 +22,8 @@ from inferenceguard_operator.plan import Plan
 from inferenceguard_operator.problems import UserError
 from inferenceguard_operator.xds import routes, snapshot
 from inferenceguard_operator.xds.clusters import PROCESSORS
+from inferenceguard_operator.xds.error_body import error_body
 from inferenceguard_operator.xds.listeners import PUBLIC
-from inferenceguard_operator.xds.local_replies import error_body
 from inferenceguard_operator.xds.protos import LISTENER, ROUTES, set_header
 from inferenceguard_operator.xds.server import XdsServer
 

@@ -197,7 +197,7 @@ class Gateway:
             plan = plan_for(guard, learned.model_copy(update={"tokenizer": None}), replicas, self._options.api_key)
         for gap in (*self._discovered.notes, *gaps(guard, plan.policy, self._discovered)):
             self._warn_once(gap)
-        return dataclasses.replace(plan, holders=self._discovered.holders)
+        return plan.with_policy(holders=self._discovered.holders)
 
     async def _tokenizer_problem(self, policy: Policy) -> str | None:
         source = (policy.model.tokenizer, policy.model.chat_template)

@@ -24,8 +24,12 @@ def _linked(guarded: Guarded, by_key: dict[str, Guarded]) -> Guarded:
         return guarded.with_problems(Problem("TargetNotFound", message))
     guarded = replace(guarded, notes=(*guarded.notes, *_limits(guarded, plan, target, target.plan)))
     # With nothing to gain, the caller is better served by this guard's own error.
-    if not plan.policy.enforce or target.plan.is_down:
+    if not plan.policy.enforce:
         return guarded
+    if target.plan.is_down:
+        lost = plan.policy.health.has_lost_replica or target.plan.policy.health.has_lost_replica
+        health = plan.policy.health.model_copy(update={"has_lost_replica": lost})
+        return replace(guarded, plan=plan.with_policy(health=health))
     return replace(guarded, plan=replace(plan, fallback=target.plan))
 
 

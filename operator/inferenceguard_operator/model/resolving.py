@@ -63,7 +63,7 @@ def resolve(resource: Resource, objects: Objects, backends: Backends) -> Guarded
     plan = plan_for(guard, learned.model if learned else ModelPolicy(), list(in_rotation), key).with_policy(
         pods=in_rotation
     )
-    plan = replace(plan, holders=learned.holders) if learned else plan
+    plan = plan.with_policy(holders=dict(learned.holders)) if learned else plan
     groups = tuple(_with_its_name(group, fleet.groups, plan) for group in fleet.groups)
     guarded = Guarded(resource, tuple(problems), (), fleet.replicas, groups, learned, plan)
     guarded = _with_allowed_tokenizer(guarded, plan, bool(guard.spec.model.tokenizer), settings)
@@ -84,10 +84,10 @@ def resolve(resource: Resource, objects: Objects, backends: Backends) -> Guarded
 def _with_its_name(group: Group, groups: Sequence[Group], plan: Plan) -> Group:
     """Canaries use the first name. A new revision of the same workload is asked them by its own name instead."""
     names = plan.policy.model.names
-    holders = set(plan.holders.get(names[0], ())) if names else set()
+    holders = set(plan.policy.holders.get(names[0], ())) if names else set()
     if not holders or not group.addresses or holders.intersection(group.addresses):
         return group
-    own = next((name for name in names if group.addresses[0] in plan.holders.get(name, ())), None)
+    own = next((name for name in names if group.addresses[0] in plan.policy.holders.get(name, ())), None)
     if any(one.workload == group.workload and holders.intersection(one.addresses) for one in groups):
         return replace(group, model_name=own)
     return replace(group, serves_another_model=own is not None)

@@ -9,7 +9,7 @@ from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_operator.addresses import Address
 from inferenceguard_operator.plan import Plan
 from inferenceguard_operator.xds import routing
-from inferenceguard_operator.xds.protos import extension, socket_address, typed
+from inferenceguard_operator.xds.protos import extension, set_header, socket_address, typed
 
 PROCESSORS = "processors-2"
 """Envoy resets a cluster's gRPC streams when that cluster changes, which would cut answers during an upgrade. So a new
@@ -30,6 +30,32 @@ MAX_OPEN_REQUESTS = 10_000
 _GUARD_LIMITS = _UNLIMITED | dict.fromkeys(("max_pending_requests", "max_requests"), MAX_OPEN_REQUESTS)
 # Concurrent retries in a pool. When every replica fails, they at most double its load, whatever `retries` says.
 _RETRY_BUDGET = {"budget_percent": {"value": 50}, "min_retry_concurrency": 64}
+# A prompt can cause a fault anywhere, so only a replica that cannot be reached is ejected here.
+# The processor's own refusals have the same code, but ask for no retry.
+_UNREACHABLE = [
+    {"name": wire.ERROR, "string_match": {"exact": Code.NO_HEALTHY_REPLICA}},
+    {"name": wire.RETRY, "present_match": True},
+]
+_EJECTING_OPTIONS = {"outlier_detection": {"error_matcher": {"http_response_headers_match": {"headers": _UNREACHABLE}}}}
+_EJECTING = {
+    "consecutive_5xx": 2,
+    "interval": "1s",
+    "base_ejection_time": "3s",
+    "max_ejection_time": "30s",
+    "max_ejection_percent": 100,
+    "enforcing_success_rate": 0,
+    # Our own cut of a bad stream reaches this cluster as a reset, which says nothing about the replica.
+    "split_external_local_origin_errors": True,
+    "enforcing_consecutive_local_origin_failure": 0,
+    "enforcing_local_origin_success_rate": 0,
+}
+_CHOICES = f"%REQ({wire.CHOSEN})% %UPSTREAM_METADATA({_ORIGINAL_DST}:local)%"
+_NOTE_THE_CHOICE = extension(
+    "envoy.filters.http.header_mutation",
+    "filters.http.header_mutation.v3.HeaderMutation",
+    mutations={"request_mutations": [{"append": set_header(wire.CHOSEN, _CHOICES)}]},
+)
+_CODEC = extension("envoy.filters.http.upstream_codec", "filters.http.upstream_codec.v3.UpstreamCodec")
 
 
 def cluster_name(guard: str) -> str:
@@ -43,53 +69,41 @@ def search_cluster_name(guard: str) -> str:
 def guard_clusters(plan: Plan) -> list[Json]:
     """The first balances. The second asks each replica in turn for what only one of them has.
 
-    A search needs its own cluster: affinity would never offer a busy replica, and the retry budget would cut it short.
+    A search needs its own cluster: affinity would never offer a busy replica, the retry budget would cut it short,
+    and a replica that was ejected would not be known to be missing.
     """
-    guard = plan.policy.name
+    guard, balancing = plan.policy.name, routing.balancing(plan)
+    panic = {"common_lb_config": balancing.get("common_lb_config", {}) | {"healthy_panic_threshold": {"value": 1}}}
     return [
-        _of_replicas(cluster_name(guard), guard, routing.balancing(plan), {"retry_budget": _RETRY_BUDGET}),
-        _of_replicas(search_cluster_name(guard), guard, {"lb_policy": "ROUND_ROBIN"}, {"max_retries": 1_000_000}),
+        _of_replicas(cluster_name(guard), guard, {"retry_budget": _RETRY_BUDGET}, _NOTE_THE_CHOICE, **_EJECTING_OPTIONS)
+        | balancing
+        | panic
+        | {"outlier_detection": _EJECTING},
+        _of_replicas(search_cluster_name(guard), guard, {"max_retries": 1_000_000}, routing.search_filter()),
     ]
 
 
-def _of_replicas(name: str, guard: str, balancing: Json, retry_limit: Json) -> Json:
-    """Each endpoint is the internal listener, told which replica to dial."""
+def _of_replicas(name: str, guard: str, retry_limit: Json, per_attempt: Json, **options: Json) -> Json:
+    """Each endpoint is the internal listener, told which replica to dial. `per_attempt` is an HTTP filter."""
     transport = extension(
         "envoy.transport_sockets.internal_upstream",
         "transport_sockets.internal_upstream.v3.InternalUpstreamTransport",
         passthrough_metadata=[{"kind": {"host": {}}, "name": _ORIGINAL_DST}],
         transport_socket=extension("envoy.transport_sockets.raw_buffer", "transport_sockets.raw_buffer.v3.RawBuffer"),
     )
-    # A prompt can cause a fault anywhere, so only a replica that cannot be reached is ejected here.
-    # The processor's own refusals have the same code, but ask for no retry.
-    code = {"name": wire.ERROR, "string_match": {"exact": Code.NO_HEALTHY_REPLICA}}
-    unreachable = {"headers": [code, {"name": wire.RETRY, "present_match": True}]}
     return {
         "name": name,
         "alt_stat_name": name.replace(".", "_"),  # A dot would end the label of its metrics.
         "type": "EDS",
         "eds_cluster_config": {"eds_config": ADS, "service_name": cluster_name(guard)},
-        **balancing,
         "transport_socket": transport,
         "per_connection_buffer_limit_bytes": wire.BUFFER_BYTES,
         "circuit_breakers": {"thresholds": [_GUARD_LIMITS | retry_limit]},
-        "common_lb_config": balancing.get("common_lb_config", {}) | {"healthy_panic_threshold": {"value": 1}},
-        "outlier_detection": {
-            "consecutive_5xx": 2,
-            "interval": "1s",
-            "base_ejection_time": "3s",
-            "max_ejection_time": "30s",
-            "max_ejection_percent": 100,
-            "enforcing_success_rate": 0,
-            # Our own cut of a bad stream reaches this cluster as a reset, which says nothing about the replica.
-            "split_external_local_origin_errors": True,
-            "enforcing_consecutive_local_origin_failure": 0,
-            "enforcing_local_origin_success_rate": 0,
-        },
         **http_options(
             explicit_http_config={"http_protocol_options": {}},
             common_http_protocol_options=_response_header_limits(HEADER_MARGIN),
-            outlier_detection={"error_matcher": {"http_response_headers_match": unreachable}},
+            http_filters=[per_attempt, _CODEC],
+            **options,
         ),
     }
 
@@ -112,12 +126,12 @@ def guard_endpoints(plan: Plan) -> Json:
 
 
 def replicas_cluster() -> Json:
-    """It dials the replica that the router chose, unless the processor has named its own proxy for this stream."""
+    """It dials the replica that the router chose, unless the processor has named another, or its own proxy."""
     return {
         "name": REPLICAS,
         "type": "ORIGINAL_DST",
         "lb_policy": "CLUSTER_PROVIDED",
-        "original_dst_lb_config": {"metadata_key": {"key": wire.METADATA_NAMESPACE, "path": [{"key": wire.PROXY_KEY}]}},
+        "original_dst_lb_config": {"metadata_key": {"key": wire.METADATA_NAMESPACE, "path": [{"key": wire.DIAL_KEY}]}},
         "connect_timeout": "3s",
         "cleanup_interval": "60s",
         "per_connection_buffer_limit_bytes": wire.BUFFER_BYTES,

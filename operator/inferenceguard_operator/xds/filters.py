@@ -20,10 +20,10 @@ KEEP_NAMES = extension(
     "filters.http.header_to_metadata.v3.Config",
     request_rules=[
         {"header": header, "on_header_present": {"metadata_namespace": wire.METADATA_NAMESPACE, "key": key}}
-        for header, key in ((wire.GUARD, "guard"), (wire.FALLBACK_TO, "fallback"))
+        for header, key in ((wire.GUARD, "guard"), (wire.FALLBACK_TO, "fallback"), (wire.REPEAT, "repeat"))
     ],
 )
-"""Keeps the guards' names for the access log and Envoy's own errors, since the router removes their headers."""
+"""Keeps these for the access log and Envoy's own errors, since the router removes their headers."""
 
 _MODEL_OF_A_FORM = rf"""
 function envoy_on_request(request)
@@ -81,7 +81,7 @@ def _model_of_a_compressed_body(name: str) -> Json:
 
 def _names_a_codec(header: str) -> Json:
     value = extension(header, "envoy.type.matcher.v3.HttpRequestHeaderMatchInput", header_name=header)
-    codecs = {"safe_regex": {"google_re2": {}, "regex": "(?i).*(gzip|deflate|zstd).*"}}
+    codecs = {"safe_regex": {"google_re2": {}, "regex": "(?i).*(gzip|deflate|zstd|br).*"}}
     return {"single_predicate": {"input": value, "value_match": codecs}}
 
 

@@ -16,10 +16,10 @@ from inferenceguard_operator.xds.clusters import (
     REPLICAS,
 )
 from inferenceguard_operator.xds.local_replies import local_reply_config
-from inferenceguard_operator.xds.protos import extension, socket_address
-from inferenceguard_operator.xds.routes import WEBSOCKET
+from inferenceguard_operator.xds.protos import extension, set_header, socket_address
 
 PUBLIC = "public"
+WEBSOCKET = {"upgrade_type": "websocket"}
 
 _HTTP_1 = {
     # nginx speaks HTTP/1.0 to its backends unless it is told otherwise.
@@ -32,10 +32,13 @@ _HTTP_1 = {
 
 def public_listener(address: Address, name: str = PUBLIC) -> Json:
     """Its routes have the same name."""
-    drop_our_headers = extension(
+    drop_headers = extension(
         "envoy.http.early_header_mutation.header_mutation",
         "http.early_header_mutation.header_mutation.v3.HeaderMutation",
-        mutations=[{"remove_on_match": {"key_matcher": {"prefix": wire.PREFIX}}}],
+        mutations=[
+            {"remove_on_match": {"key_matcher": {"prefix": wire.PREFIX}}},
+            *({"remove": name} for name in wire.STEERING_HEADERS),
+        ],
     )
     # A guard's own port has no guard to choose, and each filter costs memory on each listener.
     model_filters = filters.model_filters() if name == PUBLIC else []
@@ -43,7 +46,7 @@ def public_listener(address: Address, name: str = PUBLIC) -> Json:
         PUBLIC,
         rds={"route_config_name": name, "config_source": ADS | {"initial_fetch_timeout": "0s"}},
         http_filters=[filters.WHOLE_REQUEST, *model_filters, routing.routing_filter(), filters.ROUTER],
-        early_header_mutation_extensions=[drop_our_headers],
+        early_header_mutation_extensions=[drop_headers],
         local_reply_config=local_reply_config(behind_router=False),
         access_log=[demand_log()],
         # Every client is external, so Envoy drops its x-envoy-* headers, which could change retries and timeouts.
@@ -105,6 +108,8 @@ def _attempt_route(judge: str, ext_proc: Json, **settings: Any) -> Json:
     return {
         "match": {"prefix": "/", "headers": [{"name": wire.JUDGE, "string_match": {"exact": judge}}]},
         "route": {"cluster": REPLICAS, "timeout": "0s", **settings},
+        # Only here, after the quotas have seen the caller's own key. An empty value leaves a header as it is.
+        "request_headers_to_add": [set_header(name, f"%REQ({wire.SWAPPED}{name})%") for name in wire.KEY_HEADERS],
         "typed_per_filter_config": {filters.ATTEMPT_FILTER: ext_proc},
     }
 
@@ -121,8 +126,9 @@ def _chain(stat_prefix: str, **settings: Any) -> Json:
         server_header_transformation="PASS_THROUGH",
         # Any delay truncates the answers of slow readers that sent `Connection: close`.
         delayed_close_timeout="0s",
-        # A WebSocket has no whole request to wait for. It skips our filters, so only an unjudged route may enable it.
-        upgrade_configs=[WEBSOCKET | {"enabled": False, "filters": [filters.ROUTER]}],
+        # A WebSocket has no whole request to wait for. It skips our filters, so only an unjudged route may pass it on.
+        # The public listener takes any, so that its routes can say why they refuse one.
+        upgrade_configs=[WEBSOCKET | {"enabled": stat_prefix == PUBLIC, "filters": [filters.ROUTER]}],
         **settings,
     )
     return {"filters": [manager]}

@@ -1,30 +1,24 @@
-"""The errors that Envoy makes by itself, in the same form as ours. One body suits OpenAI and Anthropic clients."""
-
-import json
+"""The errors that Envoy makes by itself, in the same form as ours."""
 
 from inferenceguard_filters.contract import wire
 from inferenceguard_filters.contract.errors import HANG_UP_MESSAGE, OVERLOAD_MESSAGE, Code
 from inferenceguard_filters.contract.jsontext import Json
+from inferenceguard_filters.dialects import paths
 from inferenceguard_operator.xds.clusters import MAX_HEADERS, MAX_HEADERS_KIB
+from inferenceguard_operator.xds.error_body import error_body
 from inferenceguard_operator.xds.protos import extension, set_header
 
 HANG_UP = {"response_flag_filter": {"flags": ["UC", "UR", "UPE"]}}
 _RETRIED = {"header_filter": {"header": {"name": wire.ATTEMPT_COUNT, "range_match": {"start": 2, "end": 100}}}}
 # Without these a browser hides our error from its page. They are never added to an answer of the engine's.
 _CORS = [set_header("access-control-allow-origin", "*"), set_header("access-control-expose-headers", "*")]
-_FALLBACK = {"filter": wire.METADATA_NAMESPACE, "path": [{"key": "fallback"}], "value": {"present_match": True}}
-_HAS_FALLBACK = {"metadata_filter": {"matcher": _FALLBACK, "match_if_key_not_found": False}}
+_DO_NOT_RETRY = set_header(wire.SHOULD_RETRY, "false")
+_MAY_ACT = {"name": ":path", "string_match": {"safe_regex": {"regex": rf"{paths.MAY_ACT}(\?.*)?"}}}
 _RETRY_AFTER = set_header("retry-after", "5")
 
 
-def error_body(code: Code, status: int, message: str) -> str:
-    kind = "invalid_request_error" if status < 500 else "server_error"
-    error = {"message": f"{message} (InferenceGuard: {code})", "type": kind, "param": None, "code": code}
-    return json.dumps({"type": "error", "error": error})
-
-
 def local_reply_config(*, behind_router: bool) -> Json:
-    """Behind the router, a replica that cannot be reached or that hangs up is worth a retry.
+    """Behind the router, a replica that cannot be reached is worth a retry, and so is a hang-up that is safe to repeat.
 
     The processor's errors and the routes' direct responses are local replies too, and the last mapper takes them.
     """
@@ -36,20 +30,27 @@ def local_reply_config(*, behind_router: bool) -> Json:
     overloaded = {"or_filter": {"filters": [{"response_flag_filter": {"flags": ["UO", "OM"]}}, _details("overload")]}}
     retry_after = set_header("retry-after", str(wire.RETRY_AFTER_SECONDS))
     hang_up = (Code.INCOMPLETE_RESPONSE, 502, HANG_UP_MESSAGE)
-    # The prompt may be what crashes them, so an SDK should not try it on yet more.
-    hung_up_again = {"and_filter": {"filters": [HANG_UP, _RETRIED]}}
+    enforced = _all(HANG_UP, _has_note("repeat"))
+    cannot_act = {"header_filter": {"header": _MAY_ACT | {"invert_match": True}}}
+    repeatable = _all(enforced, {"or_filter": {"filters": [cannot_act, _has_note(wire.HARMLESS_KEY)]}})
     no_replica = (Code.NO_HEALTHY_REPLICA, 503, "No model server can be reached.")
-    redirects = [_redirect(unreachable, Code.NO_HEALTHY_REPLICA), _redirect(HANG_UP, Code.INCOMPLETE_RESPONSE)]
+    retries = [
+        _redirect(unreachable, Code.NO_HEALTHY_REPLICA),
+        _redirect(repeatable, Code.INCOMPLETE_RESPONSE),
+        # The prompt may be what crashes them, so an SDK should not try it on yet more.
+        _mapper(_all(repeatable, _RETRIED), *hang_up, [*retry, _DO_NOT_RETRY]),
+        _mapper(repeatable, *hang_up, retry),
+        _mapper(enforced, *hang_up, [_DO_NOT_RETRY]),
+    ]
     return {
         "mappers": [
             _mapper(_details("ext_proc_error"), Code.GUARD_UNAVAILABLE, 503, unavailable),
             _mapper(overloaded, Code.GUARD_UNAVAILABLE, 503, OVERLOAD_MESSAGE, [retry_after]),
             _mapper(_details("request_payload_too_large"), Code.REQUEST_TOO_LARGE, 413, too_large),
             _mapper(_status("EQ", 431), Code.REQUEST_TOO_LARGE, 431, too_many),
-            *(redirects if behind_router else ()),
+            *(retries if behind_router else ()),
             _mapper(unreachable, *no_replica, [*retry, _RETRY_AFTER]),
-            _mapper(hung_up_again, *hang_up, [*retry, set_header(wire.SHOULD_RETRY, "false")]),
-            _mapper(HANG_UP, *hang_up, retry),
+            _mapper(HANG_UP, *hang_up),
             {"filter": _status("GE", 0), "headers_to_add": _CORS},
         ]
     }
@@ -58,9 +59,18 @@ def local_reply_config(*, behind_router: bool) -> Json:
 def _redirect(when: Json, code: Code) -> Json:
     """As the processor's does, it asks first for a retry and then for the guard's fallback."""
     headers = {"location": "http://%REQ(:authority)%%REQ(:path)%", wire.RETRY: "1", wire.FALLBACK: "1"}
-    when = {"and_filter": {"filters": [when, _HAS_FALLBACK]}}
+    when = _all(when, _has_note("fallback"))
     message = "The request failed, and could not be sent to the guard's fallback."
     return _mapper(when, code, wire.FALLBACK_STATUS, message, [set_header(*header) for header in headers.items()])
+
+
+def _all(*filters: Json) -> Json:
+    return {"and_filter": {"filters": list(filters)}}
+
+
+def _has_note(key: str) -> Json:
+    matcher = {"filter": wire.METADATA_NAMESPACE, "path": [{"key": key}], "value": {"present_match": True}}
+    return {"metadata_filter": {"matcher": matcher, "match_if_key_not_found": False}}
 
 
 def _status(operator: str, status: int) -> Json:

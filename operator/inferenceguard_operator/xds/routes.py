@@ -3,30 +3,31 @@
 Only listed paths are routed, because engines also serve admin paths that their API key does not cover.
 """
 
-import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from inferenceguard_filters import dialects
 from inferenceguard_filters.contract import wire
 from inferenceguard_filters.contract.errors import Code
 from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_filters.contract.policy.model import Engine
+from inferenceguard_filters.contract.policy.responses import Action
 from inferenceguard_filters.dialects import paths
 from inferenceguard_operator.plan import Plan
 from inferenceguard_operator.xds import routing
 from inferenceguard_operator.xds.clusters import cluster_name, search_cluster_name
-from inferenceguard_operator.xds.local_replies import error_body
+from inferenceguard_operator.xds.error_body import error_body
 from inferenceguard_operator.xds.protos import extension, set_header
 
 READS = "GET|HEAD"
 WRITES = "POST|PUT"
-WEBSOCKET = {"upgrade_type": "websocket"}
 
 _IDLE_MARGIN_SECONDS = 60
 _MAX_REPLICAS_ASKED = 32
 _ESCAPED_SLASH = "%2f|%5c"
 _NO_SUCH_PATH = "No such route for this method. Admin routes are closed. Add a path to backend.extraPaths to open it."
+_NO_WEBSOCKET = "No WebSocket is open on this route. Add its path to backend.extraPaths to open it."
+_IS_UPGRADE = {"name": "upgrade", "present_match": True}
 _UNCOUNTED = (
     "This guard limits tokens, and cannot count them on this route. Use an OpenAI route, or add this path to "
     "backend.extraPaths to open it without limits."
@@ -38,7 +39,7 @@ def route_config(name: str, virtual_hosts: Sequence[Json]) -> Json:
         "name": name,
         "virtual_hosts": list(virtual_hosts),
         "ignore_port_in_host_matching": True,
-        "response_headers_to_remove": [wire.RETRY],
+        "response_headers_to_remove": [wire.RETRY, wire.UNSURE],
     }
 
 
@@ -71,12 +72,12 @@ def guard_routes(plan: Plan) -> list[Json]:
     # On DJL, `/models` is the management API.
     reads = [paths.HEALTH, paths.DESCRIPTIONS, *(["/models"] if engine is Engine.LLAMA_CPP else [])]
     return [
+        *_websockets(plan),
         *body_routes(plan),
         _route(plan, matching(dialects.routed_paths(engine), "OPTIONS")),
         _route(plan, matching("|".join(reads), f"{READS}|OPTIONS"), retry_policy=_retry(plan.retries)),
-        _search(plan, matching(paths.STORED, f"{READS}|DELETE|OPTIONS")),
-        _search(plan, matching(paths.CANCEL, "POST|OPTIONS")),
-        _route(plan, matching(paths.REALTIME, "GET"), upgrade_configs=[WEBSOCKET]),
+        *_with_fallback(plan, _search, matching(paths.STORED, f"{READS}|DELETE|OPTIONS")),
+        *_with_fallback(plan, _search, matching(paths.CANCEL, "POST|OPTIONS")),
         no_such_path(),
     ]
 
@@ -85,15 +86,35 @@ def body_routes(plan: Plan) -> Iterator[Json]:
     """The routes whose requests may name a model. Judged paths come first, so that no prefix can exempt them."""
     policy = plan.policy
     follows_on = matching(paths.RESPONSES, WRITES) | {"dynamic_metadata": [routing.NAMES_A_STORED_RESPONSE]}
-    yield _search(plan, follows_on, _judge(plan))
+    yield from _with_fallback(plan, _search, follows_on, judged=True)
+    engine = policy.model.engine
     if plan.fallback:
-        yield from _with_fallback(plan, plan.fallback)
-    yield _balanced(plan, matching(dialects.routed_paths(policy.model.engine), WRITES), _judge(plan))
-    for path in plan.extra_paths:
-        yield _route(plan, {"prefix": path.removesuffix("*")} if path.endswith("*") else {"path": path})
-    if policy.enforce and (policy.quotas or policy.budget.max_output_tokens):
+        of_both = matching(dialects.routed_paths(engine, plan.fallback.policy.model.engine), WRITES)
+        yield from _with_fallback(plan, _balanced, of_both, judged=True)
+    yield _balanced(plan, matching(dialects.routed_paths(engine), WRITES), _judge(plan))
+    for match in _extra_paths(plan):
+        yield _route(plan, match)
+    if _limits_tokens(plan):
         yield refusal(matching(paths.UNCOUNTED, WRITES), Code.PATH_NOT_FOUND, _UNCOUNTED)
     yield _balanced(plan, matching(paths.UNJUDGED_WRITES, f"{WRITES}|OPTIONS"))
+
+
+def _websockets(plan: Plan) -> Iterator[Json]:
+    """They pass unjudged, and the engine says whether it serves one. No later route may get an upgrade."""
+    handshake = {"headers": [method("GET"), _IS_UPGRADE]}
+    of_text = _regex(dialects.routed_paths(plan.policy.model.engine)) | handshake
+    for match in (_regex(paths.REALTIME), *_extra_paths(plan)):
+        yield _route(plan, match | handshake)
+    yield refusal(of_text, Code.PATH_NOT_FOUND, _UNCOUNTED) if _limits_tokens(plan) else _route(plan, of_text)
+    yield refusal({"prefix": "/", "headers": [_IS_UPGRADE]}, Code.PATH_NOT_FOUND, _NO_WEBSOCKET)
+
+
+def _extra_paths(plan: Plan) -> list[Json]:
+    return [{"prefix": path.removesuffix("*")} if path.endswith("*") else {"path": path} for path in plan.extra_paths]
+
+
+def _limits_tokens(plan: Plan) -> bool:
+    return plan.policy.enforce and bool(plan.policy.quotas or plan.policy.budget.max_output_tokens)
 
 
 def no_such_path() -> Json:
@@ -131,54 +152,52 @@ def _judge(*plans: Plan) -> str:
     return "closed" if any(plan.policy.fail_closed for plan in plans) else "open"
 
 
-def _with_fallback(plan: Plan, other: Plan) -> Iterator[Json]:
+def _with_fallback(
+    plan: Plan, make: Callable[[Plan, Json, str], Json], match: Json, *, judged: bool = False
+) -> Iterator[Json]:
     """A failure becomes a redirect that Envoy follows to the first route. That one follows none, so no chain forms."""
-    guard, theirs = plan.policy.name, other.policy
-    judged = matching(dialects.routed_paths(plan.policy.model.engine, theirs.model.engine), WRITES)
-    marked = judged | {"headers": [*judged["headers"], {"name": wire.FALLBACK, "present_match": True}]}
-    rename = {"model": json.dumps(theirs.model.names[0])[1:-1]} if theirs.model.names else {}
-    away = _balanced(other, judged if plan.is_down else marked, _judge(plan, other), **rename)
-    away["request_headers_to_add"].append(set_header(wire.FALLBACK_FROM, guard))
-    yield away | {
-        "name": f"fallback/{guard}",
-        "request_headers_to_remove": [wire.FALLBACK_TO],
-        "response_headers_to_add": [set_header(wire.FALLBACK, theirs.name.partition("/")[2])],
-    }
-    only_there = extension(
-        "envoy.internal_redirect_predicates.allow_listed_routes",
-        "internal_redirect.allow_listed_routes.v3.AllowListedRoutesConfig",
-        allowed_route_names=[f"fallback/{guard}"],
-    )
-    first = _balanced(plan, judged, _judge(plan))
-    first["request_headers_to_add"].append(set_header(wire.FALLBACK_TO, theirs.name))
-    first["route"]["internal_redirect_policy"] = {
-        "redirect_response_codes": [wire.FALLBACK_STATUS],
-        "response_headers_to_copy": [wire.FALLBACK],
-        "allow_cross_scheme_redirect": True,
-        "predicates": [only_there],
-    }
+    first, guard = make(plan, match, _judge(plan) if judged else "off"), plan.policy.name
+    if other := plan.fallback:
+        marked = match | {"headers": [*match["headers"], {"name": wire.FALLBACK, "present_match": True}]}
+        away = make(other, match if plan.is_down else marked, _judge(plan, other) if judged else "off")
+        away["request_headers_to_add"].append(set_header(wire.FALLBACK_FROM, guard))
+        if plan.is_down and (plan.policy.replicas or plan.policy.health.has_lost_replica):
+            away["request_headers_to_add"].append(set_header(wire.UNSURE, "1"))
+        yield routing.wishing(away, routing.falling_back(plan, other)) | {
+            "name": f"fallback/{guard}",
+            "request_headers_to_remove": [wire.FALLBACK_TO],
+            "response_headers_to_add": [set_header(wire.FALLBACK, other.policy.name.partition("/")[2])],
+        }
+        only_there = extension(
+            "envoy.internal_redirect_predicates.allow_listed_routes",
+            "internal_redirect.allow_listed_routes.v3.AllowListedRoutesConfig",
+            allowed_route_names=[f"fallback/{guard}"],
+        )
+        first["request_headers_to_add"].append(set_header(wire.FALLBACK_TO, other.policy.name))
+        first["route"]["internal_redirect_policy"] = {
+            "redirect_response_codes": [wire.FALLBACK_STATUS],
+            "response_headers_to_copy": [wire.FALLBACK, wire.UNSURE],
+            "allow_cross_scheme_redirect": True,
+            "predicates": [only_there],
+        }
     yield first
 
 
-def _balanced(plan: Plan, match: Json, judge: str = "off", **wishes: str) -> Json:
+def _balanced(plan: Plan, match: Json, judge: str = "off") -> Json:
     route = _route(plan, match, judge, retry_policy=_retry(plan.retries), hash_policy=routing.HASH_POLICY)
-    return route | routing.reading_the_body(plan, **wishes)
+    return routing.wishing(route, routing.reading_the_body(plan))
 
 
-def _search(plan: Plan, match: Json, judge: str = "off") -> Json:
-    """A stored result is on one replica, so a 404 is tried on the others. A fault is not: it would become their 404.
+def _search(plan: Plan, match: Json, judge: str) -> Json:
+    """A stored result is on one replica, so each is asked in turn. search.lua says when to go on.
 
     The count is rounded up to a power of two, so that the routes seldom change when a pool is scaled.
     """
     replicas = min(1 << max(len(plan.policy.replicas) - 1, 0).bit_length(), _MAX_REPLICAS_ASKED)
-    retry = _retry(replicas - 1) | {
-        "retry_on": "retriable-headers,retriable-status-codes",
-        "retriable_headers": [{"name": wire.ERROR, "string_match": {"exact": Code.NO_HEALTHY_REPLICA}}],
-        "retriable_status_codes": [404],
-        "retry_back_off": {"base_interval": "0.001s", "max_interval": "0.001s"},
-    }
+    retry = _retry(replicas - 1) | {"retry_back_off": {"base_interval": "0.001s", "max_interval": "0.001s"}}
     route = _route(plan, match, judge, retry_policy=retry, cluster=search_cluster_name(plan.policy.name))
-    route["request_headers_to_add"].append(set_header(wire.SEARCH, "1"))
+    marks = (wire.SEARCH, wire.UNSURE) if plan.policy.health.has_lost_replica else (wire.SEARCH,)
+    route["request_headers_to_add"] += [set_header(mark, "1") for mark in marks]
     return route
 
 
@@ -187,10 +206,13 @@ def _route(plan: Plan, match: Json, judge: str = "off", **settings: object) -> J
     name, responses = plan.policy.name, plan.policy.responses
     longest = max(responses.timeout_seconds, responses.first_output_timeout_seconds, responses.idle_timeout_seconds)
     idle_timeout = f"{math.ceil(longest) + _IDLE_MARGIN_SECONDS}s"
+    headers = {wire.JUDGE: judge, wire.GUARD: name}
+    if responses.checks.get(Code.INCOMPLETE_RESPONSE, Action.ENFORCE) is Action.ENFORCE:
+        headers[wire.REPEAT] = "1"
     return {
         "match": match,
         "route": {"cluster": cluster_name(name), "timeout": "0s", "idle_timeout": idle_timeout, **settings},
-        "request_headers_to_add": [set_header(wire.JUDGE, judge), set_header(wire.GUARD, name)],
+        "request_headers_to_add": [set_header(*header) for header in headers.items()],
     }
 
 

@@ -119,8 +119,18 @@ local function digest(key)
   return string.format("%d", sum)
 end
 
+-- A caller who knows this guard's key may use its fallback. Any other key is left for that engine to judge.
+local function swap_keys(headers, key, new_key)
+  for name in KEY_HEADERS:gmatch("%S+") do
+    local value = headers:get(name) or ""
+    local scheme = value:match("^%a+ +") or ""
+    if value == scheme .. key then headers:replace(SWAPPED .. name, scheme .. new_key) end
+  end
+end
+
 function envoy_on_request(request)
   local wishes, headers = request:metadata(), request:headers()
+  if wishes:get("new_key") then swap_keys(headers, wishes:get("key"), wishes:get("new_key")) end
   if not wishes:get("reads_body") or find(headers:get("content-type") or "", "^multipart/") then return end
   local buffer = request:body()
   if not buffer then return end
@@ -134,7 +144,9 @@ function envoy_on_request(request)
     info:filterState():set(AFFINITY_KEY, "envoy.hashable_string", key)
     headers:replace(CONVERSATION_HEADER, digest(key))
   end
-  if not fields then return end
+  -- A body that cannot be read here may be compressed, and may name a stored response.
+  local may_follow_on = not fields or (fields.previous_response_id or "") ~= ""
+  fields = fields or {}
 
   local model, new_name = fields.model, wishes:get("model")
   if model and new_name then
@@ -145,7 +157,7 @@ function envoy_on_request(request)
   end
   if model then info:dynamicMetadata():set("envoy.lb", "model", (model:gsub("\\/", "/"))) end
 
-  if fields.previous_response_id and fields.previous_response_id ~= "" then
+  if may_follow_on then
     info:dynamicMetadata():set(NAMESPACE, "stored", true)
     request:clearRouteCache()
   end

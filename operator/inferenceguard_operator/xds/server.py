@@ -2,7 +2,8 @@
 
 import asyncio
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,10 +15,10 @@ from inferenceguard_operator.xds import protos
 from inferenceguard_operator.xds.snapshot import Resources, Snapshot, policies_with_replicas
 
 _EOF = grpc.aio.EOF
-_FOR_PROCESSORS = (reports.ENDPOINTS_TYPE_URL, reports.POLICY_TYPE_URL)
+_FOR_PROCESSORS = (reports.ENDPOINTS_TYPE_URL, reports.POLICY_TYPE_URL, reports.FATES_TYPE_URL)
 # A resource is sent before those that depend on it.
 _ORDER = (*_FOR_PROCESSORS, protos.CLUSTER, protos.ENDPOINTS, protos.LISTENER, protos.ROUTES)
-_SENT_IN_PART = (reports.ENDPOINTS_TYPE_URL, protos.ENDPOINTS, protos.ROUTES)
+_SENT_IN_PART = (reports.ENDPOINTS_TYPE_URL, reports.FATES_TYPE_URL, protos.ENDPOINTS, protos.ROUTES)
 """A peer keeps a resource of these types that a response leaves out, so only what changed is sent."""
 _OPTIONS = (
     ("grpc.so_reuseport", 0),
@@ -61,6 +62,7 @@ class XdsServer:
         self.snapshot: Snapshot = {}
         self._with_replicas: Resources | None = None
         self._on_report, self._on_ack = on_report, on_ack
+        self._fates: dict[str, list[reports.Fate]] = {}
         self._nonces = itertools.count(1)
         stream: Any = grpc.stream_stream_rpc_method_handler(
             self._stream, DiscoveryRequest.FromString, DiscoveryResponse.SerializeToString
@@ -117,8 +119,21 @@ class XdsServer:
         return self.snapshot[type_url]
 
     async def _report(self, request: bytes, _: Any) -> bytes:
-        self._on_report(reports.Report.model_validate_json(request))
+        self._on_report(report := reports.Report.model_validate_json(request))
+        if report.fates:
+            self._pass_on(report.fates)
         return b""
+
+    def _pass_on(self, fates: Iterable[reports.Fate]) -> None:
+        """Every processor hears of them, since a request that is sent again may reach any."""
+        for fate in fates:
+            self._fates.setdefault(fate.guard, []).append(fate)
+        latest = {guard: reports.latest_fates(known, time.time()) for guard, known in self._fates.items()}
+        self._fates = {guard: known for guard, known in latest.items() if known}
+        news = (reports.Fates(guard=guard, fates=tuple(known)) for guard, known in self._fates.items())
+        self.publish(
+            {reports.FATES_TYPE_URL: Resources.of({one.guard: one.model_dump_json().encode() for one in news})}
+        )
 
     async def _stream(self, _: Any, context: Any) -> None:
         peer = Peer()

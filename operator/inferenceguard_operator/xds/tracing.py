@@ -20,11 +20,15 @@ _VERDICT = (
     f" : response.code != 0 && '{wire.ERROR}' in response.headers ? response.headers['{wire.ERROR}']"
     f" : response.code_details.startsWith('upstream_reset') ? '{Code.INCOMPLETE_RESPONSE}' : 'no_fault'"
 )
+_REPLICA = (
+    f"'{wire.METADATA_NAMESPACE}' in metadata.filter_metadata && '{wire.REPLICA_KEY}' in {_OURS}"
+    f" ? {_OURS}['{wire.REPLICA_KEY}'] : {wire.REPLICA_ATTRIBUTE}"
+)
 _TAGS = {"http.url": "%PATH(NQ)%"}
 """Envoy's own has the query, where some clients put their API key."""
 _ATTEMPT_TAGS = {
     "inferenceguard.guard": f"%DYNAMIC_METADATA({wire.METADATA_NAMESPACE}:guard)%",
-    "inferenceguard.replica": "%DOWNSTREAM_LOCAL_ADDRESS%",
+    "inferenceguard.replica": f"%CEL({_REPLICA})%",
     "inferenceguard.attempt": f"%REQ({wire.ATTEMPT_COUNT})%",
     "inferenceguard.verdict": f"%CEL({_VERDICT})%",
 }

@@ -3,21 +3,13 @@
 import contextlib
 import gzip
 import json
-import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
-from inferenceguard_filters.contract.policy.model import ModelPolicy
-from inferenceguard_operator.addresses import Address
-from inferenceguard_operator.plan import plan_for
-from inferenceguard_operator.spec import Guard
-from inferenceguard_operator.xds.shared import Tenant
 from rigs.any_route import connect
-from rigs.client import Seen, ask, question
-from rigs.gateway import guard_document
-from rigs.processes import free_port, wait_until
-from rigs.shared_port import shared_gateway
+from rigs.client import Seen, ask
+from rigs.guards import plan, refusing_address, serving
 from rigs.simulation.draw import QUOTA_TOKENS, Scene
 from rigs.simulation.pool import CALL_HEADER, MAX_TOKENS, Log, Replica
 from rigs.wires import APIS
@@ -29,13 +21,9 @@ _ENGINE_TOOLS = [{"type": "mcp", "server_label": "mail", "server_url": "https://
 class Run:
     scene: Scene
     log: Log
-    tenant: Tenant
+    url: str
     seen: dict[str, Seen] = field(default_factory=dict)
     """By step. A caller that left has none."""
-
-    @property
-    def url(self):
-        return f"http://127.0.0.1:{self.tenant.port}"
 
     def play(self):
         with ThreadPoolExecutor(len(self.scene.calls)) as callers:
@@ -92,44 +80,18 @@ def _request(call):
 def staged(scenes, processor):
     """Yields a Run for each scene, ready to play."""
     with contextlib.ExitStack() as stack:
-        runs = [_prepare(scene, stack) for scene in scenes]
-        plans = [plan for run in runs for plan in (run.tenant.plan, run.tenant.plan.fallback) if plan]
-        ready = _plan("ready", "demo", {}, [_refusing_address(stack)])
-        processor.publish([plan.policy for plan in (*plans, ready)])
-        others = [_tenant(plan) for plan in (ready, *(run.tenant.plan.fallback for run in runs)) if plan]
-        workers = [Address.parse(address) for address in processor.listens]
-        stack.enter_context(shared_gateway(*others, *(run.tenant for run in runs), processors=workers))
-        url, too_long = f"http://127.0.0.1:{others[0].port}", question(" tide" * 5000)
-        wait_until(lambda: ask(url, too_long).code == "context_length_exceeded", "Envoy to reach the processor")
-        yield runs
+        logs = {scene.seed: Log(scene.calls) for scene in scenes}
+        urls = stack.enter_context(serving(processor, *(_guard(scene, logs[scene.seed], stack) for scene in scenes)))
+        yield [Run(scene, logs[scene.seed], urls[f"seed-{scene.seed}"]) for scene in scenes]
 
 
-def _prepare(scene, stack):
-    log = Log(scene.calls)
-
+def _guard(scene, log, stack):
     def start(model, fault, number):
-        if fault and fault.kind == "dead":
-            return _refusing_address(stack)
-        return stack.enter_context(Replica(log, model, fault, f"{scene.seed} {number}")).address
+        is_dead = fault and fault.kind == "dead"
+        return stack.enter_context(
+            refusing_address() if is_dead else Replica(log, model, fault, f"{scene.seed} {number}")
+        )
 
-    addresses = [start("demo", fault, number) for number, fault in enumerate(scene.faults)]
-    plan = _plan(f"seed-{scene.seed}", "demo", scene.spec, addresses)
-    if scene.has_fallback:
-        plan = replace(plan, fallback=_plan(f"spare-{scene.seed}", "spare", {}, [start("spare", None, "spare")]))
-    return Run(scene, log, _tenant(plan))
-
-
-def _refusing_address(stack):
-    """The port is kept, so that no other test can listen on it."""
-    holder = stack.enter_context(socket.socket())
-    holder.bind(("127.0.0.1", 0))
-    return "{}:{}".format(*holder.getsockname())
-
-
-def _plan(name, model, spec, replicas):
-    guard = Guard.model_validate(guard_document(spec | {"model": {"names": [model]}}, name))
-    return plan_for(guard, ModelPolicy(), replicas, f"key-of-{model}")
-
-
-def _tenant(plan):
-    return Tenant(plan, free_port(), {}, {})
+    spare = plan(f"spare-{scene.seed}", [start("spare", None, "spare")], model="spare") if scene.has_fallback else None
+    replicas = [start("demo", fault, number) for number, fault in enumerate(scene.faults)]
+    return plan(f"seed-{scene.seed}", replicas, scene.spec, fallback=spare)

@@ -27,5 +27,11 @@ class Policy(Frozen):
     """`IP:port` of each replica in rotation."""
     pods: dict[str, str] = Field(default={}, exclude=True)
     """The name of each replica's Pod. It changes with the replicas, so it is sent with them."""
+    holders: dict[str, tuple[str, ...]] = Field(default={}, exclude=True)
+    """For each model name that only some replicas serve, such as a LoRA adapter's, those replicas."""
     api_key: str | None = Field(default=None, repr=False)
     """For our own questions to the engine, never for a client's request."""
+
+    def replicas_for(self, model: str) -> tuple[str, ...]:
+        holders = self.holders.get(model)
+        return self.replicas if holders is None else tuple(one for one in self.replicas if one in holders)

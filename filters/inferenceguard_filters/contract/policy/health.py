@@ -11,6 +11,8 @@ class HealthPolicy(Frozen):
     """Every replica in rotation is known to be bad."""
     hung: tuple[str, ...] = ()
     """`IP:port` of each replica whose waiting requests should be given up."""
+    has_lost_replica: bool = False
+    """One that has served has lately left rotation. It may hold a stored result that the others lack."""
 
     def refusal(self, *, offers_tools: bool) -> Fault | None:
         if self.refuses_all or (self.refuses_tools and offers_tools):

@@ -28,7 +28,11 @@ class QuotaPolicy(Frozen):
         if not (key := headers.get(self.header, "").strip()):
             return NO_TEAM
         is_shown = not self.key_is_secret and _PLAIN_NAME.fullmatch(key)
-        return key if is_shown else f"sha256:{key_digest(key)[:_SHOWN_DIGEST_CHARS]}"
+        return key if is_shown else shown_digest(key)
+
+
+def shown_digest(key: str) -> str:
+    return f"sha256:{key_digest(key)[:_SHOWN_DIGEST_CHARS]}"
 
 
 def key_digest(key: str) -> str:

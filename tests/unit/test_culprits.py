@@ -1,0 +1,57 @@
+import pytest
+
+from inferenceguard_filters.attempts.culprits import crashes_of, is_culprit
+from inferenceguard_filters.contract.reports import FATE_SECONDS, Fate, latest_fates
+from inferenceguard_filters.dialects.effects import has_side_effects
+
+A, B, C, A_AGAIN, ANSWERED = ("a", 0), ("b", 1), ("c", 2), ("a", 300), ("", 0.5)
+
+
+def fates(request, *deaths):
+    return [
+        Fate(guard="g", request=request, replica=replica, at=at, died_after_seconds=age)
+        for (replica, at), age in deaths
+    ]
+
+
+@pytest.mark.parametrize(
+    ("lives", "culprits"),
+    [
+        pytest.param({"x": [(A, 0.1)]}, "", id="one-death-proves-nothing"),
+        pytest.param({"x": [(A, 0.1), (A, 0.2)]}, "", id="nor-do-two-copies-in-it"),
+        pytest.param({"x": [(A, 0.1), (B, 0.3)]}, "x", id="two-deaths"),
+        pytest.param({"x": [(A, 0.1), (A_AGAIN, 0.1)]}, "x", id="a-lone-replica-twice"),
+        pytest.param({"x": [(A, 0.1), (ANSWERED, None), (B, 0.1)]}, "", id="answered-in-between"),
+        pytest.param({"x": [(A, 40), (B, 2)]}, "", id="two-unrelated-deaths"),
+        pytest.param({"x": [(A, 0.1), (B, 0.1)], "y": [(A, 9), (B, 0.1)]}, "x", id="an-older-bystander"),
+        pytest.param({"x": [(A, 20), (B, 21)], "y": [(A, 3), (B, 21)]}, "x", id="a-younger-bystander"),
+        pytest.param({"x": [(A, 1), (B, 1)], "y": [(A, 1), (B, 1)]}, "", id="a-tie"),
+        pytest.param({"x": [(A, 1), (B, 1), (C, 1)], "y": [(A, 1), (B, 1)]}, "x", id="a-third-death-breaks-it"),
+    ],
+)
+def test_who_is_blamed(lives, culprits):
+    crashes = {request: crashes_of(fates(request, *deaths)) for request, deaths in lives.items()}
+    assert "".join(request for request in lives if is_culprit(request, crashes)) == culprits
+
+
+def test_a_death_is_forgotten_and_one_heard_twice_counts_once():
+    old, new = fates("x", (A, 1), (A_AGAIN, 1))
+    assert latest_fates([new, old, new], now=FATE_SECONDS + 1) == [new]
+
+
+@pytest.mark.parametrize(
+    ("api", "body", "expected"),
+    [
+        ("responses", {"tools": [{"type": "function"}, {"type": "mcp"}]}, True),
+        ("responses", {"tools": [{"type": "code_interpreter"}]}, True),
+        ("responses", {"tools": [{"type": "a_tool_of_next_year"}]}, True),
+        ("responses", {"background": True}, True),
+        ("responses", {"conversation": "conv_1"}, True),
+        ("messages", {"mcp_servers": [{"url": "https://mail.example"}]}, True),
+        ("responses", {"tools": [{"type": "function"}, {"type": "web_search"}], "background": False}, False),
+        ("messages", {"tools": [{"name": "mail"}, {"type": "bash_20250124"}]}, False),
+        ("chat", {"tools": [{"type": "mcp"}]}, False),
+    ],
+)
+def test_which_requests_have_side_effects(api, body, expected):
+    assert has_side_effects(api, body) is expected
