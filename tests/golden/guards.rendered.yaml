@@ -11,6 +11,7 @@ policies:
     engine: vLLM
     reserved_tokens: 0
     truncates: false
+    speculates: false
   budget:
     on_overflow: Auto
     min_output_tokens: 16
@@ -61,6 +62,7 @@ policies:
     engine: SGLang
     reserved_tokens: 0
     truncates: false
+    speculates: false
   budget:
     on_overflow: Auto
     min_output_tokens: 16

@@ -95,7 +95,9 @@ ENGINES = {
     "sglang-with-a-small-cache": (
         sglang(max_req_len=9000, max_req_input_len=8988, **EAGLE) | {"/model_info": {"model_type": "qwen3"}},
         None,
-        SGLANG | {"context_length": 9000, "max_prompt_tokens": 8988, "reserved_tokens": 6, "model_type": "qwen3"},
+        SGLANG
+        | {"context_length": 9000, "max_prompt_tokens": 8988, "reserved_tokens": 6, "model_type": "qwen3"}
+        | {"speculates": True},
     ),
     "sglang-that-truncates": (
         sglang(allow_auto_truncate=True),
@@ -135,7 +137,7 @@ ENGINES = {
     "tensorrt-llm": (
         cards({"id": "m", "owned_by": "tensorrt_llm"}) | {"/version": {"version": "0.35.0"}},
         pod("trtllm-serve org/m --max_seq_len 4096"),
-        VLLM | {"engine": "TensorRT-LLM"},
+        VLLM | {"engine": "TensorRT-LLM", "speculates": True},
     ),
     "ollama": (
         ollama("m:latest", loaded=[{"name": "m:latest", "context_length": 8192}]),
@@ -211,7 +213,11 @@ async def test_one_callers_num_ctx_never_lowers_ollamas_window(serve, ask, param
 
 @pytest.mark.parametrize(
     ("pages", "paths"),
-    [(cards({"id": "m"}), []), (ollama("a", "b"), ["/api/version"]), (vllm(), ["/version", "/tokenizer_info"])],
+    [
+        (cards({"id": "m"}), []),
+        (ollama("a", "b"), ["/api/version"]),
+        (vllm(), ["/version", "/metrics", "/tokenizer_info"]),
+    ],
 )
 async def test_an_identified_engine_is_asked_only_its_own_routes(serve, ask, pages, paths):
     engine = serve(pages)

@@ -3,12 +3,16 @@
 import asyncio
 import itertools
 import time
+from unittest.mock import Mock
 
 import pytest
 
 from inferenceguard_filters.attempts.liveness import Liveness
+from inferenceguard_filters.attempts.traffic import Meters
 from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_filters.contract.policy.model import ModelPolicy
+from inferenceguard_filters.contract.policy.responses import ResponsePolicy
+from inferenceguard_filters.dialects.facts import Expects, Facts
 from rigs.engine import Engine, Reply, chat_reply, json_reply
 
 FULL = Reply([], chunked=True, then="hang")
@@ -73,6 +77,30 @@ async def test_or_if_another_of_its_streams_has_just_had_output(seconds_ago, wor
         liveness = Liveness(timeout_seconds=0.2)
         pulse = liveness.pulse("a/b", engine.address)
         pulse.output_at = time.monotonic() - seconds_ago
+        assert await liveness.check(policy_for(engine), engine.address, trusted=True) is working
+
+
+@pytest.mark.parametrize(
+    ("expects", "max_tokens", "prompt_tokens", "counters", "working"),
+    [
+        pytest.param({}, None, 9, b"", True, id="an-unstreamed-answer"),
+        pytest.param({}, 16, 9, b"", None, id="one-that-is-overdue"),
+        pytest.param({}, None, 9, b"x_tokens_total 7", None, id="counters-would-move"),
+        pytest.param({"stream": True}, None, 9, b"", None, id="a-stream-would-show"),
+        pytest.param({"stream": True, "tools": "offered"}, None, 9, b"", True, id="a-tool-call-is-held-back"),
+        pytest.param({"stream": True}, None, 20_000, b"", True, id="a-long-prompt"),
+    ],
+)
+async def test_or_if_it_has_work_that_shows_nothing(expects, max_tokens, prompt_tokens, counters, working):
+    with Engine(FULL) as engine:
+        engine.pages["/metrics"] = Reply([counters], status=200 if counters else 404)
+        meters, facts = Meters(), Facts(api="chat", expects=Expects(**expects), max_tokens=max_tokens)
+        meters.start("a/b", engine.address).open.add(
+            Mock(facts=facts, rules=ResponsePolicy(), prompt_tokens=prompt_tokens)
+        )
+        liveness = Liveness(timeout_seconds=0.5, meters=meters)
+        pulse = liveness.pulse("a/b", engine.address)
+        pulse.created_at -= 400
         assert await liveness.check(policy_for(engine), engine.address, trusted=True) is working
 
 

@@ -1,7 +1,8 @@
 """Finds out whether a replica whose stream is silent is still working.
 
 The best sign is its answer to a tiny request. A replica that is full cannot answer in time, so any other sign of work
-counts too: output on another stream, token counters that move, or the engine's own word.
+counts too: output on another stream, token counters that move, or the engine's own word. An engine without counters has
+none of these while it reads a prompt or writes an answer that is not streamed, so it gets the time that those may take.
 """
 
 import asyncio
@@ -11,10 +12,11 @@ import random
 import re
 import time
 import weakref
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from inferenceguard_filters.answers.framing import Framer
 from inferenceguard_filters.answers.judge import Judge
+from inferenceguard_filters.attempts.traffic import Meters
 from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_filters.dialects import DIALECTS
@@ -47,10 +49,17 @@ class Pulse:
     counters: bytes = b""
     check: asyncio.Task[bool | None] | None = None
     checked_at: float = 0
+    created_at: float = field(default_factory=time.monotonic)
 
 
 class Liveness:
-    def __init__(self, timeout_seconds: float = _TIMEOUT_SECONDS, fresh_seconds: float = _FRESH_SECONDS) -> None:
+    def __init__(
+        self,
+        timeout_seconds: float = _TIMEOUT_SECONDS,
+        fresh_seconds: float = _FRESH_SECONDS,
+        meters: Meters | None = None,
+    ) -> None:
+        self._meters = meters or Meters()
         self._timeout_seconds, self._fresh_seconds = timeout_seconds, fresh_seconds
         self._pulses = weakref.WeakValueDictionary[tuple[str, str], Pulse]()
 
@@ -72,6 +81,9 @@ class Liveness:
             client = EngineClient(address, policy.api_key, self._timeout_seconds, USER_AGENT)
             pulse.check, pulse.checked_at = asyncio.create_task(_check(client, policy, pulse)), time.monotonic()
         working = await asyncio.shield(pulse.check)
+        if working is None and not pulse.counters:
+            silent_seconds = time.monotonic() - max(pulse.output_at, pulse.created_at)
+            working = silent_seconds < self._meters.unseen_seconds(policy.name, replica) or None
         return working if is_known or working else None
 
 

@@ -31,10 +31,10 @@ class State:
         self.admitter = Admitter(self.news.set)
         self.accounts = Accounts(store, telemetry)
         self.crashes = Crashes(self.news.set)
-        self.liveness, self.load = Liveness(), Load()
+        self.meters, self.handovers = Meters(), Handovers()
+        self.liveness, self.load = Liveness(meters=self.meters), Load()
         self.lobby = Lobby(lambda: self.load.backed_up)
         telemetry.load.set_function(lambda: self.load.level)
-        self.meters, self.handovers = Meters(), Handovers()
         self.departures = Departures()
         self.policy_for_route = functools.lru_cache(_MAX_CACHED_ROUTES)(self._find_route)
         self.policies: dict[str, Policy] = {}

@@ -6,9 +6,13 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from inferenceguard_filters.contract.policy.responses import ResponsePolicy
 from inferenceguard_filters.contract.reports import Traffic
+from inferenceguard_filters.dialects.facts import Facts, Tools
 
 _MAX_SAMPLES = 8
+SLOWEST_PREFILL_TOKENS_PER_SECOND = 25
+_SLOWEST_SECONDS_PER_TOKEN = 1
 _FORGET_SECONDS = 120
 _FAILURE_WEIGHT = 0.1
 _FAILURE_HALF_LIFE_SECONDS = 10
@@ -18,7 +22,18 @@ _FULL_RATE = 0.25
 
 class OpenAttempt(Protocol):
     prompt_tokens: int
+    facts: Facts
+    rules: ResponsePolicy
     give_up: Callable[[], None]
+
+
+def _unseen_seconds(attempt: OpenAttempt) -> float:
+    """How long a sound replica could write its answer with nothing to show. Engines hold tool calls back, too."""
+    expects, tokens = attempt.facts.expects, attempt.facts.max_tokens
+    if expects.stream and expects.tools is Tools.NONE and not expects.hides_reasoning:
+        return 0
+    writing = tokens * expects.choices * _SLOWEST_SECONDS_PER_TOKEN if tokens and tokens > 0 else math.inf
+    return min(writing, attempt.rules.timeout_seconds)
 
 
 @dataclass(slots=True)
@@ -36,6 +51,14 @@ class Meter:
     used_at: float = 0
     _failure_rate: float = 0
     _failure_rate_at: float = 0
+
+    @property
+    def unseen_seconds(self) -> float:
+        return max(map(_unseen_seconds, self.open), default=0)
+
+    @property
+    def longest_prompt_tokens(self) -> int:
+        return max((attempt.prompt_tokens for attempt in self.open), default=0)
 
     def time_tokens(self, seconds_each: float) -> None:
         self.token_seconds = [*self.token_seconds[1 - _MAX_SAMPLES :], seconds_each]
@@ -59,7 +82,8 @@ class Meter:
             longest_wait_seconds=self.longest_wait_seconds,
             token_seconds=tuple(self.token_seconds),
             in_flight=len(self.open),
-            longest_prompt_tokens=max((attempt.prompt_tokens for attempt in self.open), default=0),
+            longest_prompt_tokens=self.longest_prompt_tokens,
+            unseen_seconds=self.unseen_seconds,
         )
         self.requests = self.faults = self.answers = 0
         self.answer_seconds, self.worked, self.longest_wait_seconds, self.token_seconds = 0, False, 0, []
@@ -83,6 +107,11 @@ class Meters:
         """Whether one of these is likely to take a request. In a pool that is full none is, so nothing is retried."""
         now, meters = self.clock(), (self._meters.get((guard, replica)) for replica in replicas)
         return any(meter is None or meter.failure_rate(now) < _FULL_RATE for meter in meters)
+
+    def unseen_seconds(self, guard: str, replica: str) -> float:
+        """How long its open attempts could keep a sound replica from showing anything, their prompts included."""
+        meter = self._meters.get((guard, replica)) or Meter()
+        return meter.unseen_seconds + meter.longest_prompt_tokens / SLOWEST_PREFILL_TOKENS_PER_SECOND
 
     def give_up(self, guard: str, replica: str) -> None:
         meter = self._meters.get((guard, replica))

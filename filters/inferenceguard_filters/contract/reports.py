@@ -63,6 +63,8 @@ class Traffic(Frozen):
     in_flight: int = 0
     longest_prompt_tokens: int = 0
     """Of the requests in flight. It is a guess from their size."""
+    unseen_seconds: float = 0
+    """The longest that a request in flight could keep the replica busy with nothing to show, if unstreamed."""
 
 
 class Fate(Frozen):

@@ -117,8 +117,8 @@ def _merged(models: list[ModelPolicy], previous: ModelPolicy) -> ModelPolicy:
         name: min(filter(None, (getattr(model, name) for model in models)), default=None)
         for name in ("context_length", "max_prompt_tokens")
     }
-    served = {"names": _names([lead, *models])[:MAX_NAMES], "truncates": any(model.truncates for model in models)}
-    return lead.model_copy(update=limits | served)
+    habits = {name: any(getattr(model, name) for model in models) for name in ("truncates", "speculates")}
+    return lead.model_copy(update={**limits, **habits, "names": _names([lead, *models])[:MAX_NAMES]})
 
 
 def _names(models: Iterable[ModelPolicy]) -> tuple[str, ...]:

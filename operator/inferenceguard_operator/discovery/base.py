@@ -36,6 +36,14 @@ class Server:
                 raise NoAnswer
             return as_object(await response.json()) if response.status == 200 else {}
 
+    async def has_metric(self, prefix: bytes) -> bool | None:
+        """None if the page does not come, which is no reason to doubt the server's other answers."""
+        try:
+            async with self.client.ask("/metrics") as response:
+                return response.status == 200 and prefix in await response.read()
+        except NoAnswer:
+            return None
+
     async def optional_page(self, path: str, query: Json | None = None) -> Json:
         """For routes that an engine may lack, or keep for its administrators."""
         try:
@@ -57,6 +65,7 @@ class PodSettings:
     tokenizer: str | None = None
     chat_template: str | None = None
     truncates: bool = False
+    speculates: bool = False
 
 
 @dataclass(frozen=True)

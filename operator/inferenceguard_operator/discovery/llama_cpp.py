@@ -24,10 +24,12 @@ def _read_pod(launch: Launch) -> PodSettings:
 
 async def _ask(server: Server, known: ModelPolicy) -> ModelPolicy:
     props = await server.optional_page("/props")
+    defaults = as_object(props.get("default_generation_settings"))
     return updated(
         known,
         engine_version=untrusted.word(props.get("build_info")),
-        context_length=untrusted.tokens(as_object(props.get("default_generation_settings")).get("n_ctx")),
+        context_length=untrusted.tokens(defaults.get("n_ctx")),
+        speculates=defaults.get("speculative") is True,
         chat_template=untrusted.template(props.get("chat_template")),
     )
 

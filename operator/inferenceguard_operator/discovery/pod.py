@@ -10,6 +10,9 @@ from inferenceguard_operator.discovery.base import EngineReader, PodSettings
 from inferenceguard_operator.discovery.readers import READERS
 from inferenceguard_operator.workloads.launch import Launch, launches
 
+_SPECULATION = re.compile(r"speculat|draft|(^--|_)spec[-_]|^-(sc|md|hfd|hfrd)$", re.IGNORECASE)
+"""The engines' flags and variables for speculative decoding differ, and change often, but share these words."""
+
 
 def engine_settings(pod_spec: Json) -> ModelPolicy:
     """Never raises. What the spec does not show, such as a Secret or a config file, is left out."""
@@ -21,6 +24,7 @@ def engine_settings(pod_spec: Json) -> ModelPolicy:
         tokenizer=found.tokenizer,
         chat_template=found.chat_template,
         truncates=found.truncates,
+        speculates=found.speculates,
     )
 
 
@@ -32,8 +36,13 @@ def limit_setting(pod_spec: Json) -> str | None:
 
 def _read(pod_spec: Json) -> tuple[Engine | None, PodSettings]:
     for reader, launch in _candidates(as_objects(pod_spec.get("containers"))):
-        return reader.engine, reader.read_pod(launch)
+        return reader.engine, replace(reader.read_pod(launch), speculates=_speculates(launch))
     return None, PodSettings()
+
+
+def _speculates(launch: Launch) -> bool:
+    flags = (word.partition("=")[0] for word in launch.words if word.startswith("-"))
+    return any(map(_SPECULATION.search, (*flags, *launch.env)))
 
 
 def _candidates(containers: list[Json]) -> Iterator[tuple[EngineReader, Launch]]:

@@ -44,6 +44,7 @@ async def _ask(server: Server, known: ModelPolicy) -> ModelPolicy:
         context_length=total,
         max_prompt_tokens=prompt,
         reserved_tokens=_speculative_reserve(info),
+        speculates=as_text(info.get("speculative_algorithm")).upper() not in ("", "NONE"),
         truncates=info.get("allow_auto_truncate") is True,
         model_type=untrusted.word(model.get("model_type")),
     )

@@ -23,7 +23,9 @@ def _read_pod(launch: Launch) -> PodSettings:
 
 
 async def _ask(server: Server, known: ModelPolicy) -> ModelPolicy:
-    return updated(known, engine_version=untrusted.word((await server.optional_page("/version")).get("version")))
+    """Speculation is set in a file, and no route tells of it, so it is assumed."""
+    version = untrusted.word((await server.optional_page("/version")).get("version"))
+    return updated(known, engine_version=version, speculates=True)
 
 
 READER = EngineReader(Engine.TENSORRT_LLM, {"trtllm-serve": None}, _read_pod, _ask, owned_by="tensorrt_llm")

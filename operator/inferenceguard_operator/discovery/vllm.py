@@ -31,6 +31,8 @@ def _read_pod(launch: Launch) -> PodSettings:
 
 async def _ask(server: Server, known: ModelPolicy) -> ModelPolicy:
     known = updated(known, engine_version=untrusted.word((await server.optional_page("/version")).get("version")))
+    speculates = await server.has_metric(b"vllm:spec_decode_")
+    known = updated(known, speculates=server.last_answer.speculates if speculates is None else speculates)
     info = await server.optional_page("/tokenizer_info")
     source = untrusted.tokenizer_source(as_text(info.get("name_or_path")))
     return updated(with_tokenizer(known, source), chat_template=untrusted.template(info.get("chat_template")))

@@ -64,8 +64,9 @@ class Comparisons:
         own = record.sampling
         if isinstance(sample, Missing):
             own.missing, own.due_at = sample, now + min(self._interval, _RETRY_SECONDS if record.waits else math.inf)
-            if sample is Missing.UNSUPPORTED:
-                record.sampling = Sampling(missing=sample, due_at=now + self._interval * _UNSUPPORTED_INTERVALS)
+            if own.is_left_out:
+                intervals = _UNSUPPORTED_INTERVALS if sample is Missing.UNSUPPORTED else 1
+                record.sampling = Sampling(missing=sample, due_at=now + self._interval * intervals)
             return
         # Some chat templates hold the date, so yesterday's samples say nothing of today's.
         is_new_day = own.latest is not None and sent_at // _DAY_SECONDS != own.taken_at // _DAY_SECONDS
@@ -74,7 +75,7 @@ class Comparisons:
         own.repeat = sample.distance(own.latest) if own.latest else 0
         own.latest, own.missing, own.taken_at, own.due_at = sample, None, sent_at, now + self._interval * _INTERVALS
         kin = (one for one in serving if one is not record and one.group.revision == record.group.revision)
-        peers = [one.sampling for one in kin if one.sampling.missing is not Missing.UNSUPPORTED]
+        peers = [one.sampling for one in kin if not one.sampling.is_left_out]
         limit = _limit(peers)
         nearest = own.nearest = min((sample.distance(peer.latest) for peer in peers if peer.latest), default=None)
         if nearest is not None and nearest > limit:
@@ -92,12 +93,12 @@ class Comparisons:
 
     def clears(self, record: Record) -> bool:
         own = record.sampling
-        return own.missing is Missing.UNSUPPORTED or own.rounds_near >= self._health.success_threshold
+        return own.is_left_out or own.rounds_near >= self._health.success_threshold
 
     def objections(self, record: Record, peers: Sequence[Record]) -> Iterator[Objection]:
         """Against the first group of a new revision, until it is as good as one of the `peers` that serve."""
         own, revision = record.sampling, self._revisions.known[record.group.revision]
-        if not self.is_enforced or revision.has_served or revision.is_accepted or own.missing is Missing.UNSUPPORTED:
+        if not self.is_enforced or revision.has_served or revision.is_accepted or own.is_left_out:
             return
         samplings = [one.sampling for one in peers]
         known = [one.latest for one in samplings if one.latest]

@@ -85,7 +85,7 @@ class Monitor(Collector):
         follows = saved is not None and (policy.name not in self._guards or not self._running)
         watched = self._guards.setdefault(policy.name, _Watched())
         pool, watched.policy = watched.pool, policy
-        pool.attached = attached
+        pool.attached, pool.safety.speculates = attached, policy.model.speculates
         canaries = canaries_for(health, policy.model)
         if follows:
             pool.restore(_read(saved, policy.name, canaries))
@@ -161,16 +161,14 @@ class Monitor(Collector):
                 tasks.create_task(self._sample(watched, record))
 
     async def _sample(self, watched: _Watched, record: Record) -> None:
-        """Of a group's first replica. The model is taken to embed if it has passed no other built-in canary."""
+        """Of a group's first replica."""
         group, model, sent_at = record.group, watched.policy.model, self._clock()
         model = model.model_copy(update={"names": (group.model_name,)}) if group.model_name else model
-        proven = watched.pool.trials.proven
-        embeds = "embedding" in proven and not {"answer", "any-answer"}.intersection(proven)
         sample: samples.Sample | samples.Missing = samples.Missing.FOR_NOW
         try:
             for address in group.addresses[:1]:
                 client = EngineClient(address, watched.policy.api_key, _SAMPLE_SECONDS, USER_AGENT)
-                sample = await samples.take(client, model, embeds)
+                sample = await samples.take(client, model, watched.pool.trials.model_embeds)
         except Exception as bug:
             _log.error("A sample failed with an error of ours.", extra={"fields": {"error": describe_bug(bug)}})
         watched.pool.note_sample(group.uid, sample, sent_at, self._clock())
@@ -216,7 +214,8 @@ class Monitor(Collector):
 
     def _publish(self, name: str, watched: _Watched, restarts: list[Restart]) -> None:
         events, watched.pool.events = watched.pool.events, []
-        if events or watched.stale:
+        if events or watched.stale or watched.pool.has_news:
+            watched.pool.has_news = False
             before, watched.view, watched.stale = watched.view, status.view(watched.pool), False
             if watched.view != before:
                 self.on_change(name)

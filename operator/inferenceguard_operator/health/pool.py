@@ -13,6 +13,7 @@ from inferenceguard_operator.health.agreement import Comparisons
 from inferenceguard_operator.health.canaries import Canary, Like
 from inferenceguard_operator.health.gate import Gatekeeper
 from inferenceguard_operator.health.hangs import Hangs
+from inferenceguard_operator.health.probe_safety import Ending, ProbeSafety
 from inferenceguard_operator.health.quiet import Quiet
 from inferenceguard_operator.health.records import Conviction, Event, History, Reason, Record, Restart, Sampling, Saved
 from inferenceguard_operator.health.results import UNREACHABLE, Result
@@ -21,7 +22,7 @@ from inferenceguard_operator.health.revisions import Revisions
 from inferenceguard_operator.health.samples import Missing, Sample
 from inferenceguard_operator.health.trials import Trials
 from inferenceguard_operator.health.usage import compare_speeds
-from inferenceguard_operator.spec.health import Health, HealthAction, WhenAllFail
+from inferenceguard_operator.spec.health import Agreement, Health, HealthAction, WhenAllFail
 from inferenceguard_operator.workloads.groups import Group
 
 _HOUR_SECONDS = 3600
@@ -31,6 +32,7 @@ _BLIND_HOLD_INTERVALS = 10
 _MAX_HOLD_INTERVALS = 120
 _DRAIN_SECONDS = 30
 _COMPARE_SECONDS = 5
+_ENDINGS = {Missing.UNSUPPORTED: Ending.REFUSED, Missing.FOR_NOW: Ending.UNANSWERED, Missing.DROPPED: Ending.DROPPED}
 
 
 class Pool:
@@ -42,10 +44,15 @@ class Pool:
         self._comparisons = Comparisons(self.trials)
         self._gatekeeper = Gatekeeper(self.trials, self._comparisons)
         self.hangs = Hangs(self.trials)
+        self.safety = ProbeSafety("agreement", self.trials)
         self.records: dict[str, Record] = {}
         self.serving: list[Record] = []
         self.out: set[str] = set()
         """The UIDs of the groups that are out of rotation."""
+        self.silent: set[str] = set()
+        """The UIDs of those that may be hung or busy. They get no new requests, and keep the ones that they have."""
+        self.has_news = False
+        """Something has changed of which no Event tells. For the caller to reset."""
         self.events: list[Event] = []
         """For the caller to empty."""
         self._by_address: dict[str, Record] = {}
@@ -72,15 +79,21 @@ class Pool:
                 record.sampling = Sampling()
         for revision in accepted:
             self._accept(revision)
+        self.safety.enforce = enforce
+        self.events += self.safety.review(self.records)
+        if not enforce or health.agreement is Agreement.OFF:
+            self.safety.call_off()
         self._gatekeeper.configure(health, enforce, self.serving)
         self._review_gates()
         self._rotate()
 
     def restore(self, saved: Saved) -> None:
         """Follow it with `configure`, which drops what no longer applies."""
+        self.safety.call_off()
         self.trials.proven, self.trials.all_fail = list(saved.proven), set(saved.all_fail)
         self.trials.revisions = Revisions(saved.revisions, saved.acceptances)
         self._restarts, self.out = list(saved.restarts), set(saved.quarantined)
+        self.silent = set(saved.silent or ())
         self.records = {one.uid: Record(Group("", one.uid, ()), one.model_copy(deep=True)) for one in saved.groups}
 
     def save(self) -> Saved:
@@ -88,6 +101,7 @@ class Pool:
         return Saved(
             groups=[history.model_copy(deep=True) for history in histories if history.strikes or len(histories) == 1],
             quarantined=sorted(self.out),
+            silent=sorted(self.silent) or None,
             proven=self.trials.proven,
             all_fail=sorted(self.trials.all_fail),
             restarts=self._restarts,
@@ -113,6 +127,7 @@ class Pool:
         if record is None or canary.key not in self.trials.keys:
             return
         self.hangs.note_canary(record, canary, result, sent_at, now)
+        self.events += self.safety.note_canary(record, canary, result, sent_at)
         alarmed = canary.key in self.trials.all_fail
         if self.trials.note(record, self.serving, canary, result, sent_at, now):
             failures = record.tracks[canary.key].failures
@@ -126,12 +141,26 @@ class Pool:
 
     def due_samples(self, now: float) -> list[Record]:
         sampled = self.serving if self._comparisons.is_on else ()
-        return [record for record in sampled if self._comparisons.is_due(record, now)]
+        return [record for record in sampled if self._comparisons.is_due(record, now) and self._may_sample(record, now)]
+
+    def _may_sample(self, record: Record, now: float) -> bool:
+        if self.trials.model_embeds:  # Its sample is a request like any other.
+            return True
+        if refusal := self.safety.refusal(record, self.serving):
+            self.has_news = True
+            self.note_sample(record.group.uid, refusal, now, now)
+        revision = self.trials.revisions.known[record.group.revision]
+        before, may = revision.probes, not refusal and self.safety.take_turn(record)
+        self.has_news |= revision.probes != before
+        return may
 
     def note_sample(self, uid: str, sample: Sample | Missing, sent_at: float, now: float) -> None:
         record = self.records.get(uid)
         if record is None or not self._comparisons.is_on:
             return
+        ending = _ENDINGS.get(sample) if isinstance(sample, Missing) else Ending.ANSWERED
+        if ending and not self.trials.model_embeds:
+            self.events += self.safety.note_probe(record, ending, now)
         events = list(self._comparisons.note(record, self.serving, sample, sent_at, now))
         oddity, conviction = record.sampling.oddity, record.history.conviction
         is_new = record.sampling.rounds_apart > 0 and not conviction
@@ -161,6 +190,7 @@ class Pool:
         """Convicts and releases the groups whose time has come, and returns the restarts to carry out."""
         if now - self._compared_at >= _COMPARE_SECONDS:
             self._compare_speeds(now)
+        was_silent, self.silent = self.silent, set()
         for record in self.records.values():
             history = record.history
             if (
@@ -168,7 +198,13 @@ class Pool:
                 and record.group.addresses
                 and self.hangs.is_unresponsive(record, self.serving, now)
             ):
-                self._convict(record, Reason.UNRESPONSIVE, record.quiet.evidence(now), now, record.quiet.unanswered)
+                if record.quiet.is_explained(now):
+                    self.silent.add(record.group.uid)
+                else:
+                    self._convict(record, Reason.UNRESPONSIVE, record.quiet.evidence(now), now, record.quiet.unanswered)
+                    self.events += self.safety.review(self.records)
+            elif not history.conviction and record.group.uid in was_silent and record.quiet.unanswered:
+                self.silent.add(record.group.uid)  # Its peers have only been idle for a while.
             if history.conviction and self._has_recovered(record, history.conviction, now):
                 history.conviction, history.recovered_at = None, now
                 self._tell(Reason.RECOVERED, record, "is no longer held to be bad.")
@@ -176,6 +212,7 @@ class Pool:
                 self._rotate()
             elif history.strikes and not history.conviction and now - history.recovered_at > _PROBATION_SECONDS:
                 history.strikes = 0
+        self.has_news |= self.silent != was_silent
         if not self.enforce or self.health.action is not HealthAction.RESTART:
             return []
         for uid, record in self.records.items():
@@ -184,7 +221,11 @@ class Pool:
 
     @property
     def replicas(self) -> tuple[str, ...]:
-        return tuple(sorted(address for address, one in self._by_address.items() if self.is_in_rotation(one)))
+        kept = [record for record in self.serving if self.is_in_rotation(record)]
+        if self.silent and self.enforce and self.health.action is not HealthAction.REPORT:
+            others = [one for one in kept if one.group.uid not in self.silent or one.group.quarantine_by_hand is False]
+            kept = others if any(one.reachable and one.group.is_ready for one in others) else kept
+        return tuple(sorted({address for record in kept for address in record.group.addresses}))
 
     def is_in_rotation(self, record: Record) -> bool:
         return record.group.uid not in self.out and not record.waits
@@ -198,7 +239,7 @@ class Pool:
         failing = {canary.like for canary in alarms if canary.like is not Like.ALL or self.trials.counts(canary)}
         refused = failing if self.health.when_all_fail is WhenAllFail.REJECT else set()
         staying = [one.history.conviction for one in self.serving if self.is_in_rotation(one)]
-        hung = (one for one in self.serving if one.group.uid in self.out and _is_unresponsive(one))
+        hung = (one for one in self.serving if one.group.uid in self.out and one.is_unresponsive)
         return HealthPolicy(
             refuses_all=Like.ALL in refused,
             refuses_tools=Like.TOOLS in refused,
@@ -320,7 +361,7 @@ class Pool:
 
     def _should_restart(self, record: Record, now: float) -> bool:
         group, history = record.group, record.history
-        if len(self.records) == 1 and _is_unresponsive(record):
+        if len(self.records) == 1 and record.is_unresponsive:
             wanted = True
         elif history.conviction:
             drain = min(_DRAIN_SECONDS, self.trials.interval)
@@ -348,7 +389,3 @@ class Pool:
 
     def _tell(self, reason: Reason, record: Record, text: str) -> None:
         self.events.append(Event(reason, f"{record.group.title} {text}", record.group))
-
-
-def _is_unresponsive(record: Record) -> bool:
-    return bool(record.history.conviction and record.history.conviction.reason is Reason.UNRESPONSIVE)

@@ -1,12 +1,14 @@
 """How long a group may show no sign of work.
 
 Reading a long prompt can show none, so the time grows with the prompts that wait. For an engine without counters it
-grows much more, and runs only while callers are waiting.
+grows much more, and runs only while callers are waiting. Such an engine also shows nothing while it writes an answer
+that is not streamed, so its silence is *explained* for as long as such an answer could take.
 """
 
 import math
 from dataclasses import dataclass
 
+from inferenceguard_filters.attempts.traffic import SLOWEST_PREFILL_TOKENS_PER_SECOND
 from inferenceguard_filters.contract.reports import Traffic
 
 _PATIENCE_SECONDS = 90
@@ -14,7 +16,6 @@ _MAX_PATIENCE_SECONDS = 3600
 _MIN_STILL_SECONDS = 40
 _PREFILL_TOKENS_PER_SECOND = 1000
 """A GPU that reads a whole prompt in one step. An engine that takes many steps moves its counters at each."""
-_SLOWEST_PREFILL_TOKENS_PER_SECOND = 25
 
 
 @dataclass(slots=True)
@@ -27,6 +28,7 @@ class Quiet:
     """Once a canary has timed out or been turned away, the name of one that it must pass to be cleared."""
     callers_since: float = math.inf
     prompt_tokens: int = 0
+    unseen_seconds: float = 0
     counters: bytes = b""
     """The engine's last reading of them. Empty if it has none."""
     still_since: float = math.inf
@@ -37,6 +39,7 @@ class Quiet:
         if traffic.in_flight or (traffic.requests and not traffic.worked):
             self.since, self.callers_since = min(self.since, now), min(self.callers_since, now)
         self.prompt_tokens = max(self.prompt_tokens, traffic.longest_prompt_tokens)
+        self.unseen_seconds = max(self.unseen_seconds, traffic.unseen_seconds)
 
     def counters_moved(self, counters: bytes, now: float) -> bool:
         before, self.counters = self.counters, counters
@@ -55,9 +58,15 @@ class Quiet:
         if self.counters_stand_still:
             patience = max(_PATIENCE_SECONDS * (1 + alone), self.prompt_tokens / _PREFILL_TOKENS_PER_SECOND)
             return now - self.since >= patience
-        reading = self.prompt_tokens / _SLOWEST_PREFILL_TOKENS_PER_SECOND
+        reading = self.prompt_tokens / SLOWEST_PREFILL_TOKENS_PER_SECOND
         patience = min(max(_PATIENCE_SECONDS, reading, 2 * longest_wait_seconds), _MAX_PATIENCE_SECONDS)
         return not (alone or self.counters) and now - self.callers_since >= patience
+
+    def is_explained(self, now: float) -> bool:
+        """A request that came just before the group stopped getting new ones still gets all of its time."""
+        reading = self.prompt_tokens / SLOWEST_PREFILL_TOKENS_PER_SECOND
+        patience = max(_PATIENCE_SECONDS, reading) + self.unseen_seconds
+        return bool(self.unseen_seconds) and not self.counters and now - self.callers_since < patience
 
     def evidence(self, now: float) -> str:
         counters = ", and its own counters stood still" if self.counters else ""

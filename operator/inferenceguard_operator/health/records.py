@@ -32,6 +32,7 @@ class Reason(StrEnum):
     REVISION_AGREES = "RevisionAgrees"
     REVISION_DIFFERS = "RevisionDiffers"
     PROBABILITIES_CHANGED = "ProbabilitiesChanged"
+    PROBE_STOPPED = "ProbeStopped"
     QUARANTINED = "Quarantined"
     RELEASED = "Released"
     RECOVERED = "Recovered"
@@ -84,6 +85,15 @@ class History(_Stored):
     """The keys of canaries."""
 
 
+class FirstTry(_Stored):
+    """What is known of one risky kind of probe on one revision."""
+
+    group: str | None = None
+    """The UID of the group on which it is being tried."""
+    is_safe: bool = False
+    is_stopped: bool = False
+
+
 class Revision(_Stored):
     name: str
     workload: str = ""
@@ -93,12 +103,16 @@ class Revision(_Stored):
     has_served: bool = False
     distance: float | None = None
     """Of its token probabilities, from those of the revision that it replaced."""
+    probes: dict[str, FirstTry] | None = None
+    """By kind."""
 
 
 class Saved(_Stored):
     groups: list[History] = []
     quarantined: list[str] = []
     """UIDs. Where more are convicted than may be out, every operator replica must choose the same ones."""
+    silent: list[str] | None = None
+    """The UIDs of the groups that get no new requests until they show a sign of work."""
     proven: list[str] = []
     """The keys of the canaries that some replica has passed."""
     all_fail: list[str] = []
@@ -169,6 +183,11 @@ class Sampling:
     oddity: Oddity | None = None
 
     @property
+    def is_left_out(self) -> bool:
+        """No sample of it is to be expected."""
+        return self.missing not in (None, Missing.FOR_NOW)
+
+    @property
     def moved(self) -> float:
         return self.latest.distance(self.baseline) if self.latest and self.baseline else 0
 
@@ -193,6 +212,10 @@ class Record:
     out_since: float | None = None
     """Later than its conviction, if it had to wait for room."""
     suspicion_paid_until: float = -math.inf
+
+    @property
+    def is_unresponsive(self) -> bool:
+        return bool(self.history.conviction and self.history.conviction.reason is Reason.UNRESPONSIVE)
 
     @property
     def waits(self) -> bool:

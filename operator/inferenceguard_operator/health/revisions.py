@@ -59,6 +59,7 @@ class Revisions:
         self.acceptances = [*old[-_MAX_OLD_ACCEPTANCES:], *given]
         for name in accepted:
             self.known[name].expected, self.known[name].is_accepted = [], True
+            self.known[name].probes = None
         return accepted
 
 

@@ -14,7 +14,7 @@ from typing import Any
 
 from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_filters.contract.policy.model import Engine, ModelPolicy
-from inferenceguard_filters.engine_client import EngineClient, NoAnswer
+from inferenceguard_filters.engine_client import EngineClient, NoAnswer, TimedOut
 from inferenceguard_operator.health import results
 from inferenceguard_operator.health.canaries import filler, naming, window
 
@@ -24,6 +24,7 @@ _LONG_TOKENS = 384
 _MAX_DIMENSIONS = 1024
 _SURE = 0.99
 _CAN_SKIP_THINKING = (Engine.VLLM, Engine.SGLANG, Engine.LLAMA_CPP)
+_NO_THINKING: Json = {"chat_template_kwargs": {"enable_thinking": False, "thinking": False}}
 _QUESTIONS = (
     (None, "Name an animal."),
     (None, "Write one line of a poem about rain."),
@@ -45,6 +46,10 @@ class Missing(Enum):
 
     UNSUPPORTED = "the engine gives no top_logprobs"
     FOR_NOW = "the replica was busy or did not answer"
+    DROPPED = "the replica hung up"
+    OBSERVING = "the mode is Observe, and asking for logprobs can crash an engine"
+    LONE_SPECULATOR = "the only replica may use speculative decoding, with which logprobs can crash an engine"
+    STOPPED = "a replica failed when it was asked for logprobs"
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,9 +93,16 @@ def conversations(model: ModelPolicy) -> list[list[Json]]:
 async def take(client: EngineClient, model: ModelPolicy, embeds: bool) -> Sample | Missing:
     """One request at a time, so that on an idle replica each has a batch to itself."""
     try:
-        return await (_take_vectors if embeds else _take_odds)(client, model)
-    except (NoAnswer, _Busy):
+        async with client.ask("/v1/models"):  # A replica that is down already must not seem to die of the sample.
+            pass
+    except NoAnswer:
         return Missing.FOR_NOW
+    try:
+        return await (_take_vectors if embeds else _take_odds)(client, model)
+    except (TimedOut, _Busy):
+        return Missing.FOR_NOW
+    except NoAnswer:
+        return Missing.FOR_NOW if embeds else Missing.DROPPED
 
 
 class _Busy(Exception):
@@ -99,11 +111,15 @@ class _Busy(Exception):
 
 async def _take_odds(client: EngineClient, model: ModelPolicy) -> Sample | Missing:
     options = naming(model) | {"max_tokens": 1, "temperature": 0, "logprobs": True, "top_logprobs": _TOP}
-    if model.engine in _CAN_SKIP_THINKING:
-        options["chat_template_kwargs"] = {"enable_thinking": False}
+    extra = _NO_THINKING if model.engine in _CAN_SKIP_THINKING else {}
     found: list[Mapping[str, float]] = []
     for messages in conversations(model):
-        found.append(_read_odds(await _ask(client, "/v1/chat/completions", options | {"messages": messages})))
+        body = options | {"messages": messages}
+        verdict, answer = await _ask(client, "/v1/chat/completions", body | extra)
+        if verdict is results.Verdict.REFUSED and extra and not found:  # As vLLM does with Mistral's tokenizer.
+            extra = {}
+            _, answer = await _ask(client, "/v1/chat/completions", body)
+        found.append(_read_odds(answer))
         if len(found) > 1 and not any(found):
             return Missing.UNSUPPORTED
     return Sample(odds=found)
@@ -111,7 +127,7 @@ async def _take_odds(client: EngineClient, model: ModelPolicy) -> Sample | Missi
 
 async def _take_vectors(client: EngineClient, model: ModelPolicy) -> Sample | Missing:
     texts = [user for _, user in _QUESTIONS]
-    answer = await _ask(client, "/v1/embeddings", naming(model) | {"input": texts})
+    _, answer = await _ask(client, "/v1/embeddings", naming(model) | {"input": texts})
     try:
         rows = [row["embedding"][:_MAX_DIMENSIONS] for row in answer["data"][: len(texts)]]
         vectors = [results.unit([float(x) for x in row]) for row in rows]
@@ -121,14 +137,14 @@ async def _take_vectors(client: EngineClient, model: ModelPolicy) -> Sample | Mi
     return Sample(vectors=vectors) if is_whole else Missing.FOR_NOW
 
 
-async def _ask(client: EngineClient, path: str, body: Json) -> Any:
-    """None if the engine will not do it, as some will not take a system prompt. They say so with a 400 or a 500."""
+async def _ask(client: EngineClient, path: str, body: Json) -> tuple[results.Verdict, Any]:
+    """The answer is None if the engine will not do it. Some meet a system prompt with a 400 or a 500."""
     async with client.ask(path, body) as response:
         if response.status == 200:
-            return await response.json()
-        if results.of_status(response.status).verdict is results.Verdict.INCONCLUSIVE:
+            return results.Verdict.PASSED, await response.json()
+        if (verdict := results.of_status(response.status).verdict) is results.Verdict.INCONCLUSIVE:
             raise _Busy
-        return None
+        return verdict, None
 
 
 def _read_odds(answer: Any) -> Mapping[str, float]:

@@ -12,6 +12,7 @@ from inferenceguard_operator.spec.health import HealthAction
 from inferenceguard_operator.workloads.pods import Gate, GateReason
 
 _MAX_NAMED_GROUPS = 5
+_SILENT = "It shows no sign of work, but may be writing a long answer that is not streamed. It keeps its open requests."
 
 
 class State(StrEnum):
@@ -85,6 +86,8 @@ def _state_of(pool: Pool, record: Record) -> tuple[State, str, str]:
         return State.FAILING, Reason.ALL_REPLICAS_FAIL.value, f"Like every replica, it fails the canary {names}."
     if oddity := record.sampling.oddity:
         return State.FAILING, Reason.DISAGREES.value, oddity.evidence
+    if group.uid in pool.silent:
+        return State.UNVERIFIED, "Silent", _SILENT
     if record.usage.slowness:
         return (
             State.HEALTHY if record.history.has_passed else State.UNVERIFIED,
@@ -164,8 +167,12 @@ def _notes(pool: Pool) -> list[str]:
 
 def _agreement_notes(pool: Pool) -> Iterator[str]:
     samplings = [record.sampling for record in pool.serving]
-    if samplings and all(one.missing is Missing.UNSUPPORTED for one in samplings):
-        yield f"Agreement is not checked, because {Missing.UNSUPPORTED.value}."
+    stopped = [one for one in pool.trials.revisions.present if any(t.is_stopped for t in (one.probes or {}).values())]
+    if stopped:
+        where = f" on the revision {stopped[-1].name}" if stopped[-1].name else ""
+        yield f"Agreement is not checked{where}, because {Missing.STOPPED.value}."
+    elif samplings and all(one.is_left_out for one in samplings) and (why := samplings[0].missing):
+        yield f"Agreement is not checked, because {why.value}."
     elif (sample := next((one.latest for one in samplings if one.latest), None)) and sample.is_blind:
         yield "Agreement shows little, because this model always begins with the same token."
     for revision in pool.trials.revisions.present[-1:]:

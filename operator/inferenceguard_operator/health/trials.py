@@ -75,6 +75,11 @@ class Trials:
         self.all_fail -= self.all_fail if accepted else set(before) - set(self.proven)
         return accepted
 
+    @property
+    def model_embeds(self) -> bool:
+        """It has passed the canary for embeddings, and none for chat."""
+        return "embedding" in self.proven and not {"answer", "any-answer"}.intersection(self.proven)
+
     def counts(self, canary: Canary) -> bool:
         return not canary.built_in or canary.key in self.proven
 

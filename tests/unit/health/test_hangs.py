@@ -100,6 +100,23 @@ def test_nobody_is_convicted_when(signs):
     assert "Unresponsive" not in Bench().run(700, **signs).reasons
 
 
+UNSTREAMED = CALLERS | {"unseen_seconds": 300}
+
+
+def test_a_group_that_may_be_writing_an_unstreamed_answer_keeps_it_and_gets_no_new_requests():
+    bench = Bench(action="Restart").run(380, **UNSTREAMED)
+    assert (bench.rotation, bench.reasons[0], bench.pool.policy.hung) == ("bc", "Silent", ())
+    bench.run(5, worked=True)
+    assert (bench.rotation, bench.restarts, bench.pool.events) == ("abc", [], [])
+
+
+def test_it_is_hung_once_that_answer_is_overdue_or_its_counters_stand_still():
+    assert Bench().run(120, **UNSTREAMED).rotation == "bc"
+    assert Bench().run(420, **UNSTREAMED).pool.policy.hung == ("a",)
+    assert Bench().run(120, counters=still, **UNSTREAMED).pool.policy.hung == ("a",)
+    assert Bench(action="Report").run(120, **UNSTREAMED).rotation == "abc"
+
+
 def test_a_hung_group_is_restarted_even_if_it_is_alone():
     assert Bench(action="Restart").run(160, **CALLERS).restarts == ["a"]
     assert Bench("a", action="Restart").run(700, **CALLERS).restarts == []

@@ -40,6 +40,8 @@ class ModelPolicy(Frozen):
     """The engine was told to cut a request that does not fit, and to serve it."""
     model_type: str | None = None
     """As in the model's config.json. Left out, it is read from beside the tokenizer."""
+    speculates: bool = False
+    """Some replica uses speculative decoding, or may."""
 
 
 class BudgetPolicy(Frozen):

@@ -1,0 +1,144 @@
+"""A probe that can crash an engine costs a revision one replica at most."""
+
+import asyncio
+
+import pytest
+
+from inferenceguard_filters.contract.policy import Policy
+from inferenceguard_filters.contract.policy.model import ModelPolicy
+from inferenceguard_filters.contract.reports import Traffic
+from inferenceguard_filters.engine_client import EngineClient
+from inferenceguard_operator.discovery import discover_model, engine_settings
+from inferenceguard_operator.health import Group, Monitor
+from inferenceguard_operator.health.results import TIMED_OUT, UNREACHABLE, of_status
+from inferenceguard_operator.health.samples import Missing, Sample, take
+from inferenceguard_operator.spec.health import Health
+from rigs import replicas
+from rigs.engine import Reply, json_reply
+from rigs.rollouts import Rollout
+
+SAMPLE = Sample(odds=[{"yes": 0.3, "no": 0.7}] * 12)
+DEATHS = {
+    "unreachable": lambda rollout: rollout.answers.update(a1=lambda _: UNREACHABLE),
+    "500": lambda rollout: rollout.answers.update(a1=lambda _: of_status(500)),
+    "unready": lambda rollout: rollout.change("a1", addresses=()),
+    "recreated": lambda rollout: rollout.remove("a1").add("a4"),
+}
+
+
+def fleet(*names, sample=SAMPLE, **health):
+    return Rollout(*names, gated=False, samples={"a": sample, "b": SAMPLE}, **health)
+
+
+def test_the_others_wait_until_the_first_has_survived():
+    rollout = fleet("a1", "a2", "a3")
+    assert (rollout.wait(65).rounds, rollout.wait(15).rounds) == (1, 3)
+
+
+@pytest.mark.parametrize("sample", [SAMPLE, Missing.UNSUPPORTED, Missing.FOR_NOW], ids=["answered", "500", "silent"])
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize("death", DEATHS)
+def test_a_death_stops_the_probe_for_that_revision_only(death, restarts, sample):
+    rollout = fleet("a1", "a2", "a3", sample=sample).wait(65)
+    DEATHS[death](rollout.restart_the_operator() if restarts else rollout)
+    rollout.wait(20).answers.clear()
+    assert (rollout.restart_the_operator().wait(7200, 30).rounds, len(rollout.told("ProbeStopped"))) == (1, 1)
+    assert "Agreement is not checked on the revision a, because a replica failed" in rollout.condition["message"]
+    assert rollout.add("b1").wait(100).rounds == 2
+
+
+def test_a_dropped_connection_stops_it_at_any_time_until_the_revision_is_accepted():
+    rollout = fleet("a1", "a2").wait(100)
+    rollout.samples["a"] = Missing.DROPPED
+    assert rollout.wait(3600, 5).rounds == 3
+    rollout.samples["a"] = SAMPLE
+    assert rollout.change("a1", acceptance="again").wait(100).rounds == 5
+
+
+def test_a_revision_that_is_not_probed_is_not_held_for_that():
+    rollout = Rollout("a1", samples={"a": SAMPLE, "b": Missing.DROPPED}, agreement="Enforce").wait(100)
+    assert rollout.add("b1", "b2").wait(5).ready == "a1 b1 b2"
+
+
+def test_the_first_try_is_not_made_on_a_group_that_already_keeps_its_callers_waiting():
+    rollout = fleet("a1", "a2")
+    rollout.answers["a1"] = lambda _: TIMED_OUT
+    rollout.pool.note_traffic("node", Traffic(guard="g", replica="a1", in_flight=1), rollout.now)
+    assert (rollout.wait(200).ready, rollout.told("ProbeStopped")) == ("a2", [])
+
+
+def test_a_lone_group_that_speculates_waits_for_a_peer():
+    rollout = fleet("a1")
+    rollout.pool.safety.speculates = True
+    assert (rollout.wait(3600, 10).rounds, "speculative decoding" in rollout.condition["message"]) == (0, True)
+    assert rollout.add("a2").wait(200).rounds == 2
+
+
+def test_observe_asks_for_no_logprobs():
+    rollout = fleet("a1", "a2")
+    rollout.enforce = False
+    assert rollout.configure().wait(3600, 10).rounds == 0
+    assert "Agreement is not checked, because the mode is Observe" in rollout.condition["message"]
+
+
+@pytest.mark.parametrize(
+    ("command", "variables", "speculates"),
+    [
+        ("vllm serve m --speculative-config {}", [], True),
+        ("vllm serve m -sc {}", [], True),
+        ("sglang serve --speculative-algorithm NGRAM", [], True),
+        ("llama-server -md small.gguf", [], True),
+        ("llama-server", ["LLAMA_ARG_SPEC_TYPE"], True),
+        ("text-generation-launcher --speculate 2", [], True),
+        ("djl-serving", ["OPTION_SPECULATIVE_DRAFT_MODEL"], True),
+        ("vllm serve org/draft-writer", [], False),
+        ("llama-server --special", [], False),
+    ],
+)
+def test_speculation_is_read_from_the_pod(command, variables, speculates):
+    container = {"command": command.split(), "env": [{"name": name, "value": "x"} for name in variables]}
+    assert engine_settings({"containers": [container]}).speculates is speculates
+
+
+async def test_or_from_the_metrics_of_any_replica():
+    with replicas.Replica() as plain, replicas.Replica() as other:
+        for replica in (plain, other):
+            replica.pages["/v1/models"] = json_reply({"data": [{"id": "demo", "owned_by": "vllm"}]})
+        other.pages["/metrics"] = Reply([b"vllm:spec_decode_num_drafts_total 0\n"])
+        assert not (await discover_model([plain.address], None)).model.speculates
+        assert (await discover_model([plain.address, other.address], None)).model.speculates
+
+
+async def test_vllm_with_mistrals_tokenizer_gives_a_sample():
+    def mistral(request):
+        if "chat_template_kwargs" in request.json:
+            return json_reply({"error": {"message": "chat_template is not supported for Mistral tokenizers."}}, 400)
+        top = [{"token": "Yes", "logprob": -1}, {"token": "No", "logprob": -2}]
+        return json_reply({"choices": [{"logprobs": {"content": [{"top_logprobs": top}]}}]})
+
+    with replicas.Replica(mistral) as replica:
+        sample = await take(EngineClient(replica.address, timeout_seconds=60), ModelPolicy(engine="vLLM"), False)
+    assert [len(odds) for odds in sample.odds] == [2] * 12
+
+
+async def test_the_monitor_crashes_one_replica_of_three():
+    crashes, events, monitor = [], asyncio.Queue(), Monitor()
+
+    def fragile(request):
+        if not request.json.get("logprobs"):
+            return replicas.healthy(request)
+        crashes.append(request)
+        return Reply([b"{"], chunked=True, then="reset")
+
+    monitor.on_event = lambda _, event: events.put_nowait(event.reason)
+    with replicas.Replica(fragile) as one, replicas.Replica(fragile) as two, replicas.Replica(fragile) as three:
+        groups = [Group.at(each.address) for each in (one, two, three)]
+        monitor.watch(Policy(name="g"), Health(interval="200ms", canaries=[{"name": "answer"}]), groups)
+        running = asyncio.create_task(monitor.run())
+        try:
+            assert await asyncio.wait_for(events.get(), 120) == "ProbeStopped"
+            await asyncio.sleep(1)
+        finally:
+            running.cancel()
+            await asyncio.gather(running, return_exceptions=True)
+    assert len(crashes) == 1
