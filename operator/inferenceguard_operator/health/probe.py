@@ -27,8 +27,9 @@ _SILENCE_SECONDS = 2
 _MAX_ANSWER_BYTES = 2 << 20
 _ENOUGH_PIECES = 64
 """A model that rambles on after the right answer is not waited for."""
-# A small model may give the right answer and then loop.
-_TURNED_DOWN = {Code.REASONING_EXHAUSTED: Action.OFF, Code.DEGENERATE_OUTPUT: Action.OBSERVE}
+_ONLY_OBSERVED = (Code.DEGENERATE_OUTPUT, Code.INVALID_TOOL_CALL, Code.INVALID_JSON, Code.PROMPT_TRUNCATED)
+"""A canary's own expectation decides these. A small model may give the right answer and then loop."""
+_TURNED_DOWN = {Code.REASONING_EXHAUSTED: Action.OFF, **dict.fromkeys(_ONLY_OBSERVED, Action.OBSERVE)}
 _CHECKS: dict[str, Action] = {code: _TURNED_DOWN.get(code, action) for code, action in DEFAULT_CHECKS.items()}
 _EMPTY = Result(Verdict.BROKEN, Code.EMPTY_RESPONSE)
 _HUNG_UP = Result(Verdict.BROKEN, Code.INCOMPLETE_RESPONSE)
