@@ -28,9 +28,10 @@ from collections import Counter, defaultdict
 from inferenceguard_filters.contract.policy.model import ModelPolicy
 from inferenceguard_filters.contract.reports import Outcome, Traffic
 from inferenceguard_operator.health.canaries import canaries_for
+from inferenceguard_operator.health.events import Reason
+from inferenceguard_operator.health.evidence.hangs import Inactivity
 from inferenceguard_operator.health.pool import Pool
 from inferenceguard_operator.health.probe import TIMEOUT_SECONDS
-from inferenceguard_operator.health.records import Reason
 from inferenceguard_operator.health.results import PASSED, TIMED_OUT, Result, Verdict
 from inferenceguard_operator.spec.health import Health
 from inferenceguard_operator.workloads.groups import Group
@@ -64,7 +65,7 @@ class World:
         self.wakes, self.overloaded, self.outage = {}, None, False
         self.has_counters, self.silent, self.asking = chance.random() < 0.5, set(), set()
         self.bad = self.fault = self.bad_since = None
-        self.groups = [Group.at(f"group-{next(self.ids)}") for _ in range(size)]
+        self.groups = [self.new_group() for _ in range(size)]
         self.configure()
         self.every(HOUR / self.fault_rate, self.chance_fault)
         self.every(DAY, lambda: self.burst(500, self.chance_fault))
@@ -75,6 +76,14 @@ class World:
         self.every(7 * DAY, self.break_everything)
         self.every(7 * DAY, self.roll)
         self.every(DAY, self.go_bad)
+
+    def new_group(self):
+        name = f"group-{next(self.ids)}"
+        return Group(name, name, (name,))
+
+    @property
+    def out(self):
+        return {uid for uid, member in self.pool.members.items() if member.is_out}
 
     def run(self, seconds):
         while self.agenda[0][0] < seconds:
@@ -101,34 +110,36 @@ class World:
             if event.reason in (Reason.CANARY_FAILED, Reason.RETRIES_SUCCEED_ELSEWHERE, Reason.UNRESPONSIVE):
                 self.score(event)
         self.pool.events.clear()
-        if self.bad_since is not None and self.bad in self.pool.out:
+        if self.bad_since is not None and self.bad in self.out:
             self.delays[self.fault].append(self.now - self.bad_since)
             self.bad_since = None
-        for record in self.pool.serving:
-            self.schedule(record)
+        for member in self.pool.serving:
+            self.schedule(member)
 
     def score(self, event):
         if event.group.uid != self.bad:
             self.totals[WRONGFUL] += 1
             print(f"Wrongly, at {self.now:.0f} s: {event.message}", file=sys.stderr)
 
-    def schedule(self, record):
-        start = max(self.pool.next_due(record), self.now)
-        if record.group.uid not in self.asking and start < self.wakes.get(record.group.uid, math.inf):
-            self.wakes[record.group.uid] = start
-            self.after(start - self.now + ROUND_SECONDS, self.round, record, start)
+    def schedule(self, member):
+        start = max(self.pool.canaries.next_due(member), self.now)
+        if member.group.uid not in self.asking and start < self.wakes.get(member.group.uid, math.inf):
+            self.wakes[member.group.uid] = start
+            self.after(start - self.now + ROUND_SECONDS, self.round, member, start)
 
-    def round(self, record, start):
-        pool, uid = self.pool, record.group.uid
-        if self.wakes.get(uid) != start or uid not in pool.records:
+    def round(self, member, start):
+        pool, uid = self.pool, member.group.uid
+        if self.wakes.get(uid) != start or uid not in pool.members:
             return
         del self.wakes[uid]
         if uid in self.silent:
             self.asking.add(uid)
-            self.after(TIMEOUT_SECONDS - ROUND_SECONDS, self.time_out, uid, pool.most_urgent(record, self.now), start)
+            self.after(
+                TIMEOUT_SECONDS - ROUND_SECONDS, self.time_out, uid, pool.canaries.most_urgent(member, self.now), start
+            )
             return
-        eventful = record.history.conviction or pool.trials.all_fail
-        for canary in pool.due(record, start):
+        eventful = member.conviction or pool.canaries.all_fail
+        for canary in pool.canaries.due(member, start):
             result = self.answer(uid, canary)
             eventful = eventful or result.failed
             pool.note_canary(uid, canary, result, start, self.now)
@@ -136,7 +147,7 @@ class World:
         if eventful or pool.events:
             self.settle()
         else:
-            self.schedule(record)
+            self.schedule(member)
 
     def time_out(self, uid, canary, start):
         self.asking.remove(uid)
@@ -206,14 +217,14 @@ class World:
 
     def report(self, uid, until, sends_tokens=False, counters_move=False, prompt_tokens=500):
         """What the processors and the engine's own metrics tell of a group that has callers."""
-        pool, record = self.pool, self.pool.records.get(uid)
-        if record is None or uid in pool.out:
+        pool, member = self.pool, self.pool.members.get(uid)
+        if member is None or uid in self.out:
             return
         is_over = self.now >= until
         worked, waiting = sends_tokens or is_over, {"in_flight": 1 - is_over, "longest_prompt_tokens": prompt_tokens}
         pool.note_traffic("processor", Traffic(guard="guard", replica=uid, worked=worked, **waiting), self.now)
-        if self.has_counters and (uid in self.asking or record.quiet.unanswered):
-            pool.hangs.note_counters(record, f"{self.now if counters_move else 0}".encode(), self.now)
+        if self.has_counters and (uid in self.asking or member.file(Inactivity).unanswered):
+            pool.hangs.note_counters(member, f"{self.now if counters_move else 0}".encode(), self.now)
         self.settle()
         if not is_over:
             self.after(REPORT_SECONDS, self.report, uid, until, sends_tokens, counters_move, prompt_tokens)
@@ -229,11 +240,11 @@ class World:
 
     def replace(self, index):
         if self.groups[index].uid != self.bad:
-            self.groups[index] = Group.at(f"group-{next(self.ids)}")
+            self.groups[index] = self.new_group()
             self.configure()
 
     def go_bad(self):
-        if self.bad is None and not (self.outage or self.overloaded or self.silent or self.pool.out):
+        if self.bad is None and not (self.outage or self.overloaded or self.silent or self.out):
             self.bad, self.fault = self.chance.choice(self.groups).uid, self.chance.choice(FAULTS)
             self.bad_since = self.now
             self.after(HOUR, self.mend)
@@ -245,7 +256,7 @@ class World:
 
     def bad_traffic(self, uid):
         if uid == self.bad:
-            if uid not in self.pool.out:
+            if uid not in self.out:
                 self.request(uid, "empty_response")
             self.after(self.chance.expovariate(REQUESTS_PER_GROUP_SECOND), self.bad_traffic, uid)
 
@@ -256,8 +267,8 @@ class World:
         self.bad = self.bad_since = None
 
     def check_return(self, uid):
-        record = self.pool.records.get(uid)
-        conviction = record and record.history.conviction
+        member = self.pool.members.get(uid)
+        conviction = member and member.conviction
         self.totals[STUCK] += bool(conviction and conviction.since < self.now - 3 * HOUR)
 
 

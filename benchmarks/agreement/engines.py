@@ -19,7 +19,7 @@ from inferenceguard_filters.contract.policy.model import Engine, ModelPolicy
 from inferenceguard_filters.engine_client import EngineClient
 from inferenceguard_operator.health import samples
 from inferenceguard_operator.health.canaries import canaries_for
-from inferenceguard_operator.health.probe import Voices, probe
+from inferenceguard_operator.health.probe import SpeechHistory, probe
 from inferenceguard_operator.spec.health import Health
 from rigs.client import ask, question
 from rigs.llama import SERVED_NAME, llama_server
@@ -100,7 +100,9 @@ def observe(name, url, model, rounds=2, busy_rounds=0, only=None):
         busy = [_sample(address, model) for _ in range(busy_rounds)]
     canaries = [one for one in canaries_for(Health(), model) if not one.until_proven]
     verdicts = {
-        canary.name: asyncio.run(probe([address], canary, None, Voices(), _PATIENCE_SECONDS, _PATIENCE_SECONDS)).verdict
+        canary.name: asyncio.run(
+            probe([address], canary, None, SpeechHistory(), _PATIENCE_SECONDS, _PATIENCE_SECONDS)
+        ).verdict
         for canary in canaries
         if only is None or canary.name in only
     }

@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from inferenceguard_filters.contract.counting_state import CountingState
-from inferenceguard_operator.health.records import Reason
+from inferenceguard_operator.health.events import Reason
 from rigs.install import NAMESPACE
 from rigs.processes import CommandFailed
 from rigs.prometheus import alerts, of_kind, rendered

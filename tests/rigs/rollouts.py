@@ -7,11 +7,15 @@ from inferenceguard_filters.contract.policy.model import ModelPolicy
 from inferenceguard_operator.health import Group, status
 from inferenceguard_operator.health.canaries import canaries_for
 from inferenceguard_operator.health.pool import Pool
-from inferenceguard_operator.health.records import Saved
 from inferenceguard_operator.health.results import PASSED, of_status
 from inferenceguard_operator.health.samples import Missing
+from inferenceguard_operator.health.stored import Saved
 from inferenceguard_operator.spec.health import Health
 from inferenceguard_operator.workloads.groups import PodRef
+
+
+def group_at(address):
+    return Group(address, address, (address,))
 
 
 def sound(canary):
@@ -25,6 +29,7 @@ class Rollout:
         self.pool, self.now, self.gated, self.enforce = Pool(), 1000.0, gated, True
         self.health, self.model = Health.model_validate(health), ModelPolicy(names=("first",))
         self.answers, self.samples, self.groups, self.events, self.rounds = answers or {}, samples or {}, {}, [], 0
+        self.unlisted = ()
         self.add(*names).wait(2)
 
     def add(self, *names, **fields):
@@ -42,9 +47,15 @@ class Rollout:
         self.groups = {name: group for name, group in self.groups.items() if name not in names}
         return self.configure()
 
+    def unlist(self, *names):
+        """Their Pods stay, and the Service lists only the others."""
+        self.unlisted = names
+        return self.configure()
+
     def configure(self):
         canaries = canaries_for(self.health, self.model)
-        self.pool.configure(self.health, self.enforce, canaries, list(self.groups.values()))
+        listed = [group for name, group in self.groups.items() if name not in self.unlisted]
+        self.pool.configure(self.health, self.enforce, canaries, listed, self.groups.keys())
         return self
 
     def restart_the_operator(self):
@@ -56,13 +67,13 @@ class Rollout:
         for _ in range(math.ceil(seconds / step)):
             self.now += step
             pool, now = self.pool, self.now
-            for record in pool.serving:
-                for canary in pool.due(record, now):
-                    pool.note_canary(record.group.uid, canary, self._of(self.answers, record, sound)(canary), now, now)
-            for record in pool.due_samples(now):
+            for member in pool.serving:
+                for canary in pool.canaries.due(member, now):
+                    pool.note_canary(member.group.uid, canary, self._of(self.answers, member, sound)(canary), now, now)
+            for member in pool.due_samples(now):
                 self.rounds += 1
-                sample = self._of(self.samples, record, Missing.UNSUPPORTED)
-                pool.note_sample(record.group.uid, sample() if callable(sample) else sample, now, now)
+                sample = self._of(self.samples, member, Missing.UNSUPPORTED)
+                pool.note_sample(member.group.uid, sample() if callable(sample) else sample, now, now)
             pool.advance(now)
             self.events += pool.events
             pool.events.clear()
@@ -70,13 +81,14 @@ class Rollout:
         return self
 
     @staticmethod
-    def _of(scripts, record, default):
-        return scripts.get(record.group.name) or scripts.get(record.group.revision, default)
+    def _of(scripts, member, default):
+        return scripts.get(member.group.name) or scripts.get(member.group.revision, default)
 
     def _act_as_kubelet(self):
         before = dict(self.groups)
         for name, gate in self.gates.items():
-            self.groups[name] = replace(self.groups[name], is_ready=gate.is_open, was_admitted=gate.has_admitted)
+            shown = {"is_ready": gate.is_open, "was_admitted": gate.has_admitted, "was_held": gate.reason == "Held"}
+            self.groups[name] = replace(self.groups[name], **shown)
         if self.groups != before:
             self.configure()
 

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 
 from inferenceguard_operator.health import Event, Monitor, Restart, View
-from inferenceguard_operator.health.status import State
+from inferenceguard_operator.health.status import ReportedState
 from inferenceguard_operator.model.guarded import Guarded
 from inferenceguard_operator.model.objects import Resource
 from inferenceguard_operator.spec.health import HealthAction
@@ -95,4 +95,4 @@ def _is_still_needed(guarded: Guarded, restart: Restart) -> bool:
     """While a restart waits to be recorded, its group may recover, or the guard may stop asking for restarts."""
     allowed = guarded.plan and guarded.plan.policy.enforce and guarded.health_spec.action is HealthAction.RESTART
     rows = guarded.health.rows if guarded.health and allowed else ()
-    return any(row["group"] == restart.group and row["state"] != State.HEALTHY for row in rows)
+    return any(row["group"] == restart.group and row["state"] != ReportedState.HEALTHY for row in rows)

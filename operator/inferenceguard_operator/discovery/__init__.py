@@ -15,7 +15,7 @@ from inferenceguard_operator.discovery.pod import engine_settings, limit_setting
 from inferenceguard_operator.discovery.replica import Description, describe
 from inferenceguard_operator.discovery.untrusted import MAX_NAMES
 
-__all__ = ["MAX_NAMES", "Discovered", "discover", "discover_model", "engine_settings", "limit_setting"]
+__all__ = ["MAX_NAMES", "Discovered", "discover_model", "engine_settings", "limit_setting"]
 
 MAX_CONCURRENT_REPLICAS = 16
 DEADLINE_SECONDS = 20
@@ -48,16 +48,6 @@ class Discovered:
             for name in self.model.names
         }
         return {name: holders for name, holders in found.items() if 0 < len(holders) < len(self.replicas)}
-
-
-async def discover(
-    _session: object,
-    replicas: Sequence[str],
-    api_key: str | None,
-    previous: Discovered | None = None,
-    pods: Mapping[str, Json] | None = None,
-) -> Discovered:
-    return await discover_model(replicas, api_key, previous, pods)
 
 
 async def discover_model(

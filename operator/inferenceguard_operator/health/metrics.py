@@ -7,8 +7,10 @@ from dataclasses import dataclass, field
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric, SummaryMetricFamily
 
 from inferenceguard_operator.health import status
+from inferenceguard_operator.health.events import Reason
+from inferenceguard_operator.health.evidence.agreement import Sampling
+from inferenceguard_operator.health.evidence.speed import TrafficTotals
 from inferenceguard_operator.health.pool import Pool
-from inferenceguard_operator.health.records import Reason
 from inferenceguard_operator.health.results import Verdict
 
 
@@ -28,18 +30,22 @@ def families(guards: Mapping[str, tuple[Pool, Counts]]) -> Iterator[Metric]:
     events = CounterMetricFamily("inferenceguard_health_events", "Findings and actions.", labels=("guard", "reason"))
     for guard, (pool, counts) in guards.items():
         rows = status.rows(pool)
-        for state in status.State:
+        for state in status.ReportedState:
             groups.add_metric((guard, state), sum(row["state"] == state for row in rows))
         for row in rows:
-            if row["state"] in (status.State.FAILING, status.State.QUARANTINED, status.State.HELD):
+            if row["state"] in (
+                status.ReportedState.FAILING,
+                status.ReportedState.QUARANTINED,
+                status.ReportedState.HELD,
+            ):
                 bad.add_metric((guard, row["group"], ",".join(row["nodes"]), row["reason"]), 1)
-        for canary in pool.trials.canaries:
-            all_fail.add_metric((guard, canary.name), int(canary.key in pool.trials.all_fail))
-        for record in pool.serving:
-            if record.sampling.nearest is not None:
-                nearest.add_metric((guard, record.group.name), record.sampling.nearest)
+        for canary in pool.canaries.in_use:
+            all_fail.add_metric((guard, canary.name), int(canary.key in pool.canaries.all_fail))
+        for member in pool.serving:
+            if (distance := member.file(Sampling).nearest) is not None:
+                nearest.add_metric((guard, member.group.name), distance)
         # From zero, because increase() cannot see the event that creates a series.
-        zeros = {(canary.name, verdict.value): 0 for canary in pool.trials.canaries for verdict in Verdict}
+        zeros = {(canary.name, verdict.value): 0 for canary in pool.canaries.in_use for verdict in Verdict}
         for labels, count in {**zeros, **counts.canaries}.items():
             canaries.add_metric((guard, *labels), count)
         for reason in Reason:
@@ -57,8 +63,8 @@ def _by_group(pools: Mapping[str, Pool]) -> Iterator[Metric]:
     per_token = _gauge("group_time_per_token_seconds", "The median over its latest answers.", "group")
     slow = _gauge("group_slow", "1 while that is several times its peers'.", "group")
     for guard, pool in pools.items():
-        for record in pool.records.values():
-            key, usage = (guard, record.group.name), record.usage
+        for member in pool.members.values():
+            key, usage = (guard, member.group.name), member.file(TrafficTotals)
             requests.add_metric(key, usage.requests)
             faults.add_metric(key, usage.faults)
             seconds.add_metric(key, usage.answers, usage.answer_seconds)

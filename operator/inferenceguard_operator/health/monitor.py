@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from prometheus_client.core import Metric
@@ -19,10 +19,13 @@ from inferenceguard_filters.engine_client import EngineClient
 from inferenceguard_filters.telemetry.logs import describe_bug
 from inferenceguard_operator.health import metrics, samples, status
 from inferenceguard_operator.health.canaries import Canary, canaries_for
+from inferenceguard_operator.health.events import Event, Restart
+from inferenceguard_operator.health.evidence.agreement import Sampling
 from inferenceguard_operator.health.pool import Pool
-from inferenceguard_operator.health.probe import USER_AGENT, probe
-from inferenceguard_operator.health.records import Event, Record, Restart, Saved
+from inferenceguard_operator.health.probe import USER_AGENT, SpeechHistory, probe
 from inferenceguard_operator.health.results import Result, Verdict
+from inferenceguard_operator.health.roster import Member
+from inferenceguard_operator.health.stored import Saved
 from inferenceguard_operator.health.view import View
 from inferenceguard_operator.spec.health import Health
 from inferenceguard_operator.workloads.groups import Group
@@ -54,7 +57,7 @@ class _Watched:
     sampling: set[str] = field(default_factory=set)
     """Samples are taken alongside the canaries, which must never wait for one."""
     view: View | None = None
-    stale: bool = False
+    is_paused: bool = False
 
 
 class Monitor(Collector):
@@ -76,20 +79,23 @@ class Monitor(Collector):
         saved: Json | None = None,
         *,
         attached: bool = False,
+        paused: bool = False,
+        pod_uids: Container[str] = (),
     ) -> View:
         """Adds or updates a guard. Of `policy`, only the name, mode, model and API key are read.
 
         `saved` is taken for a guard that is new to us, and always while `run` is not running: an operator that is not
-        the leader thereby follows the leader's decisions.
+        the leader thereby follows the leader's decisions. While a guard is `paused`, its replicas are asked nothing. A
+        group that is missing from `groups` keeps its standing for as long as it is among the `pod_uids`.
         """
         follows = saved is not None and (policy.name not in self._guards or not self._running)
         watched = self._guards.setdefault(policy.name, _Watched())
-        pool, watched.policy = watched.pool, policy
-        pool.attached, pool.safety.speculates = attached, policy.model.speculates
+        pool, watched.policy, watched.is_paused = watched.pool, policy, paused
+        pool.attached, pool.speculates = attached, policy.model.speculates
         canaries = canaries_for(health, policy.model)
         if follows:
             pool.restore(_read(saved, policy.name, canaries))
-        pool.configure(health, policy.enforce, canaries, groups)
+        pool.configure(health, policy.enforce, canaries, groups, pod_uids)
         if follows:  # Whoever saved it has told of it.
             pool.events.clear()
         names = {canary.name for canary in canaries}
@@ -139,84 +145,83 @@ class Monitor(Collector):
         for name, watched in list(self._guards.items()):
             self._publish(name, watched, watched.pool.advance(now))
         room = min(_MAX_STARTS_PER_TICK, _MAX_IN_FLIGHT - sum(len(one.busy) for one in self._guards.values()))
-        waiting = [(watched, record) for watched in self._guards.values() for record in _waiting(watched, now)]
-        for watched, record in sorted(waiting, key=lambda entry: entry[0].pool.next_due(entry[1])):
+        active = [watched for watched in self._guards.values() if not watched.is_paused]
+        waiting = [(watched, member) for watched in active for member in _waiting(watched, now)]
+        for watched, member in sorted(waiting, key=lambda entry: entry[0].pool.canaries.next_due(entry[1])):
             if room > 0 and len(watched.busy) < _MAX_IN_FLIGHT_PER_GUARD:
                 room -= 1
-                watched.busy.add(record.group.uid)
-                tasks.create_task(self._round(watched, record))
-        self._start_samples(tasks, now)
+                watched.busy.add(member.group.uid)
+                tasks.create_task(self._round(watched, member))
+        self._start_samples(tasks, active, now)
 
-    def _start_samples(self, tasks: asyncio.TaskGroup, now: float) -> None:
+    def _start_samples(self, tasks: asyncio.TaskGroup, active: list[_Watched], now: float) -> None:
         room = _MAX_SAMPLING - sum(len(one.sampling) for one in self._guards.values())
-        due = [(watched, record) for watched in self._guards.values() for record in watched.pool.due_samples(now)]
-        for watched, record in sorted(due, key=lambda entry: entry[1].sampling.due_at or 0):
+        due = [(watched, member) for watched in active for member in watched.pool.due_samples(now)]
+        for watched, member in sorted(due, key=lambda entry: entry[1].file(Sampling).due_at or 0):
             if (
                 room > 0
                 and len(watched.sampling) < _MAX_SAMPLING_PER_GUARD
-                and record.group.uid not in watched.sampling
+                and member.group.uid not in watched.sampling
             ):
                 room -= 1
-                watched.sampling.add(record.group.uid)
-                tasks.create_task(self._sample(watched, record))
+                watched.sampling.add(member.group.uid)
+                watched.pool.has_news = True  # Status records a first try.
+                tasks.create_task(self._sample(watched, member))
 
-    async def _sample(self, watched: _Watched, record: Record) -> None:
+    async def _sample(self, watched: _Watched, member: Member) -> None:
         """Of a group's first replica."""
-        group, model, sent_at = record.group, watched.policy.model, self._clock()
+        group, model, sent_at = member.group, watched.policy.model, self._clock()
         model = model.model_copy(update={"names": (group.model_name,)}) if group.model_name else model
         sample: samples.Sample | samples.Missing = samples.Missing.FOR_NOW
         try:
             for address in group.addresses[:1]:
                 client = EngineClient(address, watched.policy.api_key, _SAMPLE_SECONDS, USER_AGENT)
-                sample = await samples.take(client, model, watched.pool.trials.model_embeds)
+                sample = await samples.take(client, model, watched.pool.canaries.model_embeds)
         except Exception as bug:
             _log.error("A sample failed with an error of ours.", extra={"fields": {"error": describe_bug(bug)}})
         watched.pool.note_sample(group.uid, sample, sent_at, self._clock())
         watched.sampling.discard(group.uid)
-        watched.stale = True
 
-    async def _round(self, watched: _Watched, record: Record) -> None:
-        pool, uid = watched.pool, record.group.uid
-        for _ in pool.due(record, self._clock()):
-            canary = pool.most_urgent(record, self._clock())
-            if canary and pool.records.get(uid) is record and record.group.addresses:
+    async def _round(self, watched: _Watched, member: Member) -> None:
+        pool, uid = watched.pool, member.group.uid
+        for _ in pool.canaries.due(member, self._clock()):
+            canary = pool.canaries.most_urgent(member, self._clock())
+            if canary and pool.members.get(uid) is member and member.group.addresses:
                 sent_at = self._clock()
-                result = await self._ask(watched, record, canary)
+                result = await self._ask(watched, member, canary)
                 pool.note_canary(uid, canary, result, sent_at, self._clock())
                 watched.counts.canaries[canary.name, result.verdict] += 1
-                watched.stale = True
         watched.busy.discard(uid)
 
-    async def _ask(self, watched: _Watched, record: Record, canary: Canary) -> Result:
+    async def _ask(self, watched: _Watched, member: Member, canary: Canary) -> Result:
         """While a canary goes unanswered, the engine is asked in other ways whether it works."""
 
         async def keep_looking() -> None:
             await asyncio.sleep(_LOOK_SECONDS)
             while True:
-                await asyncio.gather(self._look(watched, record), asyncio.sleep(_LOOK_SECONDS))
+                await asyncio.gather(self._look(watched, member), asyncio.sleep(_LOOK_SECONDS))
 
         sent_at, looking = self._clock(), asyncio.create_task(keep_looking())
         try:
-            result = await _probe(record, canary, watched.policy.api_key)
+            result = await _probe(member, canary, watched.policy.api_key)
         finally:
             looking.cancel()
         if result.unanswered and self._clock() - sent_at < _LOOK_SECONDS:
-            await self._look(watched, record)
+            await self._look(watched, member)
         return result
 
-    async def _look(self, watched: _Watched, record: Record) -> None:
+    async def _look(self, watched: _Watched, member: Member) -> None:
         policy = watched.policy
-        clients = [EngineClient(one, policy.api_key, _LOOK_SECONDS, USER_AGENT) for one in record.group.addresses]
+        clients = [EngineClient(one, policy.api_key, _LOOK_SECONDS, USER_AGENT) for one in member.group.addresses]
         readings = await asyncio.gather(*map(read_counters, clients))
-        watched.pool.hangs.note_counters(record, b"".join(readings), self._clock())
+        watched.pool.hangs.note_counters(member, b"".join(readings), self._clock())
         if any(await asyncio.gather(*(says_it_works(client, policy) for client in clients))):
-            watched.pool.hangs.note_work(record, self._clock())
+            watched.pool.hangs.note_work(member, self._clock())
 
     def _publish(self, name: str, watched: _Watched, restarts: list[Restart]) -> None:
         events, watched.pool.events = watched.pool.events, []
-        if events or watched.stale or watched.pool.has_news:
-            watched.pool.has_news = False
-            before, watched.view, watched.stale = watched.view, status.view(watched.pool), False
+        if events or watched.pool.has_news:
+            before, watched.view, watched.pool.has_news = watched.view, status.view(watched.pool), False
             if watched.view != before:
                 self.on_change(name)
         for event in events:
@@ -229,15 +234,21 @@ class Monitor(Collector):
             self.on_restart(name, restart)
 
 
-def _waiting(watched: _Watched, now: float) -> list[Record]:
+def _waiting(watched: _Watched, now: float) -> list[Member]:
     pool = watched.pool
-    return [record for record in pool.serving if record.group.uid not in watched.busy and pool.next_due(record) <= now]
+    return [
+        member
+        for member in pool.serving
+        if member.group.uid not in watched.busy and pool.canaries.next_due(member) <= now
+    ]
 
 
-async def _probe(record: Record, canary: Canary, api_key: str | None) -> Result:
+async def _probe(member: Member, canary: Canary, api_key: str | None) -> Result:
     try:
-        name = record.group.model_name
-        return await probe(record.group.addresses, canary.for_name(name) if name else canary, api_key, record.voices)
+        name = member.group.model_name
+        return await probe(
+            member.group.addresses, canary.for_name(name) if name else canary, api_key, member.file(SpeechHistory)
+        )
     except Exception as bug:  # A mistake of ours must convict nobody, and must not stop the other guards' canaries.
         _log.error("A canary failed with an error of ours.", extra={"fields": {"error": describe_bug(bug)}})
         return Result(Verdict.INCONCLUSIVE, "an error of ours")

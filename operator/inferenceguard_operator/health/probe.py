@@ -36,7 +36,7 @@ _HUNG_UP = Result(Verdict.BROKEN, Code.INCOMPLETE_RESPONSE)
 
 
 @dataclass(slots=True)
-class Voices:
+class SpeechHistory:
     """What earlier canaries have shown of one group's pods, by address."""
 
     speaks_at_once: dict[tuple[str, str], bool] = field(default_factory=dict)
@@ -48,7 +48,7 @@ async def probe(
     addresses: Sequence[str],
     canary: Canary,
     api_key: str | None,
-    voices: Voices,
+    speech: SpeechHistory,
     timeout_seconds: float = TIMEOUT_SECONDS,
     silence_seconds: float = _SILENCE_SECONDS,
 ) -> Result:
@@ -58,7 +58,7 @@ async def probe(
         client = EngineClient(address, api_key, timeout_seconds, USER_AGENT)
         for _ in range(canary.repeat):
             if canary.few_tokens:
-                result = await _Listener(client, canary, *canary.few_tokens, voices).ask(silence_seconds)
+                result = await _Listener(client, canary, *canary.few_tokens, speech).ask(silence_seconds)
             else:
                 result = await _Question(canary).ask(client)
             if result.failed:
@@ -117,16 +117,16 @@ class _Listener:
     canary: Canary
     chat: Canary
     raw: Canary
-    voices: Voices
+    speech: SpeechHistory
 
     async def ask(self, silence_seconds: float) -> Result:
-        address, known = self.client.address, self.voices.speaks_at_once
-        if address in self.voices.mute and await self._is_mute():
+        address, known = self.client.address, self.speech.speaks_at_once
+        if address in self.speech.mute and await self._is_mute():
             return _EMPTY
-        self.voices.mute.discard(address)
+        self.speech.mute.discard(address)
         result = await self._ask_unless_mute(silence_seconds)
         if result is None:
-            self.voices.mute.add(address)
+            self.speech.mute.add(address)
             return _EMPTY
         if result == PASSED and self._key not in known and (speaks := await self._speaks(self.chat)) is not None:
             known[self._key] = speaks
@@ -159,7 +159,7 @@ class _Listener:
 
     async def _is_mute(self) -> bool:
         raw = await self._speaks(self.raw)
-        is_suspect = raw is False or (raw is None and self.voices.speaks_at_once.get(self._key, False))
+        is_suspect = raw is False or (raw is None and self.speech.speaks_at_once.get(self._key, False))
         return is_suspect and await self._speaks(self.chat) is False
 
     async def _speaks(self, few_tokens: Canary) -> bool | None:

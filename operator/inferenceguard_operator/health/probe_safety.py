@@ -5,16 +5,19 @@ afterwards. If a group dies of it, or may have, the revision gets no more. Both 
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from enum import Enum, auto
 from typing import NamedTuple
 
-from inferenceguard_operator.health.canaries import Canary
-from inferenceguard_operator.health.records import Event, FirstTry, Reason, Record
-from inferenceguard_operator.health.results import PASSED, UNREACHABLE, Result, Verdict
+from inferenceguard_operator.health.events import Event, Reason
+from inferenceguard_operator.health.evidence.canaries import CanaryEvidence, Streaks
+from inferenceguard_operator.health.evidence.hangs import Inactivity
+from inferenceguard_operator.health.results import PASSED, UNREACHABLE, CanaryRun, Verdict
+from inferenceguard_operator.health.roster import Member, Roster
 from inferenceguard_operator.health.samples import Missing
-from inferenceguard_operator.health.trials import Trials
+from inferenceguard_operator.health.stored import FirstTry
 
+_UNTRIED = FirstTry()
 _SURVIVAL_SECONDS = 10
 """An engine may answer a request, and die of it a moment later."""
 
@@ -38,94 +41,91 @@ class _Watch(NamedTuple):
 class ProbeSafety:
     """For one `kind` of probe in one pool."""
 
-    def __init__(self, kind: str, trials: Trials) -> None:
-        self._kind, self._trials = kind, trials
+    def __init__(self, kind: str, roster: Roster, canaries: CanaryEvidence) -> None:
+        self._kind, self._roster, self._canaries = kind, roster, canaries
         self._watched: dict[str, _Watch] = {}
-        self.enforce, self.speculates = True, False
 
-    def refusal(self, record: Record, serving: Sequence[Record]) -> Missing | None:
+    def refusal(self, member: Member) -> Missing | None:
         """Why this group is not to get the probe at all."""
-        first_try = self._first_try(record.group.revision)
-        if not self.enforce:
+        first_try = self.first_try(member.group.revision)
+        if not self._roster.enforce:
             return Missing.OBSERVING
         if first_try.is_stopped:
             return Missing.STOPPED
-        if first_try.is_safe or not self.speculates:
+        if first_try.is_safe or not self._roster.speculates:
             return None
-        has_peer = any(one is not record and not one.waits and self._is_sound(one) for one in serving)
+        has_peer = any(one is not member and not one.waits and self._is_sound(one) for one in self._roster.serving)
         return None if has_peer else Missing.LONE_SPECULATOR
 
-    def take_turn(self, record: Record) -> bool:
+    def take_turn(self, member: Member) -> bool:
         """Whether the group may get the probe now. If it is the first of its revision, it is chosen for the try."""
-        uid, revision = record.group.uid, record.group.revision
-        first_try = self._first_try(revision)
+        uid, revision = member.group.uid, member.group.revision
+        first_try = self.first_try(revision)
         if first_try.is_safe:
             return uid not in self._watched
         others = (watch for key, watch in self._watched.items() if key != uid)
-        is_taken = any(not self._first_try(watch.revision).is_safe for watch in others)
+        is_taken = any(not self.first_try(watch.revision).is_safe for watch in others)
         has_had_it = uid in self._watched and self._watched[uid].until < math.inf
-        if is_taken or has_had_it or not self._is_sound(record):
+        if is_taken or has_had_it or not self._is_sound(member):
             return False
         self._store(revision, FirstTry(group=uid))
         self._watched[uid] = _Watch(revision)
         return True
 
-    def note_probe(self, record: Record, ending: Ending, now: float) -> Iterator[Event]:
-        uid, revision = record.group.uid, record.group.revision
+    def note_probe(self, member: Member, ending: Ending, now: float) -> Iterator[Event]:
+        uid, revision = member.group.uid, member.group.revision
         if ending is Ending.DROPPED:
-            yield from self._stop(revision, record.group.title)
-        elif uid in self._watched or (ending is not Ending.ANSWERED and self._is_sound(record)):
-            until = now + min(_SURVIVAL_SECONDS, self._trials.interval)
+            yield from self._stop(revision, member.group.title)
+        elif uid in self._watched or (ending is not Ending.ANSWERED and self._is_sound(member)):
+            until = now + min(_SURVIVAL_SECONDS, self._roster.interval)
             self._watched[uid] = _Watch(revision, until, ending is not Ending.UNANSWERED)
-            for track in [track for track in record.tracks.values() if track.passes][:1]:
-                track.due_at = until
+            for streak in [streak for streak in member.file(Streaks).values() if streak.passes][:1]:
+                streak.due_at = until
 
-    def note_canary(self, record: Record, canary: Canary, result: Result, sent_at: float) -> Iterator[Event]:
-        if (watch := self._watched.get(record.group.uid)) is None:
+    def note_canary(self, member: Member, run: CanaryRun) -> Iterator[Event]:
+        if (watch := self._watched.get(member.group.uid)) is None:
             return
-        if result == UNREACHABLE or (result.verdict is Verdict.BROKEN and self._trials.expects(record, canary)):
-            yield from self._stop(watch.revision, record.group.title)
+        canary, result, sent_at, _ = run
+        if result == UNREACHABLE or (result.verdict is Verdict.BROKEN and self._canaries.expects(member, canary)):
+            yield from self._stop(watch.revision, member.group.title)
         elif result == PASSED and sent_at >= watch.until:
-            del self._watched[record.group.uid]
-            if not self._first_try(watch.revision).is_safe:
+            del self._watched[member.group.uid]
+            if not self.first_try(watch.revision).is_safe:
                 self._store(watch.revision, FirstTry(is_safe=watch.was_answered))
 
-    def review(self, records: Mapping[str, Record]) -> Iterator[Event]:
+    def review(self) -> Iterator[Event]:
         """Stops the probe where a watched group is gone, unready or hung. It takes over an earlier operator's try."""
-        for name in self._trials.revisions.known:
-            if uid := self._first_try(name).group:
+        for name in self._roster.revisions.known:
+            if uid := self.first_try(name).group:
                 self._watched.setdefault(uid, _Watch(name))
         for uid, watch in list(self._watched.items()):
-            record = records.get(uid)
-            if record is None or not record.group.addresses or record.is_unresponsive:
-                yield from self._stop(watch.revision, record.group.title if record else "A replica")
+            if (member := self._roster.members.get(uid)) is None:
+                yield from () if uid in self._roster.pod_uids else self._stop(watch.revision, "A replica")
+            elif not member.group.addresses or member.is_convicted_as(Reason.UNRESPONSIVE):
+                yield from self._stop(watch.revision, member.group.title)
 
     def call_off(self) -> None:
         """The probe is no longer sent, so what happens to a group from now on is not its doing."""
         for watch in self._watched.values():
-            if self._first_try(watch.revision).group:
+            if self.first_try(watch.revision).group:
                 self._store(watch.revision, _UNTRIED)
         self._watched.clear()
 
     def _stop(self, revision: str, title: str) -> Iterator[Event]:
         self._watched = {uid: watch for uid, watch in self._watched.items() if watch.revision != revision}
-        if revision in self._trials.revisions.known and not self._first_try(revision).is_stopped:
+        if revision in self._roster.revisions.known and not self.first_try(revision).is_stopped:
             self._store(revision, FirstTry(is_stopped=True))
             message = f"{title} failed during or just after the {self._kind} probe, so its revision gets no more."
             yield Event(Reason.PROBE_STOPPED, message)
 
-    def _is_sound(self, record: Record) -> bool:
-        has_passed = any(track.passes for track in record.tracks.values())
-        may_be_hung = record.quiet.unanswered or record.quiet.asked_again_at > -math.inf
-        return has_passed and record.reachable and not may_be_hung and not self._trials.failing(record)
+    def _is_sound(self, member: Member) -> bool:
+        works = member.reachable and any(streak.passes for streak in member.file(Streaks).values())
+        return works and not member.file(Inactivity).is_suspect and not self._canaries.failing(member)
 
-    def _first_try(self, revision: str) -> FirstTry:
-        known = self._trials.revisions.known.get(revision)
+    def first_try(self, revision: str) -> FirstTry:
+        known = self._roster.revisions.known.get(revision)
         return ((known and known.probes) or {}).get(self._kind, _UNTRIED)
 
     def _store(self, revision: str, first_try: FirstTry) -> None:
-        known = self._trials.revisions.known[revision]
+        known = self._roster.revisions.known[revision]
         known.probes = {**(known.probes or {}), self._kind: first_try}
-
-
-_UNTRIED = FirstTry()

@@ -48,6 +48,13 @@ class Result(NamedTuple):
         return self == TIMED_OUT or self in map(of_status, _BUSY_STATUSES)
 
 
+class CanaryRun(NamedTuple):
+    canary: Canary
+    result: Result
+    sent_at: float
+    ended_at: float
+
+
 PASSED = Result(Verdict.PASSED)
 UNREACHABLE = Result(Verdict.INCONCLUSIVE, "the connection failed")
 TIMED_OUT = Result(Verdict.INCONCLUSIVE, "no answer in time")

@@ -6,7 +6,7 @@ standard of the revision that it undoes. An accepted revision is a deliberate ch
 
 from collections.abc import Sequence
 
-from inferenceguard_operator.health.records import Revision
+from inferenceguard_operator.health.stored import Revision
 from inferenceguard_operator.workloads.groups import Group
 
 _MAX_GONE = 8

@@ -4,9 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from inferenceguard_filters.contract.jsontext import Json
-from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_filters.contract.policy.health import HealthPolicy
-from inferenceguard_operator.workloads.pods import Gate
+from inferenceguard_operator.workloads.pods import Gate, Pod
 
 
 @dataclass(frozen=True)
@@ -21,6 +20,12 @@ class View:
     """To keep in status, and to give to `Monitor.watch` after a restart."""
     gates: Mapping[str, Gate] = field(default_factory=dict)
     """For each group that has the readiness gate, by its UID."""
+    listed: frozenset[str] = frozenset()
+    """The UIDs of the groups that its Service lists."""
+    unlisted: frozenset[str] = frozenset()
+    """Those of the groups that it has stopped listing, though they still exist."""
 
-    def applied_to(self, policy: Policy) -> Policy:
-        return policy.model_copy(update={"replicas": self.replicas, "health": self.policy})
+    def knows(self, pod: Pod) -> bool:
+        """Whether the guard has covered this Pod, or others of its workload."""
+        workloads = (revision["workload"] for revision in self.saved["revisions"])
+        return pod.uid in self.listed or pod.uid in self.unlisted or pod.workload in workloads

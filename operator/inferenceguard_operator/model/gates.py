@@ -58,7 +58,10 @@ def _undecided(pod: Pod, namespace: str, guards: Sequence[Guarded], objects: Obj
 
 
 def _covers(guarded: Guarded, pod: Pod, objects: Objects) -> bool:
-    """By its labels too, or a Pod could slip through in the moment before an EndpointSlice lists it."""
+    """By its labels too, or a Pod could slip through in the moment before an EndpointSlice lists it.
+
+    Where the Service has no selector to go by, or is missing, the guard still covers the Pods that it has known.
+    """
     if not (guarded.plan and (guard := guarded.resource.guard)):
         return False
     wanted = guard.spec.backend.service
@@ -66,5 +69,7 @@ def _covers(guarded: Guarded, pod: Pod, objects: Objects) -> bool:
     selector = (
         service.selector if service and wanted.port in service.port_names and not service.is_external_name else {}
     )
-    is_selected = bool(selector) and selector.items() <= pod.labels.items()
+    is_selected = (
+        selector.items() <= pod.labels.items() if selector else bool(guarded.health and guarded.health.knows(pod))
+    )
     return is_selected or any(replica.pod.uid == pod.uid for replica in guarded.replicas)

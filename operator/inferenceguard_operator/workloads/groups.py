@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from inferenceguard_operator.workloads.pods import Pod
+from inferenceguard_operator.workloads.multi_node import UNKNOWN_SIZE
+from inferenceguard_operator.workloads.pods import GateReason, Pod
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,19 +53,16 @@ class Group:
     """Its serving Pods whose readiness gate this guard decides."""
     was_admitted: bool = False
     """As the first of those Pods' condition says."""
+    was_held: bool = False
     is_ready: bool = True
     """Some replica is Ready. That follows a moment after a gate opens."""
-    is_whole: bool = True
+    is_whole: bool | None = True
+    """All of its Pods exist. None if their number cannot be read."""
     namespace: str = ""
 
     @property
     def title(self) -> str:
         return f"{self.name} (on {', '.join(self.nodes)})" if self.nodes else self.name
-
-    @classmethod
-    def at(cls, address: str) -> "Group":
-        """A server of which only the address is known."""
-        return cls(address, address, (address,))
 
 
 class Members:
@@ -102,7 +100,8 @@ def _group(members: list[Pod], by_pod: Mapping[str, Replica]) -> Group:
         acceptance=next((pod.acceptance for pod in pods if pod.acceptance), ""),
         gated=tuple(PodRef(pod.name, pod.uid) for pod in gated),
         was_admitted=any(pod.gate and pod.gate.has_admitted for pod in gated[:1]),
+        was_held=any(pod.gate and pod.gate.reason == GateReason.HELD and not pod.gate.is_open for pod in gated[:1]),
         is_ready=any(replica.in_rotation for replica in replicas),
-        is_whole=len(pods) >= pods[0].place.size,
+        is_whole=None if pods[0].place.size == UNKNOWN_SIZE else len(pods) >= pods[0].place.size,
         namespace=pods[0].namespace,
     )

@@ -13,7 +13,7 @@ _LWS = "leaderworkerset.sigs.k8s.io/"
 _REVISION_LABELS = (f"{_LWS}template-revision-hash", "controller-revision-hash", "pod-template-hash")
 
 
-class Place(NamedTuple):
+class PlaceInGroup(NamedTuple):
     """A Pod's place in its group."""
 
     group: str
@@ -27,20 +27,20 @@ class Place(NamedTuple):
         return self.kind == "LeaderWorkerSet"
 
 
-def place_of(pod: Json, layout: Layout) -> Place:
+def place_of(pod: Json, layout: Layout) -> PlaceInGroup:
     name, labels, owner = pod["metadata"]["name"], _labels(pod), _controller(pod)
     # A LeaderWorkerSet's Pods are owned by StatefulSets, so it must be recognised first.
     if f"{_LWS}name" in labels and f"{_LWS}group-index" in labels:
         group = f"{labels[f'{_LWS}name']}-{labels[f'{_LWS}group-index']}"
         size = _number(as_object(pod["metadata"].get("annotations")).get(f"{_LWS}size")) or 1
-        return Place(group, "LeaderWorkerSet", _number(labels.get(f"{_LWS}worker-index")) or 0, size)
+        return PlaceInGroup(group, "LeaderWorkerSet", _number(labels.get(f"{_LWS}worker-index")) or 0, size)
     if replica := labels.get("ray.io/worker-group-replica-name"):
         group = f"{labels.get('ray.io/cluster', 'ray')}-{replica}"
-        return Place(group, "Ray", _number(labels.get("ray.io/replica-host-index")) or 0)
+        return PlaceInGroup(group, "Ray", _number(labels.get("ray.io/replica-host-index")) or 0)
     ordinal = _number(name.rpartition("-")[2])
     if owner.get("kind") == "StatefulSet" and ordinal is not None and (size := _stateful_group_size(pod, layout)) > 1:
-        return Place(f"{owner['name']}-{ordinal - ordinal % size}", "StatefulSet", ordinal % size, size)
-    return Place(name, "Pod")
+        return PlaceInGroup(f"{owner['name']}-{ordinal - ordinal % size}", "StatefulSet", ordinal % size, size)
+    return PlaceInGroup(name, "Pod")
 
 
 def revision_label(pod: Json) -> str | None:

@@ -65,7 +65,7 @@ class Pod:
     revision: str
     """Its controller's name for the template that it was made from, or else a checksum of its containers."""
     workload: str
-    place: kinds.Place
+    place: kinds.PlaceInGroup
     is_ending: bool
     """It has finished, or is being deleted. A finished Pod's address may already be another's."""
     is_ready: bool

@@ -7,12 +7,12 @@ import pytest
 from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_filters.contract.policy.model import ModelPolicy
 from inferenceguard_filters.engine_client import EngineClient
-from inferenceguard_operator.health import Group, Monitor, status
+from inferenceguard_operator.health import Monitor, status
 from inferenceguard_operator.health.samples import Missing, Sample, take
 from inferenceguard_operator.spec.health import Health
 from rigs import replicas
 from rigs.engine import json_reply
-from rigs.rollouts import Rollout
+from rigs.rollouts import Rollout, group_at
 
 MODEL = ModelPolicy(names=("demo",))
 ROUND = 300
@@ -198,7 +198,7 @@ async def test_the_monitor_convicts_a_replica_that_passes_every_canary(good, bad
     monitor.on_event = lambda _, event: events.put_nowait((event.reason, event.group.name))
     health = Health(agreement="Enforce", interval="200ms", canaries=[*KEPT, {"name": "embedding"}])
     with replicas.Replica(good) as one, replicas.Replica(good) as two, replicas.Replica(bad) as odd:
-        monitor.watch(Policy(name="g", model=MODEL), health, [Group.at(each.address) for each in (one, two, odd)])
+        monitor.watch(Policy(name="g", model=MODEL), health, [group_at(each.address) for each in (one, two, odd)])
         running = asyncio.create_task(monitor.run())
         try:
             assert await asyncio.wait_for(events.get(), 120) == ("Disagrees", odd.address)

@@ -6,13 +6,14 @@ from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_filters.contract.policy.model import ModelPolicy
 from inferenceguard_operator.health import Group, Monitor
 from inferenceguard_operator.health.canaries import canaries_for
-from inferenceguard_operator.health.probe import Voices, probe
+from inferenceguard_operator.health.probe import SpeechHistory, probe
 from inferenceguard_operator.health.results import OFF_TOPIC
 from inferenceguard_operator.spec.health import BUILT_IN, Health
 from inferenceguard_operator.workloads.groups import PodRef
 from rigs import engine, replicas
 from rigs.client import question
 from rigs.engine import answer_with, chat_reply, json_reply
+from rigs.rollouts import group_at
 
 MODEL = ModelPolicy(names=("demo",), context_length=4096)
 CANARIES = {canary.name: canary for canary in canaries_for(Health(), MODEL)}
@@ -27,7 +28,7 @@ def replica():
 
 async def ask(replica, behaviour, canary, **options):
     replica.behaviour = behaviour if callable(behaviour) else lambda _: behaviour
-    return await probe([replica.address], canary, "key", Voices(), **options)
+    return await probe([replica.address], canary, "key", SpeechHistory(), **options)
 
 
 def own(**fields):
@@ -157,7 +158,7 @@ async def test_the_monitor_asks_for_a_restart_and_a_standby_follows_its_saved_st
     leader.on_restart = lambda guard, restart: restarts.put_nowait((guard, restart.pods))
     leader.on_event = lambda _, event: events.append(event.reason)
     with replicas.Replica(replicas.null_content) as bad:
-        groups = [Group.at(replica.address), Group("bad", "u1", (bad.address,), to_delete=(PodRef("bad", "u1"),))]
+        groups = [group_at(replica.address), Group("bad", "u1", (bad.address,), to_delete=(PodRef("bad", "u1"),))]
         leader.watch(policy, health, groups)
         running = asyncio.create_task(leader.run())
         try:

@@ -2,10 +2,10 @@ import pytest
 
 from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_filters.contract.policy.model import ModelPolicy
-from inferenceguard_operator.health import Group, Monitor
+from inferenceguard_operator.health import Monitor
 from inferenceguard_operator.health.results import OFF_TOPIC, PASSED, TIMED_OUT, UNREACHABLE, Result, Verdict, of_status
 from inferenceguard_operator.spec.health import Health
-from rigs.rollouts import Rollout, sound
+from rigs.rollouts import Rollout, group_at, sound
 
 EMPTY, NO_CALL = Result(Verdict.BROKEN, "empty_response"), Result(Verdict.WRONG, "no call of the expected tool")
 
@@ -151,7 +151,7 @@ def test_what_the_first_release_stored_is_still_known():
     keys = ["answer:0349a151", "tool-call:a6dc6674", "long-prefix:00000000"]
     stored = {"groups": [{"uid": "a", "hasPassed": keys}], "proven": keys, "allFail": keys[1:], "restarts": []}
     policy = Policy(name="g", model=ModelPolicy(names=("demo",), context_length=4096))
-    view = Monitor().watch(policy, Health(whenAllFail="Reject"), [Group.at("a")], stored)
+    view = Monitor().watch(policy, Health(whenAllFail="Reject"), [group_at("a")], stored)
     assert view.saved["proven"] == view.saved["groups"][0]["hasPassed"] == ["answer", "tool-call"]
     assert view.policy.refuses_tools
 

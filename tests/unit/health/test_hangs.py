@@ -36,18 +36,18 @@ class Bench:
     def run(self, seconds, sick="a", result=TIMED_OUT, counters=None, **traffic):
         for _ in range(seconds):
             self.now += 1
-            for name, record in self.pool.records.items():
-                self._ask(record, result if name in sick else PASSED)
+            for name, member in self.pool.members.items():
+                self._ask(member, result if name in sick else PASSED)
                 if name in sick and traffic and self.now % 5 == 0:
                     self.pool.note_traffic("node", Traffic(guard="g", replica=name, **traffic), self.now)
                 if name in self.asking and counters and self.now % 5 == 0:
-                    self.pool.hangs.note_counters(record, counters(self.now), self.now)
+                    self.pool.hangs.note_counters(member, counters(self.now), self.now)
             self.restarts += [restart.group for restart in self.pool.advance(self.now)]
         return self
 
-    def _ask(self, record, result):
-        name = record.group.uid
-        if name not in self.asking and (canary := self.pool.most_urgent(record, self.now)):
+    def _ask(self, member, result):
+        name = member.group.uid
+        if name not in self.asking and (canary := self.pool.canaries.most_urgent(member, self.now)):
             self.asking[name] = canary, self.now
         if name in self.asking and (result != TIMED_OUT or self.now - self.asking[name][1] >= TIMEOUT_SECONDS):
             canary, sent_at = self.asking.pop(name)

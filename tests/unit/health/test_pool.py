@@ -10,12 +10,13 @@ from inferenceguard_filters.contract.policy.model import ModelPolicy
 from inferenceguard_filters.contract.reports import Outcome
 from inferenceguard_operator.health import Group, status
 from inferenceguard_operator.health.canaries import canaries_for
+from inferenceguard_operator.health.evidence.retries import Rescues
 from inferenceguard_operator.health.pool import Pool
-from inferenceguard_operator.health.records import Saved
 from inferenceguard_operator.health.results import PASSED, UNREACHABLE, Result, Verdict
-from inferenceguard_operator.health.retries import Rescues
+from inferenceguard_operator.health.stored import Saved
 from inferenceguard_operator.spec.health import Health
 from inferenceguard_operator.workloads.groups import PodRef
+from rigs.rollouts import group_at
 
 EMPTY, WRONG = Result(Verdict.BROKEN, "empty_response"), Result(Verdict.WRONG, "not the expected answer")
 BUSY = Result(Verdict.INCONCLUSIVE, "status 429")
@@ -48,11 +49,11 @@ class Bench:
     def wait(self, seconds):
         for _ in range(int(seconds * 2)):
             self.now += 0.5
-            for record in self.pool.serving:
-                for canary in self.pool.due(record, self.now):
+            for member in self.pool.serving:
+                for canary in self.pool.canaries.due(member, self.now):
                     self.asked += 1
-                    result = self.faults.get(record.group.name, lambda _: PASSED)(canary)
-                    self.pool.note_canary(record.group.uid, canary, result, self.now, self.now)
+                    result = self.faults.get(member.group.name, lambda _: PASSED)(canary)
+                    self.pool.note_canary(member.group.uid, canary, result, self.now, self.now)
             self.restarts += [restart.group for restart in self.pool.advance(self.now)]
         return self
 
@@ -95,10 +96,10 @@ def test_suspicion_brings_the_canaries_at_once_and_status_names_the_evidence():
 def test_a_peer_is_asked_the_canary_in_dispute_before_those_that_have_waited_longer():
     bench = Bench("ab")
     pool, later = bench.pool, bench.now + 100
-    oldest, disputed = pool.due(pool.records["b"], later)
-    assert pool.most_urgent(pool.records["b"], later) is oldest
+    oldest, disputed = pool.canaries.due(pool.members["b"], later)
+    assert pool.canaries.most_urgent(pool.members["b"], later) is oldest
     pool.note_canary("a", disputed, EMPTY, later, later)
-    assert pool.most_urgent(pool.records["b"], later) is disputed
+    assert pool.canaries.most_urgent(pool.members["b"], later) is disputed
 
 
 def test_off_topic_is_out_within_two_intervals_and_each_relapse_costs_longer():
@@ -324,11 +325,11 @@ def test_one_conversation_that_is_prone_to_faults_convicts_nobody():
 
     def convicts(conversation_of):
         pool = Pool()
-        pool.configure(Health(), True, [], [Group.at(name) for name in "abc"])
+        pool.configure(Health(), True, [], [group_at(name) for name in "abc"])
         for number in range(100):
             about = {"guard": "g", "request_id": str(number), "conversation": conversation_of(number)}
             pool.note_outcome(Outcome(**about, replica="a", attempt=1, code="empty_response"), number)
             pool.note_outcome(Outcome(**about, replica="b", attempt=2), number)
-        return bool(pool.out)
+        return pool.members["a"].is_out
 
     assert (convicts(lambda _: "the same"), convicts(str)) == (False, True)

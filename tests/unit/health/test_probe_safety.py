@@ -9,13 +9,13 @@ from inferenceguard_filters.contract.policy.model import ModelPolicy
 from inferenceguard_filters.contract.reports import Traffic
 from inferenceguard_filters.engine_client import EngineClient
 from inferenceguard_operator.discovery import discover_model, engine_settings
-from inferenceguard_operator.health import Group, Monitor
+from inferenceguard_operator.health import Monitor
 from inferenceguard_operator.health.results import TIMED_OUT, UNREACHABLE, of_status
 from inferenceguard_operator.health.samples import Missing, Sample, take
 from inferenceguard_operator.spec.health import Health
 from rigs import replicas
 from rigs.engine import Reply, json_reply
-from rigs.rollouts import Rollout
+from rigs.rollouts import Rollout, group_at
 
 SAMPLE = Sample(odds=[{"yes": 0.3, "no": 0.7}] * 12)
 DEATHS = {
@@ -69,7 +69,7 @@ def test_the_first_try_is_not_made_on_a_group_that_already_keeps_its_callers_wai
 
 def test_a_lone_group_that_speculates_waits_for_a_peer():
     rollout = fleet("a1")
-    rollout.pool.safety.speculates = True
+    rollout.pool.speculates = True
     assert (rollout.wait(3600, 10).rounds, "speculative decoding" in rollout.condition["message"]) == (0, True)
     assert rollout.add("a2").wait(200).rounds == 2
 
@@ -132,7 +132,7 @@ async def test_the_monitor_crashes_one_replica_of_three():
 
     monitor.on_event = lambda _, event: events.put_nowait(event.reason)
     with replicas.Replica(fragile) as one, replicas.Replica(fragile) as two, replicas.Replica(fragile) as three:
-        groups = [Group.at(each.address) for each in (one, two, three)]
+        groups = [group_at(each.address) for each in (one, two, three)]
         monitor.watch(Policy(name="g"), Health(interval="200ms", canaries=[{"name": "answer"}]), groups)
         running = asyncio.create_task(monitor.run())
         try:

@@ -6,7 +6,7 @@ import pytest
 
 from inferenceguard_filters.contract.policy.model import ModelPolicy
 from inferenceguard_operator.health.canaries import canaries_for
-from inferenceguard_operator.health.probe import Voices, probe
+from inferenceguard_operator.health.probe import SpeechHistory, probe
 from inferenceguard_operator.spec.health import Health
 from rigs import replicas
 from rigs.engine import chat_reply, chat_stream, chunk, json_reply, stream_reply
@@ -28,14 +28,14 @@ class Scripted:
     """A replica with one reply for the canary, one for a few tokens of chat, and one for a few of raw text."""
 
     def __init__(self, replica):
-        self.replica, self.voices = replica, Voices()
+        self.replica, self.speech = replica, SpeechHistory()
 
     async def ask(self, long, chat, text, name="answer", timeout_seconds=60):
         self.replica.canaries.clear()
         self.replica.behaviour = lambda sent: (
             long if sent.json.get("stream") else text if "prompt" in sent.json else chat
         )
-        return await probe([self.replica.address], CANARIES[name], None, self.voices, timeout_seconds, 0.01)
+        return await probe([self.replica.address], CANARIES[name], None, self.speech, timeout_seconds, 0.01)
 
     @property
     def budgets(self):
@@ -53,14 +53,14 @@ async def test_a_mute_replica_is_broken_after_twelve_tokens(scripted, name):
     assert await scripted.ask(ENDLESS_SILENCE, NOTHING, raw(""), name) == EMPTY
     assert await scripted.ask(ENDLESS_SILENCE, NOTHING, raw(""), name) == EMPTY
     assert scripted.budgets[:2] == [4, 8]
-    assert scripted.voices.mute == {scripted.replica.address}
+    assert scripted.speech.mute == {scripted.replica.address}
 
 
 async def test_a_mute_replica_gets_no_long_request_until_it_is_mended(scripted):
-    scripted.voices.mute.add(scripted.replica.address)
+    scripted.speech.mute.add(scripted.replica.address)
     assert (await scripted.ask(ENDLESS_SILENCE, NOTHING, raw("")), scripted.budgets) == (EMPTY, [4, 8])
     assert (await scripted.ask(chat_stream(DAYS), WORDS, raw(" Tuesday"))).verdict == "passed"
-    assert not scripted.voices.mute
+    assert not scripted.speech.mute
 
 
 async def test_silence_in_mid_answer(scripted):

@@ -12,6 +12,10 @@ from dataclasses import dataclass
 
 from inferenceguard_filters.contract.errors import Code
 from inferenceguard_filters.contract.reports import Outcome
+from inferenceguard_operator.health.events import Reason
+from inferenceguard_operator.health.evidence.base import Findings, Source
+from inferenceguard_operator.health.machine import Guilty
+from inferenceguard_operator.health.roster import Member, Roster
 
 _MAX_OPEN_REQUESTS = 2048
 _MAX_ATTEMPTS = 6
@@ -66,7 +70,7 @@ class Rescues:
 
 
 @dataclass(slots=True)
-class Tally:
+class LossScore:
     score: float = 0
     losses: int = 0
     """Since the score was last zero."""
@@ -90,3 +94,29 @@ class Tally:
 
     def _faded(self, now: float) -> float:
         return self._noise * math.pow(0.5, max(0, now - self._noise_at) / _NOISE_HALF_LIFE_SECONDS)
+
+
+class RetryEvidence(Source):
+    def __init__(self, roster: Roster) -> None:
+        super().__init__(roster)
+        self._rescues = Rescues()
+
+    def on_outcome(self, member: Member, outcome: Outcome, now: float) -> Findings:
+        for uid, code in self._rescues.losers(outcome, member.group.uid).items():
+            if (loser := self._roster.members.get(uid)) and not loser.is_out:
+                yield from self._lose(loser, code, now)
+
+    def _lose(self, loser: Member, code: str, now: float) -> Findings:
+        pool, own = [one for one in self._roster.serving if not one.is_out], loser.file(LossScore)
+        size = max(2, len(pool))
+        for peer in pool:
+            if peer is not loser and not loser.conviction:
+                peer.file(LossScore).see_a_peer_lose(size, now)
+        if own.lose(size, now, on_probation=loser.standing.strikes > 0):
+            evidence = f"{own.losses} requests failed on it ({code}) and succeeded when retried on a peer."
+            own.clear()
+            yield loser, Guilty(Reason.RETRIES_SUCCEED_ELSEWHERE, evidence)
+
+    def on_conviction(self, member: Member) -> Findings:
+        member.file(LossScore).clear()
+        return ()

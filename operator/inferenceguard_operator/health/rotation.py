@@ -1,0 +1,72 @@
+"""The limits on acting against bad groups: how many may be out of rotation, and how often one is restarted."""
+
+from collections.abc import Iterator, Set
+
+from inferenceguard_operator.health.events import Reason
+from inferenceguard_operator.health.evidence.canaries import CanaryEvidence
+from inferenceguard_operator.health.machine import Phase
+from inferenceguard_operator.health.roster import Member, Roster
+from inferenceguard_operator.spec.health import HealthAction
+from inferenceguard_operator.workloads.groups import Group
+
+_HOUR_SECONDS = 3600
+_DRAIN_SECONDS = 30
+
+
+def to_keep_out(roster: Roster, canaries: CanaryEvidence) -> list[Member]:
+    admitted = [member for member in roster.serving if roster.enforce and not member.waits]
+    share, size = roster.health.max_quarantined, len(admitted)
+    limit = share if isinstance(share, int) else max(1, size * int(share[:-1]) // 100)
+    by_hand = [member for member in admitted if member.group.quarantine_by_hand]
+    convicted = [one for one in admitted if one.conviction and one.group.quarantine_by_hand is None]
+    # Where there is not room for all, one that fails canaries goes before one that is only serving its time.
+    convicted.sort(key=lambda one: (not canaries.failing(one), not one.is_out, one.group.name))
+    # An annotation takes none of that room, or it would put a bad group back in rotation.
+    by_hand.sort(key=lambda one: not one.conviction)
+    out = (convicted[: limit if roster.acts else 0] + by_hand)[: max(0, size - 1)]
+    reachable = [member for member in out if member.reachable]
+    # A peer that is down, or not Ready yet, does not stop this one from being the last.
+    if reachable and not any(_can_stand_in(one) for one in admitted if one not in out):
+        out.remove(max(reversed(reachable), key=lambda one: one.group.is_ready))
+    return out
+
+
+def taking_requests(roster: Roster) -> list[Member]:
+    """A silent group gets none while another can take them."""
+    kept = [member for member in roster.serving if member.is_in_rotation]
+    others = [one for one in kept if one.standing.phase is not Phase.SILENT or one.group.quarantine_by_hand is False]
+    return others if roster.acts and any(map(_can_stand_in, others)) else kept
+
+
+def _can_stand_in(member: Member) -> bool:
+    return member.reachable and member.group.is_ready
+
+
+class Restarts:
+    def __init__(self) -> None:
+        self.times: list[float] = []
+        self._out_since: dict[Member, float] = {}
+        """Later than its conviction, if it had to wait for room."""
+
+    def due(self, roster: Roster, all_fail: Set[str], now: float) -> Iterator[Group]:
+        """The groups to restart now. It notes that they are."""
+        if not roster.enforce or roster.health.action is not HealthAction.RESTART:
+            return
+        self._out_since = {one: self._out_since.get(one, now) for one in roster.serving if one.is_out or one.is_held}
+        for member in roster.serving:
+            if self._is_wanted(roster, member, all_fail, now) and self._is_allowed(roster, member, now):
+                member.restarted_at = now
+                self.times = [at for at in self.times if now - at < _HOUR_SECONDS] + [now]
+                yield member.group
+
+    def _is_wanted(self, roster: Roster, member: Member, all_fail: Set[str], now: float) -> bool:
+        is_alone = len(roster.members) == 1
+        if not member.conviction:
+            return is_alone and not all_fail.isdisjoint(member.has_passed)
+        has_drained = now - self._out_since.get(member, now) >= min(_DRAIN_SECONDS, roster.interval)
+        return has_drained or (is_alone and member.is_convicted_as(Reason.UNRESPONSIVE))
+
+    def _is_allowed(self, roster: Roster, member: Member, now: float) -> bool:
+        just_tried = member.restarted_at is not None and now - member.restarted_at < _HOUR_SECONDS
+        has_room = sum(now - at < _HOUR_SECONDS for at in self.times) < roster.health.max_restarts_per_hour
+        return bool(member.group.to_delete) and member.group.quarantine_by_hand is None and has_room and not just_tried

@@ -1,0 +1,77 @@
+"""What outlives the operator, in a guard's status. Times are seconds since the epoch."""
+
+from collections.abc import Mapping
+from typing import Self
+
+from pydantic import BaseModel, ConfigDict
+from pydantic.alias_generators import to_camel
+
+from inferenceguard_operator.health.events import Reason
+
+
+class _Stored(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True, extra="ignore", allow_inf_nan=False)
+
+
+class Conviction(_Stored):
+    reason: Reason
+    evidence: str
+    since: float
+    held_until: float
+    canary: str | None = None
+
+
+class History(_Stored):
+    uid: str
+    conviction: Conviction | None = None
+    strikes: int = 0
+    recovered_at: float = 0
+    restarted_at: float | None = None
+    has_passed: list[str] = []
+    """The keys of canaries."""
+
+
+class FirstTry(_Stored):
+    """What is known of one risky kind of probe on one revision."""
+
+    group: str | None = None
+    """The UID of the group on which it is being tried."""
+    is_safe: bool = False
+    is_stopped: bool = False
+
+
+class Revision(_Stored):
+    name: str
+    workload: str = ""
+    expected: list[str] = []
+    """The keys of the built-in canaries that count against its groups."""
+    is_accepted: bool = False
+    has_served: bool = False
+    distance: float | None = None
+    """Of its token probabilities, from those of the revision that it replaced."""
+    probes: dict[str, FirstTry] | None = None
+    """By kind."""
+
+
+class Saved(_Stored):
+    groups: list[History] = []
+    quarantined: list[str] = []
+    """UIDs. Where more are convicted than may be out, every operator replica must choose the same ones."""
+    silent: list[str] | None = None
+    """The UIDs of the groups that get no new requests until they show a sign of work."""
+    has_lost_replica: bool | None = None
+    proven: list[str] = []
+    """The keys of the canaries that some replica has passed."""
+    all_fail: list[str] = []
+    restarts: list[float] = []
+    revisions: list[Revision] = []
+    acceptances: list[str] = []
+
+    def rekeyed(self, keys: Mapping[str, str]) -> Self:
+        """For what the first release stored, whose keys changed with the model. Those of other models are dropped."""
+
+        def kept(old: list[str]) -> list[str]:
+            return [keys[key] for key in old if key in keys]
+
+        groups = [one.model_copy(update={"has_passed": kept(one.has_passed)}) for one in self.groups]
+        return self.model_copy(update={"groups": groups, "proven": kept(self.proven), "all_fail": kept(self.all_fail)})
