@@ -12,6 +12,7 @@ from inferenceguard_operator.problems import UserError
 from inferenceguard_operator.quota_store import open_store
 from rigs.gateway import COMMAND
 from rigs.processes import free_port, running
+from rigs.released import released_source
 from rigs.valkey import Valkey
 
 LEASE_SECONDS = 4
@@ -99,6 +100,25 @@ async def test_the_version_1_layout_opens(valkey):
     valkey.client.zadd("inferenceguard:v1:{ns}:q0:k:leases", {"lapsed:5": 1, "live:7": 2**52})
     store = ValkeyStore(valkey.url, valkey.password)
     assert await books(store) == [(40, 7)]
+    await store.close()
+
+
+async def test_a_released_processor_shares_the_counters(valkey):
+    """As during an upgrade."""
+    valkey.client.flushall()
+    script = (released_source() / "filters/inferenceguard_filters/quotas/counters.lua").read_text()
+    keys = [f"inferenceguard:v1:{{ns}}:q0:k:{part}" for part in ("spent", "reserved", "leases")]
+
+    def released(operation, number):
+        return valkey.client.eval(script, 3, *keys, operation, "old", 15_000, number, 30, 100, 600_000)
+
+    store = ValkeyStore(valkey.url, valkey.password)
+    await store.reserve(ticket("new", 20), force=False)
+    assert released("reserve", 0)[0][:2] == [0, 20]
+    await store.settle(ticket("new", 20), 5)
+    assert await books(store) == [(5, 30)]
+    released("settle", 7)
+    assert await books(store) == [(12, 0)]
     await store.close()
 
 

@@ -157,7 +157,7 @@ class Accounts:
                 _log_failure(f" for the namespace {ticket.namespace}", error)
             self._failed_at[ticket.namespace] = time.monotonic()
             raise StoreError from error
-        if self._failed_at and self._failed_at.pop(ticket.namespace, None):
+        if self._failed_at.pop(ticket.namespace, 0):
             _log.info("The quota store is answering again for the namespace %s.", ticket.namespace)
         return result
 

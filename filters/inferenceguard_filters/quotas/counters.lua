@@ -1,22 +1,22 @@
 -- Every change to quota counters. docs/quotas.md gives the key layout.
 --
--- KEYS: spent, reserved and leases, for each claim in turn. Then the mark that the ticket leaves when it is settled.
--- ARGV: operation, ticket id, lease in ms, a number (reserve: 1 to force; settle: the tokens to charge),
---       then tokens, limit and window in ms, for each claim in turn. Then the mark's life in ms.
+-- KEYS: the mark that the ticket leaves when it is settled, then spent, reserved and leases, for each claim in turn.
+-- ARGV: operation, lease in ms, the mark's life in ms, a number (reserve: 1 to force; settle: the tokens to charge),
+--       then ticket id, tokens, limit and window in ms, for each claim in turn. Only renew takes several tickets.
 --
 -- A settlement may come twice, and a reservation may come after its own settlement.
 
-local operation, id, lease_ms, number = ARGV[1], ARGV[2], tonumber(ARGV[3]), ARGV[4]
-local mark, mark_ms = KEYS[#KEYS], ARGV[#ARGV]
+local operation, lease_ms, mark_ms, number = ARGV[1], tonumber(ARGV[2]), ARGV[3], ARGV[4]
+local mark = KEYS[1]
 local time = redis.call('TIME') -- The store's clock, so that processors need not agree on one.
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 
 local claims = {}
-for i = 0, (#KEYS - 1) / 3 - 1 do
-  claims[i + 1] = {
-    spent = KEYS[3 * i + 1], reserved = KEYS[3 * i + 2], leases = KEYS[3 * i + 3],
-    tokens = ARGV[3 * i + 5], limit = tonumber(ARGV[3 * i + 6]), window_ms = ARGV[3 * i + 7],
-    lease = id .. ':' .. ARGV[3 * i + 5],
+for i = 1, (#KEYS - 1) / 3 do
+  claims[i] = {
+    spent = KEYS[3 * i - 1], reserved = KEYS[3 * i], leases = KEYS[3 * i + 1],
+    lease = ARGV[4 * i + 1] .. ':' .. ARGV[4 * i + 2],
+    tokens = ARGV[4 * i + 2], limit = tonumber(ARGV[4 * i + 3]), window_ms = ARGV[4 * i + 4],
   }
 end
 
