@@ -1,0 +1,59 @@
+"""A background response goes on after its HTTP answer, and is charged all that it may use."""
+
+import json
+
+import pytest
+
+from rigs.engine import GOOD_TOKENS, event, json_reply, stream_reply
+
+PATH = "/v1/responses"
+WINDOW, QUOTA = 4096, 20_000
+ASK = {"model": "demo", "input": "What moves the tides?", "background": True}
+QUEUED = {"id": "resp_1", "object": "response", "status": "queued", "output": [], "usage": None}
+TEXT = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "The moon."}]}
+DONE = QUEUED | {"status": "completed", "output": [TEXT], "usage": {"input_tokens": 36, "output_tokens": 4}}
+SPEC = {"quotas": [{"name": "background", "key": {"header": "x-team"}, "tokens": QUOTA, "per": "1h"}]}
+
+pytestmark = pytest.mark.spec(SPEC)
+
+
+@pytest.fixture
+def team(request):
+    return {"x-team": request.node.name}
+
+
+def charged(gateway, ask):
+    def total():
+        return gateway.metric("inferenceguard_quota_tokens_total", quota="background")
+
+    before = total()
+    ask()
+    gateway.program.wait_until(lambda: total() > before, "the charge")
+    return total() - before
+
+
+@pytest.mark.parametrize(("limit", "served"), [({"max_output_tokens": 3000}, 6), ({}, 4)], ids=["a-limit", "none"])
+def test_the_quota_holds(single, team, limit, served):
+    single.engines[0].play(json_reply(QUEUED))
+    for _ in range(served):
+        assert charged(single, lambda: single.ask(ASK | limit, PATH, team)) >= limit.get("max_output_tokens", WINDOW)
+    assert single.ask(ASK | limit, PATH, team).code == "quota_exceeded"
+
+
+def test_a_request_that_we_cannot_read_is_charged_the_window(single, team):
+    single.engines[0].play(json_reply(QUEUED))
+    assert charged(single, lambda: single.ask(json.dumps(ASK).encode("utf-16"), PATH, team)) == WINDOW
+
+
+def test_leaving_its_stream_does_not_end_the_work(single, team):
+    def hang_up(_):
+        raise ConnectionAbortedError
+
+    deltas = [event({"type": "response.output_text.delta", "delta": token}) for token in GOOD_TOKENS]
+    single.engines[0].play(stream_reply(deltas, then="hang"))
+    assert charged(single, lambda: single.ask(ASK | {"stream": True}, PATH, team, on_piece=hang_up)) == WINDOW
+
+
+def test_an_engine_that_answers_in_full_is_charged_its_usage(single, team):
+    single.engines[0].play(json_reply(DONE))
+    assert charged(single, lambda: single.ask(ASK, PATH, team)) == 40
