@@ -76,27 +76,35 @@ class Certificates:
                 _log.warning("Cannot set up the certificates: %s", error)
 
     async def _own_secrets(self) -> dict[str, bytes]:
-        """Ours holds the gateway's pair too, so that two replicas that start together cannot mix authorities."""
+        """Ours holds the gateway's pair too, so that two replicas that start together cannot mix authorities.
+
+        The gateway's Secret is a copy of that pair. So it is rewritten if ours has been made anew.
+        """
         operator, gateway = self._settings.operator_name, self._settings.gateway_name
         if not (files := await self._read(operator)):
             files = self._files or issue(f"{operator}.{self._settings.namespace}.svc")
             await self._create(operator, files)
         if "gateway.key" not in files:  # Nothing would renew one that cert-manager has left behind.
             raise UserError(f"Something else made the Secret {operator}-tls. Delete it and {gateway}-tls.")
-        if not await self._read(gateway):
-            pair = {"tls.crt": files["gateway.crt"], "tls.key": files["gateway.key"]}
-            await self._create(gateway, {"ca.crt": files["ca.crt"], **pair})
+        wanted = {"ca.crt": files["ca.crt"], "tls.crt": files["gateway.crt"], "tls.key": files["gateway.key"]}
+        if not (found := await self._read(gateway)):
+            await self._create(gateway, wanted)
+        elif not wanted.items() <= found.items():
+            await self._api.call("PATCH", self._secret(gateway), {"data": _encoded(wanted)})
         return files
 
+    def _secret(self, holder: str) -> str:
+        return path("v1", "secrets", self._settings.namespace, f"{holder}-tls")
+
     async def _read(self, holder: str) -> dict[str, bytes]:
-        secret = await self._api.get(path("v1", "secrets", self._settings.namespace, f"{holder}-tls")) or {}
+        secret = await self._api.get(self._secret(holder)) or {}
         return {name: base64.b64decode(value or "") for name, value in secret.get("data", {}).items()}
 
     async def _create(self, holder: str, files: dict[str, bytes]) -> None:
         secret = {
             "metadata": {"name": f"{holder}-tls", "ownerReferences": [self.anchor]},
             "type": "kubernetes.io/tls",
-            "data": {name: base64.b64encode(value).decode() for name, value in files.items()},
+            "data": _encoded(files),
         }
         await self._api.call("POST", path("v1", "secrets", self._settings.namespace), secret)
 
@@ -117,6 +125,10 @@ class Certificates:
         ]
         if patch:
             await self._api.call("PATCH", where, patch)
+
+
+def _encoded(files: dict[str, bytes]) -> dict[str, str]:
+    return {name: base64.b64encode(value).decode() for name, value in files.items()}
 
 
 def issue(operator_host: str) -> dict[str, bytes]:

@@ -4,6 +4,7 @@ import argparse
 import asyncio
 import contextlib
 import logging
+import math
 import time
 from collections.abc import Callable
 
@@ -50,6 +51,9 @@ class Lease:
             except (ApiError, TimeoutError) as error:
                 if getattr(error, "status", 0) != 409:
                     _log.warning("Cannot read or renew the Lease: %s", str(error) or "timed out")
+                    # The holder may be cut off too. It knows of faults that it could not write down meanwhile, so its
+                    # time starts again when we next see the Lease.
+                    self._seen_at = math.inf
             if announced != (self.leading, self._holder):
                 announced = (self.leading, self._holder)
                 _log.info("Leading." if self.leading else f"Following {self._holder or 'nobody'}.")
@@ -72,7 +76,7 @@ class Lease:
     async def _look(self) -> None:
         found = await self._api.get(f"{self._leases}/{self._name}") or {}
         # Expiry is timed from when we saw it change, so the nodes' clocks need not agree.
-        if found != self._seen:
+        if found != self._seen or self._seen_at == math.inf:
             self._seen, self._seen_at = found, time.monotonic()
 
     async def _step(self) -> None:
