@@ -7,7 +7,7 @@ from contextlib import ExitStack
 import pytest
 
 from inferenceguard_filters.processor.tasks import cancel_and_wait
-from inferenceguard_operator.kube import namespace_watches
+from inferenceguard_operator.kube import namespace_watches, watch_loop
 from inferenceguard_operator.kube.api import Api
 from inferenceguard_operator.kube.cache import Cache
 from inferenceguard_operator.settings import Settings
@@ -155,7 +155,7 @@ async def test_a_namespace_that_takes_its_role_away_is_forgotten_and_troubles_no
 
     monkeypatch.setenv("KUBECONFIG", str(cluster.kubeconfig_for(NAMESPACE, f"{RELEASE}-operator")))
     monkeypatch.setattr("inferenceguard_operator.kube.api._WATCH_SECONDS", 1)  # Rights are checked as a watch starts.
-    monkeypatch.setattr(namespace_watches, "_SHUT_OUT_SECONDS", 0.1)
+    monkeypatch.setattr(watch_loop, "_SHUT_OUT_SECONDS", 0.1)
     store, red, blue = Cache(Settings()).services, ("red", "seen"), ("blue", "seen")
     binding = cluster.get("rolebinding", f"{RELEASE}-guards", namespace="red")
     cluster.apply(service(*red))

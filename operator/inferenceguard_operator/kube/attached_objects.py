@@ -10,7 +10,7 @@ from inferenceguard_operator.attach.changes import Put
 from inferenceguard_operator.attach.cluster import dig, name_of, namespace_of, title
 from inferenceguard_operator.attach.translators import kind_of
 from inferenceguard_operator.kube.api import Api, ApiError, path
-from inferenceguard_operator.kube.listings import Place, ShutOutError, listing
+from inferenceguard_operator.kube.watch_loop import Scope, ShutOutError, listing
 from inferenceguard_operator.model.objects import DETACHED_ANNOTATION
 from inferenceguard_operator.problems import UserError
 from inferenceguard_operator.settings import Settings
@@ -79,15 +79,15 @@ async def _namespaces(api: Api, settings: Settings) -> Sequence[str | None]:
 
 async def _last_kind_left(api: Api, namespaces: Sequence[str | None], home: str) -> list[Json]:
     for kind in reversed(CREATED):
-        places = (Place(kind.api_version, kind.plural, namespace, OURS) for namespace in namespaces)
-        if found := [thing for place in places for thing in await _all_in(api, place, home)]:
+        scopes = (Scope(kind.api_version, kind.plural, namespace, OURS) for namespace in namespaces)
+        if found := [thing for scope in scopes for thing in await _all_in(api, scope, home)]:
             return found
     return []
 
 
-async def _all_in(api: Api, place: Place, home: str) -> list[Json]:
+async def _all_in(api: Api, scope: Scope, home: str) -> list[Json]:
     try:
-        return [item async for page in listing(api, place, home) for item in page.get("items") or ()]
+        return [item async for page in listing(api, scope, home) for item in page.get("items") or ()]
     except ApiError as error:
         if error.status != 404 and not isinstance(error, ShutOutError):
             raise

@@ -47,7 +47,7 @@ class Store(Generic[T]):
         if version < before.version or (version == before.version and not deleted):
             return False
         item = None if deleted else self._read(body, before.item)
-        self._entries[metadata["uid"]] = _Entry(version, metadata["namespace"], metadata["name"], item)
+        self._entries[metadata["uid"]] = _Entry(version, metadata.get("namespace", ""), metadata["name"], item)
         if changed := item != before.item:
             self._index = None
         return changed
