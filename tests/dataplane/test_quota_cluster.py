@@ -7,8 +7,8 @@ import signal
 import pytest
 
 from inferenceguard_filters.quotas.claims import Claim, Ticket
-from inferenceguard_filters.quotas.patience import Patience
 from inferenceguard_filters.quotas.store import TIMEOUT_SECONDS, StoreError
+from inferenceguard_filters.quotas.timeout import QueueAwareTimeout
 from inferenceguard_filters.quotas.valkey import KEY_PREFIX, ValkeyStore
 from rigs.processes import wait_until
 from rigs.valkey import ClusterNode, valkey_cluster
@@ -99,7 +99,7 @@ async def test_a_replica_that_takes_over_is_found(nodes, store, tmp_path, lost, 
         async with asyncio.timeout(60):
             while True:
                 with contextlib.suppress(StoreError, TimeoutError):
-                    async with Patience(TIMEOUT_SECONDS).waiting():
+                    async with QueueAwareTimeout(TIMEOUT_SECONDS).waiting():
                         assert await spent(store, namespace) == 5
                     break
                 await asyncio.sleep(0.05)

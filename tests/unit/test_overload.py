@@ -3,23 +3,22 @@
 import asyncio
 import random
 import time
-from collections import Counter
 
 import pytest
 from prometheus_client import CollectorRegistry
 
-from inferenceguard_filters.attempts import lobby
+from inferenceguard_filters.attempts import request_queue
 from inferenceguard_filters.attempts.arrival import Arrival
 from inferenceguard_filters.attempts.intake import Intake, RefusedError
 from inferenceguard_filters.attempts.load import Load
-from inferenceguard_filters.attempts.lobby import Lobby
+from inferenceguard_filters.attempts.request_queue import RequestQueue
 from inferenceguard_filters.attempts.state import State
 from inferenceguard_filters.contract import wire
 from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_filters.dialects import DIALECTS
 from inferenceguard_filters.quotas import memory
 from inferenceguard_filters.quotas.claims import Claim, Ticket
-from inferenceguard_filters.quotas.patience import Patience
+from inferenceguard_filters.quotas.timeout import QueueAwareTimeout
 from inferenceguard_filters.telemetry.metrics import Telemetry
 
 MIB = 1 << 20
@@ -65,54 +64,63 @@ def inside(places):
 
 
 def test_one_callers_images_leave_room_for_everyone_and_for_its_own_chats():
-    room = Lobby(lambda: False)
-    images = [room.join("loud", 16 * MIB) for _ in range(33)]
-    others = [room.join("quiet", 16 * MIB), room.join("loud", 40_000)]
-    assert (len(inside(images)), inside(others), room.join("loud", 16 * MIB)) == (1, others, None)
+    room = RequestQueue(lambda: False)
+    images = [room.join("a/b", "loud", 16 * MIB) for _ in range(33)]
+    others = [room.join("a/b", "quiet", 16 * MIB), room.join("a/b", "loud", 40_000)]
+    assert (len(inside(images)), inside(others), room.join("a/b", "loud", 16 * MIB).gone) == (1, others, True)
 
 
 def test_a_chat_does_not_wait_for_many_callers_images():
-    room = Lobby(lambda: False)
-    images = [room.join(caller, 16 * MIB) for caller in range(10)]
-    assert (len(inside(images)), room.join("quiet", 400_000).turn.is_set()) == (4, True)
+    room = RequestQueue(lambda: False)
+    images = [room.join("a/b", caller, 16 * MIB) for caller in range(10)]
+    assert (len(inside(images)), room.join("a/b", "quiet", 400_000).turn.is_set()) == (4, True)
 
 
 def test_callers_take_turns():
-    room = Lobby(lambda: False)
-    places = {caller: [room.join(caller, 32 * MIB) for _ in range(9)] for caller in "abc"}
+    room = RequestQueue(lambda: False)
+    places = {caller: [room.join("a/b", caller, 32 * MIB) for _ in range(9)] for caller in "abc"}
     for caller in "aba":
         room.leave(places[caller].pop(0))
     assert {caller: len(inside(own)) for caller, own in places.items()} == {"a": 0, "b": 1, "c": 1}
 
 
+def test_a_guard_gains_no_turns_by_having_many_callers():
+    room = RequestQueue(lambda: False)
+    crowd = [room.join("a/crowded", caller, 32 * MIB) for caller in range(20)]
+    alone = room.join("a/quiet", "alone", 32 * MIB)
+    for request in crowd[:2]:
+        room.leave(request)
+    assert alone.turn.is_set()
+
+
 @pytest.mark.parametrize(("backed_up", "count"), [(False, 10), (True, 1)])
 def test_a_burst_is_set_aside_only_while_others_may_be_queued_behind_it(backed_up, count):
-    room = Lobby(lambda: backed_up)
-    assert len(inside([room.join("loud", 200) for _ in range(10)])) == count
+    room = RequestQueue(lambda: backed_up)
+    assert len(inside([room.join("a/b", "loud", 200) for _ in range(10)])) == count
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_bytes_stay_bounded_and_nobody_waits_in_an_empty_lobby(seed):
+def test_bytes_stay_bounded_and_nobody_waits_in_an_empty_queue(seed):
     chance = random.Random(seed)
-    room, places = Lobby(lambda: chance.random() < 0.3), []
+    room, places = RequestQueue(lambda: chance.random() < 0.3), []
     for step in range(600):
         if step < 300 and chance.random() < 0.7:
-            places += filter(None, [room.join(chance.randrange(40), int(2 ** chance.uniform(8, 25)))])
+            places.append(room.join("a/b", chance.randrange(40), int(2 ** chance.uniform(8, 25))))
         elif places:
             room.leave(places.pop(chance.randrange(len(places))))
-        assert sum(place.size for place in inside(places)) <= 96 * MIB
-        assert inside(places) or not places
-    assert (room.empty, room._queues, room._waiting, room._inside) == (True, {}, Counter(), Counter())
+        assert sum(place.cost for place in inside(places)) <= 96 * MIB
+        assert inside(places) or all(place.gone for place in places)
+    assert (room.empty, room._flows, room._large.empty(), room._modest.empty()) == (True, {}, True, True)
 
 
 @pytest.mark.parametrize("limit", ["time", "bytes"])
 async def test_a_request_with_no_turn_is_told_to_wait_unless_the_guard_only_observes(monkeypatch, limit):
     monkeypatch.setattr(wire, "MAX_WAIT_SECONDS", 0.01 if limit == "time" else 1000)
-    monkeypatch.setattr(lobby, "MAX_CALLER_WAITING_BYTES", 10**9 if limit == "time" else 0)
+    monkeypatch.setattr(request_queue, "MAX_CALLER_WAITING_BYTES", 10**9 if limit == "time" else 0)
     registry = CollectorRegistry()
     state = State(Telemetry(registry), memory.MemoryStore())
     for caller in range(2):
-        state.lobby.join(caller, 32 * MIB)
+        state.request_queue.join("a/b", caller, 32 * MIB)
 
     def intake(enforce):
         policy = Policy(name="a/b", enforce=enforce)
@@ -135,16 +143,16 @@ async def test_a_store_is_not_blamed_for_a_busy_event_loop():
                 await asyncio.sleep(0)
         return "answered"
 
-    assert await call(Patience(0.01).waiting()) == "answered"
+    assert await call(QueueAwareTimeout(0.01).waiting()) == "answered"
     with pytest.raises(TimeoutError):
         await call(asyncio.timeout(0.01))
 
 
 async def test_every_call_gives_up_on_a_silent_store():
-    patience = Patience(0.01)
+    timeout = QueueAwareTimeout(0.01)
 
     async def call():
-        async with patience.waiting():
+        async with timeout.waiting():
             await asyncio.Event().wait()
 
     assert {type(end) for end in await asyncio.gather(call(), call(), return_exceptions=True)} == {TimeoutError}

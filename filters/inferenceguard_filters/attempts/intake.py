@@ -3,7 +3,6 @@
 A retry passes through it again, and is counted only the first time.
 """
 
-import asyncio
 import contextlib
 import time
 from collections.abc import Mapping
@@ -14,7 +13,7 @@ from inferenceguard_filters.attempts import crashes, evidence
 from inferenceguard_filters.attempts.arrival import Arrival
 from inferenceguard_filters.attempts.fallback import diverted, falls_back
 from inferenceguard_filters.attempts.ledger import Ledger
-from inferenceguard_filters.attempts.lobby import Place
+from inferenceguard_filters.attempts.request_queue import QueuedRequest
 from inferenceguard_filters.attempts.retries import replica_for
 from inferenceguard_filters.attempts.state import State
 from inferenceguard_filters.budget.admission import Admission, OverloadedError
@@ -54,7 +53,7 @@ class Intake:
         self._first = arrival.attempt == 1
         self._size = int(arrival.headers.get("content-length", 0))
         self.must_wait = self._size > _LARGE_BYTES or state.load.backed_up
-        self._place: Place | None = None
+        self._queued: QueuedRequest | None = None
         if self._first:
             state.telemetry.requests.labels(self._policy.name, arrival.dialect.name).inc()
             if arrival.origin:
@@ -62,11 +61,8 @@ class Intake:
 
     async def wait_for_turn(self) -> bool:
         """Comes before the body is read. False if it got no turn under Observe, and so must pass unread."""
-        place = self._place = self._state.lobby.join(self._arrival.caller, self._size)
-        if place and not place.turn.is_set():
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(place.turn.wait(), wire.MAX_WAIT_SECONDS)
-        if not (place and place.turn.is_set()):
+        self._queued = self._state.request_queue.join(*self._arrival.caller, self._size)
+        if not await self._queued.wait():
             self._refuse_for_overload()
             self._passes_unchecked("request", "overload", our_failure=False)
             return False
@@ -85,9 +81,8 @@ class Intake:
             self._state.telemetry.check_seconds.labels(self._policy.name, "request").observe(seconds)
 
     def close(self) -> None:
-        place, self._place = self._place, None
-        if place:
-            self._state.lobby.leave(place)
+        if self._queued:
+            self._state.request_queue.leave(self._queued)
 
     async def _refuse_if_spent(self) -> None:
         """No body of this size is reserved at fewer tokens, so a quota that lacks them need not have it counted."""

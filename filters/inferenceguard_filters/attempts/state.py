@@ -10,7 +10,7 @@ from inferenceguard_filters.attempts.departures import Departures
 from inferenceguard_filters.attempts.handovers import Handovers
 from inferenceguard_filters.attempts.liveness import Liveness
 from inferenceguard_filters.attempts.load import Load
-from inferenceguard_filters.attempts.lobby import Lobby
+from inferenceguard_filters.attempts.request_queue import RequestQueue
 from inferenceguard_filters.attempts.traffic import Meters
 from inferenceguard_filters.budget.admission import Admitter
 from inferenceguard_filters.contract.policy import Policy
@@ -33,7 +33,7 @@ class State:
         self.crashes = Crashes(self.news.set)
         self.meters, self.handovers = Meters(), Handovers()
         self.liveness, self.load = Liveness(meters=self.meters), Load()
-        self.lobby = Lobby(lambda: self.load.backed_up)
+        self.request_queue = RequestQueue(lambda: self.load.backed_up)
         telemetry.load.set_function(lambda: self.load.level)
         self.departures = Departures()
         self.policy_for_route = functools.lru_cache(_MAX_CACHED_ROUTES)(self._find_route)

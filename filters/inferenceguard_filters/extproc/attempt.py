@@ -22,7 +22,7 @@ class Attempt(Exchange):
         super().__init__(state, link)
         # Envoy sends the body only once the headers are answered, and that answer is always the same. Sending it
         # unasked saves a round trip, but a busy processor needs the body to stay in Envoy until its turn.
-        is_idle = state.lobby.empty and not state.load.backed_up
+        is_idle = state.request_queue.empty and not state.load.backed_up
         self.greeting = (messages.REQUEST_HEADERS_OK,) if is_idle else ()
 
     def _on_headers(self, message: Message) -> Sequence[Reply]:

@@ -3,13 +3,11 @@
 Envoy's own decompressor would change the body that the engine gets.
 """
 
-import asyncio
-import contextlib
 from collections.abc import Sequence
 
 from inferenceguard_filters import dialects
 from inferenceguard_filters.attempts.arrival import caller_in
-from inferenceguard_filters.attempts.lobby import Place
+from inferenceguard_filters.attempts.request_queue import QueuedRequest
 from inferenceguard_filters.budget import compression
 from inferenceguard_filters.budget.admission import OverloadedError
 from inferenceguard_filters.contract import wire
@@ -23,31 +21,25 @@ _TOO_LARGE = compression.TOO_LARGE, {wire.SHOULD_RETRY: "false"}
 
 
 class ModelName(Exchange):
-    _place: Place | None = None
+    _queued: QueuedRequest | None = None
 
     async def handle(self, phase: str, message: Message) -> Sequence[Reply]:
         if phase == "request_headers":
             replies = self._on_headers(message)
-            self._left = not await self._wait_for_turn()
+            self._queued = self._state.request_queue.join(*self._caller, int(self._headers.get("content-length", 0)))
+            self._left = not await self._queued.wait()
             return [self._refusal(*_OVERLOADED)] if self._left else replies
         self._left = True
         return [await self._name_in(message.request_body.body)] if phase == "request_body" else []
 
     def close(self) -> None:
-        if self._place:
-            self._state.lobby.leave(self._place)
+        if self._queued:
+            self._state.request_queue.leave(self._queued)
 
     def _on_headers(self, message: Message) -> Sequence[Reply]:
         self._headers = messages.headers_of(message.request_headers)
         self._caller = "", caller_in(self._headers)
         return [messages.REQUEST_HEADERS_OK]
-
-    async def _wait_for_turn(self) -> bool:
-        place = self._place = self._state.lobby.join(self._caller, int(self._headers.get("content-length", 0)))
-        if place:
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(place.turn.wait(), wire.MAX_WAIT_SECONDS)
-        return bool(place and place.turn.is_set())
 
     async def _name_in(self, body: bytes) -> Reply:
         try:

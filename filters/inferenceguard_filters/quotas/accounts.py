@@ -15,8 +15,8 @@ from inferenceguard_filters.contract.errors import Fault
 from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_filters.quotas import claims
 from inferenceguard_filters.quotas.claims import Demand, Ticket
-from inferenceguard_filters.quotas.patience import Patience
 from inferenceguard_filters.quotas.store import LEASE_SECONDS, SETTLED_SECONDS, Store, StoreError
+from inferenceguard_filters.quotas.timeout import QueueAwareTimeout
 from inferenceguard_filters.telemetry.metrics import Telemetry
 
 _log = logging.getLogger(__name__)
@@ -48,7 +48,7 @@ class Accounts:
         self._tasks: set[asyncio.Task[Any]] = set()
         self._failed_at: dict[str, float] = {}
         """By namespace, since one node of a cluster can fail alone."""
-        self._patience = Patience(store.timeout_seconds)
+        self._timeout = QueueAwareTimeout(store.timeout_seconds)
         self._resend_until = math.inf
 
     async def reserve(self, policy: Policy, headers: Mapping[str, str], demand: Demand) -> Reservation:
@@ -87,7 +87,7 @@ class Accounts:
     async def check_store(self) -> None:
         """A wrong address or password is logged at start-up, before a request meets it."""
         try:
-            async with Patience(_FIRST_CONTACT_SECONDS).waiting():
+            async with QueueAwareTimeout(_FIRST_CONTACT_SECONDS).waiting():
                 await self._store.ping()
         except (StoreError, TimeoutError) as error:
             _log_failure("", error)
@@ -150,7 +150,7 @@ class Accounts:
 
     async def _guarded(self, ticket: Ticket, call: Awaitable[T]) -> T:
         try:
-            async with self._patience.waiting():
+            async with self._timeout.waiting():
                 result = await call
         except (StoreError, TimeoutError) as error:
             if ticket.namespace not in self._failed_at:

@@ -120,7 +120,10 @@ class WorkQueue:
             job.result.set_result((reply.message, reply.payload))
 
     def _stop_runaway(self, job: Job, flow: Flow, error: RunawayError) -> None:
-        """After two in a row, the slow jobs like them fail too. Were each to take its turn, a fault would be load."""
+        """After two in a row, the slow jobs like them fail at once.
+
+        Otherwise a broken template would fill the queue, and callers would be told that we are overloaded.
+        """
         job.fail(error)
         if (flow.guard, flow.kind) in self._ran_away:
             for (other, lane), jobs in self._jobs.items():

@@ -1,7 +1,8 @@
-"""The order in which jobs get a process: self-clocked fair queueing, between guards and then within each guard.
+"""The order in which requests are read, and in which jobs get a process.
 
-Whoever joins a line is due when the line's clock has moved on by the cost of their job. So a short job passes long
-ones, and a long one is passed by no more work than its own cost from each of the others.
+It is self-clocked fair queueing, between guards and then within each guard. Whoever joins a line is due when the
+line's clock has moved on by the cost of their job. So a short job passes long ones, and a long one is passed by no
+more work than its own cost from each of the others.
 """
 
 import asyncio
@@ -35,6 +36,9 @@ class _Line(Generic[T]):
     def join(self, who: T, cost: float) -> None:
         heapq.heappush(self._due, (self._clock + cost, next(self._arrivals), who))
 
+    def first(self) -> T:
+        return self._due[0][2]
+
     def pop(self) -> T:
         self._clock, _, who = heapq.heappop(self._due)
         return who
@@ -42,6 +46,10 @@ class _Line(Generic[T]):
 
 class Turns(asyncio.Queue[W]):
     """It overrides what asyncio's own PriorityQueue does."""
+
+    def first(self) -> W | None:
+        """The one that `get` would give."""
+        return self._queue[self._guards.first()].first() if self._queue else None
 
     def _init(self, maxsize: int) -> None:
         self._guards: _Line[Hashable] = _Line()

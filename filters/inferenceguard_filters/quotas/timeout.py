@@ -20,7 +20,7 @@ class _Call:
     silent_looks: int = 0
 
 
-class Patience:
+class QueueAwareTimeout:
     """A call waits while calls that began before it are being answered, and for `seconds` more.
 
     An answer to a later call does not count: it may come from another node, or over another connection.
