@@ -1,5 +1,8 @@
+"""The operator by itself: `python -m inferenceguard_operator operator`."""
+
 import sys
 
-from inferenceguard_operator.cli import main
+from inferenceguard_filters.programs.commands import execute
+from inferenceguard_operator import command
 
-sys.exit(main())
+sys.exit(execute({"operator": command}))

@@ -3,7 +3,7 @@
 import fnmatch
 from dataclasses import dataclass
 
-from inferenceguard_operator.addresses import Address
+from inferenceguard_filters.programs.addresses import Address
 
 ATTACHED_PORT = 9003
 """Of the processors' Service, which other gateways call."""

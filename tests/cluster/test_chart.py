@@ -8,7 +8,7 @@ import pytest
 import redis
 import yaml
 
-from inferenceguard_operator.quota_store import PASSWORD_VARIABLE, URL_VARIABLE
+from inferenceguard_filters.processor.quota_store import PASSWORD_VARIABLE, URL_VARIABLE
 from rigs.certificates import Authority
 from rigs.client import ask
 from rigs.conda import program

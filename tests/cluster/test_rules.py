@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from inferenceguard_operator.problems import UserError
+from inferenceguard_filters.programs.problems import UserError
 from inferenceguard_operator.spec import crd
 from inferenceguard_operator.spec.files import parse_guards
 from rigs.manifests import guard

@@ -6,7 +6,7 @@ import json
 import pytest
 import zstandard
 
-from inferenceguard_operator.addresses import Address
+from inferenceguard_filters.programs.addresses import Address
 from rigs.attached import GUARD, attached_processor
 from rigs.client import ask, question
 from rigs.engine import Engine, chat_reply

@@ -8,7 +8,7 @@ import pytest
 
 from inferenceguard_filters.contract.policy.health import HealthPolicy
 from inferenceguard_filters.contract.policy.model import ModelPolicy
-from inferenceguard_operator.addresses import Address
+from inferenceguard_filters.programs.addresses import Address
 from inferenceguard_operator.plan import plan_for
 from inferenceguard_operator.spec import Guard
 from inferenceguard_operator.xds.shared import Tenant

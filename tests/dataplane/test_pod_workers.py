@@ -12,8 +12,9 @@ import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from inferenceguard_operator.addresses import Address
-from inferenceguard_operator.local import children, processors
+from inferenceguard_filters.processor import processors
+from inferenceguard_filters.programs import children
+from inferenceguard_filters.programs.addresses import Address
 from inferenceguard_operator.xds.protos import extension
 from rigs.attached import attached_processor
 from rigs.certificates import Authority

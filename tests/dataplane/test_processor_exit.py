@@ -9,7 +9,7 @@ from rigs.processes import free_port, running
 _PROCESSOR = """
 import asyncio, sys
 from inferenceguard_filters.processor import control
-from inferenceguard_operator.cli import main
+from inferenceguard_cli.main import main
 
 breaks = [ConnectionResetError()]
 
@@ -37,7 +37,7 @@ def test_it_ends_when_its_control_plane_stops_at_the_same_moment(tmp_path):
 
 _SIGNALLED_EARLY = """
 import signal, sys
-from inferenceguard_operator.cli import main
+from inferenceguard_cli.main import main
 
 sys.addaudithook(lambda event, what: event == "import" and what[0] == "uvloop" and signal.raise_signal(signal.SIGTERM))
 sys.exit(main())

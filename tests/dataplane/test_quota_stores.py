@@ -4,12 +4,12 @@ import asyncio
 
 import pytest
 
+from inferenceguard_filters.processor.quota_store import open_store
+from inferenceguard_filters.programs.problems import UserError
 from inferenceguard_filters.quotas import memory
 from inferenceguard_filters.quotas.claims import Claim, Ticket
 from inferenceguard_filters.quotas.store import StoreError
 from inferenceguard_filters.quotas.valkey import ValkeyStore
-from inferenceguard_operator.problems import UserError
-from inferenceguard_operator.quota_store import open_store
 from rigs.gateway import COMMAND
 from rigs.processes import free_port, running
 from rigs.valkey import Valkey

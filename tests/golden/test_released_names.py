@@ -11,10 +11,10 @@ import pytest
 import yaml
 from prometheus_client import CollectorRegistry
 
+from inferenceguard_cli.main import main
 from inferenceguard_filters.contract import wire
 from inferenceguard_filters.contract.errors import Code
 from inferenceguard_filters.telemetry.metrics import Telemetry
-from inferenceguard_operator import cli
 from inferenceguard_operator.health import Monitor
 from rigs.released import field_paths, spec_and_status_schema
 
@@ -33,7 +33,7 @@ def helm_values():
 
 def help_of(*command):
     with contextlib.redirect_stdout(io.StringIO()) as text, pytest.raises(SystemExit):
-        cli.main([*command, "--help"])
+        main([*command, "--help"])
     return text.getvalue()
 
 
@@ -52,7 +52,7 @@ def error_codes():
 
 
 def strings_in_the_source():
-    files = [file for folder in ("filters", "operator") for file in (REPOSITORY / folder).rglob("*.py")]
+    files = [file for folder in ("cli", "filters", "operator") for file in (REPOSITORY / folder).rglob("*.py")]
     nodes = (node for file in files for node in ast.walk(ast.parse(file.read_bytes())))
     values = [*(node.value for node in nodes if isinstance(node, ast.Constant)), *vars(wire).values()]
     return {value for value in values if isinstance(value, str)}

@@ -4,10 +4,10 @@ from pathlib import Path
 import pytest
 import yaml
 
+from inferenceguard_cli.main import main
 from inferenceguard_filters.contract.policy import Policy
-from inferenceguard_operator.addresses import Address
+from inferenceguard_filters.programs.addresses import Address
 from inferenceguard_operator.attach import envoy_snippet
-from inferenceguard_operator.cli import main
 from inferenceguard_operator.plan import Plan
 from rigs.manifests import guard
 

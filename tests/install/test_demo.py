@@ -36,8 +36,9 @@ def test_the_installed_demo_shows_each_failure_caught(source, tmp_path):
     env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"} | {"HF_HUB_OFFLINE": "1"}
     pip = [home / "bin/python", "-m", "pip", "install", "--no-deps", "--ignore-installed"]
     output_of([*pip, source(tmp_path)], env=env, cwd=tmp_path)
-    where = "import inferenceguard_filters as f, inferenceguard_operator as o; print(f.__file__, o.__file__)"
-    assert output_of([home / "bin/python", "-c", where], env=env, cwd=tmp_path).count(str(home)) == 2
+    packages = "inferenceguard_cli as c, inferenceguard_filters as f, inferenceguard_operator as o"
+    where = f"import {packages}; print(c.__file__, f.__file__, o.__file__)"
+    assert output_of([home / "bin/python", "-c", where], env=env, cwd=tmp_path).count(str(home)) == 3
 
     shown = output_of([home / "bin/inferenceguard", "demo"], env=env, cwd=tmp_path)
 

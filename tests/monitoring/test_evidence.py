@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from inferenceguard_operator.cli import main
+from inferenceguard_cli.main import main
 from rigs.client import question
 from rigs.engine import GOOD_TOKENS, Engine, answer_with, empty
 from rigs.gateway import gateway

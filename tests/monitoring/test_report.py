@@ -7,7 +7,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from inferenceguard_operator.cli import main
+from inferenceguard_cli.main import main
 
 PAGE = """\
 process_start_time_seconds{worker="0"} 86400

@@ -4,7 +4,7 @@ import contextlib
 import io
 import json
 
-from inferenceguard_operator.cli import main
+from inferenceguard_cli.main import main
 
 
 class Audit:

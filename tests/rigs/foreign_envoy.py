@@ -11,10 +11,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from inferenceguard_cli.run.envoy import find_envoy
 from inferenceguard_filters.contract.policy import Policy
-from inferenceguard_operator.addresses import Address
+from inferenceguard_filters.programs.addresses import Address
 from inferenceguard_operator.attach import envoy_snippet
-from inferenceguard_operator.local.children import find_envoy
 from inferenceguard_operator.plan import Plan
 from inferenceguard_operator.xds.protos import extension, socket_address, typed
 from rigs import gateway_api as api

@@ -15,7 +15,7 @@ from rigs import client
 from rigs.processes import free_port, running, wait_until
 from rigs.smollm import tokenizer_folder
 
-COMMAND = (sys.executable, "-m", "inferenceguard_operator")
+COMMAND = (sys.executable, "-m", "inferenceguard_cli")
 
 
 def merged(base, patch):

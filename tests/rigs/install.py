@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from inferenceguard_operator.local.children import find_envoy
+from inferenceguard_cli.run.envoy import find_envoy
 from rigs import manifests
 from rigs.client import ask
 from rigs.cluster import Cluster

@@ -3,7 +3,7 @@
 from contextlib import contextmanager
 
 from inferenceguard_filters.contract.policy import Policy
-from inferenceguard_operator.addresses import Address
+from inferenceguard_filters.programs.addresses import Address
 from inferenceguard_operator.plan import Plan
 from inferenceguard_operator.xds import protos, shared, snapshot
 from inferenceguard_operator.xds.bootstrap import bootstrap

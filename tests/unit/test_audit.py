@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from inferenceguard_operator.cli import main
+from inferenceguard_cli.main import main
 from inferenceguard_operator.spec.files import parse_guards
 from rigs.audit import audit
 from rigs.engine import Engine, answer_with, chat_reply, chunk, event, json_reply, stream_reply

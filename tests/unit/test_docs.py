@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from inferenceguard_operator.cli import _parser
+from inferenceguard_cli.main import COMMANDS
+from inferenceguard_filters.programs.commands import parser_of
 from inferenceguard_operator.spec import API_VERSION, KIND, crd
 from inferenceguard_operator.spec.files import parse_guards
 
@@ -68,7 +69,7 @@ def commands(text):
 
 def check_command(words):
     if words[:1] == ["inferenceguard"]:
-        _parser().parse_args(words[1:])
+        parser_of(COMMANDS).parse_args(words[1:])
     for word in words:
         if re.fullmatch(r"(benchmarks|charts|crds|examples|scripts|tests)/[\w./-]*", word):
             assert (ROOT / word).exists(), f"there is no {word}"

@@ -3,7 +3,7 @@ import json
 import pytest
 import yaml
 
-from inferenceguard_operator.problems import UserError
+from inferenceguard_filters.programs.problems import UserError
 from inferenceguard_operator.spec import files
 
 GUARD = """\

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from inferenceguard_operator.addresses import Address
+from inferenceguard_filters.programs.addresses import Address
 from inferenceguard_operator.controller.relay import Relay
 
 

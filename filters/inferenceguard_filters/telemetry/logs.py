@@ -29,7 +29,7 @@ def configure() -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_JsonFormatter())
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
-    for package in ("inferenceguard_filters", "inferenceguard_operator"):
+    for package in ("inferenceguard_cli", "inferenceguard_filters", "inferenceguard_operator"):
         logging.getLogger(package).setLevel(logging.INFO)
 
 

@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
+from inferenceguard_filters.programs.tether import die_with_parent
 from inferenceguard_filters.workers.protocol import HEADER, Unfinished, frame
-from inferenceguard_filters.workers.tether import die_with_parent
 
 MAX_MEMORY_BYTES = 2 << 30
 _TIDY_AFTER_BYTES = 1 << 20

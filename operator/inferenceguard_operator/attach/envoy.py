@@ -3,7 +3,7 @@
 from inferenceguard_filters.contract import wire
 from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_filters.contract.policy import Policy
-from inferenceguard_operator.addresses import Address
+from inferenceguard_filters.programs.addresses import Address
 from inferenceguard_operator.attach import base
 from inferenceguard_operator.plan import Plan
 from inferenceguard_operator.xds.protos import extension, socket_address, typed

@@ -6,7 +6,8 @@ import logging
 import signal
 from dataclasses import dataclass
 
-from inferenceguard_operator.addresses import Address
+from inferenceguard_filters.programs.addresses import Address
+from inferenceguard_filters.programs.problems import UserError
 from inferenceguard_operator.controller import web
 from inferenceguard_operator.controller.loops import Controller
 from inferenceguard_operator.controller.relay import Relay
@@ -15,7 +16,6 @@ from inferenceguard_operator.kube.certificates import Certificates
 from inferenceguard_operator.kube.lease import Lease
 from inferenceguard_operator.kube.namespace_watches import NamespaceWatches
 from inferenceguard_operator.kube.watches import Watches
-from inferenceguard_operator.problems import UserError
 from inferenceguard_operator.settings import Settings
 
 _log = logging.getLogger(__name__)

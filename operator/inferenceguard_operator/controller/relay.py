@@ -11,7 +11,7 @@ import asyncio
 import contextlib
 from collections.abc import Callable
 
-from inferenceguard_operator.addresses import Address
+from inferenceguard_filters.programs.addresses import Address
 
 _CONNECT_SECONDS = 1
 _CHECK_SECONDS = 0.5

@@ -12,8 +12,8 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, Gauge
 
 from inferenceguard_filters.contract.jsontext import Json, as_object, as_text
 from inferenceguard_filters.contract.reports import POLICY_TYPE_URL
+from inferenceguard_filters.programs.addresses import Address
 from inferenceguard_filters.telemetry import logs
-from inferenceguard_operator.addresses import Address
 from inferenceguard_operator.controller import admission
 from inferenceguard_operator.controller.loops import Controller
 from inferenceguard_operator.spec import KIND

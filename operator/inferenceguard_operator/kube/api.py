@@ -13,7 +13,7 @@ from kubernetes.aio import config
 from kubernetes.aio.client.configuration import Configuration
 
 from inferenceguard_filters.contract.jsontext import Json
-from inferenceguard_operator.problems import UserError
+from inferenceguard_filters.programs.problems import UserError
 
 _TIMEOUT = aiohttp.ClientTimeout(total=30, connect=10)
 _WATCH_SECONDS = 600

@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 
 from inferenceguard_filters.contract.jsontext import Json, as_text
+from inferenceguard_filters.programs.problems import UserError
 from inferenceguard_operator.attach import CREATED, OURS
 from inferenceguard_operator.attach.changes import Put
 from inferenceguard_operator.attach.cluster import dig, name_of, namespace_of, title
@@ -12,7 +13,6 @@ from inferenceguard_operator.attach.translators import kind_of
 from inferenceguard_operator.kube.api import Api, ApiError, path
 from inferenceguard_operator.kube.listings import Place, ShutOutError, listing
 from inferenceguard_operator.model.objects import DETACHED_ANNOTATION
-from inferenceguard_operator.problems import UserError
 from inferenceguard_operator.settings import Settings
 
 _RBAC = "rbac.authorization.k8s.io/v1"

@@ -19,8 +19,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from inferenceguard_filters.contract.jsontext import Json
+from inferenceguard_filters.programs.problems import UserError
 from inferenceguard_operator.kube.api import Api, ApiError, path
-from inferenceguard_operator.problems import UserError
 from inferenceguard_operator.settings import Settings
 
 _log = logging.getLogger(__name__)

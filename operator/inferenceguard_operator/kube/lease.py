@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 
 from inferenceguard_filters.contract.jsontext import Json
-from inferenceguard_operator.addresses import Address
+from inferenceguard_filters.programs.addresses import Address
 from inferenceguard_operator.kube.api import Api, ApiError, path
 from inferenceguard_operator.spec.status import timestamp
 

@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass
 
-from inferenceguard_operator.addresses import Address
+from inferenceguard_filters.programs.addresses import Address
 from inferenceguard_operator.model.guarded import Problem
 from inferenceguard_operator.model.objects import SECRET_LABEL, Objects, Slice
 from inferenceguard_operator.settings import Settings

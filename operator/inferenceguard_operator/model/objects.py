@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from typing import Generic, TypeVar
 
 from inferenceguard_filters.contract.jsontext import Json
+from inferenceguard_filters.programs.problems import UserError
 from inferenceguard_operator.model.learned import Learned
-from inferenceguard_operator.problems import UserError
 from inferenceguard_operator.settings import Settings
 from inferenceguard_operator.spec import API_VERSION, KIND, Guard, crd
 from inferenceguard_operator.spec.validation import validate

@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from inferenceguard_operator.problems import UserError
+from inferenceguard_filters.programs.problems import UserError
 from inferenceguard_operator.spec import KIND, Guard
 from inferenceguard_operator.spec.validation import validate
 

@@ -6,7 +6,7 @@ from typing import Any, get_args
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from inferenceguard_operator.problems import UserError
+from inferenceguard_filters.programs.problems import UserError
 from inferenceguard_operator.spec import Guard
 from inferenceguard_operator.spec.base import PATTERN_HINTS
 

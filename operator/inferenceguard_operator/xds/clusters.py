@@ -6,7 +6,7 @@ from typing import Any
 from inferenceguard_filters.contract import wire
 from inferenceguard_filters.contract.errors import Code
 from inferenceguard_filters.contract.jsontext import Json
-from inferenceguard_operator.addresses import Address
+from inferenceguard_filters.programs.addresses import Address
 from inferenceguard_operator.plan import Plan
 from inferenceguard_operator.xds import routing
 from inferenceguard_operator.xds.protos import extension, socket_address, typed

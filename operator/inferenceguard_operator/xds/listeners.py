@@ -4,7 +4,7 @@ from typing import Any
 
 from inferenceguard_filters.contract import wire
 from inferenceguard_filters.contract.jsontext import Json
-from inferenceguard_operator.addresses import Address
+from inferenceguard_filters.programs.addresses import Address
 from inferenceguard_operator.xds import filters, routing
 from inferenceguard_operator.xds.access_logs import demand_log, hang_up_logs
 from inferenceguard_operator.xds.clusters import (

@@ -1,7 +1,7 @@
 """The files that Envoy starts from in a gateway pod. The chart holds a generated copy."""
 
 from inferenceguard_filters.contract.jsontext import Json
-from inferenceguard_operator.addresses import Address
+from inferenceguard_filters.programs.addresses import Address
 from inferenceguard_operator.xds.bootstrap import bootstrap
 from inferenceguard_operator.xds.clusters import PROCESSORS, load_assignment
 from inferenceguard_operator.xds.filters import ROUTER

@@ -8,7 +8,7 @@ import orjson
 from google.protobuf import descriptor_pool, json_format, message_factory
 
 from inferenceguard_filters.contract.jsontext import Json
-from inferenceguard_operator.addresses import Address
+from inferenceguard_filters.programs.addresses import Address
 
 _PREFIX = "type.googleapis.com/"
 _MODULES = {

@@ -16,7 +16,7 @@ from inferenceguard_filters.contract import wire
 from inferenceguard_filters.contract.errors import Code
 from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_filters.dialects import paths
-from inferenceguard_operator.addresses import Address
+from inferenceguard_filters.programs.addresses import Address
 from inferenceguard_operator.plan import Plan
 from inferenceguard_operator.xds import filters, listeners, protos, routes
 from inferenceguard_operator.xds.clusters import cluster_name

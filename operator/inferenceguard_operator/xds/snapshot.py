@@ -9,7 +9,7 @@ import orjson
 from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_filters.contract.reports import ENDPOINTS_TYPE_URL, POLICY_TYPE_URL, Endpoints
-from inferenceguard_operator.addresses import Address
+from inferenceguard_filters.programs.addresses import Address
 from inferenceguard_operator.plan import Plan
 from inferenceguard_operator.xds import clusters, listeners, protos, routes, tracing
 

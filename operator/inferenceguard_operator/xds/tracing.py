@@ -5,7 +5,7 @@ import copy
 from inferenceguard_filters.contract import wire
 from inferenceguard_filters.contract.errors import Code
 from inferenceguard_filters.contract.jsontext import Json
-from inferenceguard_operator.addresses import Address
+from inferenceguard_filters.programs.addresses import Address
 from inferenceguard_operator.xds import protos
 from inferenceguard_operator.xds.clusters import ATTEMPT_LISTENER, http_options, load_assignment
 from inferenceguard_operator.xds.protos import extension, socket_address, typed

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from inferenceguard_operator.cli import main
+from inferenceguard_cli.main import main
 from rigs.client import question
 from rigs.engine import Engine
 from rigs.gateway import guard_document

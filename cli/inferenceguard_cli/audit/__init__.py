@@ -1,0 +1,1 @@
+"""`inferenceguard audit`: how a model server fails silently."""

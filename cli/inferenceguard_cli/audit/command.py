@@ -1,0 +1,54 @@
+"""Find out how a model server fails silently. It needs no cluster and no Envoy.
+
+    inferenceguard audit http://127.0.0.1:8000
+    inferenceguard audit http://gpu-1:8000 http://gpu-2:8000 -o json
+
+It sends one chat request at a time. If the server needs an API key, put it in INFERENCEGUARD_API_KEY. The exit status
+is 3 if a silent failure was found, and otherwise 1 if a server could not be audited.
+"""
+
+import argparse
+import os
+import sys
+
+_SILENT_FAILURE = 3
+_MIN_BUDGET_TOKENS = 4000
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("urls", nargs="+", metavar="URL", help="a server; several replicas of one model are also compared")
+    add("-o", "--output", choices=("table", "json"), default="table", help="default: %(default)s")
+    add("--model", metavar="NAME", help="the model to ask; default: the first that the server lists")
+    budget = f"for each server, and at least {_MIN_BUDGET_TOKENS}; default: %(default)s"
+    add("--budget", type=_budget, default=60_000, metavar="TOKENS", help=budget)
+    add("--timeout-seconds", type=_seconds, default=60, metavar="N", help="for each answer; default: %(default)s")
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    import asyncio
+
+    from inferenceguard_cli.audit import output
+    from inferenceguard_cli.audit.checks import audit
+    from inferenceguard_cli.audit.server import Options
+    from inferenceguard_cli.run.sources import API_KEY_VARIABLE
+    from inferenceguard_cli.upstreams import parse_upstream
+
+    addresses = list(dict.fromkeys(parse_upstream(url, "The address") for url in arguments.urls))
+    api_key = os.environ.get(API_KEY_VARIABLE, "").strip() or None
+    options = Options(arguments.model, api_key, arguments.budget, arguments.timeout_seconds)
+    report = asyncio.run(audit(addresses, options, lambda line: print(line, file=sys.stderr, flush=True)))
+    print(output.as_json(report) if arguments.output == "json" else output.as_table(report))
+    return _SILENT_FAILURE if report.failures else int(report.is_partial)
+
+
+def _budget(text: str) -> int:
+    if not text.isdecimal() or not _MIN_BUDGET_TOKENS <= int(text) <= 10**7:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of tokens from {_MIN_BUDGET_TOKENS} to 10000000")
+    return int(text)
+
+
+def _seconds(text: str) -> int:
+    if not text.isdecimal() or not 0 < int(text) <= 3600:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds from 1 to 3600")
+    return int(text)

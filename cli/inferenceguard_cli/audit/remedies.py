@@ -1,0 +1,104 @@
+"""What to do about a failure: the command that shows it, the engine's setting that mends it, and a guard."""
+
+import json
+import re
+import shlex
+
+from inferenceguard_cli.audit.limits import FILLER
+from inferenceguard_cli.audit.report import Check, Name, Report
+from inferenceguard_cli.audit.server import CHAT_PATH
+from inferenceguard_cli.run.sources import API_KEY_VARIABLE
+from inferenceguard_filters.contract.errors import Code
+from inferenceguard_filters.contract.jsontext import Json
+from inferenceguard_filters.contract.policy.model import Engine
+from inferenceguard_operator.spec import API_VERSION, KIND
+
+_WINDOW_SETTINGS = {
+    Engine.VLLM: "--max-model-len",
+    Engine.SGLANG: "--context-length",
+    Engine.DJL: "OPTION_MAX_MODEL_LEN, or OPTION_N_POSITIONS on Neuron",
+    Engine.NEMO: "--inference_max_seq_length",
+    Engine.TGI: "--max-total-tokens",
+    Engine.TENSORRT_LLM: "--max_seq_len",
+    Engine.LLAMA_CPP: "--ctx-size",
+    Engine.OLLAMA: "OLLAMA_CONTEXT_LENGTH",
+}
+_TOOL_SETTINGS = {
+    Engine.VLLM: "--enable-auto-tool-choice and the model's own --tool-call-parser",
+    Engine.SGLANG: "the model's own --tool-call-parser",
+    Engine.LLAMA_CPP: "--jinja, with a chat template that has tools",
+    Engine.OLLAMA: "a TEMPLATE in the Modelfile that shows how the model writes a call",
+}
+_SCHEMA_SETTINGS = {
+    Engine.VLLM: "--structured-outputs-config: a backend, and disable_any_whitespace if answers end in white space",
+    Engine.SGLANG: "--grammar-backend, and --constrained-json-disable-any-whitespace if answers end in white space",
+}
+_RESTART = (
+    "No flag is known to mend this. Restart the replica, and if that fails check its weights, dtype and template."
+)
+_OF_THE_WINDOW = (Name.WINDOW, Name.OVERFLOW, Name.TRUNCATION)
+_ENFORCED = {
+    Name.TRUNCATION: Code.PROMPT_TRUNCATED,
+    Name.TOOLS: Code.INVALID_TOOL_CALL,
+    Name.JSON_SCHEMA: Code.INVALID_JSON,
+}
+"""A guard only observes these codes unless it is told otherwise."""
+
+
+def curl(check: Check) -> str:
+    assert check.evidence
+    command = f"curl -i {shlex.quote(check.server.url + CHAT_PATH)} -L -H 'content-type: application/json'"
+    if check.server.options.api_key:
+        command += f' -H "authorization: Bearer ${API_KEY_VARIABLE}"'
+    body = json.dumps(check.evidence.request)
+    if not (lines := body.count(FILLER)):
+        return f"{command} -d {shlex.quote(body)}"
+    # The shell writes the filler out. It goes through a pipe, because an argument's length is limited.
+    before, after = map(shlex.quote, body.split(FILLER * lines))
+    return f"""printf %s {before}"$(printf '{FILLER}%.0s' $(seq {lines}))"{after} | {command} -d @-"""
+
+
+def fix(check: Check) -> str:
+    assert check.evidence
+    model, evidence = check.server.model, check.evidence
+    engine = model.engine or Engine.GENERIC
+    if check.name is Name.TRUNCATION and model.truncates and engine is Engine.SGLANG:
+        return "Remove --allow-auto-truncate."
+    if check.name in _OF_THE_WINDOW:
+        # NeMo and DJL are often known only by their Pods, which an audit does not see.
+        unknown = f"the engine's limit (NeMo: {_WINDOW_SETTINGS[Engine.NEMO]}; DJL: {_WINDOW_SETTINGS[Engine.DJL]})"
+        return (
+            f"Raise {_WINDOW_SETTINGS.get(engine, unknown)}. That moves the limit; a guard makes passing it an error."
+        )
+    if evidence.code is Code.INVALID_TOOL_CALL:
+        return f"Give the engine {_TOOL_SETTINGS.get(engine, 'the tool-call parser for this model')}."
+    if check.name is Name.JSON_SCHEMA and evidence.code in (None, Code.INVALID_JSON):
+        return f"Set {_SCHEMA_SETTINGS.get(engine, 'up structured output in the engine, if it has any')}."
+    if evidence.code is Code.EMPTY_RESPONSE and not evidence.choice.reasoning.blank:
+        return "The whole answer is in the reasoning field. Give the engine the model's own --reasoning-parser."
+    return _RESTART
+
+
+def guard(report: Report) -> Json:
+    """It holds only what a guard would not discover or do by default."""
+    host, port = report.servers[0].address
+    named = re.fullmatch(r"([a-z](?:[a-z0-9-]{0,40}[a-z0-9])?)(\..*)?", host)
+    name = named[1] if named and host != "localhost" else "my-model"
+    spec: Json = {"backend": {"service": {"name": name, "port": port}}}
+    if report.servers[0].options.api_key:
+        spec["backend"]["apiKeySecretRef"] = {"name": name}
+    untold = [s.window for s in report.servers if s.window and s.window < (s.model.context_length or 2**31)]
+    if untold:
+        spec["model"] = {"contextLength": min(untold)}
+    if any(check.name in (Name.WINDOW, Name.OVERFLOW) for check in report.failures):
+        spec["budget"] = {"onOverflow": "Reject"}  # Auto would trust some engines to lower max_tokens by themselves.
+    if codes := [_ENFORCED[check.name] for check in report.failures if check.name in _ENFORCED]:
+        spec["responses"] = {"checks": {code.value: "Enforce" for code in codes}}
+    if any(check.name is Name.TOOLS and check.evidence and check.evidence.served for check in report.failures):
+        spec["health"] = {"whenAllFail": "Reject"}  # It went off topic, and there may be no sound replica to use.
+    return {"apiVersion": API_VERSION, "kind": KIND, "metadata": {"name": name}, "spec": spec}
+
+
+def lacks_tokenizer(report: Report) -> bool:
+    """Whether the guard must count prompts to stop what was found, and could not find a tokenizer by itself."""
+    return any(check.name in _OF_THE_WINDOW and not check.server.model.tokenizer for check in report.failures)

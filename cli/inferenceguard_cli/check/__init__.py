@@ -1,0 +1,1 @@
+"""`inferenceguard check`: what is wrong with an install."""

@@ -1,0 +1,1 @@
+"""`inferenceguard count`: a request's token budget."""

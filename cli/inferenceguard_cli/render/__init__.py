@@ -1,0 +1,1 @@
+"""`inferenceguard render`: the data plane's config, from a file."""

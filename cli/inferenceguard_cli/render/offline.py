@@ -1,0 +1,66 @@
+"""The operator's translation, fed from a file, for `inferenceguard render`."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+
+import yaml
+from pydantic import ValidationError
+
+from inferenceguard_filters.contract.jsontext import Json
+from inferenceguard_filters.contract.policy.model import ModelPolicy
+from inferenceguard_filters.programs.addresses import Address
+from inferenceguard_filters.programs.problems import UserError
+from inferenceguard_operator.attach import envoy_snippet
+from inferenceguard_operator.model.claims import place_on_gateway
+from inferenceguard_operator.model.guarded import Guarded
+from inferenceguard_operator.model.learned import recall
+from inferenceguard_operator.model.objects import Resource
+from inferenceguard_operator.plan import plan_for
+from inferenceguard_operator.settings import Settings
+from inferenceguard_operator.spec import Guard
+from inferenceguard_operator.spec.status import Status
+from inferenceguard_operator.xds import protos, shared, snapshot
+
+
+def render(guards: Sequence[Guard], replicas: Sequence[str]) -> tuple[dict[str, list[Json]], list[str]]:
+    """The config by section, and what would keep a guard from being accepted."""
+    if twice := [key for key, count in Counter(guard.key for guard in guards).items() if count > 1]:
+        raise UserError(f"The file holds {twice[0]} twice. Rename or remove one.")
+    model, settings = list(place_on_gateway([_guarded(guard, replicas) for guard in guards])), Settings()
+    tenants = [guarded.tenant for guarded in model if guarded.tenant]
+    plans = [tenant.plan for tenant in tenants]
+    envoy = snapshot.backends(plans, settings.processors) | shared.frontends(tenants, settings.gateway)
+    config = {
+        "policies": [plan.policy.model_dump(mode="json", exclude_none=True) for plan in plans],
+        "clusters": envoy[protos.CLUSTER],
+        "endpoints": envoy[protos.ENDPOINTS],
+        "listeners": envoy[protos.LISTENER],
+        "routes": envoy[protos.ROUTES],
+    }
+    return config, [f"{guarded.resource.key}: {problem.message}" for guarded in model for problem in guarded.problems]
+
+
+def snippets(guards: Sequence[Guard], processor: Address) -> Json:
+    """For an Envoy that is configured by hand, by guard."""
+    if unplaced := [guard.metadata.name for guard in guards if "namespace" not in guard.metadata.model_fields_set]:
+        raise UserError(
+            f"The filter names a guard by its namespace, and {unplaced[0]} has none. Set metadata.namespace."
+        )
+    return {guard.key: envoy_snippet(plan_for(guard, ModelPolicy(), ()), processor) for guard in guards}
+
+
+def as_text(config: Json, form: str) -> str:
+    text = json.dumps(config, indent=2) + "\n"
+    # By way of JSON, so that enums become strings and shared parts are not written as aliases.
+    return text if form == "json" else yaml.safe_dump(json.loads(text), sort_keys=False, width=120)
+
+
+def _guarded(guard: Guard, replicas: Sequence[str]) -> Guarded:
+    try:
+        status = Status.model_validate(guard.status or {}).model_dump(by_alias=True, exclude_none=True)
+    except ValidationError:
+        raise UserError(f"The status of {guard.key} is not one that this version writes. Remove it.") from None
+    resource = Resource(guard.metadata.namespace, guard.metadata.name, guard.key, "", 1, "", status, guard, None)
+    learned = recall(guard, status, None)
+    return Guarded(resource, plan=plan_for(guard, learned.model if learned else ModelPolicy(), replicas))

@@ -1,0 +1,1 @@
+"""What every program of ours needs: its command line, its ports and its children."""

@@ -1,0 +1,46 @@
+"""A command line made of subcommands.
+
+Each is a module with `configure(parser)` and `execute(arguments)`, and its docstring is its help. All of them load for
+every command, so each imports what is slow inside `execute`.
+"""
+
+import argparse
+import importlib.metadata
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from types import ModuleType
+
+from inferenceguard_filters.programs.problems import UserError
+
+
+def execute(commands: Mapping[str, ModuleType], argv: Sequence[str] | None = None) -> int:
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    # We never fork without exec, and gRPC's fork handlers only slow that down.
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+    arguments = parser_of(commands).parse_args(argv)
+    try:
+        return int(arguments.execute(arguments) or 0)
+    except UserError as error:
+        print(f"inferenceguard: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+
+
+def parser_of(commands: Mapping[str, ModuleType]) -> argparse.ArgumentParser:
+    description = "Turns the silent failures of LLM servers into retries or clear errors."
+    parser = argparse.ArgumentParser(prog="inferenceguard", description=description)
+    parser.add_argument("--version", action="version", version=importlib.metadata.version("inferenceguard"))
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, module in commands.items():
+        text = module.__doc__ or ""
+        subparser = subparsers.add_parser(
+            name,
+            help=text.partition("\n")[0],
+            description=text,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+        module.configure(subparser)
+        subparser.set_defaults(execute=module.execute)
+    return parser
