@@ -1,7 +1,6 @@
 """The model servers that a user names on the command line."""
 
 import asyncio
-import errno
 import os
 import socket
 from urllib.parse import urlsplit
@@ -9,8 +8,13 @@ from urllib.parse import urlsplit
 from inferenceguard_filters.programs.addresses import Address
 from inferenceguard_filters.programs.problems import UserError
 
-REFUSED = os.strerror(errno.ECONNREFUSED).lower()
+API_KEY_VARIABLE = "INFERENCEGUARD_API_KEY"
+TIMED_OUT = "timed out"
 _CONNECT_SECONDS = 3
+
+
+def api_key() -> str | None:
+    return os.environ.get(API_KEY_VARIABLE, "").strip() or None
 
 
 def parse_upstream(url: str, label: str = "--upstream") -> Address:
@@ -22,7 +26,7 @@ def parse_upstream(url: str, label: str = "--upstream") -> Address:
     if not host:
         raise UserError(f"{label} {url} is not a URL. Give one such as http://127.0.0.1:8000.")
     if parts.username is not None:
-        raise UserError(f"{label} must not hold a password. Put the engine's key in INFERENCEGUARD_API_KEY.")
+        raise UserError(f"{label} must not hold a password. Put the engine's key in {API_KEY_VARIABLE}.")
     if parts.scheme != "http":
         raise UserError(f"{label} {url}: only http:// is supported. Point at the engine's own port.")
     if parts.path.rstrip("/") not in ("", "/v1") or parts.query:
@@ -42,7 +46,7 @@ async def probe(upstream: Address) -> tuple[Address | None, str | None]:
         try:
             _, writer = await asyncio.wait_for(asyncio.open_connection(*candidate), _CONNECT_SECONDS)
         except OSError as error:
-            problem = problem or (os.strerror(error.errno).lower() if error.errno else "timed out")
+            problem = problem or (os.strerror(error.errno).lower() if error.errno else TIMED_OUT)
         else:
             writer.close()
             return candidate, None

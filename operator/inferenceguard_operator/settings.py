@@ -33,6 +33,8 @@ class Settings:
     """Envoy's shared port. Each guard's own port is on the same host."""
     processors: tuple[Address, ...] = (Address("127.0.0.1", 9002),)
     trace_collector: Address | None = None
+    is_local: bool = False
+    """`inferenceguard run` feeds the model. The guards are its user's own, and there are no Services to make."""
 
     def allows(self, namespace: str) -> bool:
         return any(fnmatch.fnmatchcase(namespace, pattern) for pattern in self.allowed_namespaces)

@@ -13,7 +13,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from inferenceguard_filters.processor import processors
-from inferenceguard_filters.programs import children
+from inferenceguard_filters.programs import children, ports
 from inferenceguard_filters.programs.addresses import Address
 from inferenceguard_operator.xds.protos import extension
 from rigs.attached import attached_processor
@@ -146,7 +146,7 @@ def test_a_secret_that_lacks_a_file_is_refused_at_the_start(tmp_path):
 async def test_a_worker_that_hangs_is_replaced(monkeypatch):
     monkeypatch.setattr(processors, "_CHECK_SECONDS", 0.1)
     with children.private_folder() as folder:
-        pool = processors.Processors(processors.Workers([processors.ANY_PORT], f"unix:{folder}/none"), folder)
+        pool = processors.Processors(processors.Workers([ports.ANY_PORT], f"unix:{folder}/none"), folder)
         async with pool.started(), asyncio.timeout(120):
             assert not await processors._is_hung(pool.addresses[0])
             (hung,) = workers_of(os.getpid())

@@ -45,8 +45,10 @@ class Gateway:
         return client.ask(self.url, request, *args, **options)
 
     def configure(self, spec=None, name="demo"):
+        self.write(json.dumps(guard_document(spec, name)))
+
+    def write(self, text):
         """Edits the file, and waits until the edit is in force."""
-        text = json.dumps(guard_document(spec, name))
         if text != self.file.read_text():
             reloads = self.program.output().count("Reloaded")
             self.file.write_text(text)

@@ -8,8 +8,9 @@ is 3 if a silent failure was found, and otherwise 1 if a server could not be aud
 """
 
 import argparse
-import os
 import sys
+
+from inferenceguard_filters.programs.commands import whole_number
 
 _SILENT_FAILURE = 3
 _MIN_BUDGET_TOKENS = 4000
@@ -17,12 +18,13 @@ _MIN_BUDGET_TOKENS = 4000
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
+    tokens, seconds = whole_number("tokens", _MIN_BUDGET_TOKENS, 10**7), whole_number("seconds", 1, 3600)
     add("urls", nargs="+", metavar="URL", help="a server; several replicas of one model are also compared")
     add("-o", "--output", choices=("table", "json"), default="table", help="default: %(default)s")
     add("--model", metavar="NAME", help="the model to ask; default: the first that the server lists")
     budget = f"for each server, and at least {_MIN_BUDGET_TOKENS}; default: %(default)s"
-    add("--budget", type=_budget, default=60_000, metavar="TOKENS", help=budget)
-    add("--timeout-seconds", type=_seconds, default=60, metavar="N", help="for each answer; default: %(default)s")
+    add("--budget", type=tokens, default=60_000, metavar="TOKENS", help=budget)
+    add("--timeout-seconds", type=seconds, default=60, metavar="N", help="for each answer; default: %(default)s")
 
 
 def execute(arguments: argparse.Namespace) -> int:
@@ -31,24 +33,10 @@ def execute(arguments: argparse.Namespace) -> int:
     from inferenceguard_cli.audit import output
     from inferenceguard_cli.audit.checks import audit
     from inferenceguard_cli.audit.server import Options
-    from inferenceguard_cli.run.sources import API_KEY_VARIABLE
-    from inferenceguard_cli.upstreams import parse_upstream
+    from inferenceguard_cli.upstreams import api_key, parse_upstream
 
     addresses = list(dict.fromkeys(parse_upstream(url, "The address") for url in arguments.urls))
-    api_key = os.environ.get(API_KEY_VARIABLE, "").strip() or None
-    options = Options(arguments.model, api_key, arguments.budget, arguments.timeout_seconds)
+    options = Options(arguments.model, api_key(), arguments.budget, arguments.timeout_seconds)
     report = asyncio.run(audit(addresses, options, lambda line: print(line, file=sys.stderr, flush=True)))
     print(output.as_json(report) if arguments.output == "json" else output.as_table(report))
     return _SILENT_FAILURE if report.failures else int(report.is_partial)
-
-
-def _budget(text: str) -> int:
-    if not text.isdecimal() or not _MIN_BUDGET_TOKENS <= int(text) <= 10**7:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number of tokens from {_MIN_BUDGET_TOKENS} to 10000000")
-    return int(text)
-
-
-def _seconds(text: str) -> int:
-    if not text.isdecimal() or not 0 < int(text) <= 3600:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds from 1 to 3600")
-    return int(text)

@@ -7,7 +7,7 @@ import shlex
 from inferenceguard_cli.audit.limits import FILLER
 from inferenceguard_cli.audit.report import Check, Name, Report
 from inferenceguard_cli.audit.server import CHAT_PATH
-from inferenceguard_cli.run.sources import API_KEY_VARIABLE
+from inferenceguard_cli.upstreams import API_KEY_VARIABLE
 from inferenceguard_filters.contract.errors import Code
 from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_filters.contract.policy.model import Engine

@@ -4,8 +4,7 @@ import asyncio
 from dataclasses import dataclass, field, replace
 
 from inferenceguard_cli.audit.reply import Outcome, Reply, describe_fault, quoted
-from inferenceguard_cli.run.sources import API_KEY_VARIABLE
-from inferenceguard_cli.upstreams import probe
+from inferenceguard_cli.upstreams import API_KEY_VARIABLE, probe
 from inferenceguard_filters.answers.framing import Framer
 from inferenceguard_filters.answers.judge import Judge
 from inferenceguard_filters.contract.errors import Code, Fault

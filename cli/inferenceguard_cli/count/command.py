@@ -9,20 +9,21 @@ in INFERENCEGUARD_API_KEY. The exit status is 3 if the guard would refuse the re
 """
 
 import argparse
-import os
 from pathlib import Path
+
+from inferenceguard_filters.programs.commands import whole_number
 
 _REFUSED = 3
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
+    add, tokens = parser.add_argument, whole_number("tokens", 1, 2**31 - 1)
     add("request", metavar="REQUEST", help="a file with the request's JSON body, or - for standard input")
     add("-f", "--file", type=Path, help="an InferenceGuard resource, in YAML or JSON")
     add("--upstream", metavar="URL", help="a replica to ask")
     add("--path", help="the route that the request is for; default: chosen by the body's keys")
     add("--tokenizer", metavar="ID", help="a Hugging Face id, with an optional @revision, or a folder")
-    add("--context-length", type=_positive, metavar="TOKENS", help="the engine's limit on prompt plus output")
+    add("--context-length", type=tokens, metavar="TOKENS", help="the engine's limit on prompt plus output")
     add("--engine", metavar="NAME[@VERSION]", help="whose rules apply, such as vLLM@0.35.0")
 
 
@@ -31,17 +32,15 @@ def execute(arguments: argparse.Namespace) -> int:
 
     from inferenceguard_cli.count.explain import explain
     from inferenceguard_cli.count.inputs import dialect_for, policy_for, read_request
-    from inferenceguard_cli.run.sources import API_KEY_VARIABLE, Options
-    from inferenceguard_cli.upstreams import parse_upstream
-    from inferenceguard_filters.programs.addresses import Address
+    from inferenceguard_cli.run.guards import Options
+    from inferenceguard_cli.upstreams import api_key, parse_upstream
 
     options = Options(
-        upstreams=(parse_upstream(arguments.upstream),) if arguments.upstream else (),
-        listen=Address("127.0.0.1", 0),
+        upstreams=[(None, parse_upstream(arguments.upstream))] if arguments.upstream else [],
         file=arguments.file,
         tokenizer=arguments.tokenizer,
         context_length=arguments.context_length,
-        api_key=os.environ.get(API_KEY_VARIABLE, "").strip() or None,
+        api_key=api_key(),
     )
     raw = read_request(arguments.request)
     dialect = dialect_for(raw, arguments.path)
@@ -49,9 +48,3 @@ def execute(arguments: argparse.Namespace) -> int:
     text, refused = asyncio.run(explain(policy, dialect, raw))
     print(text)
     return _REFUSED if refused else 0
-
-
-def _positive(text: str) -> int:
-    if not text.isdecimal() or not 0 < int(text) < 2**31:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number of tokens, such as 8192")
-    return int(text)

@@ -3,8 +3,8 @@
 import sys
 from pathlib import Path
 
-from inferenceguard_cli.run.sources import API_KEY_VARIABLE, Options, local_guard
-from inferenceguard_cli.upstreams import probe
+from inferenceguard_cli.run.guards import Options, read_guards
+from inferenceguard_cli.upstreams import API_KEY_VARIABLE, probe
 from inferenceguard_filters import dialects
 from inferenceguard_filters.contract import jsontext, wire
 from inferenceguard_filters.contract.policy import Policy
@@ -42,7 +42,9 @@ def dialect_for(raw: bytes, path: str | None) -> Dialect:
 
 
 async def policy_for(options: Options, engine: str | None) -> Policy:
-    guard = local_guard(options, files.read_bytes(options.file) if options.file else None)
+    guard, *others = read_guards(options, files.read_bytes(options.file) if options.file else None)
+    if others:
+        raise UserError(f"{options.file} holds {len(others) + 1} guards, and `count` explains one. Keep one.")
     stated = _engine(engine) if engine else {}
     learned, replicas = await _ask(options) if options.upstreams else (ModelPolicy(), [])
     if not guard.spec.model.tokenizer and (learned.tokenizer or "").startswith("/"):
@@ -63,7 +65,7 @@ def _engine(text: str) -> dict[str, object]:
 
 
 async def _ask(options: Options) -> tuple[ModelPolicy, list[str]]:
-    (upstream,) = options.upstreams
+    ((_, upstream),) = options.upstreams
     address, problem = await probe(upstream)
     if problem:
         raise UserError(f"Cannot reach http://{upstream}: {problem}. Start the model server, or correct --upstream.")

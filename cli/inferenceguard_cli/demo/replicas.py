@@ -11,6 +11,7 @@ from aiohttp import web
 
 from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_filters.programs.addresses import Address
+from inferenceguard_filters.programs.web import serving
 
 CONTEXT_LENGTH = 4096
 _TOKEN_SECONDS = 0.005
@@ -66,14 +67,8 @@ class StandInEngine:
         app = web.Application()
         app.router.add_get("/v1/models", self._models)
         app.router.add_post("/v1/chat/completions", self._chat)
-        runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=1)
-        await runner.setup()
-        try:
-            await web.TCPSite(runner, *self.address).start()
-            self.address = Address(*runner.addresses[0])
+        async with serving(app, self.address, hang_ups_cancel=True) as self.address:
             yield self
-        finally:
-            await runner.cleanup()
 
     async def _models(self, _: web.Request) -> web.Response:
         return web.json_response({"object": "list", "data": [{"id": "demo", "max_model_len": CONTEXT_LENGTH}]})

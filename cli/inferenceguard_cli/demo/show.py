@@ -16,8 +16,8 @@ import aiohttp
 from inferenceguard_cli.demo.replicas import StandInEngine, healthy, write_tokenizer
 from inferenceguard_cli.demo.scenes import SCENES, Scene, guard
 from inferenceguard_cli.run.gateway import Gateway
+from inferenceguard_cli.run.guards import Options
 from inferenceguard_cli.run.program import cancel_on_signals
-from inferenceguard_cli.run.sources import Options
 from inferenceguard_filters.contract import wire
 from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_filters.programs import ports
@@ -60,9 +60,9 @@ async def _set_stage(stack: contextlib.AsyncExitStack) -> Stage:
     file = folder / "guard.json"
     file.write_text(json.dumps(guard()))
     pool = [await stack.enter_async_context(StandInEngine().serving()) for _ in range(3)]
-    with ports.reserve(Address("127.0.0.1", 0), "--listen") as port:
-        listen = Address(*port.getsockname())
-    options = Options(tuple(replica.address for replica in pool), listen, file, tokenizer=str(folder))
+    with ports.reserve(ports.ANY_PORT, "--listen") as port:
+        listen = ports.address_of(port)
+    options = Options([(None, replica.address) for replica in pool], listen, file, tokenizer=str(folder))
     log = stack.enter_context((folder / "log").open("wb"))
     return Stage(pool, await stack.enter_async_context(Gateway.started(options, log)), listen)
 
@@ -72,7 +72,7 @@ async def _await_quarantine(stage: Stage) -> None:
     serving = asyncio.create_task(stage.gateway.serve())
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(_QUARANTINE_PATIENCE_SECONDS):
-            while str(stage.pool[0].address) in stage.gateway.policy.replicas:
+            while any(str(stage.pool[0].address) in one.policy.replicas for one in stage.gateway.model.plans.values()):
                 await asyncio.sleep(0.05)
         print("   It fails a known-answer canary that its peers pass, and leaves rotation.")
     serving.cancel()

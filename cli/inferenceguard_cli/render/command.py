@@ -33,13 +33,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> None:
     from inferenceguard_cli.render.offline import as_text, render, snippets
-    from inferenceguard_operator.spec.files import read_guards
+    from inferenceguard_operator.spec.files import distinct, read_guards
 
     guards = read_guards(Path("/dev/stdin") if str(arguments.file) == "-" else arguments.file)
     if arguments.snippet:
         print(as_text(snippets(guards, arguments.processor), arguments.output), end="")
         return
-    config, problems = render(guards, arguments.upstream)
+    config, problems = render(distinct(guards), arguments.upstream)
     for problem in problems:
         print(f"inferenceguard: {problem}", file=sys.stderr)
     print(as_text({section: config[section] for section in arguments.only or _SECTIONS}, arguments.output), end="")

@@ -1,7 +1,6 @@
 """The operator's translation, fed from a file, for `inferenceguard render`."""
 
 import json
-from collections import Counter
 from collections.abc import Sequence
 
 import yaml
@@ -25,8 +24,6 @@ from inferenceguard_operator.xds import protos, shared, snapshot
 
 def render(guards: Sequence[Guard], replicas: Sequence[str]) -> tuple[dict[str, list[Json]], list[str]]:
     """The config by section, and what would keep a guard from being accepted."""
-    if twice := [key for key, count in Counter(guard.key for guard in guards).items() if count > 1]:
-        raise UserError(f"The file holds {twice[0]} twice. Rename or remove one.")
     model, settings = list(place_on_gateway([_guarded(guard, replicas) for guard in guards])), Settings()
     tenants = [guarded.tenant for guarded in model if guarded.tenant]
     plans = [tenant.plan for tenant in tenants]

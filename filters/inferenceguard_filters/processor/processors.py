@@ -9,7 +9,6 @@ import contextlib
 import logging
 import os
 import sys
-from asyncio.subprocess import Process
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,15 +19,17 @@ import grpc
 
 from inferenceguard_filters.contract import wire
 from inferenceguard_filters.processor import quota_store
-from inferenceguard_filters.programs import children, metrics, ports
+from inferenceguard_filters.programs import ports, web
 from inferenceguard_filters.programs.addresses import Address
-from inferenceguard_filters.programs.exit_status import describe_exit
+from inferenceguard_filters.programs.children import Child, reap_orphans
 from inferenceguard_filters.quotas import parent
 
 _log = logging.getLogger(__name__)
 
 _SCRAPE_TIMEOUT = aiohttp.ClientTimeout(total=8)
-_RESTART_SECONDS = 0.5
+_MAX_PAUSE_SECONDS = 0.5
+"""Requests pass unjudged while a worker is down, so it is never left down for long."""
+_REAP_SECONDS = 0.5
 _CHECK_SECONDS = 10
 _HUNG_SECONDS = 2 * wire.BUSY_TIMEOUT_SECONDS
 """Envoy sends it nothing for the second half of this time, so one that is only busy recovers."""
@@ -52,11 +53,12 @@ class Processors:
         """No other user may be able to enter `folder`."""
         count = len(workers.listen)
         self._holders = [ports.reserve(address, "--listen") for address in (*workers.listen, *[ports.ANY_PORT] * count)]
-        bound = [Address(*holder.getsockname()[:2]) for holder in self._holders]
+        bound = [ports.address_of(holder) for holder in self._holders]
         self.addresses, self._metrics = bound[:count], bound[count:]
         self._workers = workers
         self._counters = folder / "quotas" if count > 1 and not os.environ.get(quota_store.URL_VARIABLE) else None
-        self._processes: dict[int, Process] = {}
+        commands = map(self._command, range(count))
+        self.children = [Child("A processor", one, workers.log, _MAX_PAUSE_SECONDS) for one in commands]
 
     @contextlib.asynccontextmanager
     async def started(self) -> AsyncIterator[None]:
@@ -65,34 +67,24 @@ class Processors:
             if self._counters:
                 await stack.enter_async_context(parent.serving(quota_store.open_store(None), self._counters))
             stack.push_async_callback(self._stop)
-            await self._start_missing()
+            for child in self.children:
+                await child.start()
             yield
 
     async def keep_running(self) -> None:
         """Runs for ever."""
         async with asyncio.TaskGroup() as tasks:
-            for index in self._processes:
-                tasks.create_task(self._kill_when_hung(index))
+            for child, address in zip(self.children, self.addresses, strict=True):
+                tasks.create_task(child.keep_running())
+                tasks.create_task(_kill_when_hung(child, address))
             while True:
-                await asyncio.sleep(_RESTART_SECONDS)
-                await self._start_missing()
-                children.reap_orphans([process.pid for process in self._processes.values()])
-
-    def exit_statuses(self) -> list[int]:
-        return [process.returncode for process in self._processes.values() if process.returncode is not None]
+                await asyncio.sleep(_REAP_SECONDS)
+                reap_orphans([child.process.pid for child in self.children if child.process])
 
     async def scrape(self) -> bytes:
         pages = await asyncio.gather(*map(_scrape, self._metrics))
         # Merging is slow, and requests wait for this loop when it keeps the counters.
-        return pages[0] if len(pages) == 1 else await asyncio.to_thread(metrics.by_worker, pages)
-
-    async def _start_missing(self) -> None:
-        for index in range(len(self.addresses)):
-            if process := self._processes.get(index):
-                if process.returncode is None:
-                    continue
-                _log.error("A processor stopped with %s. Starting another.", describe_exit(process.returncode))
-            self._processes[index] = await children.start(self._command(index), self._workers.log)
+        return pages[0] if len(pages) == 1 else await asyncio.to_thread(web.by_worker, pages)
 
     def _command(self, index: int) -> list[str]:
         workers = self._workers
@@ -104,21 +96,20 @@ class Processors:
             *([f"--quota-store={quota_store.PARENT}{self._counters}"] if self._counters else ()),
         ]
 
-    async def _kill_when_hung(self, index: int) -> None:
-        """A pod's liveness probe passes for as long as any one worker answers."""
-        while True:
-            await asyncio.sleep(_CHECK_SECONDS)
-            process = self._processes[index]
-            if await _is_hung(self.addresses[index]) and process.returncode is None:
-                _log.error("A processor has not answered for %d s. Stopping it.", _HUNG_SECONDS)
-                with contextlib.suppress(ProcessLookupError):
-                    process.kill()
-
     async def _stop(self) -> None:
-        patience = self._workers.drain_seconds + _EXIT_SECONDS
-        await asyncio.gather(*(children.stop(process, patience) for process in self._processes.values()))
+        await asyncio.gather(*(child.stop(self._workers.drain_seconds + _EXIT_SECONDS) for child in self.children))
         for holder in self._holders:
             holder.close()
+
+
+async def _kill_when_hung(child: Child, address: Address) -> None:
+    """A pod's liveness probe passes for as long as any one worker answers."""
+    while True:
+        await asyncio.sleep(_CHECK_SECONDS)
+        if (process := child.process) and await _is_hung(address) and process.returncode is None:
+            _log.error("A processor has not answered for %d s. Stopping it.", _HUNG_SECONDS)
+            with contextlib.suppress(ProcessLookupError):
+                process.kill()
 
 
 async def _is_hung(address: Address) -> bool:

@@ -1,7 +1,6 @@
 """The processor as a program: an ext_proc server, its metrics, and its link to the control plane."""
 
 import asyncio
-import signal
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from inferenceguard_filters.contract import wire
 from inferenceguard_filters.extproc.server import create_server
 from inferenceguard_filters.processor import control, tls
 from inferenceguard_filters.processor.tasks import cancel_and_wait
+from inferenceguard_filters.programs.children import stop_on_signals
 from inferenceguard_filters.proxy.server import Proxy
 from inferenceguard_filters.quotas.store import Store
 from inferenceguard_filters.telemetry.metrics import Telemetry
@@ -35,9 +35,7 @@ class Settings:
 
 async def serve(settings: Settings) -> None:
     """Serves until SIGTERM or SIGINT, then lets open streams finish."""
-    stop = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    stop = stop_on_signals()
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
     start_http_server(settings.metrics[1], settings.metrics[0], registry)

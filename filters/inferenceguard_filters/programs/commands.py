@@ -8,7 +8,7 @@ import argparse
 import importlib.metadata
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
 
 from inferenceguard_filters.programs.problems import UserError
@@ -44,3 +44,14 @@ def parser_of(commands: Mapping[str, ModuleType]) -> argparse.ArgumentParser:
         module.configure(subparser)
         subparser.set_defaults(execute=module.execute)
     return parser
+
+
+def whole_number(unit: str, least: int, most: int) -> Callable[[str], int]:
+    """The type of a flag."""
+
+    def parse(text: str) -> int:
+        if not text.isdecimal() or not least <= int(text) <= most:
+            raise argparse.ArgumentTypeError(f"{text!r} is not a number of {unit} from {least} to {most}")
+        return int(text)
+
+    return parse

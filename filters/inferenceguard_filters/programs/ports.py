@@ -23,3 +23,7 @@ def reserve(address: Address, flag: str) -> socket.socket:
     except OSError as error:
         raise UserError(f"Cannot listen on {address}: {error.strerror}. Choose another with {flag}.") from None
     return holder
+
+
+def address_of(holder: socket.socket) -> Address:
+    return Address(*holder.getsockname()[:2])

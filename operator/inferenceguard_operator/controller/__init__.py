@@ -1,5 +1,6 @@
 """The loops that feed the model and carry out what it says.
 
-`program` starts them. `loops` builds the model from the cache, `discovery` and `health`. It then has the `publisher`
-tell the data plane, and the `writer` tell Kubernetes.
+`loops` builds the model from a source of objects, `discovery` and `health`, and has the `publisher` tell the data
+plane. Those four know nothing of Kubernetes, so `inferenceguard run` has them too. In a cluster, `program` starts them,
+`cluster` is the source, and the `writer` tells Kubernetes.
 """

@@ -3,14 +3,19 @@
 import asyncio
 import contextlib
 import logging
-import signal
 from dataclasses import dataclass
 
 from inferenceguard_filters.programs.addresses import Address
+from inferenceguard_filters.programs.children import stop_on_signals
 from inferenceguard_filters.programs.problems import UserError
+from inferenceguard_filters.programs.web import serving
 from inferenceguard_operator.controller import web
+from inferenceguard_operator.controller.cluster import ClusterSource
+from inferenceguard_operator.controller.discovery import DiscoveryLoop
 from inferenceguard_operator.controller.loops import Controller
+from inferenceguard_operator.controller.publisher import Publisher
 from inferenceguard_operator.controller.relay import Relay
+from inferenceguard_operator.controller.writer import Writer
 from inferenceguard_operator.kube.api import Api
 from inferenceguard_operator.kube.certificates import Certificates
 from inferenceguard_operator.kube.lease import Lease
@@ -42,18 +47,18 @@ class _Operator:
     def __init__(self, api: Api, settings: Settings, instance: Instance) -> None:
         self._settings, self._instance, self._ready = settings, instance, False
         self._certificates = Certificates(api, settings, self_signed=instance.self_signed)
-        self._controller = Controller(api, settings, lambda: self._certificates.anchor, self._leading)
+        self._source = source = ClusterSource(api, settings)
+        self._controller = Controller(source, Publisher(settings), DiscoveryLoop(), self._leading)
+        self._writer = Writer(api, source.cache, self._controller, lambda: self._certificates.anchor)
         me = (instance.name, Address(instance.advertise, instance.xds.port))
         self._lease = Lease(api, settings.namespace, settings.operator_name, me, self._controller.rebuild)
-        feeds = (api, self._controller.cache.watched(), self._controller.on_change)
+        feeds = (api, source.cache.watched(), source.on_change)
         namespaces = settings.watched_namespaces
         self._watches = NamespaceWatches(*feeds, namespaces, settings.namespace) if namespaces else Watches(*feeds)
 
     async def run(self) -> None:
-        async with web.serving(web.probes(self._controller, lambda: self._ready, self._leading), self._instance.probes):
-            watchers, stop = await self._watches.start(), asyncio.Event()
-            for number in (signal.SIGTERM, signal.SIGINT):  # These replace kopf's handlers.
-                asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        async with serving(web.probes(self._controller, lambda: self._ready, self._leading), self._instance.probes):
+            watchers, stop = await self._watches.start(), stop_on_signals()  # In place of kopf's handlers.
             tasks = [*watchers, asyncio.create_task(self._serve()), asyncio.create_task(stop.wait())]
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             self._ready = False
@@ -76,12 +81,12 @@ class _Operator:
         await self._watches.filled()
         async with asyncio.TaskGroup() as tasks, contextlib.AsyncExitStack() as servers:
             if self._settings.attach:
-                tasks.create_task(controller.gateway_watches.run())
-                await controller.gateway_watches.tried()
+                tasks.create_task(self._source.gateway_watches.run())
+                await self._source.gateway_watches.tried()
             tasks.create_task(controller.publish_for_ever())
             await controller.published.wait()
             await self._open_ports(servers)
-            for job in (self._certificates.follow(), self._watches.sweep(), controller.write_for_ever()):
+            for job in (self._certificates.follow(), self._watches.sweep(), self._writer.run()):
                 tasks.create_task(job)
             tasks.create_task(controller.health.run_while_leading())
             self._ready = True
@@ -94,5 +99,5 @@ class _Operator:
         await xds.start()
         relay = Relay(Address("127.0.0.1", port), lambda: self._lease.other_leader)
         servers.callback((await asyncio.start_server(relay.serve, *self._instance.xds)).close)
-        webhook = web.webhook(self._controller)
-        await servers.enter_async_context(web.serving(webhook, self._instance.webhook, self._certificates.webhook))
+        webhook = web.webhook(self._controller, self._source.cache)
+        await servers.enter_async_context(serving(webhook, self._instance.webhook, self._certificates.webhook))

@@ -6,8 +6,7 @@ at once, and its cluster and policy a while later.
 
 import asyncio
 import contextlib
-import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from inferenceguard_filters.contract.counting_state import CountingState
 from inferenceguard_filters.contract.reports import POLICY_TYPE_URL, Report
@@ -20,19 +19,17 @@ from inferenceguard_operator.xds.server import XdsServer
 
 _MAX_ACK_SECONDS = 5
 """One hung pod must not hold up the others for longer."""
-_LINGER_SECONDS = 10
 
 
 class Publisher:
-    def __init__(
-        self,
-        settings: Settings,
-        on_news: Callable[[], None],
-        on_traffic: Callable[[Report], None],
-        rebuild: Callable[[], None],
-    ) -> None:
-        self.xds = XdsServer(self._on_report, self._on_ack)
-        self._settings, self._on_news, self._on_traffic, self._rebuild = settings, on_news, on_traffic, rebuild
+    linger_seconds: float = 10
+    """How long the cluster and the policy of a guard that is gone outlast its routes."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings, self.xds = settings, XdsServer(self._on_report, self._on_ack)
+        self.on_news: Callable[[], None] = lambda: None
+        self.on_traffic: Callable[[Report], None] = lambda report: None
+        self.rebuild: Callable[[], None] = lambda: None
         self._acked = asyncio.Event()
         self._published: object = None
         self._live: dict[str, Plan] = {}
@@ -43,12 +40,11 @@ class Publisher:
         plans, tenants = self._with_deleted(model.plans), model.tenants
         if (plans, tenants) == self._published:
             return
-        policies = snapshot.policy_snapshot([plan.policy for plan in plans])
-        self.xds.publish(policies | self._serialised(snapshot.backends(plans, self._settings.processors)))
+        self._send_backends(plans)
         await asyncio.sleep(0.001)  # Lets those go out, so the data plane works on them while we build the rest.
-        frontends = self._serialised(shared.frontends(tenants, self._settings.gateway))
+        frontends = self._serialised(self._frontends(tenants))
         await self._until_answered()
-        self.xds.publish(frontends)
+        self._send_frontends(frontends)
         await self._until_answered()
         self._published = (plans, tenants)
 
@@ -64,14 +60,25 @@ class Publisher:
             counting=[states for node, (held, states) in sorted(self._reports.items()) if held == processors[node]],
         )
 
+    def _send_backends(self, plans: Sequence[Plan]) -> None:
+        policies = snapshot.policy_snapshot([plan.policy for plan in plans])
+        self.xds.publish(policies | self._serialised(snapshot.backends(plans, self.settings.processors)))
+
+    def _frontends(self, tenants: Sequence[shared.Tenant]) -> snapshot.Config:
+        return shared.frontends(tenants, self.settings.gateway)
+
+    def _send_frontends(self, frontends: snapshot.Snapshot) -> None:
+        self.xds.publish(frontends)
+
     def _serialised(self, config: snapshot.Config) -> snapshot.Snapshot:
-        return snapshot.serialised(tracing.traced(config, self._settings.trace_collector))
+        return snapshot.serialised(tracing.traced(config, self.settings.trace_collector))
 
     def _with_deleted(self, live: dict[str, Plan]) -> list[Plan]:
-        now = time.monotonic()
-        if gone := {key: (plan, now + _LINGER_SECONDS) for key, plan in self._live.items() if key not in live}:
-            asyncio.get_running_loop().call_later(_LINGER_SECONDS + 0.1, self._rebuild)
-        self._deleted = {key: one for key, one in (self._deleted | gone).items() if key not in live and one[1] > now}
+        loop = asyncio.get_running_loop()
+        now = loop.time()
+        if gone := {key: (plan, now + self.linger_seconds) for key, plan in self._live.items() if key not in live}:
+            loop.call_later(self.linger_seconds + 0.1, self.rebuild)
+        self._deleted = {key: one for key, one in self._deleted.items() if key not in live and one[1] > now} | gone
         self._live = live
         return [*live.values(), *(plan for plan, _ in self._deleted.values())]
 
@@ -84,10 +91,10 @@ class Publisher:
 
     def _on_ack(self) -> None:
         self._acked.set()
-        self._on_news()
+        self.on_news()
 
     def _on_report(self, report: Report) -> None:
         if report.counting is not None:
             self._reports[report.node] = (report.policy_version, report.counting)
-            self._on_news()
-        self._on_traffic(report)
+            self.on_news()
+        self.on_traffic(report)

@@ -1,21 +1,20 @@
 """The operator's HTTP side: the admission webhook, and probes and metrics."""
 
 import asyncio
-import contextlib
 import logging
 from collections import Counter
-from collections.abc import AsyncIterator, Callable
-from ssl import SSLContext
+from collections.abc import Callable
 
 from aiohttp import web
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, Gauge, ProcessCollector, generate_latest
+from prometheus_client import CollectorRegistry, Gauge, ProcessCollector, generate_latest
 
 from inferenceguard_filters.contract.jsontext import Json, as_object, as_text
 from inferenceguard_filters.contract.reports import POLICY_TYPE_URL
-from inferenceguard_filters.programs.addresses import Address
+from inferenceguard_filters.programs.web import metrics_app
 from inferenceguard_filters.telemetry import logs
 from inferenceguard_operator.controller import admission
 from inferenceguard_operator.controller.loops import Controller
+from inferenceguard_operator.kube.cache import Cache
 from inferenceguard_operator.spec import KIND
 from inferenceguard_operator.xds.protos import LISTENER
 
@@ -24,18 +23,7 @@ _log = logging.getLogger(__name__)
 _MAX_REVIEW_BYTES = 8 << 20
 
 
-@contextlib.asynccontextmanager
-async def serving(app: web.Application, address: Address, tls: SSLContext | None = None) -> AsyncIterator[None]:
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
-    await runner.setup()
-    try:
-        await web.TCPSite(runner, *address, ssl_context=tls).start()
-        yield
-    finally:
-        await runner.cleanup()
-
-
-def webhook(controller: Controller) -> web.Application:
+def webhook(controller: Controller, cache: Cache) -> web.Application:
     async def validate(call: web.Request) -> web.Response:
         try:
             request = (await call.json())["request"]
@@ -43,7 +31,7 @@ def webhook(controller: Controller) -> web.Application:
         except (ValueError, LookupError, TypeError, RecursionError):
             raise web.HTTPBadRequest(text="Send an AdmissionReview.") from None
         try:
-            review = await _review(request, controller)
+            review = await _review(request, controller, cache)
         except Exception as bug:
             _log.error("A review failed, so the object is allowed: %s", logs.describe_bug(bug))
             review = admission.Review()
@@ -57,14 +45,14 @@ def webhook(controller: Controller) -> web.Application:
     return app
 
 
-async def _review(request: Json, controller: Controller) -> admission.Review:
+async def _review(request: Json, controller: Controller, cache: Cache) -> admission.Review:
     body = request["object"]
     if request["kind"]["kind"] != KIND:
-        return admission.review_workload(body, request["namespace"], controller.cache.objects())
+        return admission.review_workload(body, request["namespace"], cache.objects())
     if body["spec"] == as_object(request.get("oldObject")).get("spec"):
         return admission.Review()  # Labels and finalizers may always change.
     body["metadata"] = {"uid": "", "namespace": request["namespace"]} | body["metadata"]
-    review = admission.review_guard(body, controller.cache.objects(), controller.model.guards)
+    review = admission.review_guard(body, cache.objects(), controller.model.guards)
     template = as_text(as_object(body["spec"].get("model")).get("chatTemplate"))
     if template and not review.refusals and (problem := await asyncio.to_thread(admission.template_problem, template)):
         review.refusals.append(problem)
@@ -81,7 +69,7 @@ def probes(controller: Controller, ready: Callable[[], bool], leading: Callable[
         peers.labels("processor").set_function(lambda: len(xds.subscribers(POLICY_TYPE_URL)))
     guards = Gauge("inferenceguard_operator_guards", "By condition.", ["condition", "status"], registry=registry)
 
-    async def metrics(_: web.Request) -> web.Response:
+    async def scrape() -> bytes:
         statuses = (guarded.resource.status for guarded in controller.model.guards)
         conditions = (one for status in statuses for one in status.get("conditions", ()))
         guards.clear()
@@ -89,11 +77,11 @@ def probes(controller: Controller, ready: Callable[[], bool], leading: Callable[
             guards.labels(*labels).set(count)
         # A follower runs no canaries, and its series would be counted a second time.
         health = generate_latest(controller.health.monitor) if leading() else b""
-        return web.Response(body=generate_latest(registry) + health, headers={"content-type": CONTENT_TYPE_PLAIN_0_0_4})
+        return generate_latest(registry) + health
 
     async def probe(call: web.Request) -> web.Response:
         return web.Response(status=200 if call.path == "/healthz" or ready() else 503)
 
-    app = web.Application()
-    app.add_routes([web.get("/metrics", metrics), web.get("/healthz", probe), web.get("/readyz", probe)])
+    app = metrics_app(scrape)
+    app.add_routes([web.get("/healthz", probe), web.get("/readyz", probe)])
     return app

@@ -1,76 +1,105 @@
-"""All that the leader writes for a guard: Service, attachment, status, Events, restarts. Only differences are sent."""
+"""All that the leader writes for a guard: Service, attachment, status, Events, restarts. Only differences are sent.
+
+Each write is a task of its own, and each kind of write has its own slots. So a slow one holds up no gate.
+"""
 
 import asyncio
 import logging
-import time
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from functools import partial
 from typing import NamedTuple
 
 from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_operator import health
+from inferenceguard_operator.controller.loops import Controller
 from inferenceguard_operator.kube import attached_objects, evictions
 from inferenceguard_operator.kube.api import Api, ApiError, StrategicPatch, path
 from inferenceguard_operator.kube.cache import Cache
 from inferenceguard_operator.model import Model, gates, services, status
 from inferenceguard_operator.model.delivery import Delivery
 from inferenceguard_operator.model.objects import Resource
-from inferenceguard_operator.settings import Settings
 from inferenceguard_operator.spec import API_VERSION, KIND, crd
 from inferenceguard_operator.spec.status import timestamp
 
 _log = logging.getLogger(__name__)
 
 _MAX_WRITES_AT_ONCE = 16
+"""Of each kind."""
+_ROUND_SECONDS = 0.25
+"""How long the writes in flight are waited for, before what is due is worked out again."""
 _REPEAT_SECONDS = 5
 """How long a write has to show in the cache, or a failed one rests, before it is sent again."""
 _REFUSED = (400, 403, 422)
 _CACHE_IS_BEHIND = (404, 409)
 """The cache's next event leads to another try."""
 
+_Job = Callable[[], Coroutine[None, None, None]]
+
+
+class _Target(NamedTuple):
+    name: str
+    """The guard that the write is for, or else the object that is written."""
+    kind: str
+
 
 class _Write(NamedTuple):
-    target: tuple[str, str]
-    """The guard that it is for, if any, and what is written."""
+    target: _Target
     content: object
     send: Callable[[], Awaitable[object]] | None
     """None while it is due but has to wait."""
 
 
 class Writer:
-    def __init__(
-        self, api: Api, cache: Cache, settings: Settings, anchor: Callable[[], Json], leading: Callable[[], bool]
-    ) -> None:
-        self._api, self._cache, self._settings, self._anchor, self._leading = api, cache, settings, anchor, leading
-        self._slots = asyncio.Semaphore(_MAX_WRITES_AT_ONCE)
-        self._recent: dict[tuple[str, str], tuple[object, float]] = {}
+    def __init__(self, api: Api, cache: Cache, controller: Controller, anchor: Callable[[], Json]) -> None:
+        self._api, self._cache, self._controller, self._anchor = api, cache, controller, anchor
+        self._settings, self._clock = controller.settings, controller.clock
+        self._slots: defaultdict[str, asyncio.Semaphore] = defaultdict(partial(asyncio.Semaphore, _MAX_WRITES_AT_ONCE))
+        self._due: dict[_Target, _Write] = {}
+        self._in_flight: dict[_Target, asyncio.Task[None]] = {}
+        self._recent: dict[_Target, tuple[object, float]] = {}
         self._refusals: dict[tuple[str, str], str] = {}
         """What the API server said against each write that is still due."""
         self._blocked: dict[health.Restart, float] = {}
         """When to try each again."""
 
-    async def write(self, model: Model, delivery: Delivery | None) -> None:
+    async def run(self) -> None:
+        """Runs for ever."""
+        async with asyncio.TaskGroup() as tasks:
+            async for model, delivery in self._controller.news():
+                self._in_flight = {target: task for target, task in self._in_flight.items() if not task.done()}
+                for target, job in self._jobs(model, delivery):
+                    if target not in self._in_flight:
+                        self._in_flight[target] = tasks.create_task(job())
+                await asyncio.wait(self._in_flight.values(), timeout=_ROUND_SECONDS)
+
+    def _jobs(self, model: Model, delivery: Delivery | None) -> Iterator[tuple[_Target, _Job]]:
         """With no `delivery`, status is left as it is."""
         writes = [*self._attachment_writes(model, delivery), *self._service_writes(model), *self._gate_writes(model)]
         self._refusals = {one.target: why for one in writes if (why := self._refusals.get(one.target))}
         writes += self._status_writes(model, delivery) if delivery else ()
-        self._recent = {target: one for target, one in self._recent.items() if one[1] > time.monotonic()}
+        self._recent = {target: one for target, one in self._recent.items() if one[1] > _now()}
         sent = {target: content for target, (content, _) in self._recent.items()}
-        await asyncio.gather(*(self._send(one) for one in writes if sent.get(one.target) != one.content))
+        self._due = {one.target: one for one in writes if sent.get(one.target) != one.content}
+        yield from ((target, partial(self._send, target)) for target in self._due)
+        yield _Target("", "health"), self._act_on_health
 
-    async def act_on_health(
-        self, events: Sequence[tuple[Resource, health.Event]], restarts: Sequence[tuple[Resource, health.Restart]]
-    ) -> list[tuple[Resource, health.Restart]]:
-        """Returns the restarts that have to wait for a PodDisruptionBudget."""
-        jobs = [partial(self._event, one, status.Event(e.type, e.reason.value, e.message)) for one, e in events]
-        await asyncio.gather(*map(self._attempt, jobs))
+    async def _act_on_health(self) -> None:
+        """A restart that has to wait for a PodDisruptionBudget is put back."""
+        loop = self._controller.health
+        await asyncio.gather(*(self._tell(resource, event) for resource, event in loop.take_events()))
+        restarts = loop.take_restarts(self._controller.model.guards)
         before, self._blocked = self._blocked, {}
         for resource, restart in restarts:  # In turn, so that two groups do not both count on the same budget.
-            if (next_try := before.get(restart, 0)) > time.monotonic():
+            if (next_try := before.get(restart, 0)) > _now():
                 self._blocked[restart] = next_try
             else:
                 await self._attempt(partial(self._restart, resource, restart, is_first_try=not next_try))
-        return [(resource, restart) for resource, restart in restarts if restart in self._blocked]
+        loop.put_back([(resource, restart) for resource, restart in restarts if restart in self._blocked])
+
+    async def _tell(self, resource: Resource, event: health.Event) -> None:
+        async with self._slots["Event"]:
+            await self._attempt(partial(self._event, resource, status.Event(event.type, event.reason, event.message)))
 
     def _attachment_writes(self, model: Model, delivery: Delivery | None) -> Iterator[_Write]:
         """A change that brings no new requests waits for nobody: it may be FailOpen, for processors that are down."""
@@ -79,9 +108,10 @@ class Writer:
             puts = [put for put in changes.puts if may_widen or not put.widens]
             if changes.puts:
                 send = partial(attached_objects.write, self._api, self._settings, puts) if puts else None
-                yield _Write((changes.guard, status.ATTACHMENT), puts, send)
+                yield _Write(_Target(changes.guard, status.ATTACHMENT), puts, send)
             for thing in changes.removals:
-                yield _Write(("", thing["metadata"]["uid"]), "gone", partial(attached_objects.remove, self._api, thing))
+                remove = partial(attached_objects.remove, self._api, thing)
+                yield _Write(_Target(thing["metadata"]["uid"], "removal"), "gone", remove)
 
     def _service_writes(self, model: Model) -> Iterator[_Write]:
         objects, slices = self._cache.objects(), self._cache.slices
@@ -90,42 +120,45 @@ class Writer:
             method, name = ("PATCH", body["metadata"]["name"]) if exists else ("POST", None)
             where = path(store.api_version, store.plural, resource.namespace, name)
             send = partial(self._api.call, method, where, body)
-            yield _Write((resource.key, body["kind"]), (resource.uid, body), send)
+            yield _Write(_Target(resource.key, body["kind"]), (resource.uid, body), send)
         for place in services.surplus_slices(model.guards, objects):
             where = path(slices.api_version, slices.plural, *place)
-            yield _Write(("", where), "gone", partial(self._api.call, "DELETE", where))
+            yield _Write(_Target(where, "removal"), "gone", partial(self._api.call, "DELETE", where))
 
     def _gate_writes(self, model: Model) -> Iterator[_Write]:
         for write in gates.writes(model.guards, self._cache.objects()):
             where = path("v1", "pods", write.namespace, write.pod.name)
-            send = partial(self._api.call, "PATCH", f"{where}/status", StrategicPatch(write.patch(time.time())))
-            yield _Write(("", write.pod.uid), write.gate, send)
+            send = partial(self._api.call, "PATCH", f"{where}/status", StrategicPatch(write.patch(self._clock())))
+            yield _Write(_Target(write.pod.uid, "gate"), write.gate, send)
 
     def _status_writes(self, model: Model, delivery: Delivery) -> Iterator[_Write]:
-        now = time.time()
+        now = self._clock()
         for guarded in model.guards:
             resource = guarded.resource
             if (derived := status.derive(guarded, delivery, self._refusals, now)) != resource.status:
-                yield _Write((resource.key, "status"), resource.version, partial(self._set_status, resource, derived))
+                send = partial(self._set_status, resource, derived)
+                yield _Write(_Target(resource.key, "status"), resource.version, send)
 
-    async def _send(self, write: _Write) -> None:
-        if write.send:
+    async def _send(self, target: _Target) -> None:
+        """What is due may have changed while it waited for a slot."""
+        async with self._slots[target.kind]:
+            if not ((write := self._due.get(target)) and write.send):
+                return
             error = await self._attempt(write.send)
-            self._recent[write.target] = (write.content, time.monotonic() + _REPEAT_SECONDS)
-            if error is None:
-                self._refusals.pop(write.target, None)
-            elif error.status in _REFUSED:
-                self._refusals[write.target] = str(error)
+        self._recent[target] = (write.content, _now() + _REPEAT_SECONDS)
+        if error is None:
+            self._refusals.pop(target, None)
+        elif error.status in _REFUSED:
+            self._refusals[target] = str(error)
 
     async def _attempt(self, job: Callable[[], Awaitable[object]]) -> ApiError | None:
-        async with self._slots:
-            try:
-                if self._leading():
-                    await job()
-            except ApiError as error:
-                if error.status not in _CACHE_IS_BEHIND:
-                    _log.warning("A write failed: %s", error)
-                return error
+        try:
+            if self._controller.leading():
+                await job()
+        except ApiError as error:
+            if error.status not in _CACHE_IS_BEHIND:
+                _log.warning("A write failed: %s", error)
+            return error
         return None
 
     async def _set_status(self, resource: Resource, derived: Json) -> None:
@@ -143,7 +176,7 @@ class Writer:
         try:
             await evictions.evict(self._api, resource.namespace, restart.pods, known)
         except evictions.BlockedError as error:
-            self._blocked[restart] = time.monotonic() + _REPEAT_SECONDS
+            self._blocked[restart] = _now() + _REPEAT_SECONDS
             if is_first_try:
                 message = f"The restart of {restart.group} has to wait. {error}."
                 await self._event(resource, status.Event("Warning", "RestartBlocked", message))
@@ -157,8 +190,12 @@ class Writer:
             "metadata": {"generateName": f"{resource.name[:200].rstrip('.-')}-"},
             "involvedObject": about | {"uid": resource.uid},
             "source": {"component": "inferenceguard"},
-            **dict.fromkeys(("firstTimestamp", "lastTimestamp"), timestamp(time.time())),
+            **dict.fromkeys(("firstTimestamp", "lastTimestamp"), timestamp(self._clock())),
             "count": 1,
             **event._replace(message=status.clipped(event.message))._asdict(),
         }
         await self._api.call("POST", path("v1", "events", resource.namespace), body)
+
+
+def _now() -> float:
+    return asyncio.get_running_loop().time()

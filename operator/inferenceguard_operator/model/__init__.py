@@ -43,11 +43,18 @@ def build(objects: Objects, health: Mapping[str, View], attachments: Attachments
     """`health` is by guard, and `now` is in seconds since the epoch."""
     guards = [_with_health(guarded, health.get(guarded.resource.key)) for guarded in resolve_all(objects)]
     guards, attachments, changes = attaching.apply(guards, objects, attachments, now)
-    if objects.settings.has_gateway:
-        guards = [
-            services.with_service(guarded, objects) for guarded in claims.place_on_gateway(fallbacks.link(guards))
-        ]
+    if objects.settings.is_local:
+        guards = list(claims.place_on_gateway([*map(_with_a_last_resort, fallbacks.link(guards))], has_services=False))
+    elif objects.settings.has_gateway:
+        guards = [services.with_service(one, objects) for one in claims.place_on_gateway(fallbacks.link(guards))]
     return Model(tuple(guards), attachments, changes)
+
+
+def _with_a_last_resort(guarded: Guarded) -> Guarded:
+    """With nowhere else to go, a request tries the servers that are down. So the first to return serves at once."""
+    if not (plan := guarded.plan) or plan.policy.replicas or plan.fallback:
+        return guarded
+    return replace(guarded, plan=plan.with_policy(replicas=tuple(one.address for one in guarded.replicas)))
 
 
 def _with_health(guarded: Guarded, view: View | None) -> Guarded:

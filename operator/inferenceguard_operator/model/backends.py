@@ -77,7 +77,7 @@ class Backends:
             return Problem("SecretNotFound", f"There is no Secret {where} with the label {SECRET_LABEL}=true.")
         if wanted.key not in secret:
             return Problem("SecretNotFound", f"The Secret {wanted.name} has no key {wanted.key}.")
-        if not _API_KEY.fullmatch(key := secret[wanted.key].strip()):
+        if not _API_KEY.fullmatch(key := secret[wanted.key].strip()) and not self._objects.settings.is_local:
             return Problem("Invalid", f"{wanted.key} in the Secret {wanted.name} must be one word of printable ASCII.")
         return key.decode()
 

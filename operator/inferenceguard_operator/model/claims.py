@@ -18,10 +18,8 @@ PORTS = range(10000, 30000)
 JUST_NOW = "~"
 """Later than any time. Status puts the time in its place."""
 _MAX_CONFLICTS_SHOWN = 3
-_FIX = (
-    "This guard's own Service, in status.address, works regardless. "
-    "To reach both guards at the shared address, give each of them hostnames that the other does not have."
-)
+_OWN_SERVICE = "This guard's own Service, in status.address, works regardless."
+_FIX = "To reach both guards at the shared address, give each of them hostnames that the other does not have."
 
 
 @dataclass
@@ -41,21 +39,22 @@ class Bid:
         return {(claim["hostname"], name) for claim in claims for name in claim.get("models", ())}
 
 
-def place_on_gateway(guards: Sequence[Guarded]) -> Iterator[Guarded]:
+def place_on_gateway(guards: Sequence[Guarded], *, has_services: bool = True) -> Iterator[Guarded]:
     """Gives each guard that has a plan its `tenant`. They come oldest first."""
     served = [(one, one.plan) for one in guards if one.plan]
     bids = {one.resource.uid: Bid(one.resource, plan.hostnames, plan.policy.model.names) for one, plan in served}
     settle([bids[one.resource.uid] for one, _ in served if not one.attaches])
     ports = _ports([one.resource for one, _ in served])
+    advice = f"{_OWN_SERVICE} {_FIX}" if has_services else _FIX
     for guarded in guards:
-        yield _placed(guarded, bids.get(guarded.resource.uid), ports.get(guarded.resource.uid))
+        yield _placed(guarded, bids.get(guarded.resource.uid), ports.get(guarded.resource.uid), advice)
 
 
-def _placed(guarded: Guarded, bid: Bid | None, port: int | None) -> Guarded:
+def _placed(guarded: Guarded, bid: Bid | None, port: int | None, advice: str) -> Guarded:
     if not ((plan := guarded.plan) and bid):
         return guarded
     if causes := list(bid.conflicts.values())[:_MAX_CONFLICTS_SHOWN]:
-        message, spec = " ".join([*causes, _FIX]), guarded.resource.guard and guarded.resource.guard.spec
+        message, spec = " ".join([*causes, advice]), guarded.resource.guard and guarded.resource.guard.spec
         # A guard that asks for no host and no name has all that its spec wants.
         if spec and (spec.hostnames or spec.model.names):
             guarded = guarded.with_problems(Problem("Conflicted", message))

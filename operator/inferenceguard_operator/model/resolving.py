@@ -65,10 +65,12 @@ def resolve(resource: Resource, objects: Objects, backends: Backends) -> Guarded
     )
     plan = replace(plan, holders=learned.holders) if learned else plan
     groups = tuple(_with_its_name(group, fleet.groups, plan) for group in fleet.groups)
-    guarded = Guarded(resource, tuple(problems), (), fleet.replicas, groups, learned, plan)
+    health = _possible(guard.spec.health, settings, knows_the_model=learned is not None)
+    guarded = Guarded(resource, tuple(problems), (), fleet.replicas, groups, learned, plan, health)
+    if settings.is_local:  # The rest is about what a cluster's admin allows, and how to put things right there.
+        return guarded
     guarded = _with_allowed_tokenizer(guarded, plan, bool(guard.spec.model.tokenizer), settings)
     notes = [*guarded.notes, *(() if isinstance(found, Problem) else _gaps(guarded, fleet, plan.policy.model))]
-    health = _possible(guard.spec.health, settings, knows_the_model=learned is not None)
     if health.action is not guard.spec.health.action:
         notes.append(_MAY_NOT_RESTART)
     if not settings.allow_readiness_gate and any(replica.pod.has_gate for replica in fleet.replicas):
@@ -78,7 +80,7 @@ def resolve(resource: Resource, objects: Objects, backends: Backends) -> Guarded
     is_gate_only = not settings.has_gateway and not guard.spec.target_refs
     if is_gate_only and not all(replica.pod.has_gate for replica in fleet.replicas):
         notes.append(_NEEDS_THE_GATE)
-    return replace(guarded, notes=tuple(notes), health_spec=health, is_gate_only=is_gate_only)
+    return replace(guarded, notes=tuple(notes), is_gate_only=is_gate_only)
 
 
 def _with_its_name(group: Group, groups: Sequence[Group], plan: Plan) -> Group:

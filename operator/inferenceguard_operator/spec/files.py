@@ -1,5 +1,6 @@
 """Reads guards from a YAML or JSON file, as people really save it."""
 
+from collections import Counter
 from collections.abc import Hashable
 from pathlib import Path
 from typing import Any
@@ -56,6 +57,12 @@ def parse_guards(content: bytes, source: str, default_backend: dict[str, Any] | 
         raise UserError(f"{source}: {error}") from None
     if not guards:
         raise UserError(f"{source} holds no document with `kind: {KIND}`.")
+    return guards
+
+
+def distinct(guards: list[Guard]) -> list[Guard]:
+    if twice := [key for key, count in Counter(guard.key for guard in guards).items() if count > 1]:
+        raise UserError(f"The file holds {twice[0]} twice. Rename or remove one.")
     return guards
 
 

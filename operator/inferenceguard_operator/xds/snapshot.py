@@ -11,7 +11,7 @@ from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_filters.contract.reports import ENDPOINTS_TYPE_URL, POLICY_TYPE_URL, Endpoints
 from inferenceguard_filters.programs.addresses import Address
 from inferenceguard_operator.plan import Plan
-from inferenceguard_operator.xds import clusters, listeners, protos, routes, tracing
+from inferenceguard_operator.xds import clusters, protos
 
 
 @dataclass(frozen=True)
@@ -36,15 +36,6 @@ Snapshot = dict[str, Resources]
 
 Config = dict[str, list[Json]]
 """Envoy's resources before they are serialised, by type URL."""
-
-
-def envoy_config(plans: Sequence[Plan], listen: Address, processors: Sequence[Address]) -> Config:
-    """For guards that each have their hosts to themselves. `shared` has the config of a gateway with many."""
-    hosts = [routes.virtual_host(plan.policy.name, plan.hostnames, routes.guard_routes(plan)) for plan in plans]
-    return backends(plans, processors) | {
-        protos.LISTENER: [listeners.attempt_listener(), listeners.public_listener(listen)],
-        protos.ROUTES: [routes.route_config(listeners.PUBLIC, hosts)],
-    }
 
 
 def backends(plans: Sequence[Plan], processors: Sequence[Address]) -> Config:
@@ -76,13 +67,6 @@ def serialised(config: Config) -> Snapshot:
         type_url: Resources.of({_name(item): protos.serialise(type_url, item) for item in items})
         for type_url, items in config.items()
     }
-
-
-def build(
-    plans: Sequence[Plan], listen: Address, processors: Sequence[Address], collector: Address | None = None
-) -> Snapshot:
-    config = tracing.traced(envoy_config(plans, listen, processors), collector)
-    return policy_snapshot([plan.policy for plan in plans]) | serialised(config)
 
 
 def _name(resource: Json) -> str:

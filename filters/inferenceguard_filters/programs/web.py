@@ -1,29 +1,46 @@
-"""One `/metrics` for all the programs that we start."""
+"""Serving HTTP, and one `/metrics` for all the programs that we start."""
 
 import contextlib
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from ssl import SSLContext
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, Metric, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
+from inferenceguard_filters.programs.addresses import Address
+
 
 @contextlib.asynccontextmanager
-async def serving(port: socket.socket, scrape: Callable[[], Awaitable[bytes]]) -> AsyncIterator[None]:
+async def serving(
+    app: web.Application,
+    where: Address | socket.socket,
+    tls: SSLContext | None = None,
+    *,
+    hang_ups_cancel: bool = False,
+) -> AsyncIterator[Address]:
+    """Yields the address that it listens on."""
+    runner = web.AppRunner(app, access_log=None, handler_cancellation=hang_ups_cancel, shutdown_timeout=1)
+    await runner.setup()
+    try:
+        if isinstance(where, Address):
+            await web.TCPSite(runner, *where, ssl_context=tls).start()
+        else:
+            await web.SockSite(runner, where, ssl_context=tls).start()
+        yield Address(*runner.addresses[0][:2])
+    finally:
+        await runner.cleanup()
+
+
+def metrics_app(scrape: Callable[[], Awaitable[bytes]]) -> web.Application:
     async def metrics(_: web.Request) -> web.Response:
         return web.Response(body=await scrape(), headers={"content-type": CONTENT_TYPE_PLAIN_0_0_4})
 
     app = web.Application()
     app.router.add_get("/metrics", metrics)
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
-    await runner.setup()
-    try:
-        await web.SockSite(runner, port).start()
-        yield
-    finally:
-        await runner.cleanup()
+    return app
 
 
 def by_worker(pages: Sequence[bytes]) -> bytes:
