@@ -70,3 +70,19 @@ kgateway:
   spec: {controllerName: kgateway.dev/kgateway}
 attached-guard:
 - {kind: InferenceGuard, metadata: {name: llama}, spec: {targetRefs: [{name: chat}]}}
+# Pods with the readiness gate, for `four-addresses`. The Service selects them.
+gated-pair:
+- {kind: Service, metadata: {name: llama}, spec: {selector: {app: llama}}}
+- kind: Pod
+  metadata: {name: a, labels: {app: llama}}
+  spec: {readinessGates: [{conditionType: inferenceguard.io/verified}]}
+  status: {podIP: 10.0.0.1, conditions: [{type: ContainersReady, status: "True"}]}
+- kind: Pod
+  metadata: {name: b, labels: {app: llama}}
+  spec: {readinessGates: [{conditionType: inferenceguard.io/verified}]}
+  status: {podIP: 10.0.0.2, conditions: [{type: ContainersReady, status: "True"}]}
+gated-newcomer:
+- kind: Pod
+  metadata: {name: c, labels: {app: llama}}
+  spec: {readinessGates: [{conditionType: inferenceguard.io/verified}]}
+  status: {podIP: 10.0.0.3, conditions: [{type: ContainersReady, status: "True"}]}

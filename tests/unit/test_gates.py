@@ -1,10 +1,10 @@
-"""From Pods and guards to the conditions that are written. No canary is run here, so a new Pod is never let through."""
+"""From Pods and guards to the conditions that are written. No engine answers here, so no new Pod passes."""
 
+from contextlib import ExitStack
 from dataclasses import replace
 
 import pytest
 
-from inferenceguard_operator.model import gates
 from inferenceguard_operator.settings import Settings
 from inferenceguard_operator.workloads.pods import GATE, read_pod
 from rigs.manifests import condition
@@ -33,12 +33,23 @@ def member(rank):
 
 
 def guard(name="llama", **spec):
-    status = {"health": {"proven": ["answer"], "revisions": []}}
+    discovered = {"service": "llama:8000", "names": [name], "contextLength": 4096}
+    status = {"discovered": discovered, "health": {"proven": ["answer"], "revisions": []}}
     return {"kind": "InferenceGuard", "metadata": {"name": name}, "spec": spec, "status": status}
+
+
+_WORLDS = ExitStack()
+
+
+@pytest.fixture(autouse=True)
+def _close_worlds():
+    with _WORLDS:
+        yield
 
 
 def world_of(*pods, guards=None, unlisted=(), **settings):
     world, pods = World(Settings(**{"allow_readiness_gate": True} | settings)), (pod("old", *OPEN), *pods)
+    _WORLDS.callback(world.close)
     endpoints = [{"addresses": ["192.0.2.1"], "targetRef": {"name": one["metadata"]["name"]}} for one in pods]
     metadata = {"name": "llama", "labels": {"kubernetes.io/service-name": "llama"}}
     service = {"kind": "Service", "metadata": {"name": "llama"}, "spec": {"selector": {"app": "llama"}}}
@@ -48,9 +59,8 @@ def world_of(*pods, guards=None, unlisted=(), **settings):
 
 
 def written(*pods, **options):
-    world = world_of(*pods, **options)
-    found = gates.writes(world.model.guards, world.cache.objects())
-    return {one.pod.name: (one.gate.is_open, one.gate.reason) for one in found if one.pod.name != "old"}
+    found = world_of(*pods, **options).cache.pods.index().within("team")
+    return {one.name: (one.gate.is_open, one.gate.reason) for one in found if one.gate and one.name != "old"}
 
 
 def test_a_pod_is_asked_once_its_containers_and_its_other_gates_are_ready():

@@ -148,8 +148,9 @@ class Writer:
         self._recent[target] = (write.content, _now() + _REPEAT_SECONDS)
         if error is None:
             self._refusals.pop(target, None)
-        elif error.status in _REFUSED:
+        elif error.status in _REFUSED and self._refusals.get(target) != str(error):
             self._refusals[target] = str(error)
+            self._controller.rebuild()  # So that status tells of it at once.
 
     async def _attempt(self, job: Callable[[], Awaitable[object]]) -> ApiError | None:
         try:

@@ -1,7 +1,7 @@
-# Its objects go at once, and its policy and routes 30 s later.
+# Its objects go at once, and its routes 30 s later. Like any guard's, its policy then stays for 10 s more.
 settings: {attach: true}
 steps:
 - use: [llama, processors, route, envoy-gateway, attached-guard]
 - delete: [InferenceGuard team/llama]
-- seconds: 29
-- seconds: 2
+- wait: 37
+- wait: 4

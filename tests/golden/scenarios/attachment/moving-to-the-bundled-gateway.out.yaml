@@ -31,7 +31,7 @@ status:
     Ready: True, Ready
     address: http://llama-guarded.team.svc:8000
     gatewayPort: 20297
-    claims: [{hostname: '*', models: [llama], since: '2026-01-01T00:00:11Z'}]
+    claims: [{hostname: '*', models: [llama], since: '2026-01-01T00:00:12Z'}]
     readyReplicas: 1
     contextLength: 4096
     replicas: [llama-a Unverified]
@@ -51,7 +51,7 @@ status:
     Ready: True, Ready
     address: http://llama-guarded.team.svc:8000
     gatewayPort: 20297
-    claims: [{hostname: '*', models: [llama], since: '2026-01-01T00:00:11Z'}]
+    claims: [{hostname: '*', models: [llama], since: '2026-01-01T00:00:12Z'}]
     readyReplicas: 1
     contextLength: 4096
     replicas: [llama-a Unverified]

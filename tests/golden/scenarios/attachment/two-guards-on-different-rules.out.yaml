@@ -36,8 +36,8 @@ services:
   team/small-guarded: {port: 8000, targetPort: 11877}
 attached:
 - ReferenceGrant in inferenceguard
-- EnvoyExtensionPolicy in team on chat#big
 - ReferenceGrant in inferenceguard
+- EnvoyExtensionPolicy in team on chat#big
 - EnvoyExtensionPolicy in team on chat#small
 xds:
   team/big:

@@ -1,14 +1,15 @@
 status:
   team/llama:
     Accepted: True, Accepted
-    Programmed: False, Pending. Asking the engine what it serves.
-    Counting: Unknown, Pending. Waiting for the engine or a processor.
-    Healthy: Unknown, Pending. Asking the engine what it serves.
-    Ready: False, NotProgrammed
+    Programmed: True, Programmed
+    Counting: True, Exact
+    Healthy: Unknown, NoCanaryPassed
+    Ready: True, Ready
     address: http://llama-guarded.team.svc:8000
     gatewayPort: 20297
-    claims: [{hostname: '*', models: [], since: '2026-01-01T00:00:04Z'}]
+    claims: [{hostname: '*', models: [llama], since: '2026-01-01T00:00:04Z'}]
     readyReplicas: 1
+    contextLength: 4096
     replicas: [llama-a Unverified]
 services: {team/llama-guarded: {port: 8000, targetPort: 20297}}
 xds:

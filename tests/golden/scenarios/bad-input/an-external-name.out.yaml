@@ -2,14 +2,13 @@ status:
   team/llama:
     Accepted: False, Invalid. The Service llama is an ExternalName. Use one that selects Pods.
     Programmed: True, PartiallyProgrammed. Only part of it is in force. See the Accepted condition.
-    Counting: True, Exact
+    Counting: Unknown, Pending. Waiting for the engine or a processor.
     Healthy: False, NoReplicas
     Ready: False, NotAccepted
     address: http://llama-guarded.team.svc:8000
     gatewayPort: 20297
-    claims: [{hostname: '*', models: [llama]}]
+    claims: [{hostname: '*', models: []}]
     readyReplicas: 0
-    contextLength: 4096
 warnings: [team/llama Invalid]
 services: {team/llama-guarded: {port: 8000, targetPort: 20297}}
 xds:

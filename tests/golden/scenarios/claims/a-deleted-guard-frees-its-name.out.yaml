@@ -42,11 +42,12 @@ status:
     Ready: True, Ready
     address: http://llama-guarded.other.svc:8000
     gatewayPort: 18703
-    claims: [{hostname: '*', models: [llama], since: '2026-01-01T00:00:08Z'}]
+    claims: [{hostname: '*', models: [llama], since: '2026-01-01T00:00:09Z'}]
     readyReplicas: 1
     contextLength: 4096
     replicas: [llama-a Unverified]
 services: {other/llama-guarded: {port: 8000, targetPort: 18703}}
 xds:
   other/llama: {endpoints: ['10.0.9.1:8000']}
+  team/llama: {endpoints: ['10.0.0.1:8000']}
   shared port: ['any host, any model -> other/llama']

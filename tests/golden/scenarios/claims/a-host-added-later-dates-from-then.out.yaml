@@ -31,7 +31,7 @@ status:
     - {hostname: a.example.com, models: [llama]}
     - hostname: b.example.com
       models: [llama]
-      since: '2026-01-01T01:00:05Z'
+      since: '2026-01-01T01:00:06Z'
     readyReplicas: 1
     contextLength: 4096
     replicas: [llama-a Unverified]

@@ -45,7 +45,7 @@ status:
     claims:
     - hostname: team.example
       models: [llama]
-      since: '2026-01-01T00:00:10Z'
+      since: '2026-01-01T00:00:11Z'
     readyReplicas: 1
     contextLength: 4096
     replicas: [llama-a Unverified]
@@ -60,7 +60,7 @@ status:
     claims:
     - hostname: other.example
       models: [llama]
-      since: '2026-01-01T00:00:10Z'
+      since: '2026-01-01T00:00:11Z'
     readyReplicas: 1
     contextLength: 4096
     replicas: [llama-a Unverified]

@@ -1,3 +1,9 @@
+status: {team/llama: {}}
+services: {team/llama-guarded: {port: 8000, targetPort: 20297}}
+xds:
+  team/llama: {endpoints: ['10.0.0.1:8000']}
+  shared port: ['any host, any model -> team/llama']
+---
 status:
   team/llama:
     Accepted: True, Accepted

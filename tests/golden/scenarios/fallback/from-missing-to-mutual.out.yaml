@@ -68,6 +68,7 @@ services:
 xds:
   team/small: {endpoints: ['10.0.0.1:8000']}
   team/big: {endpoints: ['10.0.0.1:8000']}
+  other/big: {endpoints: ['10.0.9.1:8000']}
   shared port:
   - any host, small -> team/small
   - any host, after a failure, small -> team/big

@@ -12,7 +12,7 @@ steps:
         groups:
         - uid: uid-b-team
           strikes: 1
-          conviction: {reason: CanaryFailed, evidence: It failed., since: 0, heldUntil: 0}
+          conviction: {reason: CanaryFailed, evidence: It failed., since: 0, heldUntil: 2000000000}
 - delete: [Pod team/b]
 - apply:
   - kind: Pod

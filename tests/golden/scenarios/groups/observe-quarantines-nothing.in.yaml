@@ -12,4 +12,4 @@ apply:
       groups:
       - uid: uid-b-team
         strikes: 1
-        conviction: {reason: CanaryFailed, evidence: It failed., since: 0, heldUntil: 0}
+        conviction: {reason: CanaryFailed, evidence: It failed., since: 0, heldUntil: 2000000000}

@@ -2,14 +2,13 @@ status:
   team/llama:
     Accepted: True, Accepted
     Programmed: True, Programmed
-    Counting: True, Exact
+    Counting: Unknown, Pending. Waiting for the engine or a processor.
     Healthy: False, NoReplicas
     Ready: True, Ready
     address: http://llama-guarded.team.svc:8000
     gatewayPort: 20297
-    claims: [{hostname: '*', models: [llama]}]
+    claims: [{hostname: '*', models: []}]
     readyReplicas: 0
-    contextLength: 4096
     notes:
     - No ready Pod of the Service leads a group, so requests get a 503. If others serve, set inferenceguard.io/serves.
     replicas: [big-0 NotReady]

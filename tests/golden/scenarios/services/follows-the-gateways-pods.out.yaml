@@ -19,4 +19,4 @@ services:
 xds:
   team/llama: {endpoints: ['10.0.0.1:8000']}
   shared port: ['any host, any model -> team/llama']
---- {}
+--- {xds: {team/llama: {endpoints: ['10.0.0.1:8000']}}}

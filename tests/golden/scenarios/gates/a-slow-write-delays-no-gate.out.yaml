@@ -1,0 +1,56 @@
+status:
+  team/llama:
+    Accepted: True, Accepted
+    Programmed: True, Programmed
+    Counting: True, Exact
+    Healthy: True, ReplicasHealthy. No group is known to be bad.
+    Ready: True, Ready
+    address: http://llama-guarded.team.svc:8000
+    gatewayPort: 20297
+    claims: [{hostname: '*', models: [llama]}]
+    readyReplicas: 2
+    contextLength: 4096
+    replicas: [a Healthy, b Healthy]
+gates: {a: 'True, Admitted', b: 'True, Admitted'}
+services: {team/llama-guarded: {port: 8000, targetPort: 20297}}
+xds:
+  team/llama: {endpoints: ['10.0.0.1:8000', '10.0.0.2:8000']}
+  shared port: ['any host, any model -> team/llama']
+---
+status:
+  team/llama:
+    Accepted: True, Accepted
+    Programmed: True, Programmed
+    Counting: True, Exact
+    Healthy: True, ReplicasHealthy. No group is known to be bad.
+    Ready: True, Ready
+    address: http://llama-guarded.team.svc:8000
+    gatewayPort: 20297
+    claims: [{hostname: '*', models: [llama]}]
+    readyReplicas: 2
+    contextLength: 4096
+    replicas: [a Healthy, b Healthy]
+gates: {a: 'True, Admitted', b: 'True, Admitted', c: 'False, Verifying'}
+services: {team/llama-guarded: {targetPort: 20297}}
+xds:
+  team/llama: {endpoints: ['10.0.0.1:8000', '10.0.0.2:8000']}
+  shared port: ['any host, any model -> team/llama']
+---
+status:
+  team/llama:
+    Accepted: True, Accepted
+    Programmed: True, Programmed
+    Counting: True, Exact
+    Healthy: True, ReplicasHealthy. No group is known to be bad.
+    Ready: True, Ready
+    address: http://llama-guarded.team.svc:8000
+    gatewayPort: 20297
+    claims: [{hostname: '*', models: [llama]}]
+    readyReplicas: 2
+    contextLength: 4096
+    replicas: [a Healthy, b Healthy]
+gates: {a: 'True, Admitted', b: 'True, Admitted', c: 'True, Admitted'}
+services: {team/llama-guarded: {targetPort: 20297}}
+xds:
+  team/llama: {endpoints: ['10.0.0.1:8000', '10.0.0.2:8000', '10.0.0.3:8000']}
+  shared port: ['any host, any model -> team/llama']
