@@ -5,9 +5,9 @@ import signal
 
 import psutil
 import pytest
-from inferenceguard_filters.programs.addresses import Address
 
 from inferenceguard_filters.processor.tasks import cancel_and_wait
+from inferenceguard_filters.programs.addresses import Address
 from inferenceguard_operator.kube import lease
 from inferenceguard_operator.kube.api import Api
 from inferenceguard_operator.kube.certificates import Certificates

@@ -15,7 +15,7 @@ from rigs import client
 from rigs.processes import free_port, running, wait_until
 from rigs.smollm import tokenizer_folder
 
-COMMAND = (sys.executable, "-m", "inferenceguard_operator")
+COMMAND = (sys.executable, "-m", "inferenceguard_cli")
 
 
 def merged(base, patch):
@@ -45,8 +45,10 @@ class Gateway:
         return client.ask(self.url, request, *args, **options)
 
     def configure(self, spec=None, name="demo"):
+        self.write(json.dumps(guard_document(spec, name)))
+
+    def write(self, text):
         """Edits the file, and waits until the edit is in force."""
-        text = json.dumps(guard_document(spec, name))
         if text != self.file.read_text():
             reloads = self.program.output().count("Reloaded")
             self.file.write_text(text)
