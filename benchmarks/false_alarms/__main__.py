@@ -1,9 +1,11 @@
-"""Usage: PYTHONPATH=tests:benchmarks python -m false_alarms [outputs] [real] [cost] [--folder FOLDER]...
+"""Usage: PYTHONPATH=tests:benchmarks python -m false_alarms [outputs] [recorded] [real] [cost] [--folder FOLDER]...
 
-outputs: Published answers of real models go, each with its prompt, through the checks that are enforced by default. An
-answer with any repetition is streamed as Llama 3's tokens. The files record no finish reason, so an answer that does
-not end as a sentence does is taken to have met its limit. An answer is labelled a loop if its last 3,000 bytes deflate
-to under 10%. A hash holds out a third of the prompts, which `--third` selects.
+outputs: Published answers of real models are streamed, each with its prompt, through the checks that are enforced by
+default. The files record no finish reason, so an answer that does not end as a sentence does is taken to have met its
+limit. An answer is labelled a loop if its last 3,000 bytes deflate to under 10%. Each answer that ended by itself is
+judged again as if a limit had cut it, at a random place in its second half.
+
+recorded: HTTP exchanges that other projects recorded for their tests go through the dialects, with default settings.
 
 real: Makes 313 answers with SmolLM2, sound and with NaN in its weights, and judges them. It takes 10 minutes.
 
@@ -20,7 +22,7 @@ import sysconfig
 import time
 from pathlib import Path
 
-from false_alarms import generations, llama, real_output
+from false_alarms import exchanges, generations, llama, real_output
 from inferenceguard_filters.answers.machine import AnswerMachine
 from inferenceguard_filters.answers.signals import Chunk, Head
 from inferenceguard_filters.dialects import DIALECTS
@@ -31,7 +33,11 @@ from rigs.wires import Said
 
 
 def outputs(options):
-    real_output.report(options.folder, options.third)
+    real_output.report(options.folder)
+
+
+def recorded(options):
+    exchanges.report(options.folder)
 
 
 def real(_):
@@ -101,15 +107,14 @@ def _microseconds_a_chunk(api, text, whole_machine):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (outputs, real, cost)}
+    parts = {part.__name__: part for part in (outputs, recorded, real, cost)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", help=f"some of {', '.join(parts)}; all by default")
     parser.add_argument("--folder", type=Path, action="append", default=[], help="holds real model output")
-    parser.add_argument("--third", choices=("tuned", "held-out", "all"), default="tuned", help="which prompts to use")
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(parts):
         parser.error(f"no such part: {', '.join(sorted(unknown))}")
-    if "outputs" in (arguments.parts or parts) and not arguments.folder:
-        parser.error("outputs needs a --folder of real model output; docs/detection.md lists some")
+    if {"outputs", "recorded"} & set(arguments.parts or parts) and not arguments.folder:
+        parser.error("outputs and recorded need a --folder of real model output; docs/detection.md lists some")
     for name in arguments.parts or parts:
         parts[name](arguments)

@@ -3,7 +3,6 @@
 These files record neither why an answer ended nor whether it is sound, so rules infer both.
 """
 
-import hashlib
 import json
 import re
 import zlib
@@ -20,11 +19,6 @@ class Output:
     messages: list
     text: str
     reasoning: str = ""
-
-    @property
-    def held_out(self):
-        """A third of the prompts, by a hash. No rule may be tuned on their answers."""
-        return hashlib.sha256(self.messages[0]["content"].encode(errors="replace")).digest()[0] % 3 == 0
 
     @property
     def is_loop(self):

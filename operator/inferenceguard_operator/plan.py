@@ -9,7 +9,7 @@ from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_filters.contract.policy.model import BudgetPolicy, ModelPolicy
 from inferenceguard_filters.contract.policy.quotas import QuotaPolicy, override_digest
 from inferenceguard_filters.contract.policy.responses import Action, ResponsePolicy, Watch
-from inferenceguard_filters.detectors import DEFAULT_CHECKS
+from inferenceguard_filters.detectors import DEFAULT_CHECKS, WITH_SLIPS
 from inferenceguard_operator.spec import FailurePolicy, Guard, Mode, Routing, Spec
 from inferenceguard_operator.spec.base import seconds
 from inferenceguard_operator.spec.model import Model
@@ -78,6 +78,7 @@ def _responses(spec: Spec) -> ResponsePolicy:
         log_excerpts=spec.responses.log_excerpts,
         retries=spec.responses.retries,
         checks=checks,
+        observed_slips=tuple(code.value for code in WITH_SLIPS if code not in spec.responses.checks),
         callers_may_observe=tuple(spec.responses.callers_may_observe),
     )
 

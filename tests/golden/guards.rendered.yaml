@@ -31,15 +31,18 @@ policies:
       token_loop: Enforce
       incomplete_response: Enforce
       empty_response: Enforce
-      invalid_tool_call: Observe
+      invalid_tool_call: Enforce
       malformed_response: Observe
-      invalid_json: Observe
+      invalid_json: Enforce
       degenerate_output: Enforce
       reasoning_exhausted: Observe
-      prompt_truncated: Observe
+      prompt_truncated: Enforce
       stalled: Enforce
     callers_may_observe: []
-    observed_slips: []
+    observed_slips:
+    - invalid_json
+    - invalid_tool_call
+    - prompt_truncated
   health:
     refuses_all: false
     refuses_tools: false
@@ -82,15 +85,18 @@ policies:
       token_loop: Enforce
       incomplete_response: Enforce
       empty_response: Enforce
-      invalid_tool_call: Observe
+      invalid_tool_call: Enforce
       malformed_response: Observe
-      invalid_json: Observe
+      invalid_json: Enforce
       degenerate_output: Enforce
       reasoning_exhausted: Observe
-      prompt_truncated: Observe
+      prompt_truncated: Enforce
       stalled: Enforce
     callers_may_observe: []
-    observed_slips: []
+    observed_slips:
+    - invalid_json
+    - invalid_tool_call
+    - prompt_truncated
   health:
     refuses_all: false
     refuses_tools: false

@@ -7,12 +7,13 @@ from inferenceguard_filters import dialects
 from inferenceguard_filters.answers import signals
 from inferenceguard_filters.answers.machine import AnswerMachine
 from inferenceguard_filters.contract.policy.responses import Action, ResponsePolicy
-from inferenceguard_filters.detectors import DEFAULT_CHECKS
+from inferenceguard_filters.detectors import DEFAULT_CHECKS, WITH_SLIPS
 from inferenceguard_filters.dialects.facts import Facts
 from rigs.wires import JSON
 
 PROMPT = "Why do tides change?"
 STRICT = ResponsePolicy(checks=dict.fromkeys(DEFAULT_CHECKS, Action.ENFORCE))
+DEFAULT = ResponsePolicy(checks=DEFAULT_CHECKS, observed_slips=WITH_SLIPS)
 
 
 class Played:

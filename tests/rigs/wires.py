@@ -170,7 +170,9 @@ class Messages:
 
     def whole(self, said):
         content = [{"type": kind, kind: "".join(tokens)} for kind, tokens in self._blocks(said)]
-        content += [] if said.arguments is None else [self._CALL]
+        content += (
+            [] if said.arguments is None else [self._CALL | {"input": json.loads("".join(said.arguments) or "{}")}]
+        )
         usage = {"input_tokens": said.prompt_tokens, "output_tokens": said.tokens}
         return {"type": "message", "content": content, "stop_reason": self._STOPS.get(said.finish), "usage": usage}
 

@@ -32,3 +32,10 @@ def test_only_a_timeout_that_is_set_is_firm(given, first_output, idle):
 def test_a_guard_that_lets_short_loops_pass_lets_long_ones_pass_too(given, expected):
     plan = plan_for(validate(guard("a", "llama", responses={"checks": given})), ModelPolicy(), [])
     assert plan.policy.responses.checks["degenerate_output"] == expected
+
+
+@pytest.mark.parametrize(("given", "observed"), [({}, True), ({"invalid_json": "Enforce"}, False)])
+def test_slips_are_enforced_only_where_the_guard_names_the_check(given, observed):
+    rules = plan_for(validate(guard("a", "llama", responses={"checks": given})), ModelPolicy(), []).policy.responses
+    assert (rules.checks["invalid_json"], "invalid_json" in rules.observed_slips) == ("Enforce", observed)
+    assert "invalid_tool_call" in rules.observed_slips

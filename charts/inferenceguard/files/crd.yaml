@@ -323,7 +323,9 @@ spec:
                     - message: must be longer than zero
                       rule: duration(self) > duration('0s')
                   checks:
-                    description: Enforce, Observe or "Off", by error code. A code that is left out keeps its default.
+                    description: Enforce, Observe or "Off", by error code. A code that is left out keeps its default. Left
+                      out, `invalid_json`, `invalid_tool_call` and `prompt_truncated` enforce what the API promises, and observe
+                      the rest.
                     maxProperties: 32
                     type: object
                     x-kubernetes-validations:

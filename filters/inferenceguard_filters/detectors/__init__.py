@@ -31,3 +31,5 @@ DETECTORS = (
     stalled.DETECTOR,
 )
 DEFAULT_CHECKS = {detector.code: detector.default for detector in DETECTORS}
+WITH_SLIPS = tuple(module.DETECTOR.code for module in (invalid_json, invalid_tool_call, prompt_truncated))
+"""The checks that enforce more when a guard names them than they do by default. See `base.Slip`."""

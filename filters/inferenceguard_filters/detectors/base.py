@@ -1,6 +1,6 @@
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from inferenceguard_filters.contract.errors import Code, Fault
@@ -20,7 +20,7 @@ class Suspicion:
 
 
 class Slip(Fault):
-    """The model's own mistake, against which the API promised nothing. Callers often mend it and go on.
+    """A fault that breaks no promise of the API, such as the model's own mistake, or one that we cannot be sure of.
 
     It is enforced only where a guard's `responses.checks` says so by name.
     """
@@ -37,6 +37,16 @@ class Detector:
     during: Check | None = None
     """Runs on an error, a finish or a prompt count, and every STRIDE_PIECES. Its cost must not grow with the answer."""
     at_end: Check | None = None
+
+
+def fault_of_all(by_choice: Iterable[Iterable[Fault]]) -> Fault | None:
+    """The gravest fault of the best choice. One sample of several may be bad, and the caller still has the others."""
+    gravest = [min(faults, key=_is_slip, default=None) for faults in by_choice]
+    return None if None in gravest else max(gravest, key=_is_slip, default=None)
+
+
+def _is_slip(fault: Fault | None) -> bool:
+    return isinstance(fault, Slip)
 
 
 def allowed_tokens(answer: Answer, facts: Facts) -> int | None:

@@ -14,6 +14,7 @@ from inferenceguard_filters.detectors.base import (
     tokens_per_choice,
 )
 from inferenceguard_filters.detectors.reasoning_exhausted import ran_out_reasoning
+from inferenceguard_filters.detectors.silence import allows_silence
 from inferenceguard_filters.dialects.answer import Answer, Choice
 from inferenceguard_filters.dialects.facts import Facts
 from inferenceguard_filters.dialects.update import Finish
@@ -29,7 +30,7 @@ def at_end(answer: Answer, facts: Facts) -> Fault | Suspicion | None:
         return None
     if any(_is_explained(choice, answer, facts) for choice in answer.choices.values()):
         return None
-    if _was_forced(answer, facts):
+    if _was_forced(answer, facts) or _keeps_silent(answer, facts):
         return Suspicion()
     if any(not choice.reasoning.blank for choice in answer.choices.values()):
         message = "The model's output is all in the reasoning field. Check the engine's reasoning parser."
@@ -52,6 +53,16 @@ def _was_forced(answer: Answer, facts: Facts) -> bool:
         ran_to_limit = all(choice.finish is Finish.LENGTH for choice in answer.choices.values())
         spent = allowed_tokens(answer, facts) if ran_to_limit else None
     return spent is None or spent <= forced + TINY_BUDGET_TOKENS
+
+
+def _keeps_silent(answer: Answer, facts: Facts) -> bool:
+    """The prompt allows an empty answer, and the model ended by itself with no tokens that went missing."""
+    choices, spent = answer.choices.values(), tokens_per_choice(answer, facts)
+    if not choices or spent == 0 or any(choice.finish is not Finish.STOP for choice in choices):
+        return False
+    is_hidden = facts.expects.hides_reasoning or bool(answer.usage.reasoning_tokens)
+    reasoned = is_hidden or any(choice.sealed_reasoning or not choice.reasoning.blank for choice in choices)
+    return (reasoned or (spent or 0) <= TINY_BUDGET_TOKENS) and allows_silence(facts.expects.prompt)
 
 
 def _is_explained(choice: Choice, answer: Answer, facts: Facts) -> bool:

@@ -1,9 +1,11 @@
 """Output that does not parse or breaks its schema, though the request asked for JSON."""
 
+from collections.abc import Iterator
+
 from inferenceguard_filters.contract.errors import Code, Fault
-from inferenceguard_filters.contract.jsontext import is_json
+from inferenceguard_filters.contract.jsontext import is_cut_short, is_json
 from inferenceguard_filters.contract.policy.responses import Action
-from inferenceguard_filters.detectors.base import Detector
+from inferenceguard_filters.detectors.base import Detector, Slip, fault_of_all
 from inferenceguard_filters.detectors.schemas import SchemaCheck
 from inferenceguard_filters.dialects.answer import Answer, Choice
 from inferenceguard_filters.dialects.facts import Facts
@@ -15,28 +17,29 @@ _WHITESPACE_RUN_CHARS = 128
 def at_end(answer: Answer, facts: Facts) -> Fault | None:
     if not facts.expects.json_output:
         return None
-    problem, check = None, SchemaCheck()
-    for choice in answer.choices.values():
-        if (problem := _problem(choice, facts, check)) is None:
-            return None
-    message = f"The request asked for JSON, and the output {problem}."
-    return Fault(Code.INVALID_JSON, message, by_chance=facts.expects.sampled) if problem else None
+    check = SchemaCheck()
+    return fault_of_all(_faults(choice, facts, check) for choice in answer.choices.values())
 
 
-def _problem(choice: Choice, facts: Facts, check: SchemaCheck) -> str | None:
-    text = choice.text.whole()
+def _faults(choice: Choice, facts: Facts, check: SchemaCheck) -> Iterator[Fault]:
+    text, expects = choice.text.whole(), facts.expects
     if text is None or choice.text.blank or choice.calls or choice.other:
-        return None
-    if choice.finish is Finish.LENGTH:
-        # "length" already tells the caller that it was cut, unless the budget went on padding.
-        is_padded = len(text) - len(text.rstrip()) >= _WHITESPACE_RUN_CHARS
-        return "does not parse" if is_padded and not is_json(text) else None
-    if choice.finish is not Finish.STOP:
-        return None
+        return
+    # "length" already tells the caller that it was cut, unless the budget went on padding.
+    is_padded = choice.finish is Finish.LENGTH and len(text) - len(text.rstrip()) >= _WHITESPACE_RUN_CHARS
+    if choice.finish is not Finish.STOP and not is_padded:
+        return
     if not is_json(text):
-        return None if facts.expects.has_stop else "does not parse"
-    keyword = facts.expects.json_schema and check.broken_keyword(text, facts.expects.json_schema)
-    return f'breaks the "{keyword}" rule of its schema' if keyword else None
+        # The caller's own stop string may have cut it, but only if it was JSON up to there.
+        if is_padded or not (expects.has_stop and is_cut_short(text.lstrip().encode(errors="replace"))):
+            yield _fault(Fault, "does not parse", facts)
+    elif expects.json_schema and (keyword := check.broken_keyword(text, expects.json_schema)):
+        yield _fault(Fault if expects.strict_json else Slip, f'breaks the "{keyword}" rule of its schema', facts)
 
 
-DETECTOR = Detector(Code.INVALID_JSON, Action.OBSERVE, at_end=at_end)
+def _fault(kind: type[Fault], problem: str, facts: Facts) -> Fault:
+    message = f"The request asked for JSON, and the output {problem}."
+    return kind(Code.INVALID_JSON, message, by_chance=facts.expects.sampled)
+
+
+DETECTOR = Detector(Code.INVALID_JSON, Action.ENFORCE, at_end=at_end)

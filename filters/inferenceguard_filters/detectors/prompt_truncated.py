@@ -2,14 +2,14 @@
 
 from inferenceguard_filters.contract.errors import Code, Fault
 from inferenceguard_filters.contract.policy.responses import Action
-from inferenceguard_filters.detectors.base import Detector
+from inferenceguard_filters.detectors.base import Detector, Slip
 from inferenceguard_filters.dialects.answer import Answer
 from inferenceguard_filters.dialects.facts import Facts
 
 # A wrong tokenizer or template is off by a few percent, or by a fixed preamble. That is drift, not truncation.
 MIN_LOST_TOKENS = 256
 _MAX_SHARE_READ = 0.75
-_USUAL_WINDOWS = tuple(1 << power for power in range(10, 19))
+_USUAL_WINDOWS = tuple(1 << power for power in range(9, 19))
 _CUT_SLACK_TOKENS = 3
 
 
@@ -30,17 +30,28 @@ def during(answer: Answer, facts: Facts) -> Fault | None:
         cause = f"The engine read {read} tokens of the prompt, which is all that it has room for."
     else:
         return None
-    return Fault(Code.PROMPT_TRUNCATED, f"{cause} Raise the engine's limit, or send less.")
+    kind = Fault if _is_at_an_edge(read, facts) or _is_short_of_the_words(read, facts) else Slip
+    return kind(Code.PROMPT_TRUNCATED, f"{cause} Raise the engine's limit, or send less.")
+
+
+def _is_at_an_edge(read: int, facts: Facts) -> bool:
+    """An engine cuts to its window, or to what the output leaves of it. A wrong count of ours lands anywhere."""
+    windows = (*_USUAL_WINDOWS, facts.context_length or 0)
+    edges = (window - room for window in windows for room in (0, facts.max_tokens or 0) if window > room)
+    return any(abs(read - edge) <= _CUT_SLACK_TOKENS for edge in edges)
+
+
+def _is_short_of_the_words(read: int, facts: Facts) -> bool:
+    """No tokenizer or template explains that. No window is tiny, so a tiny count more likely leaves out a cache."""
+    return looks_cut(facts.expects.prompt.words, read) and (facts.engine_cuts_prompts or read >= MIN_LOST_TOKENS)
 
 
 def _is_real_count(read: int, answer: Answer, facts: Facts) -> bool:
     if facts.engine_cuts_prompts:
         # Ollama opens a Messages stream with a guess from the text's length. Its real count comes with the finish.
         return answer.finished or not answer.streamed
-    if facts.api != "ollama":
-        return True
     # An unknown server with Ollama's API may leave out what it had cached. It is believed only at a window's edge.
-    return any(abs(read - window) <= _CUT_SLACK_TOKENS for window in (*_USUAL_WINDOWS, facts.context_length or 0))
+    return facts.api != "ollama" or _is_at_an_edge(read, facts)
 
 
-DETECTOR = Detector(Code.PROMPT_TRUNCATED, Action.OBSERVE, during=during)
+DETECTOR = Detector(Code.PROMPT_TRUNCATED, Action.ENFORCE, during=during)

@@ -2,9 +2,10 @@
 
 from inferenceguard_filters.contract.errors import Code, Fault
 from inferenceguard_filters.contract.policy.responses import Action
-from inferenceguard_filters.detectors.base import Detector, has_tiny_budget
+from inferenceguard_filters.detectors.base import Detector, allowed_tokens, has_tiny_budget
 from inferenceguard_filters.dialects.answer import Answer, Choice
 from inferenceguard_filters.dialects.facts import Facts
+from inferenceguard_filters.dialects.request import UNBOUNDED
 from inferenceguard_filters.dialects.update import Finish
 
 
@@ -19,7 +20,9 @@ def at_end(answer: Answer, facts: Facts) -> Fault | None:
     if any(choice.usable and not _is_cut_inside_think_tags(choice) for choice in choices):
         return None
     ran_out = any(choice.usable or ran_out_reasoning(choice, answer, facts) for choice in choices)
-    if not ran_out or has_tiny_budget(answer, facts):
+    # A load test forbids the model to stop, so it meets its limit whatever the budget.
+    is_forced = facts.expects.forced_tokens >= (allowed_tokens(answer, facts) or UNBOUNDED)
+    if not ran_out or is_forced or has_tiny_budget(answer, facts):
         return None
     message = "The model spent its whole output budget on reasoning. Raise max_tokens, or lower the reasoning effort."
     return Fault(Code.REASONING_EXHAUSTED, message, status=400)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from inferenceguard_filters.dialects.update import Delta, EngineError, Finish, Update, Usage
+from inferenceguard_filters.dialects.update import Delta, EngineError, Finish, ToolCall, Update, Usage
 
 HEAD_CHARS = 256
 TAIL_CHARS = 4096
@@ -11,6 +11,7 @@ MAX_KEPT_CHARS = 1 << 20
 """Across the whole answer. Past it only tails are kept, and checks that need a whole text stand down."""
 MAX_PARTS = 1024
 """Choices, and likewise tool calls."""
+_NAME_CHARS = 256
 
 
 class TooManyPartsError(ValueError):
@@ -69,9 +70,18 @@ class Prose:
 @dataclass(slots=True)
 class Call:
     name: str = ""
-    times_named: int = 0
-    """More than once where an engine gives all its calls one index."""
     arguments: Prose = field(default_factory=Prose)
+    is_merged: bool = False
+    """A call to another tool came under the same index."""
+
+    def rename(self, piece: ToolCall) -> None:
+        """Engines send a name once, again with each piece of the arguments, or in pieces of its own."""
+        if piece.name.startswith(self.name):
+            self.name = piece.name[:_NAME_CHARS]
+        elif piece.opens or self.arguments.chars:
+            self.is_merged = True
+        else:
+            self.name = (self.name + piece.name)[:_NAME_CHARS]
 
 
 @dataclass(slots=True)
@@ -199,8 +209,8 @@ class Answer:
             self._add(choice, choice.text, delta.text)
         for piece in delta.tool_calls:
             call = self._call(choice, piece.index)
-            call.name = call.name or piece.name[:256]
-            call.times_named += bool(piece.name)
+            if piece.name:
+                call.rename(piece)
             choice.writing = call.arguments
             if piece.arguments:
                 self._add(choice, call.arguments, piece.arguments)

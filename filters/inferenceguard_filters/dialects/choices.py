@@ -22,7 +22,7 @@ def read_choices(event: Json, so_far: Answer) -> Update | None:
     for choice in choices:
         if not isinstance(choice, dict):
             return None
-        delta = _delta(choice, len(deltas), so_far.streamed)
+        delta = _delta(choice, len(deltas), so_far)
         deltas.append(delta)
         if choice.get("finish_reason") or "error" in choice:
             delta.finish, failure = _read_ending(choice)
@@ -62,9 +62,9 @@ def _read_without_choices(event: Json, so_far: Answer) -> Update | None:
     return Update() if so_far.streamed and (so_far.choices or event.get("type") == "ping") else None
 
 
-def _delta(choice: Json, position: int, streamed: bool) -> Delta:
+def _delta(choice: Json, position: int, so_far: Answer) -> Delta:
     # Some servers send both fields. The one that a client reads comes first.
-    usual, other = ("delta", "message") if streamed else ("message", "delta")
+    usual, other = ("delta", "message") if so_far.streamed else ("message", "delta")
     message = as_object(choice.get(usual) or choice.get(other))
     index = choice.get("index")
     delta = Delta(index if type(index) is int else position)
@@ -82,7 +82,7 @@ def _delta(choice: Json, position: int, streamed: bool) -> Delta:
         delta.reasoning = as_text(reasoning)
     # Servers that write out every field send a `function_call` of empty strings when there is none.
     if message.get("tool_calls") or any(as_object(message.get("function_call")).values()):
-        delta.tool_calls, custom = _tool_calls(message)
+        delta.tool_calls, custom = _tool_calls(message, so_far, delta.index)
         delta.other = delta.other or custom
     # A refusal, audio, images or a field that some engine adds tomorrow: the caller may well have a use for it.
     for key in message.keys() - _READ_KEYS:
@@ -100,17 +100,19 @@ def _read_ending(choice: Json) -> tuple[Finish | None, EngineError | None]:
     return Finish.STOP_SEQUENCE if finish is Finish.STOP and matched else finish, error or finish_error(word, matched)
 
 
-def _tool_calls(message: Json) -> tuple[list[ToolCall], bool]:
+def _tool_calls(message: Json, so_far: Answer, choice: int) -> tuple[list[ToolCall], bool]:
     """The function calls, and whether there are calls of another kind, whose input need not be JSON."""
     listed = message.get("tool_calls")
     calls = [listed] if isinstance(listed, dict) else as_objects(listed) or [{"function": message.get("function_call")}]
-    functions = [
-        ToolCall(
-            index if (index := as_count(call.get("index"))) is not None else position,
-            as_text(call["function"].get("name")),
-            arguments_text(call["function"].get("arguments")),
-        )
-        for position, call in enumerate(calls)
-        if isinstance(call.get("function"), dict)
-    ]
+    known = so_far.choices[choice].calls if choice in so_far.choices else {}
+    latest = max(known, default=-1)
+    functions = []
+    for call in calls:
+        if not isinstance(function := call.get("function"), dict):
+            continue
+        name, arguments = as_text(function.get("name")), arguments_text(function.get("arguments"))
+        opens = not so_far.streamed or bool(name and (call.get("id") or arguments.startswith("{")))
+        index = as_count(call.get("index"))  # Clients join a stream's pieces by it, where there is one.
+        latest = index if index is not None and so_far.streamed else max(latest + opens, 0)
+        functions.append(ToolCall(latest, name, arguments, opens))
     return functions, any("custom" in call for call in calls)

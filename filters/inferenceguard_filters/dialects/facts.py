@@ -48,8 +48,12 @@ class Expects(Frozen):
     """The tools that may be called. None when the request does not list them all."""
     tool_schemas: dict[str, bytes] = Field(default_factory=dict, repr=False)
     """As compact JSON, by the tool's name."""
+    strict_tools: frozenset[str] = frozenset()
+    """Those whose schema the API promises to keep."""
     json_output: bool = False
     json_schema: bytes = Field(default=b"", repr=False)
+    strict_json: bool = False
+    """The API promises to keep that schema."""
     sampled: bool = True
     """The same request may get another answer."""
     prompts: int = 1

@@ -48,6 +48,19 @@ def schemas(chat: Json) -> dict[str, bytes]:
     return kept
 
 
+def strict_names(chat: Json) -> frozenset[str]:
+    functions = (as_object(tool.get("function")) for tool in as_objects(chat.get("tools"))[:_MAX_TOOLS])
+    return frozenset(as_text(function.get("name")) for function in functions if function.get("strict") is True)
+
+
+def is_output_strict(options: Json) -> bool:
+    """OpenAI's two forms have a flag for it. In every other spelling a schema is a grammar, which always binds."""
+    form = as_object(options.get("response_format"))
+    holder = as_object(form.get("json_schema")) or form
+    has_flag = "json_schema" in form or "name" in form or "strict" in form
+    return not has_flag or holder.get("strict") is True or form.get("strict") is True
+
+
 def output_schema(options: Json) -> bytes:
     """In the spelling of OpenAI's two APIs, Anthropic, vLLM, SGLang or llama.cpp."""
     form = as_object(options.get("response_format"))

@@ -24,6 +24,8 @@ class ToolCall:
     name: str = ""
     arguments: str = ""
     """JSON text, or the next piece of it."""
+    opens: bool = False
+    """It has the id or the opening brace of a new call, whatever its index says."""
 
 
 @dataclass(slots=True)

@@ -54,7 +54,8 @@ class Responses(Part):
     timeout: Duration = "3600s"
     """How long an answer that is not streamed may take."""
     checks: Annotated[dict[str, Action], Field(max_length=32), _KNOWN_CHECKS] = {}
-    """Enforce, Observe or "Off", by error code. A code that is left out keeps its default."""
+    """Enforce, Observe or "Off", by error code. A code that is left out keeps its default. Left out,
+    `invalid_json`, `invalid_tool_call` and `prompt_truncated` enforce what the API promises, and observe the rest."""
     log_excerpts: bool = Field(default=False, strict=True)
     """Put up to 200 characters of a bad answer, or of the engine's error, in its log line. Either may quote the prompt.
     Each worker logs at most 6 a minute for the guard."""

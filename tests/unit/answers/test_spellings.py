@@ -191,7 +191,7 @@ def test_a_stream_is_read_from_its_deltas_though_it_has_messages_too():
     assert streamed(chunks).verdict == "pass"
 
 
-def test_whole_calls_that_share_an_index_are_separate_calls():
+def test_whole_calls_with_no_index_are_separate_calls():
     call = {"tool_calls": [{"function": {"name": "f", "arguments": '{"a": 1}'}}]}
     chunks = [sse({"choices": [choice(0, finish, delta=call)]}) for finish in (None, "tool_calls")]
     assert streamed([*chunks, DONE]).verdict == "pass"
