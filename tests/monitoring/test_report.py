@@ -18,7 +18,7 @@ inferenceguard_requests_total{guard="models/llama",api="chat",worker="1"} 100
 inferenceguard_requests_total{guard="models/idle",api="chat"} 0
 inferenceguard_clamps_total{guard="models/llama",enforced="false"} 2
 inferenceguard_refusals_total{guard="models/llama",code="quota_exceeded",enforced="false"} 0
-inferenceguard_faults_total{guard="models/llama",replica="b:1",code="invalid_json",enforced="false"} 1
+inferenceguard_faults_total{guard="models/llama",replica="b:1",code="malformed_response",enforced="false"} 1
 inferenceguard_faults_total{guard="models/llama",replica="a:1",code="empty_response",enforced="false"} 10
 inferenceguard_faults_total{guard="models/llama",replica="a:1",code="token_loop",enforced="true"} 3
 """
@@ -26,10 +26,10 @@ WANTED = """\
 models/idle: no requests yet, so there is nothing to go by.
 
 models/llama: out of 1,000 requests, Enforce would have changed these:
-  COUNT  SHARE  CODE            REPLICA  UNDER ENFORCE
-  4      0.40%  -               -        output limit lowered
-  20     2.00%  empty_response  a:1      a retry or an error
-  2      0.20%  invalid_json    b:1      a retry or an error, if responses.checks enforces it
+  COUNT  SHARE  CODE                REPLICA  UNDER ENFORCE
+  4      0.40%  -                   -        output limit lowered
+  20     2.00%  empty_response      a:1      a retry or an error
+  2      0.20%  malformed_response  b:1      a retry or an error, if responses.checks enforces it
   Already enforced, and not listed: 6.
   Passed unchecked: 8 request/inexact.
 

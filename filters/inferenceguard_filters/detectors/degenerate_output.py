@@ -89,7 +89,7 @@ def _running_loop(choice: Choice) -> Loop | None:
 def _closing_loop(choice: Choice, answer: Answer) -> Loop | None:
     latest = choice.latest
     found = _repeated_calls(choice) or _restarted_arguments(choice)
-    found = found or loops.closing_loop(latest, is_reasoning=latest is choice.reasoning)
+    found = found or loops.closing_loop(latest, is_reasoning=latest is choice.reasoning or choice.is_inside_think_tags)
     if found or answer.streamed:
         return found
     # A whole answer does not say which part came last. If the usual one is complete, the limit cut another.

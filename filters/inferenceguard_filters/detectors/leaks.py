@@ -57,8 +57,6 @@ def is_harmony(text: str) -> bool:
 
 def leak_in(text: str, expects: Expects, parsed: Collection[Call]) -> Leak | None:
     """`parsed` are the calls that the engine did find."""
-    if parsed and _is_echo(text, expects, parsed):
-        return None
     if is_harmony(text):
         return Leak.CERTAIN
     if _has_marked_call(text, expects):
@@ -66,6 +64,8 @@ def leak_in(text: str, expects: Expects, parsed: Collection[Call]) -> Leak | Non
     elif name := _bare_call(text, expects):
         is_a_call = name in (expects.tool_names or expects.tool_schemas)
     else:
+        return None
+    if parsed and _is_echo(text, expects, parsed):
         return None
     return Leak.CERTAIN if is_a_call and not _ABOUT_CALLS.search(expects.prompt.question) else Leak.POSSIBLE
 

@@ -53,7 +53,7 @@ _OPENING_BYTES = 300
 _LABEL_BYTES, _LINE_BYTES, _ITEM_BYTES = 32, 100, 200
 _STALE_BYTES = 3000
 _STALE_RATIOS = {Kind.PROSE: 0.1, Kind.CODE: 0.06, Kind.DATA: 0.06}
-_CIRCLING_RATIO, _CIRCLING_NEWS, _CIRCLING_PAST_BYTES = 0.22, 0.12, 12_000
+_CIRCLING_RATIO, _CIRCLING_NEWS, _CIRCLING_PAST_BYTES = 0.24, 0.13, 12_000
 _SALAD_WORDS, _SALAD_VOCABULARY = 300, 16
 _LIST_LINES = 16
 
@@ -187,14 +187,15 @@ def _is_table(text: str) -> bool:
 
 
 def _circling(prose: Prose) -> Loop | None:
-    """Reasoning that says the same few things with its nouns swapped. Its last page adds little to those before it."""
+    """Reasoning that says the same few things with its nouns swapped. Its end adds little to what came before."""
     seen = prose.tail(_CIRCLING_PAST_BYTES).encode(errors="replace")[-_CIRCLING_PAST_BYTES:]
-    past, page = seen[:-_STALE_BYTES], seen[-_STALE_BYTES:]
-    if len(past) < _STALE_BYTES / 2 or len(zlib.compress(page)) >= _CIRCLING_RATIO * len(page):
+    page = seen[-_STALE_BYTES:]
+    if len(page) < _STALE_BYTES or len(zlib.compress(page)) >= _CIRCLING_RATIO * len(page):
         return None
-    news, text = len(zlib.compress(seen)) - len(zlib.compress(past)), page.decode(errors="ignore")
+    last_third = len(seen) // 3
+    news, text = len(zlib.compress(seen)) - len(zlib.compress(seen[:-last_third])), page.decode(errors="ignore")
     is_working = sum(map(str.isdigit, text)) > len(text) / 100 or _kind(text) is not Kind.PROSE
-    if news >= _CIRCLING_NEWS * len(page) or is_working:
+    if news >= _CIRCLING_NEWS * last_third or is_working:
         return None
     return Loop(Kind.PROSE, len(seen), len(seen) // _LABEL_BYTES // 2)
 

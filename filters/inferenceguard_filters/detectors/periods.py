@@ -1,6 +1,5 @@
 """Finding the unit that a text repeats."""
 
-import itertools
 import re
 from typing import AnyStr
 
@@ -9,6 +8,7 @@ _MAX_GUESSES = 8
 _PATTERN_CHARS = 100
 _PATTERN = re.compile(r"(.)\1\1|(..+?)\2|.*?(.{1,8})\3{7}")
 _PREFIXES, _MAX_PREFIXES, _MAX_GROWTH_CHARS = 6, 24, 128
+_PREFIX_CHARS = 4000
 
 
 def unit_of(text: AnyStr, max_length: int) -> AnyStr | None:
@@ -53,12 +53,12 @@ def ends_in_pattern(prompt: str) -> bool:
 
 def is_made_of_prefixes(text: str) -> bool:
     """Whether it opens as "TheThe tideThe tide is" does. A pyramid of words has something between its rows."""
-    text = text.lstrip()
-    if text.count(text[:1], 0, _PREFIXES * _MAX_GROWTH_CHARS) < _PREFIXES:
-        return False
+    text, start = text.lstrip()[:_PREFIX_CHARS], -1
     # The first few are too short to tell apart, so each place where one could start is tried.
-    starts = (at for at, letter in enumerate(text[:_MAX_GROWTH_CHARS]) if letter == text[0])
-    return any(_grows(text, start) for start in itertools.islice(starts, 2 * _PREFIXES))
+    while text and (start := text.find(text[0], start + 1, _MAX_GROWTH_CHARS // 2)) >= 0:
+        if text.count(text[start : start + _PREFIXES]) >= _PREFIXES and _grows(text, start):
+            return True
+    return False
 
 
 def _grows(text: str, start: int) -> bool:

@@ -17,7 +17,9 @@ def ran_out_reasoning(choice: Choice, answer: Answer, facts: Facts) -> bool:
 
 def at_end(answer: Answer, facts: Facts) -> Fault | None:
     choices = answer.choices.values()
-    if any(choice.usable and not _is_cut_inside_think_tags(choice) for choice in choices):
+    if any(
+        choice.usable and not (choice.finish is Finish.LENGTH and choice.is_inside_think_tags) for choice in choices
+    ):
         return None
     ran_out = any(choice.usable or ran_out_reasoning(choice, answer, facts) for choice in choices)
     # A load test forbids the model to stop, so it meets its limit whatever the budget.
@@ -26,14 +28,6 @@ def at_end(answer: Answer, facts: Facts) -> Fault | None:
         return None
     message = "The model spent its whole output budget on reasoning. Raise max_tokens, or lower the reasoning effort."
     return Fault(Code.REASONING_EXHAUSTED, message, status=400)
-
-
-def _is_cut_inside_think_tags(choice: Choice) -> bool:
-    """An engine with no reasoning parser leaves the reasoning in the content."""
-    if choice.finish is not Finish.LENGTH or choice.calls or not choice.text.head.lstrip().startswith("<think>"):
-        return False
-    text = choice.text.whole()
-    return text is not None and "</think>" not in text
 
 
 DETECTOR = Detector(Code.REASONING_EXHAUSTED, Action.OBSERVE, at_end=at_end)

@@ -106,6 +106,12 @@ class Choice:
         """What the model was writing last. In one event, it is taken to reason, then speak, then call tools."""
         return self.writing or self.text
 
+    @property
+    def is_inside_think_tags(self) -> bool:
+        """An engine with no reasoning parser leaves the reasoning in the text."""
+        opens = not self.calls and self.text.head.lstrip().startswith("<think>")
+        return opens and "</think>" not in (self.text.whole() or "</think>")
+
 
 @dataclass(slots=True)
 class Batch:

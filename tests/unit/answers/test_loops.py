@@ -65,6 +65,7 @@ CASES = {
     "moves-to-the-limit": ("Solve Hanoi.", hanoi("Move disk {} from {} to {}\n")[:6000], "length", "pass"),
     "moves-with-no-numbers": ("List all moves.", hanoi("Move a disk from {1} to {2}\n")[:6000], "length", "pass"),
     "a-turn-that-says-keep-going": ("Good, keep going.", "The tide is high. " * 200, "length", LOOP),
+    "reasoning-in-think-tags": (PROMPT, "<think>" + CIRCLING, "length", LOOP),
     "its-own-prefixes": (PROMPT, "".join(OPENING[:end] for end in range(3, 200, 5)), "stop", LOOP),
     "prefixes-in-bold": (PROMPT, "".join(f"**{OPENING}"[:end] for end in range(2, 200, 3)), "length", LOOP),
     "a-pyramid-of-words": (PROMPT, "\n".join(" ".join(WORDS[:end]) for end in range(1, 18)), "stop", "pass"),
