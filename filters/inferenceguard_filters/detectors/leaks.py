@@ -97,7 +97,6 @@ def _bare_call(text: str, expects: Expects) -> str | None:
 
 def _is_echo(text: str, expects: Expects, parsed: Collection[Call]) -> bool:
     """Some engines parse each call and leave it in the text too. Nothing is lost then."""
-    words = _WORD.findall(text)
-    if sum(map(expects.tool_schemas.__contains__, words)) > len(parsed):
-        return False
-    return {*words}.issuperset(_WORD.findall(" ".join(f"{call.name} {call.arguments.tail()}" for call in parsed)))
+    words, calls = _WORD.findall(text), " ".join(f"{call.name} {call.arguments.whole()}" for call in parsed)
+    has_no_more = sum(map(expects.tool_schemas.__contains__, words)) <= len(parsed)
+    return has_no_more and set(words).issuperset(_WORD.findall(calls))
