@@ -28,7 +28,7 @@ def install(tmp_path_factory):
         wait_until(lambda: operator.program and "Waiting for the CRD" in operator.program.output(), "the log line", 120)
         assert not starting.done()
         cluster.kubectl("create", "--filename", CHART / "files/crd.yaml")
-        starting.result()
+        install.operators = [starting.result()]
         yield install
 
 
@@ -99,3 +99,20 @@ def test_a_pod_is_deleted_only_once_status_records_its_restart(install):
             assert not pod_is_doomed()
         wait_until(pod_is_doomed, "the restart")
         assert len(fleet.status()["health"]["restarts"]) == 1
+
+
+def test_canaries_go_on_while_neither_the_lease_nor_status_can_be_written(install):
+    cluster, space, (operator,) = install.cluster, install.create_namespace("outage"), install.operators
+    with ExitStack() as stack:
+        fleet = Fleet(install, space, stack)
+        cluster.apply(service(space, "big"))
+        fleet.add(0, 1)
+        cluster.apply(guard(space, "big", health={"interval": "1s"}))
+        fleet.status(Healthy="ReplicasHealthy")
+        with refusing(cluster, "coordination.k8s.io", "leases", "label", "leases", "--all", "a=b", "-n", NAMESPACE):
+            wait_until(lambda: "Following" in operator.program.output().rpartition("Leading.")[2], "the Lease to lapse")
+            fleet.leaders[1].behaviour = replicas.null_content
+            wait_until(lambda: f'"{space}/big", "reason": "Quarantined"' in operator.program.output(), "the conviction")
+            fleet.status(Healthy="ReplicasHealthy")
+            fleet.leaders[1].behaviour = replicas.overloaded  # So that nothing could convict it a second time.
+        assert fleet.status(Healthy="ReplicasQuarantined")["replicas"][1]["reason"] == "CanaryFailed"

@@ -21,11 +21,12 @@ class Workload:
         self.cluster, self.space, self._stack, self.engines = cluster, space, stack, {}
         cluster.apply(manifests.service(space, "llama", selector={"app": "llama"}))
 
-    def start(self, name, behaviour=replicas.healthy, model="first"):
+    def start(self, name, behaviour=replicas.healthy, model="first", edit=lambda pod: None):
         """The first letter of its name is its revision."""
         engine = self.engines[name] = self._stack.enter_context(replicas.Replica(behaviour, model=model))
         pod = manifests.pod(self.space, name, {"app": "llama", "pod-template-hash": name[0]})
         pod["spec"]["readinessGates"] = [{"conditionType": GATE}]
+        edit(pod)
         self.cluster.apply(pod)
         self._set(name, "ContainersReady", phase="Running", podIP="127.0.0.1")
         self.cluster.apply(manifests.endpoint_slice(self.space, name, "llama", engine.server_port, [name]))
@@ -102,6 +103,53 @@ def test_a_convicted_pod_is_unready_until_it_is_mended_observed_or_unguarded(wor
     assert [workload.gate(name, "NoGuard")[0] for name in ("a1", "a2", "b1")] == ["True"] * 3
     (line,) = workload.check()
     assert "No guard covers these Pods" in line
+
+
+@pytest.mark.parametrize("upheaval", ["recreated", "port-changes"])
+def test_a_service_that_is_away_for_a_while_leaves_gates_and_convictions_alone(workload, cluster, upheaval):
+    space, selector = workload.space, {"app": "llama"}
+    workload.engines["a2"].behaviour = replicas.null_content
+    workload.gate("a2", "Quarantined")
+    workload.start("b1", replicas.garbage)
+    workload.gate("b1", "Held")
+    convicted = status_when(cluster, space, "llama", Healthy="ReplicasHeld")["health"]["groups"]
+
+    port = 8000 if upheaval == "recreated" else 80
+    cluster.kubectl("delete", "service", "llama", "-n", space)
+    if upheaval == "port-changes":
+        cluster.apply(manifests.service(space, "llama", selector=selector, ports=[{"port": port}]))
+    assert status_when(cluster, space, "llama", Accepted="TargetNotFound")["health"]["groups"] == convicted
+    workload.start("b2", replicas.garbage)
+    workload.gate("b2", "Verifying")
+    cluster.apply(manifests.service(space, "llama", selector=selector, ports=[{"port": port}]))
+    cluster.kubectl(
+        "patch",
+        "ig/llama",
+        "-n",
+        space,
+        "--type=merge",
+        "-p",
+        json.dumps({"spec": {"backend": {"service": {"port": port}}}}),
+    )
+
+    assert [workload.gate(name, "Held")[0] for name in ("b1", "b2")] == ["False", "False"]
+    assert (workload.gate("a2", "Quarantined")[0], workload.events("Released")) == ("False", [])
+
+
+@pytest.mark.parametrize("nodes", ["2", "$(FROM_A_CONFIG_MAP)"])
+def test_a_bad_stateful_group_is_held_and_stays_so_when_it_loses_a_pod(workload, cluster, nodes):
+    def join(pod):
+        owner = {"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "big", "uid": "big", "controller": True}
+        pod["metadata"]["ownerReferences"] = [owner]
+        pod["spec"]["containers"][0]["args"] = ["--nnodes", nodes]
+
+    for name in ("big-1", "big-0"):
+        workload.start(name, replicas.garbage, edit=join)
+    workload.gate("big-0", "Held")
+    cluster.kubectl("delete", "pod", "big-1", "-n", workload.space)
+    workload.start("a3")  # Once it is through, the operator has seen the deletion too.
+    workload.gate("a3", "Admitted")
+    assert workload.gate("big-0", "Held")[0] == "False"
 
 
 def test_check_fails_when_every_replica_fails(workload, cluster):

@@ -116,7 +116,6 @@ class World:
         self._controller = controller = Controller(
             source, self._publisher, DiscoveryLoop(self._discover), lambda: not self.cluster.is_down, self.clock
         )
-        controller.health.monitor._clock = self.clock
         writer = Writer(self.cluster, self.cache, controller, lambda: {"uid": "release"})
         loops = (controller.publish_for_ever(), controller.health.run_while_leading(), writer.run())
         self._tasks = [self._loop.create_task(loop) for loop in loops]

@@ -1,26 +1,39 @@
-"""Feeds the health monitor from the model. The leader runs it. The others follow what the leader puts in status."""
+"""Feeds the health monitor from the model. The leader runs it. The others follow what the leader puts in status.
+
+A leader whose Lease lapses goes on until it sees a successor. While the API server is down there can be none, and what
+it has found is newer than any status.
+"""
 
 import asyncio
+import functools
+import time
 from collections import deque
 from collections.abc import Callable, Sequence
 
 from inferenceguard_operator.health import Event, Monitor, Restart, View
 from inferenceguard_operator.health.status import ReportedState
 from inferenceguard_operator.model.guarded import Guarded
-from inferenceguard_operator.model.objects import Resource
+from inferenceguard_operator.model.objects import Index, Resource
 from inferenceguard_operator.spec.health import HealthAction
+from inferenceguard_operator.workloads.pods import Pod
 
 _LEADING_POLL_SECONDS = 0.1
 _MAX_UNSENT_EVENTS = 1000
 
 
 class HealthLoop:
-    def __init__(self, leading: Callable[[], bool], rebuild: Callable[[], None]) -> None:
-        self.monitor = Monitor()
+    def __init__(
+        self,
+        leading: Callable[[], bool],
+        rebuild: Callable[[], None],
+        clock: Callable[[], float] = time.time,
+        replaced: Callable[[], bool] = lambda: False,
+    ) -> None:
+        self.monitor = Monitor(clock)
         self.monitor.on_change, self.monitor.on_event = self._on_change, self._on_event
         self.monitor.on_restart = lambda key, restart: self._restarts.update({(key, restart.group): restart})
-        self._leading, self._rebuild = leading, rebuild
-        self._running = False
+        self._leading, self._replaced, self._rebuild = leading, replaced, rebuild
+        self.is_running = False
         self._inputs: dict[str, object] = {}
         self._views: dict[str, View] = {}
         self._resources: dict[str, Resource] = {}
@@ -28,18 +41,24 @@ class HealthLoop:
         self._restarts: dict[tuple[str, str], Restart] = {}
         """By guard and group."""
 
-    def follow(self, guards: Sequence[Guarded]) -> dict[str, View]:
+    def follow(self, guards: Sequence[Guarded], pods: Index[Pod]) -> dict[str, View]:
         """Tells the monitor what has changed, and returns each guard's health."""
         self._resources = {guarded.resource.key: guarded.resource for guarded in guards if guarded.plan}
         for key in self._inputs.keys() - self._resources.keys():
             del self._inputs[key], self._views[key]
         self.monitor.keep_only(self._resources)
+        uids_in = functools.cache(lambda namespace: {pod.uid for pod in pods.within(namespace) if not pod.is_ending})
         for guarded, policy in ((one, one.plan.policy) for one in guards if one.plan):
             key, saved = guarded.resource.key, guarded.resource.status.get("health")
+            spec, groups, namespace = guarded.health_spec, guarded.groups, guarded.resource.namespace
+            # A canary that names no model may fail for that alone.
+            options = {"attached": guarded.attaches, "paused": guarded.learned is None}
+            inputs = (policy, spec, groups, options, None if self.is_running else saved)
             # Most builds are about another guard, and making canaries is slow.
-            inputs = (policy, guarded.health_spec, guarded.groups, guarded.attaches, None if self._running else saved)
-            if inputs != self._inputs.get(key):
-                view = self.monitor.watch(policy, guarded.health_spec, guarded.groups, saved, attached=guarded.attaches)
+            if inputs != self._inputs.get(key) or any(
+                uid not in uids_in(namespace) for uid in self._views[key].unlisted
+            ):
+                view = self.monitor.watch(policy, spec, groups, saved, pod_uids=uids_in(namespace), **options)
                 self._inputs[key], self._views[key] = inputs, view
         return dict(self._views)
 
@@ -63,20 +82,16 @@ class HealthLoop:
     async def run_while_leading(self) -> None:
         """Runs for ever."""
         while True:
-            await self._until_leading_is(True)
+            await _until(self._leading)
             async with asyncio.TaskGroup() as tasks:
                 canaries = tasks.create_task(self.monitor.run())
-                self._running = True
-                await self._until_leading_is(False)
+                self.is_running = True
+                await _until(self._replaced)
                 canaries.cancel()
-            self._running = False
+            self.is_running = False
             self._events.clear()
             self._restarts.clear()
             self._rebuild()
-
-    async def _until_leading_is(self, wanted: bool) -> None:
-        while self._leading() != wanted:
-            await asyncio.sleep(_LEADING_POLL_SECONDS)
 
     def _on_change(self, key: str) -> None:
         self._views[key] = self.monitor.view(key)
@@ -85,6 +100,11 @@ class HealthLoop:
     def _on_event(self, key: str, event: Event) -> None:
         self._events.append((self._resources[key], event))
         self._rebuild()
+
+
+async def _until(condition: Callable[[], bool]) -> None:
+    while not condition():
+        await asyncio.sleep(_LEADING_POLL_SECONDS)
 
 
 def _is_recorded(guarded: Guarded, restart: Restart) -> bool:

@@ -49,14 +49,16 @@ class Controller:
         discovery: DiscoveryLoop,
         leading: Callable[[], bool],
         clock: Callable[[], float] = time.time,
+        replaced: Callable[[], bool] = lambda: False,
     ) -> None:
+        """`replaced` tells whether another operator is known to hold the Lease."""
         self.model = Model()
         """As last published."""
         self.published = asyncio.Event()
         self.publisher, self.discovery, self.settings = publisher, discovery, publisher.settings
         self.leading, self.clock = leading, clock
         self.rebuild = discovery.on_change = publisher.rebuild = source.changed.set
-        self.health = HealthLoop(leading, self.rebuild)
+        self.health = HealthLoop(leading, self.rebuild, clock, replaced)
         publisher.on_news, publisher.on_traffic = self._on_delivery, self.health.monitor.note
         self._source = source
         self._publishing, self._news = asyncio.Lock(), asyncio.Event()
@@ -68,7 +70,7 @@ class Controller:
         async with self._publishing:
             model = self._build()
             # A new guard's engine mostly answers at once, and one round with the data plane is quicker than two.
-            if first_visits := self.discovery.follow(model.guards if self.leading() else ()):
+            if first_visits := self.discovery.follow(model.guards if self._asks_engines else ()):
                 done, _ = await asyncio.wait(first_visits, timeout=_DISCOVERY_GRACE_SECONDS)
                 model = self._build() if done else model
             await self.publisher.publish(model)
@@ -83,7 +85,7 @@ class Controller:
             while (left := self.model.attachments.next_expiry - self.clock()) > 0:
                 if await _is_set_within(self._source.changed, min(left, _TICK_SECONDS)):
                     break
-                if self.leading() and not self._publishing.locked():
+                if self._asks_engines and not self._publishing.locked():
                     self.discovery.follow(self.model.guards)
             await asyncio.sleep(_BATCH_SECONDS)
 
@@ -99,11 +101,15 @@ class Controller:
             await _is_set_within(self._news, _TICK_SECONDS)
             await asyncio.sleep(_BATCH_SECONDS)
 
+    @property
+    def _asks_engines(self) -> bool:
+        return self.leading() or self.health.is_running
+
     def _build(self) -> Model:
         self._source.changed.clear()
         objects = self._source.objects(self.discovery.learned)
         attachments = replace(self.model.attachments, gateways=self._source.gateways())
-        model = build(objects, self.health.follow(resolve_all(objects)), attachments, self.clock())
+        model = build(objects, self.health.follow(resolve_all(objects), objects.pods), attachments, self.clock())
         self._source.narrow_to(model)
         return model
 

@@ -48,7 +48,13 @@ class _Operator:
         self._settings, self._instance, self._ready = settings, instance, False
         self._certificates = Certificates(api, settings, self_signed=instance.self_signed)
         self._source = source = ClusterSource(api, settings)
-        self._controller = Controller(source, Publisher(settings), DiscoveryLoop(), self._leading)
+        self._controller = Controller(
+            source,
+            Publisher(settings),
+            DiscoveryLoop(),
+            self._leading,
+            replaced=lambda: self._lease.other_leader is not None,
+        )
         self._writer = Writer(api, source.cache, self._controller, lambda: self._certificates.anchor)
         me = (instance.name, Address(instance.advertise, instance.xds.port))
         self._lease = Lease(api, settings.namespace, settings.operator_name, me, self._controller.rebuild)

@@ -43,8 +43,6 @@ class Pool(Roster):
             self.agreement,
             SpeedEvidence(self),
         ]
-        self.unlisted: dict[str, Member] = {}
-        """The groups that still exist, though the Service has stopped listing them. They keep their standing."""
         self.events: list[Event] = []
         """For the caller to empty."""
         self.has_news = False
@@ -245,7 +243,7 @@ class Pool(Roster):
             return machine.Admitted()
         objections = [objection for source in self.sources for objection in source.objections(member, peers)]
         objections += [Objection(member.conviction.evidence, is_firm=True)] if member.conviction else []
-        is_alone = not peers and not any(one.group.addresses and not one.waits for one in self.unlisted.values())
+        is_alone = not peers and not self.has_unlisted_peers
         if not objections or (is_alone and any(objection.is_answered for objection in objections)):
             return machine.Admitted()
         return max(objections, key=lambda one: (one.is_firm, one.is_answered))

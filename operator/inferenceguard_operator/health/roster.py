@@ -70,6 +70,8 @@ class Roster:
     """The groups that the Service lists, by UID."""
     serving: list[Member] = field(default_factory=list)
     """Those of them that can be asked something."""
+    unlisted: dict[str, Member] = field(default_factory=dict)
+    """The groups that still exist, though the Service has stopped listing them. They keep their standing."""
     pod_uids: Container[str] = ()
     """Of the Pods that exist, whether or not the Service lists them."""
     revisions: Revisions = field(default_factory=Revisions)
@@ -78,6 +80,11 @@ class Roster:
     def acts(self) -> bool:
         """Whether findings may change where traffic goes."""
         return self.enforce and self.health.action is not HealthAction.REPORT
+
+    @property
+    def has_unlisted_peers(self) -> bool:
+        """A Service's Pods come back in any order, so a bad group that is listed first only seems to be alone."""
+        return any(one.group.addresses and one.is_in_rotation for one in self.unlisted.values())
 
     def revision_of(self, member: Member) -> Revision:
         return self.revisions.known[member.group.revision]

@@ -65,7 +65,7 @@ def resolve(resource: Resource, objects: Objects, backends: Backends) -> Guarded
     )
     plan = plan.with_policy(holders=dict(learned.holders)) if learned else plan
     groups = tuple(_with_its_name(group, fleet.groups, plan) for group in fleet.groups)
-    health = _possible(guard.spec.health, settings, knows_the_model=learned is not None)
+    health = _possible(guard.spec.health, settings)
     guarded = Guarded(resource, tuple(problems), (), fleet.replicas, groups, learned, plan, health)
     if settings.is_local:  # The rest is about what a cluster's admin allows, and how to put things right there.
         return guarded
@@ -107,11 +107,10 @@ def _with_allowed_tokenizer(guarded: Guarded, plan: Plan, is_stated: bool, setti
     return replace(guarded, notes=(f"The engine's tokenizer is not {tokenizer_rule(settings)}. Set model.tokenizer.",))
 
 
-def _possible(health: Health, settings: Settings, knows_the_model: bool) -> Health:
+def _possible(health: Health, settings: Settings) -> Health:
     if health.action is HealthAction.RESTART and not settings.allow_restart:
-        health = health.model_copy(update={"action": HealthAction.QUARANTINE})
-    # A canary that names no model may fail for that alone.
-    return health if knows_the_model else health.model_copy(update={"canaries": []})
+        return health.model_copy(update={"action": HealthAction.QUARANTINE})
+    return health
 
 
 def _gaps(guarded: Guarded, fleet: Fleet, model: ModelPolicy) -> Iterator[str]:

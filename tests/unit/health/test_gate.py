@@ -181,3 +181,35 @@ def test_a_lone_group_that_is_wrong_from_its_start_is_its_own_control(name):
 def test_a_sound_model_with_limits_is_left_alone(answers):
     rollout = Rollout("a1", answers={"a": answers}, whenAllFail="Reject").wait(3600, step=5)
     assert (rollout.warnings, rollout.condition["status"]) == ([], "True")
+
+
+def test_a_held_pod_that_is_listed_again_before_its_peers_is_not_taken_for_the_only_one():
+    rollout = Rollout("a1", answers={"b": NO_TOOLS}).add("b1").wait(20)
+    assert rollout.unlist("a1").wait(100).gates["b1"].reason == "Held"
+    assert rollout.remove("a1").ready == "b1"
+
+
+def test_nor_does_a_convicted_one_lose_its_conviction():
+    rollout = Rollout("a1", "a2", answers={"a2": always(EMPTY)}).wait(70)
+    assert (rollout.unlist("a1").wait(200).unlist().ready, rollout.told("Recovered")) == ("a1", [])
+
+
+def test_a_leader_is_not_held_for_what_it_cannot_do_without_its_workers():
+    rollout = Rollout("a1", answers={"b": always(of_status(503))}).add("b1", is_whole=False).wait(300)
+    assert (rollout.gates["b1"].reason, rollout.warnings) == ("AwaitingWorkers", [])
+
+
+def test_a_group_of_unknown_size_awaits_workers_only_until_its_engine_listens():
+    rollout = Rollout("a1", answers={"b": always(UNREACHABLE)}).add("b1", is_whole=None)
+    assert (rollout.gates["b1"].reason, rollout.wait(5).gates["b1"].reason) == ("Verifying", "AwaitingWorkers")
+    rollout.answers["b"] = GARBAGE
+    assert rollout.wait(100).gates["b1"].reason == "Held"
+
+
+def test_a_replica_that_has_lately_left_is_known_to_be_lost_on_every_operator():
+    rollout = Rollout("a1", "a2", answers={"b": GARBAGE}).add("b1").wait(100)
+    assert not rollout.pool.policy.has_lost_replica
+    assert rollout.change("a2", addresses=()).wait(590, 10).pool.policy.has_lost_replica
+    assert not rollout.wait(30).pool.policy.has_lost_replica
+    rollout.change("a2", addresses=("a2",)).wait(1).change("a2", addresses=()).wait(1)
+    assert rollout.restart_the_operator().pool.policy.has_lost_replica

@@ -289,7 +289,8 @@ class CanaryEvidence(Source):
             return False
         key, needed = canary.key, self._run_needed(canary, result)
         peers = [peer.file(Streaks)[key] for peer in self._roster.serving if peer is not member]
-        if streak.failures >= needed and all(peer.failures >= needed for peer in peers):
+        seems_alone = (member.waits or member.conviction) and self._roster.has_unlisted_peers
+        if not seems_alone and all(one.failures >= needed for one in (streak, *peers)):
             self.all_fail.add(key)
         if key in self.all_fail or member.conviction:
             return False
