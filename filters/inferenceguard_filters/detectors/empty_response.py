@@ -60,7 +60,7 @@ def _keeps_silent(answer: Answer, facts: Facts) -> bool:
     choices, spent = answer.choices.values(), tokens_per_choice(answer, facts)
     if not choices or spent == 0 or any(choice.finish is not Finish.STOP for choice in choices):
         return False
-    is_hidden = facts.expects.hides_reasoning or bool(answer.usage.reasoning_tokens)
+    is_hidden = facts.expects.hides_reasoning or facts.expects.asks_for_reasoning or bool(answer.usage.reasoning_tokens)
     reasoned = is_hidden or any(choice.sealed_reasoning or not choice.reasoning.blank for choice in choices)
     return (reasoned or (spent or 0) <= TINY_BUDGET_TOKENS) and allows_silence(facts.expects.prompt)
 

@@ -32,7 +32,7 @@ def _faults(choice: Choice, facts: Facts, check: SchemaCheck) -> Iterator[Fault]
     if not is_json(text):
         # The caller's own stop string may have cut it, but only if it was JSON up to there.
         if is_padded or not (expects.has_stop and is_cut_short(text.lstrip().encode(errors="replace"))):
-            yield _fault(Fault, "does not parse", facts)
+            yield _fault(Slip if expects.keeps_special_tokens and "<" in text else Fault, "does not parse", facts)
     elif expects.json_schema and (keyword := check.broken_keyword(text, expects.json_schema)):
         yield _fault(Fault if expects.strict_json else Slip, f'breaks the "{keyword}" rule of its schema', facts)
 

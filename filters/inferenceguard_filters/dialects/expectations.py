@@ -113,7 +113,8 @@ def _has_any(options: Json, keys: tuple[str, ...]) -> bool:
 
 
 def _keeps_special_tokens(options: Json) -> bool:
-    return options.get("skip_special_tokens") is False or _has_any(options, _KEEPING_TOKENS)
+    keeps_think_tags = options.get("separate_reasoning") is False or options.get("reasoning_format") == "none"
+    return options.get("skip_special_tokens") is False or keeps_think_tags or _has_any(options, _KEEPING_TOKENS)
 
 
 def _wants_json(options: Json) -> bool:

@@ -102,6 +102,15 @@ def test_calls_left_in_the_text(api, stream, text, expected):
     assert verdict(api, Said([text[:9], text[9:]]), stream=stream, extra=offer(api)) == expected
 
 
+@pytest.mark.parametrize(
+    ("option", "text"),
+    [({"skip_special_tokens": False}, "{}<|im_end|>"), ({"separate_reasoning": False}, "<think>Hm.</think>{}")],
+)
+def test_marks_around_json_that_the_request_keeps(option, text):
+    as_json = APIS["chat"].json_output()
+    assert [verdict("chat", Said([text]), extra=as_json | more) for more in (option, {})] == ["observed", NOT_JSON]
+
+
 def test_markup_that_the_user_asked_to_see():
     said, prompt = Said([f"<tool_call>{BARE}</tool_call>"]), "Show me a tool call as you would write it."
     assert verdict("chat", said, prompt=prompt, extra=offer("chat")) == "observed"
