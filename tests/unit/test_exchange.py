@@ -7,7 +7,7 @@ from unittest.mock import Mock
 from envoy.service.ext_proc.v3.external_processor_pb2 import ProcessingRequest
 from prometheus_client import CollectorRegistry
 
-from inferenceguard_filters.attempts.state import State
+from inferenceguard_filters.attempts.state import ProcessorState
 from inferenceguard_filters.contract import wire
 from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_filters.extproc.attempt import Attempt
@@ -25,7 +25,7 @@ POLICY = {
 
 
 async def test_a_caller_who_leaves_while_the_proxy_starts_leaves_no_reservation():
-    state, policy = State(Telemetry(CollectorRegistry()), MemoryStore()), Policy.model_validate(POLICY)
+    state, policy = ProcessorState(Telemetry(CollectorRegistry()), MemoryStore()), Policy.model_validate(POLICY)
     state.apply("1", [policy])
     link = Link(Mock())
     exchange = Attempt(state, link)

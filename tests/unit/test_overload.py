@@ -12,7 +12,7 @@ from inferenceguard_filters.attempts.arrival import Arrival
 from inferenceguard_filters.attempts.intake import Intake, RefusedError
 from inferenceguard_filters.attempts.load import Load
 from inferenceguard_filters.attempts.request_queue import RequestQueue
-from inferenceguard_filters.attempts.state import State
+from inferenceguard_filters.attempts.state import ProcessorState
 from inferenceguard_filters.contract import wire
 from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_filters.dialects import DIALECTS
@@ -118,7 +118,7 @@ async def test_a_request_with_no_turn_is_told_to_wait_unless_the_guard_only_obse
     monkeypatch.setattr(wire, "MAX_WAIT_SECONDS", 0.01 if limit == "time" else 1000)
     monkeypatch.setattr(request_queue, "MAX_CALLER_WAITING_BYTES", 10**9 if limit == "time" else 0)
     registry = CollectorRegistry()
-    state = State(Telemetry(registry), memory.MemoryStore())
+    state = ProcessorState(Telemetry(registry), memory.MemoryStore())
     for caller in range(2):
         state.request_queue.join("a/b", caller, 32 * MIB)
 

@@ -39,7 +39,7 @@ Actions = list[s.Action]
 _PROGRESS = s.Progress()
 
 
-class State(Enum):
+class Phase(Enum):
     HELD = auto()
     RELEASED = auto()
     FAILED = auto()
@@ -62,7 +62,7 @@ class AnswerMachine:
         *,
         metered: bool = False,
     ) -> None:
-        self.state = State.HELD
+        self.phase = Phase.HELD
         self.judge: Judge | None = None
         """From the head of a 200 on."""
         self.delivered = False
@@ -88,10 +88,10 @@ class AnswerMachine:
         return [s.SetTimer(s.Timer.PINGS, HOLD_PINGS_SECONDS), *self._restart_silence(had_output=False)]
 
     def handle(self, event: s.Event) -> Actions:
-        handler = _HANDLERS[self.state].get(type(event))
+        handler = _HANDLERS[self.phase].get(type(event))
         actions = handler(self, event) if handler else []
         if event.end:
-            self.state = State.ENDED
+            self.phase = Phase.ENDED
         return actions
 
     # What each event does.
@@ -113,7 +113,7 @@ class AnswerMachine:
 
     def _on_error_status(self, head: s.Head) -> Actions:
         """The engine's own error is not silent, so its body is not ours to judge."""
-        self.state, action = State.LET_GO, self._rules.checks.get(Code.ENGINE_ERROR, Action.OFF)
+        self.phase, action = Phase.LET_GO, self._rules.checks.get(Code.ENGINE_ERROR, Action.OFF)
         if head.status not in engine_error.FAILURE_STATUSES or not head.from_engine or action is Action.OFF:
             return [s.Refund(), s.SendHead()]
         fault, enforced = engine_error.failure(head.status), action is Action.ENFORCE
@@ -150,7 +150,7 @@ class AnswerMachine:
         assert self.judge, "a released answer has a head"
         self.judge.give_up("overload")
         self.judge.tally = None
-        return self._send(State.LET_GO, len(self._held))
+        return self._send(Phase.LET_GO, len(self._held))
 
     def _on_hung(self, _: s.Hung) -> Actions:
         return self._stall(stalled.HUNG) if self._minds_silence else []
@@ -204,10 +204,10 @@ class AnswerMachine:
         if held.received - judge.good_bytes > MAX_HELD_BYTES:
             judge.give_up("too_large")  # An event that is still arriving cannot be judged.
         if judge.done or (judge.begun and self._rules.watch is Watch.FIRST_OUTPUT):
-            return self._send(State.LET_GO, len(held))
+            return self._send(Phase.LET_GO, len(held))
         must_open = held.full or (self._pings_pass and self._is_pinging) or not self._enforces
-        if self.state is State.RELEASED or judge.begun or must_open:
-            return self._send(State.RELEASED, self._sendable(judge))
+        if self.phase is Phase.RELEASED or judge.begun or must_open:
+            return self._send(Phase.RELEASED, self._sendable(judge))
         return []
 
     def _sendable(self, judge: Judge) -> int:
@@ -236,21 +236,21 @@ class AnswerMachine:
         if self._on_stall is not Action.ENFORCE:
             self._on_stall = Action.OFF  # It is reported once.
             return [s.Report(fault, enforced=False)]
-        if self.state is State.RELEASED and self._is_pinging:
+        if self.phase is Phase.RELEASED and self._is_pinging:
             self._overdue = fault
             return [s.SetTimer(s.Timer.SILENCE, min(_NEXT_PING_SECONDS, self._silence.wait_seconds))]
         return self._fail(fault)
 
     # The transitions out of HELD and RELEASED.
 
-    def _send(self, state: State, count: int) -> Actions:
-        actions: Actions = [s.SendHead()] if self.state is State.HELD else []
-        self.state, self.delivered = state, True
+    def _send(self, phase: Phase, count: int) -> Actions:
+        actions: Actions = [s.SendHead()] if self.phase is Phase.HELD else []
+        self.phase, self.delivered = phase, True
         self._held.release(count)
         return [*actions, s.Release(count)] if count else actions
 
     def _fail(self, fault: Fault) -> Actions:
-        judge, was_held, self.state = self.judge, self.state is State.HELD, State.FAILED
+        judge, was_held, self.phase = self.judge, self.phase is Phase.HELD, Phase.FAILED
         # The judge's own findings were reported as they were made.
         actions: Actions = [] if judge and judge.fault else [s.Report(fault, enforced=True)]
         if was_held or judge is None:
@@ -270,11 +270,11 @@ _JUDGING: _Handlers = {
     s.HungUp: AnswerMachine._on_hung_up,
     s.Closed: AnswerMachine._on_closed,
 }
-# An event that a state does not list does nothing there.
-_HANDLERS: Mapping[State, _Handlers] = {
-    State.HELD: {**_JUDGING, s.Head: AnswerMachine._on_head},
-    State.RELEASED: {**_JUDGING, s.Overloaded: AnswerMachine._on_overloaded},
-    State.FAILED: {s.Chunk: AnswerMachine._drop_chunk},
-    State.LET_GO: {s.Chunk: AnswerMachine._pass_chunk},
-    State.ENDED: {},
+# An event that a phase does not list does nothing there.
+_HANDLERS: Mapping[Phase, _Handlers] = {
+    Phase.HELD: {**_JUDGING, s.Head: AnswerMachine._on_head},
+    Phase.RELEASED: {**_JUDGING, s.Overloaded: AnswerMachine._on_overloaded},
+    Phase.FAILED: {s.Chunk: AnswerMachine._drop_chunk},
+    Phase.LET_GO: {s.Chunk: AnswerMachine._pass_chunk},
+    Phase.ENDED: {},
 }

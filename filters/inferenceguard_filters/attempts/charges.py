@@ -2,7 +2,7 @@
 
 from inferenceguard_filters.answers.judge import Judge
 from inferenceguard_filters.attempts.arrival import Arrival
-from inferenceguard_filters.attempts.state import State
+from inferenceguard_filters.attempts.state import ProcessorState
 from inferenceguard_filters.budget.admission import OverloadedError
 from inferenceguard_filters.contract.policy.model import Engine
 from inferenceguard_filters.dialects.answer import Answer, Choice, Prose
@@ -13,7 +13,9 @@ _CLOSING_BYTES = 4096
 """A count that has no more than this after it is the stream's last word."""
 
 
-async def tokens_used(state: State, arrival: Arrival, prompt: int | bytes, ticket: Ticket, judge: Judge | None) -> int:
+async def tokens_used(
+    state: ProcessorState, arrival: Arrival, prompt: int | bytes, ticket: Ticket, judge: Judge | None
+) -> int:
     """With no `judge`, the caller left before any answer, and pays for the prompt."""
     if ticket.background_tokens and not (judge and judge.answer.finished):  # The work goes on where we cannot see it.
         return ticket.background_tokens
@@ -38,7 +40,7 @@ async def tokens_used(state: State, arrival: Arrival, prompt: int | bytes, ticke
     return max(counted, min(counted + unread_bytes, reserved))  # A token has at least one byte.
 
 
-async def _prompt_tokens(state: State, arrival: Arrival, prompt: int | bytes) -> int:
+async def _prompt_tokens(state: ProcessorState, arrival: Arrival, prompt: int | bytes) -> int:
     if isinstance(prompt, int):
         return prompt
     try:
@@ -50,7 +52,7 @@ async def _prompt_tokens(state: State, arrival: Arrival, prompt: int | bytes) ->
     return counted.prompt_guess
 
 
-async def _output_tokens(state: State, arrival: Arrival, answer: Answer) -> int:
+async def _output_tokens(state: ProcessorState, arrival: Arrival, answer: Answer) -> int:
     """Without a tokenizer, or the whole text, it is a guess. A stream has at least a token in each piece."""
     texts = [prose.whole() for choice in answer.choices.values() for prose in _proses(choice)]
     counted = None

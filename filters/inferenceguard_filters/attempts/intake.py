@@ -15,7 +15,7 @@ from inferenceguard_filters.attempts.fallback import diverted, falls_back
 from inferenceguard_filters.attempts.ledger import Ledger
 from inferenceguard_filters.attempts.request_queue import QueuedRequest
 from inferenceguard_filters.attempts.retries import replica_for
-from inferenceguard_filters.attempts.state import State
+from inferenceguard_filters.attempts.state import ProcessorState
 from inferenceguard_filters.budget.admission import Admission, OverloadedError
 from inferenceguard_filters.budget.assessment import USUAL_WINDOW
 from inferenceguard_filters.contract import wire
@@ -48,7 +48,7 @@ class CannotJudgeError(Exception):
 
 
 class Intake:
-    def __init__(self, state: State, arrival: Arrival) -> None:
+    def __init__(self, state: ProcessorState, arrival: Arrival) -> None:
         self._state, self._arrival, self._policy = state, arrival, arrival.policy
         self._first = arrival.attempt == 1
         self._size = int(arrival.headers.get("content-length", 0))

@@ -10,7 +10,7 @@ from inferenceguard_filters.attempts import evidence
 from inferenceguard_filters.attempts.arrival import Arrival
 from inferenceguard_filters.attempts.charges import tokens_used
 from inferenceguard_filters.attempts.retries import RetryRules
-from inferenceguard_filters.attempts.state import State
+from inferenceguard_filters.attempts.state import ProcessorState
 from inferenceguard_filters.attempts.traffic import Meter
 from inferenceguard_filters.contract import wire
 from inferenceguard_filters.contract.errors import Code, Fault
@@ -28,7 +28,7 @@ _MIN_TIMED_TOKENS = 16
 class Ledger:
     def __init__(
         self,
-        state: State,
+        state: ProcessorState,
         arrival: Arrival,
         facts: Facts,
         rules: ResponsePolicy,

@@ -23,7 +23,7 @@ _MAX_UNSENT_OUTCOMES = 2000
 _MAX_CACHED_ROUTES = 10_000
 
 
-class State:
+class ProcessorState:
     def __init__(self, telemetry: Telemetry, store: Store) -> None:
         self.telemetry = telemetry
         self.news = asyncio.Event()

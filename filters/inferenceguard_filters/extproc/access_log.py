@@ -15,7 +15,7 @@ from google.protobuf.empty_pb2 import Empty
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from inferenceguard_filters.attempts.departures import worker_of
-from inferenceguard_filters.attempts.state import State
+from inferenceguard_filters.attempts.state import ProcessorState
 from inferenceguard_filters.contract import wire
 from inferenceguard_filters.contract.errors import Code
 from inferenceguard_filters.contract.policy.responses import Action
@@ -32,7 +32,7 @@ _CALLERS_LEFT = "CallersLeft"
 _PASS_ON_SECONDS = 10
 
 
-def service(state: State) -> grpc.GenericRpcHandler:
+def service(state: ProcessorState) -> grpc.GenericRpcHandler:
     async def export(batch: bytes, _: Any) -> bytes:
         await asyncio.sleep(_CATCH_UP_SECONDS)
         receipts = []
@@ -76,7 +76,7 @@ def _text(message: bytes, path: tuple[int, ...]) -> str:
     return b"".join(_fields(message, path)).decode(errors="replace")
 
 
-def _count_hang_up(state: State, fields: Mapping[str, str]) -> None:
+def _count_hang_up(state: ProcessorState, fields: Mapping[str, str]) -> None:
     # A prompt may be what crashed the replica, so a hang-up only sets off its canaries.
     outcome = Outcome.model_validate({**fields, "code": Code.INCOMPLETE_RESPONSE, "suspicion_only": True})
     policy = state.policies.get(outcome.guard)

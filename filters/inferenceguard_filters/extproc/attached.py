@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from inferenceguard_filters import dialects
 from inferenceguard_filters.attempts.arrival import Arrival
 from inferenceguard_filters.attempts.intake import CannotJudgeError
-from inferenceguard_filters.attempts.state import State
+from inferenceguard_filters.attempts.state import ProcessorState
 from inferenceguard_filters.contract import wire
 from inferenceguard_filters.contract.policy.responses import Action
 from inferenceguard_filters.dialects.rewrites import NO_ANSWER_TO_JUDGE, engine_path
@@ -21,7 +21,7 @@ from inferenceguard_filters.extproc.messages import Message, Reply
 
 
 class Attached(Exchange):
-    def __init__(self, state: State, link: Link, guard: str) -> None:
+    def __init__(self, state: ProcessorState, link: Link, guard: str) -> None:
         super().__init__(state, link)
         self._guard = guard
 

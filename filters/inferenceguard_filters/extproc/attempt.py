@@ -8,7 +8,7 @@ from inferenceguard_filters import dialects
 from inferenceguard_filters.attempts.arrival import Arrival
 from inferenceguard_filters.attempts.intake import CannotJudgeError
 from inferenceguard_filters.attempts.ledger import Ledger
-from inferenceguard_filters.attempts.state import State
+from inferenceguard_filters.attempts.state import ProcessorState
 from inferenceguard_filters.contract import wire
 from inferenceguard_filters.dialects import effects
 from inferenceguard_filters.extproc import messages
@@ -18,7 +18,7 @@ from inferenceguard_filters.extproc.messages import Message, Reply
 
 
 class Attempt(Exchange):
-    def __init__(self, state: State, link: Link) -> None:
+    def __init__(self, state: ProcessorState, link: Link) -> None:
         super().__init__(state, link)
         # Envoy sends the body only once the headers are answered, and that answer is always the same. Sending it
         # unasked saves a round trip, but a busy processor needs the body to stay in Envoy until its turn.

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from inferenceguard_filters.attempts.arrival import Arrival
 from inferenceguard_filters.attempts.intake import Intake, RefusedError
 from inferenceguard_filters.attempts.ledger import Ledger
-from inferenceguard_filters.attempts.state import State
+from inferenceguard_filters.attempts.state import ProcessorState
 from inferenceguard_filters.contract import wire
 from inferenceguard_filters.extproc import messages
 from inferenceguard_filters.extproc.bodies import Body, Streamed
@@ -20,7 +20,7 @@ class Exchange(ABC):
     greeting: Sequence[Reply] = ()
     """Sent before the first message is read."""
 
-    def __init__(self, state: State, link: Link) -> None:
+    def __init__(self, state: ProcessorState, link: Link) -> None:
         self.arrival: Arrival | None = None
         self._state, self._link = state, link
         self._body: Body = Streamed()

@@ -6,7 +6,7 @@ import grpc
 from envoy.service.ext_proc.v3.external_processor_pb2 import ProcessingRequest
 
 from inferenceguard_filters.attempts.intake import CannotJudgeError
-from inferenceguard_filters.attempts.state import State
+from inferenceguard_filters.attempts.state import ProcessorState
 from inferenceguard_filters.contract import wire
 from inferenceguard_filters.extproc import access_log
 from inferenceguard_filters.extproc.attached import Attached
@@ -28,7 +28,7 @@ _OPTIONS = (
 )
 
 
-def create_server(state: State, *, attached: bool = False) -> grpc.aio.Server:
+def create_server(state: ProcessorState, *, attached: bool = False) -> grpc.aio.Server:
     """Other gateways get a server of their own: what an attempt filter says can convict a replica."""
 
     async def process(_: Any, context: Any) -> None:

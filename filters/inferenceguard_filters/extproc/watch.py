@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from inferenceguard_filters import dialects
 from inferenceguard_filters.answers import signals as s
-from inferenceguard_filters.answers.machine import AnswerMachine, State
+from inferenceguard_filters.answers.machine import AnswerMachine, Phase
 from inferenceguard_filters.attempts.ledger import Ledger
 from inferenceguard_filters.attempts.liveness import Liveness
 from inferenceguard_filters.attempts.load import Load
@@ -45,9 +45,9 @@ class AnswerWatch:
 
     @property
     def finished(self) -> bool:
-        state = self._machine.state
-        is_let_go = state is State.LET_GO and self._body.can_leave and not self._machine.is_counting
-        return self._was_cut or state is State.ENDED or is_let_go
+        phase = self._machine.phase
+        is_let_go = phase is Phase.LET_GO and self._body.can_leave and not self._machine.is_counting
+        return self._was_cut or phase is Phase.ENDED or is_let_go
 
     def handle(self, phase: str, message: Message) -> Sequence[Reply]:
         if phase == "response_trailers":
@@ -72,7 +72,7 @@ class AnswerWatch:
     @property
     def _can_be_shed(self) -> bool:
         judge = self._machine.judge
-        return self._machine.state is State.RELEASED and self._body.can_leave and bool(judge and judge.begun)
+        return self._machine.phase is Phase.RELEASED and self._body.can_leave and bool(judge and judge.begun)
 
     def _head_of(self, message: Message) -> s.Head:
         headers, self._head_waits = messages.headers_of(message.response_headers), True

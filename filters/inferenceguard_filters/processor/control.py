@@ -13,7 +13,7 @@ import grpc
 from envoy.service.discovery.v3 import ads_pb2_grpc, discovery_pb2
 from pydantic import ValidationError
 
-from inferenceguard_filters.attempts.state import State
+from inferenceguard_filters.attempts.state import ProcessorState
 from inferenceguard_filters.contract import reports
 from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_filters.processor import tls
@@ -47,7 +47,7 @@ class ControlPlane:
         return grpc.aio.secure_channel(self.target, tls.channel_credentials(self.tls_folder), _OPTIONS)
 
 
-async def follow(plane: ControlPlane, state: State) -> None:
+async def follow(plane: ControlPlane, state: ProcessorState) -> None:
     """Runs for ever. While the control plane is away, the last policies stay in force."""
     complained = False
     while True:
@@ -63,7 +63,7 @@ async def follow(plane: ControlPlane, state: State) -> None:
         await asyncio.sleep(_RECONNECT_SECONDS)
 
 
-async def _receive_policies(channel: grpc.aio.Channel, node: str, state: State) -> None:
+async def _receive_policies(channel: grpc.aio.Channel, node: str, state: ProcessorState) -> None:
     """Joins each policy to its endpoints. An older operator sends no endpoints, and puts the replicas in the policy."""
     call = ads_pb2_grpc.AggregatedDiscoveryServiceStub(channel).StreamAggregatedResources()
     for type_url in (reports.ENDPOINTS_TYPE_URL, reports.POLICY_TYPE_URL, reports.FATES_TYPE_URL):
@@ -112,7 +112,7 @@ def _joined(policy: Policy, endpoints: reports.Endpoints | None) -> Policy:
     return policy.model_copy(update=fields) if fields else policy
 
 
-async def _send_reports(channel: grpc.aio.Channel, node: str, state: State) -> None:
+async def _send_reports(channel: grpc.aio.Channel, node: str, state: ProcessorState) -> None:
     send: Any = channel.unary_unary(f"/{reports.SERVICE}/{reports.METHOD}")
     sent: object = None
     traffic_due = 0.0

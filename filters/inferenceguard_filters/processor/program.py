@@ -8,7 +8,7 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
 
-from inferenceguard_filters.attempts.state import State
+from inferenceguard_filters.attempts.state import ProcessorState
 from inferenceguard_filters.contract import wire
 from inferenceguard_filters.extproc.server import create_server
 from inferenceguard_filters.processor import control, tls
@@ -39,7 +39,7 @@ async def serve(settings: Settings) -> None:
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
     start_http_server(settings.metrics[1], settings.metrics[0], registry)
-    state, status = State(Telemetry(registry), settings.store), health.aio.HealthServicer()
+    state, status = ProcessorState(Telemetry(registry), settings.store), health.aio.HealthServicer()
     await status.set("", health_pb2.HealthCheckResponse.NOT_SERVING)
     servers, proxy = [_own_server(state, settings.listen)], Proxy(state)
     await _start(servers[0], status)
@@ -77,7 +77,7 @@ async def _start(server: grpc.aio.Server, status: health.aio.HealthServicer) -> 
     await server.start()
 
 
-def _own_server(state: State, address: str) -> grpc.aio.Server:
+def _own_server(state: ProcessorState, address: str) -> grpc.aio.Server:
     server, state.departures.address = create_server(state), address
     server.add_insecure_port(address)
     if name := wire.socket_name(address):
@@ -85,7 +85,7 @@ def _own_server(state: State, address: str) -> grpc.aio.Server:
     return server
 
 
-def _attached_server(state: State, address: str, tls_folder: Path | None) -> grpc.aio.Server:
+def _attached_server(state: ProcessorState, address: str, tls_folder: Path | None) -> grpc.aio.Server:
     server = create_server(state, attached=True)
     if tls_folder:
         server.add_secure_port(address, tls.server_credentials(tls_folder))
@@ -94,12 +94,12 @@ def _attached_server(state: State, address: str, tls_folder: Path | None) -> grp
     return server
 
 
-async def _until_it_has_policies(state: State) -> None:
+async def _until_it_has_policies(state: ProcessorState) -> None:
     while state.version is None:
         await asyncio.sleep(0.02)
 
 
-async def _report_healthy(state: State, status: health.aio.HealthServicer) -> None:
+async def _report_healthy(state: ProcessorState, status: health.aio.HealthServicer) -> None:
     """Reports health once there are policies and their tokenizers have loaded."""
     await _until_it_has_policies(state)
     give_up = asyncio.get_running_loop().time() + _MAX_LOADING_SECONDS

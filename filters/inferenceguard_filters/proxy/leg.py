@@ -13,11 +13,10 @@ from dataclasses import replace
 import aiohttp
 
 from inferenceguard_filters.answers import signals as s
-from inferenceguard_filters.answers.machine import AnswerMachine
-from inferenceguard_filters.answers.machine import State as Phase
+from inferenceguard_filters.answers.machine import AnswerMachine, Phase
 from inferenceguard_filters.attempts.handovers import Handover
 from inferenceguard_filters.attempts.ledger import Ledger
-from inferenceguard_filters.attempts.state import State
+from inferenceguard_filters.attempts.state import ProcessorState
 from inferenceguard_filters.contract import jsontext
 from inferenceguard_filters.contract.errors import Code, Fault
 from inferenceguard_filters.detectors import engine_error
@@ -37,7 +36,13 @@ Ask = Callable[[], Awaitable[aiohttp.ClientResponse]]
 
 class Leg:
     def __init__(
-        self, state: State, ledger: Ledger, handover: Handover, caller: Caller, sent: Transcript, splice: Splice | None
+        self,
+        state: ProcessorState,
+        ledger: Ledger,
+        handover: Handover,
+        caller: Caller,
+        sent: Transcript,
+        splice: Splice | None,
     ) -> None:
         self.ledger, self.splice = ledger, splice
         self.machine = AnswerMachine(ledger.facts, ledger.rules, ledger.request_id, metered=ledger.metered)
@@ -84,7 +89,7 @@ class Leg:
             return
         caller.set_head(response.status, (one for one in response.headers.items() if one[0].lower() not in HOP_HEADERS))
         caller.takes_comments = bool(self.machine.judge and self.machine.judge.sse)
-        while not self.fault and self.machine.state is not Phase.ENDED:
+        while not self.fault and self.machine.phase is not Phase.ENDED:
             data = await _next_bytes(content)
             self._unsent += data
             self._handle(s.Chunk(data, not data))
@@ -94,7 +99,7 @@ class Leg:
 
     @property
     def _can_be_shed(self) -> bool:
-        return self.machine.state is Phase.RELEASED and bool(self.machine.judge and self.machine.judge.begun)
+        return self.machine.phase is Phase.RELEASED and bool(self.machine.judge and self.machine.judge.begun)
 
     def _on_broken(self) -> None:
         judge = self.machine.judge
@@ -115,7 +120,7 @@ class Leg:
         del self._unsent[:size]
         self._sent_bytes += size
         if self.splice:
-            data = self.splice.feed(data + b"\n\n" if self.machine.state is Phase.ENDED and not self.fault else data)
+            data = self.splice.feed(data + b"\n\n" if self.machine.phase is Phase.ENDED and not self.fault else data)
         if not self._passes_all:
             self._sent.note(data)
         await self._caller.write(data)
@@ -125,7 +130,7 @@ class Leg:
         actions = self.machine.handle(event)
         self.ledger.busy_seconds += time.perf_counter() - started
         self._carry_out(actions)
-        self._passes_all = not self.fault and self.machine.state in (Phase.LET_GO, Phase.ENDED)
+        self._passes_all = not self.fault and self.machine.phase in (Phase.LET_GO, Phase.ENDED)
 
     def _carry_out(self, actions: Sequence[s.Action]) -> None:
         """What may be sent is read from the machine's state. A refund waits until it is known that no leg follows."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from inferenceguard_filters.attempts.ledger import Ledger
-from inferenceguard_filters.attempts.state import State
+from inferenceguard_filters.attempts.state import ProcessorState
 from inferenceguard_filters.contract import jsontext
 from inferenceguard_filters.contract.jsontext import Json, as_list, as_object
 from inferenceguard_filters.detectors.engine_error import FAILURE_STATUSES
@@ -35,7 +35,7 @@ class Sequel:
     """None if no event has gone out, so that the answer passes as it is."""
 
 
-async def sequel_to(state: State, first: Ledger, body: bytes, sent: Transcript, replica: str) -> Sequel:
+async def sequel_to(state: ProcessorState, first: Ledger, body: bytes, sent: Transcript, replica: str) -> Sequel:
     """`first` and `body` are of the request as it was admitted. Raises SeamError where a sequel may be wrong."""
     policy, facts = first.arrival.policy, first.facts
     if sent.identity is None:
@@ -67,7 +67,7 @@ def _parsed(body: bytes) -> Json:
         raise SeamError("the request is compressed") from None
 
 
-async def _measure(state: State, first: Ledger, request: Json, sent: Transcript, replica: str) -> Seam:
+async def _measure(state: ProcessorState, first: Ledger, request: Json, sent: Transcript, replica: str) -> Seam:
     policy, api, text = first.arrival.policy, first.facts.api, sent.text
     profile = profile_for(policy.model.engine, policy.model.engine_version)
     is_templated, bare = continuation.is_templated(profile, api), text.rstrip()

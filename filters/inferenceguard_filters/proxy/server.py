@@ -3,7 +3,7 @@
 import asyncio
 from typing import TYPE_CHECKING
 
-from inferenceguard_filters.attempts.state import State
+from inferenceguard_filters.attempts.state import ProcessorState
 from inferenceguard_filters.contract import wire
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ _IDLE_SECONDS = 4
 
 
 class Proxy:
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: ProcessorState) -> None:
         self._state = state
         self._running: tuple[web.AppRunner, aiohttp.ClientSession] | None = None
 

@@ -10,7 +10,7 @@ from aiohttp import web
 from yarl import URL
 
 from inferenceguard_filters.attempts.handovers import Handover
-from inferenceguard_filters.attempts.state import State
+from inferenceguard_filters.attempts.state import ProcessorState
 from inferenceguard_filters.contract import wire
 from inferenceguard_filters.contract.errors import Fault
 from inferenceguard_filters.dialects import DIALECTS
@@ -27,7 +27,9 @@ _MAX_REPLICAS_ASKED = 16
 
 
 class Stream:
-    def __init__(self, state: State, session: aiohttp.ClientSession, request: web.BaseRequest, handover: Handover):
+    def __init__(
+        self, state: ProcessorState, session: aiohttp.ClientSession, request: web.BaseRequest, handover: Handover
+    ):
         self._state, self._session, self._request, self._handover = state, session, request, handover
         first = self._first = handover.ledger
         self._policy = first.arrival.policy

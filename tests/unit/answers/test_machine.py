@@ -5,7 +5,7 @@ import random
 import pytest
 
 from inferenceguard_filters.answers import signals
-from inferenceguard_filters.answers.machine import State
+from inferenceguard_filters.answers.machine import Phase
 from inferenceguard_filters.answers.signals import Chunk, Closed, Head, Overloaded, Probed, Rang, Timer, Trailers
 from inferenceguard_filters.contract.policy.responses import Action, ResponsePolicy, Watch
 from rigs.client import Seen
@@ -47,46 +47,46 @@ def names(actions):
 
 HELD, RELEASED, FAILED, LET_GO = [OK, ROLE], [OK, ROLE, TEXT], [OK, ROLE, TEXT, ABORTED], [Head(500, JSON)]
 TRANSITIONS = {
-    "a-200-is-held": ([], OK, State.HELD, []),
-    "an-engines-own-error-is-let-go": ([], Head(400, JSON), State.LET_GO, ["Refund", "SendHead"]),
-    "its-failure-may-be-retried": ([], Head(503, JSON), State.LET_GO, ["Report", "Refund", "SendFailure"]),
-    "the-gateways-is-not-its": ([], Head(503, JSON, from_engine=False), State.LET_GO, ["Refund", "SendHead"]),
-    "a-hung-replica-is-given-up": ([], signals.Hung(), State.FAILED, ["Report", "Refund", "Refuse"]),
-    "in-mid-stream-too": (RELEASED, signals.Hung(), State.FAILED, ["Report", "Abort"]),
-    "another-format-is-let-go": ([], Head(200, "audio/wav"), State.LET_GO, ["SendHead"]),
-    "no-body-is-refused": ([], Head(200, SSE, end=True), State.ENDED, ["Report", "Refund", "Refuse"]),
-    "a-caller-that-leaves-before-the-head-pays": ([], Closed(), State.ENDED, []),
-    "a-hang-up-after-the-head-is-free": (HELD, Closed(), State.ENDED, ["RefundHangUp"]),
-    "after-pings-alone-too": ([OK, 15, PING], Closed(), State.ENDED, ["RefundHangUp"]),
-    "output-releases": (HELD, Chunk(TEXT), State.RELEASED, ["SendHead", "Release"]),
-    "a-whole-answer-is-let-go": (HELD, Chunk(TEXT + REST), State.LET_GO, ["SendHead", "Release"]),
-    "an-early-fault-is-refused": ([OK], Chunk(EMPTY), State.FAILED, ["Report", "Refund", "Refuse"]),
-    "trailers-end-an-empty-answer": (HELD, Trailers(), State.ENDED, ["Report", "Refund", "Refuse"]),
-    "half-an-event-waits": (RELEASED, Chunk(REST[:20]), State.RELEASED, []),
-    "a-late-fault-aborts": (RELEASED, Chunk(ABORTED), State.FAILED, ["Report", "Abort"]),
-    "a-body-cut-short-aborts": (RELEASED, Chunk(b"", end=True), State.ENDED, ["Report", "Abort"]),
-    "a-caller-that-leaves-later-pays": (RELEASED, Closed(), State.ENDED, []),
-    "a-fault-after-pings-alone-is-free": ([OK, 15, PING], Chunk(EMPTY), State.FAILED, ["Report", "Refund", "Abort"]),
-    "overload-lets-go-of-what-has-begun": ([*RELEASED, REST[:20]], Overloaded(), State.LET_GO, ["Release"]),
-    "but-not-of-what-has-not": (HELD, Overloaded(), State.HELD, []),
-    "a-good-end": (RELEASED, Chunk(REST, end=True), State.ENDED, ["Release"]),
-    "after-a-fault-chunks-are-dropped": (FAILED, Chunk(TEXT), State.FAILED, ["Drop"]),
-    "after-a-fault-timers-are-ignored": (FAILED, Rang(Timer.SILENCE), State.FAILED, []),
-    "once-let-go-chunks-pass": (LET_GO, Chunk(EMPTY), State.LET_GO, ["Release"]),
-    "once-let-go-timers-are-ignored": (LET_GO, Rang(Timer.SILENCE), State.LET_GO, []),
-    "a-late-probe-is-ignored": ([*RELEASED, 30, Closed()], Probed(working=False), State.ENDED, []),
+    "a-200-is-held": ([], OK, Phase.HELD, []),
+    "an-engines-own-error-is-let-go": ([], Head(400, JSON), Phase.LET_GO, ["Refund", "SendHead"]),
+    "its-failure-may-be-retried": ([], Head(503, JSON), Phase.LET_GO, ["Report", "Refund", "SendFailure"]),
+    "the-gateways-is-not-its": ([], Head(503, JSON, from_engine=False), Phase.LET_GO, ["Refund", "SendHead"]),
+    "a-hung-replica-is-given-up": ([], signals.Hung(), Phase.FAILED, ["Report", "Refund", "Refuse"]),
+    "in-mid-stream-too": (RELEASED, signals.Hung(), Phase.FAILED, ["Report", "Abort"]),
+    "another-format-is-let-go": ([], Head(200, "audio/wav"), Phase.LET_GO, ["SendHead"]),
+    "no-body-is-refused": ([], Head(200, SSE, end=True), Phase.ENDED, ["Report", "Refund", "Refuse"]),
+    "a-caller-that-leaves-before-the-head-pays": ([], Closed(), Phase.ENDED, []),
+    "a-hang-up-after-the-head-is-free": (HELD, Closed(), Phase.ENDED, ["RefundHangUp"]),
+    "after-pings-alone-too": ([OK, 15, PING], Closed(), Phase.ENDED, ["RefundHangUp"]),
+    "output-releases": (HELD, Chunk(TEXT), Phase.RELEASED, ["SendHead", "Release"]),
+    "a-whole-answer-is-let-go": (HELD, Chunk(TEXT + REST), Phase.LET_GO, ["SendHead", "Release"]),
+    "an-early-fault-is-refused": ([OK], Chunk(EMPTY), Phase.FAILED, ["Report", "Refund", "Refuse"]),
+    "trailers-end-an-empty-answer": (HELD, Trailers(), Phase.ENDED, ["Report", "Refund", "Refuse"]),
+    "half-an-event-waits": (RELEASED, Chunk(REST[:20]), Phase.RELEASED, []),
+    "a-late-fault-aborts": (RELEASED, Chunk(ABORTED), Phase.FAILED, ["Report", "Abort"]),
+    "a-body-cut-short-aborts": (RELEASED, Chunk(b"", end=True), Phase.ENDED, ["Report", "Abort"]),
+    "a-caller-that-leaves-later-pays": (RELEASED, Closed(), Phase.ENDED, []),
+    "a-fault-after-pings-alone-is-free": ([OK, 15, PING], Chunk(EMPTY), Phase.FAILED, ["Report", "Refund", "Abort"]),
+    "overload-lets-go-of-what-has-begun": ([*RELEASED, REST[:20]], Overloaded(), Phase.LET_GO, ["Release"]),
+    "but-not-of-what-has-not": (HELD, Overloaded(), Phase.HELD, []),
+    "a-good-end": (RELEASED, Chunk(REST, end=True), Phase.ENDED, ["Release"]),
+    "after-a-fault-chunks-are-dropped": (FAILED, Chunk(TEXT), Phase.FAILED, ["Drop"]),
+    "after-a-fault-timers-are-ignored": (FAILED, Rang(Timer.SILENCE), Phase.FAILED, []),
+    "once-let-go-chunks-pass": (LET_GO, Chunk(EMPTY), Phase.LET_GO, ["Release"]),
+    "once-let-go-timers-are-ignored": (LET_GO, Rang(Timer.SILENCE), Phase.LET_GO, []),
+    "a-late-probe-is-ignored": ([*RELEASED, 30, Closed()], Probed(working=False), Phase.ENDED, []),
 }
 
 
 @pytest.mark.parametrize(("before", "event", "state", "actions"), TRANSITIONS.values(), ids=TRANSITIONS)
 def test_transitions(before, event, state, actions):
     played = after(*before)
-    assert (names(played.tell(event)), played.machine.state) == (actions, state)
+    assert (names(played.tell(event)), played.machine.phase) == (actions, state)
 
 
 def test_first_output_lets_go_of_a_stream_that_has_begun():
     played = after(OK, ROLE, TEXT + REST[:20], policy=rules(watch=Watch.FIRST_OUTPUT))
-    assert (played.machine.state, played.sent) == (State.LET_GO, ROLE + TEXT + REST[:20])
+    assert (played.machine.phase, played.sent) == (Phase.LET_GO, ROLE + TEXT + REST[:20])
 
 
 WORKING = [30, Probed(working=True)]
@@ -218,7 +218,7 @@ def test_every_byte_is_released_once_and_in_order_or_there_is_exactly_one_error(
         played = after(*steps, policy=policy, stream=stream, api=api)
         seen = [name for name in names(played.actions) if name in ("SendHead", "SendFailure", "Refuse", "Abort")]
         outcomes.add(tuple(seen))
-        assert played.machine.state is State.ENDED
+        assert played.machine.phase is Phase.ENDED
         assert names(played.actions).count("Refund") <= 1
         if played.fault:
             assert Action.ENFORCE in policy.checks.values()
