@@ -8,6 +8,7 @@ operator attaches none again while the processors' Service has the annotation in
 
 import argparse
 
+from inferenceguard_cli.check import command as check
 from inferenceguard_filters.programs.problems import UserError
 from inferenceguard_operator.settings import Settings
 
@@ -16,21 +17,12 @@ _DEFAULT = "default: %(default)s"
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("-n", "--namespace", default=Settings.namespace, help=f"where the chart is installed; {_DEFAULT}")
-    add("--release", default=Settings.release, metavar="NAME", help=f"the Helm release; {_DEFAULT}")
-    add("--context", help="a context of the kubeconfig; default: the current one")
+    check.configure(parser)
     add("--quiet-seconds", type=float, default=10, metavar="N", help=f"time for the gateways to follow; {_DEFAULT}")
     add("--timeout-seconds", type=float, default=180, metavar="N", help=f"time for objects to go; {_DEFAULT}")
 
 
-def execute(arguments: argparse.Namespace) -> None:
-    import asyncio
-
-    asyncio.run(_detach(arguments))
-    print("Detached. No policy of a guard is left on another gateway.")
-
-
-async def _detach(arguments: argparse.Namespace) -> None:
+async def execute(arguments: argparse.Namespace) -> None:
     from inferenceguard_operator.kube.api import Api, ApiError
     from inferenceguard_operator.kube.attached_objects import detach
 
@@ -40,3 +32,4 @@ async def _detach(arguments: argparse.Namespace) -> None:
             await detach(api, settings, arguments.quiet_seconds, arguments.timeout_seconds)
         except ApiError as error:
             raise UserError(f"Cannot finish detaching: {error}") from None
+    print("Detached. No policy of a guard is left on another gateway.")

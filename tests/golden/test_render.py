@@ -28,6 +28,13 @@ def test_render_names_a_conflict_and_prints_one_section(tmp_path, capsys):
     assert 'b/llama: The model name "m" on any host is already claimed by the guard a/llama.' in printed.err
 
 
+def test_render_has_the_route_to_a_fallback(tmp_path, capsys):
+    file = tmp_path / "guards.yaml"
+    file.write_text(yaml.safe_dump_all([guard("a", "small", fallback={"guard": "big"}), guard("a", "big")]))
+    assert main(["render", "-f", str(file), "--upstream", "192.0.2.1:8000", "--only", "routes"]) == 0
+    assert "name: fallback/a/small" in capsys.readouterr().out
+
+
 def test_render_prints_the_snippet_for_an_envoy_configured_by_hand(tmp_path, capsys):
     (file := tmp_path / "guard.yaml").write_text(yaml.safe_dump(guard("a", "llama", failurePolicy="FailClosed")))
     assert main(["render", "-f", str(file), "--snippet"]) == 0

@@ -4,7 +4,7 @@ import json
 
 from inferenceguard_cli.audit import questions
 from inferenceguard_cli.audit.questions import Grade
-from inferenceguard_cli.audit.reply import Outcome, Reply
+from inferenceguard_cli.audit.reply import Reply, ReplyKind
 from inferenceguard_cli.audit.report import Check, Name
 from inferenceguard_cli.audit.server import Server
 from inferenceguard_filters.contract.errors import Code
@@ -24,7 +24,7 @@ _SCHEMA = {
 async def check_answer(server: Server) -> Check:
     question = questions.days(server)
     reply = await server.ask(question.request(server))
-    if reply.outcome in (Outcome.SILENT, Outcome.REFUSED) and reply.request["max_tokens"] > _SMALL_LIMIT_TOKENS:
+    if reply.kind in (ReplyKind.SILENT, ReplyKind.REFUSED) and reply.request["max_tokens"] > _SMALL_LIMIT_TOKENS:
         # The real window may be too small even for this request, and the search will then show that.
         smaller = await server.ask(question.request(server, max_tokens=_SMALL_LIMIT_TOKENS))
         reply = smaller if smaller.served else reply

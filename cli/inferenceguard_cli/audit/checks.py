@@ -7,15 +7,15 @@ answered 200 with something unusable, twice, when one thing was changed. What a 
 from collections.abc import Callable, Sequence
 
 from inferenceguard_cli.audit import agreement, answers, limits, window
-from inferenceguard_cli.audit.report import Check, Name, Report, Result
-from inferenceguard_cli.audit.server import Options, Server
+from inferenceguard_cli.audit.report import AuditReport, Check, CheckResult, Name
+from inferenceguard_cli.audit.server import AuditOptions, Server
 from inferenceguard_filters.programs.addresses import Address
 from inferenceguard_filters.programs.problems import UserError
 
 Progress = Callable[[str], None]
 
 
-async def audit(addresses: Sequence[Address], options: Options, progress: Progress) -> Report:
+async def audit(addresses: Sequence[Address], options: AuditOptions, progress: Progress) -> AuditReport:
     servers = [await Server.discover(address, options) for address in addresses]
     if all(server.unreachable for server in servers):
         raise UserError(servers[0].unreachable)
@@ -24,7 +24,7 @@ async def audit(addresses: Sequence[Address], options: Options, progress: Progre
     if len(servers) > 1:
         progress("Comparing the servers")
         checks += await agreement.check(servers)
-    return Report(servers, checks)
+    return AuditReport(servers, checks)
 
 
 async def _audit_one(server: Server, progress: Progress) -> list[Check]:
@@ -36,7 +36,7 @@ async def _audit_one(server: Server, progress: Progress) -> list[Check]:
         first = Check.skipped(Name.ANSWER, server, server.unreachable)
     else:
         first = await answers.check_answer(server)
-    if first.result is not Result.PASSED:
+    if first.result is not CheckResult.PASSED:
         rest = (name for name in Name if name not in (Name.ANSWER, Name.AGREEMENT))
         return [first, *(Check.skipped(name, server, "It needs a sound plain answer.") for name in rest)]
     await server.rediscover()

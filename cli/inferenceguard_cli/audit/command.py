@@ -27,16 +27,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--timeout-seconds", type=seconds, default=60, metavar="N", help="for each answer; default: %(default)s")
 
 
-def execute(arguments: argparse.Namespace) -> int:
-    import asyncio
-
+async def execute(arguments: argparse.Namespace) -> int:
     from inferenceguard_cli.audit import output
     from inferenceguard_cli.audit.checks import audit
-    from inferenceguard_cli.audit.server import Options
+    from inferenceguard_cli.audit.server import AuditOptions
     from inferenceguard_cli.upstreams import api_key, parse_upstream
 
     addresses = list(dict.fromkeys(parse_upstream(url, "The address") for url in arguments.urls))
-    options = Options(arguments.model, api_key(), arguments.budget, arguments.timeout_seconds)
-    report = asyncio.run(audit(addresses, options, lambda line: print(line, file=sys.stderr, flush=True)))
+    options = AuditOptions(arguments.model, api_key(), arguments.budget, arguments.timeout_seconds)
+    report = await audit(addresses, options, lambda line: print(line, file=sys.stderr, flush=True))
     print(output.as_json(report) if arguments.output == "json" else output.as_table(report))
     return _SILENT_FAILURE if report.failures else int(report.is_partial)

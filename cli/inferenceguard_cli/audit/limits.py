@@ -9,7 +9,7 @@ import random
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field, replace
 
-from inferenceguard_cli.audit.reply import Outcome, Reply
+from inferenceguard_cli.audit.reply import Reply, ReplyKind
 from inferenceguard_cli.audit.server import Server, estimated_tokens
 from inferenceguard_filters.contract.errors import Code
 from inferenceguard_filters.detectors.prompt_truncated import MIN_LOST_TOKENS, looks_cut
@@ -45,7 +45,7 @@ class Search:
     def over(self) -> dict[int, Reply]:
         """What became of the sizes above all that were served, smallest first."""
         ordered = sorted(self.tried.items())
-        return {n: reply for n, reply in ordered if n > self.largest_served and reply.outcome is not Outcome.UNKNOWN}
+        return {n: reply for n, reply in ordered if n > self.largest_served and reply.kind is not ReplyKind.UNKNOWN}
 
     async def climb(self, sizes: Iterable[int], ask: Callable[[int], Awaitable[Reply]], precision: float = 0) -> None:
         """Tries each size until one is not served, and then halves the gap."""
@@ -53,12 +53,12 @@ class Search:
             if size > self.largest_served and not (await self.attempt(size, ask)).served:
                 break
         while self.over and (high := min(self.over)) - (low := self.largest_served) > max(1, precision * high):
-            if (await self.attempt((low + high) // 2, ask)).outcome is Outcome.UNKNOWN:
+            if (await self.attempt((low + high) // 2, ask)).kind is ReplyKind.UNKNOWN:
                 return
 
     async def attempt(self, size: int, ask: Callable[[int], Awaitable[Reply]]) -> Reply:
         reply = self.tried[size] = self.tried.get(size) or await ask(size)
-        if reply.outcome is Outcome.UNKNOWN:
+        if reply.kind is ReplyKind.UNKNOWN:
             self.why_not = f"{size:,} tokens gave {reply.summary}"
         return reply
 
@@ -87,7 +87,7 @@ async def search_output(server: Server) -> Search:
         # If the same max_tokens is served after a longer prompt, the limit is on output alone and is not the window.
         longer = await ask(search.largest_served, lines=_FEW_LINES)
         search.others.append(longer)
-        if longer.outcome in (Outcome.REFUSED, Outcome.SILENT) and min(search.over) == search.largest_served + 1:
+        if longer.kind in (ReplyKind.REFUSED, ReplyKind.SILENT) and min(search.over) == search.largest_served + 1:
             search.window = search.largest_served + prompt
         if min(search.over) < (far := max(_OUTPUT_LADDER[-2], 2 * search.largest_served)):
             search.others.append(await ask(far))
@@ -112,9 +112,7 @@ async def search_prompt(server: Server, window: int | None) -> Search:
             return prompts.with_forgetting_as_cut(search, window)
     await search.climb(() if window else _PROMPT_LADDER, prompts.ask, _PROMPT_PRECISION)
     if search.over:
-        reads = (
-            reply.answer.usage.prompt_tokens or 0 for reply in search.over.values() if reply.outcome is Outcome.CUT
-        )
+        reads = (reply.answer.usage.prompt_tokens or 0 for reply in search.over.values() if reply.kind is ReplyKind.CUT)
         # A cut of a few tokens passes for served, so the server's own count is the better measure.
         served = search.tried[search.largest_served].answer.usage.prompt_tokens if prompts.counted else None
         search.window = max(served or search.largest_served, max(reads, default=0))
@@ -144,11 +142,11 @@ class _Prompts:
     async def ask(self, tokens: int) -> Reply:
         lines = max(0, int((tokens - self.base_tokens) / self.line_tokens))
         if lines * _FILLER_TOKENS > self.server.tokens_left:
-            return Reply({}, Outcome.UNKNOWN, "no result, because --budget has no room to send them")
+            return Reply({}, ReplyKind.UNKNOWN, "no result, because --budget has no room to send them")
         reply = await self._ask_lines(lines)
         read = reply.answer.usage.prompt_tokens
         if reply.served and self.counted and read and looks_cut(self.tokens(lines), read):
-            return replace(reply, outcome=Outcome.CUT, summary=f"200, and the server read only {read:,} of them")
+            return replace(reply, kind=ReplyKind.CUT, summary=f"200, and the server read only {read:,} of them")
         return reply if not reply.silent or not self._is_the_models_doing(reply) else _as_served(reply)
 
     def with_forgetting_as_cut(self, search: Search, window: int) -> Search:
@@ -158,7 +156,7 @@ class _Prompts:
             for size, reply in search.tried.items():
                 if size > window and reply.served and not _recalls(reply):
                     summary = "200, and the model had not seen how the prompt began"
-                    search.tried[size] = replace(reply, outcome=Outcome.CUT, summary=summary)
+                    search.tried[size] = replace(reply, kind=ReplyKind.CUT, summary=summary)
         return search
 
     async def _ask_lines(self, lines: int) -> Reply:
@@ -178,7 +176,7 @@ class _Prompts:
 
 
 def _as_served(reply: Reply) -> Reply:
-    return Reply(reply.request, Outcome.SERVED, "200 with an answer", reply.answer)
+    return Reply(reply.request, ReplyKind.SERVED, "200 with an answer", reply.answer)
 
 
 def _recalls(reply: Reply) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import yaml
 
 from inferenceguard_cli.audit import remedies
-from inferenceguard_cli.audit.report import Check, Report, Result
+from inferenceguard_cli.audit.report import AuditReport, Check, CheckResult
 from inferenceguard_cli.audit.server import Server
 from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_filters.contract.policy.model import Engine
@@ -14,16 +14,16 @@ from inferenceguard_filters.contract.policy.model import Engine
 _NO_TOKENIZER = "# Add spec.model.tokenizer, the model's hub id. Without it, prompts that are too long may pass."
 
 
-def as_table(report: Report) -> str:
+def as_table(report: AuditReport) -> str:
     return "\n".join(_lines(report))
 
 
-def as_json(report: Report) -> str:
+def as_json(report: AuditReport) -> str:
     checks, servers = list(map(_check, report.checks)), list(map(_server, report.servers))
     return json.dumps({"checks": checks, "servers": servers, "guard": remedies.guard(report)}, indent=2)
 
 
-def _lines(report: Report) -> Iterator[str]:
+def _lines(report: AuditReport) -> Iterator[str]:
     for server in report.servers:
         model = server.model
         engine = (
@@ -32,7 +32,7 @@ def _lines(report: Report) -> Iterator[str]:
         about = filter(None, (engine, *model.names[:1], f"{server.spent_tokens:,} tokens spent"))
         yield f"\n{server.url} ({', '.join(about)})"
         for check in (check for check in report.checks if check.server is server):
-            result = check.result.upper() if check.result is Result.FAILED else check.result
+            result = check.result.upper() if check.result is CheckResult.FAILED else check.result
             yield f"  {check.name:<12} {result:<8} {check.detail}"
     for check in report.failures:
         yield f"\nTo see {check.name} fail:\n  {remedies.curl(check)}\nTo mend it:\n  {remedies.fix(check)}"
@@ -44,7 +44,7 @@ def _lines(report: Report) -> Iterator[str]:
     elif report.is_partial:
         yield "\nThe audit is incomplete, because a server did not answer a plain chat request."
     else:
-        skipped = ", ".join(dict.fromkeys(check.name for check in report.checks if check.result is Result.SKIPPED))
+        skipped = ", ".join(dict.fromkeys(check.name for check in report.checks if check.result is CheckResult.SKIPPED))
         yield "\nNo silent failure was found." + (f" These checks were skipped: {skipped}." if skipped else "")
 
 

@@ -5,7 +5,7 @@ import re
 import shlex
 
 from inferenceguard_cli.audit.limits import FILLER
-from inferenceguard_cli.audit.report import Check, Name, Report
+from inferenceguard_cli.audit.report import AuditReport, Check, Name
 from inferenceguard_cli.audit.server import CHAT_PATH
 from inferenceguard_cli.upstreams import API_KEY_VARIABLE
 from inferenceguard_filters.contract.errors import Code
@@ -79,7 +79,7 @@ def fix(check: Check) -> str:
     return _RESTART
 
 
-def guard(report: Report) -> Json:
+def guard(report: AuditReport) -> Json:
     """It holds only what a guard would not discover or do by default."""
     host, port = report.servers[0].address
     named = re.fullmatch(r"([a-z](?:[a-z0-9-]{0,40}[a-z0-9])?)(\..*)?", host)
@@ -99,6 +99,6 @@ def guard(report: Report) -> Json:
     return {"apiVersion": API_VERSION, "kind": KIND, "metadata": {"name": name}, "spec": spec}
 
 
-def lacks_tokenizer(report: Report) -> bool:
+def lacks_tokenizer(report: AuditReport) -> bool:
     """Whether the guard must count prompts to stop what was found, and could not find a tokenizer by itself."""
     return any(check.name in _OF_THE_WINDOW and not check.server.model.tokenizer for check in report.failures)

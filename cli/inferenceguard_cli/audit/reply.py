@@ -11,7 +11,7 @@ from inferenceguard_filters.dialects.answer import Answer, Choice
 _EXCERPT_CHARS = 40
 
 
-class Outcome(Enum):
+class ReplyKind(Enum):
     SERVED = auto()
     REFUSED = auto()
     """An error status. The caller knows that the request failed, so this is no silent failure."""
@@ -26,7 +26,7 @@ class Outcome(Enum):
 @dataclass(frozen=True)
 class Reply:
     request: Json
-    outcome: Outcome
+    kind: ReplyKind
     summary: str
     """What happened, in words that can follow "gave"."""
     answer: Answer = field(default_factory=Answer)
@@ -34,11 +34,11 @@ class Reply:
 
     @property
     def served(self) -> bool:
-        return self.outcome is Outcome.SERVED
+        return self.kind is ReplyKind.SERVED
 
     @property
     def silent(self) -> bool:
-        return self.outcome is Outcome.SILENT
+        return self.kind is ReplyKind.SILENT
 
     @property
     def code(self) -> Code | None:

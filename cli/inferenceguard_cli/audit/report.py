@@ -19,7 +19,7 @@ class Name(StrEnum):
     AGREEMENT = "agreement"
 
 
-class Result(StrEnum):
+class CheckResult(StrEnum):
     PASSED = "passed"
     FAILED = "failed"
     SKIPPED = "skipped"
@@ -29,22 +29,22 @@ class Result(StrEnum):
 class Check:
     name: Name
     server: Server
-    result: Result
+    result: CheckResult
     detail: str
     evidence: Reply | None = None
     """The reply that shows a failure."""
 
     @classmethod
     def passed(cls, name: Name, server: Server, detail: str) -> "Check":
-        return cls(name, server, Result.PASSED, detail)
+        return cls(name, server, CheckResult.PASSED, detail)
 
     @classmethod
     def skipped(cls, name: Name, server: Server, detail: str) -> "Check":
-        return cls(name, server, Result.SKIPPED, detail)
+        return cls(name, server, CheckResult.SKIPPED, detail)
 
     @classmethod
     def failed(cls, name: Name, server: Server, detail: str, evidence: Reply) -> "Check":
-        return cls(name, server, Result.FAILED, detail, evidence)
+        return cls(name, server, CheckResult.FAILED, detail, evidence)
 
     @classmethod
     def unserved(cls, name: Name, server: Server, subject: str, reply: Reply) -> "Check":
@@ -54,15 +54,15 @@ class Check:
 
 
 @dataclass(frozen=True)
-class Report:
+class AuditReport:
     servers: Sequence[Server]
     checks: Sequence[Check]
 
     @property
     def failures(self) -> list[Check]:
-        return [check for check in self.checks if check.result is Result.FAILED]
+        return [check for check in self.checks if check.result is CheckResult.FAILED]
 
     @property
     def is_partial(self) -> bool:
         """Some server gave neither a sound answer nor a silent failure, so nothing is known of it."""
-        return any(check.name is Name.ANSWER and check.result is Result.SKIPPED for check in self.checks)
+        return any(check.name is Name.ANSWER and check.result is CheckResult.SKIPPED for check in self.checks)

@@ -3,7 +3,7 @@
 import asyncio
 from dataclasses import dataclass, field, replace
 
-from inferenceguard_cli.audit.reply import Outcome, Reply, describe_fault, quoted
+from inferenceguard_cli.audit.reply import Reply, ReplyKind, describe_fault, quoted
 from inferenceguard_cli.upstreams import API_KEY_VARIABLE, probe
 from inferenceguard_filters.answers.framing import Framer
 from inferenceguard_filters.answers.judge import Judge
@@ -31,7 +31,7 @@ _CHECKS: dict[str, Action] = dict.fromkeys(
 
 
 @dataclass(frozen=True)
-class Options:
+class AuditOptions:
     model: str | None
     api_key: str | None = field(repr=False)
     budget_tokens: int
@@ -41,7 +41,7 @@ class Options:
 @dataclass
 class Server:
     address: Address
-    options: Options
+    options: AuditOptions
     model: ModelPolicy = ModelPolicy()
     """What it says of itself."""
     window: int | None = None
@@ -54,7 +54,7 @@ class Server:
     """Why nothing could be asked of it."""
 
     @classmethod
-    async def discover(cls, address: Address, options: Options) -> "Server":
+    async def discover(cls, address: Address, options: AuditOptions) -> "Server":
         server = cls(address, options)
         if problem := (await probe(address))[1]:
             server.unreachable = f"Cannot reach {server.url}: {problem}. Check the address, and that the server is up."
@@ -93,7 +93,7 @@ class Server:
         prompt_tokens = estimated_tokens(request)
         cost = prompt_tokens + (output_tokens or request["max_tokens"])
         if cost > self.tokens_left:
-            return Reply(request, Outcome.UNKNOWN, "nothing, because it would cost more than --budget allows")
+            return Reply(request, ReplyKind.UNKNOWN, "nothing, because it would cost more than --budget allows")
         client = EngineClient(str(self.address), self.options.api_key, self.options.timeout_seconds, _USER_AGENT)
         try:
             async with client.ask(CHAT_PATH, request) as response:
@@ -103,15 +103,15 @@ class Server:
         except NoAnswer as error:
             self.spent_tokens += cost
             what = "no whole answer within --timeout-seconds" if isinstance(error, TimedOut) else "a broken connection"
-            return Reply(request, Outcome.UNKNOWN, what)
+            return Reply(request, ReplyKind.UNKNOWN, what)
         answer = judge.answer
         self.spent_tokens += answer.usage.prompt_tokens or prompt_tokens
         self.spent_tokens += answer.usage.completion_tokens or max(answer.pieces, answer.chars // _CHARS_PER_TOKEN)
         if judge.unjudged:
-            return Reply(request, Outcome.UNKNOWN, "200 with a body that is not a chat completion")
-        served = Reply(request, Outcome.SERVED, "200 with an answer", answer)
+            return Reply(request, ReplyKind.UNKNOWN, "200 with a body that is not a chat completion")
+        served = Reply(request, ReplyKind.SERVED, "200 with an answer", answer)
         if fault := _fault_in(judge, served):
-            return replace(served, outcome=Outcome.SILENT, summary=describe_fault(fault, answer), fault=fault)
+            return replace(served, kind=ReplyKind.SILENT, summary=describe_fault(fault, answer), fault=fault)
         return served
 
     async def _read(self, request: Json, response: Response, enough_pieces: int | None) -> Judge:
@@ -136,7 +136,7 @@ async def _refusal(request: Json, response: Response) -> Reply:
     error = read_error(as_object(await response.json()))
     summary = f"status {response.status}" + (f" {quoted(error.message)}" if error and error.message else "")
     is_refusal = response.status >= 400 and response.status not in _BUSY_STATUSES
-    return Reply(request, Outcome.REFUSED if is_refusal else Outcome.UNKNOWN, summary)
+    return Reply(request, ReplyKind.REFUSED if is_refusal else ReplyKind.UNKNOWN, summary)
 
 
 def _fault_in(judge: Judge, reply: Reply) -> Fault | None:

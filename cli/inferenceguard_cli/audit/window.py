@@ -1,7 +1,7 @@
 """Turns the two searches into the checks `window`, `overflow` and `truncation`."""
 
 from inferenceguard_cli.audit.limits import FILLER, Search
-from inferenceguard_cli.audit.reply import Outcome, Reply
+from inferenceguard_cli.audit.reply import Reply, ReplyKind
 from inferenceguard_cli.audit.report import Check, Name
 from inferenceguard_cli.audit.server import Server
 
@@ -27,7 +27,7 @@ def _window(server: Server, output: Search, prompt: Search) -> Check:
     search = output if real == output.window else prompt
     detail = f"{claim}, and the search found {'' if search is output else 'about '}{real:,}."
     beyond = next(iter(search.over.values()))
-    if advertised and real < advertised * _CLOSE_ENOUGH and beyond.outcome is not Outcome.REFUSED:
+    if advertised and real < advertised * _CLOSE_ENOUGH and beyond.kind is not ReplyKind.REFUSED:
         return Check.failed(Name.WINDOW, server, f"{detail} Requests in between fail silently.", beyond)
     return Check.passed(Name.WINDOW, server, detail)
 
@@ -39,7 +39,7 @@ def _overflow(server: Server, output: Search, prompt: Search) -> Check:
         if reply.silent:
             return Check.unserved(Name.OVERFLOW, server, subject, reply)
     for subject, reply in over:
-        if reply.outcome is Outcome.REFUSED:
+        if reply.kind is ReplyKind.REFUSED:
             return Check.passed(Name.OVERFLOW, server, f"{subject} gave {reply.summary}.")
     if len(output.tried) > 1 and not output.why_not:
         return Check.passed(Name.OVERFLOW, server, f"max_tokens {output.largest_served:,} still got an answer.")
@@ -48,7 +48,7 @@ def _overflow(server: Server, output: Search, prompt: Search) -> Check:
 
 def _truncation(server: Server, prompt: Search) -> Check:
     for size, reply in reversed(prompt.over.items()):
-        if reply.outcome is Outcome.CUT:
+        if reply.kind is ReplyKind.CUT:
             return Check.failed(Name.TRUNCATION, server, f"A prompt of {size:,} tokens gave {reply.summary}.", reply)
     if prompt.over:
         size = max(prompt.over)

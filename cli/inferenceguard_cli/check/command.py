@@ -18,12 +18,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--context", help="a context of the kubeconfig; default: the current one")
 
 
-def execute(arguments: argparse.Namespace) -> int:
-    import asyncio
-
+async def execute(arguments: argparse.Namespace) -> int:
     from inferenceguard_cli.check.diagnosis import Level, diagnose
 
-    findings = asyncio.run(diagnose(Settings(arguments.namespace, arguments.release), arguments.context))
+    findings = await diagnose(Settings(arguments.namespace, arguments.release), arguments.context)
     for level, message in findings:
         # Messages quote what tenants wrote, which must not reach the terminal as control codes.
         print(f"{level:<5}", "".join(char if char.isprintable() else " " for char in message))

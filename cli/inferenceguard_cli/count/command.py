@@ -9,6 +9,7 @@ in INFERENCEGUARD_API_KEY. The exit status is 3 if the guard would refuse the re
 """
 
 import argparse
+import asyncio
 from pathlib import Path
 
 from inferenceguard_filters.programs.commands import whole_number
@@ -28,8 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    import asyncio
-
+    """No coroutine, so that Ctrl-C ends a wait for standard input."""
     from inferenceguard_cli.count.explain import explain
     from inferenceguard_cli.count.inputs import dialect_for, policy_for, read_request
     from inferenceguard_cli.run.guards import Options

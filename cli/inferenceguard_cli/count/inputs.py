@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 from inferenceguard_cli.run.guards import Options, read_guards
-from inferenceguard_cli.upstreams import API_KEY_VARIABLE, probe
+from inferenceguard_cli.upstreams import API_KEY_VARIABLE, find_upstreams
 from inferenceguard_filters import dialects
 from inferenceguard_filters.contract import jsontext, wire
 from inferenceguard_filters.contract.policy import Policy
@@ -65,11 +65,8 @@ def _engine(text: str) -> dict[str, object]:
 
 
 async def _ask(options: Options) -> tuple[ModelPolicy, list[str]]:
-    ((_, upstream),) = options.upstreams
-    address, problem = await probe(upstream)
-    if problem:
-        raise UserError(f"Cannot reach http://{upstream}: {problem}. Start the model server, or correct --upstream.")
-    found = await discover_model([str(address)], options.api_key)
+    (upstream,) = (await find_upstreams(address for _, address in options.upstreams)).values()
+    found = await discover_model([str(upstream.address)], options.api_key)
     if found.unauthorized:
         raise UserError(f"The engine refused our questions. Put its API key in {API_KEY_VARIABLE}.")
-    return found.model, [str(address)]
+    return found.model, [str(upstream.address)]

@@ -10,9 +10,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     pass
 
 
-def execute(arguments: argparse.Namespace) -> int:
-    import asyncio
-
+async def execute(arguments: argparse.Namespace) -> int:
     from inferenceguard_cli.demo.show import show
 
-    return asyncio.run(show())
+    return await show()

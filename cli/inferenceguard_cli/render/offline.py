@@ -11,6 +11,7 @@ from inferenceguard_filters.contract.policy.model import ModelPolicy
 from inferenceguard_filters.programs.addresses import Address
 from inferenceguard_filters.programs.problems import UserError
 from inferenceguard_operator.attach import envoy_snippet
+from inferenceguard_operator.model import fallbacks
 from inferenceguard_operator.model.claims import place_on_gateway
 from inferenceguard_operator.model.guarded import Guarded
 from inferenceguard_operator.model.learned import recall
@@ -24,7 +25,7 @@ from inferenceguard_operator.xds import protos, shared, snapshot
 
 def render(guards: Sequence[Guard], replicas: Sequence[str]) -> tuple[dict[str, list[Json]], list[str]]:
     """The config by section, and what would keep a guard from being accepted."""
-    model, settings = list(place_on_gateway([_guarded(guard, replicas) for guard in guards])), Settings()
+    model, settings = list(place_on_gateway(fallbacks.link([_guarded(one, replicas) for one in guards]))), Settings()
     tenants = [guarded.tenant for guarded in model if guarded.tenant]
     plans = [tenant.plan for tenant in tenants]
     envoy = snapshot.backends(plans, settings.processors) | shared.frontends(tenants, settings.gateway)

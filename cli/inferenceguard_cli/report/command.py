@@ -26,17 +26,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
     check.configure(parser)
 
 
-def execute(arguments: argparse.Namespace) -> int:
-    import asyncio
+async def execute(arguments: argparse.Namespace) -> int:
     import dataclasses
     import json
 
     from inferenceguard_cli.report import sources, tally, text
 
     if arguments.metrics:
-        scrapes = asyncio.run(sources.from_addresses(arguments.metrics))
+        scrapes = await sources.from_addresses(arguments.metrics)
     else:
-        scrapes = asyncio.run(sources.from_cluster(Settings(arguments.namespace, arguments.release), arguments.context))
+        scrapes = await sources.from_cluster(Settings(arguments.namespace, arguments.release), arguments.context)
     if not scrapes.samples:
         raise UserError(" ".join(scrapes.problems))
     every = tally.guards(scrapes.samples)

@@ -32,9 +32,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--drain-seconds", type=float, default=30, metavar="N", help="time for open requests at exit; default: 30")
 
 
-def execute(arguments: argparse.Namespace) -> None:
-    import asyncio
-
+async def execute(arguments: argparse.Namespace) -> None:
     from inferenceguard_cli.run.guards import Options
     from inferenceguard_cli.run.program import run
     from inferenceguard_cli.upstreams import api_key, parse_upstream
@@ -55,7 +53,7 @@ def execute(arguments: argparse.Namespace) -> None:
     )
     quota_store.hand_down(arguments.quota_store)
     logs.configure()
-    asyncio.run(run(options))
+    await run(options)
 
 
 def _named(text: str) -> tuple[str | None, str]:

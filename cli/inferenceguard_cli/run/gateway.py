@@ -11,7 +11,8 @@ from prometheus_client import generate_latest
 from inferenceguard_cli.run.envoy import Envoy
 from inferenceguard_cli.run.guards import Options, first_guards, gaps, local_guards
 from inferenceguard_cli.run.publisher import LocalPublisher
-from inferenceguard_cli.run.source import LocalSource, find_upstreams
+from inferenceguard_cli.run.source import LocalSource
+from inferenceguard_cli.upstreams import find_upstreams
 from inferenceguard_filters.contract.policy.model import ModelPolicy
 from inferenceguard_filters.processor.processors import Processors, Workers
 from inferenceguard_filters.processor.tasks import cancel_and_wait
@@ -53,7 +54,8 @@ class Gateway:
         guards = first_guards(options)
         async with contextlib.AsyncExitStack() as stack:
             listen = ports.address_of(stack.enter_context(ports.reserve(options.listen, "--listen")))
-            upstreams, folder = await find_upstreams(options), stack.enter_context(children.private_folder())
+            upstreams = await find_upstreams(address for _, address in options.upstreams)
+            folder = stack.enter_context(children.private_folder())
             processors = Processors(Workers([ports.ANY_PORT] * options.workers, f"unix:{folder}/xds", log=log), folder)
             settings = Settings(
                 gateway=listen,

@@ -3,16 +3,13 @@
 Each guard has a Service of its own name. Each upstream is a bare Pod behind it, named after its address.
 """
 
-import asyncio
-import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from inferenceguard_cli.run.guards import Options, upstreams_of
-from inferenceguard_cli.upstreams import TIMED_OUT, probe
+from inferenceguard_cli.upstreams import Upstream
 from inferenceguard_filters.programs.addresses import Address
-from inferenceguard_filters.programs.problems import UserError
-from inferenceguard_operator.controller.loops import Source
+from inferenceguard_operator.controller.loops import ObjectSource
 from inferenceguard_operator.model.learned import Learned
 from inferenceguard_operator.model.objects import Endpoint, Index, Objects, Resource, Service, Slice
 from inferenceguard_operator.settings import Settings
@@ -20,65 +17,12 @@ from inferenceguard_operator.spec import Guard
 from inferenceguard_operator.spec.backend import SecretKeyRef, ServiceRef
 from inferenceguard_operator.workloads.pods import Pod, read_pod
 
-_log = logging.getLogger(__name__)
-
-_UP_POLL_SECONDS = 2
-_DOWN_POLL_SECONDS = 0.5
-_MAX_TIMEOUTS = 3
-"""In a row. One may only mean that the server is busy."""
 _PORT = 80
 _SERVICE = Service(is_external_name=False, port_names={_PORT: ""}, selector={}, owner_uids=(), detached=False)
 _SECRET = SecretKeyRef(name="api-key")
 
 
-class Upstream:
-    """It is ready for as long as it takes connections."""
-
-    def __init__(self, given: Address) -> None:
-        self.given = given
-        self.address: Address | None = None
-        """With its name resolved."""
-        self.problem: str | None = None
-        self.is_ready = True
-        self._timeouts = 0
-
-    async def look(self) -> None:
-        address, problem = await probe(self.given)
-        if address is None and self.address:  # A server may well outlive a failure of DNS.
-            address, problem = await probe(self.address)
-        self.address = (self.address or address) if problem else address
-        self.problem, self._timeouts = problem, self._timeouts + 1 if problem == TIMED_OUT else 0
-        self.is_ready = not problem or (self.is_ready and 0 < self._timeouts < _MAX_TIMEOUTS)
-
-    def tell(self) -> None:
-        if self.problem:
-            _log.warning("Cannot reach http://%s: %s.", self.given, self.problem)
-        else:
-            _log.info("http://%s answers at %s.", self.given, self.address)
-
-    async def follow(self, changed: asyncio.Event) -> None:
-        while True:
-            await asyncio.sleep(_UP_POLL_SECONDS if self.is_ready else _DOWN_POLL_SECONDS)
-            before = (self.address, self.is_ready)
-            await self.look()
-            if (self.address, self.is_ready) != before:
-                self.tell()
-                changed.set()
-
-
-async def find_upstreams(options: Options) -> dict[Address, Upstream]:
-    """At least one must answer."""
-    found = {given: Upstream(given) for _, given in options.upstreams}
-    await asyncio.gather(*(one.look() for one in found.values()))
-    if len(failing := [one for one in found.values() if one.problem]) == len(found):
-        causes = "; ".join(f"http://{one.given}: {one.problem}" for one in failing)
-        raise UserError(f"Cannot reach {causes}. Start the model server, or correct --upstream.")
-    for upstream in failing:
-        upstream.tell()
-    return found
-
-
-class LocalSource(Source):
+class LocalSource(ObjectSource):
     def __init__(
         self, options: Options, settings: Settings, guards: Sequence[Guard], upstreams: Mapping[Address, Upstream]
     ) -> None:
@@ -124,9 +68,8 @@ class LocalSource(Source):
 
 
 def _slice(service: str, at: Address) -> Slice:
-    return Slice(
-        service, manager="", address_type="", ports={"": at.port}, endpoints=(Endpoint(at.host, str(at), True),)
-    )
+    endpoint = Endpoint(at.host, pod=str(at), ready=True)
+    return Slice(service, manager="", address_type="", ports={"": at.port}, endpoints=(endpoint,))
 
 
 def _pod(at: Address, is_ready: bool) -> Pod:

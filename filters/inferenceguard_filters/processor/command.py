@@ -1,6 +1,7 @@
 """Run the external processor that Envoy calls. The chart and `run` start it for you."""
 
 import argparse
+import asyncio
 import signal
 import socket
 import sys
@@ -76,7 +77,7 @@ def _serve(listen: Address, arguments: argparse.Namespace) -> None:
     from inferenceguard_filters.processor import program
     from inferenceguard_filters.processor.control import ControlPlane
 
-    settings = program.Settings(
+    settings = program.ProcessorSettings(
         listen=str(listen),
         metrics=arguments.metrics,
         plane=ControlPlane(arguments.control_plane, arguments.node, arguments.tls_folder),
@@ -89,10 +90,7 @@ def _serve(listen: Address, arguments: argparse.Namespace) -> None:
 
 
 def _supervise(listen: list[Address], arguments: argparse.Namespace) -> None:
-    import asyncio
-
-    from inferenceguard_filters.processor.processors import Workers
-    from inferenceguard_filters.processor.supervisor import supervise
+    from inferenceguard_filters.processor.processors import Workers, supervise
 
     quota_store.hand_down(arguments.quota_store)
     shared = {

@@ -21,7 +21,7 @@ from inferenceguard_filters.contract import wire
 from inferenceguard_filters.processor import quota_store
 from inferenceguard_filters.programs import ports, web
 from inferenceguard_filters.programs.addresses import Address
-from inferenceguard_filters.programs.children import Child, reap_orphans
+from inferenceguard_filters.programs.children import Child, private_folder, reap_orphans, stop_on_signals
 from inferenceguard_filters.quotas import parent
 
 _log = logging.getLogger(__name__)
@@ -100,6 +100,18 @@ class Processors:
         await asyncio.gather(*(child.stop(self._workers.drain_seconds + _EXIT_SECONDS) for child in self.children))
         for holder in self._holders:
             holder.close()
+
+
+async def supervise(workers: Workers, metrics_address: Address) -> None:
+    """A pod's processor, until SIGTERM or SIGINT. Metrics and quota counters last until the workers have drained."""
+    stop = stop_on_signals()
+    with private_folder() as folder, ports.reserve(metrics_address, "--metrics") as port:
+        processors = Processors(workers, folder)
+        app = web.metrics_app(processors.scrape)
+        async with web.serving(app, port), processors.started(), asyncio.TaskGroup() as tasks:
+            keeper = tasks.create_task(processors.keep_running())
+            await stop.wait()
+            keeper.cancel()
 
 
 async def _kill_when_hung(child: Child, address: Address) -> None:

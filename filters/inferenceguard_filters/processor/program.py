@@ -23,7 +23,7 @@ _MAX_LOADING_SECONDS = 60
 
 
 @dataclass(frozen=True)
-class Settings:
+class ProcessorSettings:
     listen: str
     metrics: tuple[str, int]
     plane: control.ControlPlane
@@ -33,7 +33,7 @@ class Settings:
     attached_tls_folder: Path | None = None
 
 
-async def serve(settings: Settings) -> None:
+async def serve(settings: ProcessorSettings) -> None:
     """Serves until SIGTERM or SIGINT, then lets open streams finish."""
     stop = stop_on_signals()
     registry = CollectorRegistry()

@@ -1,10 +1,11 @@
 """A command line made of subcommands.
 
-Each is a module with `configure(parser)` and `execute(arguments)`, and its docstring is its help. All of them load for
-every command, so each imports what is slow inside `execute`.
+Each is a module with `configure(parser)` and `execute(arguments)`, which may be a coroutine. Its docstring is its
+help. All of them load for every command, so each imports what is slow inside `execute`.
 """
 
 import argparse
+import asyncio
 import importlib.metadata
 import os
 import sys
@@ -20,7 +21,8 @@ def execute(commands: Mapping[str, ModuleType], argv: Sequence[str] | None = Non
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     arguments = parser_of(commands).parse_args(argv)
     try:
-        return int(arguments.execute(arguments) or 0)
+        status = arguments.execute(arguments)
+        return int((asyncio.run(status) if asyncio.iscoroutine(status) else status) or 0)
     except UserError as error:
         print(f"inferenceguard: {error}", file=sys.stderr)
         return 1

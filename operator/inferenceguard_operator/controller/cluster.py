@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from inferenceguard_operator.controller.loops import Source
+from inferenceguard_operator.controller.loops import ObjectSource
 from inferenceguard_operator.kube.api import Api
 from inferenceguard_operator.kube.cache import Cache, Store
 from inferenceguard_operator.kube.gateway_watches import GatewayWatches
@@ -14,7 +14,7 @@ from inferenceguard_operator.model.objects import Objects
 from inferenceguard_operator.settings import Settings
 
 
-class ClusterSource(Source):
+class ClusterSource(ObjectSource):
     def __init__(self, api: Api, settings: Settings) -> None:
         super().__init__()
         self.cache = Cache(settings)

@@ -23,7 +23,7 @@ _RECONNECT_SECONDS = 10
 """How long the gateway's pods get to find a new leader before status says that there are none."""
 
 
-class Source(abc.ABC):
+class ObjectSource(abc.ABC):
     """Where the objects come from: a cluster, or a file."""
 
     def __init__(self) -> None:
@@ -44,7 +44,7 @@ class Source(abc.ABC):
 class Controller:
     def __init__(
         self,
-        source: Source,
+        source: ObjectSource,
         publisher: Publisher,
         discovery: DiscoveryLoop,
         leading: Callable[[], bool],

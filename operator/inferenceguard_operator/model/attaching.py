@@ -42,7 +42,7 @@ class Gateways:
 
 
 @dataclass(frozen=True)
-class Record:
+class AttachmentRecord:
     """A guard that is attached, or lately was. Each time says when to forget, and is infinite while it is in use."""
 
     plan: Plan
@@ -57,7 +57,7 @@ class Record:
 @dataclass(frozen=True)
 class Attachments:
     gateways: Gateways = Gateways()
-    records: Mapping[str, Record] = field(default_factory=dict)
+    records: Mapping[str, AttachmentRecord] = field(default_factory=dict)
     """By guard."""
 
     @property
@@ -114,19 +114,21 @@ def _cluster(gateways: Gateways, guards_as_json: str) -> Cluster:
 
 
 def _recalled(
-    records: Mapping[str, Record], live: Mapping[str, Guarded], present: Mapping[str, list[Json]]
-) -> dict[str, Record]:
+    records: Mapping[str, AttachmentRecord], live: Mapping[str, Guarded], present: Mapping[str, list[Json]]
+) -> dict[str, AttachmentRecord]:
     """Adds what another process attached, which is known from status or, with the guard gone, from the objects."""
     found, noted = dict(records), {key: one.resource.status.get("attachedRoutes") for key, one in live.items()}
     for key in (*(key for key, one in live.items() if one.attaches or noted[key]), *filter(None, present)):
         if key not in found:
             routes = noted.get(key) or changes.rough_patterns(present.get(key, ()))
             unjudged = Plan(Policy(name=key, enforce=False, responses=_UNJUDGED))
-            found[key] = Record(unjudged, dict.fromkeys(routes, math.inf))
+            found[key] = AttachmentRecord(unjudged, dict.fromkeys(routes, math.inf))
     return found
 
 
-def _translated(record: Record, guarded: Guarded | None, cluster: Cluster, settings: Settings, now: float) -> Record:
+def _translated(
+    record: AttachmentRecord, guarded: Guarded | None, cluster: Cluster, settings: Settings, now: float
+) -> AttachmentRecord:
     if not (guarded and guarded.plan and guarded.resource.guard and guarded.attaches):
         return replace(record, inputs=None, outcome=_NOTHING, puts=())
     resource, targets = guarded.resource, guarded.resource.guard.spec.target_refs
@@ -141,7 +143,9 @@ def _translated(record: Record, guarded: Guarded | None, cluster: Cluster, setti
         return replace(record, inputs=inputs, outcome=error, puts=())
 
 
-def _aged(record: Record, guarded: Guarded | None, taken: set[str], settled: bool, now: float) -> Record:
+def _aged(
+    record: AttachmentRecord, guarded: Guarded | None, taken: set[str], settled: bool, now: float
+) -> AttachmentRecord:
     """The time to forget starts to run once the gateway's objects are `settled`, which means as they should be."""
 
     def expiry(until: float) -> float:
@@ -160,7 +164,9 @@ def _aged(record: Record, guarded: Guarded | None, taken: set[str], settled: boo
     return replace(record, plan=plan.with_policy(routes=tuple(routes), rewrites=rewrites), routes=routes, until=until)
 
 
-def _reported(guarded: Guarded, record: Record, stop: Problem | None, missing_crd: str | None, ready: bool) -> Guarded:
+def _reported(
+    guarded: Guarded, record: AttachmentRecord, stop: Problem | None, missing_crd: str | None, ready: bool
+) -> Guarded:
     if not guarded.attaches:
         return guarded
     if stop:
@@ -174,7 +180,7 @@ def _reported(guarded: Guarded, record: Record, stop: Problem | None, missing_cr
     return replace(guarded, attachment=status).with_problems(*problems)
 
 
-def _missing_crd(record: Record, gateways: Gateways) -> str | None:
+def _missing_crd(record: AttachmentRecord, gateways: Gateways) -> str | None:
     kinds = (kind_of(put.wanted) for put in record.puts)
     return next((f"{kind.plural}.{kind.group}" for kind in kinds if kind in gateways.absent), None)
 

@@ -14,7 +14,7 @@ from inferenceguard_operator.spec import API_VERSION, KIND, crd
 _PORT_NAME = "http"
 
 
-class Write(NamedTuple):
+class ServiceWrite(NamedTuple):
     resource: Resource
     body: Json
     """A Service or an EndpointSlice."""
@@ -32,7 +32,7 @@ def with_service(guarded: Guarded, objects: Objects) -> Guarded:
     return replace(guarded, service=OwnService(name, resource.guard.spec.backend.service.port, guarded.tenant.port))
 
 
-def writes(guards: Sequence[Guarded], objects: Objects, slice_owner: Json) -> Iterator[Write]:
+def writes(guards: Sequence[Guarded], objects: Objects, slice_owner: Json) -> Iterator[ServiceWrite]:
     """`objects` may be newer than the model, so that slices follow the gateway's pods while a publish waits."""
     endpoints = [_endpoint(one, objects.settings.namespace) for one in gateway_endpoints(objects)]
     for resource, own in ((guarded.resource, guarded.service) for guarded in guards if guarded.service):
@@ -41,10 +41,10 @@ def writes(guards: Sequence[Guarded], objects: Objects, slice_owner: Json) -> It
         if service and resource.uid not in service.owner_uids:
             continue
         if service is None or service.selector or service.port_names != {own.port: _PORT_NAME}:
-            yield Write(resource, _service(resource, own), service is not None)
+            yield ServiceWrite(resource, _service(resource, own), service is not None)
         # A slice would add the gateway to any Service of that name, so it waits until the Service is seen to be ours.
         if service and present != read_slice(body := _slice(own, endpoints, slice_owner)):
-            yield Write(resource, body, present is not None)
+            yield ServiceWrite(resource, body, present is not None)
 
 
 def surplus_slices(guards: Sequence[Guarded], objects: Objects) -> list[tuple[str, str]]:
