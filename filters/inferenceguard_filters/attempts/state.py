@@ -5,6 +5,7 @@ import functools
 import re
 from collections import deque
 
+from inferenceguard_filters.attempts.crashes import Crashes
 from inferenceguard_filters.attempts.departures import Departures
 from inferenceguard_filters.attempts.handovers import Handovers
 from inferenceguard_filters.attempts.liveness import Liveness
@@ -29,10 +30,11 @@ class State:
         """Set when there is something to report."""
         self.admitter = Admitter(self.news.set)
         self.accounts = Accounts(store, telemetry)
-        self.liveness, self.load = Liveness(), Load()
+        self.crashes = Crashes(self.news.set)
+        self.meters, self.handovers = Meters(), Handovers()
+        self.liveness, self.load = Liveness(meters=self.meters), Load()
         self.lobby = Lobby(lambda: self.load.backed_up)
         telemetry.load.set_function(lambda: self.load.level)
-        self.meters, self.handovers = Meters(), Handovers()
         self.departures = Departures()
         self.policy_for_route = functools.lru_cache(_MAX_CACHED_ROUTES)(self._find_route)
         self.policies: dict[str, Policy] = {}
