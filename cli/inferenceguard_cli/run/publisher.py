@@ -14,8 +14,8 @@ from inferenceguard_operator.plan import Plan
 from inferenceguard_operator.settings import Settings
 from inferenceguard_operator.xds import routes, snapshot
 from inferenceguard_operator.xds.clusters import cluster_name
+from inferenceguard_operator.xds.error_body import error_body
 from inferenceguard_operator.xds.listeners import PUBLIC
-from inferenceguard_operator.xds.local_replies import error_body
 from inferenceguard_operator.xds.protos import LISTENER, ROUTES, set_header
 from inferenceguard_operator.xds.shared import Tenant
 

@@ -2,9 +2,10 @@
 
 from inferenceguard_filters.contract.errors import Code, Fault
 from inferenceguard_filters.contract.policy.responses import Action
-from inferenceguard_filters.detectors.base import Detector, has_tiny_budget
+from inferenceguard_filters.detectors.base import Detector, allowed_tokens, has_tiny_budget
 from inferenceguard_filters.dialects.answer import Answer, Choice
 from inferenceguard_filters.dialects.facts import Facts
+from inferenceguard_filters.dialects.request import UNBOUNDED
 from inferenceguard_filters.dialects.update import Finish
 
 
@@ -16,21 +17,17 @@ def ran_out_reasoning(choice: Choice, answer: Answer, facts: Facts) -> bool:
 
 def at_end(answer: Answer, facts: Facts) -> Fault | None:
     choices = answer.choices.values()
-    if any(choice.usable and not _is_cut_inside_think_tags(choice) for choice in choices):
+    if any(
+        choice.usable and not (choice.finish is Finish.LENGTH and choice.is_inside_think_tags) for choice in choices
+    ):
         return None
     ran_out = any(choice.usable or ran_out_reasoning(choice, answer, facts) for choice in choices)
-    if not ran_out or has_tiny_budget(answer, facts):
+    # A load test forbids the model to stop, so it meets its limit whatever the budget.
+    is_forced = facts.expects.forced_tokens >= (allowed_tokens(answer, facts) or UNBOUNDED)
+    if not ran_out or is_forced or has_tiny_budget(answer, facts):
         return None
     message = "The model spent its whole output budget on reasoning. Raise max_tokens, or lower the reasoning effort."
     return Fault(Code.REASONING_EXHAUSTED, message, status=400)
-
-
-def _is_cut_inside_think_tags(choice: Choice) -> bool:
-    """An engine with no reasoning parser leaves the reasoning in the content."""
-    if choice.finish is not Finish.LENGTH or choice.calls or not choice.text.head.lstrip().startswith("<think>"):
-        return False
-    text = choice.text.whole()
-    return text is not None and "</think>" not in text
 
 
 DETECTOR = Detector(Code.REASONING_EXHAUSTED, Action.OBSERVE, at_end=at_end)
