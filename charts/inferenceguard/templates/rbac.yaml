@@ -68,6 +68,11 @@ rules:
 - apiGroups: [""]
   resources: [secrets]
   verbs: [create]
+# The gateway's certificate follows the operator's, if that has been replaced.
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: [{{ $name }}-gateway-tls]
+  verbs: [patch]
 {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

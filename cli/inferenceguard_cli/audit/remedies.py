@@ -42,7 +42,7 @@ _ENFORCED = {
     Name.TOOLS: Code.INVALID_TOOL_CALL,
     Name.JSON_SCHEMA: Code.INVALID_JSON,
 }
-"""A guard only observes these codes unless it is told otherwise."""
+"""A guard enforces only part of these checks unless it names them."""
 
 
 def curl(check: Check) -> str:

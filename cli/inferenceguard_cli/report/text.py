@@ -4,9 +4,13 @@ from collections.abc import Iterator, Sequence
 
 from inferenceguard_cli.report.tally import Tally
 from inferenceguard_filters.contract.policy.responses import Action
-from inferenceguard_filters.detectors import DEFAULT_CHECKS
+from inferenceguard_filters.detectors import DEFAULT_CHECKS, WITH_SLIPS
 
-_OPT_IN = {str(code) for code, action in DEFAULT_CHECKS.items() if action is not Action.ENFORCE}
+_PROVISOS = dict.fromkeys(map(str, WITH_SLIPS), ", unless it breaks no promise of the API") | {
+    str(code): ", if responses.checks enforces it"
+    for code, action in DEFAULT_CHECKS.items()
+    if action is not Action.ENFORCE
+}
 
 
 def report(tallies: Sequence[Tally], starts: Sequence[str]) -> str:
@@ -42,6 +46,6 @@ def _rows(tally: Tally) -> Iterator[tuple[int, str, str, str]]:
     if tally.clamps:
         yield tally.clamps, "-", "-", "output limit lowered"
     for code, replicas in tally.faults.items():
-        effect = "a retry or an error" + (", if responses.checks enforces it" if code in _OPT_IN else "")
+        effect = "a retry or an error" + _PROVISOS.get(code, "")
         for replica, count in replicas.items():
             yield count, code, replica or "unknown", effect
