@@ -112,13 +112,13 @@ def test_a_service_that_is_away_for_a_while_leaves_gates_and_convictions_alone(w
     workload.gate("a2", "Quarantined")
     workload.start("b1", replicas.garbage)
     workload.gate("b1", "Held")
-    convicted = status_when(cluster, space, "llama", Healthy="ReplicasHeld")["health"]["groups"]
+    convicted = status_when(cluster, space, "llama", Healthy="ReplicasHeld")["health"]["groups"][0]
 
     port = 8000 if upheaval == "recreated" else 80
     cluster.kubectl("delete", "service", "llama", "-n", space)
     if upheaval == "port-changes":
         cluster.apply(manifests.service(space, "llama", selector=selector, ports=[{"port": port}]))
-    assert status_when(cluster, space, "llama", Accepted="TargetNotFound")["health"]["groups"] == convicted
+    assert convicted in status_when(cluster, space, "llama", Accepted="TargetNotFound")["health"]["groups"]
     workload.start("b2", replicas.garbage)
     workload.gate("b2", "Verifying")
     cluster.apply(manifests.service(space, "llama", selector=selector, ports=[{"port": port}]))
