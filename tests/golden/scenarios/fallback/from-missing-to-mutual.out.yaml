@@ -70,7 +70,7 @@ xds:
   team/big: {endpoints: ['10.0.0.1:8000']}
   other/big: {endpoints: ['10.0.9.1:8000']}
   shared port:
-  - any host, small -> team/small
   - any host, after a failure, small -> team/big
-  - any host, big -> team/big
+  - any host, small -> team/small
   - any host, after a failure, big -> team/small
+  - any host, big -> team/big

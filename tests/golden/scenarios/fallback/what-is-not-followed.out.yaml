@@ -75,8 +75,8 @@ xds:
   team/hopeful: {endpoints: ['10.0.0.1:8000']}
   shared port:
   - any host, llama -> team/llama
-  - any host, asleep -> team/asleep
   - any host, at once, asleep -> team/llama
+  - any host, asleep -> team/asleep
   - any host, itself -> team/itself
   - any host, observer -> team/observer
   - any host, hopeful -> team/hopeful
