@@ -12,7 +12,7 @@ from inferenceguard_filters.quotas.store import StoreError
 from inferenceguard_filters.quotas.valkey import ValkeyStore
 from rigs.gateway import COMMAND
 from rigs.processes import free_port, running
-from rigs.released import released_source
+from rigs.released import FIRST, released_source
 from rigs.valkey import Valkey
 
 LEASE_SECONDS = 4
@@ -106,7 +106,7 @@ async def test_the_version_1_layout_opens(valkey):
 async def test_a_released_processor_shares_the_counters(valkey):
     """As during an upgrade."""
     valkey.client.flushall()
-    script = (released_source() / "filters/inferenceguard_filters/quotas/counters.lua").read_text()
+    script = (released_source(FIRST) / "filters/inferenceguard_filters/quotas/counters.lua").read_text()
     keys = [f"inferenceguard:v1:{{ns}}:q0:k:{part}" for part in ("spent", "reserved", "leases")]
 
     def released(operation, number):

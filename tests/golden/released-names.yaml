@@ -1,4 +1,4 @@
-# The public names of commit 1417918. Users' manifests, scripts, clients and dashboards depend on them.
+# The public names of commits 1417918 and 5df9f10. Users' manifests, scripts, clients and dashboards depend on them.
 resource fields:
 - spec
 - spec.backend
@@ -19,11 +19,17 @@ resource fields:
 - spec.failurePolicy
 - spec.failurePolicy=FailClosed
 - spec.failurePolicy=FailOpen
+- spec.fallback
+- spec.fallback.guard
 - spec.health
 - spec.health.action
 - spec.health.action=Quarantine
 - spec.health.action=Report
 - spec.health.action=Restart
+- spec.health.agreement
+- spec.health.agreement=Enforce
+- spec.health.agreement=Off
+- spec.health.agreement=Report
 - spec.health.canaries
 - spec.health.canaries.expect
 - spec.health.canaries.expect.matches
@@ -62,6 +68,7 @@ resource fields:
 - spec.quotas
 - spec.quotas.key
 - spec.quotas.key.header
+- spec.quotas.key.secret
 - spec.quotas.name
 - spec.quotas.onMissingKey
 - spec.quotas.onMissingKey=Reject
@@ -70,17 +77,35 @@ resource fields:
 - spec.quotas.per
 - spec.quotas.tokens
 - spec.responses
+- spec.responses.callersMayObserve
+- spec.responses.callersMayObserve=degenerate_output
+- spec.responses.callersMayObserve=empty_response
+- spec.responses.callersMayObserve=engine_error
+- spec.responses.callersMayObserve=incomplete_response
+- spec.responses.callersMayObserve=invalid_embedding
+- spec.responses.callersMayObserve=invalid_json
+- spec.responses.callersMayObserve=invalid_tool_call
+- spec.responses.callersMayObserve=malformed_response
+- spec.responses.callersMayObserve=prompt_truncated
+- spec.responses.callersMayObserve=reasoning_exhausted
+- spec.responses.callersMayObserve=stalled
+- spec.responses.callersMayObserve=token_loop
 - spec.responses.checks
 - spec.responses.checks=Enforce
 - spec.responses.checks=Observe
 - spec.responses.checks=Off
 - spec.responses.firstOutputTimeout
 - spec.responses.idleTimeout
+- spec.responses.logExcerpts
+- spec.responses.resume
 - spec.responses.retries
 - spec.responses.timeout
 - spec.responses.watch
 - spec.responses.watch=FirstOutput
 - spec.responses.watch=WholeStream
+- spec.routing
+- spec.routing=Affinity
+- spec.routing=RoundRobin
 - spec.targetRefs
 - spec.targetRefs.group
 - spec.targetRefs.group=gateway.networking.k8s.io
@@ -141,6 +166,8 @@ helm values:
 - attach.byHand
 - attach.clusterDomain
 - attach.enabled
+- attach.gatewayNamespaces
+- attach.tlsSecret
 - certManager
 - certManager.enabled
 - crds
@@ -184,6 +211,7 @@ helm values:
 - gateway.service.type=NodePort
 - gateway.shutdownDelaySeconds
 - gateway.tolerations
+- gateway.workers
 - global
 - image
 - image.digest
@@ -213,6 +241,7 @@ helm values:
 - networkPolicy.metricsFrom
 - operator
 - operator.affinity
+- operator.allowReadinessGate
 - operator.allowRestart
 - operator.nodeSelector
 - operator.podAnnotations
@@ -251,10 +280,20 @@ helm values:
 - tokenizers.hubTokenSecret.name
 - tokenizers.offline
 - tokenizers.volume
+- tracing
+- tracing.collector
 - webhook
 - webhook.enabled
 - webhook.warnOnWorkloads
 commands and flags:
+- audit
+- audit --budget
+- audit --help
+- audit --model
+- audit --output
+- audit --timeout-seconds
+- audit -h
+- audit -o
 - check
 - check --context
 - check --help
@@ -287,14 +326,17 @@ commands and flags:
 - operator
 - operator --advertise
 - operator --allow-namespace
+- operator --allow-readiness-gate
 - operator --allow-restart
 - operator --attach
 - operator --cluster-domain
 - operator --external-certificates
 - operator --gateway
+- operator --gateway-namespace
 - operator --help
 - operator --name
 - operator --namespace
+- operator --no-gateway
 - operator --no-secrets
 - operator --offline
 - operator --probes
@@ -302,11 +344,13 @@ commands and flags:
 - operator --release
 - operator --shared-quotas
 - operator --tokenizer-root
+- operator --trace-collector
 - operator --webhook
 - operator --xds
 - operator -h
 - processor
 - processor --attached-listen
+- processor --attached-tls-folder
 - processor --control-plane
 - processor --drain-seconds
 - processor --help
@@ -327,6 +371,16 @@ commands and flags:
 - render -f
 - render -h
 - render -o
+- report
+- report --context
+- report --help
+- report --metrics
+- report --namespace
+- report --output
+- report --release
+- report -h
+- report -n
+- report -o
 - run
 - run --context-length
 - run --drain-seconds
@@ -336,6 +390,7 @@ commands and flags:
 - run --metrics
 - run --quota-store
 - run --tokenizer
+- run --trace-collector
 - run --upstream
 - run --workers
 - run -f
@@ -350,6 +405,7 @@ error codes:
 - invalid_embedding
 - invalid_json
 - invalid_tool_call
+- malformed_response
 - max_tokens_exceeded
 - model_not_found
 - no_healthy_replica
@@ -366,26 +422,41 @@ metrics:
 - gen_ai_server_request_duration_seconds
 - gen_ai_server_time_per_output_token_seconds
 - gen_ai_server_time_to_first_token_seconds
+- inferenceguard_agreement_distance
 - inferenceguard_all_replicas_fail
 - inferenceguard_bad_group_info
 - inferenceguard_canaries_total
 - inferenceguard_check_duration_seconds
 - inferenceguard_clamps_total
 - inferenceguard_count_drift_tokens
+- inferenceguard_demand_total
+- inferenceguard_fallbacks_total
 - inferenceguard_faults_total
+- inferenceguard_group_duration_seconds
+- inferenceguard_group_faults_total
+- inferenceguard_group_in_flight
+- inferenceguard_group_requests_total
+- inferenceguard_group_slow
+- inferenceguard_group_time_per_token_seconds
 - inferenceguard_groups
 - inferenceguard_health_events_total
 - inferenceguard_operator_guards
 - inferenceguard_operator_leader
 - inferenceguard_operator_peers
+- inferenceguard_processor_load
 - inferenceguard_quota_tokens_total
 - inferenceguard_refusals_total
 - inferenceguard_requests_total
 - inferenceguard_rescues_total
+- inferenceguard_resumes_total
+- inferenceguard_team_requests_total
+- inferenceguard_team_tokens_total
 - inferenceguard_unjudged_total
 headers:
+- inferenceguard-observe
 - retry-after
 - x-inferenceguard-error
+- x-inferenceguard-fallback
 - x-inferenceguard-max-tokens
 - x-ratelimit-limit-tokens
 - x-ratelimit-remaining-tokens

@@ -1,4 +1,4 @@
-# Every field of the released spec but targetRefs, which excludes hostnames and has a guard of its own.
+# Every field of the latest release's spec, but for a few that have guards of their own in rigs/node/upgrade.py.
 backend:
   service: {name: llama, port: 8000}
   apiKeySecretRef: {name: engine, key: token}
@@ -6,6 +6,7 @@ backend:
 hostnames: [llm.example.com, inferenceguard-gateway.inferenceguard.svc]
 mode: Enforce
 failurePolicy: FailClosed
+routing: RoundRobin
 model:
   names: [tides]
   tokenizer: /tokenizers
@@ -19,6 +20,8 @@ responses:
   firstOutputTimeout: 200s
   idleTimeout: 100s
   timeout: 30m
+  logExcerpts: true
+  callersMayObserve: [invalid_json]
   checks: {invalid_json: Enforce, degenerate_output: "Off", token_loop: Observe}
 health:
   action: Restart
@@ -28,6 +31,7 @@ health:
   maxQuarantined: 50%
   maxRestartsPerHour: 2
   whenAllFail: Reject
+  agreement: Enforce
   canaries:
   - name: moon
     path: /v1/chat/completions

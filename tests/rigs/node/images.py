@@ -11,17 +11,17 @@ from contextlib import suppress
 from pathlib import Path
 
 from rigs.cache import cache_root, cached
-from rigs.node import ENVOY_IMAGE, PAUSE_IMAGE, PRODUCT_IMAGE, RELEASED_IMAGE, REPOSITORY
+from rigs.node import ENVOY_IMAGE, PAUSE_IMAGE, PRODUCT_IMAGE, REPOSITORY
 from rigs.node.sandbox import require_own_namespaces, shield
 from rigs.processes import CommandFailed, output_of
-from rigs.released import NoRelease, released_source
+from rigs.released import FIRST, LATEST, NoRelease, Release, released_source
 
 _STORE = cache_root() / "images"
 _BASE = "localhost/base"
 _DEPENDENCIES = re.compile(r"^dependencies = \[$.*?^\]$", re.MULTILINE | re.DOTALL)
 
 
-def build_images(state: Path) -> None:
+def build_images(state: Path, releases: list[Release]) -> None:
     _STORE.mkdir(parents=True, exist_ok=True)
     (state / "images").mkdir()
     with (_STORE / "lock").open("w") as lock:
@@ -34,15 +34,16 @@ def build_images(state: Path) -> None:
             ENVOY_IMAGE, _build("envoy", Path(__file__).with_name("envoy.Dockerfile"), envoy.locate().parent), state
         )
         _export(PRODUCT_IMAGE, _build("product", REPOSITORY / "Dockerfile", REPOSITORY), state)
-        with suppress(NoRelease):  # The upgrade test then fails with the cause, and the others still run.
-            released = _released_context(state / "released")
-            _export(RELEASED_IMAGE, _build("released", released / "Dockerfile", released), state)
+        for release in releases:
+            with suppress(NoRelease):  # The upgrade test then fails with the cause, and the others still run.
+                context = _released_context(release, state / release.commit)
+                _export(release.image, _build(release.commit, context / "Dockerfile", context), state)
         _buildah("rmi", "--prune")
 
 
-def _released_context(folder: Path) -> Path:
+def _released_context(release: Release, folder: Path) -> Path:
     """While today's pins include the release's, it gets today's packages too, and the images share that layer."""
-    shutil.copytree(released_source(), folder)
+    shutil.copytree(released_source(release), folder)
     then, now = (one / "constraints.txt" for one in (folder, REPOSITORY))
     if set(then.read_text().splitlines()) <= set(now.read_text().splitlines()):
         shutil.copy(now, then)
@@ -103,6 +104,6 @@ if __name__ == "__main__":
     require_own_namespaces()
     shield("/var/lib", Path(sys.argv[1], "build-shield"))
     try:
-        build_images(Path(sys.argv[1]))
+        build_images(Path(sys.argv[1]), [one for one in (LATEST, FIRST) if one.commit in sys.argv[2:]])
     except CommandFailed as error:
         sys.exit(f"test-cluster: could not build the images: {error}")

@@ -15,6 +15,7 @@ from rigs.conda import program
 from rigs.node import REPOSITORY
 from rigs.node.components import CNI_PLUGINS
 from rigs.processes import wait_until
+from rigs.released import FIRST, LATEST
 from rigs.smollm import tokenizer_folder
 
 _DEBIAN_PACKAGES = {
@@ -44,7 +45,14 @@ def run_on_cluster(command: list[str]) -> int:
     # Not /tmp, which is often held in memory.
     with tempfile.TemporaryDirectory(prefix="test-cluster-", dir="/var/tmp") as folder:
         state = Path(folder)
-        return _in_namespaces([], "rigs.node.images", folder) or _run_node(state, command)
+        return _in_namespaces([], "rigs.node.images", folder, *_releases(command)) or _run_node(state, command)
+
+
+def _releases(command: list[str]) -> list[str]:
+    """An image takes a while to build, so a run of named files gets only the releases that they upgrade from."""
+    files = {Path(word.partition("::")[0]).name for word in command if ".py" in word}
+    users = {"test_upgrade.py": LATEST, "test_upgrade_from_first.py": FIRST}
+    return [release.commit for file, release in users.items() if file in files or not files]
 
 
 def _say(message: str) -> None:
