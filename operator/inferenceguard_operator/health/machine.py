@@ -35,7 +35,7 @@ _BLIND_HOLD_INTERVALS = 10
 _MAX_HOLD_INTERVALS = 120
 
 
-class Phase(Enum):
+class Stage(Enum):
     VERIFYING = auto()
     HELD = auto()
     SERVING = auto()
@@ -45,12 +45,12 @@ class Phase(Enum):
     SET_ASIDE = auto()
 
 
-AT_THE_GATE = (Phase.VERIFYING, Phase.HELD)
-OUT = (Phase.QUARANTINED, Phase.SET_ASIDE)
+AT_THE_GATE = (Stage.VERIFYING, Stage.HELD)
+OUT = (Stage.QUARANTINED, Stage.SET_ASIDE)
 
 
 class Standing(NamedTuple):
-    phase: Phase = Phase.VERIFYING
+    stage: Stage = Stage.VERIFYING
     objection: str = ""
     """Why it still waits at the gate."""
     conviction: Conviction | None = None
@@ -134,13 +134,13 @@ Step = tuple[Standing, list[Event]]
 
 
 def step(standing: Standing, finding: Finding, at: Circumstances) -> Step:
-    if (transition := TRANSITIONS[standing.phase].get(type(finding))) is None:
+    if (transition := TRANSITIONS[standing.stage].get(type(finding))) is None:
         return standing, []
-    phase, effect = transition
-    return effect(standing._replace(phase=phase), finding, at) or (standing, [])
+    stage, effect = transition
+    return effect(standing._replace(stage=stage), finding, at) or (standing, [])
 
 
-# An effect gets the standing in its new phase. It returns None if the transition is not to be made.
+# An effect gets the standing in its new stage. It returns None if the transition is not to be made.
 
 
 def _move(standing: Standing, _: Finding, __: Circumstances) -> Step:
@@ -148,7 +148,7 @@ def _move(standing: Standing, _: Finding, __: Circumstances) -> Step:
 
 
 def _admit(standing: Standing, _: Admitted, __: Circumstances) -> Step:
-    return standing._replace(phase=Phase.CONVICTED if standing.conviction else Phase.SERVING, objection=""), []
+    return standing._replace(stage=Stage.CONVICTED if standing.conviction else Stage.SERVING, objection=""), []
 
 
 def _note_objection(standing: Standing, objection: Objection, _: Circumstances) -> Step:
@@ -163,7 +163,7 @@ def _hold_if_firm(standing: Standing, objection: Objection, at: Circumstances) -
     command = f"kubectl annotate --overwrite -n {group.namespace} pod {group.gated[0].name} {ACCEPT}={group.uid[:8]}"
     advice = f"Roll back, or if the change is deliberate, accept it: {command}"
     event = Event.about(group, Reason.HELD, f"is held at its readiness gate. {objection.message} {advice}")
-    return standing._replace(phase=Phase.HELD, objection=objection.message), [event]
+    return standing._replace(stage=Stage.HELD, objection=objection.message), [event]
 
 
 def _convict(standing: Standing, guilty: Guilty, at: Circumstances) -> Step | None:
@@ -216,10 +216,10 @@ def _where(at: Circumstances) -> str:
     return " at the guard's own Service, though your gateway uses it throughout" if is_used else ""
 
 
-_Transitions = Mapping[type[Finding], tuple[Phase, Callable[[Standing, Any, Circumstances], Step | None]]]
+_Transitions = Mapping[type[Finding], tuple[Stage, Callable[[Standing, Any, Circumstances], Step | None]]]
 
 
-def _convicted(stays: Phase, released: Phase) -> _Transitions:
+def _convicted(stays: Stage, released: Stage) -> _Transitions:
     return {
         Guilty: (stays, _prolong),
         Cleared: (released, _release),
@@ -228,37 +228,37 @@ def _convicted(stays: Phase, released: Phase) -> _Transitions:
     }
 
 
-def _sound(stays: Phase, convicted: Phase) -> _Transitions:
+def _sound(stays: Stage, convicted: Stage) -> _Transitions:
     return {Guilty: (convicted, _convict), Cleared: (stays, _end_probation), Pardoned: (stays, _pardon)}
 
 
-def _at_the_gate(stays: Phase) -> _Transitions:
-    ways_out: _Transitions = {Admitted: (Phase.SERVING, _admit), Pardoned: (Phase.VERIFYING, _pardon)}
+def _at_the_gate(stays: Stage) -> _Transitions:
+    ways_out: _Transitions = {Admitted: (Stage.SERVING, _admit), Pardoned: (Stage.VERIFYING, _pardon)}
     return {**_convicted(stays, stays), Guilty: (stays, _convict), **ways_out}
 
 
-# A finding that a phase does not list does nothing there.
-TRANSITIONS: Mapping[Phase, _Transitions] = {
-    Phase.VERIFYING: {
-        **_at_the_gate(Phase.VERIFYING),
-        Objection: (Phase.VERIFYING, _hold_if_firm),
-        AlreadyHeld: (Phase.HELD, _move),
+# A finding that a stage does not list does nothing there.
+TRANSITIONS: Mapping[Stage, _Transitions] = {
+    Stage.VERIFYING: {
+        **_at_the_gate(Stage.VERIFYING),
+        Objection: (Stage.VERIFYING, _hold_if_firm),
+        AlreadyHeld: (Stage.HELD, _move),
     },
-    Phase.HELD: {**_at_the_gate(Phase.HELD), Objection: (Phase.HELD, _note_objection)},
-    Phase.SERVING: {
-        **_sound(Phase.SERVING, convicted=Phase.CONVICTED),
-        FellSilent: (Phase.SILENT, _move),
-        TakenOut: (Phase.SET_ASIDE, _take_out),
+    Stage.HELD: {**_at_the_gate(Stage.HELD), Objection: (Stage.HELD, _note_objection)},
+    Stage.SERVING: {
+        **_sound(Stage.SERVING, convicted=Stage.CONVICTED),
+        FellSilent: (Stage.SILENT, _move),
+        TakenOut: (Stage.SET_ASIDE, _take_out),
     },
-    Phase.SILENT: {
-        **_sound(Phase.SILENT, convicted=Phase.CONVICTED),
-        Spoke: (Phase.SERVING, _move),
-        TakenOut: (Phase.SET_ASIDE, _take_out),
+    Stage.SILENT: {
+        **_sound(Stage.SILENT, convicted=Stage.CONVICTED),
+        Spoke: (Stage.SERVING, _move),
+        TakenOut: (Stage.SET_ASIDE, _take_out),
     },
-    Phase.CONVICTED: {**_convicted(Phase.CONVICTED, released=Phase.SERVING), TakenOut: (Phase.QUARANTINED, _take_out)},
-    Phase.QUARANTINED: {
-        **_convicted(Phase.QUARANTINED, released=Phase.SET_ASIDE),
-        PutBack: (Phase.CONVICTED, _put_back),
+    Stage.CONVICTED: {**_convicted(Stage.CONVICTED, released=Stage.SERVING), TakenOut: (Stage.QUARANTINED, _take_out)},
+    Stage.QUARANTINED: {
+        **_convicted(Stage.QUARANTINED, released=Stage.SET_ASIDE),
+        PutBack: (Stage.CONVICTED, _put_back),
     },
-    Phase.SET_ASIDE: {**_sound(Phase.SET_ASIDE, convicted=Phase.QUARANTINED), PutBack: (Phase.SERVING, _put_back)},
+    Stage.SET_ASIDE: {**_sound(Stage.SET_ASIDE, convicted=Stage.QUARANTINED), PutBack: (Stage.SERVING, _put_back)},
 }

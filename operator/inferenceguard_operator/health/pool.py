@@ -13,12 +13,12 @@ from inferenceguard_operator.health import machine, rotation
 from inferenceguard_operator.health.canaries import Canary, Like
 from inferenceguard_operator.health.events import Event, Reason, Restart
 from inferenceguard_operator.health.evidence.agreement import AgreementEvidence
-from inferenceguard_operator.health.evidence.base import Findings, Source
+from inferenceguard_operator.health.evidence.base import Evidence, Findings
 from inferenceguard_operator.health.evidence.canaries import CanaryEvidence
 from inferenceguard_operator.health.evidence.hangs import HangEvidence
 from inferenceguard_operator.health.evidence.retries import RetryEvidence
 from inferenceguard_operator.health.evidence.speed import SpeedEvidence, TrafficTotals
-from inferenceguard_operator.health.machine import OUT, Finding, Objection, Phase, Standing
+from inferenceguard_operator.health.machine import OUT, Finding, Objection, Stage, Standing
 from inferenceguard_operator.health.results import UNREACHABLE, CanaryRun, Result
 from inferenceguard_operator.health.revisions import Revisions
 from inferenceguard_operator.health.roster import Member, Roster
@@ -36,7 +36,7 @@ class Pool(Roster):
         super().__init__()
         self.canaries = CanaryEvidence(self)
         self.hangs, self.agreement = HangEvidence(self, self.canaries), AgreementEvidence(self, self.canaries)
-        self.sources: list[Source] = [
+        self.sources: list[Evidence] = [
             self.canaries,
             self.hangs,
             RetryEvidence(self),
@@ -93,7 +93,7 @@ class Pool(Roster):
         return Saved(
             groups=[_history(one) for one in members.values() if one.standing.strikes or len(members) == 1],
             quarantined=sorted(uid for uid, one in members.items() if one.is_out),
-            silent=sorted(uid for uid, one in members.items() if one.standing.phase is Phase.SILENT) or None,
+            silent=sorted(uid for uid, one in members.items() if one.standing.stage is Stage.SILENT) or None,
             has_lost_replica=self._has_lost_replica or None,
             proven=self.canaries.proven,
             all_fail=sorted(self.canaries.all_fail),
@@ -173,9 +173,9 @@ class Pool(Roster):
 
     def _note_absences(self, now: float) -> None:
         """A group that has served and has lately left may come back, and may hold a caller's stored response."""
-        gone = (*OUT, Phase.SILENT)
+        gone = (*OUT, Stage.SILENT)
         away = (
-            one for one in self.members.values() if one.standing.phase in gone or not (one.group.addresses or one.waits)
+            one for one in self.members.values() if one.standing.stage in gone or not (one.group.addresses or one.waits)
         )
         self._away_since = {member: self._away_since.get(member, now) for member in away}
         has_lost = any(now - since < _MAY_RETURN_SECONDS for since in self._away_since.values())
@@ -263,8 +263,8 @@ def _history(member: Member) -> History:
 
 def _restored(history: History, saved: Saved) -> Member:
     """Any other group starts at the gate, where its Pod tells whether it has been let through."""
-    phase = Phase.SILENT if history.uid in (saved.silent or ()) else Phase.VERIFYING
+    stage = Stage.SILENT if history.uid in (saved.silent or ()) else Stage.VERIFYING
     if history.uid in saved.quarantined:
-        phase = Phase.QUARANTINED if history.conviction else Phase.SET_ASIDE
-    standing = Standing(phase, "", history.conviction, history.strikes, history.recovered_at)
+        stage = Stage.QUARANTINED if history.conviction else Stage.SET_ASIDE
+    standing = Standing(stage, "", history.conviction, history.strikes, history.recovered_at)
     return Member(Group("", history.uid, ()), standing, history.has_passed, restarted_at=history.restarted_at)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from inferenceguard_operator.health.events import Reason
-from inferenceguard_operator.health.machine import AT_THE_GATE, OUT, Phase, Standing
+from inferenceguard_operator.health.machine import AT_THE_GATE, OUT, Stage, Standing
 from inferenceguard_operator.health.revisions import Revisions
 from inferenceguard_operator.health.stored import Conviction, Revision
 from inferenceguard_operator.spec.health import Health, HealthAction
@@ -40,15 +40,15 @@ class Member:
 
     @property
     def waits(self) -> bool:
-        return self.standing.phase in AT_THE_GATE
+        return self.standing.stage in AT_THE_GATE
 
     @property
     def is_held(self) -> bool:
-        return self.standing.phase is Phase.HELD
+        return self.standing.stage is Stage.HELD
 
     @property
     def is_out(self) -> bool:
-        return self.standing.phase in OUT
+        return self.standing.stage in OUT
 
     @property
     def is_in_rotation(self) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Set
 
 from inferenceguard_operator.health.events import Reason
 from inferenceguard_operator.health.evidence.canaries import CanaryEvidence
-from inferenceguard_operator.health.machine import Phase
+from inferenceguard_operator.health.machine import Stage
 from inferenceguard_operator.health.roster import Member, Roster
 from inferenceguard_operator.spec.health import HealthAction
 from inferenceguard_operator.workloads.groups import Group
@@ -34,7 +34,7 @@ def to_keep_out(roster: Roster, canaries: CanaryEvidence) -> list[Member]:
 def taking_requests(roster: Roster) -> list[Member]:
     """A silent group gets none while another can take them."""
     kept = [member for member in roster.serving if member.is_in_rotation]
-    others = [one for one in kept if one.standing.phase is not Phase.SILENT or one.group.quarantine_by_hand is False]
+    others = [one for one in kept if one.standing.stage is not Stage.SILENT or one.group.quarantine_by_hand is False]
     return others if roster.acts and any(map(_can_stand_in, others)) else kept
 
 

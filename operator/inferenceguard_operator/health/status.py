@@ -6,7 +6,7 @@ from enum import StrEnum
 from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_operator.health.events import Reason
 from inferenceguard_operator.health.evidence.base import MAX_NAMED_GROUPS
-from inferenceguard_operator.health.machine import Phase
+from inferenceguard_operator.health.machine import Stage
 from inferenceguard_operator.health.pool import Pool
 from inferenceguard_operator.health.roster import Member
 from inferenceguard_operator.health.view import View
@@ -61,7 +61,7 @@ def _gate_of(pool: Pool, member: Member) -> Gate:
     group, standing = member.group, member.standing
     # With an unknown size, only an engine that does not listen yet suggests that workers are still to come.
     lacks_workers = not member.reachable if group.is_whole is None else not group.is_whole
-    if standing.phase is Phase.VERIFYING and lacks_workers:
+    if standing.stage is Stage.VERIFYING and lacks_workers:
         return Gate.of(GateReason.AWAITING_WORKERS, "The gate closes again once the rest of its group exists.")
     if member.waits:
         return Gate.of(GateReason.HELD if member.is_held else GateReason.VERIFYING, standing.objection)
@@ -74,12 +74,12 @@ def _describe(pool: Pool, member: Member) -> tuple[ReportedState, str, str]:
     conviction, by_hand = member.conviction, member.group.quarantine_by_hand
     if not member.group.addresses:
         return ReportedState.NOT_READY, "NotReady", "No pod that serves is ready."
-    match member.standing.phase:
-        case Phase.VERIFYING:
+    match member.standing.stage:
+        case Stage.VERIFYING:
             return ReportedState.UNVERIFIED, GateReason.VERIFYING, member.standing.objection
-        case Phase.HELD:
+        case Stage.HELD:
             return ReportedState.HELD, Reason.HELD, member.standing.objection
-        case Phase.QUARANTINED | Phase.SET_ASIDE if _is_out(pool, member):
+        case Stage.QUARANTINED | Stage.SET_ASIDE if _is_out(pool, member):
             if conviction and not by_hand:
                 return ReportedState.QUARANTINED, conviction.reason, conviction.evidence
             return ReportedState.QUARANTINED, "Annotated", "Its annotation keeps it out of rotation."
@@ -91,7 +91,7 @@ def _describe(pool: Pool, member: Member) -> tuple[ReportedState, str, str]:
                 "Annotated",
                 f"Its annotation asks for quarantine. {_why_still_in(pool, member)}",
             )
-        case Phase.SILENT:
+        case Stage.SILENT:
             return ReportedState.UNVERIFIED, "Silent", _SILENT
     state = ReportedState.HEALTHY if member.has_passed else ReportedState.UNVERIFIED
     if remark := next(filter(None, (source.remark(member) for source in pool.sources)), None):

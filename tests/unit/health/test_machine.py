@@ -6,7 +6,7 @@ import pytest
 
 from inferenceguard_operator.health import machine as m
 from inferenceguard_operator.health.events import Reason
-from inferenceguard_operator.health.machine import Phase, Standing
+from inferenceguard_operator.health.machine import Stage, Standing
 from inferenceguard_operator.health.results import PASSED, TIMED_OUT, UNREACHABLE, Result, Verdict, of_status
 from inferenceguard_operator.workloads.groups import Group, PodRef
 from rigs.rollouts import Rollout, sound
@@ -38,26 +38,26 @@ def play(*script):
 
 
 STORIES = {
-    "a-doubt-holds-nothing": ([DOUBT], Phase.VERIFYING, ""),
-    "held-is-told-once": ([FIRM, DOUBT, FIRM], Phase.HELD, "Held"),
-    "and-not-again-by-a-new-operator": ([m.AlreadyHeld(), FIRM], Phase.HELD, ""),
-    "a-pardon-does-not-admit": ([FIRM, m.Pardoned(keeps_strikes=True)], Phase.VERIFYING, "Held"),
-    "the-gate-is-passed-once": ([ADMITTED, FIRM, m.AlreadyHeld()], Phase.SERVING, ""),
-    "a-conviction-goes-through-the-gate": ([BY_CANARY, ADMITTED], Phase.CONVICTED, "CanaryFailed"),
-    "one-conviction-at-a-time": ([ADMITTED, BY_CANARY, BY_TRAFFIC], Phase.CONVICTED, "CanaryFailed"),
-    "silence-convicts-nobody": ([ADMITTED, m.FellSilent(), m.Spoke()], Phase.SERVING, ""),
-    "by-annotation": ([ADMITTED, OUT], Phase.SET_ASIDE, "Quarantined"),
-    "needed-though-bad": ([ADMITTED, BY_CANARY, OUT, BACK], Phase.CONVICTED, "CanaryFailed Quarantined Released"),
-    "mended": ([ADMITTED, BY_CANARY, OUT, CLEARED, BACK], Phase.SERVING, "CanaryFailed Quarantined Recovered Released"),
-    "time-is-served-first": ([ADMITTED, BY_TRAFFIC, 599, CLEARED], Phase.CONVICTED, "RetriesSucceedElsewhere"),
-    "unless-withdrawn": ([ADMITTED, BY_TRAFFIC, m.Withdrawn()], Phase.SERVING, "RetriesSucceedElsewhere Recovered"),
+    "a-doubt-holds-nothing": ([DOUBT], Stage.VERIFYING, ""),
+    "held-is-told-once": ([FIRM, DOUBT, FIRM], Stage.HELD, "Held"),
+    "and-not-again-by-a-new-operator": ([m.AlreadyHeld(), FIRM], Stage.HELD, ""),
+    "a-pardon-does-not-admit": ([FIRM, m.Pardoned(keeps_strikes=True)], Stage.VERIFYING, "Held"),
+    "the-gate-is-passed-once": ([ADMITTED, FIRM, m.AlreadyHeld()], Stage.SERVING, ""),
+    "a-conviction-goes-through-the-gate": ([BY_CANARY, ADMITTED], Stage.CONVICTED, "CanaryFailed"),
+    "one-conviction-at-a-time": ([ADMITTED, BY_CANARY, BY_TRAFFIC], Stage.CONVICTED, "CanaryFailed"),
+    "silence-convicts-nobody": ([ADMITTED, m.FellSilent(), m.Spoke()], Stage.SERVING, ""),
+    "by-annotation": ([ADMITTED, OUT], Stage.SET_ASIDE, "Quarantined"),
+    "needed-though-bad": ([ADMITTED, BY_CANARY, OUT, BACK], Stage.CONVICTED, "CanaryFailed Quarantined Released"),
+    "mended": ([ADMITTED, BY_CANARY, OUT, CLEARED, BACK], Stage.SERVING, "CanaryFailed Quarantined Recovered Released"),
+    "time-is-served-first": ([ADMITTED, BY_TRAFFIC, 599, CLEARED], Stage.CONVICTED, "RetriesSucceedElsewhere"),
+    "unless-withdrawn": ([ADMITTED, BY_TRAFFIC, m.Withdrawn()], Stage.SERVING, "RetriesSucceedElsewhere Recovered"),
 }
 
 
-@pytest.mark.parametrize(("script", "phase", "told"), STORIES.values(), ids=STORIES)
-def test_transitions(script, phase, told):
+@pytest.mark.parametrize(("script", "stage", "told"), STORIES.values(), ids=STORIES)
+def test_transitions(script, stage, told):
     standing, said = play(*script)
-    assert (standing.phase, said) == (phase, told)
+    assert (standing.stage, said) == (stage, told)
 
 
 @pytest.mark.parametrize(
@@ -77,23 +77,23 @@ def test_the_time_to_serve(script, seconds):
 
 @pytest.mark.parametrize("seed", range(20))
 def test_the_invariants_hold_in_any_order_of_findings(seed):
-    chance, phases = random.Random(seed), set()
+    chance, stages = random.Random(seed), set()
     for _ in range(20):
         before, now = Standing(), 0
         for finding in chance.choices(FINDINGS, k=50):
             now += chance.choice([0, 1, 300])
             after, events = step(before, finding, now)
-            waited, waits = before.phase in m.AT_THE_GATE, after.phase in m.AT_THE_GATE
+            waited, waits = before.stage in m.AT_THE_GATE, after.stage in m.AT_THE_GATE
             assert waits == (waited and finding is not ADMITTED)
-            assert waits or bool(after.conviction) == (after.phase in (Phase.CONVICTED, Phase.QUARANTINED))
+            assert waits or bool(after.conviction) == (after.stage in (Stage.CONVICTED, Stage.QUARANTINED))
             if before.conviction and not after.conviction:
                 is_served = finding is CLEARED and now >= before.conviction.held_until
                 assert is_served or isinstance(finding, m.Pardoned | m.Withdrawn)
-            if (before.phase in m.OUT) != (after.phase in m.OUT):
+            if (before.stage in m.OUT) != (after.stage in m.OUT):
                 assert (finding in (OUT, BACK), len(events)) == (True, 1)
             assert not events or after != before
-            phases.add((before := after).phase)
-    assert phases == set(Phase)
+            stages.add((before := after).stage)
+    assert stages == set(Stage)
 
 
 @pytest.mark.parametrize("seed", range(30))

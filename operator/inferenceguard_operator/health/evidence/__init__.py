@@ -1,1 +1,1 @@
-"""One file for each source of evidence. A new one subclasses `base.Source`, and joins the list in `Pool`."""
+"""One file for each source of evidence. A new one subclasses `base.Evidence`, and joins the list in `Pool`."""

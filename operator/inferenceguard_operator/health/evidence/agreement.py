@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from inferenceguard_operator.health.events import Event, Reason
-from inferenceguard_operator.health.evidence.base import Findings, Remark, Source
+from inferenceguard_operator.health.evidence.base import Evidence, Findings, Remark
 from inferenceguard_operator.health.evidence.canaries import CanaryEvidence
 from inferenceguard_operator.health.machine import Guilty, Objection, Withdrawn
 from inferenceguard_operator.health.probe_safety import Ending, ProbeSafety
@@ -75,7 +75,7 @@ class Sampling:
         return self.latest.distance(self.baseline) if self.latest and self.baseline else 0
 
 
-class AgreementEvidence(Source):
+class AgreementEvidence(Evidence):
     def __init__(self, roster: Roster, canaries: CanaryEvidence) -> None:
         super().__init__(roster)
         self._canaries, self.safety = canaries, ProbeSafety("agreement", roster, canaries)

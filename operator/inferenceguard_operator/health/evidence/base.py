@@ -22,7 +22,7 @@ class Remark(NamedTuple):
     is_bad: bool
 
 
-class Source:
+class Evidence:
     """A source overrides the hooks that it needs."""
 
     def __init__(self, roster: Roster) -> None:

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from inferenceguard_filters.contract.reports import Outcome
 from inferenceguard_operator.health.canaries import Canary, Like
 from inferenceguard_operator.health.events import Event, Reason
-from inferenceguard_operator.health.evidence.base import Findings, Remark, Source
+from inferenceguard_operator.health.evidence.base import Evidence, Findings, Remark
 from inferenceguard_operator.health.machine import Guilty, Objection, Withdrawn
 from inferenceguard_operator.health.results import SENSELESS, UNREACHABLE, CanaryRun, Result, Verdict
 from inferenceguard_operator.health.roster import Member, Roster
@@ -70,7 +70,7 @@ class Streaks(defaultdict[str, Streak]):
         self.suspicion_paid_until = -math.inf
 
 
-class CanaryEvidence(Source):
+class CanaryEvidence(Evidence):
     def __init__(self, roster: Roster) -> None:
         super().__init__(roster)
         self.proven: list[str] = []

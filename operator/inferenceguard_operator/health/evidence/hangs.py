@@ -15,9 +15,9 @@ from inferenceguard_filters.attempts.traffic import SLOWEST_PREFILL_TOKENS_PER_S
 from inferenceguard_filters.contract.reports import Traffic
 from inferenceguard_operator.health.canaries import Canary, Like
 from inferenceguard_operator.health.events import Reason
-from inferenceguard_operator.health.evidence.base import Findings, Source
+from inferenceguard_operator.health.evidence.base import Evidence, Findings
 from inferenceguard_operator.health.evidence.canaries import CanaryEvidence, Streaks
-from inferenceguard_operator.health.machine import FellSilent, Guilty, Phase, Spoke
+from inferenceguard_operator.health.machine import FellSilent, Guilty, Spoke, Stage
 from inferenceguard_operator.health.results import PASSED, CanaryRun, Verdict
 from inferenceguard_operator.health.roster import Member, Roster
 
@@ -93,7 +93,7 @@ class Inactivity:
         return f"For {now - self.since:.0f} s it answered no canary and sent no caller a token{counters}."
 
 
-class HangEvidence(Source):
+class HangEvidence(Evidence):
     def __init__(self, roster: Roster, canaries: CanaryEvidence) -> None:
         super().__init__(roster)
         self._canaries = canaries
@@ -139,7 +139,7 @@ class HangEvidence(Source):
             if self._is_unresponsive(member, quiet, now):
                 guilty = Guilty(Reason.UNRESPONSIVE, quiet.evidence(now), quiet.unanswered)
                 yield member, FellSilent() if quiet.is_explained(now) else guilty
-            elif member.standing.phase is Phase.SILENT and not quiet.unanswered:
+            elif member.standing.stage is Stage.SILENT and not quiet.unanswered:
                 yield member, Spoke()
 
     def _is_unresponsive(self, member: Member, quiet: Inactivity, now: float) -> bool:

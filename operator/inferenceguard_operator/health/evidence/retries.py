@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from inferenceguard_filters.contract.errors import Code
 from inferenceguard_filters.contract.reports import Outcome
 from inferenceguard_operator.health.events import Reason
-from inferenceguard_operator.health.evidence.base import Findings, Source
+from inferenceguard_operator.health.evidence.base import Evidence, Findings
 from inferenceguard_operator.health.machine import Guilty
 from inferenceguard_operator.health.roster import Member, Roster
 
@@ -96,7 +96,7 @@ class LossScore:
         return self._noise * math.pow(0.5, max(0, now - self._noise_at) / _NOISE_HALF_LIFE_SECONDS)
 
 
-class RetryEvidence(Source):
+class RetryEvidence(Evidence):
     def __init__(self, roster: Roster) -> None:
         super().__init__(roster)
         self._rescues = Rescues()

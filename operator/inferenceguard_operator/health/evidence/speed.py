@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from inferenceguard_filters.contract.reports import Traffic
 from inferenceguard_operator.health.events import Event, Reason
-from inferenceguard_operator.health.evidence.base import MAX_NAMED_GROUPS, Findings, Remark, Source
+from inferenceguard_operator.health.evidence.base import MAX_NAMED_GROUPS, Evidence, Findings, Remark
 from inferenceguard_operator.health.roster import Member
 
 _IN_FLIGHT_SECONDS = 15
@@ -61,7 +61,7 @@ class TrafficTotals:
         return statistics.median(one for _, one in self._samples) if len(self._samples) >= _MIN_SAMPLES else None
 
 
-class SpeedEvidence(Source):
+class SpeedEvidence(Evidence):
     _compared_at = -math.inf
 
     def on_traffic(self, member: Member, node: str, traffic: Traffic, now: float) -> Findings:
