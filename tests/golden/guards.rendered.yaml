@@ -143,40 +143,6 @@ clusters:
           connection_keepalive:
             interval: 1s
             timeout: 4s
-- name: processors
-  type: EDS
-  eds_cluster_config:
-    eds_config:
-      ads: {}
-      resource_api_version: V3
-  connect_timeout: 1s
-  lb_policy: LEAST_REQUEST
-  health_checks:
-  - grpc_health_check: {}
-    timeout: 2s
-    interval: 1s
-    no_traffic_interval: 0.2s
-    no_traffic_healthy_interval: 1s
-    unhealthy_interval: 0.2s
-    unhealthy_threshold: 1
-    healthy_threshold: 1
-  ignore_health_on_host_removal: true
-  common_lb_config:
-    healthy_panic_threshold:
-      value: 0
-  circuit_breakers:
-    thresholds:
-    - max_connections: 1000000
-      max_pending_requests: 1000000
-      max_requests: 1000000
-  typed_extension_protocol_options:
-    envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
-      '@type': type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
-      explicit_http_config:
-        http2_protocol_options:
-          connection_keepalive:
-            interval: 1s
-            timeout: 2s
 - name: replicas
   type: ORIGINAL_DST
   lb_policy: CLUSTER_PROVIDED
@@ -508,13 +474,6 @@ clusters:
           '@type': type.googleapis.com/envoy.extensions.filters.http.upstream_codec.v3.UpstreamCodec
 endpoints:
 - cluster_name: processors-2
-  endpoints:
-  - lb_endpoints:
-    - endpoint:
-        address:
-          pipe:
-            path: '@inferenceguard-127.0.0.1:9002'
-- cluster_name: processors
   endpoints:
   - lb_endpoints:
     - endpoint:

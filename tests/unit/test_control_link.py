@@ -87,22 +87,6 @@ async def test_a_pods_change_sends_only_its_guards_endpoints(xds):
             assert await received(call) == (ENDPOINTS_TYPE_URL, [{"guard": A.name, "replicas": [*policy.replicas]}])
 
 
-async def test_an_older_processor_still_finds_the_replicas_in_its_policies(xds):
-    async with grpc.aio.insecure_channel(xds.target) as channel:
-        call = await subscribed(channel, POLICY_TYPE_URL)
-        for policies in ([A, B], [MOVED, B]):
-            xds.publish(policy_snapshot(policies))
-            response = await call.read()
-            assert [Policy.model_validate_json(item.value) for item in response.resources] == policies
-            assert xds.subscribers(POLICY_TYPE_URL) == {"node": response.version_info}
-
-
-async def test_a_processor_works_with_an_older_operator_that_sends_no_endpoints(xds, processor):
-    for policy in (A, MOVED):
-        await deliver(xds, {POLICY_TYPE_URL: Resources.of({policy.name: policy.model_dump_json().encode()})})
-        assert processor.policies == {policy.name: policy}
-
-
 async def test_an_unreadable_policy_spoils_only_its_own_guard(xds, processor):
     await deliver(xds, policy_snapshot([A, B]))
     observing = B.model_copy(update={"enforce": False})

@@ -6,8 +6,7 @@ from inferenceguard_filters.contract.counting_state import CountingState
 from inferenceguard_filters.contract.frozen import Frozen
 
 POLICY_TYPE_URL = "type.googleapis.com/inferenceguard.v1alpha1.Policy"
-"""Each xDS resource of this type holds a `Policy`. Its `replicas` are left out for a processor that has subscribed to
-`ENDPOINTS_TYPE_URL`, so that a change of one Pod does not resend every policy."""
+"""Each xDS resource of this type holds a `Policy` without its replicas, so that a change of one Pod resends none."""
 ENDPOINTS_TYPE_URL = "type.googleapis.com/inferenceguard.v1alpha1.Endpoints"
 """Each xDS resource of this type holds one guard's `Endpoints`. Only those that have changed are sent."""
 FATES_TYPE_URL = "type.googleapis.com/inferenceguard.v1alpha1.Fates"

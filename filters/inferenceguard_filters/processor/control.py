@@ -64,7 +64,7 @@ async def follow(plane: ControlPlane, state: State) -> None:
 
 
 async def _receive_policies(channel: grpc.aio.Channel, node: str, state: State) -> None:
-    """Joins each policy to its endpoints. An older operator sends no endpoints, and puts the replicas in the policy."""
+    """Joins each policy to its endpoints."""
     call = ads_pb2_grpc.AggregatedDiscoveryServiceStub(channel).StreamAggregatedResources()
     for type_url in (reports.ENDPOINTS_TYPE_URL, reports.POLICY_TYPE_URL, reports.FATES_TYPE_URL):
         await call.write(discovery_pb2.DiscoveryRequest(type_url=type_url, node={"id": node, "cluster": "processor"}))

@@ -14,7 +14,6 @@ from inferenceguard_operator.xds.protos import extension, set_header, socket_add
 PROCESSORS = "processors-2"
 """Envoy resets a cluster's gRPC streams when that cluster changes, which would cut answers during an upgrade. So a new
 definition needs a new name, and the old cluster must be served unchanged while old pods drain."""
-_RELEASED_PROCESSORS = "processors"
 REPLICAS = "replicas"
 ATTEMPT_LISTENER = "attempt"
 ADS = {"ads": {}, "resource_api_version": "V3"}
@@ -151,18 +150,9 @@ def _response_header_limits(margin: int) -> Json:
 def processors_cluster() -> Json:
     # gRPC's own threads answer the pings, however busy the processor is, and a missed ping fails the health check.
     # The check itself waits in the processor's queue.
-    return _processors_cluster(PROCESSORS, check_timeout=f"{wire.BUSY_TIMEOUT_SECONDS}s", ping_timeout="4s")
-
-
-def released_processors_cluster() -> Json:
-    """The cluster on which a gateway pod of the first release has its open streams. No new request uses it."""
-    return _processors_cluster(_RELEASED_PROCESSORS, check_timeout="2s", ping_timeout="2s")
-
-
-def _processors_cluster(name: str, check_timeout: str, ping_timeout: str) -> Json:
     check = {
         "grpc_health_check": {},
-        "timeout": check_timeout,
+        "timeout": f"{wire.BUSY_TIMEOUT_SECONDS}s",
         "interval": "1s",
         "no_traffic_interval": "0.2s",
         "no_traffic_healthy_interval": "1s",
@@ -170,9 +160,9 @@ def _processors_cluster(name: str, check_timeout: str, ping_timeout: str) -> Jso
         "unhealthy_threshold": 1,
         "healthy_threshold": 1,
     }
-    http2 = {"connection_keepalive": {"interval": "1s", "timeout": ping_timeout}}
+    http2 = {"connection_keepalive": {"interval": "1s", "timeout": "4s"}}
     return {
-        "name": name,
+        "name": PROCESSORS,
         "type": "EDS",
         "eds_cluster_config": {"eds_config": ADS},
         "connect_timeout": "1s",
@@ -186,8 +176,8 @@ def _processors_cluster(name: str, check_timeout: str, ping_timeout: str) -> Jso
     }
 
 
-def processor_endpoints(cluster: str, processors: Sequence[Address]) -> Json:
-    return load_assignment(cluster, [_processor_address(address) for address in sorted(processors)])
+def processor_endpoints(processors: Sequence[Address]) -> Json:
+    return load_assignment(PROCESSORS, [_processor_address(address) for address in sorted(processors)])
 
 
 def _processor_address(address: Address) -> Json:

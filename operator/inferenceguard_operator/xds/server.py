@@ -12,7 +12,7 @@ from envoy.service.discovery.v3.discovery_pb2 import DiscoveryRequest, Discovery
 
 from inferenceguard_filters.contract import reports
 from inferenceguard_operator.xds import protos
-from inferenceguard_operator.xds.snapshot import Resources, Snapshot, policies_with_replicas
+from inferenceguard_operator.xds.snapshot import Resources, Snapshot
 
 _EOF = grpc.aio.EOF
 _FOR_PROCESSORS = (reports.ENDPOINTS_TYPE_URL, reports.POLICY_TYPE_URL, reports.FATES_TYPE_URL)
@@ -60,7 +60,6 @@ class XdsServer:
     def __init__(self, on_report: Callable[[reports.Report], None], on_ack: Callable[[], None] = lambda: None) -> None:
         self.peers: set[Peer] = set()
         self.snapshot: Snapshot = {}
-        self._with_replicas: Resources | None = None
         self._on_report, self._on_ack = on_report, on_ack
         self._fates: dict[str, list[reports.Fate]] = {}
         self._nonces = itertools.count(1)
@@ -79,7 +78,7 @@ class XdsServer:
 
     def publish(self, snapshot: Snapshot) -> None:
         """Types that the snapshot leaves out stay as they are. A type that was never published is not answered."""
-        self.snapshot, self._with_replicas = self.snapshot | snapshot, None
+        self.snapshot = self.snapshot | snapshot
         for peer in self.peers:
             peer.wake.set()
 
@@ -111,12 +110,7 @@ class XdsServer:
                 yield peer.subscriptions[type_url], resources.version
 
     def _resources_for(self, peer: Peer, type_url: str) -> Resources | None:
-        if type_url not in peer.subscriptions or type_url not in self.snapshot:
-            return None
-        if type_url == reports.POLICY_TYPE_URL and reports.ENDPOINTS_TYPE_URL not in peer.subscriptions:
-            self._with_replicas = self._with_replicas or policies_with_replicas(self.snapshot)
-            return self._with_replicas
-        return self.snapshot[type_url]
+        return self.snapshot.get(type_url) if type_url in peer.subscriptions else None
 
     async def _report(self, request: bytes, _: Any) -> bytes:
         self._on_report(report := reports.Report.model_validate_json(request))

@@ -4,8 +4,6 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-import orjson
-
 from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_filters.contract.reports import ENDPOINTS_TYPE_URL, POLICY_TYPE_URL, Endpoints
@@ -39,12 +37,10 @@ Config = dict[str, list[Json]]
 
 
 def backends(plans: Sequence[Plan], processors: Sequence[Address]) -> Config:
-    judging = [clusters.processors_cluster(), clusters.released_processors_cluster()]
     of_guards = (cluster for plan in plans for cluster in clusters.guard_clusters(plan))
-    workers = (clusters.processor_endpoints(cluster["name"], processors) for cluster in judging)
     return {
-        protos.CLUSTER: [*judging, clusters.replicas_cluster(), *of_guards],
-        protos.ENDPOINTS: [*workers, *map(clusters.guard_endpoints, plans)],
+        protos.CLUSTER: [clusters.processors_cluster(), clusters.replicas_cluster(), *of_guards],
+        protos.ENDPOINTS: [clusters.processor_endpoints(processors), *map(clusters.guard_endpoints, plans)],
     }
 
 
@@ -55,13 +51,6 @@ def policy_snapshot(policies: Sequence[Policy]) -> Snapshot:
     )
     by_guard = {one.guard: one.model_dump_json(exclude_defaults=True).encode() for one in endpoints}
     return {POLICY_TYPE_URL: Resources.of(bare), ENDPOINTS_TYPE_URL: Resources.of(by_guard)}
-
-
-def policies_with_replicas(snapshot: Snapshot) -> Resources:
-    """The policies as an older processor reads them, which does not subscribe to their endpoints."""
-    policies, endpoints = snapshot[POLICY_TYPE_URL].by_name, snapshot[ENDPOINTS_TYPE_URL].by_name
-    replicas = {name: {"replicas": orjson.loads(raw)["replicas"]} for name, raw in endpoints.items()}
-    return Resources.of({name: orjson.dumps(orjson.loads(raw) | replicas[name]) for name, raw in policies.items()})
 
 
 def serialised(config: Config) -> Snapshot:
