@@ -109,9 +109,12 @@ class Meters:
         return any(meter is None or meter.failure_rate(now) < _FULL_RATE for meter in meters)
 
     def unseen_seconds(self, guard: str, replica: str) -> float:
-        """How long its open attempts could keep a sound replica from showing anything, their prompts included."""
-        meter = self._meters.get((guard, replica)) or Meter()
-        return meter.unseen_seconds + meter.longest_prompt_tokens / SLOWEST_PREFILL_TOKENS_PER_SECOND
+        """How long its open attempts could keep a sound replica from showing anything, their prompts included.
+
+        Those whose replica another gateway has yet to name may be its own.
+        """
+        meters = (self._meters.get((guard, one)) or Meter() for one in (replica, ""))
+        return max(one.unseen_seconds + one.longest_prompt_tokens / SLOWEST_PREFILL_TOKENS_PER_SECOND for one in meters)
 
     def give_up(self, guard: str, replica: str) -> None:
         meter = self._meters.get((guard, replica))

@@ -124,7 +124,8 @@ class Pool(Roster):
         if member := self.members.get(uid):
             self._now, self.has_news = now, True
             self._hear(self.agreement.on_sample(member, sample, sent_at, now))
-            self._settle()
+            if self._waiting:
+                self._settle()
 
     def note_outcome(self, outcome: Outcome, now: float) -> None:
         if member := self._by_address.get(outcome.replica):
@@ -137,6 +138,8 @@ class Pool(Roster):
             self._now = now
             for source in self.sources:
                 self._hear(source.on_traffic(member, node, traffic, now))
+        elif not traffic.replica:
+            self.hangs.note_unplaced(traffic)
 
     def advance(self, now: float) -> list[Restart]:
         """Convicts and releases the groups whose time has come, and returns the restarts to carry out."""

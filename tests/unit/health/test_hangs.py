@@ -110,6 +110,12 @@ def test_a_group_that_may_be_writing_an_unstreamed_answer_keeps_it_and_gets_no_n
     assert (bench.rotation, bench.restarts, bench.pool.events) == ("abc", [], [])
 
 
+def test_on_another_gateway_that_answer_may_be_any_groups():
+    bench = Bench().run(10, **CALLERS)
+    bench.pool.note_traffic("node", Traffic(guard="g", replica="", **UNSTREAMED), bench.now)
+    assert (bench.run(300, **CALLERS).reasons[0], bench.pool.policy.hung) == ("Silent", ())
+
+
 def test_it_is_hung_once_that_answer_is_overdue_or_its_counters_stand_still():
     assert Bench().run(120, **UNSTREAMED).rotation == "bc"
     assert Bench().run(420, **UNSTREAMED).pool.policy.hung == ("a",)

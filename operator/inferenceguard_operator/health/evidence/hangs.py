@@ -108,6 +108,11 @@ class HangEvidence(Evidence):
             self.note_work(member, now)
             member.file(Inactivity).counters_moved(counters, now)
 
+    def note_unplaced(self, traffic: Traffic) -> None:
+        """Another gateway names a request's replica only when the answer begins. Until then it may be on any group."""
+        for quiet in (member.file(Inactivity) for member in self._roster.serving):
+            quiet.unseen_seconds = max(quiet.unseen_seconds, traffic.unseen_seconds)
+
     def forget(self, member: Member, since: float = math.inf) -> None:
         member.files[Inactivity] = Inactivity(since=since, worked_at=member.file(Inactivity).worked_at)
 
