@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
@@ -13,15 +14,21 @@ from inferenceguard_operator.kube.api import Api
 from inferenceguard_operator.kube.certificates import Certificates
 from inferenceguard_operator.settings import Settings
 from rigs.apiserver import api_server
-from rigs.install import NAMESPACE, RELEASE, installed
+from rigs.install import NAMESPACE, RELEASE, Operator, installed
+from rigs.processes import wait_until
 
 pytestmark = pytest.mark.thorough
 
 
 @pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    with api_server() as cluster, installed(cluster, tmp_path_factory.mktemp("restarts")):
-        yield cluster
+def install(tmp_path_factory):
+    with api_server() as cluster, installed(cluster, tmp_path_factory.mktemp("restarts")) as install:
+        yield install
+
+
+@pytest.fixture
+def cluster(install):
+    return install.cluster
 
 
 @pytest.fixture
@@ -84,3 +91,16 @@ async def test_the_leader_keeps_its_lease_through_an_outage_and_loses_it_when_it
     await cancel_and_wait([leading])
     await until(lambda: follower.leading)
     await cancel_and_wait([following])
+
+
+def test_the_operator_outlasts_more_refusals_than_kopf_would(install, cluster):
+    """An API server that is starting refuses everything, and kopf's own limit is nine tries."""
+    binding, operator = cluster.get("clusterrolebinding", f"{RELEASE}-operator"), Operator()
+    cluster.kubectl("delete", "clusterrolebinding", f"{RELEASE}-operator")
+    with ThreadPoolExecutor(1) as pool:
+        starting = pool.submit(install.start_operator, operator)
+        program = wait_until(lambda: operator.program, "the operator")
+        program.wait_until(lambda: "attempt #10 failed" in program.output(), "the tenth try", 120)
+        cluster.apply(binding | {"metadata": {"name": f"{RELEASE}-operator"}})
+        starting.result()
+    program.process.terminate()

@@ -1,6 +1,6 @@
 """Fills the cache when the operator has rights only in some namespaces.
 
-kopf cannot do this. A 403 stops it, so a tenant that deleted its namespace would stop the operator for everyone.
+kopf cannot do this. It does not tell us of a 403, so we would wait for ever for a namespace that was deleted.
 """
 
 import asyncio

@@ -1,6 +1,6 @@
 """Our own loop for what kopf cannot watch: a kind that we may have no right to list, or whose CRD may come and go.
 
-A 403 stops kopf, and it does not tell an empty listing from one that failed.
+kopf tells us neither of a 403 nor of an empty listing.
 """
 
 import asyncio

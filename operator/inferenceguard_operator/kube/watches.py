@@ -6,6 +6,7 @@ of UIDs alone, answers both.
 
 import asyncio
 import contextlib
+import itertools
 import logging
 from collections.abc import Callable, Collection
 from typing import Any
@@ -137,6 +138,8 @@ def _settings() -> kopf.OperatorSettings:
     settings.persistence.diffbase_storage = _NoDiffs()
     settings.watching.server_timeout, settings.watching.client_timeout = 600, 660
     settings.watching.connect_timeout = 10
+    # By default kopf gives up after a minute of refusals. That would end the operator, and its canaries with it.
+    settings.networking.error_backoffs = itertools.repeat(_RELIST_SECONDS)
     settings.watching.chunk_size = 250
     settings.queueing.idle_timeout = 0.05  # An idle worker holds on to its object's whole body.
     settings.process.ultimate_exiting_timeout = None
