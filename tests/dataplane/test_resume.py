@@ -365,3 +365,10 @@ def test_a_batch_whose_later_prompts_never_came_gets_no_end_mark(running, then):
 def test_a_broken_event_is_left_out_and_the_stream_resumed(running):
     play(running, stream_reply([*OUTPUT, OUTPUT[1][:50] + b"\n\n", chunk({}, "stop"), b"data: [DONE]\n\n"]), rest)
     assert_one_stream(running.ask(STREAM))
+
+
+def test_a_stream_whose_chunks_end_inside_events_is_resumed_between_two(running):
+    body = b"".join(OUTPUT) + chunk({"content": " lost"})[:40]
+    pieces = [body[at : at + 97] for at in range(0, len(body), 97)]
+    play(running, stream_reply(pieces, then="reset", gap_seconds=0.01), rest)
+    assert_one_stream(running.ask(STREAM))

@@ -7,6 +7,7 @@ from unittest.mock import Mock
 from envoy.service.ext_proc.v3.external_processor_pb2 import ProcessingRequest
 from prometheus_client import CollectorRegistry
 
+from inferenceguard_filters.attempts.handovers import Handovers
 from inferenceguard_filters.attempts.state import ProcessorState
 from inferenceguard_filters.contract import wire
 from inferenceguard_filters.contract.policy import Policy
@@ -27,13 +28,13 @@ POLICY = {
 async def test_a_caller_who_leaves_while_the_proxy_starts_leaves_no_reservation():
     state, policy = ProcessorState(Telemetry(CollectorRegistry()), MemoryStore()), Policy.model_validate(POLICY)
     state.apply("1", [policy])
-    link = Link(Mock())
-    exchange = Attempt(state, link)
+    link, handovers = Link(Mock()), Handovers()
+    exchange = Attempt(state, link, handovers)
     headers = [{"key": wire.GUARD, "raw_value": policy.name.encode()}, {"key": ":path", "raw_value": CHAT.encode()}]
     await exchange.handle("request_headers", ProcessingRequest(request_headers={"headers": {"headers": headers}}))
     body = ProcessingRequest(request_body={"body": json.dumps(question(stream=True, max_tokens=5000)).encode()})
     handling = asyncio.create_task(exchange.handle("request_body", body))
-    await asyncio.wait_for(state.handovers.wanted.wait(), 30)
+    await asyncio.wait_for(handovers.wanted.wait(), 30)
     handling.cancel()
     await asyncio.wait([handling])
     link.close()

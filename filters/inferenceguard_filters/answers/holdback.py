@@ -66,12 +66,11 @@ class Holdback:
             self.sent += len(plain)
             self._size -= size
 
-    def ending(self, sound_bytes: int, last_event: bytes) -> bytes | None:
-        """What can replace the held chunks: their sound events, and then this one.
+    def sound(self, sound_bytes: int) -> bytes | None:
+        """The sound part of the held chunks. None if what has gone out ends inside an event that is not sound."""
+        plain = b"".join(plain for plain, _, _ in self._chunks)
+        return plain[: sound_bytes - self.sent] if sound_bytes >= self.sent else None
 
-        None if it cannot be encoded, or if what has gone out ends inside an event.
-        """
-        if self.sent > sound_bytes or not self._finisher:
-            return None
-        sound = b"".join(plain for plain, _, _ in self._chunks)[: sound_bytes - self.sent]
-        return self._finisher(sound + last_event)
+    def ending(self, plain: bytes) -> bytes | None:
+        """These bytes, encoded to end the body in place of the held chunks. None if they cannot be."""
+        return self._finisher(plain) if self._finisher else None

@@ -57,8 +57,8 @@ class Judge:
         """How much of the body has been judged and found sound. Always on an event boundary."""
         self.good_chars = 0
         """The characters of output in those bytes."""
-        self.last_event = b""
-        """The data of the last event in those bytes."""
+        self.first_event = self.last_event = b""
+        """The data of the first and the last event in those bytes."""
         self.tally: Tally | None = None
         """If there is one, it gets the whole body, even after judging has stopped."""
         self.events = 0
@@ -114,7 +114,7 @@ class Judge:
             self._conclude()
         if not self.fault:
             self.good_bytes, self.good_chars = end, answer.chars
-            self.last_event = data or self.last_event
+            self.first_event, self.last_event = self.first_event or data, data or self.last_event
             self.begun = self.begun or self._has_begun()
 
     def _conclude(self) -> None:

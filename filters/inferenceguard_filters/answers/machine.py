@@ -22,7 +22,7 @@ from inferenceguard_filters.answers.holdback import MAX_HELD_BYTES, Holdback
 from inferenceguard_filters.answers.judge import Judge
 from inferenceguard_filters.answers.silence import Silence
 from inferenceguard_filters.answers.tally import Tally
-from inferenceguard_filters.contract import wire
+from inferenceguard_filters.contract import jsontext, wire
 from inferenceguard_filters.contract.errors import HANG_UP_MESSAGE, Code, Fault
 from inferenceguard_filters.contract.policy.responses import Action, ResponsePolicy, Watch
 from inferenceguard_filters.detectors import engine_error, stalled
@@ -255,9 +255,11 @@ class AnswerMachine:
         actions: Actions = [] if judge and judge.fault else [s.Report(fault, enforced=True)]
         if was_held or judge is None:
             return [*actions, s.Refund(), s.Refuse(fault)]
-        event = DIALECTS[self._facts.api].error_event(fault, self._request_id, sse=judge.sse, after=judge.last_event)
+        last_event = jsontext.parse_object(judge.last_event)
+        event = DIALECTS[self._facts.api].error_event(fault, self._request_id, sse=judge.sse, after=last_event)
         actions += [] if judge.begun else [s.Refund()]  # The caller pays for output that has reached it.
-        return [*actions, s.Abort(fault, None if judge.in_parts else self._held.ending(judge.good_bytes, event))]
+        sound = None if judge.in_parts else self._held.sound(judge.good_bytes)
+        return [*actions, s.Abort(fault, None if sound is None else self._held.ending(sound + event), sound)]
 
 
 _Handlers = Mapping[type, Callable[[AnswerMachine, Any], Actions]]

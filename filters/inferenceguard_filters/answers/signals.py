@@ -1,4 +1,4 @@
-"""What an adapter tells the answer's state machine, and what the machine tells it to do."""
+"""What the driver tells the answer's state machine, and what the machine tells it to do."""
 
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -70,7 +70,7 @@ class Hung:
 
 @dataclass(slots=True)
 class HungUp:
-    """The replica's connection broke. Only an adapter that owns that connection can tell."""
+    """The replica's connection broke. Only a transport that owns that connection can tell."""
 
     end: ClassVar[bool] = False
 
@@ -128,6 +128,8 @@ class Abort:
 
     fault: Fault
     ending: bytes | None
+    sound: bytes | None
+    """The `ending` decoded and less its error event, for a transport that may go on with another replica."""
 
 
 # Actions that it does not.

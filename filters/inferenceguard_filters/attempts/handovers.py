@@ -8,12 +8,9 @@ import asyncio
 import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
+from inferenceguard_filters.attempts.ledger import Ledger
 from inferenceguard_filters.contract.errors import Fault
-
-if TYPE_CHECKING:
-    from inferenceguard_filters.attempts.ledger import Ledger
 
 MAX_KEPT_BYTES = 256 << 20
 """A stream's request is kept until it ends. Past this, large ones go round the proxy."""
@@ -22,7 +19,7 @@ _SMALL_BYTES = 64 << 10
 
 @dataclass(eq=False)
 class Handover:
-    ledger: "Ledger"
+    ledger: Ledger
     size: int
     address: str
     """The proxy's."""
@@ -31,8 +28,6 @@ class Handover:
     refusal: Fault | None = None
     """The error to send in place of the proxy's answer."""
     headers: Mapping[str, str] = field(default_factory=dict)
-    refund: asyncio.Task[None] | None = None
-    """It must be made before Envoy hears of the failure, or the retry could find the quota spent."""
 
 
 class Handovers:
@@ -48,7 +43,7 @@ class Handovers:
         self._address = address
         self._listening.set()
 
-    async def offer(self, ledger: "Ledger", size: int) -> Handover | None:
+    async def offer(self, ledger: Ledger, size: int) -> Handover | None:
         """None if there is no room to keep the request."""
         self.wanted.set()
         await self._listening.wait()

@@ -44,8 +44,10 @@ class Ledger:
         self.request_id, self.replica, self.attempt = arrival.request_id, arrival.replica, arrival.attempt
         self.metered = ticket is not None
         self.retries = RetryRules(arrival, facts, state.meters)
-        self.crash_check: asyncio.Future[None] | None = None
-        """Like a refund, it must be done before Envoy or the caller hears of a failure."""
+        self.unfinished: list[asyncio.Future[None]] = []
+        """A failure's refund and its check for a crash. They must be done before Envoy or the caller hears of it."""
+        self.last_fault: Code | None = None
+        self._crash_check: asyncio.Future[None] | None = None
         self.busy_seconds = 0.0
         self._state, self._policy, self._unsettled, self._prompt = state, arrival.policy, ticket, prompt
         self._started = time.monotonic()
@@ -65,8 +67,9 @@ class Ledger:
         can_pass = arrival.can_retry and not any("\ufffd" in value for value in arrival.headers.values())
         return enforced and can_pass and self.facts.expects.stream and self.retries.may_repeat and not arrival.searches
 
-    def open(self) -> None:
-        """Called once the replica is known. An address from another gateway may be no replica's."""
+    def open(self, replica: str) -> None:
+        """An address from another gateway may be no replica's."""
+        self.replica = replica
         if self.arrival.can_retry or self.replica in self._policy.replicas:
             self._meter = self._state.meters.start(self._policy.name, self.replica)
             self._meter.open.add(self)
@@ -98,12 +101,13 @@ class Ledger:
             self._report(fault.code)
         if fault.code in (Code.ENGINE_ERROR, Code.INCOMPLETE_RESPONSE):
             self._broke_off()
-        self._first_fault = self._first_fault or fault.code
+        self._first_fault, self.last_fault = self._first_fault or fault.code, fault.code
 
-    def refund(self) -> asyncio.Task[None] | None:
+    def refund(self) -> None:
         """A failed attempt is free."""
         ticket, self._unsettled = self._unsettled, None
-        return self._state.accounts.settle(self.arrival.payer.name, ticket, 0) if ticket else None
+        self.unfinished += [self._state.accounts.settle(self.arrival.payer.name, ticket, 0)] if ticket else []
+        self.unfinished += [self._crash_check] if self._crash_check else []
 
     @property
     def receipt(self) -> str:
@@ -155,7 +159,7 @@ class Ledger:
     def _broke_off(self) -> None:
         if not self._fate_is_known:
             self._fate_is_known = True
-            self.crash_check = self._state.crashes.broke_off(
+            self._crash_check = self._state.crashes.broke_off(
                 self.arrival, self.replica, time.monotonic() - self._started
             )
 

@@ -7,7 +7,6 @@ from collections import deque
 
 from inferenceguard_filters.attempts.crashes import Crashes
 from inferenceguard_filters.attempts.departures import Departures
-from inferenceguard_filters.attempts.handovers import Handovers
 from inferenceguard_filters.attempts.liveness import Liveness
 from inferenceguard_filters.attempts.load import Load
 from inferenceguard_filters.attempts.request_queue import RequestQueue
@@ -31,7 +30,7 @@ class ProcessorState:
         self.admitter = Admitter(self.news.set)
         self.accounts = Accounts(store, telemetry)
         self.crashes = Crashes(self.news.set)
-        self.meters, self.handovers = Meters(), Handovers()
+        self.meters = Meters()
         self.liveness, self.load = Liveness(meters=self.meters), Load()
         self.request_queue = RequestQueue(lambda: self.load.backed_up)
         telemetry.load.set_function(lambda: self.load.level)

@@ -25,6 +25,14 @@ def parse(text: bytes | str) -> Any:
         raise ValueError("nested too deeply") from None
 
 
+def parse_object(text: bytes) -> Json:
+    """Empty for anything that is not a JSON object."""
+    try:
+        return as_object(parse(text))
+    except ValueError:
+        return {}
+
+
 def is_json(text: str) -> bool:
     """Whether a caller's parser would take it. What is too deep to tell gets the benefit of the doubt."""
     try:

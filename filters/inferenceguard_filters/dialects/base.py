@@ -86,8 +86,8 @@ class Dialect(ABC):
         error = {"message": error_text(fault, request_id), "type": kind, "param": fault.param, "code": fault.code}
         return {"error": error}
 
-    def error_event(self, fault: Fault, request_id: str, *, sse: bool, after: bytes = b"") -> bytes:
-        """`after` is the data of the last event that the caller got."""
+    def error_event(self, fault: Fault, request_id: str, *, sse: bool, after: Json) -> bytes:
+        """`after` is the last event that the caller got."""
         data = orjson.dumps(self.error_body(fault, request_id))
         if not sse:
             return data + b"\n"

@@ -63,19 +63,12 @@ class Responses(Dialect):
                 )
         return Update([Delta(other=True)]) if piece else Update()
 
-    def error_event(self, fault: Fault, request_id: str, *, sse: bool, after: bytes = b"") -> bytes:
+    def error_event(self, fault: Fault, request_id: str, *, sse: bool, after: Json) -> bytes:
         # The API's own error event is flat. The SDK raises only on a nested `error`, so it has both.
         body = self.error_body(fault, request_id)
-        event = body["error"] | {"type": "error", "sequence_number": _next_number(after)} | body
+        last = as_count(after.get("sequence_number"))
+        event = body["error"] | {"type": "error", "sequence_number": 0 if last is None else last + 1} | body
         return b"event: error\ndata: %s\n\n" % orjson.dumps(event)
-
-
-def _next_number(last_event: bytes) -> int:
-    try:
-        last = as_count(as_object(parse(last_event)).get("sequence_number"))
-    except ValueError:
-        return 0
-    return 0 if last is None else last + 1
 
 
 def _options(body: Json, chat: Chat) -> Json:

@@ -6,20 +6,23 @@ from datetime import datetime
 
 from inferenceguard_filters import dialects
 from inferenceguard_filters.attempts.arrival import Arrival
+from inferenceguard_filters.attempts.handovers import Handovers
 from inferenceguard_filters.attempts.intake import CannotJudgeError
 from inferenceguard_filters.attempts.ledger import Ledger
 from inferenceguard_filters.attempts.state import ProcessorState
 from inferenceguard_filters.contract import wire
 from inferenceguard_filters.dialects import effects
 from inferenceguard_filters.extproc import messages
+from inferenceguard_filters.extproc.detour import Detour
 from inferenceguard_filters.extproc.exchange import Exchange
 from inferenceguard_filters.extproc.link import Link
 from inferenceguard_filters.extproc.messages import Message, Reply
 
 
 class Attempt(Exchange):
-    def __init__(self, state: ProcessorState, link: Link) -> None:
+    def __init__(self, state: ProcessorState, link: Link, handovers: Handovers) -> None:
         super().__init__(state, link)
+        self._handovers = handovers
         # Envoy sends the body only once the headers are answered, and that answer is always the same. Sending it
         # unasked saves a round trip, but a busy processor needs the body to stay in Envoy until its turn.
         is_idle = state.request_queue.empty and not state.load.backed_up
@@ -41,6 +44,17 @@ class Attempt(Exchange):
         if sent_at := messages.attribute(message, wire.TIME_ATTRIBUTE):
             self._state.load.arrived(time.time() - datetime.fromisoformat(sent_at).timestamp())
         return [] if self.greeting else [messages.REQUEST_HEADERS_OK]
+
+    async def _send_on(self, ledger: Ledger, size: int, new_body: bytes | None) -> Reply:
+        notes = self._notes_for_envoy(ledger)
+        if ledger.rules.resume and ledger.may_resume:
+            if handover := await self._handovers.offer(ledger, size):
+                self._watch = Detour(self._link, self._handovers, handover)
+                reply = messages.request_body(new_body, {wire.HANDOVER: handover.key})
+                return messages.with_notes(reply, notes | {wire.DIAL_KEY: handover.address})
+            self._state.telemetry.resumes.labels(ledger.arrival.policy.name, "no_room").inc()
+        notes |= {wire.RECEIPT_KEY: ledger.receipt} if ledger.receipt else {}
+        return messages.with_notes(await super()._send_on(ledger, size, new_body), notes)
 
     def _notes_for_envoy(self, ledger: Ledger) -> dict[str, str]:
         assert self.arrival

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from inferenceguard_filters import dialects
 from inferenceguard_filters.attempts.handovers import Handover, Handovers
 from inferenceguard_filters.extproc import messages
 from inferenceguard_filters.extproc.link import Link
@@ -17,11 +16,10 @@ class Detour:
     def handle(self, phase: str, message: Message) -> Sequence[Reply]:
         self.finished = True
         handover, ledger = self._handover, self._handover.ledger
-        self._link.send_nothing_before(handover.refund, ledger.crash_check)
+        self._link.send_nothing_before(ledger.unfinished)
         if handover.refusal is None:
             return [messages.response_headers({**ledger.added_headers, **handover.headers})]
-        fault, headers = ledger.retries.diverted(handover.refusal, handover.headers)
-        return [messages.error(dialects.DIALECTS[ledger.facts.api], fault, ledger.request_id, headers)]
+        return [messages.failure(ledger, handover.refusal, handover.headers)]
 
     def close(self) -> None:
         if unclaimed := self._handovers.claim(self._handover.key):  # No replica has seen the request.

@@ -7,7 +7,6 @@ from inferenceguard_filters.attempts.arrival import Arrival
 from inferenceguard_filters.attempts.intake import Intake, RefusedError
 from inferenceguard_filters.attempts.ledger import Ledger
 from inferenceguard_filters.attempts.state import ProcessorState
-from inferenceguard_filters.contract import wire
 from inferenceguard_filters.extproc import messages
 from inferenceguard_filters.extproc.bodies import Body, Streamed
 from inferenceguard_filters.extproc.detour import Detour
@@ -62,10 +61,6 @@ class Exchange(ABC):
     def _on_headers(self, message: Message) -> Sequence[Reply]:
         """Sets `arrival`, unless the request is none of ours."""
 
-    def _notes_for_envoy(self, ledger: Ledger) -> dict[str, str]:
-        """Only the bundled Envoy reads any."""
-        return {}
-
     async def _begin(self, message: Message) -> Sequence[Reply]:
         replies = self._on_headers(message)
         self._intake = Intake(self._state, self.arrival) if self.arrival else None
@@ -86,13 +81,6 @@ class Exchange(ABC):
                 ledger.refund()
 
     async def _send_on(self, ledger: Ledger, size: int, new_body: bytes | None) -> Reply:
-        notes = self._notes_for_envoy(ledger)
-        if ledger.rules.resume and ledger.may_resume:
-            if handover := await self._state.handovers.offer(ledger, size):
-                self._watch = Detour(self._link, self._state.handovers, handover)
-                return messages.to_proxy(handover.address, handover.key, new_body, notes)
-            self._state.telemetry.resumes.labels(ledger.arrival.policy.name, "no_room").inc()
         if ledger.rules.checks or ledger.metered:
-            self._watch = AnswerWatch(self._link, self._body, ledger, self._state.liveness, self._state.load)
-        notes |= {wire.RECEIPT_KEY: ledger.receipt} if ledger.receipt else {}
-        return messages.with_notes(messages.request_body(new_body), notes)
+            self._watch = AnswerWatch(self._state, ledger, self._link, self._body)
+        return messages.request_body(new_body)

@@ -7,8 +7,10 @@ import orjson
 from envoy.config.core.v3.base_pb2 import HeaderValueOption
 from envoy.service.ext_proc.v3.external_processor_pb2 import ProcessingResponse
 
+from inferenceguard_filters.attempts.ledger import Ledger
 from inferenceguard_filters.contract import wire
 from inferenceguard_filters.contract.errors import Fault
+from inferenceguard_filters.dialects import DIALECTS
 from inferenceguard_filters.dialects.base import Dialect
 
 Message = Any
@@ -32,16 +34,10 @@ def proceed(phase: str, headers: Mapping[str, str] | None = None, body: bytes | 
     return _reply(**{phase: {"response": common}})
 
 
-def request_body(replacement: bytes | None) -> Reply:
-    if replacement is None:
-        return _REQUEST_BODY_OK
-    return proceed("request_body", {"content-length": str(len(replacement))}, replacement)
-
-
-def to_proxy(address: str, key: str, replacement: bytes | None, notes: Mapping[str, str]) -> Reply:
-    """Answers the request's body, and has Envoy dial this address in place of the replica's."""
-    headers = {wire.HANDOVER: key} | ({"content-length": str(len(replacement))} if replacement else {})
-    return with_notes(proceed("request_body", headers, replacement), {**notes, wire.DIAL_KEY: address})
+def request_body(replacement: bytes | None, headers: Mapping[str, str] | None = None) -> Reply:
+    if replacement is not None:
+        headers = {**(headers or {}), "content-length": str(len(replacement))}
+    return proceed("request_body", headers, replacement) if headers else _REQUEST_BODY_OK
 
 
 def with_notes(reply: Reply, notes: Mapping[str, str]) -> Reply:
@@ -90,6 +86,12 @@ def error(dialect: Dialect, fault: Fault, request_id: str, headers: Mapping[str,
             "details": f"inferenceguard_{fault.code}",
         }
     )
+
+
+def failure(ledger: Ledger, fault: Fault, headers: Mapping[str, str]) -> Reply:
+    """The error that ends a failed attempt, or the redirect to the guard's fallback."""
+    fault, headers = ledger.retries.diverted(fault, headers)
+    return error(DIALECTS[ledger.facts.api], fault, ledger.request_id, headers)
 
 
 def headers_of(message: Message) -> dict[str, str]:

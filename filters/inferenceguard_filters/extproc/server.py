@@ -5,6 +5,7 @@ from typing import Any
 import grpc
 from envoy.service.ext_proc.v3.external_processor_pb2 import ProcessingRequest
 
+from inferenceguard_filters.attempts.handovers import Handovers
 from inferenceguard_filters.attempts.intake import CannotJudgeError
 from inferenceguard_filters.attempts.state import ProcessorState
 from inferenceguard_filters.contract import wire
@@ -28,19 +29,20 @@ _OPTIONS = (
 )
 
 
-def create_server(state: ProcessorState, *, attached: bool = False) -> grpc.aio.Server:
-    """Other gateways get a server of their own: what an attempt filter says can convict a replica."""
+def create_server(state: ProcessorState, handovers: Handovers | None) -> grpc.aio.Server:
+    """With no `handovers` it is for other gateways. They get their own, as an attempt filter can convict a replica."""
+    attached = handovers is None
 
     async def process(_: Any, context: Any) -> None:
         link = Link(context)
         exchange: Exchange
         metadata = dict(context.invocation_metadata())
-        if attached:
+        if handovers is None:
             exchange = Attached(state, link, metadata.get(wire.GUARD, ""))
         elif wire.NAME_THE_MODEL in metadata:
             exchange = ModelName(state, link)
         else:
-            exchange = Attempt(state, link)
+            exchange = Attempt(state, link, handovers)
         try:
             await link.send(exchange.greeting)
             while not exchange.finished and (message := await context.read()) is not _EOF:

@@ -8,6 +8,7 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
 
+from inferenceguard_filters.attempts.handovers import Handovers
 from inferenceguard_filters.attempts.state import ProcessorState
 from inferenceguard_filters.contract import wire
 from inferenceguard_filters.extproc.server import create_server
@@ -41,7 +42,8 @@ async def serve(settings: ProcessorSettings) -> None:
     start_http_server(settings.metrics[1], settings.metrics[0], registry)
     state, status = ProcessorState(Telemetry(registry), settings.store), health.aio.HealthServicer()
     await status.set("", health_pb2.HealthCheckResponse.NOT_SERVING)
-    servers, proxy = [_own_server(state, settings.listen)], Proxy(state)
+    proxy = Proxy(state)
+    servers = [_own_server(state, proxy.handovers, settings.listen)]
     await _start(servers[0], status)
 
     async def open_to_other_gateways() -> None:
@@ -77,8 +79,8 @@ async def _start(server: grpc.aio.Server, status: health.aio.HealthServicer) -> 
     await server.start()
 
 
-def _own_server(state: ProcessorState, address: str) -> grpc.aio.Server:
-    server, state.departures.address = create_server(state), address
+def _own_server(state: ProcessorState, handovers: Handovers, address: str) -> grpc.aio.Server:
+    server, state.departures.address = create_server(state, handovers), address
     server.add_insecure_port(address)
     if name := wire.socket_name(address):
         server.add_insecure_port(f"unix-abstract:{name}")
@@ -86,7 +88,7 @@ def _own_server(state: ProcessorState, address: str) -> grpc.aio.Server:
 
 
 def _attached_server(state: ProcessorState, address: str, tls_folder: Path | None) -> grpc.aio.Server:
-    server = create_server(state, attached=True)
+    server = create_server(state, handovers=None)
     if tls_folder:
         server.add_secure_port(address, tls.server_credentials(tls_folder))
     else:

@@ -44,7 +44,9 @@ async def sequel_to(state: ProcessorState, first: Ledger, body: bytes, sent: Tra
         raise SeamError("this API's events cannot be joined here")
     if not sent.has_output and facts.api in CHOICES_APIS:
         return Sequel(body, facts, Splice(sent.identity, Seam()))
-    profile, request = profile_for(policy.model.engine, policy.model.engine_version), _parsed(body)
+    profile, request = profile_for(policy.model.engine, policy.model.engine_version), jsontext.parse_object(body)
+    if not request:
+        raise SeamError("the request is compressed")
     if doubt := sent.doubt or continuation.doubt(profile, facts.api, request, sent.text):
         raise SeamError(doubt)
     seam = await _measure(state, first, request, sent, replica)
@@ -58,13 +60,6 @@ async def sequel_to(state: ProcessorState, first: Ledger, body: bytes, sent: Tra
     is_choices = facts.api in CHOICES_APIS
     splice = Splice(sent.identity, seam) if is_choices else ResponsesSplice(sent.identity, seam, sent.last_event)
     return Sequel(json.dumps(request).encode(), facts, splice)
-
-
-def _parsed(body: bytes) -> Json:
-    try:
-        return as_object(jsontext.parse(body))
-    except ValueError:
-        raise SeamError("the request is compressed") from None
 
 
 async def _measure(state: ProcessorState, first: Ledger, request: Json, sent: Transcript, replica: str) -> Seam:

@@ -3,6 +3,7 @@
 import asyncio
 from typing import TYPE_CHECKING
 
+from inferenceguard_filters.attempts.handovers import Handovers
 from inferenceguard_filters.attempts.state import ProcessorState
 from inferenceguard_filters.contract import wire
 
@@ -21,17 +22,17 @@ _IDLE_SECONDS = 4
 
 class Proxy:
     def __init__(self, state: ProcessorState) -> None:
-        self._state = state
+        self._state, self.handovers = state, Handovers()
         self._running: tuple[web.AppRunner, aiohttp.ClientSession] | None = None
 
     async def start_when_wanted(self) -> None:
-        await self._state.handovers.wanted.wait()
+        await self.handovers.wanted.wait()
         import aiohttp  # It is slow to import, and most processors never need the proxy.
         from aiohttp import web
 
         from inferenceguard_filters.proxy.stream import Stream
 
-        state, handovers = self._state, self._state.handovers
+        state, handovers = self._state, self.handovers
         session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS),
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_SECONDS),
@@ -75,7 +76,7 @@ class Proxy:
 
     async def stop(self, deadline: float) -> None:
         """Open streams have until then, on the loop's clock, to finish."""
-        while self._state.handovers.kept_bytes and asyncio.get_running_loop().time() < deadline:
+        while self.handovers.kept_bytes and asyncio.get_running_loop().time() < deadline:
             await asyncio.sleep(_POLL_SECONDS)
         if self._running:
             runner, session = self._running

@@ -33,6 +33,8 @@ class Splice:
         self.unsent_chars = 0
         """How much of the continuation's text has been left out, all of it from the start."""
         self.is_full = seam.is_full
+        self.last_event = b""
+        """The data of the last event that it has given."""
         self._identity, self._seam = identity, seam
         self._framer = Framer(streamed=True, sse=True)
         self._owed = seam.trimmed
@@ -46,14 +48,12 @@ class Splice:
         self._unframed_bytes = 0 if events else self._unframed_bytes + len(chunk)
         if self._unframed_bytes > MAX_HELD_BYTES:
             raise SeamError("an event of the continuation is too large to rewrite")
-        return b"".join(self._event(data) for data, _, _ in events if data)
+        rewritten = b"".join(self._event(data) for data, _, _ in events if data)
+        self.last_event = rewritten.rpartition(b"\ndata: ")[2].removeprefix(b"data: ").strip() or self.last_event
+        return rewritten
 
     def _event(self, data: bytes) -> bytes:
-        try:
-            event = jsontext.parse(data)
-        except ValueError:
-            event = None
-        if not isinstance(event, dict):
+        if not (event := jsontext.parse_object(data)):
             return b"data: " + data.replace(b"\n", b"\ndata: ") + b"\n\n"
         return b"".join(map(_framed, self._rewritten(event)))
 

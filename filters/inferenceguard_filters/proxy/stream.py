@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import functools
 import random
 
 import aiohttp
@@ -30,17 +29,14 @@ class Stream:
     def __init__(
         self, state: ProcessorState, session: aiohttp.ClientSession, request: web.BaseRequest, handover: Handover
     ):
-        self._state, self._session, self._request, self._handover = state, session, request, handover
+        self._state, self._session, self._request = state, session, request
         first = self._first = handover.ledger
         self._policy = first.arrival.policy
         # Before the engine's head, ours is a guess. A browser would also miss the engine's CORS headers.
         is_known = bool(profile_for(self._policy.model.engine, self._policy.model.engine_version).continues)
         takes_comments = is_known and first.facts.api in _EVENT_STREAM_APIS and "origin" not in request.headers
-        self._caller, self._sent = (
-            Caller(request, takes_comments=takes_comments),
-            Transcript(first.facts.expects.choices),
-        )
-        self._leg = Leg(state, first, handover, self._caller, self._sent, None)
+        self._caller = Caller(request, handover, takes_comments=takes_comments)
+        self._sent, self._leg = Transcript(first.facts.expects.choices), Leg(state, first, self._caller)
         self._asked = [first.replica]
         self._retries_left = first.rules.retries - (first.attempt - 1)
 
@@ -55,15 +51,23 @@ class Stream:
             # Clients hang up at the end mark, which may be before the replica has closed the stream.
             if leg.ledger is not self._first and not leg.fault and judge and judge.done:
                 self._note("finished", "Another replica finished the stream.")
-            self._close(self._leg)
+            leg.driver.close_books()
         return self._caller.response
 
     async def _relay(self, body: bytes) -> None:
-        await self._leg.run(functools.partial(self._ask, body))
-        if self._leg.fault and not self._caller.begun:
-            self._leave_to_envoy(self._leg.fault)
-        elif self._leg.fault:
+        await self._run_leg(body)
+        if self._leg.fault and self._caller.begun:
             await self._caller.write(await self._resume(body, self._leg.fault))
+
+    async def _run_leg(self, body: bytes) -> None:
+        leg, request = self._leg, self._request
+        headers = [(name, value) for name, value in request.headers.items() if name.lower() not in _NOT_PASSED_ON]
+        url = URL(f"http://{leg.ledger.replica}{request.raw_path}", encoded=True)
+        try:
+            await leg.run(self._session.request(request.method, url, data=body, headers=headers, allow_redirects=False))
+        finally:
+            if (judge := leg.machine.judge) and leg.machine.delivered:
+                self._sent.note(judge.first_event, leg.splice.last_event if leg.splice else judge.last_event)
 
     async def _resume(self, body: bytes, fault: Fault) -> bytes:
         """Returns the stream's last event, unless a replica has sent it."""
@@ -108,9 +112,9 @@ class Stream:
         await self._state.crashes.wait_if_suspect(self._first.arrival, found[0])
         (replica, sequel), broken = found, self._leg
         ledger = broken.ledger.hand_on(replica, sequel.facts, sequel.body)
-        self._leg = Leg(self._state, ledger, self._handover, self._caller, self._sent, sequel.splice)
-        self._close(broken)
-        await self._leg.run(functools.partial(self._ask, sequel.body))
+        self._leg = Leg(self._state, ledger, self._caller, sequel.splice)
+        broken.driver.close_books()
+        await self._run_leg(sequel.body)
         return True
 
     async def _find_sequel(self, body: bytes) -> tuple[str, Sequel] | None:
@@ -131,31 +135,12 @@ class Stream:
         roomy = [one for one in others if self._state.meters.has_room(policy.name, [one])]
         return random.choice(roomy or others) if others and len(self._asked) < _MAX_REPLICAS_ASKED else None
 
-    async def _ask(self, body: bytes) -> aiohttp.ClientResponse:
-        request = self._request
-        headers = [(name, value) for name, value in request.headers.items() if name.lower() not in _NOT_PASSED_ON]
-        url = URL(f"http://{self._leg.ledger.replica}{request.raw_path}", encoded=True)
-        return await self._session.request(request.method, url, data=body, headers=headers, allow_redirects=False)
-
-    def _leave_to_envoy(self, fault: Fault) -> None:
-        """The caller has seen nothing, so Envoy retries or falls back as it does for any guard."""
-        handover, self._caller.takes_comments = self._handover, False
-        handover.refund = self._first.refund() or handover.refund
-        if fault is UNREACHABLE:  # In the words of Envoy's own error, on which it also ejects the replica.
-            handover.refusal, handover.headers = fault, {wire.RETRY: "1", "retry-after": "5"}
-        elif not handover.refusal:
-            handover.refusal, handover.headers = fault, self._first.retries.for_fault(fault)
-        self._caller.set_head(fault.status, ())
-
     def _fail(self, fault: Fault) -> bytes:
         if not self._sent.has_output:
             self._leg.ledger.refund()
         judge, dialect = self._leg.machine.judge, DIALECTS[self._first.facts.api]
         sse = judge.sse if judge else True
-        return dialect.error_event(fault, self._first.request_id, sse=sse, after=self._sent.last_data)
+        return dialect.error_event(fault, self._first.request_id, sse=sse, after=self._sent.last_event)
 
     def _note(self, result: str, message: str) -> None:
         self._state.telemetry.resume(self._policy.name, self._first.request_id, result, message, self._asked)
-
-    def _close(self, leg: Leg) -> None:
-        leg.ledger.close(leg.machine.judge, delivered=leg.machine.delivered)

@@ -1,6 +1,5 @@
 """What the caller has been sent so far, and whether it is something that another replica can go on from."""
 
-from inferenceguard_filters.answers.framing import Framer
 from inferenceguard_filters.answers.judge import Judge
 from inferenceguard_filters.contract import jsontext
 from inferenceguard_filters.contract.errors import Code, Fault
@@ -31,22 +30,14 @@ class Transcript:
         """The model had finished, so only the stream's closing events are missing."""
         self.doubt = ""
         """Why it cannot be continued. Empty when it can."""
-        self._choices, self._latest = choices, b""
+        self.last_event: Json = {}
+        self._choices = choices
 
-    @property
-    def last_data(self) -> bytes:
-        return next(reversed(_events(self._latest)), b"")
-
-    @property
-    def last_event(self) -> Json:
-        return _parsed(self.last_data)
-
-    def note(self, sent: bytes) -> None:
-        """Takes each write, which holds whole events."""
-        if b"data:" in sent:
-            self._latest = sent
-        if self.identity is None and (events := _events(sent)):
-            first = _parsed(events[0])
+    def note(self, first_data: bytes, last_data: bytes) -> None:
+        """Takes the first and the last event that a leg has sent, if it sent any."""
+        self.last_event = jsontext.parse_object(last_data) or self.last_event
+        if self.identity is None and first_data:
+            first = jsontext.parse_object(first_data)
             named = jsontext.as_object(first.get("response")) or first
             self.identity = {name: named[name] for name in _IDENTITY if name in named}
 
@@ -82,14 +73,3 @@ def _doubt(choice: Choice, text: str) -> str:
     if choice.text.streak >= _JUNK_STREAK or choice.finish not in _FAILED_FINISHES:
         return "what has gone out is not sound"
     return "the text ends inside a character" if text[-1:] == "\ufffd" or "\ud800" <= text[-1:] <= "\udfff" else ""
-
-
-def _events(sent: bytes) -> list[bytes]:
-    return [data for data, _, _ in Framer(streamed=True, sse=True).feed(sent) if data]
-
-
-def _parsed(data: bytes) -> Json:
-    try:
-        return jsontext.as_object(jsontext.parse(data))
-    except ValueError:
-        return {}

@@ -1,6 +1,7 @@
 """A timer that is cheap to put off, since every chunk does that."""
 
 import asyncio
+import math
 from collections.abc import Callable
 
 _SLACK_SECONDS = 0.002
@@ -20,6 +21,10 @@ class Deadline:
         if self._handle is None or self._due < self._wakes_at:
             self._arm()
 
+    def clear(self) -> None:
+        """Cheaper than `cancel`, for a timer that may soon be set again."""
+        self._due = math.inf
+
     def cancel(self) -> None:
         if self._handle:
             self._handle.cancel()
@@ -31,7 +36,7 @@ class Deadline:
 
     def _wake(self) -> None:
         self._handle = None
-        if self._due > self._loop.time() + _SLACK_SECONDS:
-            self._arm()
-        else:
+        if self._due <= self._loop.time() + _SLACK_SECONDS:
             self._ring()
+        elif self._due < math.inf:
+            self._arm()
