@@ -12,6 +12,7 @@ from rigs.install import COMMAND
 from rigs.manifests import guard, status_when
 from rigs.processes import wait_until
 from rigs.prometheus import rendered
+from rigs.slow_webhook import holding_new_services
 
 pytestmark = pytest.mark.thorough
 
@@ -150,6 +151,18 @@ def test_a_bad_stateful_group_is_held_and_stays_so_when_it_loses_a_pod(workload,
     workload.start("a3")  # Once it is through, the operator has seen the deletion too.
     workload.gate("a3", "Admitted")
     assert workload.gate("big-0", "Held")[0] == "False"
+
+
+def test_a_slow_write_delays_no_gate(workload, cluster, tmp_path):
+    def is_held_up():
+        cluster.kubectl("delete", "service", "llama-guarded", "-n", workload.space, "--ignore-not-found")
+        return webhook.begun.wait(1)
+
+    with holding_new_services(cluster, workload.space, tmp_path) as webhook:
+        wait_until(is_held_up, "the operator to make the guard's Service again")
+        workload.start("a3")
+        assert workload.gate("a3", "Admitted")[0] == "True"
+        assert not webhook.given_up.is_set()
 
 
 def test_check_fails_when_every_replica_fails(workload, cluster):
