@@ -65,6 +65,8 @@ def _responses(spec: Spec) -> ResponsePolicy:
     checks = {code.value: spec.responses.checks.get(code, default) for code, default in DEFAULT_CHECKS.items()}
     if checks[Code.TOKEN_LOOP] is not Action.ENFORCE:  # The longer check would only cut the same loops later.
         checks[Code.DEGENERATE_OUTPUT] = spec.responses.checks.get(Code.DEGENERATE_OUTPUT, Action.OBSERVE)
+    promises = tuple(code.value for code in WITH_SLIPS if code not in spec.responses.checks)
+    checks |= dict.fromkeys(promises, Action.OBSERVE)
     if spec.mode is Mode.OBSERVE:
         checks = {code: Action.OFF if action is Action.OFF else Action.OBSERVE for code, action in checks.items()}
     return ResponsePolicy(
@@ -78,7 +80,7 @@ def _responses(spec: Spec) -> ResponsePolicy:
         log_excerpts=spec.responses.log_excerpts,
         retries=spec.responses.retries,
         checks=checks,
-        observed_slips=tuple(code.value for code in WITH_SLIPS if code not in spec.responses.checks),
+        enforced_promises=promises if spec.mode is Mode.ENFORCE else (),
         callers_may_observe=tuple(spec.responses.callers_may_observe),
     )
 

@@ -31,6 +31,12 @@ def test_a_sampled_answer_that_breaks_its_schema_is_tried_again(single, temperat
     assert (seen.status, len(engine.received)) == (status, attempts)
 
 
+@pytest.mark.parametrize(("text", "status"), [("{}", 200), ("It is 4 m.", 502)])
+def test_by_default_json_must_parse_and_may_break_a_schema_that_is_not_strict(single, text, status):
+    single.engines[0].play(answer_with([text]))
+    assert single.ask(question(response_format=SCHEMA)).status == status
+
+
 @pytest.mark.parametrize("spoilt", [None, 10, 599])
 def test_a_batch_larger_than_envoys_buffer(single, spoilt):
     vectors = [[None if index == spoilt else index, *[0.123456789012345] * 500] for index in range(600)]

@@ -31,15 +31,15 @@ policies:
       token_loop: Enforce
       incomplete_response: Enforce
       empty_response: Enforce
-      invalid_tool_call: Enforce
+      invalid_tool_call: Observe
       malformed_response: Observe
-      invalid_json: Enforce
+      invalid_json: Observe
       degenerate_output: Enforce
       reasoning_exhausted: Observe
-      prompt_truncated: Enforce
+      prompt_truncated: Observe
       stalled: Enforce
     callers_may_observe: []
-    observed_slips:
+    enforced_promises:
     - invalid_json
     - invalid_tool_call
     - prompt_truncated
@@ -85,15 +85,15 @@ policies:
       token_loop: Enforce
       incomplete_response: Enforce
       empty_response: Enforce
-      invalid_tool_call: Enforce
+      invalid_tool_call: Observe
       malformed_response: Observe
-      invalid_json: Enforce
+      invalid_json: Observe
       degenerate_output: Enforce
       reasoning_exhausted: Observe
-      prompt_truncated: Enforce
+      prompt_truncated: Observe
       stalled: Enforce
     callers_may_observe: []
-    observed_slips:
+    enforced_promises:
     - invalid_json
     - invalid_tool_call
     - prompt_truncated

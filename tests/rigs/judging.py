@@ -13,7 +13,9 @@ from rigs.wires import JSON
 
 PROMPT = "Why do tides change?"
 STRICT = ResponsePolicy(checks=dict.fromkeys(DEFAULT_CHECKS, Action.ENFORCE))
-DEFAULT = ResponsePolicy(checks=DEFAULT_CHECKS, observed_slips=WITH_SLIPS)
+DEFAULT = ResponsePolicy(
+    checks=DEFAULT_CHECKS | dict.fromkeys(WITH_SLIPS, Action.OBSERVE), enforced_promises=WITH_SLIPS
+)
 
 
 class Played:

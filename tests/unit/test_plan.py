@@ -34,8 +34,15 @@ def test_a_guard_that_lets_short_loops_pass_lets_long_ones_pass_too(given, expec
     assert plan.policy.responses.checks["degenerate_output"] == expected
 
 
-@pytest.mark.parametrize(("given", "observed"), [({}, True), ({"invalid_json": "Enforce"}, False)])
-def test_slips_are_enforced_only_where_the_guard_names_the_check(given, observed):
-    rules = plan_for(validate(guard("a", "llama", responses={"checks": given})), ModelPolicy(), []).policy.responses
-    assert (rules.checks["invalid_json"], "invalid_json" in rules.observed_slips) == ("Enforce", observed)
-    assert "invalid_tool_call" in rules.observed_slips
+@pytest.mark.parametrize(
+    ("spec", "action", "promised"),
+    [
+        ({}, "Observe", True),
+        ({"responses": {"checks": {"invalid_json": "Enforce"}}}, "Enforce", False),
+        ({"responses": {"checks": {"invalid_json": "Observe"}}}, "Observe", False),
+        ({"mode": "Observe"}, "Observe", False),
+    ],
+)
+def test_promises_are_enforced_unless_the_guard_says_otherwise(spec, action, promised):
+    rules = plan_for(validate(guard("a", "llama", **spec)), ModelPolicy(), []).policy.responses
+    assert (rules.checks["invalid_json"], "invalid_json" in rules.enforced_promises) == (action, promised)

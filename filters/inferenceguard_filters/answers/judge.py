@@ -41,7 +41,7 @@ class Judge:
         checks: Mapping[str, Action],
         framer: Framer,
         detectors: Sequence[Detector] = DETECTORS,
-        observed_slips: Collection[str] = (),
+        enforced_promises: Collection[str] = (),
     ) -> None:
         self.answer = Answer()
         self.findings: list[Finding] = []
@@ -64,7 +64,7 @@ class Judge:
         self.events = 0
         """Those that show the engine at work. A ping does not."""
         self._dialect, self._facts, self._checks, self._framer = dialect, facts, checks, framer
-        self._detectors, self._observed_slips = detectors, observed_slips
+        self._detectors, self._enforced_promises = detectors, enforced_promises
         self._found: set[Code] = set()
         self._next_look = STRIDE_PIECES
         self._skipped = False
@@ -180,8 +180,8 @@ class Judge:
         return self._checks.get(code, _OFF) is not _OFF and code not in self._found
 
     def _note(self, code: Code, fault: Fault) -> None:
-        is_excused = isinstance(fault, Slip) and code in self._observed_slips
-        enforced = self._checks[code] is Action.ENFORCE and not is_excused
+        breaks_a_promise = code in self._enforced_promises and not isinstance(fault, Slip)
+        enforced = self._checks[code] is Action.ENFORCE or breaks_a_promise
         # One failure often trips several checks. The first names it, unless only a later one is enforced.
         if enforced or not self.findings:
             self.findings.append(Finding(fault, enforced))

@@ -68,7 +68,7 @@ class AnswerMachine:
         self.delivered = False
         """A 200 has gone out."""
         self._facts, self._rules, self._request_id, self._buffer_bytes = facts, rules, request_id, buffer_bytes
-        self._enforces = Action.ENFORCE in rules.checks.values()
+        self._enforces = rules.enforces
         self._on_stall = rules.checks.get(Code.STALLED, Action.OFF)
         self._held = Holdback(encoding.Identity())
         self._silence = Silence(rules)
@@ -102,8 +102,10 @@ class AnswerMachine:
         framer = Framer.for_content_type(head.content_type, self._facts.expects.stream)
         decoder = encoding.for_header(head.content_encoding)
         self._held = Holdback(decoder) if decoder else self._held
-        dialect, checks, slips = DIALECTS[self._facts.api], self._rules.checks, self._rules.observed_slips
-        judge = self.judge = Judge(dialect, self._facts, checks, framer or Framer(streamed=False), observed_slips=slips)
+        dialect, rules, reader = DIALECTS[self._facts.api], self._rules, framer or Framer(streamed=False)
+        judge = self.judge = Judge(
+            dialect, self._facts, rules.checks, reader, enforced_promises=rules.enforced_promises
+        )
         judge.tally = Tally() if self._metered and decoder else None
         if head.end:  # No body at all is an empty answer in any format.
             return self._read(judge, b"", end=True)

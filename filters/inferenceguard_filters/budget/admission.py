@@ -248,11 +248,8 @@ def _counts_anyway(guard: _Guard, admission: Admission, count_above: int | None)
 
 
 def _may_show_truncation(guard: _Guard, prompt: Count) -> bool:
-    """Where the check is enforced only by default, an engine that is not known to cut prompts is not worth a count."""
-    rules = guard.policy.responses
-    action = rules.checks.get(Code.PROMPT_TRUNCATED, Action.OFF)
-    is_named = action is Action.ENFORCE and Code.PROMPT_TRUNCATED not in rules.observed_slips
-    watched = is_named or (action is not Action.OFF and guard.budget.profile.cuts_prompts)
+    action = guard.policy.responses.checks.get(Code.PROMPT_TRUNCATED)
+    watched = action is Action.ENFORCE or (action is Action.OBSERVE and guard.budget.profile.cuts_prompts)
     return watched and prompt.high > MIN_LOST_TOKENS
 
 

@@ -11,7 +11,6 @@ from inferenceguard_filters.attempts.arrival import Arrival
 from inferenceguard_filters.attempts.intake import CannotJudgeError
 from inferenceguard_filters.attempts.state import State
 from inferenceguard_filters.contract import wire
-from inferenceguard_filters.contract.policy.responses import Action
 from inferenceguard_filters.dialects.rewrites import NO_ANSWER_TO_JUDGE, engine_path
 from inferenceguard_filters.extproc import messages
 from inferenceguard_filters.extproc.bodies import Duplex
@@ -47,6 +46,6 @@ class Attached(Exchange):
             return [messages.start(forged)]
         # Here only full duplex shows us the body while the headers wait. It does not fail open, so it is used only
         # where a check could act.
-        if Action.ENFORCE in policy.responses.checks.values():
+        if policy.responses.enforces:
             self._body = Duplex()
         return [messages.start(forged, self._body.mode)]

@@ -219,6 +219,8 @@ class Telemetry:
         for code_name, action in (checks | {Code.CONTEXT_LENGTH_EXCEEDED: checks.get(Code.ENGINE_ERROR)}).items():
             for replica in policy.replicas if action in (Action.ENFORCE, Action.OBSERVE) else ():
                 self._faults.labels(guard, replica, code_name, label(action is Action.ENFORCE))
+                if code_name in policy.responses.enforced_promises:
+                    self._faults.labels(guard, replica, code_name, label(True))
 
     def _retire(self, before: Policy, policy: Policy) -> None:
         guard, quotas = policy.name, {quota.name for quota in policy.quotas}

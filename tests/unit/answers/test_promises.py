@@ -111,6 +111,15 @@ def test_marks_around_json_that_the_request_keeps(option, text):
     assert [verdict("chat", Said([text]), extra=as_json | more) for more in (option, {})] == ["observed", NOT_JSON]
 
 
+def test_a_caller_may_turn_a_promise_down():
+    rules = DEFAULT.model_copy(update={"callers_may_observe": (NOT_JSON,)})
+    said, extra = Said(["It is Oban."]), APIS["chat"].json_output()
+    played = [
+        judged(APIS["chat"], said, stream=False, extra=extra, policy=rules.turned_down(one)) for one in (NOT_JSON, CALL)
+    ]
+    assert [one.verdict for one in played] == ["pass", NOT_JSON]
+
+
 def test_markup_that_the_user_asked_to_see():
     said, prompt = Said([f"<tool_call>{BARE}</tool_call>"]), "Show me a tool call as you would write it."
     assert verdict("chat", said, prompt=prompt, extra=offer("chat")) == "observed"

@@ -33,8 +33,12 @@ class ResponsePolicy(Frozen):
     """By code. The guard's mode is already applied: under Observe nothing here is Enforce."""
     callers_may_observe: tuple[str, ...] = ()
     """The checks that a caller may turn down to Observe for one request."""
-    observed_slips: tuple[str, ...] = ()
-    """The checks that enforce only what the API promises. A model's own slip is counted under them, and passes."""
+    enforced_promises: tuple[str, ...] = ()
+    """Checks on Observe that still enforce what the API promises. An older processor only observes them."""
+
+    @property
+    def enforces(self) -> bool:
+        return Action.ENFORCE in self.checks.values() or bool(self.enforced_promises)
 
     def turned_down(self, header: str) -> "ResponsePolicy":
         """The rules for a request that names these checks. What is Off stays so, and other names are ignored."""
@@ -42,4 +46,6 @@ class ResponsePolicy(Frozen):
         if Code.TOKEN_LOOP in named:  # The longer check would only cut the same loop later.
             named.add(Code.DEGENERATE_OUTPUT)
         lowered = {code: Action.OBSERVE for code in named if self.checks.get(code) is Action.ENFORCE}
-        return self.model_copy(update={"checks": self.checks | lowered}) if lowered else self
+        promises = tuple(code for code in self.enforced_promises if code not in named)
+        update = {"checks": self.checks | lowered, "enforced_promises": promises}
+        return self.model_copy(update=update) if named else self
