@@ -22,7 +22,7 @@ from inferenceguard_filters.answers.holdback import MAX_HELD_BYTES, Holdback
 from inferenceguard_filters.answers.judge import Judge
 from inferenceguard_filters.answers.silence import Silence
 from inferenceguard_filters.answers.tally import Tally
-from inferenceguard_filters.contract import wire
+from inferenceguard_filters.contract import jsontext, wire
 from inferenceguard_filters.contract.errors import HANG_UP_MESSAGE, Code, Fault
 from inferenceguard_filters.contract.policy.responses import Action, ResponsePolicy, Watch
 from inferenceguard_filters.detectors import engine_error, stalled
@@ -68,7 +68,7 @@ class AnswerMachine:
         self.delivered = False
         """A 200 has gone out."""
         self._facts, self._rules, self._request_id, self._buffer_bytes = facts, rules, request_id, buffer_bytes
-        self._enforces = Action.ENFORCE in rules.checks.values()
+        self._enforces = rules.enforces
         self._on_stall = rules.checks.get(Code.STALLED, Action.OFF)
         self._held = Holdback(encoding.Identity())
         self._silence = Silence(rules)
@@ -102,8 +102,10 @@ class AnswerMachine:
         framer = Framer.for_content_type(head.content_type, self._facts.expects.stream)
         decoder = encoding.for_header(head.content_encoding)
         self._held = Holdback(decoder) if decoder else self._held
-        dialect, checks, slips = DIALECTS[self._facts.api], self._rules.checks, self._rules.observed_slips
-        judge = self.judge = Judge(dialect, self._facts, checks, framer or Framer(streamed=False), observed_slips=slips)
+        dialect, rules, reader = DIALECTS[self._facts.api], self._rules, framer or Framer(streamed=False)
+        judge = self.judge = Judge(
+            dialect, self._facts, rules.checks, reader, enforced_promises=rules.enforced_promises
+        )
         judge.tally = Tally() if self._metered and decoder else None
         if head.end:  # No body at all is an empty answer in any format.
             return self._read(judge, b"", end=True)
@@ -255,9 +257,11 @@ class AnswerMachine:
         actions: Actions = [] if judge and judge.fault else [s.Report(fault, enforced=True)]
         if was_held or judge is None:
             return [*actions, s.Refund(), s.Refuse(fault)]
-        event = DIALECTS[self._facts.api].error_event(fault, self._request_id, sse=judge.sse, after=judge.last_event)
+        last_event = jsontext.parse_object(judge.last_event)
+        event = DIALECTS[self._facts.api].error_event(fault, self._request_id, sse=judge.sse, after=last_event)
         actions += [] if judge.begun else [s.Refund()]  # The caller pays for output that has reached it.
-        return [*actions, s.Abort(fault, None if judge.in_parts else self._held.ending(judge.good_bytes, event))]
+        sound = None if judge.in_parts else self._held.sound(judge.good_bytes)
+        return [*actions, s.Abort(fault, None if sound is None else self._held.ending(sound + event), sound)]
 
 
 _Handlers = Mapping[type, Callable[[AnswerMachine, Any], Actions]]
