@@ -42,7 +42,7 @@ def test_a_stream_written_a_few_bytes_at_a_time_is_whole(single):
     [
         pytest.param(Reply([b"\x00\x01audio"], "audio/wav"), "unknown_format", id="another-media-type"),
         pytest.param(json_reply({"result": ""}), "unknown_format", id="another-shape"),
-        pytest.param(Reply([b"\x1b\x00"], headers={"content-encoding": "br"}), "unknown_format", id="brotli"),
+        pytest.param(Reply([b"\x1f\x9d"], headers={"content-encoding": "compress"}), "unknown_format", id="lzw"),
         pytest.param(chat_reply("tide " * (2 << 20)), "too_large", id="ten-megabytes"),
     ],
 )
