@@ -31,7 +31,7 @@ class Holdback:
 
     @property
     def full(self) -> bool:
-        return max(self._size, self.received - self.sent) > MAX_HELD_BYTES
+        return self._size > MAX_HELD_BYTES or self.received - self.sent > MAX_HELD_BYTES
 
     def add(self, raw: bytes) -> bytes:
         """Returns the chunk decoded."""

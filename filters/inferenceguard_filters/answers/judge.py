@@ -58,7 +58,7 @@ class Judge:
         self.good_chars = 0
         """The characters of output in those bytes."""
         self.first_event = self.last_event = b""
-        """The data of the first and the last event in those bytes."""
+        """The data of the first and the last event of the dialect in those bytes."""
         self.tally: Tally | None = None
         """If there is one, it gets the whole body, even after judging has stopped."""
         self.events = 0
@@ -105,6 +105,7 @@ class Judge:
         data, end, is_error = event
         answer = self.answer
         answer.streamed = bool(self._framer.streamed)
+        update = None
         if data and (update := self._read_error(data) if is_error else self._read(data, final)):
             self.events += bool(update.deltas)
             if answer.apply(update) or answer.pieces >= self._next_look:
@@ -114,7 +115,8 @@ class Judge:
             self._conclude()
         if not self.fault:
             self.good_bytes, self.good_chars = end, answer.chars
-            self.first_event, self.last_event = self.first_event or data, data or self.last_event
+            if update:
+                self.first_event, self.last_event = self.first_event or data, data
             self.begun = self.begun or self._has_begun()
 
     def _conclude(self) -> None:

@@ -1,1 +1,1 @@
-"""The adapter between Envoy's ext_proc protocol and the pure checks."""
+"""The gRPC transport: Envoy's ext_proc protocol, and nothing that decides."""

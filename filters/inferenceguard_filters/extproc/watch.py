@@ -52,7 +52,7 @@ class AnswerWatch:
         else:
             self._driver.handle(s.Trailers())
             self._replies += [] if self._body.can_leave or self._was_cut else [messages.RESPONSE_TRAILERS_OK]
-        self._link.owes_reply(not self.finished and (self._head_waits or self._body.waiting > 0))
+        self._link.owes_reply((self._head_waits or self._body.waiting > 0) and not self.finished)
         return self._take_replies()
 
     def close(self) -> None:

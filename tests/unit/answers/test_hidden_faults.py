@@ -145,8 +145,10 @@ def test_the_error_event_of_responses_takes_the_next_number():
     deltas = [{"type": "response.output_text.delta", "delta": one} for one in TOKENS]
     events = [*deltas, {"type": "error", "message": "boom"}]
     body = b"".join(sse(event | {"sequence_number": number}) for number, event in enumerate(events, 3))
+    body = body.replace(b'data: {"type": "error"', b'data: ping\n\ndata: {"type": "error"')
     played = play(new_answer(api=APIS["responses"]), [body[:400], body[400:]])
-    numbers = [json.loads(line[5:])["sequence_number"] for line in played.sent.splitlines() if line[:5] == b"data:"]
+    numbers = [json.loads(line[5:])["sequence_number"] for line in played.sent.splitlines() if line[:7] == b"data: {"]
+    assert b"ping" in played.sent
     assert (played.verdict, numbers) == ("engine_error", list(range(3, 11)))
 
 
