@@ -9,9 +9,11 @@ import threading
 import brotli
 import pytest
 
+from rigs.attached import attached_processor
 from rigs.client import CHAT, question
-from rigs.engine import GOOD_TOKENS, Engine, Reply, chat_reply, chat_stream, chunk, event, stream_reply
-from rigs.gateway import gateway, merged
+from rigs.engine import GOOD_TOKENS, Engine, Reply, chat_reply, chat_stream, chunk, event, json_reply, stream_reply
+from rigs.foreign_envoy import foreign_gateway, serving
+from rigs.gateway import Gateway, gateway, merged
 from rigs.processes import wait_until
 
 PROMPT_TOKENS = 35
@@ -102,3 +104,22 @@ def test_a_burst_of_small_events_is_judged(running, finish):
     assert seen.body == body if finish else seen.cut or seen.error_event
     wait_until(lambda: charged(running), "the books to close")
     assert running.metric("inferenceguard_unjudged_total") == unjudged
+
+
+def test_on_another_gateway_a_caller_who_leaves_pays_and_a_replica_that_dies_costs_nothing():
+    with attached_processor() as processor, Engine() as engine:
+        foreign = foreign_gateway("istio", processor.address, [engine.address], fail_closed=True)
+        processor.configure(SPEC, [engine.address], foreign.route_patterns)
+        with serving(foreign) as url:
+            theirs = Gateway(url, f"http://{processor.metrics}/metrics", None, None)
+            theirs.engine, theirs.charged_before = engine, 0
+
+            def die():
+                engine.pages["/health"] = json_reply({}, 503)
+
+            engine.play(stream_reply([ROLE, die], then="reset", gap_seconds=0.1))
+            theirs.ask(STREAM)
+            wait_until(lambda: any(report.fates for report in list(processor.reports)), "the death to be found")
+            engine.pages["/health"] = json_reply({})
+            leave_after_the_head(theirs)
+            assert_charged(theirs, PROMPT_TOKENS)

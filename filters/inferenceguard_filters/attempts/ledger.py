@@ -117,10 +117,22 @@ class Ledger:
 
     def refund_unless_caller_left(self) -> None:
         """The reservation ends at once, because the retry after a hang-up needs its room."""
-        if (ticket := self._unsettled) and (receipt := self.receipt):
-            self.refund()
-            debt = replace(ticket, id=f"{ticket.id}-prompt")
+        if not (ticket := self._unsettled):
+            return
+        receipt, debt = self.receipt, replace(ticket, id=f"{ticket.id}-prompt")
+        self._broke_off()
+        self.refund()
+
+        def charge_unless_it_died(_: object) -> None:
+            if self.replica not in self._state.crashes.dead:
+                self._charge(debt, None)
+
+        if receipt:
             self._state.departures.if_caller_left(receipt, lambda: self._charge(debt, None))
+        elif self._crash_check:  # Another gateway does not say who left.
+            self._crash_check.add_done_callback(charge_unless_it_died)
+        else:
+            self._charge(debt, None)
 
     def _charge(self, ticket: Ticket, judge: Judge | None) -> None:
         used = tokens_used(self._state, self.arrival, self._prompt, ticket, judge)
