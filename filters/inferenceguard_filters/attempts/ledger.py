@@ -68,9 +68,10 @@ class Ledger:
         return enforced and can_pass and self.facts.expects.stream and self.retries.may_repeat and not arrival.searches
 
     def open(self, replica: str) -> None:
-        """An address from another gateway may be no replica's."""
+        """An address from another gateway may be no replica's, and is empty until the answer begins."""
         self.replica = replica
-        if self.arrival.can_retry or self.replica in self._policy.replicas:
+        self._meter.open.discard(self)
+        if self.arrival.can_retry or not replica or replica in self._policy.replicas:
             self._meter = self._state.meters.start(self._policy.name, self.replica)
             self._meter.open.add(self)
 
