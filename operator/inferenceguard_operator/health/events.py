@@ -12,6 +12,10 @@ class Reason(StrEnum):
 
     CANARY_FAILED = "CanaryFailed"
     RETRIES_SUCCEED_ELSEWHERE = "RetriesSucceedElsewhere"
+    WORSE_THAN_PEERS = "WorseThanPeers"
+    WORSE_THAN_LAST_REVISION = "WorseThanLastRevision"
+    BEHAVIOUR_CHANGED = "BehaviourChanged"
+    ADAPTER_FAILED = "AdapterFailed"
     UNRESPONSIVE = "Unresponsive"
     SLOW = "Slow"
     DISAGREES = "Disagrees"

@@ -15,7 +15,9 @@ from inferenceguard_operator.health.events import Event, Reason, Restart
 from inferenceguard_operator.health.evidence.agreement import AgreementEvidence
 from inferenceguard_operator.health.evidence.base import Evidence, Findings
 from inferenceguard_operator.health.evidence.canaries import CanaryEvidence
+from inferenceguard_operator.health.evidence.contract import ContractEvidence
 from inferenceguard_operator.health.evidence.hangs import HangEvidence
+from inferenceguard_operator.health.evidence.live_traffic import LiveTrafficEvidence
 from inferenceguard_operator.health.evidence.retries import RetryEvidence
 from inferenceguard_operator.health.evidence.speed import SpeedEvidence, TrafficTotals
 from inferenceguard_operator.health.machine import OUT, Finding, Objection, Stage, Standing
@@ -39,7 +41,9 @@ class Pool(Roster):
         self.sources: list[Evidence] = [
             self.canaries,
             self.hangs,
+            ContractEvidence(self),
             RetryEvidence(self),
+            LiveTrafficEvidence(self),
             self.agreement,
             SpeedEvidence(self),
         ]
