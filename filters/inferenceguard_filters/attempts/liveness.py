@@ -100,12 +100,12 @@ async def _check(client: EngineClient, policy: Policy, pulse: Pulse) -> bool | N
 
 async def read_counters(client: EngineClient) -> bytes:
     """The lines of its metrics that change while it works. Empty if it has none."""
-    return b"\n".join(_WORK_COUNTER.findall(await _page(client, "/metrics") or b""))
+    return b"\n".join(_WORK_COUNTER.findall(await read_page(client, "/metrics") or b""))
 
 
 async def says_it_works(client: EngineClient, policy: Policy) -> bool:
     route = profile_for(policy.model.engine, policy.model.engine_version).busy_route
-    return bool(route and await _page(client, route) is not None)
+    return bool(route and await read_page(client, route) is not None)
 
 
 async def _generates(client: EngineClient, policy: Policy) -> bool | None:
@@ -138,7 +138,7 @@ async def _answer(client: EngineClient, api: str, path: str, question: Json) -> 
         return judge.answer
 
 
-async def _page(client: EngineClient, path: str) -> bytes | None:
+async def read_page(client: EngineClient, path: str) -> bytes | None:
     with contextlib.suppress(NoAnswer):
         async with client.ask(path) as response:
             return await response.read() if response.status == 200 else None
