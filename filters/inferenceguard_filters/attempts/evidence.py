@@ -10,10 +10,14 @@ from inferenceguard_filters.dialects.facts import Facts
 Fields = dict[str, object]
 
 
-def of_caller(arrival: Arrival) -> Fields:
-    """The guard's first name stands for the model, since a request's own `model` is the client's text."""
+def of_caller(arrival: Arrival, model: str = "") -> Fields:
+    """A request's own `model` is the client's text, so it is shown only if some replica lists it."""
     teams = {quota.name: quota.team(arrival.headers) for quota in arrival.payer.quotas}
-    return {"model": next(iter(arrival.policy.model.names), None), "api": arrival.dialect.name, "teams": teams or None}
+    return {
+        "model": arrival.policy.model.listed_name(model) or None,
+        "api": arrival.dialect.name,
+        "teams": teams or None,
+    }
 
 
 def of_sender(arrival: Arrival) -> Fields:

@@ -29,7 +29,6 @@ from inferenceguard_filters.quotas import claims
 from inferenceguard_filters.quotas.accounts import Reservation
 from inferenceguard_filters.quotas.claims import Demand, Ticket
 from inferenceguard_filters.quotas.store import StoreError
-from inferenceguard_filters.telemetry.metrics import label
 
 _NO_CHECKS = ResponsePolicy(checks={})
 _LARGE_BYTES = 32 << 10
@@ -53,6 +52,8 @@ class Intake:
         self._first = arrival.attempt == 1
         self._size = int(arrival.headers.get("content-length", 0))
         self.must_wait = self._size > _LARGE_BYTES or state.load.backed_up
+        self._model = ""
+        self._counted: set[bool] = {True} if arrival.is_retry else set()
         self._queued: QueuedRequest | None = None
         if self._first:
             state.telemetry.requests.labels(self._policy.name, arrival.dialect.name).inc()
@@ -105,6 +106,7 @@ class Intake:
         if admission.unjudged:
             self._passes_unchecked("request", admission.unjudged, our_failure=admission.unjudged == "counting_failed")
         facts = admission.facts or Facts(api=dialect.name, has_side_effects=dialect.name in effects.APIS)
+        self._model = facts.model
         # Envoy cannot read a compressed body, so it takes any such request for a search.
         searches = self._arrival.searches and (facts.follows_on or admission.facts is None)
         self._arrival = replace(self._arrival, searches=searches, digest=crashes.digest_of(self._arrival, body))
@@ -118,7 +120,7 @@ class Intake:
         if wire.SEARCH in self._arrival.headers and not searches:
             headers[wire.NO_SEARCH] = "1"
         if admission.clamped_to is not None and self._first:
-            self._state.telemetry.clamps.labels(policy.name, label(policy.enforce)).inc()
+            self._state.telemetry.clamp(policy.name, policy.enforce, self._counted)
         if clamped_to is not None:
             facts = facts.model_copy(update={"max_tokens": clamped_to})
             headers[wire.MAX_TOKENS] = str(clamped_to)
@@ -127,6 +129,7 @@ class Intake:
             rules = rules.turned_down(named)
         prompt = admission.prompt_guess if admission.counted else body
         ledger = Ledger(self._state, self._arrival, facts, rules, headers, reservation.ticket, prompt, len(body))
+        ledger.counted = self._counted
         return ledger, admission.clamped_body if clamped_to else renamed
 
     async def _choose_replica(self, facts: Facts) -> None:
@@ -162,9 +165,11 @@ class Intake:
         """Under Observe the fault is only counted. `policy` is the guard that refuses, if it is another."""
         policy = policy or self._policy
         if fault and (self._first or policy.enforce) and not falls_back(self._arrival, fault):
-            details = evidence.of_caller(self._arrival)
+            details = evidence.of_caller(self._arrival, self._model)
             details |= evidence.of_sender(self._arrival) if fault is crashes.REFUSAL else {}
-            self._state.telemetry.refusal(policy.name, self._arrival.request_id, fault, policy.enforce, details)
+            self._state.telemetry.refusal(
+                policy.name, self._arrival.request_id, fault, policy.enforce, details, counted=self._counted
+            )
         if fault and policy.enforce:
             advice = {} if "retry-after" in (headers or {}) else {wire.SHOULD_RETRY: "false"}
             raise RefusedError(dialects.DIALECTS[api], *diverted(self._arrival, fault, {**(headers or {}), **advice}))

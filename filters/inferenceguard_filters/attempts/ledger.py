@@ -16,11 +16,15 @@ from inferenceguard_filters.contract import wire
 from inferenceguard_filters.contract.errors import Code, Fault
 from inferenceguard_filters.contract.policy.responses import Action, ResponsePolicy, Watch
 from inferenceguard_filters.contract.reports import Outcome
+from inferenceguard_filters.contract.traits import Trait, bucket_of
+from inferenceguard_filters.detectors import behaviour
 from inferenceguard_filters.detectors.engine_error import FAILURE_STATUSES
-from inferenceguard_filters.dialects.facts import Facts
+from inferenceguard_filters.dialects.facts import Facts, Tools
 from inferenceguard_filters.quotas.claims import Ticket
 
+_BROKEN_STATUSES = (500, 502)
 _BYTES_PER_TOKEN = 4
+_CONVERSATION_CHARS = 16
 _MIN_TIMED_TOKENS = 16
 """In a shorter answer, the wait for the first token and the network's bursts would hide the replica's speed."""
 
@@ -42,6 +46,9 @@ class Ledger:
         self.rules = rules
         """It has no checks if we could not read the request. Its answer is then followed only to charge its quota."""
         self.request_id, self.replica, self.attempt = arrival.request_id, arrival.replica, arrival.attempt
+        self.model = arrival.policy.model.listed_name(facts.model)
+        self.counted: set[bool] = set()
+        """Whether its request has been counted as one that the guard acted on, and as one that it would have."""
         self.metered = ticket is not None
         self.retries = RetryRules(arrival, facts, state.meters)
         self.unfinished: list[asyncio.Future[None]] = []
@@ -57,6 +64,9 @@ class Ledger:
         self.give_up: Callable[[], None] = lambda: None
         """Called when the control plane finds the replica hung."""
         self._meter, self._fate_is_known = Meter(), False
+        self._conversation = arrival.headers.get(wire.CONVERSATION, "")[:_CONVERSATION_CHARS]
+        self._tenant: int | None = None
+        """Its bucket, for as long as the attempt counts in the comparison of replicas and revisions."""
 
     @property
     def may_resume(self) -> bool:
@@ -73,10 +83,33 @@ class Ledger:
         if self.arrival.can_retry or self.replica in self._policy.replicas:
             self._meter = self._state.meters.start(self._policy.name, self.replica)
             self._meter.open.add(self)
+            self._meter.models[self.model] += 1
+            self._join_the_comparison()
+
+    def _join_the_comparison(self) -> None:
+        """Only first attempts do, since retries are rich in the prompts that fail everywhere.
+
+        An attempt counts from its start. Otherwise a new replica would be judged by its quickest answers alone.
+        """
+        if self.attempt == 1 and not self.arrival.searches and self.rules.checks and self._meter.takes_traits:
+            # An adapter stands for one tenant, so that a bad one does not tell against the base model.
+            is_adapter = self.model and self.model not in self._policy.model.names
+            self._tenant = bucket_of(self.model if is_adapter else self.arrival.caller[1])
+            self._note(Trait.ASKED)
+            if self.facts.expects.tools is Tools.OFFERED:
+                self._note(Trait.TOOLS_OFFERED)
+
+    def _note(self, trait: Trait) -> None:
+        if self._tenant is not None:
+            self._meter.note_trait(trait, self._tenant, self._conversation)
+        if trait is Trait.TURNED_AWAY:
+            self._tenant = None
 
     def status(self, status: int, headers: Mapping[str, str]) -> None:
         self.retries.note_head(status, headers)
         self._fate_is_known = self.retries.was_turned_away or 300 <= status < 500
+        if status != 200 and (status not in _BROKEN_STATUSES or wire.ERROR in headers):
+            self._note(Trait.TURNED_AWAY)
         if status >= 500:
             self._broke_off()
         self._meter.note_status(failed=status in FAILURE_STATUSES, now=self._state.meters.clock())
@@ -88,20 +121,38 @@ class Ledger:
 
     def fault(self, fault: Fault, enforced: bool, judge: Judge | None) -> None:
         telemetry, guard, answer = self._state.telemetry, self._policy.name, judge.answer if judge else None
-        details = evidence.of_caller(self.arrival) | evidence.of_answer(fault, self.facts, answer)
+        details = evidence.of_caller(self.arrival, self.facts.model) | evidence.of_answer(fault, self.facts, answer)
         details |= {
             "pod": self._policy.pods.get(self.replica),
             "first_output_seconds": self._began_after and round(self._began_after, 3),
             "seconds": round(time.monotonic() - self._started, 3),
             "excerpt": telemetry.excerpt(guard, fault, evidence.last_choice(answer)),
         }
-        telemetry.fault(guard, self.request_id, fault, enforced, self.replica, self.attempt, details)
-        if fault.blames_replica and not self._first_fault:
-            self._meter.faults += 1
-            self._report(fault.code)
+        telemetry.fault(
+            guard,
+            self.request_id,
+            fault,
+            enforced,
+            self.replica,
+            self.attempt,
+            details,
+            model=self.model,
+            counted=self.counted,
+        )
+        if not self._first_fault:
+            self._count(fault)
         if fault.code in (Code.ENGINE_ERROR, Code.INCOMPLETE_RESPONSE):
             self._broke_off()
         self._first_fault, self.last_fault = self._first_fault or fault.code, fault.code
+
+    def _count(self, fault: Fault) -> None:
+        trait = behaviour.trait_of_fault(fault)
+        if trait and trait is not Trait.FAULT:
+            self._note(trait)
+        tenant = self._tenant if trait is Trait.FAULT else None
+        self._meter.faults += fault.blames_replica
+        if fault.blames_replica or tenant is not None:
+            self._report(fault.code, tenant=tenant)
 
     def refund(self) -> None:
         """A failed attempt is free."""
@@ -130,7 +181,9 @@ class Ledger:
         """The books of the attempt that goes on from this one. Its prompt holds this output, so it pays for both."""
         arrival = replace(self.arrival, replica=replica, attempt=self.attempt + 1)
         ticket, self._unsettled = self._unsettled, None
-        return Ledger(self._state, arrival, facts, self.rules, {}, ticket, body if ticket else 0, len(body))
+        ledger = Ledger(self._state, arrival, facts, self.rules, {}, ticket, body if ticket else 0, len(body))
+        ledger.counted = self.counted
+        return ledger
 
     def close(self, judge: Judge | None, *, delivered: bool) -> None:
         self._meter.open.discard(self)
@@ -142,7 +195,9 @@ class Ledger:
             self._charge(ticket, judge if delivered else None)
         if self._first_fault:
             seconds = time.monotonic() - self._started
-            self._state.telemetry.failed(self._policy.name, self.facts.api, seconds, self._first_fault)
+            self._state.telemetry.failed(
+                self._policy.name, self.facts.api, seconds, self._first_fault, model=self.model
+            )
         if judge is None:
             return
         telemetry, guard = self._state.telemetry, self._policy.name
@@ -151,6 +206,9 @@ class Ledger:
             telemetry.bug(guard, self.request_id, judge.bug)
         if judge.begun and (judge.unjudged or self.rules.watch is Watch.FIRST_OUTPUT):
             self._meter.longest_wait_seconds = self.rules.timeout_seconds  # It may go on unseen for that long.
+        if judge.done and not (judge.unjudged or judge.fault) and self._tenant is not None:
+            for trait in behaviour.traits_of(judge.answer, self.facts):
+                self._note(trait)
         if judge.unjudged:
             telemetry.unjudged.labels(guard, "response", judge.unjudged).inc()
         elif not self._first_fault and (judge.done or judge.begun):
@@ -167,18 +225,20 @@ class Ledger:
         telemetry, guard, usage = self._state.telemetry, self._policy.name, judge.answer.usage
         self._time_the_replica(judge)
         if self._began_after is not None:
-            telemetry.began(guard, self.facts.api, self._began_after)
+            telemetry.began(guard, self.facts.api, self._began_after, model=self.model)
         if judge.done:
             self._state.crashes.answered(self.arrival, self.replica)
-            telemetry.answered(guard, self.facts.api, time.monotonic() - self._started, usage, self._began_after)
+            telemetry.answered(
+                guard, self.facts.api, time.monotonic() - self._started, usage, self._began_after, model=self.model
+            )
         if usage.prompt_tokens:
             drift = self._state.admitter.compare(self._policy, self.facts, usage.prompt_tokens)
             if drift is not None:
                 telemetry.drift.labels(guard).observe(abs(drift))
         if self.arrival.is_retry:
             telemetry.rescues.labels(guard).inc()
-        if self.arrival.is_retry or judge.suspicion:
-            self._report(judge.suspicion, suspicion_only=judge.suspicion is not None)
+        if judge.suspicion:
+            self._report(judge.suspicion)
 
     def _time_the_replica(self, judge: Judge) -> None:
         meter, seconds = self._meter, time.monotonic() - self._started
@@ -189,7 +249,7 @@ class Ledger:
             if tokens >= _MIN_TIMED_TOKENS:
                 meter.time_tokens((seconds - (self._began_after or 0)) / tokens)
 
-    def _report(self, code: str | None, suspicion_only: bool = False) -> None:
+    def _report(self, code: str, tenant: int | None = None) -> None:
         self._state.record(
             Outcome(
                 guard=self._policy.name,
@@ -197,7 +257,8 @@ class Ledger:
                 request_id=self.request_id,
                 attempt=self.attempt,
                 code=code,
-                suspicion_only=suspicion_only or self.arrival.searches,
-                conversation=self.arrival.headers.get(wire.CONVERSATION, ""),
+                conversation=self._conversation,
+                tenant=tenant,
+                model=self.model,
             )
         )

@@ -2,15 +2,19 @@
 
 import math
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Protocol
 
 from inferenceguard_filters.contract.policy.responses import ResponsePolicy
 from inferenceguard_filters.contract.reports import Traffic
+from inferenceguard_filters.contract.traits import Trait
 from inferenceguard_filters.dialects.facts import Facts, Tools
 
 _MAX_SAMPLES = 8
+_MAX_COMPARED = 2000
+"""Attempts between two reports. It bounds what is kept while the control plane is away."""
 SLOWEST_PREFILL_TOKENS_PER_SECOND = 25
 _SLOWEST_SECONDS_PER_TOKEN = 1
 _FORGET_SECONDS = 120
@@ -47,6 +51,8 @@ class Meter:
     worked: bool = False
     longest_wait_seconds: float = 0
     token_seconds: list[float] = field(default_factory=list)
+    models: Counter[str] = field(default_factory=Counter)
+    traits: dict[str, dict[int, list[str]]] = field(default_factory=dict)
     open: set[OpenAttempt] = field(default_factory=set)
     used_at: float = 0
     _failure_rate: float = 0
@@ -59,6 +65,13 @@ class Meter:
     @property
     def longest_prompt_tokens(self) -> int:
         return max((attempt.prompt_tokens for attempt in self.open), default=0)
+
+    @property
+    def takes_traits(self) -> bool:
+        return self.requests <= _MAX_COMPARED
+
+    def note_trait(self, trait: Trait, tenant: int, conversation: str) -> None:
+        self.traits.setdefault(trait, {}).setdefault(tenant, []).append(conversation)
 
     def time_tokens(self, seconds_each: float) -> None:
         self.token_seconds = [*self.token_seconds[1 - _MAX_SAMPLES :], seconds_each]
@@ -84,7 +97,10 @@ class Meter:
             in_flight=len(self.open),
             longest_prompt_tokens=self.longest_prompt_tokens,
             unseen_seconds=self.unseen_seconds,
+            models=self.models,
+            traits=self.traits,
         )
+        self.models, self.traits = Counter(), {}
         self.requests = self.faults = self.answers = 0
         self.answer_seconds, self.worked, self.longest_wait_seconds, self.token_seconds = 0, False, 0, []
         return report

@@ -28,19 +28,21 @@ class Endpoints(Frozen):
 
 
 class Outcome(Frozen):
-    """How one attempt ended. Only the telling ones are sent: faults, suspicions, and whatever a retry brought."""
+    """How one attempt ended. Only the telling ones are sent: faults and suspicions."""
 
     guard: str
     replica: str
     request_id: str
     attempt: int
-    """From 1. The attempts of one request may reach different processors."""
+    """From 1."""
     code: str | None = None
-    """None for a good answer."""
-    suspicion_only: bool = False
-    """The answer passed, because the caller may have asked for it."""
+    """None for a good answer, which only an older processor reports."""
     conversation: str = ""
     """A digest of the key by which affinity chose the replica, if it did."""
+    tenant: int | None = None
+    """Its tenant's bucket, if it is a fault that counts when replicas and revisions are compared."""
+    model: str = ""
+    """The name that the request asked for, if some replica lists it."""
 
 
 class Traffic(Frozen):
@@ -64,6 +66,10 @@ class Traffic(Frozen):
     """Of the requests in flight. It is a guess from their size."""
     unseen_seconds: float = 0
     """The longest that a request in flight could keep the replica busy with nothing to show, if unstreamed."""
+    models: dict[str, int] = {}
+    """Attempts, by the listed name that they asked for."""
+    traits: dict[str, dict[int, list[str]]] = {}
+    """By `Trait` and tenant's bucket, the `Outcome.conversation` of each first attempt. Faults come as outcomes."""
 
 
 class Fate(Frozen):

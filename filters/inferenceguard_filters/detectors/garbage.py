@@ -18,6 +18,10 @@ _SCRIPTS = {
     **dict.fromkeys(("CJK", "HIRAGANA", "KATAKANA"), "CJK"),
     **{name: name for name in ("LATIN", "GREEK", "CYRILLIC", "ARABIC", "HEBREW", "HANGUL", "THAI", "DEVANAGARI")},
 }
+_OTHER_SCRIPT = re.compile("[\u0400-\u0e7f\u3040-\u30ff\u4e00-\u9fff\uac00-\ud7af]")
+"""From Cyrillic to Thai, and those of East Asia. Greek is left out, because mathematics uses it."""
+_MAX_STRAY_LETTERS = 8
+_CHARS_PER_STRAY_LETTER = 10
 _SPACELESS = ("CJK", "THAI", "HANGUL")
 """Their writers join foreign words to their own."""
 
@@ -38,6 +42,15 @@ def is_garbage(sample: str) -> bool:
         return True
     # A corrupt cache does not recover. Mixed scripts before a plain ending may be a pattern or a list of characters.
     return not sample[-_PLAIN_ENDING_CHARS:].isascii() and _is_soup(sample)
+
+
+def has_stray_script(sample: str, question: str) -> bool:
+    """A few letters of a script that the question does not use, in an answer that is otherwise in Latin letters."""
+    if sample.isascii():
+        return False
+    found = [match[0] for match in itertools.islice(_OTHER_SCRIPT.finditer(sample), _MAX_STRAY_LETTERS + 1)]
+    is_few = 0 < len(found) <= min(_MAX_STRAY_LETTERS, len(sample) // _CHARS_PER_STRAY_LETTER)
+    return is_few and not _OTHER_SCRIPT.search(question)
 
 
 def _is_soup(sample: str) -> bool:

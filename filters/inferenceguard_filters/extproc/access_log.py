@@ -78,7 +78,7 @@ def _text(message: bytes, path: tuple[int, ...]) -> str:
 
 def _count_hang_up(state: ProcessorState, fields: Mapping[str, str]) -> None:
     # A prompt may be what crashed the replica, so a hang-up only sets off its canaries.
-    outcome = Outcome.model_validate({**fields, "code": Code.INCOMPLETE_RESPONSE, "suspicion_only": True})
+    outcome = Outcome.model_validate({**fields, "code": Code.INCOMPLETE_RESPONSE})
     policy = state.policies.get(outcome.guard)
     action = policy.responses.checks.get(Code.INCOMPLETE_RESPONSE, Action.OFF) if policy else Action.OFF
     if action is not Action.OFF:

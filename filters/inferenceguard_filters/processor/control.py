@@ -127,7 +127,8 @@ async def _send_reports(channel: grpc.aio.Channel, node: str, state: ProcessorSt
             news = counting if (state.version, counting) != sent else None
             sent = (state.version, counting)
             traffic: tuple[reports.Traffic, ...] = ()
-            if time.monotonic() >= traffic_due:
+            # A fault is weighed against the requests that came with it.
+            if time.monotonic() >= traffic_due or any(outcome.tenant is not None for outcome in outcomes):
                 traffic, traffic_due = state.meters.report(), time.monotonic() + _HEARTBEAT_SECONDS / 2
             report = reports.Report(
                 node=node, policy_version=state.version, counting=news, outcomes=outcomes, traffic=traffic, fates=fates
