@@ -18,7 +18,6 @@ from inferenceguard_operator.health.evidence.canaries import CanaryEvidence
 from inferenceguard_operator.health.evidence.contract import ContractEvidence
 from inferenceguard_operator.health.evidence.hangs import HangEvidence
 from inferenceguard_operator.health.evidence.live_traffic import LiveTrafficEvidence
-from inferenceguard_operator.health.evidence.retries import RetryEvidence
 from inferenceguard_operator.health.evidence.speed import SpeedEvidence, TrafficTotals
 from inferenceguard_operator.health.machine import OUT, Finding, Objection, Stage, Standing
 from inferenceguard_operator.health.results import UNREACHABLE, CanaryRun, Result
@@ -42,7 +41,6 @@ class Pool(Roster):
             self.canaries,
             self.hangs,
             ContractEvidence(self),
-            RetryEvidence(self),
             LiveTrafficEvidence(self),
             self.agreement,
             SpeedEvidence(self),

@@ -1,7 +1,119 @@
-"""Compares the answers that callers got, between replicas and between revisions."""
+"""Compares the answers that callers got, between replicas and between revisions. The methods are in `health/live`.
 
-from inferenceguard_operator.health.evidence.base import Evidence
+More faults than its peers convicts a group. More faults than the last revision holds the rest of a rollout. A change in
+behaviour is only reported.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from inferenceguard_filters.contract.reports import Outcome, Traffic
+from inferenceguard_filters.contract.traits import TENANT_BUCKETS, Trait
+from inferenceguard_operator.health.events import Reason
+from inferenceguard_operator.health.evidence.base import Evidence, Findings, Remark
+from inferenceguard_operator.health.live import engine_counters
+from inferenceguard_operator.health.live.peers import Manner, PeerComparison
+from inferenceguard_operator.health.live.tenants import Once, Tenants
+from inferenceguard_operator.health.live.trials import OnTrial, Trials, worse
+from inferenceguard_operator.health.machine import Objection
+from inferenceguard_operator.health.roster import Member, Roster
+
+_LOOK_SECONDS = 1
+_TRAITS = frozenset(Trait)
+_TAKEN = {Trait.ASKED.value: 1, Trait.TURNED_AWAY.value: -1}
+
+
+@dataclass(slots=True)
+class Counted:
+    """What has been counted of one group."""
+
+    totals: Counter[str] = field(default_factory=Counter)
+    """By trait."""
+    traits: Once = field(default_factory=lambda: Once(1024))
+    faults: Once = field(default_factory=lambda: Once(256))
+    """Apart, so that a busy group still remembers a conversation that fails once an hour."""
+    readings: dict[str, engine_counters.Reading] = field(default_factory=dict)
+    """By address."""
 
 
 class LiveTrafficEvidence(Evidence):
-    pass
+    def __init__(self, roster: Roster) -> None:
+        super().__init__(roster)
+        self._tenants = Tenants()
+        self._peers, self._trials = PeerComparison(roster, self._tenants), Trials(roster, self._tenants)
+        self._faults: list[tuple[Member, int, str]] = []
+        """They wait for the next tick, by when the requests that came with them are known."""
+        self._now, self._looked_at = 0.0, -math.inf
+
+    def on_change(self) -> Findings:
+        self._tenants.keep_only(self._roster.serving)
+        self._trials.on_change()
+        return ()
+
+    def on_outcome(self, member: Member, outcome: Outcome, now: float) -> Findings:
+        if outcome.code and outcome.tenant is not None and member.file(Counted).faults.is_new(outcome.conversation):
+            self._faults.append((member, outcome.tenant % TENANT_BUCKETS, outcome.code))
+        return ()
+
+    def on_traffic(self, member: Member, node: str, traffic: Traffic, now: float) -> Findings:
+        once = member.file(Counted).traits
+        for trait in (one for one in traffic.traits if one in _TRAITS):
+            for tenant, conversations in traffic.traits[trait].items():
+                if count := sum(once.is_new(one, trait) for one in conversations):
+                    self._count(member, trait, tenant % TENANT_BUCKETS, count, now)
+        return ()
+
+    def on_metrics(self, member: Member, address: str, page: bytes) -> None:
+        counted, reading = member.file(Counted), engine_counters.read(page)
+        for trait, count in engine_counters.traits_between(counted.readings.get(address, {}), reading).items():
+            if member.is_in_rotation and member in self._roster.serving:
+                self._count(member, trait, 0, count, self._now)
+        kept = {one: counted.readings[one] for one in member.group.addresses if one in counted.readings}
+        counted.readings = kept | {address: reading}
+
+    def _count(self, member: Member, trait: str, tenant: int, count: float, now: float) -> None:
+        member.file(Counted).totals[trait] += round(count)
+        member.file(Manner).rates.add(trait, tenant, count)
+        self._trials.count(member, trait, tenant, count, now)
+        if trait in _TAKEN:
+            self._tenants.note(tenant, member, count * _TAKEN[trait])
+
+    def on_tick(self, now: float) -> Findings:
+        self._now = now
+        self._tenants.catch_up(now)
+        faults, self._faults = self._faults, []
+        for member, tenant, code in faults:
+            if member.is_in_rotation and self._roster.members.get(member.group.uid) is member:
+                self._count(member, Trait.FAULT, tenant, 1, now)
+                self._trials.on_fault(member, tenant, now)
+                yield from self._peers.on_fault(member, tenant, code, now)
+        if now - self._looked_at >= _LOOK_SECONDS:
+            self._looked_at = now
+            yield from self._trials.on_look(now)
+            yield from self._peers.on_look(now)
+
+    def on_conviction(self, member: Member) -> Findings:
+        self._peers.forget_faults(member)
+        return ()
+
+    def on_excused(self, member: Member) -> None:
+        self._peers.forget_faults(member)
+        member.files.pop(OnTrial, None)
+
+    def objections(self, member: Member, peers: Sequence[Member]) -> Iterator[Objection]:
+        """Once no better revision serves, holding a group would only cost capacity."""
+        evidence = worse(self._roster.revision_of(member))
+        if evidence and not all(worse(self._roster.revision_of(peer)) for peer in peers):
+            yield Objection(evidence, is_firm=True)
+
+    def remark(self, member: Member) -> Remark | None:
+        if evidence := worse(self._roster.revision_of(member)):
+            return Remark(Reason.WORSE_THAN_LAST_REVISION, evidence, is_bad=True)
+        differences = " ".join(member.file(Manner).differences.values())
+        return Remark(Reason.BEHAVIOUR_CHANGED, differences, is_bad=False) if differences else None
+
+    def notes(self) -> Iterator[str]:
+        for revision in self._roster.revisions.present:
+            yield from revision.live.changed.values() if revision.live else ()

@@ -1,0 +1,1 @@
+"""The comparisons of live traffic, which `evidence/live_traffic.py` feeds. None has a socket or a clock."""

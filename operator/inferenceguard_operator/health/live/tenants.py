@@ -1,0 +1,89 @@
+"""Who has lately sent requests, and where they went."""
+
+import math
+from collections import OrderedDict, defaultdict
+from collections.abc import Collection, Hashable
+
+from inferenceguard_operator.health.roster import Member
+
+_REMEMBERED_CONVERSATIONS = 256
+_HALF_LIFE_SECONDS = 3600
+_FEWEST_OF_OTHER_TENANTS = 5
+
+
+class Fading:
+    """A count of what has happened lately."""
+
+    def __init__(self, half_life_seconds: float = _HALF_LIFE_SECONDS) -> None:
+        self._half_life_seconds, self._count, self._at = half_life_seconds, 0.0, 0.0
+
+    def at(self, now: float) -> float:
+        return self._count * math.pow(0.5, max(0, now - self._at) / self._half_life_seconds)
+
+    def add(self, count: float, now: float) -> None:
+        self._count, self._at = self.at(now) + count, now
+
+
+class Once:
+    """Affinity sends every turn of a conversation to one group. Conversations do fall evenly, so each counts once."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._seen: OrderedDict[int, None] = OrderedDict()
+
+    def is_new(self, conversation: str, about: Hashable = None) -> bool:
+        """A request that affinity did not place is a conversation of its own."""
+        if not conversation:
+            return True
+        key = hash((conversation, about))
+        is_new = self._seen.pop(key, True)
+        self._seen[key] = None
+        if len(self._seen) > self._size:
+            self._seen.popitem(last=False)
+        return bool(is_new)
+
+
+class Tenants:
+    def __init__(self) -> None:
+        self._sizes: defaultdict[int, Fading] = defaultdict(Fading)
+        self._spread: defaultdict[int, dict[Member, float]] = defaultdict(dict)
+        """How each tenant's latest conversations fell on the groups."""
+        self._new: defaultdict[int, defaultdict[Member, float]] = defaultdict(lambda: defaultdict(float))
+
+    def note(self, tenant: int, member: Member, conversations: float) -> None:
+        """A negative number takes back those that were turned away."""
+        self._new[tenant][member] += conversations
+
+    def catch_up(self, now: float) -> None:
+        """A report names one group after another, so they are all taken in together."""
+        for tenant, new in self._new.items():
+            size = max(0, sum(new.values()))
+            self._sizes[tenant].add(size, now)
+            kept = math.exp(-size / _REMEMBERED_CONVERSATIONS)
+            spread = {member: count * kept for member, count in self._spread[tenant].items()}
+            spread |= {member: spread.get(member, 0) + count for member, count in new.items()}
+            self._spread[tenant] = {member: count for member, count in spread.items() if count > 0.01}
+        self._new.clear()
+
+    def keep_only(self, members: Collection[Member]) -> None:
+        for spread in self._spread.values():
+            for member in spread.keys() - members:
+                del spread[member]
+
+    def taken_by(self, tenant: int, members: Collection[Member]) -> float:
+        spread = self._spread[tenant]
+        return sum(spread.get(member, 0) for member in members)
+
+    def is_one(self, now: float) -> bool:
+        """Nobody could bear out the largest tenant. That is so behind a gateway that has one key for all."""
+        sizes = sorted(size.at(now) for size in self._sizes.values())
+        return sum(sizes[:-1]) < _FEWEST_OF_OTHER_TENANTS
+
+
+def share_of(taken: float, taken_by_all: float, even_share: float) -> float:
+    """One side's share of a tenant's requests: an even one, unless it has had more than chance would give it.
+
+    Too high a share only slows the test. The request that is being judged is left out.
+    """
+    own, total = max(0, taken - 1), taken_by_all - 1
+    return max(even_share, (own - math.sqrt(own * max(0, 1 - own / total))) / total) if total > 0 else even_share
