@@ -20,6 +20,7 @@ class Reason(StrEnum):
     SLOW = "Slow"
     DISAGREES = "Disagrees"
     HELD = "Held"
+    CONTRACT_BROKEN = "ContractBroken"
     ACCEPTED = "RevisionAccepted"
     REVISION_AGREES = "RevisionAgrees"
     REVISION_DIFFERS = "RevisionDiffers"

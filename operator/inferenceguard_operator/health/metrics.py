@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric, SummaryMetricFamily
 
-from inferenceguard_operator.health import status
+from inferenceguard_operator.health import status, traffic_metrics
 from inferenceguard_operator.health.events import Reason
 from inferenceguard_operator.health.evidence.agreement import Sampling
 from inferenceguard_operator.health.evidence.speed import TrafficTotals
@@ -51,7 +51,9 @@ def families(guards: Mapping[str, tuple[Pool, Counts]]) -> Iterator[Metric]:
         for reason in Reason:
             events.add_metric((guard, reason), counts.events[reason])
     yield from (groups, bad, all_fail, nearest, canaries, events)
-    yield from _by_group({guard: pool for guard, (pool, _) in guards.items()})
+    pools = {guard: pool for guard, (pool, _) in guards.items()}
+    yield from _by_group(pools)
+    yield from traffic_metrics.families(pools)
 
 
 def _by_group(pools: Mapping[str, Pool]) -> Iterator[Metric]:

@@ -6,7 +6,7 @@ standard of the revision that it undoes. An accepted revision is a deliberate ch
 
 from collections.abc import Sequence
 
-from inferenceguard_operator.health.stored import Revision
+from inferenceguard_operator.health.stored import Contract, Revision
 from inferenceguard_operator.workloads.groups import Group
 
 _MAX_GONE = 8
@@ -51,6 +51,19 @@ class Revisions:
         """The revision that this one replaces, if any has taken traffic."""
         earlier = list(self.known.values())[: list(self.known).index(name)]
         return _latest([one for one in earlier if one.has_served], self.known[name].workload)
+
+    def contract_before(self, revision: Revision) -> Contract | None:
+        """What the last revision of its workload served, or else should have. Another workload's is another matter."""
+        others = (one for one in reversed(self.known.values()) if one is not revision and one.serves)
+        last = next((one for one in others if one.workload == revision.workload), None)
+        return (last.owes or last.serves) if last else None
+
+    def forget_old_contracts(self) -> None:
+        """They can be large. Of the revisions that are gone, only a workload's last can still be asked for."""
+        last = {one.workload: one for one in self.known.values() if one.serves}
+        for one in list(self.known.values())[: len(self.known) - len(self.present)]:
+            if last.get(one.workload) is not one:
+                one.serves = one.owes = None
 
     def _accept(self, groups: Sequence[Group]) -> set[str]:
         given = {group.acceptance: group.revision for group in groups if group.acceptance}

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict
 from pydantic.alias_generators import to_camel
 
 from inferenceguard_operator.health.events import Reason
+from inferenceguard_operator.health.stored_traffic import LiveRecord
 
 
 class _Stored(BaseModel):
@@ -40,6 +41,20 @@ class FirstTry(_Stored):
     is_stopped: bool = False
 
 
+class Contract(_Stored):
+    """What callers can rely on."""
+
+    names: list[str] = []
+    """The model names that a Pod has before it is Ready."""
+    late: list[str] = []
+    """Those that every Pod gets afterwards."""
+    adapters: list[str] = []
+    """Which of all these are adapters."""
+    window: int | None = None
+    longest_prompt: int | None = None
+    apis: list[str] = []
+
+
 class Revision(_Stored):
     name: str
     workload: str = ""
@@ -51,6 +66,35 @@ class Revision(_Stored):
     """Of its token probabilities, from those of the revision that it replaced."""
     probes: dict[str, FirstTry] | None = None
     """By kind."""
+    serves: Contract | None = None
+    owes: Contract | None = None
+    """What the last revision served, until this one has shown all of it."""
+    is_breach_told: bool | None = None
+    live: LiveRecord | None = None
+
+
+class _AboutGroup(_Stored):
+    uid: str
+    pod: str
+    nodes: list[str] = []
+    revision: str = ""
+    at: float
+
+
+class Incident(_AboutGroup):
+    """A conviction or a hold."""
+
+    reason: str
+    message: str = ""
+
+
+class Blame(_AboutGroup):
+    """What a conviction says of the group's nodes."""
+
+    excused: list[str] = []
+    """Those of them on which a sound group was serving."""
+    witness: str | None = None
+    """The UID of a sound group of the same revision, on other nodes."""
 
 
 class Saved(_Stored):
@@ -66,6 +110,12 @@ class Saved(_Stored):
     restarts: list[float] = []
     revisions: list[Revision] = []
     acceptances: list[str] = []
+    fails_with_tools: bool | None = None
+    """Every replica fails with tools, and one has done so on several questions that it answers without them."""
+    bad_adapters: dict[str, list[str]] | None = None
+    """The UIDs of the groups on which each adapter fails, by its name."""
+    incidents: list[Incident] | None = None
+    blames: list[Blame] | None = None
 
     def rekeyed(self, keys: Mapping[str, str]) -> Self:
         """For what the first release stored, whose keys changed with the model. Those of other models are dropped."""

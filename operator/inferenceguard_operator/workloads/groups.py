@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from inferenceguard_operator.workloads.multi_node import UNKNOWN_SIZE
-from inferenceguard_operator.workloads.pods import GateReason, Pod
+from inferenceguard_operator.workloads.offer import Offer
+from inferenceguard_operator.workloads.pods import ACCEPT, GateReason, Pod
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +21,11 @@ class Replica:
     """It gets callers' requests."""
     is_gated: bool = False
     """This guard decides its readiness gate."""
+
+    @property
+    def waits(self) -> bool:
+        """It has yet to pass the readiness gate, so nothing that it says of itself may reach callers."""
+        return self.is_gated and not (self.pod.gate and self.pod.gate.has_admitted)
 
     @property
     def revision(self) -> str:
@@ -59,6 +65,15 @@ class Group:
     is_whole: bool | None = True
     """All of its Pods exist. None if their number cannot be read."""
     namespace: str = ""
+    pod: str = ""
+    """The name of its first Pod."""
+    offer: Offer | None = Offer()
+    """Of its first replica. None until that has been asked."""
+
+    @property
+    def accept_command(self) -> str:
+        pod = self.gated[0].name if self.gated else self.pod
+        return f"kubectl annotate --overwrite -n {self.namespace} pod {pod} {ACCEPT}={self.uid[:8]}"
 
     @property
     def title(self) -> str:
@@ -104,4 +119,5 @@ def _group(members: list[Pod], by_pod: Mapping[str, Replica]) -> Group:
         is_ready=any(replica.in_rotation for replica in replicas),
         is_whole=None if pods[0].place.size == UNKNOWN_SIZE else len(pods) >= pods[0].place.size,
         namespace=pods[0].namespace,
+        pod=pods[0].name,
     )
