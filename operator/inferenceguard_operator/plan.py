@@ -58,6 +58,7 @@ def plan_for(guard: Guard, learned: ModelPolicy, replicas: Sequence[str], api_ke
 
 def _model(given: Model, learned: ModelPolicy) -> ModelPolicy:
     stated = given.model_dump() | {"names": tuple(dict.fromkeys(given.names))}
+    stated["other_names"] = tuple(name for name in learned.names if given.names and name not in given.names)
     return learned.model_copy(update={name: value for name, value in stated.items() if value})
 
 

@@ -30,6 +30,11 @@ _log = logging.getLogger(__name__)
 Details = Mapping[str, object] | None
 """More fields for a log line. Those that are None are left out."""
 
+Counted = set[bool] | None
+"""Whether one request has had an enforced finding (True) or an observed one (False). Each new finding is added."""
+
+_FAULT_LABELS = ("replica", "replica_pod", "model", "code", "enforced")
+"""Prometheus gives the name `pod` to the pod that it scrapes."""
 _LINGER_SECONDS = 600
 _LATENCY_SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5, 10)
 _DRIFT_TOKENS = (0, 1, 2, 4, 16, 64, 256, 1024)
@@ -66,6 +71,8 @@ class Telemetry:
         self._guards: dict[str, Policy] = {}
         self._left_at: dict[tuple[str, str], float] = {}
         """By guard and replica."""
+        self._pods: dict[tuple[str, str], str] = {}
+        """The name of each replica that has series, likewise."""
         self._recent_faults: deque[tuple[str, str, int]] = deque(maxlen=1024)
         """The request id, replica and attempt of the latest enforced faults."""
         self._excerpts: dict[str, Excerpts] = {}
@@ -83,7 +90,10 @@ class Telemetry:
         self.quota_tokens = self._counter("quota_tokens", "Tokens charged to a quota.", "quota")
         self._team_tokens = self._counter("team_tokens", "Tokens charged to one key of a quota.", "quota", "team")
         self._team_requests = self._counter("team_requests", "Requests charged to that key.", "quota", "team")
-        self._faults = self._counter("faults", "Bad answers, one per attempt.", "replica", "code", "enforced")
+        self._faults = self._counter("faults", "Bad answers, one per attempt.", *_FAULT_LABELS)
+        self._repeats = self._counter(
+            "repeats", "Refusals, clamps and faults of a request that already had one.", *_FAULT_LABELS, "kind"
+        )
         self._refusals = self._counter("refusals", "Requests refused before the engine.", "code", "enforced")
         self.check_seconds = self._histogram(
             "check_duration_seconds", "Our own time on a request or an answer.", _LATENCY_SECONDS, "stage"
@@ -106,8 +116,21 @@ class Telemetry:
         )
         self.unjudged.labels("", "request", "unknown_route")
 
-    def refusal(self, guard: str, request_id: str, fault: Fault, enforced: bool, details: Details = None) -> None:
+    def clamp(self, guard: str, enforced: bool, counted: Counted = None) -> None:
+        self.clamps.labels(guard, label(enforced)).inc()
+        self._count_repeat("clamps", (guard, "", "", "", ""), enforced, counted)
+
+    def refusal(
+        self,
+        guard: str,
+        request_id: str,
+        fault: Fault,
+        enforced: bool,
+        details: Details = None,
+        counted: Counted = None,
+    ) -> None:
         self._refusals.labels(guard, fault.code, label(enforced)).inc()
+        self._count_repeat("refusals", (guard, "", "", "", fault.code), enforced, counted)
         _log.info(fault.message, extra={"fields": _fields(guard, request_id, fault, enforced, details)})
 
     def fault(
@@ -119,10 +142,12 @@ class Telemetry:
         replica: str,
         attempt: int,
         details: Details = None,
+        model: str | None = None,
+        counted: Counted = None,
     ) -> None:
         if enforced:
             self._recent_faults.append((request_id, replica, attempt))
-        self._count_fault(guard, replica, fault.code, enforced)
+        self._count_fault(guard, replica, fault.code, enforced, model, counted)
         fields = _fields(guard, request_id, fault, enforced, details) | {"replica": replica, "attempt": attempt}
         _log.warning(fault.message, extra={"fields": fields})
 
@@ -142,7 +167,11 @@ class Telemetry:
         if (request_id, replica, attempt) in self._recent_faults:
             self._recent_faults.remove((request_id, replica, attempt))
         else:
-            self._count_fault(guard, replica, Code.INCOMPLETE_RESPONSE, enforced)
+            policy = self._guards.get(guard)
+            model = "" if policy and len(policy.model.listed_names) > 1 else None  # Envoy's log does not say which.
+            self._count_fault(
+                guard, replica, Code.INCOMPLETE_RESPONSE, enforced, model, {True} if attempt > 1 else None
+            )
 
     def resume(self, guard: str, request_id: str, result: str, message: str, replicas: Iterable[str]) -> None:
         self.resumes.labels(guard, result).inc()
@@ -158,20 +187,28 @@ class Telemetry:
         fields = {"guard": guard, "request_id": request_id, "error": describe_bug(error)}
         _log.error("A check failed with an error of ours. Please report it.", extra={"fields": fields})
 
-    def began(self, guard: str, api: str, seconds: float) -> None:
-        self._first_token_seconds.labels(guard, _operation(api)).observe(seconds)
+    def began(self, guard: str, api: str, seconds: float, model: str | None = None) -> None:
+        self._first_token_seconds.labels(guard, self._model(guard, model), _operation(api)).observe(seconds)
 
-    def failed(self, guard: str, api: str, seconds: float, code: Code) -> None:
-        self._duration_seconds.labels(guard, _operation(api), code).observe(seconds)
+    def failed(self, guard: str, api: str, seconds: float, code: Code, model: str | None = None) -> None:
+        self._duration_seconds.labels(guard, self._model(guard, model), _operation(api), code).observe(seconds)
 
-    def answered(self, guard: str, api: str, seconds: float, usage: Usage, began_after: float | None = None) -> None:
-        operation = _operation(api)
-        self._duration_seconds.labels(guard, operation, "").observe(seconds)
+    def answered(
+        self,
+        guard: str,
+        api: str,
+        seconds: float,
+        usage: Usage,
+        began_after: float | None = None,
+        model: str | None = None,
+    ) -> None:
+        labels = guard, self._model(guard, model), _operation(api)
+        self._duration_seconds.labels(*labels, "").observe(seconds)
         for kind, tokens in (("input", usage.prompt_tokens), ("output", usage.completion_tokens)):
             if tokens is not None:
-                self._tokens.labels(guard, operation, kind).observe(tokens)
+                self._tokens.labels(*labels, kind).observe(tokens)
         if began_after is not None and (later_tokens := (usage.completion_tokens or 0) - 1) > 0:
-            self._per_token_seconds.labels(guard, operation).observe((seconds - began_after) / later_tokens)
+            self._per_token_seconds.labels(*labels).observe((seconds - began_after) / later_tokens)
 
     def keep_only(self, policies: Iterable[Policy]) -> None:
         """Starts the series of what is new, and drops those of what is gone, so that churn cannot grow them."""
@@ -186,13 +223,39 @@ class Telemetry:
             if before and before != policy:
                 self._retire(before, policy)
             if before != policy:
+                self._name_replicas(policy)
                 self._start_at_zero(policy)
         self._forget_replicas()
 
-    def _count_fault(self, guard: str, replica: str, code: Code, enforced: bool) -> None:
-        policy = self._guards.get(guard)
-        known = policy and (replica in policy.replicas or (guard, replica) in self._left_at)
-        self._faults.labels(guard, replica if known else "", code, label(enforced)).inc()
+    def _model(self, guard: str, model: str | None) -> str:
+        """None stands for the guard's first name. One that is no longer listed gets no series, as none would go."""
+        names = self._guards[guard].model.listed_names if guard in self._guards else ()
+        return next(iter(names), "") if model is None else model if model in names else ""
+
+    def _count_fault(
+        self, guard: str, replica: str, code: Code, enforced: bool, model: str | None, counted: Counted
+    ) -> None:
+        pod = self._pods.get((guard, replica), "")
+        labels = guard, replica if pod else "", pod, self._model(guard, model), code
+        self._faults.labels(*labels, label(enforced)).inc()
+        self._count_repeat("faults", labels, enforced, counted)
+
+    def _count_repeat(self, kind: str, labels: Labels, enforced: bool, counted: Counted) -> None:
+        if counted is not None:
+            if enforced in counted:
+                self._repeats.labels(*labels, label(enforced), kind).inc()
+            counted.add(enforced)
+
+    def _name_replicas(self, policy: Policy) -> None:
+        """An address that another Pod has taken over starts afresh."""
+        guard, pods = policy.name, {one: policy.pods.get(one) or one for one in policy.replicas}
+        if reused := {one for one, pod in pods.items() if self._pods.get((guard, one), pod) != pod}:
+            self._drop_faults(guard, lambda labels: labels[1] in reused)
+        self._pods |= {(guard, one): pod for one, pod in pods.items()}
+
+    def _drop_faults(self, guard: str, unwanted: Callable[[Labels], bool]) -> None:
+        self._faults.drop(guard, unwanted)
+        self._repeats.drop(guard, unwanted)
 
     def _start_at_zero(self, policy: Policy) -> None:
         guard, enforced = policy.name, label(policy.enforce)
@@ -218,9 +281,10 @@ class Telemetry:
         # An overflow that the engine reports inside a 200 keeps its own code.
         for code_name, action in (checks | {Code.CONTEXT_LENGTH_EXCEEDED: checks.get(Code.ENGINE_ERROR)}).items():
             for replica in policy.replicas if action in (Action.ENFORCE, Action.OBSERVE) else ():
-                self._faults.labels(guard, replica, code_name, label(action is Action.ENFORCE))
+                labels = guard, replica, self._pods[guard, replica], self._model(guard, None), code_name
+                self._faults.labels(*labels, label(action is Action.ENFORCE))
                 if code_name in policy.responses.enforced_promises:
-                    self._faults.labels(guard, replica, code_name, label(True))
+                    self._faults.labels(*labels, label(True))
 
     def _retire(self, before: Policy, policy: Policy) -> None:
         guard, quotas = policy.name, {quota.name for quota in policy.quotas}
@@ -229,9 +293,12 @@ class Telemetry:
         self._forget_teams([quota for quota in before.quotas if quota not in policy.quotas], guard)
         if not policy.responses.log_excerpts:
             self._excerpts.pop(guard, None)
-        if _model_labels(before) != _model_labels(policy):
-            for family in self._by_model:
-                family.drop(guard)
+        has_new_engine = _provider(before) != _provider(policy)
+        gone = set(before.model.listed_names or ("",)).difference(policy.model.listed_names or ("",))
+        for family in self._by_model if has_new_engine or gone else ():
+            family.drop(guard, lambda labels: has_new_engine or labels[1] in gone)
+        if unlisted := gone - {""}:
+            self._drop_faults(guard, lambda labels: labels[3] in unlisted)
 
     def _forget_teams(self, quotas: Iterable[QuotaPolicy], guard: str) -> None:
         """A quota that changes starts afresh, since its keys may have become secret or lost their overrides."""
@@ -250,8 +317,9 @@ class Telemetry:
         gone = {
             (guard, one) for guard, one in gone if guard in self._guards and one not in self._guards[guard].replicas
         }
+        self._pods = {key: pod for key, pod in self._pods.items() if key not in gone and key[0] in self._guards}
         for guard in {guard for guard, _ in gone}:
-            self._faults.drop(guard, lambda labels: labels[:2] in gone)
+            self._drop_faults(guard, lambda labels: labels[:2] in gone)
 
     def _counter(self, name: str, text: str, *labels: str) -> Family[Counter]:
         return self._family(Counter(f"inferenceguard_{name}_total", text, ("guard", *labels), registry=self._registry))
@@ -261,9 +329,9 @@ class Telemetry:
         return self._family(Histogram(f"inferenceguard_{name}", text, names, buckets=buckets, registry=self._registry))
 
     def _gen_ai(self, name: str, text: str, buckets: tuple[float, ...], *labels: str) -> Family[Histogram]:
-        names = ("guard", "gen_ai_operation_name", *labels, "gen_ai_provider_name", "gen_ai_request_model")
+        names = ("guard", "gen_ai_request_model", "gen_ai_operation_name", *labels, "gen_ai_provider_name")
         histogram = Histogram(f"gen_ai_{name}", text, names, buckets=buckets, registry=self._registry)
-        self._by_model.append(family := self._family(histogram, _model_labels))
+        self._by_model.append(family := self._family(histogram, _provider))
         return family
 
     def _family(self, metric: M, describe: Callable[[Policy | None], Labels] = lambda _: ()) -> Family[M]:
@@ -279,11 +347,8 @@ def _operation(api: str) -> str:
     return _OPERATIONS.get(api, "text_completion")
 
 
-def _model_labels(policy: Policy | None) -> Labels:
-    """The guard's first name stands for the model: a request's own `model` is the client's text."""
-    if policy is None:
-        return "", ""
-    return (policy.model.engine or "generic").lower(), next(iter(policy.model.names), "")
+def _provider(policy: Policy | None) -> Labels:
+    return ((policy.model.engine or "generic").lower() if policy else "",)
 
 
 def _fields(guard: str, request_id: str, fault: Fault, enforced: bool, details: Details) -> dict[str, object]:

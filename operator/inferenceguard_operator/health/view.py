@@ -24,6 +24,8 @@ class View:
     """The UIDs of the groups that its Service lists."""
     unlisted: frozenset[str] = frozenset()
     """Those of the groups that it has stopped listing, though they still exist."""
+    holders: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """For each adapter that is routed round some replica, those that still get it."""
 
     def knows(self, pod: Pod) -> bool:
         """Whether the guard has covered this Pod, or others of its workload."""

@@ -25,6 +25,8 @@ class OnOverflow(StrEnum):
 
 class ModelPolicy(Frozen):
     names: tuple[str, ...] = ()
+    other_names: tuple[str, ...] = ()
+    """Those that the replicas list, and that the guard's own `names` leave out."""
     tokenizer: str | None = None
     """A hub id with an optional `@revision`, or an absolute folder."""
     chat_template: str | None = None
@@ -42,6 +44,19 @@ class ModelPolicy(Frozen):
     """As in the model's config.json. Left out, it is read from beside the tokenizer."""
     speculates: bool = False
     """Some replica uses speculative decoding, or may."""
+
+    @property
+    def listed_names(self) -> tuple[str, ...]:
+        return self.names + self.other_names
+
+    def listed_name(self, asked: str) -> str:
+        """The model that a request asks for, fit for logs and labels: a listed name or "", never the client's text."""
+        names = self.listed_names
+        if asked in names:
+            return asked
+        # Most engines with one model serve it under any name. For vLLM, another name is an adapter yet to be listed.
+        means_first = not asked or (len(names) == 1 and self.engine is not Engine.VLLM)
+        return names[0] if names and means_first else ""
 
 
 class BudgetPolicy(Frozen):

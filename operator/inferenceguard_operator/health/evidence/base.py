@@ -48,6 +48,9 @@ class Evidence:
         """By any source."""
         return ()
 
+    def on_excused(self, member: Member) -> None:
+        """Its live faults so far have been put down to one adapter, and must not count against the whole group."""
+
     def objections(self, member: Member, peers: Sequence[Member]) -> Iterable[Objection]:
         """Against a group at the readiness gate. The `peers` have passed it."""
         return ()
