@@ -7,6 +7,7 @@ policies:
     names:
     - llama
     - llama-lora
+    other_names: []
     context_length: 8192
     engine: vLLM
     reserved_tokens: 0
@@ -60,6 +61,7 @@ policies:
   model:
     names:
     - coder
+    other_names: []
     tokenizer: example/coder
     context_length: 32768
     engine: SGLang
