@@ -1,6 +1,7 @@
 """A seeded week of the health logic: how soon bad groups are taken out, and whether a good one ever is.
 
     python benchmarks/health_simulation.py [--groups 1000] [--days 7] [--seed 1]
+    python benchmarks/health_simulation.py --rollouts 1000 [--seed 1]
 
 Only the replicas and the clock are simulated. The settings are the defaults. It fails if a good group is convicted,
 or a bad one is missed. It takes about 10 minutes of one core.
@@ -14,6 +15,13 @@ about once a day, one group goes bad for an hour. Each guard also has this inven
 - Daily, one group is overloaded for 5 minutes, and one is so busy for 2 to 15 minutes that canaries time out.
 - Daily, one group is in a prefill of 200 to 333 s, with no token for anyone. Half of the guards' engines have counters.
 - Weekly, every group has an outage, and there is a rolling update.
+
+With --rollouts it runs that many sound rollouts instead, and a 25th as many of each bad kind. It fails on any alarm in
+a sound one. Four groups serve 10,000 requests, and are then replaced one at a time, 1,200 requests apart. Each request
+is a conversation. A sound rollout has 1 to 40 tenants, whose own rates of faults run from 0.01% to 10%, and then 3,000
+more requests. Before each step their shares are drawn again, and each is replaced by a stranger one time in ten. One
+conversation always fails. At some step the largest tenant starts to fail three requests in ten: for that step if it is
+the only tenant, and otherwise for good.
 """
 
 import argparse
@@ -24,6 +32,9 @@ import random
 import statistics
 import sys
 from collections import Counter, defaultdict
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from inferenceguard_filters.contract.policy.model import ModelPolicy
 from inferenceguard_filters.contract.reports import Outcome, Traffic
@@ -35,6 +46,8 @@ from inferenceguard_operator.health.probe import TIMEOUT_SECONDS
 from inferenceguard_operator.health.results import PASSED, TIMED_OUT, Result, Verdict
 from inferenceguard_operator.spec.health import Health
 from inferenceguard_operator.workloads.groups import Group
+from rigs.live_traffic import Callers, Tenant, several_tenants
+from rigs.rollouts import Rollout
 
 HOUR, DAY = 3600, 86400
 SIZES = (2, 3, 4, 8, 16)
@@ -53,6 +66,9 @@ WRONGFUL, MISSED, STUCK = MUST_BE_ZERO = (
 CANARIES = canaries_for(Health(), ModelPolicy(names=("model",)))[:3]
 EMPTY, WRONG = Result(Verdict.BROKEN, "empty_response"), Result(Verdict.WRONG, "not the expected answer")
 BUSY = Result(Verdict.INCONCLUSIVE, "status 429")
+ALARMS = (Reason.WORSE_THAN_PEERS, Reason.WORSE_THAN_LAST_REVISION, Reason.BEHAVIOUR_CHANGED)
+BAD_REVISIONS = {"10% faults": 0.1, "2% faults": 0.02, "0.5% faults": 0.005, "Half as many tool calls": None}
+BASELINE_REQUESTS, STEP_REQUESTS, MAX_REQUESTS = 10_000, 1200, 40_000
 
 
 class World:
@@ -107,7 +123,7 @@ class World:
     def settle(self):
         self.pool.advance(self.now)
         for event in self.pool.events:
-            if event.reason in (Reason.CANARY_FAILED, Reason.RETRIES_SUCCEED_ELSEWHERE, Reason.UNRESPONSIVE):
+            if event.reason in (Reason.CANARY_FAILED, Reason.WORSE_THAN_PEERS, Reason.UNRESPONSIVE):
                 self.score(event)
         self.pool.events.clear()
         if self.bad_since is not None and self.bad in self.out:
@@ -175,8 +191,10 @@ class World:
             attempts.append((second, "empty_response" if broken else retry_code))
         request_id = str(next(self.ids))
         for number, (replica, fault) in enumerate(attempts, 1):
-            outcome = Outcome(guard="guard", replica=replica, request_id=request_id, attempt=number, code=fault)
-            self.pool.note_outcome(outcome, self.now)
+            about = {"guard": "guard", "replica": replica, "request_id": request_id, "attempt": number}
+            tenant = 0 if number == 1 and fault != "stalled" else None
+            if fault:
+                self.pool.note_outcome(Outcome(**about, code=fault, tenant=tenant), self.now)
         self.totals["Live faults"] += 1
         self.settle()
 
@@ -284,12 +302,70 @@ def simulate(groups, days, seed):
     raise AssertionError
 
 
+def serving_callers(tenants, chance):
+    rollout = Rollout("a0", "a1", "a2", "a3", gated=False, canaries=[], agreement="Off")
+    return Callers(rollout, tenants, chance.random()).send(BASELINE_REQUESTS, per_report=1000)
+
+
+def stranger(chance):
+    fault_rate = min(0.1, max(0.0001, chance.lognormvariate(math.log(0.001), 2)))
+    return Tenant(str(chance.random()), chance.paretovariate(1), fault_rate, chance.choice([None, chance.random()]))
+
+
+def alarms_in_a_sound_rollout(chance):
+    count, floods_at = chance.choice([1, 2, 3, 5, 10, 20, 40]), chance.randrange(3)
+    callers = serving_callers([stranger(chance) for _ in range(count)], chance)
+    rollout, tenants = callers.rollout, callers.tenants
+    for step in range(4):
+        tenants = [stranger(chance) if chance.random() < 0.1 else tenant for tenant in tenants]
+        for tenant in tenants:
+            tenant.weight = chance.paretovariate(1)
+        largest = max(tenants, key=lambda tenant: tenant.weight)
+        usual, largest.fault_rate = largest.fault_rate, 0.3 if step == floods_at else largest.fault_rate
+        stuck = Tenant(largest.name, largest.weight / 20, 1, conversation="stuck", pinned_to=f"b{step}")
+        callers.tenants = [*tenants, stuck]
+        rollout.add(f"b{step}").remove(f"a{step}")
+        callers.send(STEP_REQUESTS + 3000 * (step == 3), per_report=200)
+        largest.fault_rate = usual if count == 1 else largest.fault_rate
+    return [event for event in rollout.events if event.reason in ALARMS]
+
+
+def requests_to_catch(fault_rate, tenants, chance):
+    """How many the new revision has served by then, and whether old groups are left."""
+    callers = serving_callers(several_tenants(tenants, chance), chance)
+    callers.faults, callers.tool_calls = ({"b": fault_rate - 0.001}, {}) if fault_rate else ({}, {"b": 0.5})
+    rollout, alarm = callers.rollout, Reason.WORSE_THAN_LAST_REVISION if fault_rate else Reason.BEHAVIOUR_CHANGED
+    for sent in range(0, MAX_REQUESTS, 50):
+        if sent % STEP_REQUESTS == 0 and (step := sent // STEP_REQUESTS) < 4:
+            rollout.add(f"b{step}").remove(f"a{step}")
+        if callers.send(50, per_report=50).rollout.told(alarm):
+            return callers.sent["b"], "a3" in rollout.groups
+    return math.inf, False
+
+
+def simulate_rollouts(count, seed):
+    print(
+        "| The new revision has | Tenants | Median | p90 | Missed | Before the last step |\n|---|--:|--:|--:|--:|--:|"
+    )
+    for (name, fault_rate), tenants in itertools.product(BAD_REVISIONS.items(), (1, 20)):
+        seeds = (random.Random(f"{seed}/{name}/{number}") for number in range(max(1, count // 25)))
+        requests, in_time = zip(*sorted(requests_to_catch(fault_rate, tenants, one) for one in seeds), strict=True)
+        figures = f"{statistics.median(requests):,.0f} | {requests[int(0.9 * len(requests))]:,.0f}"
+        print(f"| {name} | {tenants} | {figures} | {requests.count(math.inf)} | {sum(in_time)} of {len(in_time)} |")
+    alarms = [one for number in range(count) for one in alarms_in_a_sound_rollout(random.Random(f"{seed}/{number}"))]
+    print(f"\nFalse alarms in {count:,} sound rollouts: {len(alarms)}", *(one.message for one in alarms), sep="\n")
+    return len(alarms)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--groups", type=int, default=1000)
     parser.add_argument("--days", type=float, default=7)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--rollouts", type=int)
     options = parser.parse_args()
+    if options.rollouts:
+        sys.exit(bool(simulate_rollouts(options.rollouts, options.seed)))
     if options.groups < 2:
         parser.error("--groups must be at least 2, because the last group is never taken out")
     totals, delays = simulate(options.groups, options.days, options.seed)

@@ -28,8 +28,8 @@ def fleet(install, team):
 @pytest.mark.parametrize(
     ("behaviour", "reasons"),
     [
-        (replicas.null_content, {"CanaryFailed", "RetriesSucceedElsewhere"}),
-        (replicas.null_content_but_for_canaries, {"RetriesSucceedElsewhere"}),
+        (replicas.null_content, {"CanaryFailed", "WorseThanPeers"}),
+        (replicas.null_content_but_for_canaries, {"WorseThanPeers"}),
     ],
     ids=["null-content", "passes-canaries"],
 )

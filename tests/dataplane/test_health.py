@@ -77,7 +77,7 @@ def gets_traffic(running, replica, request=None):
 def assert_nobody_was_convicted(running):
     before = canaries(running, canary="answer")
     wait_until(lambda: canaries(running, canary="answer") >= before + 15, "more rounds of canaries")
-    assert [events(running, reason) for reason in ("CanaryFailed", "RetriesSucceedElsewhere", "Quarantined")] == [0] * 3
+    assert [events(running, reason) for reason in ("CanaryFailed", "WorseThanPeers", "Quarantined")] == [0] * 3
 
 
 @pytest.mark.thorough
@@ -97,10 +97,10 @@ def test_null_content_is_taken_out_on_suspicion_and_no_caller_sees_it(shared):
     wait_until(lambda: gets_traffic(running, bad), "the release")
 
 
-def test_null_content_that_passes_every_canary_is_convicted_by_retries(three):
+def test_null_content_that_passes_every_canary_is_convicted_by_live_traffic(three):
     bad = three.engines[1]
     bad.behaviour = replicas.null_content_but_for_canaries
-    reason = "RetriesSucceedElsewhere"
+    reason = "WorseThanPeers"
     wait_until(lambda: not gets_traffic(three, bad) and accused(three, bad, reason=reason), "the quarantine")
     bad.behaviour = replicas.healthy
     wait_until(lambda: gets_traffic(three, bad), "the release")

@@ -12,6 +12,7 @@ class Reason(StrEnum):
 
     CANARY_FAILED = "CanaryFailed"
     RETRIES_SUCCEED_ELSEWHERE = "RetriesSucceedElsewhere"
+    """Only in a conviction that an earlier release stored."""
     WORSE_THAN_PEERS = "WorseThanPeers"
     WORSE_THAN_LAST_REVISION = "WorseThanLastRevision"
     BEHAVIOUR_CHANGED = "BehaviourChanged"

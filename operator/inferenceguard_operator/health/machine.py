@@ -27,7 +27,6 @@ from typing import Any, NamedTuple
 from inferenceguard_operator.health.events import Event, Reason
 from inferenceguard_operator.health.stored import Conviction
 from inferenceguard_operator.workloads.groups import Group
-from inferenceguard_operator.workloads.pods import ACCEPT
 
 _PROBATION_SECONDS = 86400
 _BLIND_HOLD_INTERVALS = 10
@@ -160,8 +159,7 @@ def _hold_if_firm(standing: Standing, objection: Objection, at: Circumstances) -
     if not objection.is_firm or at.group.is_whole is False:
         return _note_objection(standing, objection, at)
     group = at.group
-    command = f"kubectl annotate --overwrite -n {group.namespace} pod {group.gated[0].name} {ACCEPT}={group.uid[:8]}"
-    advice = f"Roll back, or if the change is deliberate, accept it: {command}"
+    advice = f"Roll back, or if the change is deliberate, accept it: {group.accept_command}"
     event = Event.about(group, Reason.HELD, f"is held at its readiness gate. {objection.message} {advice}")
     return standing._replace(stage=Stage.HELD, objection=objection.message), [event]
 

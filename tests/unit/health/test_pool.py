@@ -10,13 +10,11 @@ from inferenceguard_filters.contract.policy.model import ModelPolicy
 from inferenceguard_filters.contract.reports import Outcome
 from inferenceguard_operator.health import Group, status
 from inferenceguard_operator.health.canaries import canaries_for
-from inferenceguard_operator.health.evidence.retries import Rescues
 from inferenceguard_operator.health.pool import Pool
 from inferenceguard_operator.health.results import PASSED, UNREACHABLE, Result, Verdict
 from inferenceguard_operator.health.stored import Saved
 from inferenceguard_operator.spec.health import Health
 from inferenceguard_operator.workloads.groups import PodRef
-from rigs.rollouts import group_at
 
 EMPTY, WRONG = Result(Verdict.BROKEN, "empty_response"), Result(Verdict.WRONG, "not the expected answer")
 BUSY = Result(Verdict.INCONCLUSIVE, "status 429")
@@ -57,11 +55,13 @@ class Bench:
             self.restarts += [restart.group for restart in self.pool.advance(self.now)]
         return self
 
-    def retry(self, first, second, count=1, code="empty_response", then=None):
+    def retry(self, first, second, count=1, code="empty_response", then=None, counts=True):
         for request in map(str, itertools.islice(self.ids, count)):
             for attempt, (replica, fault) in enumerate([(first, code), (second, then)], 1):
-                outcome = Outcome(guard="g", replica=replica, request_id=request, attempt=attempt, code=fault)
-                self.pool.note_outcome(outcome, self.now)
+                about = {"guard": "g", "replica": replica, "request_id": request, "attempt": attempt}
+                tenant = 0 if attempt == 1 and counts else None
+                self.pool.note_outcome(Outcome(**about, code=fault, tenant=tenant), self.now)
+        self.pool.advance(self.now)
 
     def seconds_until(self, rotation):
         started = self.now
@@ -152,7 +152,7 @@ def test_faults_that_fall_by_chance_convict_nobody(names):
 def test_overload_convicts_nobody(code):
     bench = Bench()
     bench.faults["a"] = lambda _: BUSY
-    bench.retry("a", "b", 500, code)
+    bench.retry("a", "b", 500, code, counts=False)
     assert bench.wait(600).reasons == []
 
 
@@ -161,19 +161,6 @@ def test_a_built_in_that_the_model_gets_right_by_luck_convicts_nobody():
         chance = random.Random(seed)
         faults = dict.fromkeys("abc", lambda _, chance=chance: chance.choice([PASSED, WRONG]))
         assert Bench(faults=faults).wait(600).reasons == []
-
-
-def test_attempts_join_in_any_order_but_not_under_an_id_in_use_twice_or_long_forgotten():
-    def losers(*attempts):
-        rescues = Rescues()
-        outcomes = [Outcome(guard="g", replica=r, request_id=i, attempt=n, code=c) for i, r, n, c in attempts]
-        return [uid for outcome in outcomes for uid in rescues.losers(outcome, outcome.replica)]
-
-    failed, rescued = ("x", "a", 1, "token_loop"), ("x", "b", 2, None)
-    assert losers(failed, rescued) == losers(rescued, failed) == losers(failed, rescued, rescued) == ["a"]
-    assert losers(failed, ("x", "c", 1, "token_loop"), rescued) == []
-    assert losers(failed, ("x", "a", 2, None)) == []
-    assert losers(failed, *((str(n), "c", 1, "token_loop") for n in range(3000)), rescued) == []
 
 
 @pytest.mark.parametrize("when", ["Report", "Reject"])
@@ -318,18 +305,3 @@ def test_a_small_simulation_takes_out_every_bad_group_and_no_other():
     totals, delays = simulation["simulate"](groups=9, days=5, seed=1)
     assert set(delays) == set(simulation["FAULTS"])
     assert not any(totals[name] for name in simulation["MUST_BE_ZERO"])
-
-
-def test_one_conversation_that_is_prone_to_faults_convicts_nobody():
-    """Affinity sends all of its turns to one group first."""
-
-    def convicts(conversation_of):
-        pool = Pool()
-        pool.configure(Health(), True, [], [group_at(name) for name in "abc"])
-        for number in range(100):
-            about = {"guard": "g", "request_id": str(number), "conversation": conversation_of(number)}
-            pool.note_outcome(Outcome(**about, replica="a", attempt=1, code="empty_response"), number)
-            pool.note_outcome(Outcome(**about, replica="b", attempt=2), number)
-        return pool.members["a"].is_out
-
-    assert (convicts(lambda _: "the same"), convicts(str)) == (False, True)

@@ -16,7 +16,7 @@ from inferenceguard_operator.health.evidence.base import Evidence, Findings, Rem
 from inferenceguard_operator.health.live import engine_counters
 from inferenceguard_operator.health.live.peers import Manner, PeerComparison
 from inferenceguard_operator.health.live.tenants import Once, Tenants
-from inferenceguard_operator.health.live.trials import OnTrial, Trials, worse
+from inferenceguard_operator.health.live.trials import Trials, worse
 from inferenceguard_operator.health.machine import Objection
 from inferenceguard_operator.health.roster import Member, Roster
 
@@ -97,10 +97,6 @@ class LiveTrafficEvidence(Evidence):
     def on_conviction(self, member: Member) -> Findings:
         self._peers.forget_faults(member)
         return ()
-
-    def on_excused(self, member: Member) -> None:
-        self._peers.forget_faults(member)
-        member.files.pop(OnTrial, None)
 
     def objections(self, member: Member, peers: Sequence[Member]) -> Iterator[Objection]:
         """Once no better revision serves, holding a group would only cost capacity."""
