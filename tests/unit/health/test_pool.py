@@ -137,7 +137,7 @@ def test_a_flood_that_fails_everywhere_convicts_nobody_hides_nobody_and_buys_few
         bench.wait(1)
     assert (bench.reasons, bench.asked <= 3 * 2 * 11) == ([], True)
     bench.retry("a", "b", 12)
-    assert bench.rotation == "bc"
+    assert bench.seconds_until("bc") <= 2
 
 
 @pytest.mark.parametrize("names", ["ab", "abc", "abcdefgh"])

@@ -14,6 +14,7 @@ from inferenceguard_filters.contract.traits import TENANT_BUCKETS, Trait
 from inferenceguard_operator.health.events import Reason
 from inferenceguard_operator.health.evidence.base import Evidence, Findings, Remark
 from inferenceguard_operator.health.live import engine_counters
+from inferenceguard_operator.health.live.faults import FaultQueue
 from inferenceguard_operator.health.live.peers import Manner, PeerComparison
 from inferenceguard_operator.health.live.tenants import Once, Tenants
 from inferenceguard_operator.health.live.trials import Trials, worse
@@ -43,8 +44,7 @@ class LiveTrafficEvidence(Evidence):
         super().__init__(roster)
         self._tenants = Tenants()
         self._peers, self._trials = PeerComparison(roster, self._tenants), Trials(roster, self._tenants)
-        self._faults: list[tuple[Member, int, str]] = []
-        """They wait for the next tick, by when the requests that came with them are known."""
+        self._faults = FaultQueue()
         self._now, self._looked_at = 0.0, -math.inf
 
     def on_change(self) -> Findings:
@@ -53,8 +53,10 @@ class LiveTrafficEvidence(Evidence):
         return ()
 
     def on_outcome(self, member: Member, outcome: Outcome, now: float) -> Findings:
-        if outcome.code and outcome.tenant is not None and member.file(Counted).faults.is_new(outcome.conversation):
-            self._faults.append((member, outcome.tenant % TENANT_BUCKETS, outcome.code))
+        if outcome.code and outcome.attempt > 1:
+            self._faults.add_retry(member, outcome, now)
+        elif outcome.tenant is not None and member.file(Counted).faults.is_new(outcome.conversation):
+            self._faults.add(member, outcome.tenant % TENANT_BUCKETS, outcome, now)
         return ()
 
     def on_traffic(self, member: Member, node: str, traffic: Traffic, now: float) -> Findings:
@@ -83,12 +85,11 @@ class LiveTrafficEvidence(Evidence):
     def on_tick(self, now: float) -> Findings:
         self._now = now
         self._tenants.catch_up(now)
-        faults, self._faults = self._faults, []
-        for member, tenant, code in faults:
+        for (member, tenant, code, _, _), fails_elsewhere in self._faults.due(now):
             if member.is_in_rotation and self._roster.members.get(member.group.uid) is member:
                 self._count(member, Trait.FAULT, tenant, 1, now)
                 self._trials.on_fault(member, tenant, now)
-                yield from self._peers.on_fault(member, tenant, code, now)
+                yield from () if fails_elsewhere else self._peers.on_fault(member, tenant, code, now)
         if now - self._looked_at >= _LOOK_SECONDS:
             self._looked_at = now
             yield from self._trials.on_look(now)
