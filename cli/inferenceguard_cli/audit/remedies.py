@@ -94,8 +94,6 @@ def guard(report: AuditReport) -> Json:
         spec["budget"] = {"onOverflow": "Reject"}  # Auto would trust some engines to lower max_tokens by themselves.
     if codes := [_ENFORCED[check.name] for check in report.failures if check.name in _ENFORCED]:
         spec["responses"] = {"checks": {code.value: "Enforce" for code in codes}}
-    if any(check.name is Name.TOOLS and check.evidence and check.evidence.served for check in report.failures):
-        spec["health"] = {"whenAllFail": "Reject"}  # It went off topic, and there may be no sound replica to use.
     return {"apiVersion": API_VERSION, "kind": KIND, "metadata": {"name": name}, "spec": spec}
 
 

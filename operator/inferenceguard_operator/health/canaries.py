@@ -14,6 +14,7 @@ from inferenceguard_filters.dialects.base import Dialect
 from inferenceguard_filters.dialects.facts import Facts, Tools
 from inferenceguard_operator.spec import health as spec
 
+WITH_TOOLS = "answer-with-tools"
 _CHAT, _COMPLETIONS = "/v1/chat/completions", "/v1/completions"
 _DAYS = "List the days of the week in order, starting with Monday."
 _DAYS_AS_TEXT = "The days of the week, in order, are Sunday, Monday,"
@@ -36,6 +37,17 @@ _WEATHER = {
     "description": "Get the current weather in a city.",
     "parameters": {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]},
 }
+_TOOLS = [{"type": "function", "function": _WEATHER}]
+_NEXT_DAY = "Which of the days of the week comes after Monday?"
+_OTHER_QUESTIONS = {
+    "What is the weather in Lisbon right now?": "lisbon|temperature|forecast",
+    _NEXT_DAY: "sunday|wednesday",
+    "Which days of the week make up the weekend?": "weekend|saturday|sunday",
+    "How many legs does a spider have?": "spider|legs|eight|8",
+    "What colour is a ripe banana?": "banana|yellow",
+}
+"""Each with more signs that the model has read it. The first is one that the tool suits."""
+_ADAPTER_TOKENS = 32
 _SENTENCES = ["A cat sleeps on the sofa.", "A kitten is napping on the couch.", "Interest rates rose last quarter."]
 
 
@@ -143,9 +155,7 @@ def _own(given: spec.Canary, request: Json, model: ModelPolicy) -> Canary:
 
 
 def _built_in(model: ModelPolicy) -> list[Canary]:
-    # Streamed, a loop is cut short after a few dozen tokens. Not every NeMo backend can stream.
-    stream = model.engine is not Engine.NEMO
-    options = naming(model) | {"temperature": 0, "max_tokens": _output_tokens(model), "stream": stream}
+    options = _options(model)
 
     def chat(*turns: str) -> Json:
         roles = itertools.cycle(("user", "assistant"))
@@ -153,8 +163,8 @@ def _built_in(model: ModelPolicy) -> list[Canary]:
 
     long = chat(filler(min(window(model) // 2, _MAX_PREFIX_TOKENS)), "Noted.", _DAYS)
     weather = chat("What is the weather in Paris right now? Use the tool.")
-    weather["tools"] = [{"type": "function", "function": _WEATHER}]
-    with_tools = chat(_DAYS) | {"tools": weather["tools"]}
+    weather["tools"] = _TOOLS
+    with_tools = chat(_DAYS) | {"tools": _TOOLS}
     system = chat(_DAYS)
     system["messages"].insert(0, {"role": "system", "content": "You are a helpful assistant."})
     unstreamed = Canary("unstreamed", _CHAT, chat(_DAYS) | {"stream": False}, model, matches=_DAYS_IN_ORDER)
@@ -164,14 +174,39 @@ def _built_in(model: ModelPolicy) -> list[Canary]:
         Canary("tool-call", _CHAT, weather, model, tool_call="get_weather"),
         # The second time, it is served from the prefix cache.
         Canary("long-prefix", _CHAT, long, model, repeat=2, matches=_DAYS_IN_ORDER, control="answer"),
-        Canary("answer-with-tools", _CHAT, with_tools, model, matches=ON_TOPIC, control="answer"),
+        Canary(WITH_TOOLS, _CHAT, with_tools, model, matches=ON_TOPIC, control="answer"),
         Canary("system-prompt", _CHAT, system, model, matches=ON_TOPIC, control="answer"),
-        *([replace(unstreamed, control="answer")] if stream else []),
+        *([replace(unstreamed, control="answer")] if options["stream"] else []),
         Canary("embedding", "/v1/embeddings", naming(model) | {"input": _SENTENCES}, model),
         # For base models, and for models too narrow to know the answer, which must at least say something.
         Canary("completion", _COMPLETIONS, text, model, matches=_DAYS_IN_ORDER, until_proven="answer"),
         Canary("any-answer", _CHAT, chat("Say hello in one sentence."), model, until_proven="answer"),
     ]
+
+
+def tool_questions(model: ModelPolicy) -> list[tuple[Canary, Canary]]:
+    """Each with tools and without. They are asked only once every replica fails `answer-with-tools`."""
+    pairs = []
+    for text, signs in _OTHER_QUESTIONS.items():
+        body = _options(model) | {"messages": [{"role": "user", "content": text}]}
+        plain = Canary("answer", _CHAT, body, model, matches=f"{ON_TOPIC}|{signs}")
+        pairs.append((replace(plain, name=WITH_TOOLS, body=body | {"tools": _TOOLS}, control="answer"), plain))
+    return pairs
+
+
+def adapter_questions(model: ModelPolicy, can_chat: bool) -> list[Canary]:
+    """Too short for a fine-tuned model that rambles to be taken for one that loops."""
+    options = _options(model) | {"max_tokens": _ADAPTER_TOKENS}
+    chats = [(_CHAT, {"messages": [{"role": "user", "content": text}]}) for text in (_DAYS, _NEXT_DAY)]
+    texts = [(_COMPLETIONS, {"prompt": text}) for text in (_DAYS_AS_TEXT, "The day that comes after Monday is")]
+    asked = chats if can_chat else texts
+    return [Canary("adapter", path, options | body, model, matches=ON_TOPIC) for path, body in asked]
+
+
+def _options(model: ModelPolicy) -> Json:
+    # Streamed, a loop is cut short after a few dozen tokens. Not every NeMo backend can stream.
+    stream = model.engine is not Engine.NEMO
+    return naming(model) | {"temperature": 0, "max_tokens": _output_tokens(model), "stream": stream}
 
 
 def filler(tokens: int) -> str:

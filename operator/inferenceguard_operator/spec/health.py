@@ -125,8 +125,9 @@ class Health(Part):
     that are annotated do not count."""
     max_restarts_per_hour: int = Field(default=1, ge=1, le=60, strict=True)
     """How many of this guard's groups may be restarted in any hour."""
-    when_all_fail: WhenAllFail = WhenAllFail.REPORT
-    """When every replica fails a canary: only raise the alarm, or also answer requests like it with a 503."""
+    when_all_fail: WhenAllFail | None = None
+    """When every replica fails a canary: only raise the alarm, or also answer requests like it with a 503. Left out,
+    only requests with tools get one, once tools make a replica fail several questions that it otherwise answers."""
     agreement: Agreement = Agreement.REPORT
     """What is done when a replica's token probabilities differ from its peers': report it, or also convict it and hold
     a new revision that differs at the readiness gate. Write "Off" in quotes."""

@@ -14,7 +14,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from inferenceguard_filters.contract.reports import Outcome
-from inferenceguard_operator.health.canaries import Canary, Like
+from inferenceguard_operator.health.canaries import WITH_TOOLS, Canary, Like
 from inferenceguard_operator.health.events import Event, Reason
 from inferenceguard_operator.health.evidence.base import Evidence, Findings, Remark
 from inferenceguard_operator.health.machine import Guilty, Objection, Withdrawn
@@ -76,10 +76,13 @@ class CanaryEvidence(Evidence):
         self.proven: list[str] = []
         """The keys of the canaries that some replica has passed."""
         self.all_fail: set[str] = set()
+        self.fails_with_tools = False
+        """Every replica fails `answer-with-tools`, and one has failed against itself on other questions too."""
         self.in_use: list[Canary] = []
         self.keys: set[str] = set()
         self._given: Sequence[Canary] = ()
         self._interval = self._quick = 0.0
+        self._compared_at = -math.inf
         self._reliability: defaultdict[str, _Reliability] = defaultdict(_Reliability)
 
     def follow(self, canaries: Sequence[Canary], groups: Sequence[Group]) -> set[str]:
@@ -105,6 +108,7 @@ class CanaryEvidence(Evidence):
         self.in_use = [canary for canary in self._given if canary.until_proven not in proven]
         self.keys = {canary.key for canary in self.in_use}
         self.all_fail &= self.keys
+        self.fails_with_tools &= WITH_TOOLS in self.all_fail
         for key in self._reliability.keys() - self.keys:
             del self._reliability[key]
 
@@ -140,6 +144,22 @@ class CanaryEvidence(Evidence):
     def model_embeds(self) -> bool:
         """It has passed the canary for embeddings, and none for chat."""
         return "embedding" in self.proven and not {"answer", "any-answer"}.intersection(self.proven)
+
+    @property
+    def model_chats(self) -> bool:
+        return "completion" not in self.proven or bool({"answer", "any-answer"}.intersection(self.proven))
+
+    def needs_more_questions(self, run: CanaryRun) -> bool:
+        """One question is too little on which to refuse requests. At most one group an interval is asked more."""
+        is_suspect = run.canary.key == WITH_TOOLS and WITH_TOOLS in self.all_fail and run.result in SENSELESS
+        return is_suspect and not self.fails_with_tools and run.ended_at >= self._compared_at + self._interval
+
+    def on_more_questions(self, has_failed: bool, now: float) -> Findings:
+        self._compared_at = now
+        if has_failed and WITH_TOOLS in self.all_fail and not self.fails_with_tools:
+            self.fails_with_tools = True
+            message = "With tools, a replica makes no sense of several questions that it answers without them."
+            yield Event(Reason.ALL_REPLICAS_FAIL, message)
 
     def counts(self, canary: Canary) -> bool:
         return not canary.built_in or canary.key in self.proven
@@ -178,6 +198,8 @@ class CanaryEvidence(Evidence):
             streak.due_at = now + min(_WAITING_SECONDS * streak.misses, self._interval)
         elif result.verdict is Verdict.REFUSED and not self.counts(canary):
             streak.due_at = now + self._interval * _REFUSED_INTERVALS
+        if canary.key == WITH_TOOLS:  # An engine that now refuses tools itself needs no help with that.
+            self.fails_with_tools &= WITH_TOOLS in self.all_fail and result.verdict is not Verdict.REFUSED
         if canary.key in self.all_fail and not was_alarm:
             message = f"Every replica fails the canary {canary.name} ({result.reason}). Nobody is quarantined for it."
             yield Event(Reason.ALL_REPLICAS_FAIL, message)
