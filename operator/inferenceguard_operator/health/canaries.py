@@ -14,7 +14,7 @@ from inferenceguard_filters.dialects.base import Dialect
 from inferenceguard_filters.dialects.facts import Facts, Tools
 from inferenceguard_operator.spec import health as spec
 
-WITH_TOOLS = "answer-with-tools"
+WITH_TOOLS, ADAPTER = "answer-with-tools", "adapter"
 _CHAT, _COMPLETIONS = "/v1/chat/completions", "/v1/completions"
 _DAYS = "List the days of the week in order, starting with Monday."
 _DAYS_AS_TEXT = "The days of the week, in order, are Sunday, Monday,"
@@ -200,7 +200,7 @@ def adapter_questions(model: ModelPolicy, can_chat: bool) -> list[Canary]:
     chats = [(_CHAT, {"messages": [{"role": "user", "content": text}]}) for text in (_DAYS, _NEXT_DAY)]
     texts = [(_COMPLETIONS, {"prompt": text}) for text in (_DAYS_AS_TEXT, "The day that comes after Monday is")]
     asked = chats if can_chat else texts
-    return [Canary("adapter", path, options | body, model, matches=ON_TOPIC) for path, body in asked]
+    return [Canary(ADAPTER, path, options | body, model, matches=ON_TOPIC) for path, body in asked]
 
 
 def _options(model: ModelPolicy) -> Json:

@@ -1,7 +1,9 @@
 """Runs the canaries of every guard, and keeps each guard's pool. Call it only from its event loop."""
 
 import asyncio
+import functools
 import logging
+import math
 import time
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
@@ -11,19 +13,19 @@ from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 from pydantic import ValidationError
 
-from inferenceguard_filters.attempts.liveness import read_counters, says_it_works
+from inferenceguard_filters.attempts.liveness import read_counters, read_page, says_it_works
 from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_filters.contract.reports import Report
 from inferenceguard_filters.engine_client import EngineClient
 from inferenceguard_filters.telemetry.logs import describe_bug
-from inferenceguard_operator.health import metrics, samples, status
-from inferenceguard_operator.health.canaries import Canary, canaries_for
+from inferenceguard_operator.health import comparisons, metrics, samples, status
+from inferenceguard_operator.health.canaries import ADAPTER, Canary, adapter_questions, canaries_for, tool_questions
 from inferenceguard_operator.health.events import Event, Restart
 from inferenceguard_operator.health.evidence.agreement import Sampling
 from inferenceguard_operator.health.pool import Pool
 from inferenceguard_operator.health.probe import USER_AGENT, SpeechHistory, probe
-from inferenceguard_operator.health.results import Result, Verdict
+from inferenceguard_operator.health.results import CanaryRun, Result, Verdict
 from inferenceguard_operator.health.roster import Member
 from inferenceguard_operator.health.stored import Saved
 from inferenceguard_operator.health.view import View
@@ -45,6 +47,13 @@ _MAX_SAMPLING = 16
 _MAX_SAMPLING_PER_GUARD = 2
 _SAMPLE_SECONDS = 30
 """For each of a sample's requests."""
+_MAX_ADAPTER_CHECKS = 32
+_MAX_ADAPTER_CHECKS_PER_GUARD = 4
+
+
+@dataclass
+class _MetricsRead:
+    at: float = -math.inf
 
 
 @dataclass
@@ -56,6 +65,8 @@ class _Watched:
     """The groups that have a canary in flight. Each gets one at a time."""
     sampling: set[str] = field(default_factory=set)
     """Samples are taken alongside the canaries, which must never wait for one."""
+    checking: set[str] = field(default_factory=set)
+    """The groups on which an adapter is being checked, likewise alongside."""
     view: View | None = None
     is_paused: bool = False
 
@@ -82,7 +93,7 @@ class Monitor(Collector):
         paused: bool = False,
         pod_uids: Container[str] = (),
     ) -> View:
-        """Adds or updates a guard. Of `policy`, only the name, mode, model and API key are read.
+        """Adds or updates a guard. Of `policy`, only the name, mode, model, holders and API key are read.
 
         `saved` is taken for a guard that is new to us, and always while `run` is not running: an operator that is not
         the leader thereby follows the leader's decisions. While a guard is `paused`, its replicas are asked nothing. A
@@ -92,13 +103,14 @@ class Monitor(Collector):
         watched = self._guards.setdefault(policy.name, _Watched())
         pool, watched.policy, watched.is_paused = watched.pool, policy, paused
         pool.attached, pool.speculates = attached, policy.model.speculates
+        pool.adapters.follow(policy.model, policy.holders)
         canaries = canaries_for(health, policy.model)
         if follows:
             pool.restore(_read(saved, policy.name, canaries))
         pool.configure(health, policy.enforce, canaries, groups, pod_uids)
         if follows:  # Whoever saved it has told of it.
             pool.events.clear()
-        names = {canary.name for canary in canaries}
+        names = {ADAPTER, *(canary.name for canary in canaries)}
         watched.counts.canaries = Counter({key: n for key, n in watched.counts.canaries.items() if key[0] in names})
         watched.view = status.view(pool)
         return watched.view
@@ -139,6 +151,7 @@ class Monitor(Collector):
             for watched in self._guards.values():
                 watched.busy.clear()
                 watched.sampling.clear()
+                watched.checking.clear()
 
     def _tick(self, tasks: asyncio.TaskGroup) -> None:
         now = self._clock()
@@ -152,7 +165,30 @@ class Monitor(Collector):
                 room -= 1
                 watched.busy.add(member.group.uid)
                 tasks.create_task(self._round(watched, member))
+                if now >= member.file(_MetricsRead).at + watched.pool.interval:
+                    member.file(_MetricsRead).at = now
+                    tasks.create_task(_read_metrics(watched, member))
         self._start_samples(tasks, active, now)
+        self._start_adapter_checks(tasks, active, now)
+
+    def _start_adapter_checks(self, tasks: asyncio.TaskGroup, active: list[_Watched], now: float) -> None:
+        room = _MAX_ADAPTER_CHECKS - sum(len(one.checking) for one in self._guards.values())
+        due = [(*check, watched) for watched in active for check in watched.pool.adapters.due(now)]
+        for _, member, name, watched in sorted(due, key=lambda entry: entry[0]):
+            uid, checking = member.group.uid, watched.checking
+            if room > 0 and len(checking) < _MAX_ADAPTER_CHECKS_PER_GUARD and uid not in checking:
+                room -= 1
+                checking.add(uid)
+                tasks.create_task(self._check_adapter(watched, member, name))
+
+    async def _check_adapter(self, watched: _Watched, member: Member, name: str) -> None:
+        pool, api_key, sent_at = watched.pool, watched.policy.api_key, self._clock()
+        ask = functools.partial(_probe, member, api_key=api_key)
+        questions = adapter_questions(watched.policy.model, pool.canaries.model_chats)
+        results = await comparisons.check_adapter(functools.partial(ask, adapter=name), ask, questions)
+        pool.note_adapter(member.group.uid, name, results, sent_at, self._clock())
+        watched.counts.canaries.update((ADAPTER, result.verdict) for result in results)
+        watched.checking.discard(member.group.uid)
 
     def _start_samples(self, tasks: asyncio.TaskGroup, active: list[_Watched], now: float) -> None:
         room = _MAX_SAMPLING - sum(len(one.sampling) for one in self._guards.values())
@@ -191,6 +227,9 @@ class Monitor(Collector):
                 result = await self._ask(watched, member, canary)
                 pool.note_canary(uid, canary, result, sent_at, self._clock())
                 watched.counts.canaries[canary.name, result.verdict] += 1
+                if pool.canaries.takes_more_questions(CanaryRun(canary, result, sent_at, self._clock())):
+                    ask, questions = functools.partial(self._ask, watched, member), tool_questions(canary.model)
+                    pool.note_more_questions(await comparisons.fails_with_tools(ask, questions), self._clock())
         watched.busy.discard(uid)
 
     async def _ask(self, watched: _Watched, member: Member, canary: Canary) -> Result:
@@ -243,12 +282,22 @@ def _waiting(watched: _Watched, now: float) -> list[Member]:
     ]
 
 
-async def _probe(member: Member, canary: Canary, api_key: str | None) -> Result:
+async def _read_metrics(watched: _Watched, member: Member) -> None:
     try:
-        name = member.group.model_name
-        return await probe(
-            member.group.addresses, canary.for_name(name) if name else canary, api_key, member.file(SpeechHistory)
-        )
+        for address in member.group.addresses:
+            client = EngineClient(address, watched.policy.api_key, _LOOK_SECONDS, USER_AGENT)
+            if page := await read_page(client, "/metrics"):
+                for source in watched.pool.sources:
+                    source.on_metrics(member, address, page)
+    except Exception as bug:
+        _log.error("Reading metrics failed with an error of ours.", extra={"fields": {"error": describe_bug(bug)}})
+
+
+async def _probe(member: Member, canary: Canary, api_key: str | None, adapter: str | None = None) -> Result:
+    try:
+        # That an adapter is mute says nothing of the base model.
+        name, speech = adapter or member.group.model_name, SpeechHistory() if adapter else member.file(SpeechHistory)
+        return await probe(member.group.addresses, canary.for_name(name) if name else canary, api_key, speech)
     except Exception as bug:  # A mistake of ours must convict nobody, and must not stop the other guards' canaries.
         _log.error("A canary failed with an error of ours.", extra={"fields": {"error": describe_bug(bug)}})
         return Result(Verdict.INCONCLUSIVE, "an error of ours")

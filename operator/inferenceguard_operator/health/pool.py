@@ -12,6 +12,7 @@ from inferenceguard_filters.contract.reports import Outcome, Traffic
 from inferenceguard_operator.health import machine, rotation
 from inferenceguard_operator.health.canaries import Canary, Like
 from inferenceguard_operator.health.events import Event, Reason, Restart
+from inferenceguard_operator.health.evidence.adapters import AdapterEvidence
 from inferenceguard_operator.health.evidence.agreement import AgreementEvidence
 from inferenceguard_operator.health.evidence.base import Evidence, Findings
 from inferenceguard_operator.health.evidence.canaries import CanaryEvidence
@@ -20,6 +21,7 @@ from inferenceguard_operator.health.evidence.hangs import HangEvidence
 from inferenceguard_operator.health.evidence.live_traffic import LiveTrafficEvidence
 from inferenceguard_operator.health.evidence.retries import RetryEvidence
 from inferenceguard_operator.health.evidence.speed import SpeedEvidence, TrafficTotals
+from inferenceguard_operator.health.incidents import Incidents
 from inferenceguard_operator.health.machine import OUT, Finding, Objection, Stage, Standing
 from inferenceguard_operator.health.results import UNREACHABLE, CanaryRun, Result
 from inferenceguard_operator.health.revisions import Revisions
@@ -38,14 +40,18 @@ class Pool(Roster):
         super().__init__()
         self.canaries = CanaryEvidence(self)
         self.hangs, self.agreement = HangEvidence(self, self.canaries), AgreementEvidence(self, self.canaries)
+        self.adapters = AdapterEvidence(self)
+        self.contract, self.incidents = ContractEvidence(self), Incidents(self, self.canaries)
         self.sources: list[Evidence] = [
             self.canaries,
             self.hangs,
-            ContractEvidence(self),
+            self.contract,
             RetryEvidence(self),
             LiveTrafficEvidence(self),
+            self.adapters,
             self.agreement,
             SpeedEvidence(self),
+            self.incidents,
         ]
         self.events: list[Event] = []
         """For the caller to empty."""
@@ -88,6 +94,9 @@ class Pool(Roster):
         self.canaries.proven, self.canaries.all_fail = list(saved.proven), set(saved.all_fail)
         self.revisions, self._restarts.times = Revisions(saved.revisions, saved.acceptances), list(saved.restarts)
         self._has_lost_replica = bool(saved.has_lost_replica)
+        self.incidents.latest, self.incidents.blames = list(saved.incidents or ()), list(saved.blames or ())
+        self.canaries.fails_with_tools = bool(saved.fails_with_tools)
+        self.adapters.restore(saved.bad_adapters or {})
         histories = {uid: History(uid=uid) for uid in (*saved.quarantined, *(saved.silent or ()))}
         histories |= {one.uid: one for one in saved.groups}
         self.members, self.unlisted = {}, {uid: _restored(one, saved) for uid, one in histories.items()}
@@ -101,6 +110,10 @@ class Pool(Roster):
             has_lost_replica=self._has_lost_replica or None,
             proven=self.canaries.proven,
             all_fail=sorted(self.canaries.all_fail),
+            fails_with_tools=self.canaries.fails_with_tools or None,
+            bad_adapters=self.adapters.save() or None,
+            incidents=self.incidents.latest or None,
+            blames=self.incidents.blames or None,
             restarts=self._restarts.times,
             revisions=[one.model_copy(deep=True) for one in self.revisions.known.values()],
             acceptances=self.revisions.acceptances,
@@ -116,6 +129,15 @@ class Pool(Roster):
             self._hear(source.on_canary(member, run))
         if self._waiting or member.conviction or member.reachable != was_reachable:
             self._settle()
+
+    def note_more_questions(self, has_failed: bool, now: float) -> None:
+        self._now, self.has_news = now, True
+        self._hear(self.canaries.on_more_questions(has_failed))
+
+    def note_adapter(self, uid: str, name: str, results: Sequence[Result], sent_at: float, now: float) -> None:
+        if member := self.members.get(uid):
+            self._now = now
+            self._hear(self.adapters.on_check(member, name, results, sent_at, now))
 
     def due_samples(self, now: float) -> list[Member]:
         due = dict(self.agreement.due(now))
@@ -165,6 +187,8 @@ class Pool(Roster):
             return HealthPolicy(has_lost_replica=self._has_lost_replica)
         failing = self.canaries.failing_everywhere
         refused = failing if self.health.when_all_fail is WhenAllFail.REJECT else set()
+        if self.health.when_all_fail is None and self.acts and self.canaries.fails_with_tools:
+            refused = {Like.TOOLS}
         staying = [one.conviction for one in self.serving if one.is_in_rotation]
         hung = (one for one in self.serving if one.is_out and one.is_convicted_as(Reason.UNRESPONSIVE))
         return HealthPolicy(
@@ -245,6 +269,8 @@ class Pool(Roster):
         group = member.group
         if not self.acts or group.quarantine_by_hand is False or group.serves_another_model:
             return machine.Admitted()
+        if breach := self.contract.breach(member, peers):  # A lost window fails canaries too, but this is the cause.
+            return breach
         objections = [objection for source in self.sources for objection in source.objections(member, peers)]
         objections += [Objection(member.conviction.evidence, is_firm=True)] if member.conviction else []
         is_alone = not peers and not self.has_unlisted_peers

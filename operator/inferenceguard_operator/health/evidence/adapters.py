@@ -1,6 +1,6 @@
 """Canaries for adapters, and for any other listed name but the first. A bad adapter never convicts its group.
 
-A fine-tuned model may rightly ignore our questions, or even say nothing to them. So its failure counts only in comparison:
+A fine-tuned model may rightly ignore our questions, or even say nothing to them. So a failure counts only if:
 
 - its answers are broken here, and sound on a peer;
 - they are off topic here, and on topic on at least as many peers of the same revision;
@@ -17,7 +17,6 @@ from inferenceguard_filters.contract.reports import Outcome, Traffic
 from inferenceguard_operator.health import rotation
 from inferenceguard_operator.health.events import Event, Reason
 from inferenceguard_operator.health.evidence.base import MAX_NAMED_GROUPS, Evidence, Findings, Remark
-from inferenceguard_operator.health.machine import Finding, Guilty
 from inferenceguard_operator.health.results import Result, Verdict
 from inferenceguard_operator.health.roster import Member, Roster
 
@@ -27,7 +26,6 @@ _ACTIVE_INTERVALS = 10
 _QUICK_SECONDS = 0.5
 _EXTRA_QUICK_TRIES = 3
 _SUSPICION_GAP_SECONDS = 10
-_DELAY_SECONDS = 20
 _REMEMBERED_REQUESTS = 100
 _BROKEN, _OFF_TOPIC, _ON_TOPIC = (frozenset({one}) for one in (Verdict.BROKEN, Verdict.WRONG, Verdict.PASSED))
 
@@ -74,11 +72,6 @@ class _Records(defaultdict[str, _Record]):
     def __init__(self) -> None:
         super().__init__(_Record)
         self.paid_until = -math.inf
-        self.last_to_fault = ""
-        self.delayed: Guilty | None = None
-        self.delayed_until = -math.inf
-        self.suspect = ""
-        """The adapter that may explain the delayed conviction."""
 
 
 class AdapterEvidence(Evidence):
@@ -122,41 +115,11 @@ class AdapterEvidence(Evidence):
         return ()
 
     def on_outcome(self, member: Member, outcome: Outcome, now: float) -> Findings:
-        records = member.file(_Records)
-        if outcome.code and not outcome.suspicion_only:
-            records.last_to_fault = outcome.model
         if outcome.code and (usage := self._usage.get(outcome.model)):
-            usage.used_at, usage.faults, record = now, usage.faults + 1, records[outcome.model]
+            usage.used_at, usage.faults, record = now, usage.faults + 1, _record(member, outcome.model)
             if not record.is_bad:
                 record.hurry(max(now, record.sent_at + _SUSPICION_GAP_SECONDS))
         return ()
-
-    def excuses(self, member: Member, outcome: Outcome) -> bool:
-        """Whether the fault is that of an adapter known to be bad there."""
-        return bool(outcome.code) and outcome.model in self._bad_on(member)
-
-    def delays(self, member: Member, finding: Finding, now: float) -> bool:
-        """Live faults convict a group only once the adapter that had the latest has been checked there."""
-        records = member.file(_Records)
-        is_live = isinstance(finding, Guilty) and finding.reason is Reason.WORSE_THAN_PEERS
-        if not is_live or member.conviction or finding is records.delayed or records.last_to_fault not in self._usage:
-            return False
-        assert isinstance(finding, Guilty)
-        if not records.delayed and not records[records.last_to_fault].is_bad:
-            records.delayed, records.delayed_until = finding, now + _DELAY_SECONDS
-            records.suspect = records.last_to_fault
-            records[records.suspect].hurry(now)
-        return True
-
-    def on_tick(self, now: float) -> Findings:
-        for member in self._roster.serving if self._usage else ():
-            records = member.file(_Records)
-            if records.delayed and now >= records.delayed_until:
-                yield member, records.delayed
-                records.delayed = None
-
-    def on_excused(self, member: Member) -> None:
-        member.file(_Records).delayed = None
 
     def due(self, now: float) -> Iterator[tuple[float, Member, str]]:
         """For each group with budget left, its most pressing check, and when that fell due."""
@@ -185,7 +148,6 @@ class AdapterEvidence(Evidence):
             yield from self._failed(member, name, results[0].reason, peers, now)
         elif record.is_sound:
             record.passes, record.failures, record.failing_since = record.passes + 1, 0, math.inf
-            records.delayed_until = now if name == records.suspect else records.delayed_until
             if record.is_bad and record.passes >= health.success_threshold:
                 yield self._release(member, name)
 
@@ -195,7 +157,8 @@ class AdapterEvidence(Evidence):
         if usage.has_worked and not any(one.failures for one in (record, *theirs)):
             usage.requests = usage.faults = 0  # What callers got before it broke proves nothing.
         record.passes, record.failures, record.failing_since = 0, record.failures + 1, min(record.failing_since, now)
-        witnessed = any(one.is_sound and one.sent_at >= record.failing_since for one in theirs)
+        sound = (one for one in theirs if one.is_sound and one.sent_at >= record.failing_since)
+        witnessed = any(record.verdicts == _BROKEN or one.verdicts == _ON_TOPIC for one in sound)
         none_works = all(one.verdicts in (_BROKEN, {Verdict.REFUSED}) for one in (record, *theirs))
         if record.is_bad:
             if none_works and usage.serves_callers:
@@ -229,12 +192,8 @@ class AdapterEvidence(Evidence):
         return {name: addresses for name, addresses in found.items() if addresses}
 
     def _stand_ins(self, name: str) -> tuple[str, ...]:
-        def may_serve(member: Member) -> bool:
-            record = _record(member, name)
-            return not record.is_bad or member.group.quarantine_by_hand is False
-
-        kept = [one for one in self._holders(name) if may_serve(one)]
-        if not any(one.reachable and one.group.is_ready and not _record(one, name).failures for one in kept):
+        kept = [one for one in self._holders(name) if not _record(one, name).is_bad]
+        if not any(one.reachable and one.group.is_ready for one in kept):
             return ()
         listed_by = self._listed_by.get(name)
         return tuple(at for one in kept for at in one.group.addresses if listed_by is None or at in listed_by)

@@ -48,8 +48,8 @@ class Evidence:
         """By any source."""
         return ()
 
-    def on_excused(self, member: Member) -> None:
-        """Its live faults so far have been put down to one adapter, and must not count against the whole group."""
+    def on_metrics(self, member: Member, address: str, page: bytes) -> None:
+        """The replica's own `/metrics`."""
 
     def objections(self, member: Member, peers: Sequence[Member]) -> Iterable[Objection]:
         """Against a group at the readiness gate. The `peers` have passed it."""

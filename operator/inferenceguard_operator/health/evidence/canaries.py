@@ -149,13 +149,15 @@ class CanaryEvidence(Evidence):
     def model_chats(self) -> bool:
         return "completion" not in self.proven or bool({"answer", "any-answer"}.intersection(self.proven))
 
-    def needs_more_questions(self, run: CanaryRun) -> bool:
+    def takes_more_questions(self, run: CanaryRun) -> bool:
         """One question is too little on which to refuse requests. At most one group an interval is asked more."""
         is_suspect = run.canary.key == WITH_TOOLS and WITH_TOOLS in self.all_fail and run.result in SENSELESS
-        return is_suspect and not self.fails_with_tools and run.ended_at >= self._compared_at + self._interval
+        if not is_suspect or self.fails_with_tools or run.sent_at < self._compared_at + self._interval:
+            return False
+        self._compared_at = run.sent_at
+        return True
 
-    def on_more_questions(self, has_failed: bool, now: float) -> Findings:
-        self._compared_at = now
+    def on_more_questions(self, has_failed: bool) -> Findings:
         if has_failed and WITH_TOOLS in self.all_fail and not self.fails_with_tools:
             self.fails_with_tools = True
             message = "With tools, a replica makes no sense of several questions that it answers without them."
