@@ -425,9 +425,9 @@ spec:
                     - Report
                     - Reject
                     type: string
-                    default: Report
                     description: 'When every replica fails a canary: only raise the alarm, or also answer requests like it
-                      with a 503.'
+                      with a 503. Left out, only requests with tools get one, once tools make a replica fail several questions
+                      that it otherwise answers.'
                   agreement:
                     enum:
                     - 'Off'
