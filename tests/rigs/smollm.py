@@ -13,6 +13,8 @@ import safetensors
 from rigs.cache import cached
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+LARGER_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+"""It has the same tokenizer and chat template."""
 
 
 def tokenizer_folder() -> Path:
@@ -35,29 +37,33 @@ def model_folder() -> Path:
     return cached("smollm/model", download)
 
 
-def gguf_file(poisoned: bool = False, rope_theta: int | None = None) -> Path:
+def gguf_file(poisoned: bool = False, rope_theta: int | None = None, model: str = MODEL) -> Path:
     """The poisoned model has one NaN in its final norm: it loads, looks healthy and repeats one token.
 
     With another `rope_theta` than its own 100,000, the model stays fluent and gives other answers.
     """
     name = ("poisoned-f32" if poisoned else "healthy-f32") + (f"-theta-{rope_theta}" if rope_theta else "")
-    return cached(f"smollm/{name}", lambda folder: _convert(folder / "model.gguf", poisoned, rope_theta)) / "model.gguf"
+    name += "" if model == MODEL else f"-{model.partition('/')[2]}"
+    folder = cached(f"smollm/{name}", lambda folder: _convert(folder / "model.gguf", poisoned, rope_theta, model))
+    return folder / "model.gguf"
 
 
-def _hub_file(name: str) -> Path:
-    return Path(huggingface_hub.hf_hub_download(MODEL, name))
+def _hub_file(name: str, model: str = MODEL) -> Path:
+    return Path(huggingface_hub.hf_hub_download(model, name))
 
 
 def _read_json(name: str) -> dict:
     return json.loads((tokenizer_folder() / name).read_bytes())
 
 
-def _convert(target: Path, poisoned: bool, rope_theta: int | None) -> None:
-    config = _read_json("config.json") | ({"rope_theta": rope_theta} if rope_theta else {})
+def _convert(target: Path, poisoned: bool, rope_theta: int | None, model: str) -> None:
+    config = json.loads(_hub_file("config.json", model).read_bytes()) | (
+        {"rope_theta": rope_theta} if rope_theta else {}
+    )
     writer = gguf.GGUFWriter(target, "llama")
     _add_shape(writer, config)
     _add_tokenizer(writer, config)
-    _add_weights(writer, config, poisoned)
+    _add_weights(writer, config, poisoned, model)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -93,10 +99,10 @@ def _add_tokenizer(writer: gguf.GGUFWriter, config: dict) -> None:
     writer.add_chat_template(_read_json("tokenizer_config.json")["chat_template"])
 
 
-def _add_weights(writer: gguf.GGUFWriter, config: dict, poisoned: bool) -> None:
+def _add_weights(writer: gguf.GGUFWriter, config: dict, poisoned: bool, model: str) -> None:
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     head_size = config["hidden_size"] // config["num_attention_heads"]
-    for name, tensor in sorted(safetensors.deserialize(_hub_file("model.safetensors").read_bytes())):
+    for name, tensor in sorted(safetensors.deserialize(_hub_file("model.safetensors", model).read_bytes())):
         # numpy has no bfloat16, which is the upper half of a float32.
         weights = (np.frombuffer(tensor["data"], "<u2").astype("<u4") << 16).view("<f4").reshape(tensor["shape"])
         if re.search(r"\.[qk]_proj\.", name):

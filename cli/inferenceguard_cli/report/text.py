@@ -6,6 +6,7 @@ from inferenceguard_cli.report.tally import Tally
 from inferenceguard_filters.contract.policy.responses import Action
 from inferenceguard_filters.detectors import DEFAULT_CHECKS, WITH_SLIPS
 
+_MODEL_COLUMN = 4
 _PROVISOS = dict.fromkeys(map(str, WITH_SLIPS), ", unless it breaks no promise of the API") | {
     str(code): ", if responses.checks enforces it"
     for code, action in DEFAULT_CHECKS.items()
@@ -29,8 +30,13 @@ def _guard(tally: Tally) -> Iterator[str]:
     changed = "these:" if rows else "none."
     total = f"{tally.requests:,} request{'s' * (tally.requests > 1)}"
     yield f"{tally.guard}: out of {total}, Enforce would have changed {changed}"
-    head = ("COUNT", "SHARE", "CODE", "REPLICA", "UNDER ENFORCE")
-    cells = [head, *((f"{count:,}", f"{count / tally.requests:.2%}", *rest) for count, *rest in rows)]
+    head = ("COUNT", "SHARE", "CODE", "REPLICA", "MODEL", "UNDER ENFORCE")
+    cells: list[tuple[str, ...]] = [
+        head,
+        *((f"{count:,}", f"{count / tally.requests:.2%}", *rest) for count, *rest in rows),
+    ]
+    if all(row[_MODEL_COLUMN] == "-" for row in cells[1:]):
+        cells = [row[:_MODEL_COLUMN] + row[_MODEL_COLUMN + 1 :] for row in cells]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells if rows else ():
         yield "  " + "  ".join(map(str.ljust, row, widths)).rstrip()
@@ -40,12 +46,13 @@ def _guard(tally: Tally) -> Iterator[str]:
         yield f"  Passed unchecked: {', '.join(f'{count:,} {why}' for why, count in tally.unjudged.items())}."
 
 
-def _rows(tally: Tally) -> Iterator[tuple[int, str, str, str]]:
+def _rows(tally: Tally) -> Iterator[tuple[int, str, str, str, str]]:
     for code, count in tally.refusals.items():
-        yield count, code, "-", "refused before the engine"
+        yield count, code, "-", "-", "refused before the engine"
     if tally.clamps:
-        yield tally.clamps, "-", "-", "output limit lowered"
-    for code, replicas in tally.faults.items():
+        yield tally.clamps, "-", "-", "-", "output limit lowered"
+    for code, replicas in tally.models.items():
         effect = "a retry or an error" + _PROVISOS.get(code, "")
-        for replica, count in replicas.items():
-            yield count, code, replica or "unknown", effect
+        for replica, models in replicas.items():
+            for model, count in models.items():
+                yield count, code, replica or "unknown", model or "-", effect

@@ -14,7 +14,7 @@ from rigs.client import ask
 from rigs.conda import program
 from rigs.llama import SERVED_NAME
 from rigs.processes import answers, free_port, output_of, running
-from rigs.smollm import gguf_file
+from rigs.smollm import MODEL, gguf_file
 
 WINDOW = 512
 # SmolLM2's own chat template, in Go's syntax. Ollama refuses tools unless the template shows how a call is written.
@@ -34,9 +34,9 @@ TEMPLATE """<|im_start|>system
 
 
 @contextlib.contextmanager
-def server(poisoned: bool = False, rope_theta: int | None = None) -> Iterator[str]:
+def server(poisoned: bool = False, rope_theta: int | None = None, model: str = MODEL) -> Iterator[str]:
     """Yields the base URL of a server that holds one model, which it has loaded."""
-    modelfile = _MODELFILE.replace("{weights}", str(gguf_file(poisoned, rope_theta)))
+    modelfile = _MODELFILE.replace("{weights}", str(gguf_file(poisoned, rope_theta, model)))
 
     def create(store: Path) -> None:
         (store / "Modelfile").write_text(modelfile)
