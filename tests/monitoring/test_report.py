@@ -6,8 +6,12 @@ import json
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
+from prometheus_client import CollectorRegistry, generate_latest
 
 from inferenceguard_cli.main import main
+from inferenceguard_filters.contract.errors import Code, Fault
+from inferenceguard_filters.contract.policy import Policy
+from inferenceguard_filters.telemetry.metrics import Telemetry
 
 PAGE = """\
 process_start_time_seconds{worker="0"} 86400
@@ -83,3 +87,22 @@ async def test_a_pod_that_cannot_be_read_is_named_and_the_rest_still_count(pages
 async def test_a_wrong_name_gets_advice(pages, capsys, words, said):
     status, out, errors = await report(capsys, *words)
     assert (status, out, said in errors) == (1, "", True)
+
+
+async def test_it_names_pods_and_models_and_counts_a_request_once(pages, capsys):
+    registry, empty = CollectorRegistry(), Fault(Code.EMPTY_RESPONSE, "")
+    telemetry = Telemetry(registry)
+    telemetry.keep_only([Policy(name="g", replicas=["a:1"], pods={"a:1": "llama-0"}, model={"names": ["base", "sql"]})])
+    telemetry.requests.labels("g", "chat").inc(4)
+    overflows, loops = set(), set()
+    telemetry.refusal("g", "", Fault(Code.CONTEXT_LENGTH_EXCEEDED, ""), False, counted=overflows)
+    telemetry.clamp("g", False, overflows)
+    telemetry.fault("g", "", empty, False, "a:1", 1, model="base", counted=overflows)
+    for fault in (empty, Fault(Code.TOKEN_LOOP, "")):
+        telemetry.fault("g", "", fault, False, "a:1", 1, model="sql", counted=loops)
+    pages |= {name: generate_latest(registry).decode() for name in pages if name.endswith("metrics")}
+    assert (await report(capsys))[1].splitlines()[1:] == [
+        "  COUNT  SHARE   CODE                     REPLICA  MODEL  UNDER ENFORCE",
+        "  2      25.00%  context_length_exceeded  -        -      refused before the engine",
+        "  2      25.00%  empty_response           llama-0  sql    a retry or an error",
+    ]

@@ -161,3 +161,22 @@ def test_excerpts_are_opt_in_short_and_few(metrics):
     for metrics.now, wanted, count in ((0, False, 0), (1, True, 6), (60, True, 0), (61, True, 6), (200, False, 0)):
         metrics.apply(responses={"log_excerpts": wanted})
         assert excerpts() == ["x" * 200] * count
+
+
+def test_a_fault_names_its_pod_even_out_of_rotation_and_a_reused_address_starts_afresh(metrics):
+    metrics.apply(replicas=["a:1"], pods={"a:1": "llama-0"})
+    metrics.apply(replicas=[])
+    metrics.fault("team/llama", "id", EMPTY, True, "a:1", 1)
+    assert [one.labels["replica_pod"] for one in metrics.samples("faults") if one.value] == ["llama-0"]
+    metrics.apply(replicas=["a:1"], pods={"a:1": "llama-1"})
+    assert (metrics.values("replica_pod"), metrics.faults()) == ({"llama-1"}, {})
+
+
+def test_a_model_has_series_only_while_the_replicas_list_it(metrics):
+    metrics.apply(replicas=["a:1"], model={"names": ["llama"], "other_names": ["sql"]})
+    for model in ("llama", "sql", "made-up"):
+        metrics.fault("team/llama", "id", EMPTY, True, "a:1", 1, model=model)
+        metrics.began("team/llama", "chat", 1, model=model)
+    assert metrics.values("model") == metrics.values("gen_ai_request_model") == {"llama", "sql", ""}
+    metrics.apply(replicas=["a:1"], model={"names": ["llama"]})
+    assert metrics.values("model") == metrics.values("gen_ai_request_model") == {"llama", ""}
