@@ -54,7 +54,7 @@ def test_an_adapter_that_is_empty_everywhere_is_named_and_a_request_is_reported_
         assert running.metric("inferenceguard_faults_total", model="sql") == 2
         assert running.metric("gen_ai_server_request_duration_seconds_count", gen_ai_request_model="sql") == 2
         assert "client" not in running.scrape().replace("gen_ai_client", "")
-        assert main(["report", "--metrics", running.metrics_address, "-o", "json"]) == 0
+        assert main(["report", "--metrics", running.metrics_url.split("/")[2], "-o", "json"]) == 0
         (guard,) = json.loads(capsys.readouterr().out)["guards"]
         assert guard["refusals"] == {"context_length_exceeded": 1}
         assert list(guard["models"]["empty_response"].values()) == [{"sql": 1}]
