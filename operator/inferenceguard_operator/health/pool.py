@@ -48,7 +48,6 @@ class Pool(Roster):
             self.contract,
             RetryEvidence(self),
             LiveTrafficEvidence(self),
-            self.adapters,
             self.agreement,
             SpeedEvidence(self),
             self.incidents,
