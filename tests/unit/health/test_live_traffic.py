@@ -74,20 +74,20 @@ def test_a_tenant_that_can_choose_where_it_fails_convicts_nobody():
 
 
 def test_a_loud_tenant_hides_no_bad_group():
-    rollout, callers = serving()
+    _, callers = serving()
     callers.tenants.append(Tenant("loud", 3, 1))
     callers.faults["a0"] = 1
     assert callers.send(600).rollout.ready == "a1 a2"
 
 
 def test_the_only_tenants_one_conversation_convicts_nobody():
-    rollout, callers = serving(tenants=1)
+    _, callers = serving(tenants=1)
     callers.tenants.append(Tenant("tenant-0", 1, 1, conversation="stuck", pinned_to="a0"))
     assert callers.send(500).rollout.warnings == []
 
 
 def test_a_full_group_that_serves_nobody_does_not_make_its_peers_look_bad():
-    rollout, callers = serving(tenants=1)
+    _, callers = serving(tenants=1)
     callers.full, callers.tenants[0].fault_rate = {"a2"}, 0.05
     assert callers.send(4000, per_report=200).rollout.warnings == []
 
@@ -201,7 +201,7 @@ def test_the_engines_own_counters_are_compared(page, odd, words):
 
 
 def test_the_baseline_costs_few_writes_and_holds_no_tenants_name():
-    rollout, callers = serving(history=0)
+    _, callers = serving(history=0)
     saved = {str(status.view(callers.send(100, per_report=100).rollout.pool).saved) for _ in range(100)}
     assert 1 < len(saved) <= 9
     assert "tenant" not in "".join(saved)
