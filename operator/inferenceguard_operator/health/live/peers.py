@@ -98,7 +98,7 @@ class PeerComparison:
                 member.files.pop(Manner, None)
         for member in pool:
             own = member.file(Manner)
-            if (size := max(own.rates.total(Trait.ASKED), own.rates.total(Trait.ENGINE_FINISHED))) < own.next_look:
+            if (size := own.rates.size) < own.next_look:
                 continue
             own.next_look = size * _GROWTH_BETWEEN_LOOKS
             peers = (one for one in pool if one is not member and one.group.revision == member.group.revision)

@@ -7,6 +7,8 @@ from typing import NamedTuple, Self
 from inferenceguard_filters.contract.traits import Trait
 from inferenceguard_operator.health.live.sequential import BEHAVIOUR_FACTORS, FAULT_FACTORS, ODDS, Score
 
+_SIZES = (Trait.ASKED, Trait.ENGINE_FINISHED, Trait.DRAFTED)
+
 
 class Measure(NamedTuple):
     trait: Trait
@@ -55,6 +57,10 @@ class Rates:
     def total(self, trait: Trait) -> float:
         return sum(self.counts[trait].values())
 
+    @property
+    def size(self) -> float:
+        return max(map(self.total, _SIZES))
+
     def of(self, measure: Measure, tenant: int) -> tuple[float, float]:
         """How many had the trait, and how many could have."""
         count, chances = (self.counts[trait].get(tenant, 0) for trait in (measure.trait, measure.among))
@@ -64,7 +70,7 @@ class Rates:
 
     def halve_beyond(self, most: float) -> None:
         """So that the distant past of a busy tenant fades."""
-        sizes = (self.counts[Trait.ASKED], self.counts[Trait.ENGINE_FINISHED])
+        sizes = [self.counts[trait] for trait in _SIZES]
         for tenant in {tenant for by_tenant in sizes for tenant, size in by_tenant.items() if size > most}:
             for by_tenant in (one for one in self.counts.values() if tenant in one):
                 by_tenant[tenant] /= 2
