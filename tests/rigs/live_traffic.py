@@ -1,12 +1,17 @@
-"""Tenants who call a pool of health on a simulated clock, and what the processors would report of them."""
+"""Tenants who call a real gateway, or a pool of health on a simulated clock."""
 
+import itertools
 import math
 import random
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from inferenceguard_filters.contract.reports import Outcome, Traffic
 from inferenceguard_filters.contract.traits import Trait, bucket_of
+from rigs.client import ask, question
+
+_conversations = itertools.count()
 
 
 @dataclass
@@ -67,3 +72,14 @@ def several_tenants(count, chance=None):
     """The nth sends 1/n as much as the first. Every other one offers tools, and gets a call six times in ten."""
     names = [f"tenant-{chance.random() if chance else number}" for number in range(count)]
     return [Tenant(name, 1 / (n + 1), tool_call_rate=None if n % 2 else 0.6) for n, name in enumerate(names)]
+
+
+def ask_many(url, count):
+    """Sends real requests, each a conversation of its own, from four tenants. Returns the statuses that they got."""
+
+    def call(number):
+        key = {"authorization": f"Bearer key-{number % 4}"}
+        return ask(url, question(f"Why do tides change at port {number}?"), headers=key).status
+
+    with ThreadPoolExecutor(4) as pool:
+        return set(pool.map(call, itertools.islice(_conversations, count)))

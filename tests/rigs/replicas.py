@@ -5,6 +5,7 @@ changes the behaviour of a running one.
 """
 
 import argparse
+import itertools
 import threading
 
 try:
@@ -14,6 +15,7 @@ except ImportError:
 
 _DAYS = ["Monday", ", Tuesday", ", Wednesday", ", Thursday", ", Friday", ", Saturday", ", Sunday", "."]
 _SOURDOUGH = ["Sourdough", " needs", " a", " lively", " starter", " and", " a", " slow", " rise", "."]
+_requests = itertools.count(1)
 
 
 def is_canary(request):
@@ -42,6 +44,11 @@ def null_content(request):
 
 def null_content_but_for_canaries(request):
     return healthy(request) if is_canary(request) else null_content(request)
+
+
+def one_in_fifty_empty(request):
+    """Never a canary."""
+    return healthy(request) if is_canary(request) or next(_requests) % 50 else null_content(request)
 
 
 def off_topic(request):
@@ -74,7 +81,7 @@ def follower(_):
 BEHAVIOURS = {
     script.__name__.replace("_", "-"): script
     for script in (
-        *(healthy, null_content, null_content_but_for_canaries, off_topic, garbage),
+        *(healthy, null_content, null_content_but_for_canaries, one_in_fifty_empty, off_topic, garbage),
         *(overloaded, rate_limited, unauthorized, follower),
     )
 }

@@ -41,7 +41,8 @@ def traits_between(before: Reading, after: Reading) -> dict[Trait, float]:
     if _CORRUPTED in grown:
         traits |= {Trait.ENGINE_FINISHED: finished, Trait.NAN_LOGITS: grown[_CORRUPTED]}
     # SGLang shows zero when it does not speculate.
-    acceptance = grown.get(_ACCEPTED, 0) / grown[_DRAFTED] if grown.get(_DRAFTED) else after.get(_ACCEPTANCE) or None
+    is_counted = _ACCEPTED in grown and grown.get(_DRAFTED)
+    acceptance = grown[_ACCEPTED] / grown[_DRAFTED] if is_counted else after.get(_ACCEPTANCE) or None
     if acceptance is not None:
         traits |= {Trait.DRAFTED: finished, Trait.DRAFT_ACCEPTED: finished * min(1, acceptance)}
     return traits
