@@ -20,7 +20,7 @@ _STALE_LEASE = timedelta(seconds=60)
 _EXPIRES_SOON = timedelta(days=14)
 _RECENT_CRASH = timedelta(hours=24)
 _NEEDED = ("Accepted", "Programmed")
-_ONLY_FAILING = (("False", "AllReplicasFail"), ("False", "NoCanaryPassed"))
+_ONLY_FAILING = (("False", "AllReplicasFail"), ("False", "NoCanaryPassed"), ("False", "Unreachable"))
 _MAX_NAMES_SHOWN = 5
 _GATE_PATIENCE = timedelta(seconds=30)
 
@@ -161,6 +161,8 @@ async def _guards(api: Api, settings: Settings) -> AsyncIterator[Finding]:
             yield level, f"{name}: {one['type']} is {one['status']} ({one['reason']}). {one['message']}"
         for note in status.get("notes", ()):
             yield Level.WARN, f"{name}: {note}"
+        for suspect in status.get("suspectNodes", ()):
+            yield Level.WARN, f"{name}: {suspect['groups']} groups have gone bad on the node {suspect['node']}."
         for finding in _attachments(name, status):
             yield finding
         if not unmet and not guard["spec"].get("targetRefs"):

@@ -19,7 +19,8 @@ from inferenceguard_filters.processor.tasks import cancel_and_wait
 from inferenceguard_filters.programs import children, ports
 from inferenceguard_filters.programs.problems import UserError
 from inferenceguard_filters.telemetry.logs import describe_bug
-from inferenceguard_operator.controller.discovery import DiscoveryLoop, ask_replicas
+from inferenceguard_operator.controller.asking import ask_replicas
+from inferenceguard_operator.controller.discovery import DiscoveryLoop
 from inferenceguard_operator.controller.loops import Controller
 from inferenceguard_operator.discovery import Discovered
 from inferenceguard_operator.model import Model

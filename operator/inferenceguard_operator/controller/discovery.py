@@ -7,7 +7,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
 from inferenceguard_filters.telemetry import logs
-from inferenceguard_operator.discovery import Discovered, discover_model
+from inferenceguard_operator.controller.asking import ask_replicas, offers_of, waiting_of
+from inferenceguard_operator.discovery import Discovered
 from inferenceguard_operator.model.guarded import Guarded
 from inferenceguard_operator.model.learned import Learned, service_of
 
@@ -26,14 +27,13 @@ class _Visit:
     subject: object
     """What was asked last time. When it changes, the visit is due at once."""
     found: Discovered | None = None
+    asked: Guarded | None = None
+    """The guard as it was when that was found."""
+    service: str = ""
+    waiting: frozenset[str] = frozenset()
     due: float = 0
     failures: int = 0
     task: asyncio.Task[None] | None = None
-
-
-async def ask_replicas(guarded: Guarded, before: Discovered | None) -> Discovered:
-    pods = {replica.address: replica.pod.spec for replica in guarded.probed}
-    return await discover_model(list(pods), guarded.plan.policy.api_key if guarded.plan else None, before, pods=pods)
 
 
 class DiscoveryLoop:
@@ -72,24 +72,44 @@ class DiscoveryLoop:
     def _consider(self, guarded: Guarded, service: str, api_key: str | None) -> None:
         subject = (service, api_key, [(one.address, one.pod.uid, one.revision) for one in guarded.probed])
         visit = self._visits.setdefault(guarded.resource.uid, _Visit(None))
+        before, visit.waiting = visit.waiting, waiting_of(guarded)
+        # A Pod is Ready a moment after its gate opens, and by then the model must fit it.
+        if visit.found and visit.asked and visit.waiting != before and visit.service == service:
+            self._learn(visit, visit.asked, visit.found.without(visit.waiting))
         if visit.task is None and (visit.subject != subject or asyncio.get_running_loop().time() > visit.due):
             visit.subject = subject
             visit.task = asyncio.create_task(self._visit(visit, guarded, service))
 
     async def _visit(self, visit: _Visit, guarded: Guarded, service: str) -> None:
         known, before = guarded.learned, None
+        # A new Pod may get the address of an old one.
+        same = _places(guarded) & _places(visit.asked) if visit.asked else set()
         if known:
             replicas = visit.found.replicas if visit.found else {}
-            before = Discovered(known.model, known.unauthorized, known.notes, replicas)
+            replicas = {address: replicas[address] for address, _ in same if address in replicas}
+            before = Discovered(known.model, known.unauthorized, known.notes, replicas, apis=known.apis)
         try:
             async with self._again if known else self._first:
-                found = visit.found = await self._ask(guarded, before)
-            visit.failures = 0 if found.model.names else visit.failures + 1
-            learned = Learned(service, found.model, found.unauthorized, found.notes, found.holders)
-            self.learned[guarded.resource.uid] = learned
-            if learned != known:
-                self.on_change()
+                found = await self._ask(guarded, before)
+            is_settled = found.model.names and not visit.waiting
+            visit.failures = 0 if is_settled else visit.failures + 1 if _places(guarded) == same else 1
+            visit.service = service
+            self._learn(visit, guarded, found if visit.waiting == waiting_of(guarded) else found.without(visit.waiting))
         except Exception as bug:
             _log.error("Discovery failed for %s: %s", guarded.resource.key, logs.describe_bug(bug))
         pause = _RETRY_SECONDS if 0 < visit.failures <= _MAX_QUICK_RETRIES else self._refresh_seconds
         visit.task, visit.due = None, asyncio.get_running_loop().time() + pause * random.uniform(0.75, 1.25)
+
+    def _learn(self, visit: _Visit, asked: Guarded, found: Discovered) -> None:
+        visit.asked, visit.found = asked, found
+        known, offers = self.learned.get(asked.resource.uid), offers_of(asked, found)
+        learned = Learned(
+            visit.service, found.model, found.unauthorized, found.notes, found.holders, offers, found.apis
+        )
+        self.learned[asked.resource.uid] = learned
+        if learned != known:
+            self.on_change()
+
+
+def _places(guarded: Guarded) -> set[tuple[str, str]]:
+    return {(replica.address, replica.pod.uid) for replica in guarded.probed}

@@ -10,7 +10,8 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 
-from inferenceguard_operator.health import Event, Monitor, Restart, View
+from inferenceguard_filters.contract.policy import Policy
+from inferenceguard_operator.health import Event, Group, Monitor, Restart, View
 from inferenceguard_operator.health.status import ReportedState
 from inferenceguard_operator.model.guarded import Guarded
 from inferenceguard_operator.model.objects import Index, Resource
@@ -58,7 +59,8 @@ class HealthLoop:
             if inputs != self._inputs.get(key) or any(
                 uid not in uids_in(namespace) for uid in self._views[key].unlisted
             ):
-                view = self.monitor.watch(policy, spec, groups, saved, pod_uids=uids_in(namespace), **options)
+                watched = _with_speculation(policy, groups)
+                view = self.monitor.watch(watched, spec, groups, saved, pod_uids=uids_in(namespace), **options)
                 self._inputs[key], self._views[key] = inputs, view
         return dict(self._views)
 
@@ -100,6 +102,13 @@ class HealthLoop:
     def _on_event(self, key: str, event: Event) -> None:
         self._events.append((self._resources[key], event))
         self._rebuild()
+
+
+def _with_speculation(policy: Policy, groups: Sequence[Group]) -> Policy:
+    """A Pod at the gate is no part of the model, but our probes must be as careful with it."""
+    if any(group.offer and group.offer.speculates for group in groups):
+        return policy.model_copy(update={"model": policy.model.model_copy(update={"speculates": True})})
+    return policy
 
 
 async def _until(condition: Callable[[], bool]) -> None:

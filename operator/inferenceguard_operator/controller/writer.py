@@ -99,7 +99,11 @@ class Writer:
 
     async def _tell(self, resource: Resource, event: health.Event) -> None:
         async with self._slots["Event"]:
-            await self._attempt(partial(self._event, resource, status.Event(event.type, event.reason, event.message)))
+            told = status.Event(event.type, event.reason, event.message)
+            await self._attempt(partial(self._event, resource, told))
+            if event.group:
+                pod = {"apiVersion": "v1", "kind": "Pod", "name": event.group.pod, "uid": event.group.uid}
+                await self._attempt(partial(self._event, resource, told, pod))
 
     def _attachment_writes(self, model: Model, delivery: Delivery | None) -> Iterator[_Write]:
         """A change that brings no new requests waits for nobody: it may be FailOpen, for processors that are down."""
@@ -185,15 +189,19 @@ class Writer:
             message = f"{restart.group} was not restarted: {error}"
             await self._event(resource, status.Event("Warning", "RestartFailed", message))
 
-    async def _event(self, resource: Resource, event: status.Event) -> None:
-        about = {"apiVersion": API_VERSION, "kind": KIND, "namespace": resource.namespace, "name": resource.name}
+    async def _event(self, resource: Resource, event: status.Event, about: Json | None = None) -> None:
+        """It is about the guard, unless another object of its namespace is given."""
+        about = about or {"apiVersion": API_VERSION, "kind": KIND, "name": resource.name, "uid": resource.uid}
         body = {
-            "metadata": {"generateName": f"{resource.name[:200].rstrip('.-')}-"},
-            "involvedObject": about | {"uid": resource.uid},
+            "metadata": {"generateName": f"{about['name'][:200].rstrip('.-')}-"},
+            "involvedObject": about | {"namespace": resource.namespace},
             "source": {"component": "inferenceguard"},
             **dict.fromkeys(("firstTimestamp", "lastTimestamp"), timestamp(self._clock())),
             "count": 1,
-            **event._replace(message=status.clipped(event.message))._asdict(),
+            "type": event.type,
+            "reason": event.reason,
+            "message": status.clipped(event.message),
+            **({"related": {"apiVersion": "v1", "kind": "Node", "name": event.node}} if event.node else {}),
         }
         await self._api.call("POST", path("v1", "events", resource.namespace), body)
 

@@ -3,8 +3,8 @@
 import asyncio
 import contextlib
 import random
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_filters.contract.policy.model import Engine, ModelPolicy
@@ -14,8 +14,9 @@ from inferenceguard_operator.discovery.base import Refused
 from inferenceguard_operator.discovery.pod import engine_settings, limit_setting
 from inferenceguard_operator.discovery.replica import Description, describe
 from inferenceguard_operator.discovery.untrusted import MAX_NAMES
+from inferenceguard_operator.workloads.offer import Trouble
 
-__all__ = ["MAX_NAMES", "Discovered", "discover_model", "engine_settings", "limit_setting"]
+__all__ = ["MAX_CONCURRENT_REPLICAS", "MAX_NAMES", "Discovered", "discover_model", "engine_settings", "limit_setting"]
 
 MAX_CONCURRENT_REPLICAS = 16
 DEADLINE_SECONDS = 20
@@ -39,15 +40,35 @@ class Discovered:
     """Sentences for status: what could not be learned, and where replicas differ."""
     replicas: Mapping[str, Description] = field(default_factory=dict)
     """The last answer of each current replica that has given one, by address."""
+    answered: frozenset[str] = frozenset()
+    """Those that answered this time."""
+    waiting: frozenset[str] = frozenset()
+    """Those at the readiness gate. What they say is no part of the model."""
+    troubles: Mapping[str, Trouble] = field(default_factory=dict)
+    apis: Mapping[str, Mapping[str, bool]] = field(default_factory=dict)
+    """By revision and path."""
+
+    def without(self, waiting: Collection[str]) -> "Discovered":
+        """The model of the other replicas. If none of those has answered, it stays as it was."""
+        found = replace(self, waiting=frozenset(waiting))
+        if not (models := [replica.model for replica in found._counted.values()]):
+            return found
+        model = _merged(models, self.model)
+        return replace(found, model=model, notes=(*_differences(models), *_gaps(model, found._counted)))
+
+    @property
+    def _counted(self) -> dict[str, Description]:
+        return {address: replica for address, replica in self.replicas.items() if address not in self.waiting}
 
     @property
     def holders(self) -> dict[str, tuple[str, ...]]:
         """For each model name that only some replicas serve, those replicas."""
+        counted = self._counted
         found = {
-            name: tuple(address for address, replica in self.replicas.items() if name in replica.model.names)
+            name: tuple(address for address, replica in counted.items() if name in replica.model.names)
             for name in self.model.names
         }
-        return {name: holders for name, holders in found.items() if 0 < len(holders) < len(self.replicas)}
+        return {name: holders for name, holders in found.items() if 0 < len(holders) < len(counted)}
 
 
 async def discover_model(
@@ -55,20 +76,22 @@ async def discover_model(
     api_key: str | None,
     previous: Discovered | None = None,
     pods: Mapping[str, Json] | None = None,
+    waiting: Collection[str] = (),
 ) -> Discovered:
     """Never raises. While no replica answers, what was learned before stands. `pods` has Pod specs by address."""
     previous = previous or Discovered()
     settings = {address: _pod_settings((pods or {}).get(address, {})) for address in sorted(replicas)}
-    answers, unauthorized = await _ask_all(settings, api_key, previous.replicas)
+    answers, refused = await _ask_all(settings, api_key, previous.replicas)
     known = {address: found for address in settings if (found := answers.get(address, previous.replicas.get(address)))}
-    if known:
-        models = [replica.model for replica in known.values()]
-        model = _merged(models, previous.model)
-        return Discovered(model, unauthorized, (*_differences(models), *_gaps(model, known)), known)
-    described = [model for model in settings.values() if model.engine]
-    if previous.model.engine or not described:
-        return Discovered(previous.model, unauthorized)
-    return Discovered(_merged(described, previous.model).model_copy(update={"engine": None}), unauthorized)
+    are_all_waiting = settings.keys() <= set(waiting)
+    if are_all_waiting and not previous.model.engine:
+        waiting = ()  # A guard's first Pods have nothing to spoil, and its canaries need their window.
+    unauthorized = bool(refused if are_all_waiting else refused.difference(waiting))
+    found = Discovered(previous.model, unauthorized, (), known, frozenset(answers)).without(waiting)
+    described = [model for address, model in settings.items() if model.engine and address not in waiting]
+    if found.model.engine or not described:
+        return found
+    return replace(found, model=_merged(described, previous.model).model_copy(update={"engine": None}))
 
 
 def _pod_settings(pod_spec: Json) -> ModelPolicy:
@@ -79,7 +102,7 @@ def _pod_settings(pod_spec: Json) -> ModelPolicy:
 
 async def _ask_all(
     pods: Mapping[str, ModelPolicy], api_key: str | None, before: Mapping[str, Description]
-) -> tuple[dict[str, Description], bool]:
+) -> tuple[dict[str, Description], set[str]]:
     answers: dict[str, Description] = {}
     refused: set[str] = set()
     # In a fixed order, the same hung replicas would use up the deadline every time.
@@ -97,7 +120,7 @@ async def _ask_all(
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(DEADLINE_SECONDS):
             await asyncio.gather(*(work() for _ in range(MAX_CONCURRENT_REPLICAS)))
-    return answers, bool(refused)
+    return answers, refused
 
 
 def _merged(models: list[ModelPolicy], previous: ModelPolicy) -> ModelPolicy:

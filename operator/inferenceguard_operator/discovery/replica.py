@@ -1,7 +1,7 @@
 """Finds out what one replica serves. What the engine says wins over what its Pod says."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from inferenceguard_filters.contract.jsontext import Json, as_list, as_object, as_objects, as_text
@@ -25,11 +25,20 @@ class Description:
     """False while it has answered /v1/models only."""
     listing: ModelPolicy = ModelPolicy()
     """What /v1/models and the Pod gave. While that stays the same, it is taken to be the same server."""
+    adapters: frozenset[str] = frozenset()
 
 
 async def describe(client: EngineClient, pod: ModelPolicy, before: Description | None) -> Description:
     """Raises NoAnswer or Refused if /v1/models does."""
-    listing = _listing(as_objects((await Server(client).page("/v1/models")).get("data")), pod)
+    cards = as_objects((await Server(client).page("/v1/models")).get("data"))
+    listing = _listing(cards, pod)
+    adapters = untrusted.names(
+        name for card in cards if card.get("parent") for name in _card_names(card, listing.engine)
+    )
+    return replace(await _describe(client, listing, before), adapters=frozenset(adapters))
+
+
+async def _describe(client: EngineClient, listing: ModelPolicy, before: Description | None) -> Description:
     settled = before if before and before.complete and _same_server(before.listing, listing) else None
     server = Server(client, settled.model) if settled else Server(client)
     try:

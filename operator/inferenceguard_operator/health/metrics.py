@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric, SummaryMetricFamily
 
-from inferenceguard_operator.health import status, traffic_metrics
+from inferenceguard_operator.health import nodes, status, traffic_metrics
 from inferenceguard_operator.health.events import Reason
 from inferenceguard_operator.health.evidence.agreement import Sampling
 from inferenceguard_operator.health.evidence.speed import TrafficTotals
@@ -53,6 +53,11 @@ def families(guards: Mapping[str, tuple[Pool, Counts]]) -> Iterator[Metric]:
     yield from (groups, bad, all_fail, nearest, canaries, events)
     pools = {guard: pool for guard, (pool, _) in guards.items()}
     yield from _by_group(pools)
+    suspect = _gauge("suspect_node_info", "1 for each node on which different groups have gone bad.", "node")
+    for guard, found in nodes.suspects({guard: pool.incidents.blames for guard, pool in pools.items()}).items():
+        for one in found:
+            suspect.add_metric((guard, one.node), 1)
+    yield suspect
     yield from traffic_metrics.families(pools)
 
 

@@ -8,6 +8,7 @@ from inferenceguard_operator.health.events import Reason
 from inferenceguard_operator.health.evidence.base import MAX_NAMED_GROUPS
 from inferenceguard_operator.health.machine import Stage
 from inferenceguard_operator.health.pool import Pool
+from inferenceguard_operator.health.reach import why_unreachable
 from inferenceguard_operator.health.roster import Member
 from inferenceguard_operator.health.view import View
 from inferenceguard_operator.spec.health import HealthAction
@@ -127,6 +128,8 @@ def _why_still_in(pool: Pool, member: Member) -> str:
 def _overall(pool: Pool) -> tuple[str, str, str]:
     if not pool.serving:
         return "False", "NoReplicas", "No replica is ready."
+    if why := why_unreachable(pool, pool.canaries):
+        return "False", "Unreachable", why
     if names := pool.canaries.names_failed_by_all:
         return "False", Reason.ALL_REPLICAS_FAIL.value, f"Every replica fails the canary {names}."
     if held := [member for member in pool.serving if member.is_held]:

@@ -4,9 +4,11 @@ Nothing here does I/O or reads a clock, and nothing that `build` is given or ret
 builds the whole model again after each change. `status.derive` adds what the data plane then says of that model.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from inferenceguard_operator.health import nodes
+from inferenceguard_operator.health.stored import Blame
 from inferenceguard_operator.health.view import View
 from inferenceguard_operator.model import attaching, claims, fallbacks, services
 from inferenceguard_operator.model.attaching import Attachments, Changes
@@ -42,6 +44,7 @@ class Model:
 def build(objects: Objects, health: Mapping[str, View], attachments: Attachments, now: float) -> Model:
     """`health` is by guard, and `now` is in seconds since the epoch."""
     guards = [_with_health(guarded, health.get(guarded.resource.key)) for guarded in resolve_all(objects)]
+    guards = _with_suspect_nodes(guards, health)
     guards, attachments, changes = attaching.apply(guards, objects, attachments, now)
     if objects.settings.is_local:
         guards = list(claims.place_on_gateway([*map(_with_a_last_resort, fallbacks.link(guards))], has_services=False))
@@ -57,11 +60,18 @@ def _with_a_last_resort(guarded: Guarded) -> Guarded:
     return replace(guarded, plan=plan.with_policy(replicas=tuple(one.address for one in guarded.replicas)))
 
 
+def _with_suspect_nodes(guards: Sequence[Guarded], health: Mapping[str, View]) -> list[Guarded]:
+    blames = {key: list(map(Blame.model_validate, view.saved.get("blames", ()))) for key, view in health.items()}
+    found = nodes.suspects(blames)
+    return [replace(one, suspect_nodes=tuple(own)) if (own := found.get(one.resource.key)) else one for one in guards]
+
+
 def _with_health(guarded: Guarded, view: View | None) -> Guarded:
     if guarded.plan is None or view is None:
         return guarded
     allowed = set(view.replicas)
     replicas = tuple(one if one.address in allowed else replace(one, in_rotation=False) for one in guarded.replicas)
     in_rotation = tuple(sorted({one.address for one in replicas if one.in_rotation}))
-    plan = guarded.plan.with_policy(replicas=in_rotation, health=view.policy)
+    holders = guarded.plan.policy.holders | dict(view.holders)
+    plan = guarded.plan.with_policy(replicas=in_rotation, health=view.policy, holders=holders)
     return replace(guarded, replicas=replicas, health=view, plan=plan)

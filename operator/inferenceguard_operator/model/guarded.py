@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from inferenceguard_filters.contract.jsontext import Json
+from inferenceguard_operator.health.nodes import Suspect
 from inferenceguard_operator.health.view import View
 from inferenceguard_operator.model.learned import Learned
 from inferenceguard_operator.model.objects import Resource
@@ -56,6 +57,7 @@ class Guarded:
     health_spec: Health = Health()
     """`spec.health`, without the parts that cannot take effect."""
     health: View | None = None
+    suspect_nodes: tuple[Suspect, ...] = ()
     tenant: Tenant | None = None
     """Its claims and its port on the bundled gateway."""
     service: OwnService | None = None

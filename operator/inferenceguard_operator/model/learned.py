@@ -3,14 +3,16 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 from pydantic.alias_generators import to_camel
 
 from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_filters.contract.policy.model import ModelPolicy
 from inferenceguard_operator.spec import Guard
+from inferenceguard_operator.workloads.offer import Offer
 
 _FIELDS = {to_camel(name): name for name in ModelPolicy.model_fields}
+_APIS = TypeAdapter(dict[str, dict[str, bool]])
 
 
 @dataclass(frozen=True)
@@ -22,10 +24,14 @@ class Learned:
     notes: tuple[str, ...] = ()
     holders: Mapping[str, tuple[str, ...]] = field(default_factory=dict, hash=False)
     """The replicas of each model name that only some serve. It is not kept in status, since addresses do not last."""
+    offers: Mapping[str, Offer] = field(default_factory=dict, hash=False)
+    """Of each Pod that has been asked, by its UID. They are not kept in status either."""
+    apis: Mapping[str, Mapping[str, bool]] = field(default_factory=dict, hash=False)
+    """By revision and path. They are kept, so that no later operator asks a revision again."""
 
     def to_status(self) -> Json:
         model = self.model.model_dump(mode="json", exclude_defaults=True)
-        more = {"unauthorized": self.unauthorized, "notes": list(self.notes)}
+        more = {"unauthorized": self.unauthorized, "notes": list(self.notes), "apis": dict(self.apis)}
         fields = {to_camel(name): value for name, value in model.items()}
         return {"service": self.service, **fields, **{name: value for name, value in more.items() if value}}
 
@@ -42,6 +48,7 @@ def recall(guard: Guard, status: Json, fresh: Learned | None) -> Learned | None:
         return None
     try:
         model = ModelPolicy.model_validate({_FIELDS[name]: value for name, value in stored.items() if name in _FIELDS})
+        apis = _APIS.validate_python(stored.get("apis", {}))
     except ValidationError:
         return None  # Another version of the operator wrote it.
-    return Learned(service, model, bool(stored.get("unauthorized")), tuple(stored.get("notes", ())))
+    return Learned(service, model, bool(stored.get("unauthorized")), tuple(stored.get("notes", ())), apis=apis)

@@ -64,7 +64,8 @@ def resolve(resource: Resource, objects: Objects, backends: Backends) -> Guarded
         pods=in_rotation
     )
     plan = plan.with_policy(holders=dict(learned.holders)) if learned else plan
-    groups = tuple(_with_its_name(group, fleet.groups, plan) for group in fleet.groups)
+    offering = [_with_its_offer(group, learned, guard) for group in fleet.groups]
+    groups = tuple(_with_their_names(offering, plan.policy.model.names, bool(guard.spec.model.names)))
     health = _possible(guard.spec.health, settings)
     guarded = Guarded(resource, tuple(problems), (), fleet.replicas, groups, learned, plan, health)
     if settings.is_local:  # The rest is about what a cluster's admin allows, and how to put things right there.
@@ -83,16 +84,23 @@ def resolve(resource: Resource, objects: Objects, backends: Backends) -> Guarded
     return replace(guarded, notes=tuple(notes), is_gate_only=is_gate_only)
 
 
-def _with_its_name(group: Group, groups: Sequence[Group], plan: Plan) -> Group:
+def _with_its_offer(group: Group, learned: Learned | None, guard: Guard) -> Group:
+    offer = learned.offers.get(group.uid) if learned else None
+    return replace(group, offer=offer and replace(offer, stated_window=guard.spec.model.context_length))
+
+
+def _with_their_names(groups: Sequence[Group], names: Sequence[str], are_stated: bool) -> Iterator[Group]:
     """Canaries use the first name. A new revision of the same workload is asked them by its own name instead."""
-    names = plan.policy.model.names
-    holders = set(plan.policy.holders.get(names[0], ())) if names else set()
-    if not holders or not group.addresses or holders.intersection(group.addresses):
-        return group
-    own = next((name for name in names if group.addresses[0] in plan.policy.holders.get(name, ())), None)
-    if any(one.workload == group.workload and holders.intersection(one.addresses) for one in groups):
-        return replace(group, model_name=own)
-    return replace(group, serves_another_model=own is not None)
+    holders = {one.workload for one in groups if names and one.addresses and one.offer and names[0] in one.offer.names}
+    for group in groups:
+        listed = group.offer.names if group.offer and group.addresses else ()
+        own = next((name for name in listed if name in names or not are_stated), None)
+        if not own or (names and names[0] in listed):
+            yield group
+        elif holders and group.workload not in holders:
+            yield replace(group, serves_another_model=True)
+        else:
+            yield replace(group, model_name=own)
 
 
 def _with_allowed_tokenizer(guarded: Guarded, plan: Plan, is_stated: bool, settings: Settings) -> Guarded:

@@ -14,6 +14,7 @@ from inferenceguard_operator.xds.shared import Tenant
 ATTACHMENT = "attachment"
 """Stands for all of a guard's objects on another gateway, among the writes that were refused."""
 _MAX_MESSAGE_CHARS = 1000
+_UNREACHABLE = "Unreachable"
 _TRANSIENT = ("Pending", "Loading", "Reconciling")
 _GATE_ONLY = Verdict(
     "True", "GateOnly", "There are no gateway pods, so the guard acts only through the readiness gate."
@@ -30,6 +31,8 @@ class Event(NamedTuple):
     type: str
     reason: str
     message: str
+    node: str | None = None
+    """One that it accuses."""
 
 
 def derive(guarded: Guarded, delivery: Delivery, refusals: Mapping[tuple[str, str], str], now: float) -> Json:
@@ -65,6 +68,11 @@ def derive(guarded: Guarded, delivery: Delivery, refusals: Mapping[tuple[str, st
         status["attachedRoutes"] = list(policy.routes)
     if guarded.health:
         status |= {"replicas": guarded.health.rows, "health": guarded.health.saved}
+        status["history"] = [_incident(one) for one in reversed(guarded.health.saved.get("incidents", ()))]
+        status["suspectNodes"] = [
+            {"node": one.node, "groups": one.groups, "pods": list(one.pods), "time": timestamp(one.at)}
+            for one in guarded.suspect_nodes
+        ]
     if guarded.service and not unreachable:
         status["address"] = f"http://{guarded.service.name}.{resource.namespace}.svc:{guarded.service.port}"
     if tenant:
@@ -73,11 +81,12 @@ def derive(guarded: Guarded, delivery: Delivery, refusals: Mapping[tuple[str, st
 
 
 def events(before: Json, after: Json) -> Iterator[Event]:
-    """One for each condition whose reason is new, unless that reason is transient. Health makes its own Events."""
+    """One for each condition whose reason is new, unless that reason is transient. Health makes most of its own."""
     reasons = {condition["type"]: condition["reason"] for condition in before.get("conditions", ())}
     for condition in after["conditions"]:
         kind, reason, message = condition["type"], condition["reason"], condition["message"]
-        if kind in ("Healthy", "Ready") or reason == reasons.get(kind) or reason in (*_TRANSIENT, "NotAccepted"):
+        is_told = kind == "Ready" or (kind == "Healthy" and reason != _UNREACHABLE)
+        if is_told or reason == reasons.get(kind) or reason in (*_TRANSIENT, "NotAccepted"):
             continue
         if condition["status"] != "True":
             yield Event("Warning", reason, message)
@@ -88,6 +97,20 @@ def events(before: Json, after: Json) -> Iterator[Event]:
     for note in after.get("discovered", {}).get("notes", ()):
         if note not in before.get("discovered", {}).get("notes", ()):
             yield Event("Warning", "Discovery", note)
+    told = {one["node"]: one["time"] for one in before.get("suspectNodes", ())}
+    for one in after.get("suspectNodes", ()):
+        if one["time"] > told.get(one["node"], ""):
+            message = (
+                f"{one['groups']} different groups have gone bad on the node {one['node']}, while their revisions "
+                f"worked elsewhere. Check its GPUs and links. Of this guard: {', '.join(one['pods'])}."
+            )
+            yield Event("Warning", "NodeSuspected", message, one["node"])
+
+
+def _incident(stored: Json) -> Json:
+    return {name: stored[name] for name in ("pod", "nodes", "revision", "reason", "message")} | {
+        "time": timestamp(stored["at"])
+    }
 
 
 def _claim(tenant: Tenant, host: str, now: str) -> Json:
@@ -100,6 +123,8 @@ def _ready(verdicts: dict[str, Verdict]) -> Verdict:
     for kind in ("Accepted", "Programmed"):
         if verdicts[kind].status != "True":
             return Verdict("False", f"Not{kind}", verdicts[kind].message)
+    if verdicts["Healthy"].reason == _UNREACHABLE:
+        return verdicts["Healthy"]
     return Verdict("True", "Ready", "The whole spec is in force.")
 
 

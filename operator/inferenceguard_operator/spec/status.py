@@ -51,6 +51,32 @@ class GroupHealth(Part):
     """The evidence."""
 
 
+class Incident(Part):
+    pod: str
+    """The Pod, or the first Pod of its group."""
+    nodes: list[str] = []
+    """Where the group's Pods ran."""
+    revision: str = ""
+    """Its workload's revision."""
+    reason: str
+    """Held, or the reason for the conviction."""
+    message: str = ""
+    """The evidence."""
+    time: str = Field(json_schema_extra={"format": "date-time"})
+    """When it was held or convicted."""
+
+
+class SuspectNode(Part):
+    node: str
+    """Its name."""
+    groups: int
+    """How many groups have gone bad on it, in all guards."""
+    pods: list[str] = []
+    """The first Pods of those that are this guard's."""
+    time: str = Field(json_schema_extra={"format": "date-time"})
+    """When the latest was convicted."""
+
+
 class AncestorRef(Part):
     group: str | None = None
     """Its API group."""
@@ -77,7 +103,8 @@ class Status(Part):
     conditions: list[Condition] = Field(
         default=[], json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]}
     )
-    """Whether the guard is accepted, in force, counting and healthy. Ready is the first two together."""
+    """Whether the guard is accepted, in force, counting and healthy. Ready is the first two together, unless no engine
+    can be reached."""
     address: str | None = None
     """Where to send traffic: the guard's own Service, which takes any Host header and any model name."""
     gateway_port: int | None = None
@@ -92,6 +119,10 @@ class Status(Part):
     """How many replicas get traffic."""
     replicas: list[GroupHealth] = []
     """Each replica's health."""
+    history: list[Incident] = []
+    """The last ten convictions and holds, newest first. They stay after the Pods are gone."""
+    suspect_nodes: list[SuspectNode] = []
+    """The nodes on which different groups have gone bad in the last week."""
     health: dict[str, Any] | None = None
     """The operator's record of convictions, restarts and what each revision has passed. Its form may change."""
     context_length: int | None = None

@@ -10,6 +10,8 @@ class Trouble(NamedTuple):
 
     message: str
     may_be_starting: bool = False
+    has_answered: bool = False
+    """In HTTP, so it may be an engine that only lacks a list of models."""
 
 
 @dataclass(frozen=True)

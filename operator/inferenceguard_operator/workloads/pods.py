@@ -69,6 +69,8 @@ class Pod:
     is_ending: bool
     """It has finished, or is being deleted. A finished Pod's address may already be another's."""
     is_ready: bool
+    has_probe: bool
+    """Without one, it is Ready before its engine listens."""
     takes_requests: bool
     """SGLang's followers are ready and answer /health on the same port, so being behind the Service is not enough."""
     can_be_restarted: bool
@@ -113,6 +115,7 @@ def read_pod(body: Json) -> Pod:
         place=place,
         is_ending=status.get("phase") in ("Succeeded", "Failed") or bool(metadata.get("deletionTimestamp")),
         is_ready="Ready" in met,
+        has_probe=any(one.get("readinessProbe") or one.get("startupProbe") for one in spec["containers"]),
         takes_requests=takes_requests,
         can_be_restarted=kinds.can_be_restarted(body),
         quarantine_by_hand=_flag(annotations.get(QUARANTINE)),

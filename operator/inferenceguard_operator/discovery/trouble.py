@@ -1,0 +1,50 @@
+"""Tells why a replica has listed no model, in words that name the fix."""
+
+import asyncio
+import ssl
+
+from inferenceguard_filters.engine_client import EngineClient, NoAnswer, TimedOut
+from inferenceguard_operator.workloads.offer import Trouble
+
+_TLS = Trouble("it speaks TLS, and the guard speaks plain HTTP to it. Point the guard at a plain port")
+_REFUSED = Trouble("it refuses connections. Check the Service's targetPort", may_be_starting=True)
+_NO_ROUTE = Trouble("it cannot be connected to. Let the operator's pods through its NetworkPolicy")
+_NOT_HTTP = Trouble("it hangs up, or does not speak HTTP/1.1. Check the Service's targetPort", may_be_starting=True)
+_EXPLAINED_ELSEWHERE = (401, 403, 408, 429, 500, 502, 503, 504)
+"""It wants an API key, or is loading or busy."""
+
+
+async def trouble_of(client: EngineClient) -> Trouble | None:
+    try:
+        async with client.ask("/v1/models") as response:
+            status = response.status
+    except TimedOut:
+        return await _connect(client)
+    except NoAnswer:
+        return await _connect(client) or (_TLS if await _speaks_tls(client) else _NOT_HTTP)
+    if status in _EXPLAINED_ELSEWHERE:
+        return None
+    if status == 400 and await _speaks_tls(client):  # As Go's servers and nginx answer plain HTTP.
+        return _TLS
+    message = f"it lists no model at /v1/models (status {status}). Check that the port is an engine's"
+    return Trouble(message, has_answered=True)
+
+
+async def _connect(client: EngineClient, tls: ssl.SSLContext | None = None) -> Trouble | None:
+    host, _, port = client.address.rpartition(":")
+    try:
+        async with asyncio.timeout(client.timeout_seconds):
+            _, writer = await asyncio.open_connection(host.strip("[]"), int(port), ssl=tls)
+    except ConnectionRefusedError:
+        return _REFUSED
+    except OSError:
+        return _NO_ROUTE
+    writer.transport.abort()
+    return None
+
+
+async def _speaks_tls(client: EngineClient) -> bool:
+    """Nothing is sent after the handshake, so whose certificate it is does not matter."""
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
+    return await _connect(client, tls) is None
