@@ -562,7 +562,8 @@ spec:
                 type: integer
                 description: The generation of the spec that this status describes.
               conditions:
-                description: Whether the guard is accepted, in force, counting and healthy. Ready is the first two together.
+                description: Whether the guard is accepted, in force, counting and healthy. Ready is the first two together,
+                  unless no engine can be reached.
                 type: array
                 x-kubernetes-list-map-keys:
                 - type
@@ -731,6 +732,64 @@ spec:
                     message:
                       default: ''
                       description: The evidence.
+                      type: string
+              history:
+                description: The last ten convictions and holds, newest first. They stay after the Pods are gone.
+                type: array
+                items:
+                  required:
+                  - pod
+                  - reason
+                  - time
+                  type: object
+                  properties:
+                    pod:
+                      description: The Pod, or the first Pod of its group.
+                      type: string
+                    nodes:
+                      description: Where the group's Pods ran.
+                      type: array
+                      items:
+                        type: string
+                    revision:
+                      default: ''
+                      description: Its workload's revision.
+                      type: string
+                    reason:
+                      description: Held, or the reason for the conviction.
+                      type: string
+                    message:
+                      default: ''
+                      description: The evidence.
+                      type: string
+                    time:
+                      description: When it was held or convicted.
+                      format: date-time
+                      type: string
+              suspectNodes:
+                description: The nodes on which different groups have gone bad in the last week.
+                type: array
+                items:
+                  required:
+                  - node
+                  - groups
+                  - time
+                  type: object
+                  properties:
+                    node:
+                      description: Its name.
+                      type: string
+                    groups:
+                      description: How many groups have gone bad on it, in all guards.
+                      type: integer
+                    pods:
+                      description: The first Pods of those that are this guard's.
+                      type: array
+                      items:
+                        type: string
+                    time:
+                      description: When the latest was convicted.
+                      format: date-time
                       type: string
               health:
                 type: object

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from inferenceguard_operator.workloads.pods import GATE
+from inferenceguard_operator.workloads.pods import ACCEPT, GATE
 from rigs import manifests, replicas
 from rigs.install import COMMAND
 from rigs.manifests import guard, status_when
@@ -49,7 +49,7 @@ class Workload:
         self.cluster.kubectl("patch", "pod", name, "-n", self.space, "--subresource=status", "-p", change)
 
     def events(self, reason):
-        return [one["message"] for one in self.cluster.get("events", namespace=self.space) if one["reason"] == reason]
+        return [one["message"] for one in manifests.events(self.cluster, self.space, reason)]
 
     def check(self):
         printed = subprocess.run([*COMMAND, "check"], env=self.cluster.environment(), capture_output=True, text=True)
@@ -70,9 +70,13 @@ def workload(cluster, team):
 
 
 def test_a_new_model_id_is_asked_by_its_name_held_and_then_accepted(workload, cluster):
-    workload.start("b1", model="second")
+    def revisions():
+        return status_when(cluster, workload.space, "llama")["health"]["revisions"]
+
+    workload.start("b1", model="second", edit=lambda pod: pod["metadata"].update(annotations={ACCEPT: "renamed"}))
     assert workload.gate("b1", "Admitted")[0] == "True"
-    workload.start("c1", replicas.garbage, model="third")
+    wait_until(lambda: any("answer" in one["expected"] for one in revisions() if one["name"] == "b"), "b1 to pass")
+    workload.start("c1", replicas.garbage, model="second")
     held = ("False", "It does not pass the canary answer (an answer about something else).")
     wait_until(lambda: workload.gate("c1", "Held") == held, "the failed canary to be named")
     status = status_when(cluster, workload.space, "llama", Healthy="ReplicasHeld")

@@ -59,7 +59,7 @@ class Fleet:
         return {group for group, leader in self.leaders.items() if any(f"{leader.address}::" in one for one in lines)}
 
     def events(self, reason):
-        return [one["message"] for one in self.cluster.get("events", namespace=self.space) if one["reason"] == reason]
+        return [one["message"] for one in manifests.events(self.cluster, self.space, reason)]
 
     def ask_plainly(self):
         assert ask(self.url, question()).json["choices"][0]["message"]["content"] == "".join(GOOD_TOKENS)

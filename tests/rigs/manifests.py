@@ -64,6 +64,10 @@ def any_leader_worker_set():
     }
 
 
+def events(cluster, namespace, reason, kind="InferenceGuard"):
+    return cluster.get("events", f"--field-selector=reason={reason},involvedObject.kind={kind}", namespace=namespace)
+
+
 def condition(status, kind):
     return next((one for one in status.get("conditions", ()) if one["type"] == kind), {})
 

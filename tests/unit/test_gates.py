@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from inferenceguard_operator.settings import Settings
+from inferenceguard_operator.workloads.offer import Offer
 from inferenceguard_operator.workloads.pods import GATE, read_pod
 from rigs.manifests import condition
 from rigs.scenario import World
@@ -123,10 +124,10 @@ def test_only_a_revision_of_the_same_workload_is_asked_by_another_name(owner, na
         return body
 
     world = world_of(owned(pod("new"), owner), unlisted=[owned(pod("old", *OPEN), "llama-a1")])
-    new, old = (group.addresses for group in world.model.guards[0].groups)
+    new, old = (group.uid for group in world.model.guards[0].groups)
     ((uid, learned),) = world.learned.items()
     model = learned.model.model_copy(update={"names": ("first", "second")})
-    world.learned[uid] = replace(learned, model=model, holders={"first": old, "second": new})
+    world.learned[uid] = replace(learned, model=model, offers={old: Offer(("first",)), new: Offer(("second",))})
     world.run({})
     group = world.model.guards[0].groups[0]
     assert (group.model_name, group.serves_another_model) == (name, is_another)

@@ -63,6 +63,14 @@ groups:
       summary: The gateway is too busy for {{ $labels.guard }}, and is refusing its requests.
       runbook_url: docs/troubleshooting.md#inferenceguardoverloaded
 
+  - alert: InferenceGuardRevisionWorse
+    expr: max by (namespace, guard, revision) (inferenceguard_revision_worse) == 1
+    for: 1m
+    labels: {severity: critical}
+    annotations:
+      summary: Revision {{ $labels.revision }} of {{ $labels.guard }} fails more live requests than the one before it. Roll back.
+      runbook_url: docs/troubleshooting.md#inferenceguardrevisionworse
+
   - alert: InferenceGuardReplicaBad
     # AllReplicasFail has an alert of its own, and whoever annotated a pod knows about it.
     expr: max by (namespace, guard, group, nodes) (inferenceguard_bad_group_info{reason!~"AllReplicasFail|Annotated"}) == 1
@@ -71,6 +79,15 @@ groups:
     annotations:
       summary: The replica {{ $labels.group }} of {{ $labels.guard }} gives bad answers. Its nodes are [{{ $labels.nodes }}].
       runbook_url: docs/troubleshooting.md#inferenceguardreplicabad
+
+  - alert: InferenceGuardNodeSuspected
+    # One alert for each node, however many guards have suffered there.
+    expr: max by (namespace, node) (inferenceguard_suspect_node_info) == 1
+    for: 1m
+    labels: {severity: warning}
+    annotations:
+      summary: Different groups have gone bad on the node {{ $labels.node }}.
+      runbook_url: docs/troubleshooting.md#inferenceguardnodesuspected
 
   - alert: InferenceGuardFailingOpen
     # Longer than the window, so that one restart of a processor does not fire it.

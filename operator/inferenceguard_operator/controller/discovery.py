@@ -91,7 +91,9 @@ class DiscoveryLoop:
         try:
             async with self._again if known else self._first:
                 found = await self._ask(guarded, before)
-            is_settled = found.model.names and not visit.waiting
+            # The gate may be waiting for an adapter to be loaded.
+            may_be_loading = visit.waiting or (found.holders and any(one.is_gated for one in guarded.probed))
+            is_settled = found.model.names and not may_be_loading
             visit.failures = 0 if is_settled else visit.failures + 1 if _places(guarded) == same else 1
             visit.service = service
             self._learn(visit, guarded, found if visit.waiting == waiting_of(guarded) else found.without(visit.waiting))

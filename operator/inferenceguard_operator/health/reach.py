@@ -1,9 +1,10 @@
 """Tells when a guard can reach or understand none of its engines, which is more than their being slow to start."""
 
 from inferenceguard_operator.health.evidence.canaries import CanaryEvidence, Streaks
-from inferenceguard_operator.health.results import UNREACHABLE, Verdict
+from inferenceguard_operator.health.results import TIMED_OUT, UNREACHABLE, Result, Verdict
 from inferenceguard_operator.health.roster import Member, Roster
 
+_UNREADABLE = Result(Verdict.INCONCLUSIVE, "an answer that we cannot read")
 _LONGEST_START_SECONDS = 1800
 """For a Pod that has no probe, and so is Ready while its engine still loads."""
 
@@ -22,9 +23,15 @@ def _cause(member: Member, roster: Roster, canaries: CanaryEvidence) -> str | No
         return None
     streaks = [member.file(Streaks)[canary.key] for canary in canaries.in_use]
     results = [streak.last for streak in streaks]
-    if not all(one and (one == UNREACHABLE or one.verdict is Verdict.REFUSED) for one in results):
-        return None
-    if not streaks and trouble.has_answered:
+    if trouble.has_answered:
+        is_borne_out = bool(results) and all(map(_is_of_no_use, results))
+    else:
+        is_borne_out = not member.reachable or TIMED_OUT in results or all(map(_is_of_no_use, results))
+    if not is_borne_out:
         return None
     waited = max((streak.misses - 1 for streak in streaks), default=0) * roster.interval
     return None if trouble.may_be_starting and waited < _LONGEST_START_SECONDS else trouble.message
+
+
+def _is_of_no_use(result: Result | None) -> bool:
+    return result is not None and (result.verdict is Verdict.REFUSED or result in (UNREACHABLE, _UNREADABLE))

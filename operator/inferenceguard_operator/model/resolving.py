@@ -8,10 +8,11 @@ from inferenceguard_filters.contract.policy.model import ModelPolicy
 from inferenceguard_operator.model import attached, services
 from inferenceguard_operator.model.backends import Backends, Fleet, tokenizer_rule, tokenizer_source
 from inferenceguard_operator.model.guarded import Guarded, Problem
-from inferenceguard_operator.model.learned import recall
+from inferenceguard_operator.model.learned import Learned, recall
 from inferenceguard_operator.model.objects import Objects, Resource
 from inferenceguard_operator.plan import Plan, plan_for
 from inferenceguard_operator.settings import Settings
+from inferenceguard_operator.spec import Guard
 from inferenceguard_operator.spec.health import Health, HealthAction
 from inferenceguard_operator.workloads.groups import Group
 from inferenceguard_operator.workloads.pods import GATE, SERVES

@@ -343,3 +343,37 @@ tests:
       exp_annotations:
         summary: Streams of a/x cannot be resumed.
         runbook_url: docs/troubleshooting.md#inferenceguardresumesfailing
+
+- name: a revision that is worse than the last, and not its predecessor
+  interval: 1m
+  input_series:
+  - series: inferenceguard_revision_worse{guard="a/llama", revision="old"}
+    values: 0x10
+  - series: inferenceguard_revision_worse{guard="a/llama", revision="new"}
+    values: 0x4 1x5
+  alert_rule_test:
+  - {eval_time: 4m, alertname: InferenceGuardRevisionWorse}
+  - eval_time: 7m
+    alertname: InferenceGuardRevisionWorse
+    exp_alerts:
+    - exp_labels: {severity: critical, guard: a/llama, revision: new}
+      exp_annotations:
+        summary: Revision new of a/llama fails more live requests than the one before it. Roll back.
+        runbook_url: docs/troubleshooting.md#inferenceguardrevisionworse
+
+- name: a node that two guards suspect is named once
+  interval: 1m
+  input_series:
+  - series: inferenceguard_suspect_node_info{guard="a/llama", node="gpu-7"}
+    values: 1x10
+  - series: inferenceguard_suspect_node_info{guard="b/qwen", node="gpu-7"}
+    values: 1x10
+  alert_rule_test:
+  - {eval_time: 0m, alertname: InferenceGuardNodeSuspected}
+  - eval_time: 2m
+    alertname: InferenceGuardNodeSuspected
+    exp_alerts:
+    - exp_labels: {severity: warning, node: gpu-7}
+      exp_annotations:
+        summary: Different groups have gone bad on the node gpu-7.
+        runbook_url: docs/troubleshooting.md#inferenceguardnodesuspected

@@ -22,7 +22,9 @@ from inferenceguard_operator.workloads.offer import Offer
 
 _LOADING_INTERVALS = 5
 """How long an admitted group has to load the adapters that come after Ready."""
-_MIN_LOADING_SECONDS = 30
+_MIN_LOADING_SECONDS = 120
+"""Discovery asks about once a minute."""
+_MAX_SIDECAR_SECONDS = 30
 _MAX_NAMES_SHOWN = 5
 _UNASKED = Objection("It is being asked what it serves.", is_answered=False)
 
@@ -99,7 +101,7 @@ class ContractEvidence(Evidence):
         if lost := list(_losses(owed, offer, ())):
             # A sidecar may load the adapters a moment after the engine is up.
             only_adapters = not any(_losses(owed, replace(offer, names=(*offer.names, *owed.adapters)), ()))
-            has_had_time = self._now - member.file(_Arrival).at >= min(self._roster.interval, _MIN_LOADING_SECONDS)
+            has_had_time = self._now - member.file(_Arrival).at >= min(self._roster.interval, _MAX_SIDECAR_SECONDS)
             return Objection(_worded(lost), is_firm=has_had_time or not only_adapters)
         has_pioneer = any(not one.waits and one.group.revision == revision.name for one in self._roster.serving)
         if has_pioneer and (lost := list(_losses(owed, offer, owed.late))):
