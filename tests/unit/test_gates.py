@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from inferenceguard_operator.model import resolve_all
 from inferenceguard_operator.settings import Settings
 from inferenceguard_operator.workloads.offer import Offer
 from inferenceguard_operator.workloads.pods import GATE, read_pod
@@ -127,7 +128,6 @@ def test_only_a_revision_of_the_same_workload_is_asked_by_another_name(owner, na
     new, old = (group.uid for group in world.model.guards[0].groups)
     ((uid, learned),) = world.learned.items()
     model = learned.model.model_copy(update={"names": ("first", "second")})
-    world.learned[uid] = replace(learned, model=model, offers={old: Offer(("first",)), new: Offer(("second",))})
-    world.run({})
-    group = world.model.guards[0].groups[0]
+    learned = replace(learned, model=model, offers={old: Offer(("first",)), new: Offer(("second",))})
+    group = resolve_all(world.cache.objects({uid: learned}))[0].groups[0]
     assert (group.model_name, group.serves_another_model) == (name, is_another)
