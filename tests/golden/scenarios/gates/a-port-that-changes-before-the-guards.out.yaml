@@ -32,9 +32,13 @@ status:
     replicas: [a Healthy, b Quarantined, c Held]
 warnings:
 - team/llama Held
+- team/c Held
 - team/llama CanaryFailed
 - team/llama Quarantined
 - team/llama CanaryFailed
+- team/b CanaryFailed
+- team/b Quarantined
+- team/c CanaryFailed
 gates: {a: 'True, Admitted', b: 'False, Quarantined', c: 'False, Held'}
 services: {team/llama-guarded: {port: 8000, targetPort: 20297}}
 xds:

@@ -50,7 +50,11 @@ status:
     readyReplicas: 1
     contextLength: 4096
     replicas: [a Healthy, b Quarantined]
-warnings: [team/llama CanaryFailed, team/llama Quarantined]
+warnings:
+- team/llama CanaryFailed
+- team/llama Quarantined
+- team/b CanaryFailed
+- team/b Quarantined
 gates: {a: 'True, Admitted', b: 'False, Quarantined'}
 services: {team/llama-guarded: {port: 8000, targetPort: 20297}}
 xds:

@@ -11,7 +11,7 @@ status:
     readyReplicas: 1
     contextLength: 4096
     replicas: [big-0 Quarantined, big-1 Unverified]
-warnings: [team/llama Quarantined]
+warnings: [team/llama Quarantined, team/big-0 Quarantined]
 services: {team/llama-guarded: {port: 8000, targetPort: 20297}}
 xds:
   team/llama: {endpoints: ['10.0.0.3:8000']}

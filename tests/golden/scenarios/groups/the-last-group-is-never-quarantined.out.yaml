@@ -11,7 +11,7 @@ status:
     readyReplicas: 1
     contextLength: 4096
     replicas: [a Quarantined, b Failing]
-warnings: [team/llama Quarantined]
+warnings: [team/llama Quarantined, team/a Quarantined]
 services: {team/llama-guarded: {port: 8000, targetPort: 20297}}
 xds:
   team/llama: {endpoints: ['10.0.0.2:8000']}
