@@ -1,5 +1,7 @@
 """Remembers convictions and holds after their Pods are gone: the last few for people, and a week's for `nodes.py`."""
 
+from dataclasses import dataclass
+
 from inferenceguard_operator.health.events import Reason
 from inferenceguard_operator.health.evidence.base import Evidence, Findings
 from inferenceguard_operator.health.evidence.canaries import CanaryEvidence
@@ -11,6 +13,11 @@ _MAX_INCIDENTS = 10
 _MAX_MESSAGE_CHARS = 500
 _MAX_BLAMES = 32
 _BLAME_SECONDS = 7 * 86400
+
+
+@dataclass(slots=True)
+class _Hold:
+    is_recorded: bool | None = None
 
 
 class Incidents(Evidence):
@@ -31,11 +38,16 @@ class Incidents(Evidence):
                 self.blames = [*others, self._blame(member, conviction.since)][-_MAX_BLAMES:]
         return ()
 
+    def on_change(self) -> Findings:
+        for member in self._roster.members.values():
+            if (hold := member.file(_Hold)).is_recorded is None:
+                hold.is_recorded = member.is_held  # An earlier operator held it.
+        return ()
+
     def on_tick(self, now: float) -> Findings:
         for member in self._roster.members.values():
-            # Its Pod soon shows the hold, so that it is not recorded again when it drops off the list.
-            is_new = member.is_held and not member.group.was_held
-            if is_new and not any((one.uid, one.reason) == (member.group.uid, Reason.HELD) for one in self.latest):
+            if member.is_held and not member.file(_Hold).is_recorded:
+                member.file(_Hold).is_recorded = True
                 self._record(member, Reason.HELD, member.standing.objection, now)
         self.blames = [one for one in self.blames if now - one.at < _BLAME_SECONDS and not self._is_withdrawn(one, now)]
         return ()

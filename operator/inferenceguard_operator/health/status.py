@@ -41,6 +41,7 @@ def view(pool: Pool) -> View:
         gates,
         frozenset(pool.members),
         frozenset(pool.unlisted),
+        pool.adapters.holders,
     )
 
 

@@ -153,3 +153,8 @@ def test_a_guard_that_understands_no_engine_says_so(trouble, result, soon, later
     assert (rollout.wait(60).condition["reason"] == "Unreachable") is soon
     assert (rollout.wait(2000, step=20).condition["reason"] == "Unreachable") is later
     assert rollout.add("b1", offer=OLD).wait(2).condition["reason"] != "Unreachable"
+
+
+def test_a_hold_is_in_the_history_although_its_pod_showed_it_before_the_next_tick():
+    rollout = serving().add("b1", offer=SMALL).change("b1", was_held=True).wait(5)
+    assert [(one.pod, one.reason) for one in rollout.pool.incidents.latest] == [("b1", "Held")]
