@@ -11,15 +11,15 @@ _MORE_QUESTIONS_FAILED = 2
 _BASE_FAILS_TOO = Result(Verdict.INCONCLUSIVE, "the base model fails too")
 
 
-async def fails_with_tools(ask: Ask, questions: Sequence[tuple[Canary, Canary]]) -> bool:
-    """Each question comes with tools and without. One sensible answer with tools acquits the group."""
+async def fails_with_tools(ask: Ask, questions: Sequence[tuple[Canary, Canary]]) -> bool | None:
+    """Each question comes with tools and without. One sensible answer with tools acquits. None if it cannot be told."""
     failed = 0
     for with_tools, plain in questions:
         result = await ask(with_tools)
         if result == PASSED:
             return False
         failed += result in SENSELESS and await ask(plain) == PASSED
-    return failed >= _MORE_QUESTIONS_FAILED
+    return True if failed >= _MORE_QUESTIONS_FAILED else None
 
 
 async def check_adapter(ask: Ask, ask_base: Ask, questions: Sequence[Canary]) -> list[Result]:

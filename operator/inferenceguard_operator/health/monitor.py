@@ -227,9 +227,9 @@ class Monitor(Collector):
                 result = await self._ask(watched, member, canary)
                 pool.note_canary(uid, canary, result, sent_at, self._clock())
                 watched.counts.canaries[canary.name, result.verdict] += 1
-                if pool.canaries.takes_more_questions(CanaryRun(canary, result, sent_at, self._clock())):
+                if pool.canaries.takes_more_questions(member, CanaryRun(canary, result, sent_at, self._clock())):
                     ask, questions = functools.partial(self._ask, watched, member), tool_questions(canary.model)
-                    pool.note_more_questions(await comparisons.fails_with_tools(ask, questions), self._clock())
+                    pool.note_more_questions(uid, await comparisons.fails_with_tools(ask, questions), self._clock())
         watched.busy.discard(uid)
 
     async def _ask(self, watched: _Watched, member: Member, canary: Canary) -> Result:

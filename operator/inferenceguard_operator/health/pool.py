@@ -48,6 +48,7 @@ class Pool(Roster):
             self.contract,
             RetryEvidence(self),
             LiveTrafficEvidence(self),
+            self.adapters,
             self.agreement,
             SpeedEvidence(self),
             self.incidents,
@@ -129,9 +130,10 @@ class Pool(Roster):
         if self._waiting or member.conviction or member.reachable != was_reachable:
             self._settle()
 
-    def note_more_questions(self, has_failed: bool, now: float) -> None:
-        self._now, self.has_news = now, True
-        self._hear(self.canaries.on_more_questions(has_failed))
+    def note_more_questions(self, uid: str, has_failed: bool | None, now: float) -> None:
+        if (member := self.members.get(uid)) and has_failed is not None:
+            self._now, self.has_news = now, True
+            self._hear(self.canaries.on_more_questions(member, has_failed))
 
     def note_adapter(self, uid: str, name: str, results: Sequence[Result], sent_at: float, now: float) -> None:
         if member := self.members.get(uid):

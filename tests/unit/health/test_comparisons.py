@@ -7,12 +7,13 @@ import pytest
 from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_filters.contract.policy.model import ModelPolicy
 from inferenceguard_operator.health import Monitor, comparisons
-from inferenceguard_operator.health.canaries import adapter_questions, tool_questions
+from inferenceguard_operator.health.canaries import WITH_TOOLS, adapter_questions, tool_questions
 from inferenceguard_operator.health.probe import SpeechHistory, probe
+from inferenceguard_operator.health.results import OFF_TOPIC, CanaryRun
 from inferenceguard_operator.spec.health import Health
 from rigs import replicas
 from rigs.engine import answer_with
-from rigs.rollouts import group_at
+from rigs.rollouts import Rollout, group_at, sound
 
 MODEL = ModelPolicy(names=("demo",), context_length=4096)
 
@@ -42,8 +43,8 @@ def only_does_what_its_tools_can(request):
         (replicas.off_topic, True),
         (odd_on_one_question, False),
         (only_does_what_its_tools_can, False),
-        (replicas.garbage, False),
-        (replicas.overloaded, False),
+        (replicas.garbage, None),
+        (replicas.overloaded, None),
     ],
 )
 async def test_only_a_group_that_fails_several_questions_against_itself_fails_with_tools(replica, behaviour, fails):
@@ -82,3 +83,25 @@ async def test_tools_are_refused_with_no_setting_and_a_standby_does_likewise_unl
     assert not view.policy.refuses_all
     for settings, refuses in (({}, True), ({"whenAllFail": "Report"}, False), ({"action": "Report"}, False)):
         assert Monitor().watch(policy, Health(**settings), groups, view.saved).policy.refuses_tools is refuses
+
+
+def test_one_odd_answer_refuses_nothing_and_a_new_model_is_not_refused_for_the_last():
+    def odd(canary):
+        return OFF_TOPIC if canary.name == WITH_TOOLS else sound(canary)
+
+    def ask_more(name, has_failed):
+        pool, now = rollout.wait(120).pool, rollout.now
+        (canary,) = (one for one in pool.canaries.in_use if one.name == WITH_TOOLS)
+        if is_asked := pool.canaries.takes_more_questions(pool.members[name], CanaryRun(canary, OFF_TOPIC, now, now)):
+            pool.note_more_questions(name, has_failed, now)
+        return is_asked, pool.policy.refuses_tools
+
+    rollout = Rollout("a1", gated=False, answers={"a": odd, "b": odd})
+    assert [ask_more("a1", result) for result in (None, False, True, True)] == [
+        (True, False),
+        (True, False),
+        (True, True),
+        (False, True),
+    ]
+    rollout.add("b1").remove("a1")
+    assert ask_more("b1", False) == (True, False)

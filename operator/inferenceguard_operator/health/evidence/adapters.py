@@ -125,7 +125,7 @@ class AdapterEvidence(Evidence):
         """For each group with budget left, its most pressing check, and when that fell due."""
         interval = self._roster.interval
         active = [name for name, usage in self._usage.items() if now - usage.used_at < _ACTIVE_INTERVALS * interval]
-        for member in self._roster.serving if self._usage else ():
+        for member in self._roster.serving if self._usage and self._roster.health.canaries != [] else ():
             records = member.file(_Records)
             if member.conviction or records.paid_until > now + interval * (1 - 1 / CHECKS_PER_INTERVAL):
                 continue

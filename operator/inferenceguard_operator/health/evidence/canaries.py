@@ -68,6 +68,7 @@ class Streaks(defaultdict[str, Streak]):
     def __init__(self) -> None:
         super().__init__(Streak)
         self.suspicion_paid_until = -math.inf
+        self.has_failed_with_tools = False
 
 
 class CanaryEvidence(Evidence):
@@ -149,17 +150,22 @@ class CanaryEvidence(Evidence):
     def model_chats(self) -> bool:
         return "completion" not in self.proven or bool({"answer", "any-answer"}.intersection(self.proven))
 
-    def takes_more_questions(self, run: CanaryRun) -> bool:
-        """One question is too little on which to refuse requests. At most one group an interval is asked more."""
+    def takes_more_questions(self, member: Member, run: CanaryRun) -> bool:
+        """One question is too little on which to refuse requests. At most one group an interval is asked more.
+
+        A new group is asked even while requests are refused, since it may have another model.
+        """
         is_suspect = run.canary.key == WITH_TOOLS and WITH_TOOLS in self.all_fail and run.result in SENSELESS
-        if not is_suspect or self.fails_with_tools or run.sent_at < self._compared_at + self._interval:
+        is_known = self.fails_with_tools and member.file(Streaks).has_failed_with_tools
+        if not is_suspect or is_known or run.sent_at < self._compared_at + self._interval:
             return False
         self._compared_at = run.sent_at
         return True
 
-    def on_more_questions(self, has_failed: bool) -> Findings:
-        if has_failed and WITH_TOOLS in self.all_fail and not self.fails_with_tools:
-            self.fails_with_tools = True
+    def on_more_questions(self, member: Member, has_failed: bool) -> Findings:
+        was_known, self.fails_with_tools = self.fails_with_tools, has_failed and WITH_TOOLS in self.all_fail
+        member.file(Streaks).has_failed_with_tools = has_failed
+        if self.fails_with_tools and not was_known:
             message = "With tools, a replica makes no sense of several questions that it answers without them."
             yield Event(Reason.ALL_REPLICAS_FAIL, message)
 
