@@ -19,7 +19,6 @@ from inferenceguard_operator.health.evidence.canaries import CanaryEvidence
 from inferenceguard_operator.health.evidence.contract import ContractEvidence
 from inferenceguard_operator.health.evidence.hangs import HangEvidence
 from inferenceguard_operator.health.evidence.live_traffic import LiveTrafficEvidence
-from inferenceguard_operator.health.evidence.retries import RetryEvidence
 from inferenceguard_operator.health.evidence.speed import SpeedEvidence, TrafficTotals
 from inferenceguard_operator.health.incidents import Incidents
 from inferenceguard_operator.health.machine import OUT, Finding, Objection, Stage, Standing
@@ -46,7 +45,6 @@ class Pool(Roster):
             self.canaries,
             self.hangs,
             self.contract,
-            RetryEvidence(self),
             LiveTrafficEvidence(self),
             self.adapters,
             self.agreement,
