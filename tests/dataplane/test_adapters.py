@@ -1,6 +1,7 @@
 """A LoRA adapter goes bad behind a real Envoy."""
 
 import contextlib
+import itertools
 import json
 
 import pytest
@@ -35,14 +36,26 @@ def test_an_adapter_that_is_empty_on_one_replica_goes_round_it_and_the_base_mode
     with before(empty_sql, replicas.healthy, replicas.healthy) as (running, (bad, *_)):
 
         def reaches_it(model):
-            count = len(bad.received)
-            assert [running.ask(question(model=model)).status for _ in range(6)] == [200] * 6
+            count, callers = len(bad.received), ({"authorization": f"Bearer {next(keys)}"} for _ in range(6))
+            assert [running.ask(question(model=model), headers=caller).status for caller in callers] == [200] * 6
             return len(bad.received) > count
 
+        keys = itertools.count()
         wait_until(lambda: not reaches_it("sql"), "the adapter to be routed round")
         assert running.metric("inferenceguard_bad_group_info", group=bad.address, reason="AdapterFailed") == 1
         assert reaches_it("demo")
         assert {line["model"] for line in running.log_lines() if line.get("code") == "empty_response"} == {"sql"}
+
+
+def test_the_faults_of_an_adapter_with_many_callers_do_not_convict_its_replica():
+    def hides_from_canaries(request):
+        return (replicas.healthy if replicas.is_canary(request) else empty_sql)(request)
+
+    with before(hides_from_canaries, replicas.healthy, replicas.healthy) as (running, _):
+        for number in range(300):
+            running.ask(question(f"Why {number}?", model="sql"), headers={"authorization": f"Bearer {number}"})
+        wait_until(lambda: running.metric("inferenceguard_group_faults_total") >= 50, "the reports")
+        assert running.metric("inferenceguard_health_events_total", reason="WorseThanPeers") == 0
 
 
 def test_an_adapter_that_is_empty_everywhere_is_named_and_a_request_is_reported_once(capsys):

@@ -8,6 +8,7 @@ policies:
     - llama
     - llama-lora
     other_names: []
+    adapters: []
     context_length: 8192
     engine: vLLM
     reserved_tokens: 0
@@ -62,6 +63,7 @@ policies:
     names:
     - coder
     other_names: []
+    adapters: []
     tokenizer: example/coder
     context_length: 32768
     engine: SGLang

@@ -27,6 +27,8 @@ class ModelPolicy(Frozen):
     names: tuple[str, ...] = ()
     other_names: tuple[str, ...] = ()
     """Those that the replicas list, and that the guard's own `names` leave out."""
+    adapters: tuple[str, ...] = ()
+    """The listed names that the engine gives as adapters. Any others may be aliases of the base model."""
     tokenizer: str | None = None
     """A hub id with an optional `@revision`, or an absolute folder."""
     chat_template: str | None = None
