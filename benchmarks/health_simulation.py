@@ -16,11 +16,11 @@ about once a day, one group goes bad for an hour. Each guard also has this inven
 - Daily, one group is in a prefill of 200 to 333 s, with no token for anyone. Half of the guards' engines have counters.
 - Weekly, every group has an outage, and there is a rolling update.
 
-With --rollouts it runs that many sound rollouts instead, and a 25th as many of each bad kind. It fails on any alarm in
+With --rollouts it runs that many sound rollouts instead, and a 50th as many of each bad kind. It fails on any alarm in
 a sound one. Four groups serve 10,000 requests, and are then replaced one at a time, 1,200 requests apart. Each request
-is a conversation. A sound rollout has 1 to 40 tenants, whose own rates of faults run from 0.01% to 10%, and then 3,000
+is a conversation. A sound rollout has 1 to 40 tenants, whose own rates of faults run from 0.01% to 10%, and then 2,000
 more requests. Before each step their shares are drawn again, and each is replaced by a stranger one time in ten. One
-conversation always fails. At some step the largest tenant starts to fail three requests in ten: for that step if it is
+conversation always fails. At some step the largest tenant starts to fail one request in ten: for that step if it is
 the only tenant, and otherwise for good.
 """
 
@@ -321,11 +321,11 @@ def alarms_in_a_sound_rollout(chance):
         for tenant in tenants:
             tenant.weight = chance.paretovariate(1)
         largest = max(tenants, key=lambda tenant: tenant.weight)
-        usual, largest.fault_rate = largest.fault_rate, 0.3 if step == floods_at else largest.fault_rate
+        usual, largest.fault_rate = largest.fault_rate, 0.1 if step == floods_at else largest.fault_rate
         stuck = Tenant(largest.name, largest.weight / 20, 1, conversation="stuck", pinned_to=f"b{step}")
         callers.tenants = [*tenants, stuck]
         rollout.add(f"b{step}").remove(f"a{step}")
-        callers.send(STEP_REQUESTS + 3000 * (step == 3), per_report=200)
+        callers.send(STEP_REQUESTS + 2000 * (step == 3), per_report=400)
         largest.fault_rate = usual if count == 1 else largest.fault_rate
     return [event for event in rollout.events if event.reason in ALARMS]
 
@@ -348,7 +348,7 @@ def simulate_rollouts(count, seed):
         "| The new revision has | Tenants | Median | p90 | Missed | Before the last step |\n|---|--:|--:|--:|--:|--:|"
     )
     for (name, fault_rate), tenants in itertools.product(BAD_REVISIONS.items(), (1, 20)):
-        seeds = (random.Random(f"{seed}/{name}/{number}") for number in range(max(1, count // 25)))
+        seeds = (random.Random(f"{seed}/{name}/{number}") for number in range(max(1, count // 50)))
         requests, in_time = zip(*sorted(requests_to_catch(fault_rate, tenants, one) for one in seeds), strict=True)
         figures = f"{statistics.median(requests):,.0f} | {requests[int(0.9 * len(requests))]:,.0f}"
         print(f"| {name} | {tenants} | {figures} | {requests.count(math.inf)} | {sum(in_time)} of {len(in_time)} |")

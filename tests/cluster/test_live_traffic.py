@@ -21,7 +21,7 @@ DOCS = Path(__file__).parents[2] / "docs/live-traffic.md"
 def analysis(install, space, revisions):
     """What the query in the docs says of each revision."""
     query = re.search(r"query: (.*)", DOCS.read_text())[1].replace("models/", f"{space}/")
-    targets = [f"127.0.0.1:{operator.metrics_port}" for operator in install.operators]
+    targets = [f"127.0.0.1:{operator.probes_port}" for operator in install.operators]
     with prometheus([{"job_name": one, "static_configs": [{"targets": [one]}]} for one in targets]) as server:
         server.catch_up()
         return [value for one in revisions for _, value in server.query(query.replace("{{args.revision}}", one))]

@@ -91,7 +91,10 @@ def live_through_rollouts(cluster, kind):
     with only_good_answers(f"http://{name}.{TEAM}.svc:8000"):
         roll(cluster, kind, "--behaviour=garbage")
         status_when(cluster, TEAM, name, timeout=180, Healthy="ReplicasHeld")
-        events = ("events", f"--field-selector=involvedObject.kind=InferenceGuard,involvedObject.name={name},reason=CanaryFailed")
+        events = (
+            "events",
+            f"--field-selector=involvedObject.kind=InferenceGuard,involvedObject.name={name},reason=CanaryFailed",
+        )
         wait_until(lambda: cluster.get(*events, namespace=TEAM), "a conviction, by when the rollout would have gone on")
         (bad,) = [pod for pod, state in gates(cluster, name).items() if state == ("False", "Held")]
         good = [state for pod, state in gates(cluster, name).items() if pod != bad]

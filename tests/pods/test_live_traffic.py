@@ -42,7 +42,9 @@ def roll(cluster, behaviour, min_ready_seconds=0):
 def gates(cluster):
     """For each Pod, whether it is of the bad revision, and its gate's reason."""
     found = (one for one in cluster.get("pods", namespace=TEAM) if "deletionTimestamp" not in one["metadata"])
-    return sorted(("fifty" in json.dumps(one["spec"]), condition(one["status"], GATE).get("reason", "")) for one in found)
+    return sorted(
+        ("fifty" in json.dumps(one["spec"]), condition(one["status"], GATE).get("reason", "")) for one in found
+    )
 
 
 def test_a_rollout_that_fails_one_request_in_fifty_stops_and_a_rollback_recovers(cluster):

@@ -3,7 +3,7 @@
 import zlib
 from enum import StrEnum
 
-TENANT_BUCKETS = 64
+_TENANT_BUCKETS = 1 << 20
 
 
 class Trait(StrEnum):
@@ -30,5 +30,5 @@ class Trait(StrEnum):
 
 
 def bucket_of(tenant: str) -> int:
-    """Tenants are told apart only by this, so the books stay small and say nothing of a key."""
-    return zlib.crc32(tenant.encode(errors="replace")) % TENANT_BUCKETS
+    """Tenants are told apart only by this, which is too short to give a key away."""
+    return zlib.crc32(tenant.encode(errors="replace")) % _TENANT_BUCKETS

@@ -10,7 +10,9 @@ GROUP_SIZE = "inferenceguard.io/group-size"
 """On a StatefulSet's Pods: how many consecutive ordinals make one replica."""
 
 _LWS = "leaderworkerset.sigs.k8s.io/"
-_REVISION_LABELS = (f"{_LWS}template-revision-hash", "controller-revision-hash", "pod-template-hash")
+_REPLICA_SET_LABELS = ("pod-template-hash", "rollouts-pod-template-hash")
+"""Of a Deployment, and of Argo Rollouts."""
+_REVISION_LABELS = (f"{_LWS}template-revision-hash", "controller-revision-hash", *_REPLICA_SET_LABELS)
 
 
 class PlaceInGroup(NamedTuple):
@@ -53,7 +55,8 @@ def workload_of(pod: Json) -> str:
         return str(pod["metadata"]["name"])
     labels = _labels(pod)
     name: str = labels.get(f"{_LWS}name") or _controller(pod).get("name", "")
-    return name.removesuffix(f"-{labels.get('pod-template-hash')}")  # As a ReplicaSet is named after its Deployment.
+    suffix = next(filter(None, map(labels.get, _REPLICA_SET_LABELS)), None)
+    return name.removesuffix(f"-{suffix}")  # As a ReplicaSet is named after its Deployment.
 
 
 def is_ray_head(pod: Json) -> bool:

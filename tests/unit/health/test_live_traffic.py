@@ -4,7 +4,6 @@ import random
 
 import pytest
 
-from inferenceguard_filters.contract.traits import bucket_of
 from inferenceguard_operator.health import status, traffic_metrics
 from inferenceguard_operator.health.live.sequential import Score
 from inferenceguard_operator.health.stored import Saved
@@ -147,10 +146,19 @@ def test_the_only_tenant_holds_nothing_with_prompts_that_fail_on_the_old_groups_
 def test_tenants_that_come_and_go_hold_nothing():
     rollout, callers = serving()
     rollout.add("b0", "b1").remove("a0", "a1", "a2")
-    known = {bucket_of(tenant.name) for tenant in callers.tenants}
-    names = (name for name in map(str, itertools.count()) if bucket_of(name) not in known)
-    callers.tenants += [Tenant(name, 3, 0.2, tool_call_rate=0.1) for name in itertools.islice(names, 4)]
+    callers.tenants += [Tenant(f"stranger-{number}", 1, 0.2, tool_call_rate=0.1) for number in range(40)]
     assert callers.send(2000, per_report=200).rollout.warnings == []
+
+
+def test_callers_who_each_come_once_are_compared_too_in_books_that_stay_small():
+    rollout, callers = serving(history=0)
+    callers.tenants = [Tenant(str(number)) for number in range(5000)]
+    for _ in range(5):
+        callers.send(500, per_report=500).rollout.wait(3600, step=3600)
+    rollout.add("b0").remove("a0", "a1", "a2")
+    callers.faults["b"] = 0.1
+    assert worse_revisions(callers.send(500, per_report=100).rollout) == ["b"]
+    assert len(rollout.pool.revisions.known["a"].live.counts["asked"]) <= 128
 
 
 def test_half_as_many_tool_calls_are_reported_and_hold_nothing():

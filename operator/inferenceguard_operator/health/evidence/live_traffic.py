@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from inferenceguard_filters.contract.reports import Outcome, Traffic
-from inferenceguard_filters.contract.traits import TENANT_BUCKETS, Trait
+from inferenceguard_filters.contract.traits import Trait
 from inferenceguard_operator.health.events import Reason
 from inferenceguard_operator.health.evidence.base import Evidence, Findings, Remark
 from inferenceguard_operator.health.live import engine_counters
@@ -56,7 +56,7 @@ class LiveTrafficEvidence(Evidence):
         if outcome.code and outcome.attempt > 1:
             self._faults.add_retry(member, outcome, now)
         elif outcome.tenant is not None and member.file(Counted).faults.is_new(outcome.conversation):
-            self._faults.add(member, outcome.tenant % TENANT_BUCKETS, outcome, now)
+            self._faults.add(member, self._tenants.row_of(outcome.tenant, now), outcome, now)
         return ()
 
     def on_traffic(self, member: Member, node: str, traffic: Traffic, now: float) -> Findings:
@@ -64,7 +64,7 @@ class LiveTrafficEvidence(Evidence):
         for trait in (one for one in traffic.traits if one in _TRAITS):
             for tenant, conversations in traffic.traits[trait].items():
                 if count := sum(once.is_new(one, trait) for one in conversations):
-                    self._count(member, trait, tenant % TENANT_BUCKETS, count, now)
+                    self._count(member, trait, self._tenants.row_of(tenant, now), count, now)
         return ()
 
     def on_metrics(self, member: Member, address: str, page: bytes) -> None:
@@ -77,7 +77,9 @@ class LiveTrafficEvidence(Evidence):
 
     def _count(self, member: Member, trait: str, tenant: int, count: float, now: float) -> None:
         member.file(Counted).totals[trait] += round(count)
-        member.file(Manner).rates.add(trait, tenant, count)
+        rates = member.file(Manner).rates
+        rates.add(trait, tenant, count)
+        rates.forget_idle(self._tenants.is_active)
         self._trials.count(member, trait, tenant, count, now)
         if trait in _TAKEN:
             self._tenants.note(tenant, member, count * _TAKEN[trait])

@@ -1,12 +1,13 @@
 """Counts of conversations by trait and tenant, and how two such tables compare."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple, Self
 
 from inferenceguard_filters.contract.traits import Trait
 from inferenceguard_operator.health.live.sequential import BEHAVIOUR_FACTORS, FAULT_FACTORS, ODDS, Score
 
+_MAX_TENANTS = 128
 _SIZES = (Trait.ASKED, Trait.ENGINE_FINISHED, Trait.DRAFTED)
 
 
@@ -75,6 +76,14 @@ class Rates:
             for by_tenant in (one for one in self.counts.values() if tenant in one):
                 by_tenant[tenant] /= 2
 
+    def forget_idle(self, is_active: Callable[[int], bool]) -> None:
+        """Where there are too many tenants, it keeps the active ones and the largest of the others."""
+        if len(asked := self.counts[Trait.ASKED]) > _MAX_TENANTS:
+            kept = set(sorted(asked, key=lambda one: (is_active(one), asked[one]))[-_MAX_TENANTS:])
+            for by_tenant in self.counts.values():
+                for tenant in [one for one in by_tenant if not (one in kept or is_active(one))]:
+                    del by_tenant[tenant]
+
     def rounded(self) -> dict[str, dict[int, int]]:
         tables = {
             str(trait): {key: round(n) for key, n in row.items() if n > 0.5} for trait, row in self.counts.items()
@@ -106,6 +115,8 @@ class Comparison:
 def changes(own: Rates, others: Rates, name: str, *, has_one_tenant: bool) -> Iterator[tuple[Trait, str]]:
     """Each way in which one side behaves unlike the others, who are called `name`, with the evidence."""
     for measure in BEHAVIOUR:
+        if not (own.counts[measure.trait] or measure.fewer_is_news):
+            continue
         comparison = Comparison(measure, own, others)
         if comparison.score.is_decisive(ODDS, has_one_tenant=has_one_tenant or not measure.has_tenants):
             yield measure.trait, comparison.evidence(name)

@@ -17,8 +17,8 @@ ODDS = 1e5
 """Against a false alarm."""
 FAULT_FACTORS = (4, 16, 256)
 BEHAVIOUR_FACTORS = (2, 8)
-_DISCOUNT_WITHOUT_THE_LOUDEST = 300
-_TENANTS_PER_LEFT_OUT = 8
+_TENANTS_PER_LEFT_OUT = 16
+_MAX_LEFT_OUT = 3
 _LEAST_LOG_RATIO = -3
 """Of one tenant, so that its flood of faults on every side cannot hide what happens to the others."""
 
@@ -49,15 +49,15 @@ class Score:
     def reaches(self, odds: float) -> bool:
         return self._log_mean(leaves_out_loudest=False) >= math.log(odds)
 
-    def is_decisive(self, odds: float, *, has_one_tenant: bool) -> bool:
-        """Where there are several tenants, the others must bear out those who say the most."""
-        least = math.log(odds / _DISCOUNT_WITHOUT_THE_LOUDEST)
+    def is_decisive(self, odds: float, *, has_one_tenant: bool, discount: float = 10) -> bool:
+        """Where there are several tenants, the others must bear out those who say the most, at odds that much lower."""
+        least = math.log(odds / discount)
         return self.reaches(odds) and (has_one_tenant or self._log_mean(leaves_out_loudest=True) >= least)
 
     def _log_mean(self, *, leaves_out_loudest: bool) -> float:
         totals = []
         for by_tenant in self._log_ratios.values():
-            left_out = 1 + len(by_tenant) // _TENANTS_PER_LEFT_OUT if leaves_out_loudest else 0
+            left_out = min(1 + len(by_tenant) // _TENANTS_PER_LEFT_OUT, _MAX_LEFT_OUT) * leaves_out_loudest
             kept = sorted(by_tenant.values(), reverse=True)[left_out:]
             totals.append(sum(max(one, _LEAST_LOG_RATIO) for one in kept))
         most = max(totals)

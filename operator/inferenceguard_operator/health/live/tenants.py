@@ -9,6 +9,9 @@ from inferenceguard_operator.health.roster import Member
 _REMEMBERED_CONVERSATIONS = 256
 _HALF_LIFE_SECONDS = 3600
 _FEWEST_OF_OTHER_TENANTS = 5
+_MAX_OWN_ROWS = 64
+_SHARED_ROWS = 32
+_IDLE_SECONDS = 3600
 
 
 class Fading:
@@ -45,10 +48,28 @@ class Once:
 
 class Tenants:
     def __init__(self) -> None:
+        self._seen_at: OrderedDict[int, float] = OrderedDict()
+        """Of the tenants that have a row of their own, the idlest first."""
         self._sizes: defaultdict[int, Fading] = defaultdict(Fading)
         self._spread: defaultdict[int, dict[Member, float]] = defaultdict(dict)
         """How each tenant's latest conversations fell on the groups."""
         self._new: defaultdict[int, defaultdict[Member, float]] = defaultdict(lambda: defaultdict(float))
+
+    def row_of(self, bucket: int, now: float) -> int:
+        """The tenant as which it is counted. Callers choose their keys, so beyond a number they share a few rows."""
+        row = _SHARED_ROWS + bucket
+        if row not in self._seen_at and len(self._seen_at) >= _MAX_OWN_ROWS:
+            idlest, seen_at = next(iter(self._seen_at.items()))
+            if now - seen_at < _IDLE_SECONDS:
+                return bucket % _SHARED_ROWS
+            for books in (self._seen_at, self._sizes, self._spread):
+                books.pop(idlest, None)
+        self._seen_at[row] = now
+        self._seen_at.move_to_end(row)
+        return row
+
+    def is_active(self, tenant: int) -> bool:
+        return tenant < _SHARED_ROWS or tenant in self._seen_at
 
     def note(self, tenant: int, member: Member, conversations: float) -> None:
         """A negative number takes back those that were turned away."""

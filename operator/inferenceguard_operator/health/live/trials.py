@@ -94,6 +94,7 @@ class Trials:
         books = self._books_of(revision)
         for rates in (books.rates, books.latest, member.file(OnTrial)):
             rates.add(trait, tenant, count)
+            rates.forget_idle(self._tenants.is_active)
         books.conversations += count * (trait == Trait.ASKED)
         books.is_saved, books.saved_at = False, min(books.saved_at, now)
 
