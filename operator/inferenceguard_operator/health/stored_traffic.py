@@ -9,7 +9,7 @@ class LiveRecord(BaseModel):
     since: float
     """When it first took a request."""
     counts: dict[str, dict[int, int]] = {}
-    """Conversations, by trait and by a number that stands for the tenant. They are the baseline of the next revision."""
+    """Conversations, by trait and by a number that stands for the tenant: the baseline of the next revision."""
     worse: str | None = None
     """The evidence, once it has had more faults than the last revision."""
     changed: dict[str, str] = {}
