@@ -27,7 +27,7 @@ def before(*behaviours, **spec):
         engines = [stack.enter_context(replicas.Replica(behaviour)) for behaviour in behaviours]
         for one in engines:
             one.pages["/v1/models"] = engine.json_reply(CARDS)
-        running = stack.enter_context(gateway(*engines, spec={"routing": "RoundRobin"} | spec))
+        running = stack.enter_context(gateway(*engines, spec={"health": {"action": "Quarantine"}} | spec))
         wait_until(lambda: running.metric("inferenceguard_groups", state="Healthy") == len(engines), "the canaries")
         yield running, engines
 
@@ -64,7 +64,7 @@ def test_an_adapter_that_is_empty_everywhere_is_named_and_a_request_is_reported_
         running.ask(question("word " * 500, model="sql"))
         running.ask(question(model="a client's text"))
         wait_until(lambda: running.metric("inferenceguard_bad_group_info", reason="AdapterFailed") == 2, "the finding")
-        assert running.metric("inferenceguard_faults_total", model="sql") == 2
+        assert running.metric("inferenceguard_faults_total", model="sql") == 2, running.log_lines()
         assert running.metric("gen_ai_server_request_duration_seconds_count", gen_ai_request_model="sql") == 2
         assert "client" not in running.scrape().replace("gen_ai_client", "")
         assert main(["report", "--metrics", running.metrics_url.split("/")[2], "-o", "json"]) == 0

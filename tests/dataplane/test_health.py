@@ -188,7 +188,7 @@ def test_a_lone_off_topic_replica_raises_the_alarm_and_only_tool_requests_are_re
 def test_a_lone_replica_that_is_off_topic_from_its_start_is_refused_tools_with_no_setting():
     with (
         replicas.Replica(replicas.off_topic) as lone,
-        gateway(lone) as running,
+        gateway(lone, spec={"health": {"action": "Quarantine"}}) as running,
     ):
         wait_until(lambda: running.ask(question(tools=TOOLS)).code == "no_healthy_replica", "the refusal", 180)
         assert running.metric("inferenceguard_all_replicas_fail", canary="answer-with-tools") == 1
