@@ -236,6 +236,8 @@ class Pool(Roster):
                 self.events.append(found)
                 continue
             (member, finding), before = found, found[0].standing
+            if self.adapters.delays(member, finding, self._now):
+                continue
             self._step(member, finding)
             if member.conviction and not before.conviction:
                 for source in self.sources:

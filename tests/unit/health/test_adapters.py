@@ -7,7 +7,10 @@ import pytest
 from inferenceguard_filters.contract.policy.model import Engine, ModelPolicy
 from inferenceguard_filters.contract.reports import Outcome, Traffic
 from inferenceguard_operator.health import status
+from inferenceguard_operator.health.events import Reason
 from inferenceguard_operator.health.evidence.adapters import CHECKS_PER_INTERVAL
+from inferenceguard_operator.health.evidence.base import Evidence
+from inferenceguard_operator.health.machine import Guilty
 from inferenceguard_operator.health.results import PASSED, Result, Verdict
 from rigs.rollouts import Rollout
 
@@ -96,6 +99,19 @@ def test_only_its_holders_are_asked_and_the_last_of_them_keeps_it():
     pool = Adapters(says={"a1": EMPTY}, holders={"sql": ("a1", "a2")}).call().wait(10)
     assert (pool.gets_sql, pool.checks["a3", "sql"]) == ("a2", 0)
     assert pool.remove("a2").gets_sql == "any"
+
+
+class ConvictsAtOnce(Evidence):
+    def on_outcome(self, member, outcome, now):
+        yield member, Guilty(Reason.WORSE_THAN_PEERS, "It has more faults.")
+
+
+@pytest.mark.parametrize(("says", "ready"), [(EMPTY, "a1 a2 a3"), (PASSED, "a2 a3")])
+def test_live_faults_convict_the_whole_group_only_if_their_adapter_does_not_explain_them(says, ready):
+    pool = Adapters(says={"a1": says})
+    pool.pool.sources.append(ConvictsAtOnce(pool.pool))
+    assert pool.call(faults=3).wait(5).ready == ready
+    assert pool.call(faults=3).wait(40).ready == ready
 
 
 def test_report_names_it_and_changes_no_traffic():

@@ -17,6 +17,7 @@ from inferenceguard_filters.contract.reports import Outcome, Traffic
 from inferenceguard_operator.health import rotation
 from inferenceguard_operator.health.events import Event, Reason
 from inferenceguard_operator.health.evidence.base import MAX_NAMED_GROUPS, Evidence, Findings, Remark
+from inferenceguard_operator.health.machine import Finding, Guilty
 from inferenceguard_operator.health.results import Result, Verdict
 from inferenceguard_operator.health.roster import Member, Roster
 
@@ -26,6 +27,7 @@ _ACTIVE_INTERVALS = 10
 _QUICK_SECONDS = 0.5
 _EXTRA_QUICK_TRIES = 3
 _SUSPICION_GAP_SECONDS = 10
+_DELAY_SECONDS = 30
 _REMEMBERED_REQUESTS = 100
 _BROKEN, _OFF_TOPIC, _ON_TOPIC = (frozenset({one}) for one in (Verdict.BROKEN, Verdict.WRONG, Verdict.PASSED))
 
@@ -66,12 +68,23 @@ class _Record:
         self.due_at, self.is_urgent = min(self.due_at, at), True
 
 
+@dataclass(slots=True)
+class _Delayed:
+    """A conviction by live faults, which one adapter may explain."""
+
+    finding: Guilty
+    adapter: str
+    until: float
+
+
 class _Records(defaultdict[str, _Record]):
     """One group's, by the adapter's name."""
 
     def __init__(self) -> None:
         super().__init__(_Record)
         self.paid_until = -math.inf
+        self.last_to_fault = ""
+        self.delayed: _Delayed | None = None
 
 
 class AdapterEvidence(Evidence):
@@ -115,11 +128,34 @@ class AdapterEvidence(Evidence):
         return ()
 
     def on_outcome(self, member: Member, outcome: Outcome, now: float) -> Findings:
+        if outcome.code and not outcome.suspicion_only:
+            member.file(_Records).last_to_fault = outcome.model
         if outcome.code and (usage := self._usage.get(outcome.model)):
             usage.used_at, usage.faults, record = now, usage.faults + 1, _record(member, outcome.model)
             if not record.is_bad:
                 record.hurry(max(now, record.sent_at + _SUSPICION_GAP_SECONDS))
         return ()
+
+    def delays(self, member: Member, finding: Finding, now: float) -> bool:
+        """Live faults convict a group only once the adapter that had the latest has been checked there."""
+        if not isinstance(finding, Guilty) or finding.reason is not Reason.WORSE_THAN_PEERS or member.conviction:
+            return False
+        records = member.file(_Records)
+        if records.last_to_fault not in self._usage or (records.delayed and records.delayed.finding is finding):
+            return False
+        records.delayed = records.delayed or _Delayed(finding, records.last_to_fault, now + _DELAY_SECONDS)
+        if not (record := records[records.last_to_fault]).is_bad:
+            record.hurry(now)
+        return True
+
+    def on_tick(self, now: float) -> Findings:
+        for member in self._roster.serving if self._usage else ():
+            records = member.file(_Records)
+            if records.delayed and records.delayed.adapter in self._bad_on(member):
+                records.delayed = None
+            elif records.delayed and now >= records.delayed.until:
+                yield member, records.delayed.finding
+                records.delayed = None
 
     def due(self, now: float) -> Iterator[tuple[float, Member, str]]:
         """For each group with budget left, its most pressing check, and when that fell due."""
@@ -148,6 +184,8 @@ class AdapterEvidence(Evidence):
             yield from self._failed(member, name, results[0].reason, peers, now)
         elif record.is_sound:
             record.passes, record.failures, record.failing_since = record.passes + 1, 0, math.inf
+            if records.delayed and records.delayed.adapter == name:
+                records.delayed.until = now
             if record.is_bad and record.passes >= health.success_threshold:
                 yield self._release(member, name)
 
