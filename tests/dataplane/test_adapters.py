@@ -43,7 +43,9 @@ def test_an_adapter_that_is_empty_on_one_replica_goes_round_it_and_the_base_mode
 
         keys = itertools.count()
         wait_until(lambda: not reaches_it("sql"), "the adapter to be routed round")
-        assert running.metric("inferenceguard_bad_group_info", group=bad.address, reason="AdapterFailed") == 1
+        assert running.metric("inferenceguard_bad_group_info", group=bad.address, reason="AdapterFailed") == 1, (
+            running.program.output()
+        )
         assert reaches_it("demo")
         assert {line["model"] for line in running.log_lines() if line.get("code") == "empty_response"} == {"sql"}
 

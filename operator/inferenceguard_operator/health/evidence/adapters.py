@@ -128,7 +128,7 @@ class AdapterEvidence(Evidence):
         return ()
 
     def on_outcome(self, member: Member, outcome: Outcome, now: float) -> Findings:
-        if outcome.code and not outcome.suspicion_only:
+        if outcome.code:
             member.file(_Records).last_to_fault = outcome.model
         if outcome.code and (usage := self._usage.get(outcome.model)):
             usage.used_at, usage.faults, record = now, usage.faults + 1, _record(member, outcome.model)
