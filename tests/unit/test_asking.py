@@ -6,9 +6,16 @@ import socket
 import pytest
 
 from inferenceguard_filters.engine_client import EngineClient
-from inferenceguard_operator.discovery import discover_model
+from inferenceguard_operator.controller.asking import ask_replicas
+from inferenceguard_operator.discovery import Discovered, discover_model
 from inferenceguard_operator.discovery.apis import PATHS, served_apis
 from inferenceguard_operator.discovery.trouble import trouble_of
+from inferenceguard_operator.model.guarded import Guarded
+from inferenceguard_operator.model.learned import Learned, recall, service_of
+from inferenceguard_operator.spec import Guard
+from inferenceguard_operator.workloads.groups import Replica
+from inferenceguard_operator.workloads.pods import read_pod
+from rigs import manifests
 from rigs.engine import Engine, Reply, json_reply
 
 CHAT = "/v1/chat/completions"
@@ -63,3 +70,22 @@ def test_a_waiting_replica_changes_nothing_until_it_is_admitted():
             found = asyncio.run(discover_model(replicas, None, alone, waiting=[new.address]))
             assert (found.model, found.notes, found.holders) == (alone.model, (), {})
             assert found.without(()).model.context_length == 512
+
+
+@pytest.mark.parametrize("is_gated", [True, False])
+def test_one_replica_of_a_gated_revision_is_asked_for_its_apis_once_by_all_operators(is_gated):
+    guard = Guard.model_validate(manifests.guard("team", "llama"))
+    with Engine() as first, Engine() as second:
+        pods = {
+            one.address: read_pod(manifests.pod("team", "a") | {"metadata": _named(one)}) for one in (first, second)
+        }
+        replicas = tuple(Replica(address, pod, True, is_gated=is_gated) for address, pod in pods.items())
+        guarded = Guarded(None, replicas=replicas)
+        found = asyncio.run(ask_replicas(guarded, None))
+        status = {"discovered": Learned(service_of(guard), found.model, apis=found.apis).to_status()}
+        asyncio.run(ask_replicas(guarded, Discovered(apis=recall(guard, status, None).apis)))
+    assert sorted(len(one.canaries) for one in (first, second)) == [0, len(PATHS) * is_gated]
+
+
+def _named(engine):
+    return {"name": engine.address, "uid": engine.address}
