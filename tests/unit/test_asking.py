@@ -62,6 +62,11 @@ def test_a_closed_port_may_be_an_engine_that_starts():
         assert asyncio.run(trouble_of(EngineClient(f"127.0.0.1:{closed.getsockname()[1]}"))).may_be_starting
 
 
+def test_the_model_tells_its_adapters_from_its_other_names():
+    with Engine(models=[{"id": "llama"}, {"id": "alias"}, {"id": "sql", "parent": "llama"}]) as engine:
+        assert asyncio.run(discover_model([engine.address], None)).model.adapters == ("sql",)
+
+
 def test_a_waiting_replica_changes_nothing_until_it_is_admitted():
     cards = [{"id": "llama", "max_model_len": 32768}], [{"id": "new", "max_model_len": 512, "root": "org/new"}]
     with Engine(models=cards[0]) as old, Engine(models=cards[1]) as new:

@@ -76,7 +76,7 @@ OLLAMA = {"engine": "Ollama", "engine_version": "0.33.0"}
 EAGLE = {"speculative_algorithm": "EAGLE3", "speculative_eagle_topk": 2, "speculative_num_steps": 3}
 TGI_INFO = {"model_id": "o/m", "model_sha": "ab1", "max_total_tokens": 90, "max_input_tokens": 80, "version": "3.3.7"}
 ENGINES = {
-    "vllm-with-an-adapter": (vllm(adapters=["sql"]), None, VLLM | {"names": ("m", "sql")}),
+    "vllm-with-an-adapter": (vllm(adapters=["sql"]), None, VLLM | {"names": ("m", "sql"), "adapters": ("sql",)}),
     "vllm-tokenizer-info": (
         vllm() | {"/tokenizer_info": {"chat_template": TEMPLATE, "name_or_path": "org/t"}},
         None,

@@ -54,6 +54,8 @@ class Discovered:
         if not (models := [replica.model for replica in found._counted.values()]):
             return found
         model = _merged(models, self.model)
+        adapters = {name for replica in found._counted.values() for name in replica.adapters}
+        model = model.model_copy(update={"adapters": tuple(sorted(adapters.intersection(model.names)))})
         return replace(found, model=model, notes=(*_differences(models), *_gaps(model, found._counted)))
 
     @property
@@ -82,7 +84,7 @@ async def discover_model(
     previous = previous or Discovered()
     settings = {address: _pod_settings((pods or {}).get(address, {})) for address in sorted(replicas)}
     answers, refused = await _ask_all(settings, api_key, previous.replicas)
-    known = {address: found for address in settings if (found := answers.get(address, previous.replicas.get(address)))}
+    known = {address: said for address in settings if (said := answers.get(address, previous.replicas.get(address)))}
     are_all_waiting = settings.keys() <= set(waiting)
     if are_all_waiting and not previous.model.engine:
         waiting = ()  # A guard's first Pods have nothing to spoil, and its canaries need their window.
