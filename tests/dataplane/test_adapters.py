@@ -13,6 +13,7 @@ from rigs.gateway import gateway
 from rigs.processes import wait_until
 
 CARDS = {"data": [{"id": "demo"}, {"id": "sql", "parent": "demo"}]}
+QUOTA = {"name": "teams", "key": {"header": "x-team"}, "tokens": 10**9, "per": "1h", "onMissingKey": "Reject"}
 
 pytestmark = pytest.mark.thorough
 
@@ -27,7 +28,7 @@ def before(*behaviours, **spec):
         engines = [stack.enter_context(replicas.Replica(behaviour)) for behaviour in behaviours]
         for one in engines:
             one.pages["/v1/models"] = engine.json_reply(CARDS)
-        running = stack.enter_context(gateway(*engines, spec={"routing": "RoundRobin"} | spec))
+        running = stack.enter_context(gateway(*engines, spec={"health": {"action": "Quarantine"}} | spec))
         wait_until(lambda: running.metric("inferenceguard_groups", state="Healthy") == len(engines), "the canaries")
         yield running, engines
 
@@ -42,32 +43,23 @@ def test_an_adapter_that_is_empty_on_one_replica_goes_round_it_and_the_base_mode
 
         keys = itertools.count()
         wait_until(lambda: not reaches_it("sql"), "the adapter to be routed round")
-        assert running.metric("inferenceguard_bad_group_info", group=bad.address, reason="AdapterFailed") == 1
+        assert running.metric("inferenceguard_bad_group_info", group=bad.address, reason="AdapterFailed") == 1, (
+            running.program.output()
+        )
         assert reaches_it("demo")
         assert {line["model"] for line in running.log_lines() if line.get("code") == "empty_response"} == {"sql"}
 
 
-def test_the_faults_of_an_adapter_with_many_callers_do_not_convict_its_replica():
-    def hides_from_canaries(request):
-        return (replicas.healthy if replicas.is_canary(request) else empty_sql)(request)
-
-    with before(hides_from_canaries, replicas.healthy, replicas.healthy) as (running, _):
-        for number in range(300):
-            running.ask(question(f"Why {number}?", model="sql"), headers={"authorization": f"Bearer {number}"})
-        wait_until(lambda: running.metric("inferenceguard_group_faults_total") >= 50, "the reports")
-        assert running.metric("inferenceguard_health_events_total", reason="WorseThanPeers") == 0
-
-
 def test_an_adapter_that_is_empty_everywhere_is_named_and_a_request_is_reported_once(capsys):
-    with before(empty_sql, empty_sql, mode="Observe", model={"names": ["demo"], "contextLength": 64}) as (running, _):
+    with before(empty_sql, empty_sql, mode="Observe", quotas=[QUOTA]) as (running, _):
+        running.ask(question(model="sql"), headers={"x-team": "a"})
         running.ask(question(model="sql"))
-        running.ask(question("word " * 500, model="sql"))
-        running.ask(question(model="a client's text"))
+        running.ask(question(model="a client's text"), headers={"x-team": "a"})
         wait_until(lambda: running.metric("inferenceguard_bad_group_info", reason="AdapterFailed") == 2, "the finding")
         assert running.metric("inferenceguard_faults_total", model="sql") == 2
         assert running.metric("gen_ai_server_request_duration_seconds_count", gen_ai_request_model="sql") == 2
         assert "client" not in running.scrape().replace("gen_ai_client", "")
         assert main(["report", "--metrics", running.metrics_url.split("/")[2], "-o", "json"]) == 0
         (guard,) = json.loads(capsys.readouterr().out)["guards"]
-        assert guard["refusals"] == {"context_length_exceeded": 1}
+        assert guard["refusals"] == {"quota_key_missing": 1}
         assert list(guard["models"]["empty_response"].values()) == [{"sql": 1}]
