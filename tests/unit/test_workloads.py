@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from inferenceguard_filters.contract.policy.model import ModelPolicy
 from inferenceguard_operator.discovery import engine_settings, limit_setting
+from inferenceguard_operator.workloads.kinds import revision_label, workload_of
 
 
 def pod(command="", args="", image="example.com/custom:1", **env):
@@ -165,3 +166,10 @@ def test_a_malformed_spec_says_nothing(spec):
 @given(st.text("ab -=$(){}'\"\\;#&|<>\n:", max_size=40))
 def test_whatever_follows_in_a_script_the_first_command_is_read(rest):
     assert engine_settings(shell(f"vllm serve m --max-model-len 7\n{rest}")).context_length == 7
+
+
+@pytest.mark.parametrize("label", ["pod-template-hash", "rollouts-pod-template-hash"])
+def test_the_revisions_of_a_deployment_or_an_argo_rollout_share_a_workload(label):
+    owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "llama-5d9c", "controller": True}
+    body = {"metadata": {"name": "llama-5d9c-x2k", "labels": {label: "5d9c"}, "ownerReferences": [owner]}}
+    assert (revision_label(body), workload_of(body)) == ("5d9c", "llama")

@@ -93,7 +93,7 @@ class Ledger:
         """
         if self.attempt == 1 and not self.arrival.searches and self.rules.checks and self._meter.takes_traits:
             # An adapter stands for one tenant, so that a bad one does not tell against the base model.
-            is_adapter = self.model and self.model not in self._policy.model.names
+            is_adapter = self.model in self._policy.model.adapters
             self._tenant = bucket_of(self.model if is_adapter else self.arrival.caller[1])
             self._note(Trait.ASKED)
             if self.facts.expects.tools is Tools.OFFERED:
