@@ -7,6 +7,8 @@ policies:
     names:
     - llama
     - llama-lora
+    other_names: []
+    adapters: []
     context_length: 8192
     engine: vLLM
     reserved_tokens: 0
@@ -60,6 +62,8 @@ policies:
   model:
     names:
     - coder
+    other_names: []
+    adapters: []
     tokenizer: example/coder
     context_length: 32768
     engine: SGLang

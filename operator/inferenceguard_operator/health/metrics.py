@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric, SummaryMetricFamily
 
-from inferenceguard_operator.health import status
+from inferenceguard_operator.health import nodes, status, traffic_metrics
 from inferenceguard_operator.health.events import Reason
 from inferenceguard_operator.health.evidence.agreement import Sampling
 from inferenceguard_operator.health.evidence.speed import TrafficTotals
@@ -51,7 +51,14 @@ def families(guards: Mapping[str, tuple[Pool, Counts]]) -> Iterator[Metric]:
         for reason in Reason:
             events.add_metric((guard, reason), counts.events[reason])
     yield from (groups, bad, all_fail, nearest, canaries, events)
-    yield from _by_group({guard: pool for guard, (pool, _) in guards.items()})
+    pools = {guard: pool for guard, (pool, _) in guards.items()}
+    yield from _by_group(pools)
+    suspect = _gauge("suspect_node_info", "1 for each node on which different groups have gone bad.", "node")
+    for guard, found in nodes.suspects({guard: pool.incidents.blames for guard, pool in pools.items()}).items():
+        for one in found:
+            suspect.add_metric((guard, one.node), 1)
+    yield suspect
+    yield from traffic_metrics.families(pools)
 
 
 def _by_group(pools: Mapping[str, Pool]) -> Iterator[Metric]:
