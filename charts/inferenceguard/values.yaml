@@ -62,7 +62,7 @@ attach:
   enabled: false
   # Where your Gateways are. Those rights hold in every namespace, unless this and allowedNamespaces have only names.
   gatewayNamespaces: ["*"]
-  byHand: false  # Only opens the processors' Service, for an Envoy that you configure. It grants no rights.
+  byHand: false  # Opens the processors' Service to any pod, for an Envoy that you configure. It grants no rights.
   clusterDomain: cluster.local  # Istio knows that Service by its full name.
   # A Secret in the release's namespace with tls.crt, tls.key and ca.crt. The processors then serve only gateways that
   # have a certificate from that authority: see docs/security.md.
@@ -78,7 +78,7 @@ certManager:
 networkPolicy:
   enabled: false
   gatewayFrom: []  # NetworkPolicy peers that may send requests. Empty means anyone.
-  attachFrom: []  # Your own gateway's pods, which call the processors. Empty means gatewayFrom.
+  attachFrom: []  # Pods that may call the processors. Empty means gatewayFrom, or else the attached gateways.
   metricsFrom: []  # Those that may read metrics. Empty means anyone.
 
 # These need the Prometheus Operator, and Grafana's dashboard sidecar.

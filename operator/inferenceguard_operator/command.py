@@ -22,6 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--no-gateway", action="store_true", help="there are no gateway pods, so guards act only through that gate")
     add("--shared-quotas", action="store_true", help="the processors have a quota store in common")
     add("--attach", action="store_true", help="put guards with targetRefs on Envoy Gateway, Istio or kgateway")
+    add("--close-attached-port", action="store_true", help="let only attached gateways reach the processors")
     add("--gateway-namespace", action="append", metavar="NAME", help="holds Gateways; repeat for more; default: any")
     add("--cluster-domain", default=Settings.cluster_domain, metavar="NAME", help=f"for Istio; {_DEFAULT}")
     add("--external-certificates", action="store_true", help="something else, such as cert-manager, makes them")
@@ -62,6 +63,7 @@ def execute(arguments: argparse.Namespace) -> None:
         has_gateway=not arguments.no_gateway,
         shared_quotas=arguments.shared_quotas,
         attach=arguments.attach,
+        close_attached_port=arguments.close_attached_port,
         gateway_namespaces=tuple(arguments.gateway_namespace or Settings.gateway_namespaces),
         cluster_domain=arguments.cluster_domain,
         gateway=arguments.gateway,

@@ -27,6 +27,8 @@ class Settings:
     """The processors count in one store."""
     attach: bool = False
     """Guards may attach to other gateways."""
+    close_attached_port: bool = False
+    """Only the gateways that guards are attached to may reach the processors."""
     gateway_namespaces: tuple[str, ...] = ("*",)
     cluster_domain: str = "cluster.local"
     gateway: Address = Address("0.0.0.0", 8080)

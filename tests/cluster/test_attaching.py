@@ -159,8 +159,9 @@ def test_a_guard_leaves_when_it_would_do_harm_and_returns(cluster, flavour):
         add_gateway(cluster, flavour, buffer="32Ki")
         cause, wording = "Invalid", "buffers only 32 KiB, so a longer prompt would get a 413"
     elif flavour == "istio":
-        for name in ("namesake", "llama"):
-            add_route(cluster, flavour, flavour, name, [api.rule("talk")])
+        add_route(cluster, flavour, flavour, "llama", [api.rule("talk")])
+        by_query = [{"queryParams": [{"name": "a", "value": "b"}]}]
+        add_route(cluster, flavour, flavour, "namesake", [api.rule("talk", matches=by_query)])
         wording = "also has a rule named talk"
     else:
         spec = {"targetRefs": [api.target("HTTPRoute", "llama")], "extProc": {"extensionRef": {"name": "theirs"}}}

@@ -5,6 +5,7 @@ Followed: Envoy Gateway d32f282 (internal/xds/translator), Istio 86c9f01 (pilot/
 """
 
 import json
+import re
 import socket
 import tempfile
 from contextlib import contextmanager
@@ -37,10 +38,18 @@ class Foreign:
     """What the processor's policy must hold to know the guard."""
 
 
-def foreign_gateway(flavour, processor, upstreams, guard="team/llama", fail_closed=False):
-    """The guard is on a route named llama that takes every path. `processor` and `upstreams` are IP:port."""
+def foreign_gateway(
+    flavour, processor, upstreams, guard="team/llama", fail_closed=False, routes=None, before=(), after=()
+):
+    """The guard is on the route named llama, by default for every path. `processor` and `upstreams` are IP:port.
+
+    `routes` are in the order of precedence. `before` and `after` are the gateway's own filters, around the guard's.
+    """
     namespace = guard.partition("/")[0]
-    routes = [api.route(f"{namespace}/other", [api.rule(path=UNGUARDED_PREFIX)]), api.route(f"{namespace}/llama")]
+    routes = routes or [
+        api.route(f"{namespace}/other", [api.rule(path=UNGUARDED_PREFIX)]),
+        api.route(f"{namespace}/llama"),
+    ]
     processor, patterns = Address.parse(processor), ()
     if flavour == "by-hand":
         parts = _by_hand(envoy_snippet(Plan(Policy(name=guard, fail_closed=fail_closed)), processor), routes)
@@ -49,8 +58,19 @@ def foreign_gateway(flavour, processor, upstreams, guard="team/llama", fail_clos
         translate = {"envoy-gateway": _envoy_gateway, "istio": _istio, "kgateway": _kgateway}[flavour]
         parts = translate({one["kind"]: one["spec"] for one in attachment.objects}, routes, processor)
         patterns = attachment.route_patterns
+    parts["filters"] = [*before, *parts["filters"], *after]
     address = Address("127.0.0.1", free_port())
     return Foreign(_bootstrap(address, [Address.parse(one) for one in upstreams], **parts), address, patterns)
+
+
+def body_router(header):
+    """Puts the body's model in a header and has the route chosen again, as Envoy AI Gateway does."""
+    script = f"""function envoy_on_request(request)
+      local body = request:body()
+      local model = body and body:getBytes(0, body:length()):match('"model": ?"([^"]*)"')
+      if model then request:headers():replace("{header}", model) end
+    end"""
+    return extension("body-router", "filters.http.lua.v3.Lua", default_source_code={"inline_string": script})
 
 
 @contextmanager
@@ -128,7 +148,7 @@ def _istio(specs, routes, processor):
     insertion, *merges = specs["EnvoyFilter"]["configPatches"]
     assert insertion["match"]["listener"]["filterChain"]["filter"]["subFilter"]["name"] == _ROUTER["name"]
     merged = {one["match"]["routeConfiguration"]["vhost"]["route"]["name"]: one["patch"]["value"] for one in merges}
-    plain = [_route(one, "{namespace}.{name}.0", "0s") for one in routes]
+    plain = [_route(one, one["spec"]["rules"][0].get("name", "{namespace}.{name}.0"), "0s") for one in routes]
     service = api.PROCESSOR
     cluster_name = f"outbound|{service.port}||{service.name}.{service.namespace}.svc.cluster.local"
     return {
@@ -139,16 +159,21 @@ def _istio(specs, routes, processor):
 
 
 def _by_hand(snippet, routes):
-    unguarded, guarded = (_route(one, "{name}", "15s") for one in routes)
-    routes = [unguarded, guarded | snippet["route"]]
+    routes = [_route(one, "{name}", "15s") for one in routes]
+    routes = [one | snippet["route"] if one["name"] == "llama" else one for one in routes]
     return {"filters": [snippet["http_filter"]], "routes": routes, "cluster": snippet["cluster"]}
 
 
 def _route(route, name, default_timeout):
     (rule,) = route["spec"]["rules"]
+    (match,) = rule["matches"]
+    headers = [{"name": one["name"], "string_match": {"exact": one["value"]}} for one in match.get("headers", ())]
+    for host in route["spec"].get("hostnames", ()):
+        pattern = re.escape(host).replace(r"\*", ".+")
+        headers.append({"name": ":authority", "string_match": {"safe_regex": {"regex": rf"(?i){pattern}(:\d+)?"}}})
     return {
         "name": name.format(**route["metadata"]),
-        "match": {"prefix": rule["matches"][0]["path"]["value"]},
+        "match": {"prefix": match["path"]["value"], "headers": headers},
         "route": {"cluster": "engine", "timeout": rule.get("timeouts", {}).get("request", default_timeout)},
     }
 
@@ -182,3 +207,7 @@ def _bootstrap(address, upstreams, filters, routes, cluster, buffer_bytes=1 << 2
         "filter_chains": [{"filters": [manager]}],
     }
     return {"static_resources": {"listeners": [listener], "clusters": [cluster, _cluster("engine", upstreams)]}}
+
+
+def add_grpc_cluster(foreign, name, address):
+    foreign.config["static_resources"]["clusters"].append(_cluster(name, [Address.parse(address)], http2=True))

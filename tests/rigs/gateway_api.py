@@ -26,8 +26,9 @@ def target(kind, name, section=None):
     return {"group": GROUP, "kind": kind, "name": name} | ({"sectionName": section} if section else {})
 
 
-def rule(name=None, path="/", backend="Service", **more):
+def rule(name=None, path="/", backend="Service", headers=None, **more):
     match = {"path": {"type": "PathPrefix", "value": path}}
+    match |= {"headers": [{"name": key, "value": value} for key, value in headers.items()]} if headers else {}
     backends = [{"kind": backend, "name": "engine", "port": 8000}]
     return {"matches": [match], "backendRefs": backends} | ({"name": name} if name else {}) | more
 
@@ -37,6 +38,10 @@ def route(key="team/llama", rules=None, parents=({"namespace": "edge", "name": "
     conditions = [{"type": "Accepted", "status": str(accepted)}]
     status = {"parents": [{"parentRef": parent, "conditions": conditions} for parent in parents]}
     return thing(f"{GROUP}/v1", "HTTPRoute", key, spec, **metadata) | {"status": status}
+
+
+def on_host(host, route):
+    return route | {"spec": route["spec"] | {"hostnames": [host]}}
 
 
 def gateway(flavour, name="main", listeners=(HTTP,)):

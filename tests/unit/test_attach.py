@@ -75,7 +75,10 @@ def test_the_grant_is_for_the_object_that_names_the_processor_and_only_across_na
 def test_the_failure_policy_is_always_written(fail_closed):
     eg, istio, kgateway = (attached([*one, route()], fail_closed=fail_closed) for one in (EG, ISTIO, KGATEWAY))
     assert eg.objects[1]["spec"]["extProc"][0]["failOpen"] is not fail_closed
-    assert patches(istio)[0]["patch"]["value"]["typed_config"]["failure_mode_allow"] is not fail_closed
+    assert (
+        patches(istio)[0]["patch"]["value"]["typed_config"]["extension_config"]["typed_config"]["failure_mode_allow"]
+        is not fail_closed
+    )
     assert kgateway.objects[1]["spec"]["extProc"]["failOpen"] is not fail_closed
 
 
@@ -153,7 +156,7 @@ REFUSED = {
         "team/p",
     ),
     "istio-namesake": (
-        [*ISTIO, route(rules=TWO_RULES), route("other/x", [rule("chat")])],
+        [*ISTIO, route(rules=TWO_RULES), route("other/x", [rule("chat", matches=[{"queryParams": [{"name": "a"}]}])])],
         "Conflicted",
         "rule named chat",
     ),
@@ -216,7 +219,8 @@ def test_of_two_routes_that_kgateway_names_alike_only_the_older_can_be_guarded()
 def test_on_istio_copying_a_generated_name_neither_detaches_nor_captures_a_route():
     objects = [*ISTIO, route(), route("other/x", [rule("team.llama.0")])]
     assert not attached(objects).refusals
-    assert not attached(objects, guard("other/g", ["x"])).objects
+    _, merge = patches(attached(objects, guard("other/g", ["x"])))
+    assert "not_matcher" in str(merge), "it takes only the requests that the older route does not"
 
 
 def test_one_bad_target_does_not_detach_the_others():

@@ -105,7 +105,7 @@ subjects:
   resources: [envoyfilters]
   verbs: [list, watch{{ if or (has "guards" .) (has "gateways" .) }}{{ $write }}{{ end }}]
 - apiGroups: [gateway.kgateway.dev]
-  resources: [listenerpolicies]
+  resources: [listenerpolicies, backendconfigpolicies]
   verbs: [list, watch]
 - apiGroups: [gateway.kgateway.dev]
   resources: [gatewayextensions, trafficpolicies]
@@ -115,4 +115,10 @@ subjects:
 {{/* As JSON. An upgrade with --reuse-values may lack the value. */}}
 {{- define "inferenceguard.gatewayNamespaces" -}}
 {{ dig "gatewayNamespaces" (list "*") .Values.attach | toJson }}
+{{- end }}
+
+{{/* Not empty if the operator says who reaches port 9003. It cannot know an Envoy by hand, and mutual TLS needs no help. */}}
+{{- define "inferenceguard.closesAttachedPort" -}}
+{{- $stated := and .Values.networkPolicy.enabled (or .Values.networkPolicy.attachFrom .Values.networkPolicy.gatewayFrom) }}
+{{- if and .Values.attach.enabled (not (or .Values.attach.byHand .Values.attach.tlsSecret $stated)) }}closes{{ end }}
 {{- end }}

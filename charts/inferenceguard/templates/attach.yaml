@@ -12,6 +12,22 @@ spec:
   - {name: grpc, port: 9003, targetPort: attached, appProtocol: kubernetes.io/h2c}
 {{- end }}
 {{- if .Values.attach.enabled }}
+{{- /* With mutual TLS, the Service has a policy of the user's, which this one could displace. */}}
+{{- if and (.Capabilities.APIVersions.Has "gateway.kgateway.dev/v1alpha1/BackendConfigPolicy") (not .Values.attach.tlsSecret) }}
+{{- $crd := lookup "apiextensions.k8s.io/v1" "CustomResourceDefinition" "" "backendconfigpolicies.gateway.kgateway.dev" }}
+{{- /* A kgateway too old to attach to would refuse the field. */}}
+{{- if or (not $crd) (contains "circuitBreakers" (toJson $crd)) }}
+---
+# Each request holds a stream to the processors, and kgateway's default stops at 1,024.
+apiVersion: gateway.kgateway.dev/v1alpha1
+kind: BackendConfigPolicy
+metadata:
+  {{- include "inferenceguard.metadata" (list . "processor") | nindent 2 }}
+spec:
+  targetRefs: [{group: "", kind: Service, name: {{ $name }}-processor}]
+  circuitBreakers: {maxRequests: 100000, maxPendingRequests: 100000}
+{{- end }}
+{{- end }}
 {{- $gateways := include "inferenceguard.gatewayNamespaces" . | fromJsonArray }}
 {{- $named := include "inferenceguard.namedNamespaces" (list . (concat .Values.allowedNamespaces $gateways)) }}
 {{- range $namespace := splitList " " $named | compact }}

@@ -35,7 +35,9 @@ spec:
   # The shared port, and the guards' own.
   - ports: [{port: 8080}, {port: 10000, endPort: 29999}]
     from: {{ toJson .gatewayFrom }}
-  {{- if or $.Values.attach.enabled $.Values.attach.byHand }}
+  {{- /* In an upgrade, the rule stays until the operator's own policy is there to take over. */}}
+  {{- $taken := or $.Release.IsInstall (lookup "networking.k8s.io/v1" "NetworkPolicy" $.Release.Namespace (print (include "inferenceguard.name" $) "-processor")) }}
+  {{- if and (or $.Values.attach.enabled $.Values.attach.byHand) (not (and $taken (include "inferenceguard.closesAttachedPort" $))) }}
   - ports: [{port: 9003}]
     from: {{ .attachFrom | default .gatewayFrom | toJson }}
   {{- end }}

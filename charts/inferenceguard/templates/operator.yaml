@@ -61,6 +61,9 @@ spec:
         {{- end }}
         {{- if .Values.attach.enabled }}
         - --attach
+        {{- if include "inferenceguard.closesAttachedPort" . }}
+        - --close-attached-port
+        {{- end }}
         {{- range include "inferenceguard.gatewayNamespaces" . | fromJsonArray | default (list .Release.Namespace) }}
         - --gateway-namespace={{ . }}
         {{- end }}

@@ -26,6 +26,9 @@ class AnswerWatch:
         self._link, self._body, self._ledger = link, body, ledger
         self._replies: list[Reply] = []
         self._head_waits = self._was_cut = False
+        self._must_stay = not ledger.arrival.can_retry
+        """Beside an endpoint picker, Envoy can lose the body of an answer that we leave at its head, such as an error.
+        So on other gateways we follow that answer to its end."""
         self._is_traced = ledger.arrival.can_retry and wire.TRACED in ledger.arrival.headers
         self._traced_fault: str | None = None
         """The last code that a reply has carried to the attempt's span."""
@@ -36,7 +39,7 @@ class AnswerWatch:
     @property
     def finished(self) -> bool:
         phase = self._machine.phase
-        is_let_go = phase is Phase.LET_GO and self._body.can_leave and not self._machine.is_counting
+        is_let_go = phase is Phase.LET_GO and self._can_leave and not self._machine.is_counting
         return self._was_cut or phase is Phase.ENDED or is_let_go
 
     def handle(self, phase: str, message: Message) -> Sequence[Reply]:
@@ -49,9 +52,10 @@ class AnswerWatch:
             if not self._ledger.replica:
                 self._driver.follow(messages.attribute(message, wire.UPSTREAM_ATTRIBUTE))
             self._driver.head(int(headers.get(":status", 0)), headers, message.response_headers.end_of_stream)
+            self._must_stay &= self._machine.phase is Phase.LET_GO
         else:
             self._driver.handle(s.Trailers())
-            self._replies += [] if self._body.can_leave or self._was_cut else [messages.RESPONSE_TRAILERS_OK]
+            self._replies += [] if self._can_leave or self._was_cut else [messages.RESPONSE_TRAILERS_OK]
         self._link.owes_reply(not self.finished and (self._head_waits or self._body.waiting > 0))
         return self._take_replies()
 
@@ -88,9 +92,13 @@ class AnswerWatch:
         self._link.send_later(self._take_replies())
 
     @property
+    def _can_leave(self) -> bool:
+        return self._body.can_leave and not self._must_stay
+
+    @property
     def _is_leaving(self) -> bool:
         """Leaving tells Envoy to send on all that waits, in fewer messages than answering each."""
-        return self._body.can_leave and self.finished and not (self._ledger.added_headers or self._owes_verdict)
+        return self._can_leave and self.finished and not (self._ledger.added_headers or self._owes_verdict)
 
     @property
     def _owes_verdict(self) -> bool:

@@ -13,6 +13,7 @@ from inferenceguard_operator.attach.base import (
     MANAGED_LABEL,
     MANAGER,
     Binding,
+    GatewayPods,
     Job,
     ProcessorService,
     Refusal,
@@ -37,7 +38,13 @@ from inferenceguard_operator.attach.envoy import envoy_snippet
 from inferenceguard_operator.attach.parents import has_accepted, listeners_of, parent_key
 from inferenceguard_operator.attach.rewrites import rewrites_of
 from inferenceguard_operator.attach.status import AncestorKey, Outcome, ancestors
-from inferenceguard_operator.attach.translators import CREATED, TRANSLATORS, WATCHED
+from inferenceguard_operator.attach.translators import (
+    CREATED,
+    IMPLEMENTATION_LABEL,
+    TRANSLATORS,
+    WATCHED,
+    translator_for,
+)
 from inferenceguard_operator.plan import Plan
 from inferenceguard_operator.spec.targets import TargetRef
 
@@ -70,6 +77,8 @@ class Attachment:
     """The guard's `status.ancestors`."""
     rewrites: dict[str, str] = field(default_factory=dict)
     """For the policy's field of that name."""
+    callers: frozenset[GatewayPods] = frozenset()
+    """The pods that will call the processors."""
 
 
 def attach(
@@ -107,6 +116,7 @@ def attach(
         tuple(dict.fromkeys(refusal for outcome in outcomes.values() for refusal in outcome.refusals)),
         ancestors(outcomes, guard, job.cluster, now),
         rewrites_of(binding for bindings in chosen.values() for binding in bindings),
+        frozenset(one.pods(binding.gateway) for one, bindings in chosen.items() for binding in bindings),
     )
 
 
@@ -154,17 +164,18 @@ def _served_by(job: Job, route: Json, parent: Json) -> tuple[Translator, Json] |
     class_name = as_text(dig(gateway, "spec", "gatewayClassName"))
     if not (gateway_class := job.cluster.get(GATEWAY_CLASS, "", class_name)):
         return Refusal("TargetNotFound", f"{title(gateway)} names GatewayClass {class_name}, which does not exist.")
-    controller = as_text(dig(gateway_class, "spec", "controllerName"))
-    if controller not in TRANSLATORS:
+    if not (translator := translator_for(gateway_class)):
+        controller = as_text(dig(gateway_class, "spec", "controllerName"))
         return Refusal(
             "Invalid",
             f"{title(gateway)} is run by {controller}, and a guard attaches only to Envoy Gateway, Istio and kgateway. "
-            "Route to the bundled gateway's Service in place of targetRefs.",
+            f"If it is one of them, label GatewayClass {class_name} with {IMPLEMENTATION_LABEL} set to one of "
+            f"{', '.join(TRANSLATORS)}. Otherwise route to the bundled gateway's Service in place of targetRefs.",
         )
     if not has_accepted(route, parent):
         hint = "See the route's status, and the Gateway's allowedRoutes."
         return Refusal("Invalid", f"{title(gateway)} has not accepted {title(route)}. {hint}")
-    return TRANSLATORS[controller], gateway
+    return translator, gateway
 
 
 def _harmless(
@@ -174,7 +185,7 @@ def _harmless(
     refusals = [*_older_guards(job, target), *(found for one in bindings for found in translator.refusals(job, one))]
     for binding in bindings:
         outcomes[_key(binding.gateway)].refusals += refusals
-    return [] if refusals else bindings
+    return [] if any(one.detaches for one in refusals) else bindings
 
 
 def _older_guards(job: Job, target: TargetRef) -> Iterator[Refusal]:

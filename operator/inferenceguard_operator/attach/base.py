@@ -25,6 +25,7 @@ MANAGED_LABEL = "app.kubernetes.io/managed-by"
 MANAGER = "inferenceguard"
 GUARD_ANNOTATION = "inferenceguard.io/guard"
 _DIGEST_ANNOTATION = "inferenceguard.io/spec-digest"
+MAX_LABEL_CHARACTERS = 63
 
 MIN_BUFFER_BYTES = 1 << 20
 """Envoy's own default. Below it, ordinary long prompts would be refused."""
@@ -58,6 +59,8 @@ class Refusal:
     """`Conflicted`, `Invalid` or `TargetNotFound`, as in Gateway API."""
     message: str
     """What is wrong and what to change."""
+    detaches: bool = True
+    """False where the guard misses some of the target's requests, but harms none."""
 
 
 @dataclass(frozen=True)
@@ -122,6 +125,9 @@ class Job:
         }
         return [self.make(REFERENCE_GRANT, spec, self.processor.namespace, [referrer.name])]
 
+    def targets(self, route: Json, rule: Json) -> bool:
+        return bool(sections_targeted(self.guard, route) & {None, rule.get("name")})
+
     def others(self, kind: Kind) -> list[Json]:
         """Policies that no guard made. Guards settle their conflicts by their own age."""
         return self.cluster.derived(_not_ours, kind)
@@ -135,9 +141,28 @@ def _not_ours(cluster: Cluster, kind: Kind) -> list[Json]:
     return [one for one in cluster.all(kind) if not is_ours(one)]
 
 
+@dataclass(frozen=True, order=True)
+class GatewayPods:
+    """How to know the pods that serve a Gateway."""
+
+    labels: tuple[tuple[tuple[str, str], ...], ...]
+    """They have one of these sets of labels."""
+    namespaces: tuple[str, ...]
+    may_be_elsewhere: bool = False
+    """The namespaces are only the usual ones."""
+
+    @classmethod
+    def beside(cls, gateway: Json) -> "GatewayPods":
+        """Gateway API's convention. A name too long for a label is shortened in each gateway's own way."""
+        name = name_of(gateway)
+        labels = ((f"{GATEWAY_API}/gateway-name", name),) if len(name) <= MAX_LABEL_CHARACTERS else ()
+        return cls((labels,), (namespace_of(gateway),))
+
+
 @dataclass(frozen=True)
 class Translator:
-    controller_name: str
+    name: str
+    controller_names: tuple[str, ...]
     creates: tuple[Kind, ...]
     reads: tuple[Kind, ...]
     refusals: Callable[[Job, Binding], Iterable[Refusal]]
@@ -147,6 +172,7 @@ class Translator:
     """For all of a route, from its namespace and name alone."""
     limits: Callable[[Job, Binding], Iterable[str]]
     """Sentences on what this gateway cannot do, and how to get it."""
+    pods: Callable[[Json], GatewayPods] = GatewayPods.beside
 
 
 def route_references(bindings: Sequence[Binding]) -> list[Json]:

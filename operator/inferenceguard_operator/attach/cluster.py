@@ -59,6 +59,13 @@ def rules_of(route: Json) -> list[Json]:
     return as_objects(dig(route, "spec", "rules"))
 
 
+def why_refused(ancestor: Json) -> str | None:
+    """What a controller says against a policy, in one entry of its `status.ancestors`."""
+    conditions = as_objects(ancestor.get("conditions"))
+    refusals = (one for one in conditions if (one.get("type"), one.get("status")) == ("Accepted", "False"))
+    return next((as_text(one.get("message")) for one in refusals), None)
+
+
 class UnlistedError(Exception):
     """A failed listing is not an empty one."""
 

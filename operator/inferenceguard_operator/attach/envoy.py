@@ -9,10 +9,24 @@ from inferenceguard_operator.plan import Plan
 from inferenceguard_operator.xds.protos import extension, socket_address, typed
 
 _CLUSTER = "inferenceguard"
+_SKIP = {"action": extension("skip", "filters.common.matcher.action.v3.SkipFilter")}
 
 
 def http_filter(policy: Policy, cluster_name: str) -> Json:
-    """Off until a route has `route_settings`."""
+    """Skipped unless the route has `route_settings`.
+
+    A filter that is `disabled` would be left out by the first route that matches. This one looks at the route when its
+    turn comes, which is after any filter that routes by the body's model.
+    """
+    return extension(
+        _filter_name(policy),
+        "common.matching.v3.ExtensionWithMatcher",
+        extension_config=_ext_proc(policy, cluster_name),
+        xds_matcher={"on_no_match": _SKIP},
+    )
+
+
+def _ext_proc(policy: Policy, cluster_name: str) -> Json:
     return extension(
         _filter_name(policy),
         "filters.http.ext_proc.v3.ExternalProcessor",
@@ -33,11 +47,13 @@ def http_filter(policy: Policy, cluster_name: str) -> Json:
         response_attributes=[wire.UPSTREAM_ATTRIBUTE],
         message_timeout=f"{wire.MESSAGE_TIMEOUT_SECONDS}s",
         max_message_timeout=f"{wire.MAX_MESSAGE_TIMEOUT_SECONDS}s",
-    ) | {"disabled": True}
+    )
 
 
-def route_settings(policy: Policy) -> Json:
-    enabled = typed("filters.http.ext_proc.v3.ExtProcPerRoute", overrides={})
+def route_settings(policy: Policy, only_if: Json | None = None) -> Json:
+    """`only_if` is a predicate on the request."""
+    skips = {"matcher_list": {"matchers": [{"predicate": {"not_matcher": only_if}, "on_match": _SKIP}]}}
+    enabled = typed("common.matching.v3.ExtensionWithMatcherPerRoute", xds_matcher=skips if only_if else {})
     return {
         "request_body_buffer_limit": base.FULL_BUFFER_BYTES,
         "typed_per_filter_config": {_filter_name(policy): enabled},

@@ -2,26 +2,38 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from inferenceguard_filters.contract import wire
 from inferenceguard_filters.contract.jsontext import Json, as_objects
-from inferenceguard_operator.attach import base
-from inferenceguard_operator.attach.base import Binding, Job, Refusal
-from inferenceguard_operator.attach.cluster import Kind, dig, name_of, namespace_of, sections_targeted
+from inferenceguard_operator.attach import base, model_routing
+from inferenceguard_operator.attach.base import Binding, GatewayPods, Job, Refusal
+from inferenceguard_operator.attach.cluster import (
+    Kind,
+    dig,
+    name_of,
+    namespace_of,
+    sections_targeted,
+    title,
+    why_refused,
+)
 
 EXTENSION_POLICY = Kind("gateway.envoyproxy.io", "v1alpha1", "EnvoyExtensionPolicy", "envoyextensionpolicies")
 CLIENT_POLICY = Kind("gateway.envoyproxy.io", "v1alpha1", "ClientTrafficPolicy", "clienttrafficpolicies")
 BACKEND_POLICY = Kind("gateway.envoyproxy.io", "v1alpha1", "BackendTrafficPolicy", "backendtrafficpolicies")
 
-_MESSAGE_TIMEOUT = "15s"
-"""There is no field that would let the processor ask for more time, so this must cover its slowest count."""
+_MESSAGE_TIMEOUT = f"{wire.MAX_WAIT_SECONDS + 15}s"
+"""No field lets the processor ask for more time, so this must cover a request's wait and then its slowest count."""
 _DEFAULT_BUFFER_BYTES, _DEFAULT_WINDOW_BYTES = 32 << 10, 64 << 10
 _UNITS = {"": 1, "k": 10**3, "M": 10**6, "G": 10**9, "Ki": 2**10, "Mi": 2**20, "Gi": 2**30}
 _RAISE_BUFFER = (
     "Set connection.bufferLimit and http2.initialStreamWindowSize to 32Mi in the ClientTrafficPolicy of the Gateway, "
     "and in any that targets one of its listeners on that port."
 )
+_BEFORE_RATE_LIMITS = (
+    "Unless the EnvoyProxy's filterOrder puts envoy.filters.http.ext_proc after envoy.filters.http.ratelimit, a "
+    "request is counted, and briefly holds quota, before a rate limit denies it."
+)
+_OWNER_LABEL = "gateway.envoyproxy.io/owning-"
 
 
 def _objects(job: Job, bindings: Sequence[Binding]) -> list[Json]:
@@ -56,7 +68,9 @@ def _refusals(job: Job, binding: Binding) -> Iterator[Refusal]:
     for other in job.others(EXTENSION_POLICY):
         if binding.on_route(other) or binding.on_gateway(other):
             yield base.displacement(binding, other, "Make that policy target other routes only")
-    yield from base.buffer_refusals(binding, _buffer_bytes(job, binding), _RAISE_BUFFER)
+    rejection = next(filter(None, (_rejection(one, binding.gateway) for one in _client_policies(job, binding))), None)
+    yield from base.buffer_refusals(binding, _buffer_bytes(job, binding), rejection or _RAISE_BUFFER)
+    yield from model_routing.refusals(job, binding)
 
 
 def _limits(job: Job, binding: Binding) -> Iterator[str]:
@@ -66,26 +80,50 @@ def _limits(job: Job, binding: Binding) -> Iterator[str]:
     applied = [one for one in policies if binding.on_route(one)] or [one for one in policies if binding.on_gateway(one)]
     timeouts = [dig(one, "spec", "timeout", "http", "requestTimeout") for one in applied]
     yield from base.timeout_limits(binding, any(timeouts))
+    if any(dig(one, "spec", "rateLimit") for one in applied):
+        yield _BEFORE_RATE_LIMITS
     yield from base.picker_limits(binding)
 
 
 def _buffer_bytes(job: Job, binding: Binding) -> int:
-    """Listeners on one port share an Envoy listener, which takes its buffer from the first of them."""
-    everyone = as_objects(dig(binding.gateway, "spec", "listeners"))
-    firsts = [next(one for one in everyone if one.get("port") == own.get("port")) for own in binding.listeners]
-    specs = [_client_settings(job, binding.gateway, listener) for listener in (*binding.listeners, *firsts)]
+    specs = [None if _rejection(one, binding.gateway) else one.get("spec") for one in _client_policies(job, binding)]
     buffers = [_bytes(dig(spec, "connection", "bufferLimit")) or _DEFAULT_BUFFER_BYTES for spec in specs]
     windows = [_bytes(dig(spec, "http2", "initialStreamWindowSize")) or _DEFAULT_WINDOW_BYTES for spec in specs]
     return min(buffers + windows, default=_DEFAULT_BUFFER_BYTES)
 
 
-def _client_settings(job: Job, gateway: Json, listener: Json) -> Any:
-    """One policy applies whole: the oldest on the listener, else the oldest on the Gateway."""
+def _client_policies(job: Job, binding: Binding) -> list[Json]:
+    """Listeners on one port share an Envoy listener, which takes its buffer from the first of them."""
+    everyone = as_objects(dig(binding.gateway, "spec", "listeners"))
+    firsts = [next(one for one in everyone if one.get("port") == own.get("port")) for own in binding.listeners]
+    return [_client_policy(job, binding.gateway, listener) for listener in (*binding.listeners, *firsts)]
+
+
+def _client_policy(job: Job, gateway: Json, listener: Json) -> Json:
+    """One policy applies whole: the oldest on the listener, else the oldest on the Gateway. Empty if there is none."""
     for section in (listener.get("name"), None):
         for policy in job.cluster.all(CLIENT_POLICY):
             if namespace_of(policy) == namespace_of(gateway) and section in sections_targeted(policy, gateway):
-                return policy.get("spec")
+                return policy
+    return {}
+
+
+def _rejection(policy: Json, gateway: Json) -> str | None:
+    """A rejected policy sets nothing, and still keeps any other off its listener."""
+    for entry in as_objects(dig(policy, "status", "ancestors")):
+        if dig(entry, "ancestorRef", "name") == name_of(gateway) and (why := why_refused(entry)) is not None:
+            return f"Correct {title(policy)}, which the gateway has rejected: {why}"
     return None
+
+
+def _pods(gateway: Json) -> GatewayPods:
+    """They run beside the controller or the Gateway, and serve either that Gateway or its whole class."""
+    own = {"gateway-name": name_of(gateway), "gateway-namespace": namespace_of(gateway)}
+    merged = {"gatewayclass": dig(gateway, "spec", "gatewayClassName")}
+    # A name that is too long for a label is on no pod, and the API server would refuse it in a selector.
+    owners = (one for one in (own, merged) if max(map(len, one.values())) <= base.MAX_LABEL_CHARACTERS)
+    labels = tuple(tuple((_OWNER_LABEL + key, value) for key, value in one.items()) for one in owners)
+    return GatewayPods(labels, ("envoy-gateway-system", namespace_of(gateway)), may_be_elsewhere=True)
 
 
 def _bytes(quantity: object) -> int | None:
@@ -94,7 +132,8 @@ def _bytes(quantity: object) -> int | None:
 
 
 TRANSLATOR = base.Translator(
-    controller_name="gateway.envoyproxy.io/gatewayclass-controller",
+    name="envoy-gateway",
+    controller_names=("gateway.envoyproxy.io/gatewayclass-controller",),
     creates=(EXTENSION_POLICY,),
     reads=(CLIENT_POLICY, BACKEND_POLICY),
     refusals=_refusals,
@@ -102,4 +141,5 @@ TRANSLATOR = base.Translator(
     route_patterns=_route_patterns,
     rough_patterns=_patterns,
     limits=_limits,
+    pods=_pods,
 )

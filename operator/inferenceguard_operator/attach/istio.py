@@ -1,28 +1,31 @@
-"""Istio: an EnvoyFilter beside each Gateway, which inserts the filter switched off and switches it on by route name."""
+"""Istio: an EnvoyFilter beside each Gateway, which inserts the filter and switches it on by route name.
+
+A named rule gives Envoy its bare name, and KServe gives every model the same rule names. A patch reaches all such
+namesakes, so where there are any, it also says which requests are the guard's.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from inferenceguard_filters.contract.jsontext import Json, as_objects
-from inferenceguard_operator.attach import base, envoy
+from inferenceguard_filters.contract.jsontext import Json
+from inferenceguard_operator.attach import base, envoy, matches, predicates
 from inferenceguard_operator.attach.base import Binding, Job, Refusal
 from inferenceguard_operator.attach.cluster import (
     GATEWAY_API,
-    HTTP_ROUTE,
     Cluster,
     Kind,
-    dig,
     name_of,
     namespace_of,
-    rules_of,
     title,
 )
-from inferenceguard_operator.attach.parents import has_accepted, parent_key
+from inferenceguard_operator.attach.matches import Match
 
 ENVOY_FILTER = Kind("networking.istio.io", "v1alpha3", "EnvoyFilter", "envoyfilters")
 
 _PICKER, _ROUTER = "envoy.filters.http.ext_proc", "envoy.filters.http.router"
 _CONNECTION_MANAGER = "envoy.filters.network.http_connection_manager"
+_PRIORITY = 1000
+"""Applied after other EnvoyFilters, so that the filter comes after a body-based router with the same anchor."""
 
 
 def _objects(job: Job, bindings: Sequence[Binding]) -> list[Json]:
@@ -40,9 +43,11 @@ def _envoy_filter(job: Job, namespace: str, gateway: str, bindings: list[Binding
     patches = [_patch("HTTP_FILTER", place, "INSERT_BEFORE", http_filter)]
     for name in dict.fromkeys(name for binding in bindings for name in _route_names(binding)):
         route = {"routeConfiguration": {"vhost": {"route": {"name": name}}}}
-        patches.append(_patch("HTTP_ROUTE", route, "MERGE", envoy.route_settings(job.policy)))
+        own, namesakes = _named(job, bindings, name)
+        only_if = predicates.taken_by(own, namesakes) if own and namesakes else None
+        patches.append(_patch("HTTP_ROUTE", route, "MERGE", envoy.route_settings(job.policy, only_if)))
     spec = {"targetRefs": [{"group": GATEWAY_API, "kind": "Gateway", "name": gateway}], "configPatches": patches}
-    return job.make(ENVOY_FILTER, spec, namespace, [gateway])
+    return job.make(ENVOY_FILTER, spec | {"priority": _PRIORITY}, namespace, [gateway])
 
 
 def _patch(subject: str, match: Json, operation: str, value: Json) -> Json:
@@ -58,28 +63,31 @@ def _route_names(binding: Binding) -> list[str]:
     return [_route_name(binding.route, index, rule) for index, rule in binding.rules.items()]
 
 
+def _named(job: Job, bindings: Sequence[Binding], name: str) -> tuple[list[Match], list[Match]]:
+    """The matches that Envoy knows by this name: those of the bindings, which share a Gateway, and the others."""
+    everyone = job.cluster.derived(_by_name, namespace_of(bindings[0].gateway), name_of(bindings[0].gateway))[name]
+    own = [one for one in everyone if any(map(one.is_of, bindings))]
+    return own, [one for one in everyone if one not in own]
+
+
+def _by_name(cluster: Cluster, namespace: str, gateway: str) -> dict[str, list[Match]]:
+    found = defaultdict(list)
+    for match in cluster.derived(matches.on_gateway, namespace, gateway):
+        found[_route_name(match.route, match.index, match.rule)].append(match)
+    return found
+
+
 def _refusals(job: Job, binding: Binding) -> Iterator[Refusal]:
-    """A named rule gives Envoy its bare name, so patching it would also put the guard on any namesake."""
-    gateway = ("Gateway", namespace_of(binding.gateway), name_of(binding.gateway))
     # Nobody copies a generated name by accident, and doing so must not detach another team's guard.
-    ours = {rule["name"] for rule in binding.rules.values() if rule.get("name")}
-    for name in sorted(ours):
-        if any(other is not binding.route for other in job.cluster.derived(_routes_by_name)[gateway, name]):
+    for name in sorted({rule["name"] for rule in binding.rules.values() if rule.get("name")}):
+        own, namesakes = _named(job, [binding], name)
+        strangers = (other for other in namesakes if not job.targets(other.route, other.rule))
+        if any(not predicates.can_tell_apart(one, other) for other in strangers for one in own):
             yield Refusal(
                 "Conflicted",
-                f"Another route on {title(binding.gateway)} also has a rule named {name}, and Istio tells rules "
-                f"apart by name alone. Rename that rule of {title(binding.route)}, or remove its name.",
+                f"Another route on {title(binding.gateway)} also has a rule named {name}, and no hostname, plain path "
+                f"or header tells the two apart. Rename that rule of {title(binding.route)}, or remove its name.",
             )
-
-
-def _routes_by_name(cluster: Cluster) -> dict[tuple[tuple[str, str, str], str], list[Json]]:
-    """By the parent that has accepted them, and Envoy's name for one of their rules."""
-    found = defaultdict(list)
-    for route in cluster.all(HTTP_ROUTE):
-        for parent in as_objects(dig(route, "spec", "parentRefs")):
-            for index, rule in enumerate(rules_of(route) if has_accepted(route, parent) else ()):
-                found[parent_key(route, parent), _route_name(route, index, rule)].append(route)
-    return found
 
 
 def _limits(_: Job, binding: Binding) -> Iterator[str]:
@@ -88,7 +96,8 @@ def _limits(_: Job, binding: Binding) -> Iterator[str]:
 
 
 TRANSLATOR = base.Translator(
-    controller_name="istio.io/gateway-controller",
+    name="istio",
+    controller_names=("istio.io/gateway-controller", "openshift.io/gateway-controller/v1"),
     creates=(ENVOY_FILTER,),
     reads=(),
     refusals=_refusals,

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from inferenceguard_filters.contract import wire
 from inferenceguard_filters.contract.jsontext import Json, as_count, as_list, as_objects, as_text
-from inferenceguard_operator.attach import base
-from inferenceguard_operator.attach.base import Binding, Job, Refusal
+from inferenceguard_operator.attach import base, model_routing
+from inferenceguard_operator.attach.base import Binding, Job, ProcessorService, Refusal
 from inferenceguard_operator.attach.cluster import (
     GUARD,
     HTTP_ROUTE,
@@ -16,6 +16,7 @@ from inferenceguard_operator.attach.cluster import (
     name_of,
     namespace_of,
     rules_of,
+    sections_targeted,
     seniority,
     title,
 )
@@ -23,6 +24,7 @@ from inferenceguard_operator.attach.cluster import (
 EXTENSION = Kind("gateway.kgateway.dev", "v1alpha1", "GatewayExtension", "gatewayextensions")
 TRAFFIC_POLICY = Kind("gateway.kgateway.dev", "v1alpha1", "TrafficPolicy", "trafficpolicies")
 LISTENER_POLICY = Kind("gateway.kgateway.dev", "v1alpha1", "ListenerPolicy", "listenerpolicies")
+BACKEND_POLICY = Kind("gateway.kgateway.dev", "v1alpha1", "BackendConfigPolicy", "backendconfigpolicies")
 
 _HOST = r"(?:(?!-route-\d+-httproute-).)*-route-\d+-"
 """Only the first marker counts: a later one is part of a name that someone chose."""
@@ -98,6 +100,7 @@ def _refusals(job: Job, binding: Binding) -> Iterator[Refusal]:
         cause = f"{title(route)} delegates to other routes, whose requests the processor cannot trace to this guard"
         yield Refusal("Invalid", f"{cause}. Target a rule whose backends are Services.")
     yield from base.buffer_refusals(binding, _buffer_bytes(job, binding), _RAISE_BUFFER)
+    yield from model_routing.refusals(job, binding)
 
 
 def _stem(route: Json) -> str:
@@ -125,6 +128,18 @@ def _limits(job: Job, binding: Binding) -> Iterator[str]:
     yield from base.buffer_limits(_buffer_bytes(job, binding), _RAISE_BUFFER)
     applied = [one for one in job.others(TRAFFIC_POLICY) if binding.on_route(one) or _is_filter_of(binding, one)]
     yield from base.timeout_limits(binding, any(dig(one, "spec", "timeouts", "request") for one in applied))
+    if not any(_lifts_request_limit(one, job.processor) for one in job.cluster.all(BACKEND_POLICY)):
+        yield (
+            "Beyond 1,024 open requests in one of its pods, the gateway stops calling the processors. Upgrade the "
+            "chart again, which adds a BackendConfigPolicy. If you have your own on the Service "
+            f"{job.processor.namespace}/{job.processor.name}, set its circuitBreakers.maxRequests and "
+            f"maxPendingRequests to {base.MAX_PARALLEL_REQUESTS}."
+        )
+
+
+def _lifts_request_limit(policy: Json, processor: ProcessorService) -> bool:
+    service = {"kind": "Service", "metadata": {"namespace": processor.namespace, "name": processor.name}}
+    return bool(sections_targeted(policy, service) and dig(policy, "spec", "circuitBreakers", "maxRequests"))
 
 
 def _buffer_bytes(job: Job, binding: Binding) -> int:
@@ -140,9 +155,10 @@ def _port_buffer_bytes(specs: list[object], port: object) -> int:
 
 
 TRANSLATOR = base.Translator(
-    controller_name="kgateway.dev/kgateway",
+    name="kgateway",
+    controller_names=("kgateway.dev/kgateway",),
     creates=(EXTENSION, TRAFFIC_POLICY),
-    reads=(LISTENER_POLICY,),
+    reads=(LISTENER_POLICY, BACKEND_POLICY),
     refusals=_refusals,
     objects=_objects,
     route_patterns=_route_patterns,

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from inferenceguard_filters.contract.jsontext import Json, as_objects, as_text
+from inferenceguard_filters.contract.jsontext import Json, as_objects
 from inferenceguard_operator.attach.base import Refusal
 from inferenceguard_operator.attach.changes import is_in_place
-from inferenceguard_operator.attach.cluster import GATEWAY_API, Cluster, dig, title
+from inferenceguard_operator.attach.cluster import GATEWAY_API, Cluster, dig, title, why_refused
 
 CONTROLLER_NAME = "inferenceguard.io/operator"
 MAX_ANCESTORS = 16
@@ -62,10 +62,8 @@ def _programmed(outcome: Outcome, cluster: Cluster) -> Json:
         if not is_in_place(wanted, current):
             return _condition("Programmed", False, "Reconciling", [f"{title(wanted)} has yet to be written."])
         for entry in as_objects(dig(current, "status", "ancestors")):
-            for one in as_objects(entry.get("conditions")):
-                if (one.get("type"), one.get("status")) == ("Accepted", "False"):
-                    message = f"The gateway refused {title(wanted)}: {as_text(one.get('message'))}"
-                    return _condition("Programmed", False, "Rejected", [message])
+            if (why := why_refused(entry)) is not None:
+                return _condition("Programmed", False, "Rejected", [f"The gateway refused {title(wanted)}: {why}"])
     reason = "PartiallyProgrammed" if outcome.refusals else "Programmed"
     return _condition("Programmed", True, reason, [f"{title(outcome.objects[-1])} is in place."])
 

@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_operator import health
+from inferenceguard_operator.attach.base import GatewayPods
 from inferenceguard_operator.controller.loops import Controller
-from inferenceguard_operator.kube import attached_objects, evictions
+from inferenceguard_operator.kube import attached_objects, attached_port, evictions
 from inferenceguard_operator.kube.api import Api, ApiError, StrategicPatch, path
 from inferenceguard_operator.kube.cache import Cache
 from inferenceguard_operator.model import Model, gates, services, status
@@ -62,6 +63,8 @@ class Writer:
         """What the API server said against each write that is still due."""
         self._blocked: dict[health.Restart, float] = {}
         """When to try each again."""
+        self._admitted: frozenset[GatewayPods] = frozenset()
+        """The gateways that the processors' NetworkPolicy was last written for."""
 
     async def run(self) -> None:
         """Runs for ever."""
@@ -103,8 +106,13 @@ class Writer:
 
     def _attachment_writes(self, model: Model, delivery: Delivery | None) -> Iterator[_Write]:
         """A change that brings no new requests waits for nobody: it may be FailOpen, for processors that are down."""
+        if self._settings.attach and (callers := model.attachments.callers) is not None:
+            yield _Write(_Target("", "NetworkPolicy"), callers, partial(self._admit, callers))
         for changes in model.changes:
-            may_widen = changes.processors_are_ready and delivery and delivery.holds_policy(changes.guard)
+            record = model.attachments.records.get(changes.guard)
+            is_admitted = not self._settings.close_attached_port or (record and record.callers.keys() <= self._admitted)
+            is_served = changes.processors_are_ready and delivery and delivery.holds_policy(changes.guard)
+            may_widen = is_admitted and is_served
             puts = [put for put in changes.puts if may_widen or not put.widens]
             if changes.puts:
                 send = partial(attached_objects.write, self._api, self._settings, puts) if puts else None
@@ -112,6 +120,16 @@ class Writer:
             for thing in changes.removals:
                 remove = partial(attached_objects.remove, self._api, thing)
                 yield _Write(_Target(thing["metadata"]["uid"], "removal"), "gone", remove)
+
+    async def _admit(self, callers: frozenset[GatewayPods]) -> None:
+        """A cluster that refuses the policy leaves the port as it was, and that holds up no guard."""
+        try:
+            await attached_port.admit(self._api, self._cache.objects(), callers)
+        except ApiError as error:
+            if error.status in _REFUSED:
+                self._admitted = callers
+            raise
+        self._admitted = callers
 
     def _service_writes(self, model: Model) -> Iterator[_Write]:
         objects, slices = self._cache.objects(), self._cache.slices

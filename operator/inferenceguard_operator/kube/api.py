@@ -33,6 +33,10 @@ class StrategicPatch(dict[str, Any]):
     """It merges lists by their keys, such as conditions by type. Only built-in kinds take one."""
 
 
+class Applied(dict[str, Any]):
+    """A server-side apply. Unlike a POST, it can create an object under a right that is limited to its name."""
+
+
 def path(api_version: str, plural: str, namespace: str | None = None, name: str | None = None) -> str:
     root = f"/apis/{api_version}" if "/" in api_version else f"/api/{api_version}"
     return root + (f"/namespaces/{namespace}" if namespace else "") + f"/{plural}" + (f"/{name}" if name else "")
@@ -67,6 +71,7 @@ class Api:
     async def read(self, method: str, path: str, body: object = None, accept: str = "*/*", **query: str) -> bytes:
         patch = "application/json-patch+json" if isinstance(body, list) else "application/merge-patch+json"
         patch = "application/strategic-merge-patch+json" if isinstance(body, StrategicPatch) else patch
+        patch = "application/apply-patch+yaml" if isinstance(body, Applied) else patch
         headers = {"content-type": patch if method == "PATCH" else "application/json", "accept": accept}
         headers |= {"user-agent": "inferenceguard"} | await self.authorization()
         url, data = self.configuration.host + path, None if body is None else json.dumps(body)

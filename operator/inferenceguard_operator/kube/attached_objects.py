@@ -21,16 +21,18 @@ _POLL_SECONDS = 0.2
 _MERGED = ("labels", "annotations")
 
 
-async def write(api: Api, settings: Settings, puts: Sequence[Put]) -> None:
-    """In order, stopping at a failure. A gateway too old for a field refuses it, where it would drop it silently.
-
-    The chart's role for attaching owns them, so they go with it even where no hook has removed them first.
-    """
+async def owners(api: Api, settings: Settings) -> list[Json]:
+    """The chart's role for attaching, so that what we make goes with it even where no hook has removed it first."""
     role = await api.call("GET", path(_RBAC, "clusterroles", name=settings.attach_role))
-    owners = [{"apiVersion": _RBAC, "kind": "ClusterRole", "name": name_of(role), "uid": role["metadata"]["uid"]}]
+    return [{"apiVersion": _RBAC, "kind": "ClusterRole", "name": name_of(role), "uid": role["metadata"]["uid"]}]
+
+
+async def write(api: Api, settings: Settings, puts: Sequence[Put]) -> None:
+    """In order, stopping at a failure. A gateway too old for a field refuses it, where it would drop it silently."""
+    references = await owners(api, settings)
     for put in puts:
         try:
-            await _put(api, put, owners)
+            await _put(api, put, references)
         except ApiError as error:
             raise ApiError(error.status, f"The API server refused {title(put.wanted)}: {error}") from None
 

@@ -9,6 +9,7 @@ from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_operator.attach import CREATED, WATCHED, Kind
 from inferenceguard_operator.attach.base import is_ours
 from inferenceguard_operator.attach.cluster import GATEWAY_CLASS, HTTP_ROUTE
+from inferenceguard_operator.attach.envoy_gateway import CLIENT_POLICY
 from inferenceguard_operator.kube.api import Api
 from inferenceguard_operator.kube.cache import Store
 from inferenceguard_operator.kube.watch_loop import RETRY_SECONDS, WatchLoop
@@ -76,4 +77,4 @@ def _kept(kind: Kind, body: Json) -> Json:
     fields = (*_METADATA, "annotations") if ours else _METADATA
     metadata = {field: body["metadata"][field] for field in fields if field in body["metadata"]}
     kept = {"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata, "spec": body.get("spec")}
-    return kept | ({"status": body.get("status")} if ours or kind is HTTP_ROUTE else {})
+    return kept | ({"status": body.get("status")} if ours or kind in (HTTP_ROUTE, CLIENT_POLICY) else {})

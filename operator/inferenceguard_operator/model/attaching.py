@@ -16,6 +16,7 @@ from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_filters.contract.policy.responses import Action, ResponsePolicy
 from inferenceguard_filters.detectors import DEFAULT_CHECKS
 from inferenceguard_operator.attach import CREATED, Attachment, Cluster, Kind, UnlistedError, attach, changes
+from inferenceguard_operator.attach.base import GatewayPods
 from inferenceguard_operator.attach.translators import kind_of
 from inferenceguard_operator.model import attached
 from inferenceguard_operator.model.guarded import Guarded, Problem
@@ -52,6 +53,11 @@ class AttachmentRecord:
     """What `outcome` and `puts` were worked out from. Most builds are about Pods, and can keep them."""
     outcome: Attachment | UnlistedError = _NOTHING
     puts: tuple[changes.Put, ...] = ()
+    callers: Mapping[GatewayPods, float] = field(default_factory=dict)
+
+    @property
+    def times(self) -> tuple[float, ...]:
+        return self.until, *self.routes.values(), *self.callers.values()
 
 
 @dataclass(frozen=True)
@@ -63,8 +69,15 @@ class Attachments:
     @property
     def next_expiry(self) -> float:
         """When a build would forget something, although nothing else has changed."""
-        times = (until for one in self.records.values() for until in (one.until, *one.routes.values()))
+        times = (until for one in self.records.values() for until in one.times)
         return min(times, default=math.inf)
+
+    @property
+    def callers(self) -> frozenset[GatewayPods] | None:
+        """The gateways that may send requests to the processors. None while some of them cannot be known."""
+        if any(isinstance(one.outcome, UnlistedError) for one in self.records.values()):
+            return None
+        return frozenset(pods for one in self.records.values() for pods in one.callers)
 
 
 @dataclass(frozen=True)
@@ -153,15 +166,18 @@ def _aged(
 
     wanted: Iterable[str] = record.routes
     rewrites = record.plan.policy.rewrites
+    callers = {pods: expiry(until) for pods, until in record.callers.items() if until > now}
     if isinstance(record.outcome, Attachment):
         wanted, rewrites = record.outcome.route_patterns, record.outcome.rewrites
+        callers |= dict.fromkeys(record.outcome.callers, math.inf)
     # A route that another guard has taken over is known to the processors by that guard.
     old = {pattern: expiry(until) for pattern, until in record.routes.items() if pattern not in taken}
     every = old | dict.fromkeys(wanted, math.inf)
     routes = {pattern: every[pattern] for pattern in sorted(every) if every[pattern] > now}
     plan = guarded.plan if guarded and guarded.plan else record.plan
     until = math.inf if guarded and guarded.attaches else expiry(record.until)
-    return replace(record, plan=plan.with_policy(routes=tuple(routes), rewrites=rewrites), routes=routes, until=until)
+    plan = plan.with_policy(routes=tuple(routes), rewrites=rewrites)
+    return replace(record, plan=plan, routes=routes, until=until, callers=callers)
 
 
 def _reported(

@@ -60,6 +60,7 @@ class Pod:
     uid: str
     ip: str | None
     node: str | None
+    uses_host_network: bool
     labels: Mapping[str, str]
     packed_spec: bytes
     revision: str
@@ -106,6 +107,7 @@ def read_pod(body: Json) -> Pod:
         uid=metadata["uid"],
         ip=status.get("podIP"),
         node=spec.get("nodeName"),
+        uses_host_network=bool(spec.get("hostNetwork")),
         labels=labels,
         packed_spec=packed,
         revision=kinds.revision_label(body) or f"{zlib.crc32(packed):08x}",

@@ -1,0 +1,90 @@
+"""What other routes, policies and renamed controllers on a Gateway mean for a guard."""
+
+import pytest
+
+from inferenceguard_filters.contract import wire
+from rigs.gateway_api import attached, client_policy, gateway, guard, on_host, ready, route, rule
+
+EARLIER = "2025-01-01T00:00:00Z"
+
+
+def by_model(model, name=None, path="/"):
+    return rule(name, path, headers={"X-Gateway-Model-Name": model})
+
+
+def kserve(name, namespace="team"):
+    """KServe gives every model these rule names."""
+    own, model = f"/{namespace}/{name}", f"publishers/{namespace}/models/{name}"
+    rules = [rule("v1-chat", f"{own}/v1/chat/completions"), by_model(model, "v1-model-routing", "/v1/chat/completions")]
+    return route(f"{namespace}/{name}", [*rules, rule("catch-all", own), by_model(model, "catch-all-model-routing")])
+
+
+OURS = route(rules=[by_model("a", "model"), rule("rest")])
+LAYOUTS = {
+    "only-the-model-rule": ([OURS], "llama#model", "Invalid", True),
+    "with-its-own-catch-all": ([OURS], "llama", None, True),
+    "an-older-catch-all-comes-first": ([OURS, route("other/x", created=EARLIER)], "llama", "Invalid", True),
+    "a-longer-path-that-keeps-its-requests": ([OURS, route("other/x", [rule(path="/x")])], "llama", None, True),
+    "anothers-model-under-our-catch-all": ([route(), route("other/x", [by_model("b")])], "llama", "Conflicted", False),
+    "our-untargeted-model-rule": ([OURS], "llama#rest", "Conflicted", False),
+    "anothers-model-on-another-host": (
+        [on_host("a.test", route()), on_host("b.test", route("other/x", [by_model("b")]))],
+        "llama",
+        None,
+        True,
+    ),
+    "a-header-that-callers-send": ([route(rules=[rule(headers={"x-team": "a"})])], "llama", None, True),
+    "kserve-whole": ([kserve("llama"), kserve("other")], "llama", "Invalid", True),
+    "kserve-by-path": ([kserve("llama"), kserve("other")], "llama#v1-chat", None, True),
+}
+
+
+@pytest.mark.parametrize("flavour", ["envoy-gateway", "kgateway"])
+@pytest.mark.parametrize(("routes", "target", "reason", "stays"), LAYOUTS.values(), ids=LAYOUTS)
+def test_routing_by_model_is_refused_where_the_first_match_would_mislead(flavour, routes, target, reason, stays):
+    found = attached([*ready(flavour), *routes], guard(targets=[target]))
+    assert ([one.reason for one in found.refusals], bool(found.objects)) == ([reason] if reason else [], stays)
+    assert all("routes by the body's model (x-gateway-model-name)" in one.message for one in found.refusals)
+    assert found.ancestors[0]["conditions"][0]["status"] == str(not reason)
+
+
+def test_on_istio_more_kserve_models_neither_detach_the_guard_nor_rewrite_its_filter():
+    two = attached([*ready("istio"), kserve("llama"), kserve("llama-2")])
+    three = attached([*ready("istio"), kserve("llama"), kserve("llama-2"), kserve("llama", "other")])
+    assert (two.refusals, three.refusals, len(two.objects), three.objects) == ((), (), 1, two.objects)
+
+
+@pytest.mark.parametrize(
+    ("about", "status", "attaches"), [("main", "False", False), ("main", "True", True), ("x", "False", True)]
+)
+def test_a_rejected_client_traffic_policy_raises_no_buffer(about, status, attaches):
+    conditions = [{"type": "Accepted", "status": status, "message": "multiple http listeners"}]
+    policy = client_policy() | {"status": {"ancestors": [{"ancestorRef": {"name": about}, "conditions": conditions}]}}
+    found = attached([*gateway("envoy-gateway"), policy, route()])
+    assert bool(found.objects) is attaches
+    assert attaches or "edge/buffers, which the gateway has rejected: multiple http" in found.refusals[0].message
+
+
+def test_envoy_gateway_waits_longer_than_a_request_waits_for_its_turn():
+    (settings,) = attached([*ready("envoy-gateway"), route()]).objects[-1]["spec"]["extProc"]
+    assert int(settings["messageTimeout"].removesuffix("s")) > wire.MAX_WAIT_SECONDS
+
+
+@pytest.mark.parametrize(
+    ("spec", "labels", "kind"),
+    [
+        ({"controllerName": "openshift.io/gateway-controller/v1"}, {}, "EnvoyFilter"),
+        ({"parametersRef": {"group": "gateway.envoyproxy.io"}}, {}, "EnvoyExtensionPolicy"),
+        ({"parametersRef": {"group": "gateway.kgateway.dev"}}, {}, "TrafficPolicy"),
+        ({}, {"inferenceguard.io/implementation": "istio"}, "EnvoyFilter"),
+    ],
+)
+def test_a_renamed_controller_is_known_by_its_class(spec, labels, kind):
+    gateway_class, main = gateway("example.com/renamed")
+    gateway_class["metadata"]["name"] = main["spec"]["gatewayClassName"] = "renamed"
+    gateway_class["metadata"].pop("namespace")
+    objects = [gateway_class, main, client_policy(), route()]
+    assert "label GatewayClass renamed with inferenceguard.io/implementation" in attached(objects).refusals[0].message
+    gateway_class["spec"] |= spec
+    gateway_class["metadata"]["labels"] = labels
+    assert attached(objects).objects[-1]["kind"] == kind
