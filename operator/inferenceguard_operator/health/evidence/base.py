@@ -48,6 +48,9 @@ class Evidence:
         """By any source."""
         return ()
 
+    def on_metrics(self, member: Member, address: str, page: bytes) -> None:
+        """The replica's own `/metrics`."""
+
     def objections(self, member: Member, peers: Sequence[Member]) -> Iterable[Objection]:
         """Against a group at the readiness gate. The `peers` have passed it."""
         return ()
