@@ -70,7 +70,10 @@ def test_with_nothing_attached_only_that_port_is_closed(cluster):
     wait_until(lambda: not reaches(cluster, 9003, "edge", ISTIO), "the port to close")
     assert all(reaches(cluster, port, "team", {}) for port in (8080, 9090, 9901, 10000, 29999))
     policy = cluster.get("networkpolicy", NAME, namespace=NAMESPACE)
-    assert policy["metadata"]["ownerReferences"][0]["name"] == f"{RELEASE}-attach"
+    assert (
+        policy["metadata"]["ownerReferences"][0]["uid"]
+        == cluster.get("role", NAME, namespace=NAMESPACE)["metadata"]["uid"]
+    )
     gateway = cluster.get("deployment", f"{RELEASE}-gateway", namespace=NAMESPACE)
     assert policy["spec"]["podSelector"] == gateway["spec"]["selector"]
 
@@ -130,7 +133,7 @@ def rendered(cluster, *flags):
 )
 def test_what_the_values_say_of_the_port_stands(cluster, values, closes, chart_has_a_rule):
     objects = rendered(cluster, f"--set={values}")
-    assert ("--close-attached-port" in json.dumps(objects)) is closes
+    assert ("--close-attached-port" in json.dumps(objects)) is ("networkpolicies" in json.dumps(objects)) is closes
     assert ("9003" in json.dumps([one for one in objects if one["kind"] == "NetworkPolicy"])) is chart_has_a_rule
 
 

@@ -3,6 +3,9 @@
 import pytest
 
 from inferenceguard_filters.contract import wire
+from inferenceguard_operator.attach import network_policy
+from inferenceguard_operator.attach.network_policy import Callers
+from inferenceguard_operator.settings import Settings
 from rigs.gateway_api import attached, client_policy, gateway, guard, on_host, ready, route, rule
 
 EARLIER = "2025-01-01T00:00:00Z"
@@ -88,3 +91,20 @@ def test_a_renamed_controller_is_known_by_its_class(spec, labels, kind):
     gateway_class["spec"] |= spec
     gateway_class["metadata"]["labels"] = labels
     assert attached(objects).objects[-1]["kind"] == kind
+
+
+def policy_for(*flavours, policies=None, are_all_known=True):
+    known = frozenset(pods for flavour in flavours for pods in attached([*ready(flavour), route()]).callers)
+    return network_policy.spec(Settings(), {"app": "ours"}, Callers(known, are_all_known), [], policies or {})
+
+
+def test_while_a_listing_fails_a_gateway_can_be_let_in_but_none_is_shut_out():
+    before = {"inferenceguard-processor": policy_for("istio")}
+    assert policy_for("envoy-gateway", policies=before) == policy_for("envoy-gateway")
+    peers = policy_for("envoy-gateway", policies=before, are_all_known=False)["ingress"][0]["from"]
+    assert peers == policy_for("envoy-gateway")["ingress"][0]["from"] + policy_for("istio")["ingress"][0]["from"]
+    assert policy_for("istio", are_all_known=False) is None
+    charts = {"inferenceguard-gateway": {"podSelector": {}, "policyTypes": ["Ingress"]}}
+    assert policy_for(policies=charts, are_all_known=False)["ingress"] == [
+        {"ports": [{"protocol": "TCP", "port": 9003}]}
+    ]

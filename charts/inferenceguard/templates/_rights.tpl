@@ -122,3 +122,19 @@ subjects:
 {{- $stated := and .Values.networkPolicy.enabled (or .Values.networkPolicy.attachFrom .Values.networkPolicy.gatewayFrom) }}
 {{- if and .Values.attach.enabled (not (or .Values.attach.byHand .Values.attach.tlsSecret $stated)) }}closes{{ end }}
 {{- end }}
+
+{{/* Takes the release's name. The namespace's other policies are read so as not to open what they have closed. */}}
+{{- define "inferenceguard.attachedPortRules" -}}
+- apiGroups: [networking.k8s.io]
+  resources: [networkpolicies]
+  verbs: [list]
+- apiGroups: [networking.k8s.io]
+  resources: [networkpolicies]
+  resourceNames: [{{ . }}-processor]
+  verbs: [create, patch, delete]
+# This role owns that policy, so the two go together, even in a rollback.
+- apiGroups: [rbac.authorization.k8s.io]
+  resources: [roles]
+  resourceNames: [{{ . }}-processor]
+  verbs: [get]
+{{- end }}

@@ -71,6 +71,9 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name
 subjects:
 - {kind: ServiceAccount, name: {{ $name }}-operator, namespace: {{ .Release.Namespace | quote }}}
 {{- end }}
+{{- if include "inferenceguard.closesAttachedPort" . }}
+{{- include "inferenceguard.role" (list . (print $name "-processor") .Release.Namespace (include "inferenceguard.attachedPortRules" $name)) }}
+{{- end }}
 {{- /* A policy that outlived the processors would fail its routes. The hook runs while the role is still there. */}}
 {{- if or .Values.attach.enabled (and .Release.IsUpgrade (lookup "rbac.authorization.k8s.io/v1" "ClusterRole" "" (print $name "-attach"))) }}
 ---

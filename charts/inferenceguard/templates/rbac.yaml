@@ -63,14 +63,6 @@ rules:
   resources: [services]
   resourceNames: [{{ $name }}-processor]
   verbs: [patch]
-# One NetworkPolicy lets the attached gateways reach that Service. The others are read so as not to undo them.
-- apiGroups: [networking.k8s.io]
-  resources: [networkpolicies]
-  verbs: [list]
-- apiGroups: [networking.k8s.io]
-  resources: [networkpolicies]
-  resourceNames: [{{ $name }}-processor]
-  verbs: [create, patch, delete]
 {{- end }}
 {{- if not .Values.certManager.enabled }}
 - apiGroups: [""]

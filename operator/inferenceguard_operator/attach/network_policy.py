@@ -4,29 +4,49 @@ Whoever reaches that port can pose as a gateway. But a gateway that is shut out 
 unjudged, so where a gateway's pods cannot be named exactly, the policy lets in more.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_operator.attach.base import GatewayPods
+from inferenceguard_operator.settings import ATTACHED_PORT, Settings
 from inferenceguard_operator.workloads.pods import Pod
 from inferenceguard_operator.workloads.selectors import selects
 
+_PORT = {"protocol": "TCP", "port": ATTACHED_PORT}
 _LAST_PORT = 65535
 
 
+@dataclass(frozen=True)
+class Callers:
+    """The gateways that may send requests to the processors."""
+
+    known: frozenset[GatewayPods] = frozenset()
+    are_all_known: bool = True
+    """False while a listing fails. Nobody is then shut out who was let in."""
+
+
 def spec(
-    selector: Mapping[str, str], port: int, callers: Iterable[GatewayPods], pods: Sequence[Pod], others: Iterable[Json]
+    settings: Settings, selector: Mapping[str, str], callers: Callers, pods: Sequence[Pod], policies: Mapping[str, Json]
 ) -> Json | None:
-    """`selector` finds the processors' pods, and `others` are the other policies there. None means no policy."""
-    found = {gateway: _running(gateway, pods) for gateway in sorted(callers)}
-    if any(pod.uses_host_network for running in found.values() for pod in running):
-        return None  # Its calls come from its node, which no selector names.
+    """`selector` finds the processors' pods. `policies` has the specs in their namespace. None means no policy."""
+    others = dict(policies)
+    current = others.pop(settings.processor_name, None)
+    found = {gateway: _running(gateway, pods) for gateway in sorted(callers.known)}
     peers = [peer for gateway, running in found.items() for peer in _peers(gateway, running)]
-    rules: list[Json] = [{"ports": [{"protocol": "TCP", "port": port}], "from": peers}] if peers else []
+    is_open = any(pod.uses_host_network for running in found.values() for pod in running)  # No selector names a node.
+    if not callers.are_all_known:
+        before = [rule for rule in (current or {}).get("ingress", ()) if rule.get("ports") == [_PORT]]
+        is_open |= current is None or any("from" not in rule for rule in before)
+        peers += [peer for rule in before for peer in rule.get("from", ()) if peer not in peers]
+    # The chart's own policy, if there is one, leaves this port to us.
+    if is_open and settings.gateway_name not in others:
+        return None
+    rules: list[Json] = [{"ports": [_PORT]}] if is_open else [{"ports": [_PORT], "from": peers}] if peers else []
     # Policies add up. The first to select a pod closes all its ports, and a later one must not open them again.
     own_labels = [pod.labels for pod in pods if selector.items() <= pod.labels.items()] or [selector]
-    if not any(_isolates(other["spec"], own_labels) for other in others):
-        rules.append({"ports": [_ports(1, port - 1), _ports(port + 1, _LAST_PORT)]})
+    if not any(_isolates(other, own_labels) for other in others.values()):
+        rules.append({"ports": [_ports(1, ATTACHED_PORT - 1), _ports(ATTACHED_PORT + 1, _LAST_PORT)]})
     ingress = {"ingress": rules} if rules else {}
     return {"podSelector": {"matchLabels": dict(selector)}, "policyTypes": ["Ingress"]} | ingress
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_operator import health
-from inferenceguard_operator.attach.base import GatewayPods
+from inferenceguard_operator.attach.network_policy import Callers
 from inferenceguard_operator.controller.loops import Controller
 from inferenceguard_operator.kube import attached_objects, attached_port, evictions
 from inferenceguard_operator.kube.api import Api, ApiError, StrategicPatch, path
@@ -63,7 +63,7 @@ class Writer:
         """What the API server said against each write that is still due."""
         self._blocked: dict[health.Restart, float] = {}
         """When to try each again."""
-        self._admitted: frozenset[GatewayPods] = frozenset()
+        self._admitted = Callers()
         """The gateways that the processors' NetworkPolicy was last written for."""
 
     async def run(self) -> None:
@@ -106,11 +106,14 @@ class Writer:
 
     def _attachment_writes(self, model: Model, delivery: Delivery | None) -> Iterator[_Write]:
         """A change that brings no new requests waits for nobody: it may be FailOpen, for processors that are down."""
-        if self._settings.attach and (callers := model.attachments.callers) is not None:
+        if self._settings.close_attached_port:
+            callers = model.attachments.callers
             yield _Write(_Target("", "NetworkPolicy"), callers, partial(self._admit, callers))
         for changes in model.changes:
             record = model.attachments.records.get(changes.guard)
-            is_admitted = not self._settings.close_attached_port or (record and record.callers.keys() <= self._admitted)
+            is_admitted = not (
+                self._settings.close_attached_port and record and record.callers.keys() - self._admitted.known
+            )
             is_served = changes.processors_are_ready and delivery and delivery.holds_policy(changes.guard)
             may_widen = is_admitted and is_served
             puts = [put for put in changes.puts if may_widen or not put.widens]
@@ -121,7 +124,7 @@ class Writer:
                 remove = partial(attached_objects.remove, self._api, thing)
                 yield _Write(_Target(thing["metadata"]["uid"], "removal"), "gone", remove)
 
-    async def _admit(self, callers: frozenset[GatewayPods]) -> None:
+    async def _admit(self, callers: Callers) -> None:
         """A cluster that refuses the policy leaves the port as it was, and that holds up no guard."""
         try:
             await attached_port.admit(self._api, self._cache.objects(), callers)

@@ -21,18 +21,16 @@ _POLL_SECONDS = 0.2
 _MERGED = ("labels", "annotations")
 
 
-async def owners(api: Api, settings: Settings) -> list[Json]:
-    """The chart's role for attaching, so that what we make goes with it even where no hook has removed it first."""
-    role = await api.call("GET", path(_RBAC, "clusterroles", name=settings.attach_role))
-    return [{"apiVersion": _RBAC, "kind": "ClusterRole", "name": name_of(role), "uid": role["metadata"]["uid"]}]
-
-
 async def write(api: Api, settings: Settings, puts: Sequence[Put]) -> None:
-    """In order, stopping at a failure. A gateway too old for a field refuses it, where it would drop it silently."""
-    references = await owners(api, settings)
+    """In order, stopping at a failure. A gateway too old for a field refuses it, where it would drop it silently.
+
+    The chart's role for attaching owns them, so they go with it even where no hook has removed them first.
+    """
+    role = await api.call("GET", path(_RBAC, "clusterroles", name=settings.attach_role))
+    owners = [{"apiVersion": _RBAC, "kind": "ClusterRole", "name": name_of(role), "uid": role["metadata"]["uid"]}]
     for put in puts:
         try:
-            await _put(api, put, references)
+            await _put(api, put, owners)
         except ApiError as error:
             raise ApiError(error.status, f"The API server refused {title(put.wanted)}: {error}") from None
 

@@ -17,6 +17,7 @@ from inferenceguard_filters.contract.policy.responses import Action, ResponsePol
 from inferenceguard_filters.detectors import DEFAULT_CHECKS
 from inferenceguard_operator.attach import CREATED, Attachment, Cluster, Kind, UnlistedError, attach, changes
 from inferenceguard_operator.attach.base import GatewayPods
+from inferenceguard_operator.attach.network_policy import Callers
 from inferenceguard_operator.attach.translators import kind_of
 from inferenceguard_operator.model import attached
 from inferenceguard_operator.model.guarded import Guarded, Problem
@@ -73,11 +74,9 @@ class Attachments:
         return min(times, default=math.inf)
 
     @property
-    def callers(self) -> frozenset[GatewayPods] | None:
-        """The gateways that may send requests to the processors. None while some of them cannot be known."""
-        if any(isinstance(one.outcome, UnlistedError) for one in self.records.values()):
-            return None
-        return frozenset(pods for one in self.records.values() for pods in one.callers)
+    def callers(self) -> Callers:
+        known = frozenset(pods for one in self.records.values() for pods in one.callers)
+        return Callers(known, not any(isinstance(one.outcome, UnlistedError) for one in self.records.values()))
 
 
 @dataclass(frozen=True)
