@@ -77,7 +77,7 @@ def gets_traffic(running, replica, request=None):
 def assert_nobody_was_convicted(running):
     before = canaries(running, canary="answer")
     wait_until(lambda: canaries(running, canary="answer") >= before + 15, "more rounds of canaries")
-    assert [events(running, reason) for reason in ("CanaryFailed", "RetriesSucceedElsewhere", "Quarantined")] == [0] * 3
+    assert [events(running, reason) for reason in ("CanaryFailed", "WorseThanPeers", "Quarantined")] == [0] * 3
 
 
 @pytest.mark.thorough
@@ -97,10 +97,10 @@ def test_null_content_is_taken_out_on_suspicion_and_no_caller_sees_it(shared):
     wait_until(lambda: gets_traffic(running, bad), "the release")
 
 
-def test_null_content_that_passes_every_canary_is_convicted_by_retries(three):
+def test_null_content_that_passes_every_canary_is_convicted_by_live_traffic(three):
     bad = three.engines[1]
     bad.behaviour = replicas.null_content_but_for_canaries
-    reason = "RetriesSucceedElsewhere"
+    reason = "WorseThanPeers"
     wait_until(lambda: not gets_traffic(three, bad) and accused(three, bad, reason=reason), "the quarantine")
     bad.behaviour = replicas.healthy
     wait_until(lambda: gets_traffic(three, bad), "the release")
@@ -188,7 +188,7 @@ def test_a_lone_off_topic_replica_raises_the_alarm_and_only_tool_requests_are_re
 def test_a_lone_replica_that_is_off_topic_from_its_start_is_refused_tools_with_no_setting():
     with (
         replicas.Replica(replicas.off_topic) as lone,
-        gateway(lone) as running,
+        gateway(lone, spec={"health": {"action": "Quarantine"}}) as running,
     ):
         wait_until(lambda: running.ask(question(tools=TOOLS)).code == "no_healthy_replica", "the refusal", 180)
         assert running.metric("inferenceguard_all_replicas_fail", canary="answer-with-tools") == 1

@@ -19,7 +19,6 @@ from inferenceguard_operator.health.evidence.canaries import CanaryEvidence
 from inferenceguard_operator.health.evidence.contract import ContractEvidence
 from inferenceguard_operator.health.evidence.hangs import HangEvidence
 from inferenceguard_operator.health.evidence.live_traffic import LiveTrafficEvidence
-from inferenceguard_operator.health.evidence.retries import RetryEvidence
 from inferenceguard_operator.health.evidence.speed import SpeedEvidence, TrafficTotals
 from inferenceguard_operator.health.incidents import Incidents
 from inferenceguard_operator.health.machine import OUT, Finding, Objection, Stage, Standing
@@ -46,8 +45,8 @@ class Pool(Roster):
             self.canaries,
             self.hangs,
             self.contract,
-            RetryEvidence(self),
             LiveTrafficEvidence(self),
+            self.adapters,
             self.agreement,
             SpeedEvidence(self),
             self.incidents,
@@ -129,9 +128,10 @@ class Pool(Roster):
         if self._waiting or member.conviction or member.reachable != was_reachable:
             self._settle()
 
-    def note_more_questions(self, has_failed: bool, now: float) -> None:
-        self._now, self.has_news = now, True
-        self._hear(self.canaries.on_more_questions(has_failed))
+    def note_more_questions(self, uid: str, has_failed: bool | None, now: float) -> None:
+        if (member := self.members.get(uid)) and has_failed is not None:
+            self._now, self.has_news = now, True
+            self._hear(self.canaries.on_more_questions(member, has_failed))
 
     def note_adapter(self, uid: str, name: str, results: Sequence[Result], sent_at: float, now: float) -> None:
         if member := self.members.get(uid):
@@ -236,6 +236,8 @@ class Pool(Roster):
                 self.events.append(found)
                 continue
             (member, finding), before = found, found[0].standing
+            if self.adapters.delays(member, finding, self._now):
+                continue
             self._step(member, finding)
             if member.conviction and not before.conviction:
                 for source in self.sources:
