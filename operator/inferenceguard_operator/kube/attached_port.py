@@ -1,6 +1,5 @@
 """Keeps the NetworkPolicy on the processors' port for other gateways."""
 
-
 from inferenceguard_operator.attach import network_policy
 from inferenceguard_operator.attach.cluster import name_of
 from inferenceguard_operator.kube.api import Api, Applied, path
