@@ -105,7 +105,7 @@ subjects:
   resources: [envoyfilters]
   verbs: [list, watch{{ if or (has "guards" .) (has "gateways" .) }}{{ $write }}{{ end }}]
 - apiGroups: [gateway.kgateway.dev]
-  resources: [listenerpolicies]
+  resources: [listenerpolicies, backendconfigpolicies]
   verbs: [list, watch]
 - apiGroups: [gateway.kgateway.dev]
   resources: [gatewayextensions, trafficpolicies]
@@ -115,4 +115,26 @@ subjects:
 {{/* As JSON. An upgrade with --reuse-values may lack the value. */}}
 {{- define "inferenceguard.gatewayNamespaces" -}}
 {{ dig "gatewayNamespaces" (list "*") .Values.attach | toJson }}
+{{- end }}
+
+{{/* Not empty if the operator says who reaches port 9003. It cannot know an Envoy by hand, and mutual TLS needs no help. */}}
+{{- define "inferenceguard.closesAttachedPort" -}}
+{{- $stated := and .Values.networkPolicy.enabled (or .Values.networkPolicy.attachFrom .Values.networkPolicy.gatewayFrom) }}
+{{- if and .Values.attach.enabled (not (or .Values.attach.byHand .Values.attach.tlsSecret $stated)) }}closes{{ end }}
+{{- end }}
+
+{{/* Takes the release's name. The namespace's other policies are read so as not to open what they have closed. */}}
+{{- define "inferenceguard.attachedPortRules" -}}
+- apiGroups: [networking.k8s.io]
+  resources: [networkpolicies]
+  verbs: [list]
+- apiGroups: [networking.k8s.io]
+  resources: [networkpolicies]
+  resourceNames: [{{ . }}-processor]
+  verbs: [create, patch, delete]
+# This role owns that policy, so the two go together, even in a rollback.
+- apiGroups: [rbac.authorization.k8s.io]
+  resources: [roles]
+  resourceNames: [{{ . }}-processor]
+  verbs: [get]
 {{- end }}
