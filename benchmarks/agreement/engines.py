@@ -15,6 +15,7 @@ import numpy as np
 import safetensors
 
 from agreement import damage
+from inferenceguard_filters.contract.policy.access import Access
 from inferenceguard_filters.contract.policy.model import Engine, ModelPolicy
 from inferenceguard_filters.engine_client import EngineClient
 from inferenceguard_operator.health import samples
@@ -101,7 +102,7 @@ def observe(name, url, model, rounds=2, busy_rounds=0, only=None):
     canaries = [one for one in canaries_for(Health(), model) if not one.until_proven]
     verdicts = {
         canary.name: asyncio.run(
-            probe([address], canary, None, SpeechHistory(), _PATIENCE_SECONDS, _PATIENCE_SECONDS)
+            probe([address], canary, Access(), SpeechHistory(), _PATIENCE_SECONDS, _PATIENCE_SECONDS)
         ).verdict
         for canary in canaries
         if only is None or canary.name in only
@@ -110,7 +111,7 @@ def observe(name, url, model, rounds=2, busy_rounds=0, only=None):
 
 
 def _sample(address, model):
-    sample = asyncio.run(samples.take(EngineClient(address, None, _PATIENCE_SECONDS), model, embeds=False))
+    sample = asyncio.run(samples.take(EngineClient(address, Access(), _PATIENCE_SECONDS), model, embeds=False))
     assert isinstance(sample, samples.Sample), sample
     return dataclasses.asdict(sample)
 

@@ -6,12 +6,14 @@ each answer is bounded in size and time, and nothing that the engine says can se
 
 import contextlib
 from collections.abc import AsyncIterator, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from inferenceguard_filters.contract import jsontext
 from inferenceguard_filters.contract.jsontext import Json
+from inferenceguard_filters.contract.policy.access import Access
+from inferenceguard_filters.programs import trust
 
 if TYPE_CHECKING:
     import aiohttp
@@ -26,6 +28,10 @@ class NoAnswer(Exception):
 
 class TimedOut(NoAnswer):
     """The answer was not whole within the client's `timeout_seconds`."""
+
+
+class Untrusted(NoAnswer):
+    """The replica's certificate was refused, so nothing was sent to it. The message says why."""
 
 
 class Response:
@@ -57,13 +63,14 @@ class Response:
 class EngineClient:
     address: str
     """The replica's `host:port`."""
-    api_key: str | None = field(default=None, repr=False)
+    access: Access = Access()
     timeout_seconds: float = 5
     user_agent: str = "inferenceguard"
 
     @contextlib.asynccontextmanager
     async def ask(self, path: str, body: Json | bytes | None = None) -> AsyncIterator[Response]:
         """A GET, or a POST of JSON if there is a body. Leaving the block hangs up, which cancels a generation."""
+        path = self.access.path_prefix + path
         async with contextlib.AsyncExitStack() as stack:
             with _as_no_answer():
                 response = await stack.enter_async_context(self._request(path, body))
@@ -80,18 +87,30 @@ class EngineClient:
         headers = {"user-agent": self.user_agent, "accept-encoding": "identity"}
         if body is not None:
             headers["content-type"] = "application/json"
-        if self.api_key:
-            headers["authorization"] = f"Bearer {self.api_key.strip()}"
+        if api_key := self.access.api_key:
+            headers["authorization"] = f"Bearer {api_key.strip()}"
+        if (tls := self.access.tls) and (host := tls.hosts.get(self.address)):
+            headers["host"] = host
+        origin, options = dial(self.address, self.access)
         return aiohttp.request(
             "GET" if body is None else "POST",
-            f"http://{self.address}{path}",
+            origin + path,
             data=body if isinstance(body, bytes) else None,
             json=None if isinstance(body, bytes) else body,
             headers=headers,
             timeout=aiohttp.ClientTimeout(total=self.timeout_seconds),
             allow_redirects=False,
             auto_decompress=False,
+            **options,
         )
+
+
+def dial(address: str, access: Access) -> tuple[str, dict[str, Any]]:
+    """The start of a replica's URLs, and the options with which aiohttp verifies its certificate."""
+    if access.tls is None:
+        return f"http://{address}", {}
+    name = access.tls.name_of(address)
+    return f"https://{address}", {"ssl": trust.client_context(access.tls.authorities, name), "server_hostname": name}
 
 
 @contextlib.contextmanager
@@ -102,5 +121,7 @@ def _as_no_answer() -> Iterator[None]:
         yield
     except TimeoutError:
         raise TimedOut from None
+    except aiohttp.ClientConnectorCertificateError as error:
+        raise Untrusted(getattr(error.certificate_error, "verify_message", "").rstrip(".")) from None
     except (aiohttp.ClientError, OSError, ValueError):  # A key that cannot go in a header raises ValueError.
         raise NoAnswer from None

@@ -4,6 +4,7 @@ import functools
 
 import pytest
 
+from inferenceguard_filters.contract.policy.access import Access
 from inferenceguard_filters.contract.policy.model import ModelPolicy
 from inferenceguard_operator.health import comparisons
 from inferenceguard_operator.health.canaries import WITH_TOOLS, canaries_for, tool_questions
@@ -29,7 +30,7 @@ async def test_a_sound_model_passes_both_of_the_tests_that_a_refusal_needs(engin
     with SERVERS[engine](model=model) as url:
 
         def ask(canary):
-            return probe([url.removeprefix("http://")], canary, None, SpeechHistory(), 300, silence_seconds=300)
+            return probe([url.removeprefix("http://")], canary, Access(), SpeechHistory(), 300, silence_seconds=300)
 
         (first,) = (canary for canary in canaries_for(Health(), POLICY) if canary.name == WITH_TOOLS)
         assert await ask(first) == PASSED

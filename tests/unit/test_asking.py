@@ -5,6 +5,7 @@ import socket
 
 import pytest
 
+from inferenceguard_filters.contract.policy.access import Access
 from inferenceguard_filters.engine_client import EngineClient
 from inferenceguard_operator.controller.asking import ask_replicas
 from inferenceguard_operator.discovery import Discovered, discover_model
@@ -64,15 +65,15 @@ def test_a_closed_port_may_be_an_engine_that_starts():
 
 def test_the_model_tells_its_adapters_from_its_other_names():
     with Engine(models=[{"id": "llama"}, {"id": "alias"}, {"id": "sql", "parent": "llama"}]) as engine:
-        assert asyncio.run(discover_model([engine.address], None)).model.adapters == ("sql",)
+        assert asyncio.run(discover_model([engine.address], Access())).model.adapters == ("sql",)
 
 
 def test_a_waiting_replica_changes_nothing_until_it_is_admitted():
     cards = [{"id": "llama", "max_model_len": 32768}], [{"id": "new", "max_model_len": 512, "root": "org/new"}]
     with Engine(models=cards[0]) as old, Engine(models=cards[1]) as new:
-        alone = asyncio.run(discover_model([old.address], None))
+        alone = asyncio.run(discover_model([old.address], Access()))
         for replicas in ([old.address, new.address], [new.address]):
-            found = asyncio.run(discover_model(replicas, None, alone, waiting=[new.address]))
+            found = asyncio.run(discover_model(replicas, Access(), alone, waiting=[new.address]))
             assert (found.model, found.notes, found.holders) == (alone.model, (), {})
             assert found.without(()).model.context_length == 512
 

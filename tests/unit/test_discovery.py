@@ -3,6 +3,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from inferenceguard_filters.contract.policy.access import Access
 from inferenceguard_filters.contract.policy.model import ModelPolicy
 from inferenceguard_filters.engine_client import MAX_ANSWER_BYTES
 from inferenceguard_operator import discovery
@@ -65,7 +66,7 @@ def serve():
 def ask():
     def ask(*engines, previous=None, key=None, pod=None):
         addresses = [engine.address for engine in engines]
-        return discover_model(addresses, key, previous, dict.fromkeys(addresses, pod) if pod else None)
+        return discover_model(addresses, Access(key), previous, dict.fromkeys(addresses, pod) if pod else None)
 
     return ask
 

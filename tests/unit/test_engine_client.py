@@ -2,6 +2,7 @@ import threading
 
 import pytest
 
+from inferenceguard_filters.contract.policy.access import Access
 from inferenceguard_filters.engine_client import MAX_ANSWER_BYTES, EngineClient, NoAnswer, TimedOut
 from rigs.engine import Engine, Reply, json_reply
 
@@ -28,7 +29,7 @@ async def test_a_redirect_to_a_trailing_slash_is_followed_with_the_body_and_the_
         return json_reply(echo) if request.path == "/ask/" else redirect(f"{engine.url}/ask/")
 
     engine.play(nemo)
-    assert await ask(EngineClient(engine.address, "key\n"), "/ask", body) == (
+    assert await ask(EngineClient(engine.address, Access("key\n")), "/ask", body) == (
         200,
         {"got": {"a": 1}, "key": "Bearer key"},
     )

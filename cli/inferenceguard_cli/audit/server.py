@@ -9,6 +9,7 @@ from inferenceguard_filters.answers.framing import Framer
 from inferenceguard_filters.answers.judge import Judge
 from inferenceguard_filters.contract.errors import Code, Fault
 from inferenceguard_filters.contract.jsontext import Json, as_object
+from inferenceguard_filters.contract.policy.access import Access
 from inferenceguard_filters.contract.policy.model import ModelPolicy
 from inferenceguard_filters.contract.policy.responses import Action
 from inferenceguard_filters.dialects.base import read_error
@@ -64,7 +65,7 @@ class Server:
 
     async def rediscover(self) -> None:
         """Ollama tells its window only once a request has loaded the model."""
-        found = await discover_model([str(self.address)], self.options.api_key)
+        found = await discover_model([str(self.address)], Access(self.options.api_key))
         if found.unauthorized:
             raise UserError(f"{self.url} wants an API key, or another one. Put it in {API_KEY_VARIABLE}.")
         model = found.model if found.replicas else self.model
@@ -94,7 +95,9 @@ class Server:
         cost = prompt_tokens + (output_tokens or request["max_tokens"])
         if cost > self.tokens_left:
             return Reply(request, ReplyKind.UNKNOWN, "nothing, because it would cost more than --budget allows")
-        client = EngineClient(str(self.address), self.options.api_key, self.options.timeout_seconds, _USER_AGENT)
+        client = EngineClient(
+            str(self.address), Access(self.options.api_key), self.options.timeout_seconds, _USER_AGENT
+        )
         try:
             async with client.ask(CHAT_PATH, request) as response:
                 if response.status != 200:

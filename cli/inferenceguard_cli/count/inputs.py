@@ -8,6 +8,7 @@ from inferenceguard_cli.upstreams import API_KEY_VARIABLE, find_upstreams
 from inferenceguard_filters import dialects
 from inferenceguard_filters.contract import jsontext, wire
 from inferenceguard_filters.contract.policy import Policy
+from inferenceguard_filters.contract.policy.access import Access
 from inferenceguard_filters.contract.policy.model import Engine, ModelPolicy
 from inferenceguard_filters.dialects.base import Dialect
 from inferenceguard_filters.dialects.request import PATH_BY_KEY, usual_path
@@ -66,7 +67,7 @@ def _engine(text: str) -> dict[str, object]:
 
 async def _ask(options: Options) -> tuple[ModelPolicy, list[str]]:
     (upstream,) = (await find_upstreams(address for _, address in options.upstreams)).values()
-    found = await discover_model([str(upstream.address)], options.api_key)
+    found = await discover_model([str(upstream.address)], Access(options.api_key))
     if found.unauthorized:
         raise UserError(f"The engine refused our questions. Put its API key in {API_KEY_VARIABLE}.")
     return found.model, [str(upstream.address)]

@@ -19,7 +19,7 @@ from inferenceguard_filters.attempts.liveness import USER_AGENT
 from inferenceguard_filters.contract import reports
 from inferenceguard_filters.contract.errors import Code, Fault
 from inferenceguard_filters.contract.reports import Fate
-from inferenceguard_filters.engine_client import EngineClient, NoAnswer, TimedOut
+from inferenceguard_filters.engine_client import EngineClient, NoAnswer, TimedOut, Untrusted
 
 REFUSAL = Fault(
     Code.REQUEST_CRASHES_ENGINE,
@@ -83,7 +83,7 @@ class Crashes:
         fate = Fate(guard=guard, request=request, replica=replica, at=time.time(), died_after_seconds=seconds)
         self._waiting.setdefault(replica, []).append(fate)
         if replica not in self._checks:
-            client = EngineClient(replica, arrival.policy.api_key, _CHECK_SECONDS, USER_AGENT)
+            client = EngineClient(replica, arrival.policy.access, _CHECK_SECONDS, USER_AGENT)
             self._checks[replica] = asyncio.create_task(self._check(client))
         return self._unchecked.setdefault(request, asyncio.get_running_loop().create_future())
 
@@ -155,4 +155,4 @@ async def _is_dead(client: EngineClient) -> bool:
         async with client.ask("/health") as response:
             return response.status >= 500
     except NoAnswer as error:
-        return not isinstance(error, TimedOut)
+        return not isinstance(error, TimedOut | Untrusted)

@@ -78,7 +78,7 @@ class Liveness:
         pulse = self.pulse(policy.name, replica)
         if pulse.check is None or (pulse.check.done() and time.monotonic() - pulse.checked_at >= self._fresh_seconds):
             address = replica if is_known else random.choice(policy.replicas)
-            client = EngineClient(address, policy.api_key, self._timeout_seconds, USER_AGENT)
+            client = EngineClient(address, policy.access, self._timeout_seconds, USER_AGENT)
             pulse.check, pulse.checked_at = asyncio.create_task(_check(client, policy, pulse)), time.monotonic()
         working = await asyncio.shield(pulse.check)
         if working is None and not pulse.counters:

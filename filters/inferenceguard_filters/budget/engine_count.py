@@ -54,7 +54,7 @@ class EngineCounter:
     async def _ask(self, policy: Policy, route: str, question: Json | bytes) -> Any:
         if self._open >= _MAX_OPEN_QUESTIONS or time.monotonic() < self._paused_until.get(route, 0):
             return None
-        client = EngineClient(random.choice(policy.replicas), policy.api_key, _TIMEOUT_SECONDS)
+        client = EngineClient(random.choice(policy.replicas), policy.access, _TIMEOUT_SECONDS)
         self._open += 1
         try:
             async with client.ask(route, question) as response:

@@ -67,7 +67,7 @@ async def _measure(state: ProcessorState, first: Ledger, request: Json, sent: Tr
     profile = profile_for(policy.model.engine, policy.model.engine_version)
     is_templated, bare = continuation.is_templated(profile, api), text.rstrip()
     may_be_trimmed = is_templated and bare != text
-    client = EngineClient(replica, policy.api_key, _TIMEOUT_SECONDS, USER_AGENT)
+    client = EngineClient(replica, policy.access, _TIMEOUT_SECONDS, USER_AGENT)
     texts = ("", text, bare) if may_be_trimmed else ("", text)
     answers = await asyncio.gather(*(_tokens(client, continuation.question(profile, api, request, t)) for t in texts))
     seam = Seam(text, stops=continuation.stop_strings(request))

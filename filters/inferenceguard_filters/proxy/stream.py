@@ -12,7 +12,9 @@ from inferenceguard_filters.attempts.handovers import Handover
 from inferenceguard_filters.attempts.state import ProcessorState
 from inferenceguard_filters.contract import wire
 from inferenceguard_filters.contract.errors import Fault
+from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_filters.dialects import DIALECTS
+from inferenceguard_filters.engine_client import dial
 from inferenceguard_filters.engines import profile_for
 from inferenceguard_filters.proxy.caller import Caller, CallerLeftError
 from inferenceguard_filters.proxy.leg import HOP_HEADERS, UNREACHABLE, Leg
@@ -54,6 +56,11 @@ class Stream:
             leg.driver.close_books()
         return self._caller.response
 
+    @property
+    def _current_policy(self) -> Policy:
+        """Replicas and their certificates may change while a stream lasts."""
+        return self._state.policies.get(self._policy.name, self._policy)
+
     async def _relay(self, body: bytes) -> None:
         await self._run_leg(body)
         if self._leg.fault and self._caller.begun:
@@ -62,9 +69,13 @@ class Stream:
     async def _run_leg(self, body: bytes) -> None:
         leg, request = self._leg, self._request
         headers = [(name, value) for name, value in request.headers.items() if name.lower() not in _NOT_PASSED_ON]
-        url = URL(f"http://{leg.ledger.replica}{request.raw_path}", encoded=True)
+        access = self._current_policy.access
+        if access.tls and (host := access.tls.hosts.get(leg.ledger.replica)):
+            headers = [(name, host if name.lower() == "host" else value) for name, value in headers]
+        origin, options = dial(leg.ledger.replica, access)
+        url, options = URL(origin + request.raw_path, encoded=True), options | {"allow_redirects": False}
         try:
-            await leg.run(self._session.request(request.method, url, data=body, headers=headers, allow_redirects=False))
+            await leg.run(self._session.request(request.method, url, data=body, headers=headers, **options))
         finally:
             if (judge := leg.machine.judge) and leg.machine.delivered:
                 self._sent.note(judge.first_event, leg.splice.last_event if leg.splice else judge.last_event)
@@ -126,7 +137,7 @@ class Stream:
 
     def _next_replica(self) -> str | None:
         """Only the control plane names replicas. One that has lately turned requests away is the last choice."""
-        policy = self._state.policies.get(self._policy.name, self._policy)
+        policy = self._current_policy
         others = [
             one
             for one in policy.replicas_for(self._first.facts.model)

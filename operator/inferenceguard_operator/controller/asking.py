@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
+from inferenceguard_filters.contract.policy.access import Access
 from inferenceguard_filters.contract.policy.model import Engine
 from inferenceguard_filters.engine_client import EngineClient
 from inferenceguard_operator.discovery import MAX_CONCURRENT_REPLICAS, MAX_NAMES, Discovered, discover_model
@@ -27,10 +28,10 @@ def waiting_of(guarded: Guarded) -> frozenset[str]:
 
 async def ask_replicas(guarded: Guarded, before: Discovered | None) -> Discovered:
     pods = {replica.address: replica.pod.spec for replica in guarded.probed}
-    api_key = guarded.plan.policy.api_key if guarded.plan else None
-    found = await discover_model(list(pods), api_key, before, pods, waiting_of(guarded))
-    apis = await _apis(guarded, found, before.apis if before else {}, api_key)
-    return replace(found, apis=apis, troubles=await _troubles(guarded, found, api_key))
+    access = guarded.plan.policy.access if guarded.plan else Access()
+    found = await discover_model(list(pods), access, before, pods, waiting_of(guarded))
+    apis = await _apis(guarded, found, before.apis if before else {}, access)
+    return replace(found, apis=apis, troubles=await _troubles(guarded, found, access))
 
 
 def offers_of(guarded: Guarded, found: Discovered) -> dict[str, Offer]:
@@ -40,7 +41,7 @@ def offers_of(guarded: Guarded, found: Discovered) -> dict[str, Offer]:
 
 
 async def _apis(
-    guarded: Guarded, found: Discovered, known: Mapping[str, Mapping[str, bool]], api_key: str | None
+    guarded: Guarded, found: Discovered, known: Mapping[str, Mapping[str, bool]], access: Access
 ) -> dict[str, Mapping[str, bool]]:
     """One replica of each revision is asked, once, whatever becomes of it. Only the gate needs the answer."""
     present = {replica.revision for replica in guarded.replicas}
@@ -51,17 +52,17 @@ async def _apis(
             one.revision: one for one in guarded.probed if one.revision not in apis and one.address in found.answered
         }
         for revision, replica in new.items():
-            apis[revision] = await served_apis(EngineClient(replica.address, api_key, user_agent=USER_AGENT))
+            apis[revision] = await served_apis(EngineClient(replica.address, access, user_agent=USER_AGENT))
     return apis
 
 
-async def _troubles(guarded: Guarded, found: Discovered, api_key: str | None) -> dict[str, Trouble]:
+async def _troubles(guarded: Guarded, found: Discovered, access: Access) -> dict[str, Trouble]:
     """Only while no admitted replica lists a model. In a large fleet, a few stand for the rest."""
     admitted = [replica for replica in guarded.probed if not replica.waits]
     if any(one.address in found.answered and found.replicas[one.address].model.names for one in admitted):
         return {}
     asked = admitted[:MAX_CONCURRENT_REPLICAS]
-    causes = await asyncio.gather(*(trouble_of(EngineClient(replica.address, api_key)) for replica in asked))
+    causes = await asyncio.gather(*(trouble_of(EngineClient(replica.address, access)) for replica in asked))
     return {
         replica.address: cause._replace(may_be_starting=cause.may_be_starting and not replica.pod.has_probe)
         for index, replica in enumerate(admitted)

@@ -6,6 +6,7 @@ import random
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
+from inferenceguard_filters.contract.policy.access import Access
 from inferenceguard_filters.telemetry import logs
 from inferenceguard_operator.controller.asking import ask_replicas, offers_of, waiting_of
 from inferenceguard_operator.discovery import Discovered
@@ -62,15 +63,15 @@ class DiscoveryLoop:
                 task.cancel()
         for guarded in guards:
             if guarded.plan and guarded.resource.guard and guarded.probed:
-                self._consider(guarded, service_of(guarded.resource.guard), guarded.plan.policy.api_key)
+                self._consider(guarded, service_of(guarded.resource.guard), guarded.plan.policy.access)
         return [task for uid in new & self._visits.keys() if (task := self._visits[uid].task)]
 
     async def finish_first_visits(self) -> None:
         if tasks := [visit.task for uid, visit in self._visits.items() if visit.task and uid not in self.learned]:
             await asyncio.wait(tasks)
 
-    def _consider(self, guarded: Guarded, service: str, api_key: str | None) -> None:
-        subject = (service, api_key, [(one.address, one.pod.uid, one.revision) for one in guarded.probed])
+    def _consider(self, guarded: Guarded, service: str, access: Access) -> None:
+        subject = (service, access, [(one.address, one.pod.uid, one.revision) for one in guarded.probed])
         visit = self._visits.setdefault(guarded.resource.uid, _Visit(None))
         before, visit.waiting = visit.waiting, waiting_of(guarded)
         # A Pod is Ready a moment after its gate opens, and by then the model must fit it.

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from inferenceguard_filters.contract.jsontext import Json
+from inferenceguard_filters.contract.policy.access import Access
 from inferenceguard_filters.contract.policy.model import Engine, ModelPolicy
 from inferenceguard_filters.engine_client import EngineClient, NoAnswer
 from inferenceguard_operator.discovery import untrusted
@@ -75,7 +76,7 @@ class Discovered:
 
 async def discover_model(
     replicas: Sequence[str],
-    api_key: str | None,
+    access: Access,
     previous: Discovered | None = None,
     pods: Mapping[str, Json] | None = None,
     waiting: Collection[str] = (),
@@ -83,7 +84,7 @@ async def discover_model(
     """Never raises. While no replica answers, what was learned before stands. `pods` has Pod specs by address."""
     previous = previous or Discovered()
     settings = {address: _pod_settings((pods or {}).get(address, {})) for address in sorted(replicas)}
-    answers, refused = await _ask_all(settings, api_key, previous.replicas)
+    answers, refused = await _ask_all(settings, access, previous.replicas)
     known = {address: said for address in settings if (said := answers.get(address, previous.replicas.get(address)))}
     are_all_waiting = settings.keys() <= set(waiting)
     if are_all_waiting and not previous.model.engine:
@@ -103,7 +104,7 @@ def _pod_settings(pod_spec: Json) -> ModelPolicy:
 
 
 async def _ask_all(
-    pods: Mapping[str, ModelPolicy], api_key: str | None, before: Mapping[str, Description]
+    pods: Mapping[str, ModelPolicy], access: Access, before: Mapping[str, Description]
 ) -> tuple[dict[str, Description], set[str]]:
     answers: dict[str, Description] = {}
     refused: set[str] = set()
@@ -113,7 +114,7 @@ async def _ask_all(
     async def work() -> None:
         for address in queue:
             try:
-                answers[address] = await describe(EngineClient(address, api_key), pods[address], before.get(address))
+                answers[address] = await describe(EngineClient(address, access), pods[address], before.get(address))
             except Refused:
                 refused.add(address)
             except NoAnswer:

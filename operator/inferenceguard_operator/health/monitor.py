@@ -16,6 +16,7 @@ from pydantic import ValidationError
 from inferenceguard_filters.attempts.liveness import read_counters, read_page, says_it_works
 from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_filters.contract.policy import Policy
+from inferenceguard_filters.contract.policy.access import Access
 from inferenceguard_filters.contract.reports import Report
 from inferenceguard_filters.engine_client import EngineClient
 from inferenceguard_filters.telemetry.logs import describe_bug
@@ -182,8 +183,8 @@ class Monitor(Collector):
                 tasks.create_task(self._check_adapter(watched, member, name))
 
     async def _check_adapter(self, watched: _Watched, member: Member, name: str) -> None:
-        pool, api_key, sent_at = watched.pool, watched.policy.api_key, self._clock()
-        ask = functools.partial(_probe, member, api_key=api_key)
+        pool, access, sent_at = watched.pool, watched.policy.access, self._clock()
+        ask = functools.partial(_probe, member, access=access)
         questions = adapter_questions(watched.policy.model, pool.canaries.model_chats)
         results = await comparisons.check_adapter(functools.partial(ask, adapter=name), ask, questions)
         pool.note_adapter(member.group.uid, name, results, sent_at, self._clock())
@@ -211,7 +212,7 @@ class Monitor(Collector):
         sample: samples.Sample | samples.Missing = samples.Missing.FOR_NOW
         try:
             for address in group.addresses[:1]:
-                client = EngineClient(address, watched.policy.api_key, _SAMPLE_SECONDS, USER_AGENT)
+                client = EngineClient(address, watched.policy.access, _SAMPLE_SECONDS, USER_AGENT)
                 sample = await samples.take(client, model, watched.pool.canaries.model_embeds)
         except Exception as bug:
             _log.error("A sample failed with an error of ours.", extra={"fields": {"error": describe_bug(bug)}})
@@ -242,7 +243,7 @@ class Monitor(Collector):
 
         sent_at, looking = self._clock(), asyncio.create_task(keep_looking())
         try:
-            result = await _probe(member, canary, watched.policy.api_key)
+            result = await _probe(member, canary, watched.policy.access)
         finally:
             looking.cancel()
         if result.unanswered and self._clock() - sent_at < _LOOK_SECONDS:
@@ -251,7 +252,7 @@ class Monitor(Collector):
 
     async def _look(self, watched: _Watched, member: Member) -> None:
         policy = watched.policy
-        clients = [EngineClient(one, policy.api_key, _LOOK_SECONDS, USER_AGENT) for one in member.group.addresses]
+        clients = [EngineClient(one, policy.access, _LOOK_SECONDS, USER_AGENT) for one in member.group.addresses]
         readings = await asyncio.gather(*map(read_counters, clients))
         watched.pool.hangs.note_counters(member, b"".join(readings), self._clock())
         if any(await asyncio.gather(*(says_it_works(client, policy) for client in clients))):
@@ -285,7 +286,7 @@ def _waiting(watched: _Watched, now: float) -> list[Member]:
 async def _read_metrics(watched: _Watched, member: Member) -> None:
     try:
         for address in member.group.addresses:
-            client = EngineClient(address, watched.policy.api_key, _LOOK_SECONDS, USER_AGENT)
+            client = EngineClient(address, watched.policy.access, _LOOK_SECONDS, USER_AGENT)
             if page := await read_page(client, "/metrics"):
                 for source in watched.pool.sources:
                     source.on_metrics(member, address, page)
@@ -293,11 +294,11 @@ async def _read_metrics(watched: _Watched, member: Member) -> None:
         _log.error("Reading metrics failed with an error of ours.", extra={"fields": {"error": describe_bug(bug)}})
 
 
-async def _probe(member: Member, canary: Canary, api_key: str | None, adapter: str | None = None) -> Result:
+async def _probe(member: Member, canary: Canary, access: Access, adapter: str | None = None) -> Result:
     try:
         # That an adapter is mute says nothing of the base model.
         name, speech = adapter or member.group.model_name, SpeechHistory() if adapter else member.file(SpeechHistory)
-        return await probe(member.group.addresses, canary.for_name(name) if name else canary, api_key, speech)
+        return await probe(member.group.addresses, canary.for_name(name) if name else canary, access, speech)
     except Exception as bug:  # A mistake of ours must convict nobody, and must not stop the other guards' canaries.
         _log.error("A canary failed with an error of ours.", extra={"fields": {"error": describe_bug(bug)}})
         return Result(Verdict.INCONCLUSIVE, "an error of ours")

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from inferenceguard_filters.answers.framing import Framer
 from inferenceguard_filters.answers.judge import Judge
 from inferenceguard_filters.contract.errors import Code
+from inferenceguard_filters.contract.policy.access import Access
 from inferenceguard_filters.contract.policy.responses import Action
 from inferenceguard_filters.detectors import DEFAULT_CHECKS
 from inferenceguard_filters.engine_client import EngineClient, NoAnswer, TimedOut
@@ -47,7 +48,7 @@ class SpeechHistory:
 async def probe(
     addresses: Sequence[str],
     canary: Canary,
-    api_key: str | None,
+    access: Access,
     speech: SpeechHistory,
     timeout_seconds: float = TIMEOUT_SECONDS,
     silence_seconds: float = _SILENCE_SECONDS,
@@ -55,7 +56,7 @@ async def probe(
     """A group passes when every pod that serves passes every repeat."""
     worst = PASSED
     for address in addresses:
-        client = EngineClient(address, api_key, timeout_seconds, USER_AGENT)
+        client = EngineClient(address, access, timeout_seconds, USER_AGENT)
         for _ in range(canary.repeat):
             if canary.few_tokens:
                 result = await _Listener(client, canary, *canary.few_tokens, speech).ask(silence_seconds)

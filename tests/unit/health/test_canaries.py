@@ -3,6 +3,7 @@ import asyncio
 import pytest
 
 from inferenceguard_filters.contract.policy import Policy
+from inferenceguard_filters.contract.policy.access import Access
 from inferenceguard_filters.contract.policy.model import ModelPolicy
 from inferenceguard_operator.health import Group, Monitor
 from inferenceguard_operator.health.canaries import canaries_for
@@ -28,7 +29,7 @@ def replica():
 
 async def ask(replica, behaviour, canary, **options):
     replica.behaviour = behaviour if callable(behaviour) else lambda _: behaviour
-    return await probe([replica.address], canary, "key", SpeechHistory(), **options)
+    return await probe([replica.address], canary, Access("key"), SpeechHistory(), **options)
 
 
 def own(**fields):

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from inferenceguard_filters.contract.policy import Policy
+from inferenceguard_filters.contract.policy.access import Access
 from inferenceguard_filters.contract.policy.model import ModelPolicy
 from inferenceguard_operator.health import Monitor, comparisons
 from inferenceguard_operator.health.canaries import WITH_TOOLS, adapter_questions, tool_questions
@@ -25,7 +26,7 @@ def replica():
 
 
 def asker(replica, name="demo"):
-    return lambda canary: probe([replica.address], canary.for_name(name), None, SpeechHistory())
+    return lambda canary: probe([replica.address], canary.for_name(name), Access(), SpeechHistory())
 
 
 def odd_on_one_question(request):

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from inferenceguard_filters.contract.policy import Policy
+from inferenceguard_filters.contract.policy.access import Access
 from inferenceguard_filters.contract.policy.model import ModelPolicy
 from inferenceguard_filters.contract.reports import Traffic
 from inferenceguard_filters.engine_client import EngineClient
@@ -105,8 +106,8 @@ async def test_or_from_the_metrics_of_any_replica():
         for replica in (plain, other):
             replica.pages["/v1/models"] = json_reply({"data": [{"id": "demo", "owned_by": "vllm"}]})
         other.pages["/metrics"] = Reply([b"vllm:spec_decode_num_drafts_total 0\n"])
-        assert not (await discover_model([plain.address], None)).model.speculates
-        assert (await discover_model([plain.address, other.address], None)).model.speculates
+        assert not (await discover_model([plain.address], Access())).model.speculates
+        assert (await discover_model([plain.address, other.address], Access())).model.speculates
 
 
 async def test_vllm_with_mistrals_tokenizer_gives_a_sample():

@@ -4,6 +4,7 @@ import threading
 
 import pytest
 
+from inferenceguard_filters.contract.policy.access import Access
 from inferenceguard_filters.contract.policy.model import ModelPolicy
 from inferenceguard_operator.health.canaries import canaries_for
 from inferenceguard_operator.health.probe import SpeechHistory, probe
@@ -35,7 +36,7 @@ class Scripted:
         self.replica.behaviour = lambda sent: (
             long if sent.json.get("stream") else text if "prompt" in sent.json else chat
         )
-        return await probe([self.replica.address], CANARIES[name], None, self.speech, timeout_seconds, 0.01)
+        return await probe([self.replica.address], CANARIES[name], Access(), self.speech, timeout_seconds, 0.01)
 
     @property
     def budgets(self):

@@ -3,6 +3,7 @@
 from pydantic import Field
 
 from inferenceguard_filters.contract.frozen import Frozen
+from inferenceguard_filters.contract.policy.access import Access, Tls
 from inferenceguard_filters.contract.policy.health import HealthPolicy
 from inferenceguard_filters.contract.policy.model import BudgetPolicy, ModelPolicy
 from inferenceguard_filters.contract.policy.quotas import QuotaPolicy
@@ -31,6 +32,11 @@ class Policy(Frozen):
     """For each model name that only some replicas serve, such as a LoRA adapter's, those replicas."""
     api_key: str | None = Field(default=None, repr=False)
     """For our own questions to the engine, never for a client's request."""
+    tls: Tls | None = None
+
+    @property
+    def access(self) -> Access:
+        return Access(self.api_key, self.tls)
 
     def replicas_for(self, model: str) -> tuple[str, ...]:
         holders = self.holders.get(model)
