@@ -3,16 +3,25 @@
 import asyncio
 import logging
 import os
+import re
 import socket
 from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from inferenceguard_filters.contract.policy.access import Access, Tls
+from inferenceguard_filters.programs import trust
 from inferenceguard_filters.programs.addresses import Address
 from inferenceguard_filters.programs.problems import UserError
 
 _log = logging.getLogger(__name__)
 
 API_KEY_VARIABLE = "INFERENCEGUARD_API_KEY"
+TRUST_ADVICE = "Give its authority in --ca-file, and a name that it bears in the URL."
+_PORTS = {"http": 80, "https": 443}
+_HOST = re.compile(r"[-\w.:%]+", re.ASCII)
+_API_ROUTE = re.compile(r"/v1(/(chat(/completions)?|completions|embeddings|messages|models|responses))?$")
 _TIMED_OUT = "timed out"
 _CONNECT_SECONDS = 3
 _UP_POLL_SECONDS = 2
@@ -25,21 +34,56 @@ def api_key() -> str | None:
     return os.environ.get(API_KEY_VARIABLE, "").strip() or None
 
 
-def parse_upstream(url: str, label: str = "--upstream") -> Address:
+class Url(NamedTuple):
+    address: Address
+    is_tls: bool = False
+    path_prefix: str = ""
+
+    @property
+    def host(self) -> str:
+        """As in a `Host` header. An ingress may not know its own name with a port after it."""
+        return str(self.address).removesuffix(":443" if self.is_tls else "")
+
+    def __str__(self) -> str:
+        return f"{'https' if self.is_tls else 'http'}://{self.host}{self.path_prefix}"
+
+    def access(self, api_key: str | None, authorities: str | None, address: Address | None = None) -> Access:
+        """`address` is what its name has resolved to, if that is what will be dialled."""
+        tls = Tls(authorities=authorities, hosts={str(address or self.address): self.host})
+        return Access(api_key, tls if self.is_tls else None, self.path_prefix)
+
+
+def parse_upstream(url: str, label: str = "--upstream", *, takes_prefix: bool = False) -> Url:
     try:
         parts = urlsplit(url if "://" in url else f"http://{url}")
-        host, port = parts.hostname, parts.port or 80
+        host, port = (parts.hostname or "").encode("idna").decode(), parts.port or _PORTS.get(parts.scheme, 0)
     except ValueError:
-        host = None
-    if not host:
+        host = ""
+    if not _HOST.fullmatch(host):
         raise UserError(f"{label} {url} is not a URL. Give one such as http://127.0.0.1:8000.")
     if parts.username is not None:
         raise UserError(f"{label} must not hold a password. Put the engine's key in {API_KEY_VARIABLE}.")
-    if parts.scheme != "http":
-        raise UserError(f"{label} {url}: only http:// is supported. Point at the engine's own port.")
-    if parts.path.rstrip("/") not in ("", "/v1") or parts.query:
-        raise UserError(f"{label} {url} has a path. Give only the server: http://{Address(host, port)}.")
-    return Address(host, port)
+    if parts.scheme not in _PORTS:
+        raise UserError(f"{label} {url}: only http:// and https:// are supported.")
+    prefix = _API_ROUTE.sub("", path := parts.path.rstrip("/"))
+    found = Url(Address(host, port), parts.scheme == "https", prefix if takes_prefix else "")
+    if path.removesuffix("/v1") != found.path_prefix or parts.query:
+        raise UserError(f"{label} {url} has a path. Give only the server: {found}.")
+    return found
+
+
+def read_authorities(ca_file: Path | None) -> str | None:
+    """None stands for the system's."""
+    try:
+        return trust.certificates_in(ca_file.read_bytes()) if ca_file else None
+    except OSError as error:
+        raise UserError(f"Cannot read --ca-file {ca_file}: {(error.strerror or '').lower()}.") from None
+    except ValueError:
+        raise UserError(f"--ca-file {ca_file} must hold certificates in PEM.") from None
+
+
+def untrusted(url: Url, why: str) -> str:
+    return f"The certificate of {url} is refused: {why}. {TRUST_ADVICE}"
 
 
 async def probe(upstream: Address) -> tuple[Address | None, str | None]:
@@ -64,7 +108,7 @@ async def probe(upstream: Address) -> tuple[Address | None, str | None]:
 class Upstream:
     """It is ready for as long as it takes connections."""
 
-    def __init__(self, given: Address) -> None:
+    def __init__(self, given: Url) -> None:
         self.given = given
         self.address: Address | None = None
         """With its name resolved."""
@@ -73,7 +117,7 @@ class Upstream:
         self._timeouts = 0
 
     async def look(self) -> None:
-        address, problem = await probe(self.given)
+        address, problem = await probe(self.given.address)
         if address is None and self.address:  # A server may well outlive a failure of DNS.
             address, problem = await probe(self.address)
         self.address = (self.address or address) if problem else address
@@ -82,9 +126,9 @@ class Upstream:
 
     def tell(self) -> None:
         if self.problem:
-            _log.warning("Cannot reach http://%s: %s.", self.given, self.problem)
+            _log.warning("Cannot reach %s: %s.", self.given, self.problem)
         else:
-            _log.info("http://%s answers at %s.", self.given, self.address)
+            _log.info("%s answers at %s.", self.given, self.address)
 
     async def follow(self, changed: asyncio.Event) -> None:
         while True:
@@ -96,12 +140,12 @@ class Upstream:
                 changed.set()
 
 
-async def find_upstreams(addresses: Iterable[Address]) -> dict[Address, Upstream]:
+async def find_upstreams(urls: Iterable[Url]) -> dict[Url, Upstream]:
     """At least one must answer."""
-    found = {given: Upstream(given) for given in addresses}
+    found = {given: Upstream(given) for given in urls}
     await asyncio.gather(*(one.look() for one in found.values()))
     if len(failing := [one for one in found.values() if one.problem]) == len(found):
-        causes = "; ".join(f"http://{one.given}: {one.problem}" for one in failing)
+        causes = "; ".join(f"{one.given}: {one.problem}" for one in failing)
         raise UserError(f"Cannot reach {causes}. Start the model server, or correct --upstream.")
     for upstream in failing:
         upstream.tell()

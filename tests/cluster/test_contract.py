@@ -2,7 +2,6 @@
 
 import json
 import re
-import ssl
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -10,12 +9,12 @@ import pytest
 import yaml
 
 from rigs import manifests, replicas
-from rigs.certificates import Authority
 from rigs.client import ask, question
 from rigs.engine import json_reply
 from rigs.gated_workload import Workload
 from rigs.manifests import condition, guard, status_when
 from rigs.processes import CommandFailed, wait_until
+from rigs.tls import Issuer
 
 pytestmark = pytest.mark.thorough
 OPERATIONS = Path(__file__).parents[2] / "docs" / "operations.md"
@@ -90,10 +89,7 @@ def test_an_adapter_that_is_loaded_after_ready_stops_no_rollout(workload, cluste
 
 
 def test_a_guard_before_pods_that_speak_tls_says_so(workload, cluster, tmp_path):
-    Authority(tmp_path).issue("engine")
-    tls, engine = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), replicas.Replica()
-    tls.load_cert_chain(tmp_path / "engine.crt", tmp_path / "engine.key")
-    engine.socket = tls.wrap_socket(engine.socket, server_side=True)
+    engine = Issuer(tmp_path).secure(replicas.Replica(), "localhost")
     status_when(cluster, workload.space, "llama", Healthy="NoReplicas", Ready="Ready")
 
     workload.start("a1", engine=engine)

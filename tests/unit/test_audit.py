@@ -12,6 +12,7 @@ from inferenceguard_operator.spec.files import parse_guards
 from rigs.audit import audit
 from rigs.engine import Engine, answer_with, chat_reply, chunk, event, json_reply, stream_reply
 from rigs.processes import free_port
+from rigs.tls import Issuer
 
 CALL = {"name": "get_weather", "arguments": '{"city": "Paris"}'}
 OVEN = "Preheat the oven to 180 degrees."
@@ -282,3 +283,29 @@ def test_what_cannot_be_audited_gets_an_error_that_says_why(serve, capsys):
     for url, cause in causes.items():
         assert main(["audit", url]) == 1
         assert cause in capsys.readouterr().err
+
+
+def test_an_audit_goes_through_an_ingress(tmp_path, capsys):
+    """It serves one host, under a prefix, with a certificate of a private authority."""
+    issuer, model = Issuer(tmp_path), Model(when(has("tools"), says("")))
+
+    def ingress(request):
+        is_routed = request.headers["host"] == f"localhost:{engine.server_port}" and request.path.startswith("/llm/v1/")
+        return model(request) if is_routed else json_reply({}, 404)
+
+    with issuer.secure(Engine(ingress), "localhost") as engine:
+        engine.pages = {"/llm/v1/models": engine.pages["/v1/models"]}
+        found = audit(f"{engine.url}/llm/v1", "--ca-file", str(issuer.ca_file))
+        assert (found.failed, found.server["url"]) == ({"tools"}, f"{engine.url}/llm")
+        assert set(engine.server_names) == {"localhost"}
+        assert f"--cacert {issuer.ca_file}" in found["tools"]["curl"]
+        assert found.guard["spec"]["backend"]["tls"] == {
+            "caSecretRef": {"name": "my-model-ca"},
+            "serverName": "localhost",
+        }
+
+        asked = len(engine.probes)
+        for flags, why in (((), "local issuer"), (("--ca-file", str(issuer.ca_file)), "IP address mismatch")):
+            assert main(["audit", f"https://{engine.address}/llm", *flags]) == 1
+            assert why in capsys.readouterr().err
+        assert len(engine.probes) == asked

@@ -9,14 +9,14 @@ from collections.abc import Callable, Sequence
 from inferenceguard_cli.audit import agreement, answers, limits, window
 from inferenceguard_cli.audit.report import AuditReport, Check, CheckResult, Name
 from inferenceguard_cli.audit.server import AuditOptions, Server
-from inferenceguard_filters.programs.addresses import Address
+from inferenceguard_cli.upstreams import Url
 from inferenceguard_filters.programs.problems import UserError
 
 Progress = Callable[[str], None]
 
 
-async def audit(addresses: Sequence[Address], options: AuditOptions, progress: Progress) -> AuditReport:
-    servers = [await Server.discover(address, options) for address in addresses]
+async def audit(urls: Sequence[Url], options: AuditOptions, progress: Progress) -> AuditReport:
+    servers = [await Server.discover(url, options) for url in urls]
     if all(server.unreachable for server in servers):
         raise UserError(servers[0].unreachable)
     progress(f"Sending one request at a time, for at most about {options.budget_tokens:,} tokens on each server.")

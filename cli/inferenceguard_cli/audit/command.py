@@ -2,6 +2,7 @@
 
     inferenceguard audit http://127.0.0.1:8000
     inferenceguard audit http://gpu-1:8000 http://gpu-2:8000 -o json
+    inferenceguard audit https://ingress.example.com/models/llama --ca-file ca.crt
 
 It sends one chat request at a time. If the server needs an API key, put it in INFERENCEGUARD_API_KEY. The exit status
 is 3 if a silent failure was found, and otherwise 1 if a server could not be audited.
@@ -9,6 +10,7 @@ is 3 if a silent failure was found, and otherwise 1 if a server could not be aud
 
 import argparse
 import sys
+from pathlib import Path
 
 from inferenceguard_filters.programs.commands import whole_number
 
@@ -21,6 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     tokens, seconds = whole_number("tokens", _MIN_BUDGET_TOKENS, 10**7), whole_number("seconds", 1, 3600)
     add("urls", nargs="+", metavar="URL", help="a server; several replicas of one model are also compared")
     add("-o", "--output", choices=("table", "json"), default="table", help="default: %(default)s")
+    add("--ca-file", type=Path, metavar="FILE", help="the authorities of https:// servers; default: the system's")
     add("--model", metavar="NAME", help="the model to ask; default: the first that the server lists")
     budget = f"for each server, and at least {_MIN_BUDGET_TOKENS}; default: %(default)s"
     add("--budget", type=tokens, default=60_000, metavar="TOKENS", help=budget)
@@ -31,10 +34,13 @@ async def execute(arguments: argparse.Namespace) -> int:
     from inferenceguard_cli.audit import output
     from inferenceguard_cli.audit.checks import audit
     from inferenceguard_cli.audit.server import AuditOptions
-    from inferenceguard_cli.upstreams import api_key, parse_upstream
+    from inferenceguard_cli.upstreams import api_key, parse_upstream, read_authorities
 
-    addresses = list(dict.fromkeys(parse_upstream(url, "The address") for url in arguments.urls))
-    options = AuditOptions(arguments.model, api_key(), arguments.budget, arguments.timeout_seconds)
-    report = await audit(addresses, options, lambda line: print(line, file=sys.stderr, flush=True))
+    urls = list(dict.fromkeys(parse_upstream(url, "The address", takes_prefix=True) for url in arguments.urls))
+    authorities = read_authorities(arguments.ca_file)
+    options = AuditOptions(
+        arguments.model, api_key(), arguments.budget, arguments.timeout_seconds, arguments.ca_file, authorities
+    )
+    report = await audit(urls, options, lambda line: print(line, file=sys.stderr, flush=True))
     print(output.as_json(report) if arguments.output == "json" else output.as_table(report))
     return _SILENT_FAILURE if report.failures else int(report.is_partial)

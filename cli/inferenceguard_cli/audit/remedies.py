@@ -50,6 +50,8 @@ def curl(check: Check) -> str:
     command = f"curl -i {shlex.quote(check.server.url + CHAT_PATH)} -L -H 'content-type: application/json'"
     if check.server.options.api_key:
         command += f' -H "authorization: Bearer ${API_KEY_VARIABLE}"'
+    if check.server.given.is_tls and (ca_file := check.server.options.ca_file):
+        command += f" --cacert {shlex.quote(str(ca_file))}"
     body = json.dumps(check.evidence.request)
     if not (lines := body.count(FILLER)):
         return f"{command} -d {shlex.quote(body)}"
@@ -81,12 +83,15 @@ def fix(check: Check) -> str:
 
 def guard(report: AuditReport) -> Json:
     """It holds only what a guard would not discover or do by default."""
-    host, port = report.servers[0].address
+    host, port = report.servers[0].given.address
     named = re.fullmatch(r"([a-z](?:[a-z0-9-]{0,40}[a-z0-9])?)(\..*)?", host)
     name = named[1] if named and host != "localhost" else "my-model"
     spec: Json = {"backend": {"service": {"name": name, "port": port}}}
     if report.servers[0].options.api_key:
         spec["backend"]["apiKeySecretRef"] = {"name": name}
+    if report.servers[0].given.is_tls:
+        private = {"caSecretRef": {"name": f"{name}-ca"}} if report.servers[0].options.authorities else {}
+        spec["backend"]["tls"] = private | ({} if ":" in host else {"serverName": host})
     untold = [s.window for s in report.servers if s.window and s.window < (s.model.context_length or 2**31)]
     if untold:
         spec["model"] = {"contextLength": min(untold)}

@@ -2,9 +2,10 @@
 
 import asyncio
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from inferenceguard_cli.audit.reply import Reply, ReplyKind, describe_fault, quoted
-from inferenceguard_cli.upstreams import API_KEY_VARIABLE, probe
+from inferenceguard_cli.upstreams import API_KEY_VARIABLE, Url, probe, untrusted
 from inferenceguard_filters.answers.framing import Framer
 from inferenceguard_filters.answers.judge import Judge
 from inferenceguard_filters.contract.errors import Code, Fault
@@ -14,7 +15,6 @@ from inferenceguard_filters.contract.policy.model import ModelPolicy
 from inferenceguard_filters.contract.policy.responses import Action
 from inferenceguard_filters.dialects.base import read_error
 from inferenceguard_filters.engine_client import EngineClient, NoAnswer, Response, TimedOut
-from inferenceguard_filters.programs.addresses import Address
 from inferenceguard_filters.programs.problems import UserError
 from inferenceguard_operator.discovery import discover_model
 from inferenceguard_operator.health.canaries import Canary, canaries_for
@@ -37,11 +37,14 @@ class AuditOptions:
     api_key: str | None = field(repr=False)
     budget_tokens: int
     timeout_seconds: float
+    ca_file: Path | None = None
+    authorities: str | None = field(default=None, repr=False)
+    """What that file holds."""
 
 
 @dataclass
 class Server:
-    address: Address
+    given: Url
     options: AuditOptions
     model: ModelPolicy = ModelPolicy()
     """What it says of itself."""
@@ -55,9 +58,9 @@ class Server:
     """Why nothing could be asked of it."""
 
     @classmethod
-    async def discover(cls, address: Address, options: AuditOptions) -> "Server":
-        server = cls(address, options)
-        if problem := (await probe(address))[1]:
+    async def discover(cls, given: Url, options: AuditOptions) -> "Server":
+        server = cls(given, options)
+        if problem := (await probe(given.address))[1]:
             server.unreachable = f"Cannot reach {server.url}: {problem}. Check the address, and that the server is up."
         else:
             await server.rediscover()
@@ -65,7 +68,9 @@ class Server:
 
     async def rediscover(self) -> None:
         """Ollama tells its window only once a request has loaded the model."""
-        found = await discover_model([str(self.address)], Access(self.options.api_key))
+        found = await discover_model([str(self.given.address)], self._access)
+        for why in found.untrusted.values():
+            self.unreachable = untrusted(self.given, why)
         if found.unauthorized:
             raise UserError(f"{self.url} wants an API key, or another one. Put it in {API_KEY_VARIABLE}.")
         model = found.model if found.replicas else self.model
@@ -73,7 +78,11 @@ class Server:
 
     @property
     def url(self) -> str:
-        return f"http://{self.address}"
+        return str(self.given)
+
+    @property
+    def _access(self) -> Access:
+        return self.given.access(self.options.api_key, self.options.authorities)
 
     @property
     def tokens_left(self) -> int:
@@ -95,9 +104,7 @@ class Server:
         cost = prompt_tokens + (output_tokens or request["max_tokens"])
         if cost > self.tokens_left:
             return Reply(request, ReplyKind.UNKNOWN, "nothing, because it would cost more than --budget allows")
-        client = EngineClient(
-            str(self.address), Access(self.options.api_key), self.options.timeout_seconds, _USER_AGENT
-        )
+        client = EngineClient(str(self.given.address), self._access, self.options.timeout_seconds, _USER_AGENT)
         try:
             async with client.ask(CHAT_PATH, request) as response:
                 if response.status != 200:

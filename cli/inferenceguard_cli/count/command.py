@@ -22,6 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("request", metavar="REQUEST", help="a file with the request's JSON body, or - for standard input")
     add("-f", "--file", type=Path, help="an InferenceGuard resource, in YAML or JSON")
     add("--upstream", metavar="URL", help="a replica to ask")
+    add("--ca-file", type=Path, metavar="FILE", help="the authorities of https:// servers; default: the system's")
     add("--path", help="the route that the request is for; default: chosen by the body's keys")
     add("--tokenizer", metavar="ID", help="a Hugging Face id, with an optional @revision, or a folder")
     add("--context-length", type=tokens, metavar="TOKENS", help="the engine's limit on prompt plus output")
@@ -33,7 +34,7 @@ def execute(arguments: argparse.Namespace) -> int:
     from inferenceguard_cli.count.explain import explain
     from inferenceguard_cli.count.inputs import dialect_for, policy_for, read_request
     from inferenceguard_cli.run.guards import Options
-    from inferenceguard_cli.upstreams import api_key, parse_upstream
+    from inferenceguard_cli.upstreams import api_key, parse_upstream, read_authorities
 
     options = Options(
         upstreams=[(None, parse_upstream(arguments.upstream))] if arguments.upstream else [],
@@ -41,6 +42,7 @@ def execute(arguments: argparse.Namespace) -> int:
         tokenizer=arguments.tokenizer,
         context_length=arguments.context_length,
         api_key=api_key(),
+        authorities=read_authorities(arguments.ca_file),
     )
     raw = read_request(arguments.request)
     dialect = dialect_for(raw, arguments.path)

@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 from inferenceguard_cli.run.guards import Options, read_guards
-from inferenceguard_cli.upstreams import API_KEY_VARIABLE, find_upstreams
+from inferenceguard_cli.upstreams import API_KEY_VARIABLE, find_upstreams, untrusted
 from inferenceguard_filters import dialects
 from inferenceguard_filters.contract import jsontext, wire
 from inferenceguard_filters.contract.policy import Policy
@@ -47,11 +47,11 @@ async def policy_for(options: Options, engine: str | None) -> Policy:
     if others:
         raise UserError(f"{options.file} holds {len(others) + 1} guards, and `count` explains one. Keep one.")
     stated = _engine(engine) if engine else {}
-    learned, replicas = await _ask(options) if options.upstreams else (ModelPolicy(), [])
+    learned, replicas, access = await _ask(options) if options.upstreams else (ModelPolicy(), [], Access())
     if not guard.spec.model.tokenizer and (learned.tokenizer or "").startswith("/"):
         exists = Path(learned.tokenizer or "").is_dir()  # It may be a folder that only the engine has.
         learned = learned if exists else learned.model_copy(update={"tokenizer": None})
-    policy = plan_for(guard, learned, replicas, options.api_key).policy
+    policy = plan_for(guard, learned, replicas, options.api_key).with_policy(tls=access.tls).policy
     if not policy.model.tokenizer and not replicas:
         raise UserError("The tokenizer is missing. Give --tokenizer, --upstream, or a guard with model.tokenizer.")
     return policy.model_copy(update={"model": policy.model.model_copy(update=stated)})
@@ -65,9 +65,12 @@ def _engine(text: str) -> dict[str, object]:
     raise UserError(f"--engine {name} is not known. Give one of: {', '.join(Engine)}.")
 
 
-async def _ask(options: Options) -> tuple[ModelPolicy, list[str]]:
-    (upstream,) = (await find_upstreams(address for _, address in options.upstreams)).values()
-    found = await discover_model([str(upstream.address)], Access(options.api_key))
+async def _ask(options: Options) -> tuple[ModelPolicy, list[str], Access]:
+    (upstream,) = (await find_upstreams(url for _, url in options.upstreams)).values()
+    access = upstream.given.access(options.api_key, options.authorities, upstream.address)
+    found = await discover_model([str(upstream.address)], access)
+    for why in found.untrusted.values():
+        raise UserError(untrusted(upstream.given, why))
     if found.unauthorized:
         raise UserError(f"The engine refused our questions. Put its API key in {API_KEY_VARIABLE}.")
-    return found.model, [str(upstream.address)]
+    return found.model, [str(upstream.address)], access

@@ -18,6 +18,7 @@ from inferenceguard_cli.demo.scenes import SCENES, Scene, guard
 from inferenceguard_cli.run.gateway import Gateway
 from inferenceguard_cli.run.guards import Options
 from inferenceguard_cli.run.program import cancel_on_signals
+from inferenceguard_cli.upstreams import Url
 from inferenceguard_filters.contract import wire
 from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_filters.programs import ports
@@ -62,7 +63,7 @@ async def _set_stage(stack: contextlib.AsyncExitStack) -> Stage:
     pool = [await stack.enter_async_context(StandInEngine().serving()) for _ in range(3)]
     with ports.reserve(ports.ANY_PORT, "--listen") as port:
         listen = ports.address_of(port)
-    options = Options([(None, replica.address) for replica in pool], listen, file, tokenizer=str(folder))
+    options = Options([(None, Url(replica.address)) for replica in pool], listen, file, tokenizer=str(folder))
     log = stack.enter_context((folder / "log").open("wb"))
     return Stage(pool, await stack.enter_async_context(Gateway.started(options, log)), listen)
 

@@ -1,6 +1,7 @@
 """Guard model servers with no cluster.
 
     inferenceguard run --upstream http://127.0.0.1:8000 --listen 127.0.0.1:8080
+    inferenceguard run --upstream https://gpu-1:8443 --ca-file ca.crt
     inferenceguard run -f guard.yaml --upstream http://gpu-1:8000 --upstream http://gpu-2:8000
     inferenceguard run -f guards.yaml --upstream small=http://gpu-1:8000 --upstream large=http://gpu-2:8000
 
@@ -22,6 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add, tokens = parser.add_argument, whole_number("tokens", 1, 2**31 - 1)
     add("-f", "--file", type=Path, help="InferenceGuard resources, in YAML or JSON")
     add("--upstream", action="append", required=True, metavar="[NAME=]URL", help="a replica; repeat for more")
+    add("--ca-file", type=Path, metavar="FILE", help="the authorities of https:// servers; default: the system's")
     add("--listen", type=Address.parse, default="127.0.0.1:8080", metavar="HOST:PORT", help="default: %(default)s")
     add("--tokenizer", metavar="ID", help="a Hugging Face id, with an optional @revision, or a folder")
     add("--context-length", type=tokens, metavar="TOKENS", help="the engine's limit on prompt plus output")
@@ -35,7 +37,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 async def execute(arguments: argparse.Namespace) -> None:
     from inferenceguard_cli.run.guards import Options
     from inferenceguard_cli.run.program import run
-    from inferenceguard_cli.upstreams import api_key, parse_upstream
+    from inferenceguard_cli.upstreams import api_key, parse_upstream, read_authorities
     from inferenceguard_filters.telemetry import logs
 
     given = map(_named, arguments.upstream)
@@ -46,6 +48,7 @@ async def execute(arguments: argparse.Namespace) -> None:
         tokenizer=arguments.tokenizer,
         context_length=arguments.context_length,
         api_key=api_key(),
+        authorities=read_authorities(arguments.ca_file),
         metrics=arguments.metrics,
         trace_collector=arguments.trace_collector,
         workers=arguments.workers,

@@ -12,7 +12,7 @@ from inferenceguard_cli.run.envoy import Envoy
 from inferenceguard_cli.run.guards import Options, first_guards, gaps, local_guards
 from inferenceguard_cli.run.publisher import LocalPublisher
 from inferenceguard_cli.run.source import LocalSource
-from inferenceguard_cli.upstreams import find_upstreams
+from inferenceguard_cli.upstreams import TRUST_ADVICE, find_upstreams
 from inferenceguard_filters.contract.policy.model import ModelPolicy
 from inferenceguard_filters.processor.processors import Processors, Workers
 from inferenceguard_filters.processor.tasks import cancel_and_wait
@@ -55,7 +55,7 @@ class Gateway:
         guards = first_guards(options)
         async with contextlib.AsyncExitStack() as stack:
             listen = ports.address_of(stack.enter_context(ports.reserve(options.listen, "--listen")))
-            upstreams = await find_upstreams(address for _, address in options.upstreams)
+            upstreams = await find_upstreams(url for _, url in options.upstreams)
             folder = stack.enter_context(children.private_folder())
             processors = Processors(Workers([ports.ANY_PORT] * options.workers, f"unix:{folder}/xds", log=log), folder)
             settings = Settings(
@@ -105,6 +105,9 @@ class Gateway:
 
     async def _open(self) -> None:
         await self._publish_and_discover()
+        found = list(self._controller.discovery.learned.values())
+        if found and all(one.untrusted and not one.model.engine for one in found):
+            raise UserError(f"{found[0].untrusted} {TRUST_ADVICE}")
         await self._try_tokenizers(self._with_their_models(self._source.guards))
         await self._controller.publish()
         self._warn_of(self.model)

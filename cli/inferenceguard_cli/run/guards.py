@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from inferenceguard_cli.upstreams import API_KEY_VARIABLE
+from inferenceguard_cli.upstreams import API_KEY_VARIABLE, TRUST_ADVICE, Url
 from inferenceguard_filters.contract.policy.model import ModelPolicy
 from inferenceguard_filters.programs.addresses import Address
 from inferenceguard_filters.programs.ports import ANY_PORT
@@ -21,7 +21,7 @@ _PLACEHOLDER_BACKEND = {"service": {"name": "upstream", "port": 80}}
 
 @dataclass(frozen=True)
 class Options:
-    upstreams: Sequence[tuple[str | None, Address]]
+    upstreams: Sequence[tuple[str | None, Url]]
     """Each with the name of its guard or Service, if it was given one."""
     listen: Address = ANY_PORT
     file: Path | None = None
@@ -32,16 +32,18 @@ class Options:
     drain_seconds: float = 30
     trace_collector: Address | None = None
     workers: int = 1
+    authorities: str | None = None
+    """Those of https:// servers, in PEM. None stands for the system's."""
 
 
 def first_guards(options: Options) -> list[Guard]:
     """At the start, a name that no guard has is a slip. Later, its guard may have been taken out of the file."""
     guards = local_guards(options, files.read_bytes(options.file) if options.file else None)
     used = {_name_among_upstreams(guard, options) for guard in guards}
-    for name, address in options.upstreams:
+    for name, url in options.upstreams:
         if name not in used:
             names = ", ".join(guard.metadata.name for guard in guards)
-            flag = f"--upstream {name}=http://{address}" if name else f"--upstream http://{address}"
+            flag = f"--upstream {name}={url}" if name else f"--upstream {url}"
             raise UserError(f"No guard uses {flag}. Give it as NAME=URL, with a name out of: {names}.")
     return guards
 
@@ -54,6 +56,11 @@ def local_guards(options: Options, content: bytes | None) -> list[Guard]:
     if len(services) > 1 or not all(upstreams_of(guard, options) for guard in unnamed):
         flags = " ".join(f"--upstream {guard.metadata.name}=URL" for guard in unnamed)
         raise UserError(f"Say which servers each guard of {options.file} has: {flags}.")
+    for guard in guards:
+        schemes = {url.is_tls for url in upstreams_of(guard, options)}
+        if False in schemes and (True in schemes or guard.spec.backend.tls):
+            cause = "backend.tls" if guard.spec.backend.tls else "an https:// upstream"
+            raise UserError(f"The guard {guard.metadata.name} has {cause}, so all its upstreams must be https://.")
     if (options.tokenizer or options.context_length) and len({upstreams_of(one, options) for one in guards}) > 1:
         raise UserError("--tokenizer and --context-length are for one model. Set each guard's spec.model in a file.")
     return guards
@@ -69,9 +76,9 @@ def read_guards(options: Options, content: bytes | None) -> list[Guard]:
     return [_with_flags(guard, options) for guard in files.distinct(guards)]
 
 
-def upstreams_of(guard: Guard, options: Options) -> tuple[Address, ...]:
+def upstreams_of(guard: Guard, options: Options) -> tuple[Url, ...]:
     wanted = _name_among_upstreams(guard, options)
-    return tuple(address for name, address in options.upstreams if name == wanted)
+    return tuple(url for name, url in options.upstreams if name == wanted)
 
 
 def gaps(guard: Guard, guarded: Guarded, *, is_alone: bool) -> Iterator[str]:
@@ -94,6 +101,8 @@ def _unknowns(model: ModelPolicy, learned: Learned, is_alone: bool) -> Iterator[
     yield from learned.notes
     if learned.unauthorized:
         yield f"The engine refused our questions. Put its API key in {API_KEY_VARIABLE}."
+    if learned.untrusted:
+        yield f"{learned.untrusted} {TRUST_ADVICE}"
     if model.tokenizer is None:
         fix = "Give --tokenizer." if is_alone else "Set model.tokenizer."
         yield f"The tokenizer is missing, so prompts are not counted. Answers are still judged. {fix}"

@@ -51,7 +51,7 @@ def _summary(gateway: Gateway, options: Options, metrics: Address) -> str:
 def _rows(guard: Guard, policy: Policy, options: Options) -> list[tuple[str, str]]:
     model = policy.model
     return [
-        ("upstreams", ", ".join(f"http://{upstream}" for upstream in upstreams_of(guard, options))),
+        ("upstreams", ", ".join(map(str, upstreams_of(guard, options)))),
         ("models", ", ".join(name if name.isprintable() else ascii(name) for name in model.names) or "any"),
         ("engine", " ".join(filter(None, (model.engine, model.engine_version))) or "unknown"),
         ("context", f"{model.context_length} tokens" if model.context_length else "unknown"),

@@ -7,24 +7,25 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from inferenceguard_cli.run.guards import Options, upstreams_of
-from inferenceguard_cli.upstreams import Upstream
+from inferenceguard_cli.upstreams import Upstream, Url
 from inferenceguard_filters.programs.addresses import Address
 from inferenceguard_operator.controller.loops import ObjectSource
 from inferenceguard_operator.model.learned import Learned
 from inferenceguard_operator.model.objects import Endpoint, Index, Objects, Resource, Service, Slice
 from inferenceguard_operator.settings import Settings
 from inferenceguard_operator.spec import Guard
-from inferenceguard_operator.spec.backend import SecretKeyRef, ServiceRef
+from inferenceguard_operator.spec.backend import BackendTls, CaSecretRef, SecretKeyRef, ServiceRef
 from inferenceguard_operator.workloads.pods import Pod, read_pod
 
 _PORT = 80
 _SERVICE = Service(is_external_name=False, port_names={_PORT: ""}, selector={}, owner_uids=(), detached=False)
-_SECRET = SecretKeyRef(name="api-key")
+_SECRET = SecretKeyRef(name="flags")
+_AUTHORITIES = CaSecretRef(name=_SECRET.name)
 
 
 class LocalSource(ObjectSource):
     def __init__(
-        self, options: Options, settings: Settings, guards: Sequence[Guard], upstreams: Mapping[Address, Upstream]
+        self, options: Options, settings: Settings, guards: Sequence[Guard], upstreams: Mapping[Url, Upstream]
     ) -> None:
         super().__init__()
         self.guards, self.upstreams = guards, upstreams
@@ -41,6 +42,7 @@ class LocalSource(ObjectSource):
             if (upstream := self.upstreams[given]).address
         ]
         secret = {_SECRET.key: (self._options.api_key or "").encode(errors="replace")}
+        secret[_AUTHORITIES.key] = (self._options.authorities or "").encode()
         return Objects(
             self._settings,
             guards=Index((one.namespace, one.name, one) for one in resources),
@@ -49,13 +51,29 @@ class LocalSource(ObjectSource):
             pods=Index((space, str(at), _pod(at, is_ready)) for space, _, at, is_ready in replicas),
             secrets=Index((one.namespace, _SECRET.name, secret) for one in resources),
             learned={uid: self._usable(one) for uid, one in learned.items()},
+            hosts={guard.key: self._hosts(guard) for guard in self.guards},
         )
+
+    def _hosts(self, guard: Guard) -> dict[str, str]:
+        urls = upstreams_of(guard, self._options)
+        return {str(address): url.host for url in urls if (address := self.upstreams[url].address)}
+
+    def _tls(self, guard: Guard) -> BackendTls | None:
+        """The URLs and --ca-file decide. The file may add a `serverName`."""
+        if not any(url.is_tls for url in upstreams_of(guard, self._options)):
+            return None
+        authorities = _AUTHORITIES if self._options.authorities else None
+        return (guard.spec.backend.tls or BackendTls()).model_copy(update={"ca_secret_ref": authorities})
 
     def _resource(self, guard: Guard, age: int) -> Resource:
         """The first in the file counts as the oldest. A guard that is alone serves every host."""
         name, spec = guard.metadata.name, guard.spec
         secret = _SECRET if self._options.api_key else None
-        references = {"service": ServiceRef(name=name, port=_PORT), "api_key_secret_ref": secret}
+        references = {
+            "service": ServiceRef(name=name, port=_PORT),
+            "api_key_secret_ref": secret,
+            "tls": self._tls(guard),
+        }
         hostnames = spec.hostnames if len(self.guards) > 1 else []
         changes = {"backend": spec.backend.model_copy(update=references), "hostnames": hostnames, "target_refs": []}
         served = guard.model_copy(update={"spec": spec.model_copy(update=changes)})

@@ -34,9 +34,11 @@ REPEAT = PREFIX + "repeat"
 """The guard retries a request on which a replica hangs up."""
 SWAPPED = PREFIX + "swapped-"
 """Before the name of a header that holds an API key. Its value is the one for the fallback's engines."""
+HOSTS = PREFIX + "hosts"
+"""The `Host` of each replica that was given as an https:// URL."""
 KEY_HEADERS = ("authorization", "x-api-key", "api-key")
 FOR_THE_ATTEMPT = (
-    *(GUARD, JUDGE, CONVERSATION, SEARCH, UNSURE, CHOSEN, REPEAT, FALLBACK, FALLBACK_TO, FALLBACK_FROM),
+    *(GUARD, JUDGE, CONVERSATION, SEARCH, UNSURE, CHOSEN, REPEAT, FALLBACK, FALLBACK_TO, FALLBACK_FROM, HOSTS),
     *(SWAPPED + name for name in KEY_HEADERS),
 )
 TRACED = PREFIX + "traced"

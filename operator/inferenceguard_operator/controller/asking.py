@@ -40,6 +40,16 @@ def offers_of(guarded: Guarded, found: Discovered) -> dict[str, Offer]:
     return {group.uid: _offer(replicas[group.addresses[0]], found) for group in guarded.groups if group.addresses}
 
 
+def untrusted_of(guarded: Guarded, found: Discovered) -> str:
+    refused = sorted(
+        (one.pod.name, found.untrusted[one.address]) for one in guarded.probed if one.address in found.untrusted
+    )
+    if not refused:
+        return ""
+    (pod, why), others = refused[0], len({pod for pod, _ in refused}) - 1
+    return f"The certificate of {pod} is refused: {why}." + (f" So are those of {others} more." if others else "")
+
+
 async def _apis(
     guarded: Guarded, found: Discovered, known: Mapping[str, Mapping[str, bool]], access: Access
 ) -> dict[str, Mapping[str, bool]]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from inferenceguard_filters.contract.policy.access import Access
 from inferenceguard_filters.telemetry import logs
-from inferenceguard_operator.controller.asking import ask_replicas, offers_of, waiting_of
+from inferenceguard_operator.controller.asking import ask_replicas, offers_of, untrusted_of, waiting_of
 from inferenceguard_operator.discovery import Discovered
 from inferenceguard_operator.model.guarded import Guarded
 from inferenceguard_operator.model.learned import Learned, service_of
@@ -94,7 +94,7 @@ class DiscoveryLoop:
                 found = await self._ask(guarded, before)
             # The gate may be waiting for an adapter to be loaded.
             may_be_loading = visit.waiting or (found.holders and any(one.is_gated for one in guarded.probed))
-            is_settled = found.model.names and not may_be_loading
+            is_settled = found.model.names and not (may_be_loading or found.untrusted)
             visit.failures = 0 if is_settled else visit.failures + 1 if _places(guarded) == same else 1
             visit.service = service
             self._learn(visit, guarded, found if visit.waiting == waiting_of(guarded) else found.without(visit.waiting))
@@ -106,8 +106,9 @@ class DiscoveryLoop:
     def _learn(self, visit: _Visit, asked: Guarded, found: Discovered) -> None:
         visit.asked, visit.found = asked, found
         known, offers = self.learned.get(asked.resource.uid), offers_of(asked, found)
+        untrusted = untrusted_of(asked, found)
         learned = Learned(
-            visit.service, found.model, found.unauthorized, found.notes, found.holders, offers, found.apis
+            visit.service, found.model, found.unauthorized, found.notes, found.holders, offers, found.apis, untrusted
         )
         self.learned[asked.resource.uid] = learned
         if learned != known:

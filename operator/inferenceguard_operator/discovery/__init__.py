@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_filters.contract.policy.access import Access
 from inferenceguard_filters.contract.policy.model import Engine, ModelPolicy
-from inferenceguard_filters.engine_client import EngineClient, NoAnswer
+from inferenceguard_filters.engine_client import EngineClient, NoAnswer, Untrusted
 from inferenceguard_operator.discovery import untrusted
 from inferenceguard_operator.discovery.base import Refused
 from inferenceguard_operator.discovery.pod import engine_settings, limit_setting
@@ -48,6 +48,8 @@ class Discovered:
     troubles: Mapping[str, Trouble] = field(default_factory=dict)
     apis: Mapping[str, Mapping[str, bool]] = field(default_factory=dict)
     """By revision and path."""
+    untrusted: Mapping[str, str] = field(default_factory=dict)
+    """By address, why a replica's certificate was refused this time."""
 
     def without(self, waiting: Collection[str]) -> "Discovered":
         """The model of the other replicas. If none of those has answered, it stays as it was."""
@@ -84,13 +86,13 @@ async def discover_model(
     """Never raises. While no replica answers, what was learned before stands. `pods` has Pod specs by address."""
     previous = previous or Discovered()
     settings = {address: _pod_settings((pods or {}).get(address, {})) for address in sorted(replicas)}
-    answers, refused = await _ask_all(settings, access, previous.replicas)
+    answers, refused, distrust = await _ask_all(settings, access, previous.replicas)
     known = {address: said for address in settings if (said := answers.get(address, previous.replicas.get(address)))}
     are_all_waiting = settings.keys() <= set(waiting)
     if are_all_waiting and not previous.model.engine:
         waiting = ()  # A guard's first Pods have nothing to spoil, and its canaries need their window.
     unauthorized = bool(refused if are_all_waiting else refused.difference(waiting))
-    found = Discovered(previous.model, unauthorized, (), known, frozenset(answers)).without(waiting)
+    found = Discovered(previous.model, unauthorized, (), known, frozenset(answers), untrusted=distrust).without(waiting)
     described = [model for address, model in settings.items() if model.engine and address not in waiting]
     if found.model.engine or not described:
         return found
@@ -105,9 +107,10 @@ def _pod_settings(pod_spec: Json) -> ModelPolicy:
 
 async def _ask_all(
     pods: Mapping[str, ModelPolicy], access: Access, before: Mapping[str, Description]
-) -> tuple[dict[str, Description], set[str]]:
+) -> tuple[dict[str, Description], set[str], dict[str, str]]:
     answers: dict[str, Description] = {}
     refused: set[str] = set()
+    distrust: dict[str, str] = {}
     # In a fixed order, the same hung replicas would use up the deadline every time.
     queue = iter(random.sample(list(pods), len(pods)))
 
@@ -117,13 +120,15 @@ async def _ask_all(
                 answers[address] = await describe(EngineClient(address, access), pods[address], before.get(address))
             except Refused:
                 refused.add(address)
+            except Untrusted as error:
+                distrust[address] = str(error)
             except NoAnswer:
                 pass
 
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(DEADLINE_SECONDS):
             await asyncio.gather(*(work() for _ in range(MAX_CONCURRENT_REPLICAS)))
-    return answers, refused
+    return answers, refused, distrust
 
 
 def _merged(models: list[ModelPolicy], previous: ModelPolicy) -> ModelPolicy:

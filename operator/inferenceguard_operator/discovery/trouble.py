@@ -3,10 +3,12 @@
 import asyncio
 import ssl
 
-from inferenceguard_filters.engine_client import EngineClient, NoAnswer, TimedOut
+from inferenceguard_filters.engine_client import EngineClient, NoAnswer, TimedOut, Untrusted
 from inferenceguard_operator.workloads.offer import Trouble
 
-_TLS = Trouble("it speaks TLS, and the guard speaks plain HTTP to it. Point the guard at a plain port")
+_TLS = Trouble("it speaks TLS, and the guard speaks plain HTTP to it. Set backend.tls")
+_PLAIN = Trouble("it does not speak TLS. Remove backend.tls, or check the Service's targetPort", may_be_starting=True)
+_HANGS_UP = Trouble("it hangs up after the TLS handshake. It may want a client certificate, and the guard has none")
 _REFUSED = Trouble("it refuses connections. Check the Service's targetPort", may_be_starting=True)
 _NO_ROUTE = Trouble("it cannot be connected to. Let the operator's pods through its NetworkPolicy")
 _NOT_HTTP = Trouble("it hangs up, or does not speak HTTP/1.1. Check the Service's targetPort", may_be_starting=True)
@@ -20,11 +22,16 @@ async def trouble_of(client: EngineClient) -> Trouble | None:
             status = response.status
     except TimedOut:
         return await _connect(client)
+    except Untrusted as why:
+        return Trouble(f"its certificate is refused: {why}. Check backend.tls.caSecretRef and serverName")
     except NoAnswer:
-        return await _connect(client) or (_TLS if await _speaks_tls(client) else _NOT_HTTP)
+        with_tls, without = (_HANGS_UP, _PLAIN) if client.access.tls else (_TLS, _NOT_HTTP)
+        return await _connect(client) or (with_tls if await _speaks_tls(client) else without)
     if status in _EXPLAINED_ELSEWHERE:
         return None
-    if status == 400 and await _speaks_tls(client):  # As Go's servers and nginx answer plain HTTP.
+    if (
+        status == 400 and not client.access.tls and await _speaks_tls(client)
+    ):  # As Go's servers and nginx answer plain HTTP.
         return _TLS
     message = f"it lists no model at /v1/models (status {status}). Check that the port is an engine's"
     return Trouble(message, has_answered=True)

@@ -28,6 +28,8 @@ class Learned:
     """Of each Pod that has been asked, by its UID. They are not kept in status either."""
     apis: Mapping[str, Mapping[str, bool]] = field(default_factory=dict, hash=False)
     """By revision and path. They are kept, so that no later operator asks a revision again."""
+    untrusted: str = ""
+    """A sentence on the replicas whose certificates were refused at the last visit, if any were."""
 
     def to_status(self) -> Json:
         model = self.model.model_dump(mode="json", exclude_defaults=True)

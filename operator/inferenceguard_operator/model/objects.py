@@ -97,6 +97,8 @@ class Objects:
     secrets: Index[Mapping[str, bytes]]
     learned: Mapping[str, Learned] = field(default_factory=dict)
     """What discovery has found, by the guard's UID. It is fresher than what status remembers."""
+    hosts: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """By guard and address, the host in a replica's https:// URL. Only `run` has any."""
 
 
 def read_guard(body: Json, before: Resource | None = None) -> Resource:

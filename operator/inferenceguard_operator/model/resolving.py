@@ -10,6 +10,7 @@ from inferenceguard_operator.model.backends import Backends, Fleet, tokenizer_ru
 from inferenceguard_operator.model.guarded import Guarded, Problem
 from inferenceguard_operator.model.learned import Learned, recall
 from inferenceguard_operator.model.objects import Objects, Resource
+from inferenceguard_operator.model.tls import resolve_tls
 from inferenceguard_operator.plan import Plan, plan_for
 from inferenceguard_operator.settings import Settings
 from inferenceguard_operator.spec import Guard
@@ -56,13 +57,14 @@ def resolve(resource: Resource, objects: Objects, backends: Backends) -> Guarded
     if guard.spec.target_refs and not settings.attach:
         problems.append(attached.OFF)
     found, api_key = backends.fleet(guard), backends.api_key(guard)
-    problems += [one for one in (found, api_key) if isinstance(one, Problem)]
+    tls, tls_problem = resolve_tls(guard, objects)
+    problems += [one for one in (found, api_key, tls_problem) if isinstance(one, Problem)]
     fleet = Fleet() if isinstance(found, Problem) else found
     learned = recall(guard, resource.status, objects.learned.get(resource.uid))
     in_rotation = {replica.address: replica.pod.name for replica in fleet.replicas if replica.in_rotation}
     key = api_key if isinstance(api_key, str) else None
     plan = plan_for(guard, learned.model if learned else ModelPolicy(), list(in_rotation), key).with_policy(
-        pods=in_rotation
+        pods=in_rotation, tls=tls
     )
     plan = plan.with_policy(holders=dict(learned.holders)) if learned else plan
     offering = [_with_its_offer(group, learned, guard) for group in fleet.groups]
@@ -132,6 +134,8 @@ def _gaps(guarded: Guarded, fleet: Fleet, model: ModelPolicy) -> Iterator[str]:
         yield from guarded.learned.notes
         if guarded.learned.unauthorized:
             yield "The engine refused our questions. Give its API key in backend.apiKeySecretRef."
+        if guarded.learned.untrusted:
+            yield f"{guarded.learned.untrusted} Check the certificate, and backend.tls.caSecretRef and serverName."
         if model.context_length is None:
             yield "The context length is not known, so overflows are not caught. Set model.contextLength."
         if not model.names and not guarded.attaches:

@@ -21,10 +21,26 @@ class SecretKeyRef(Part):
     """The key within the Secret."""
 
 
+class CaSecretRef(SecretKeyRef):
+    key: str = Field(default="ca.crt", min_length=1, max_length=253)
+    """The key within the Secret."""
+
+
+class BackendTls(Part):
+    ca_secret_ref: CaSecretRef | None = None
+    """The authorities of the replicas' certificates, in PEM. The Secret needs the label
+    `inferenceguard.io/api-key: "true"`. Left out, the system's authorities are trusted."""
+    server_name: Name | None = None
+    """The name that every replica's certificate must bear, which is also sent as SNI. Left out, it is
+    `SERVICE.NAMESPACE.svc`."""
+
+
 class Backend(Part):
     service: ServiceRef
     """The Service in front of the model's replicas."""
     api_key_secret_ref: SecretKeyRef | None = None
     """The engine's API key, for the guard's own questions to it. It is never added to a client's request."""
+    tls: BackendTls | None = None
+    """Speak TLS to the replicas, and verify their certificates. `{}` trusts the system's authorities."""
     extra_paths: list[ExtraPath] = Field(default=[], max_length=32)
     """More engine paths to let through, unjudged. /metrics matches exactly, and /custom/* matches as a prefix."""

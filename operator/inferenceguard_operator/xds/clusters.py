@@ -8,7 +8,7 @@ from inferenceguard_filters.contract.errors import Code
 from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_filters.programs.addresses import Address
 from inferenceguard_operator.plan import Plan
-from inferenceguard_operator.xds import routing
+from inferenceguard_operator.xds import routing, tls
 from inferenceguard_operator.xds.protos import extension, set_header, socket_address, typed
 
 PROCESSORS = "processors-2"
@@ -16,6 +16,7 @@ PROCESSORS = "processors-2"
 definition needs a new name, and the old cluster must be served unchanged while old pods drain."""
 REPLICAS = "replicas"
 ATTEMPT_LISTENER = "attempt"
+TLS_ATTEMPT_LISTENER = "attempt-tls"
 ADS = {"ads": {}, "resource_api_version": "V3"}
 MAX_HEADERS = 1000
 MAX_HEADERS_KIB = 1024
@@ -79,7 +80,20 @@ def guard_clusters(plan: Plan) -> list[Json]:
         | panic
         | {"outlier_detection": _EJECTING},
         _of_replicas(search_cluster_name(guard), guard, {"max_retries": 1_000_000}, routing.search_filter()),
+        *_over_tls(plan),
     ]
+
+
+def _over_tls(plan: Plan) -> list[Json]:
+    """It bears the guard's own name, by which the listener finds it. Without it, requests get a 503.
+
+    A guard that trusts nobody has none, because Envoy reads an empty list of authorities as leave to trust anyone.
+    """
+    guard, wanted = plan.policy.name, plan.policy.tls
+    if wanted is None or wanted.authorities == "":
+        return []
+    names = {"name": guard, "alt_stat_name": f"tls/{guard}".replace(".", "_")}
+    return [replicas_cluster(**tls.name_from_host(wanted)) | names | {"transport_socket": tls.transport_socket(wanted)}]
 
 
 def _of_replicas(name: str, guard: str, retry_limit: Json, per_attempt: Json, **options: Json) -> Json:
@@ -108,12 +122,11 @@ def _of_replicas(name: str, guard: str, retry_limit: Json, per_attempt: Json, **
 
 
 def guard_endpoints(plan: Plan) -> Json:
+    listener = TLS_ATTEMPT_LISTENER if plan.policy.tls else ATTEMPT_LISTENER
     endpoints = [
         {
             "endpoint": {
-                "address": {
-                    "envoy_internal_address": {"server_listener_name": ATTEMPT_LISTENER, "endpoint_id": replica}
-                }
+                "address": {"envoy_internal_address": {"server_listener_name": listener, "endpoint_id": replica}}
             },
             "metadata": {
                 "filter_metadata": {_ORIGINAL_DST: {"local": replica}} | routing.endpoint_metadata(plan, replica)
@@ -124,7 +137,7 @@ def guard_endpoints(plan: Plan) -> Json:
     return {"cluster_name": cluster_name(plan.policy.name), "endpoints": [{"lb_endpoints": endpoints}]}
 
 
-def replicas_cluster() -> Json:
+def replicas_cluster(**options: Json) -> Json:
     """It dials the replica that the router chose, unless the processor has named another, or its own proxy."""
     return {
         "name": REPLICAS,
@@ -139,6 +152,7 @@ def replicas_cluster() -> Json:
         **http_options(
             explicit_http_config={"http_protocol_options": {}},
             common_http_protocol_options={"idle_timeout": "4s"} | _response_header_limits(0),
+            **options,
         ),
     }
 

@@ -1,11 +1,11 @@
-"""The two listeners. They hold nothing about any guard: a listener change drains its connections and long streams."""
+"""The listeners. They hold nothing about any guard: a listener change drains its connections and long streams."""
 
 from typing import Any
 
 from inferenceguard_filters.contract import wire
 from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_filters.programs.addresses import Address
-from inferenceguard_operator.xds import filters, routing
+from inferenceguard_operator.xds import filters, routing, tls
 from inferenceguard_operator.xds.access_logs import caller_left_log, demand_log, hang_up_logs
 from inferenceguard_operator.xds.clusters import (
     ADS,
@@ -14,6 +14,7 @@ from inferenceguard_operator.xds.clusters import (
     MAX_HEADERS,
     MAX_HEADERS_KIB,
     REPLICAS,
+    TLS_ATTEMPT_LISTENER,
 )
 from inferenceguard_operator.xds.local_replies import local_reply_config
 from inferenceguard_operator.xds.protos import extension, set_header, socket_address
@@ -73,11 +74,24 @@ def public_listener(address: Address, name: str = PUBLIC) -> Json:
 
 def attempt_listener() -> Json:
     """Sits behind the router, so its filter runs once per attempt. As an upstream filter, ext_proc crashes Envoy."""
-    routes = [
-        _attempt_route("open", filters.ext_proc_on(fail_closed=False)),
-        _attempt_route("closed", filters.ext_proc_on(fail_closed=True)),
-        _attempt_route("off", filters.ext_proc_off(), upgrade_configs=[WEBSOCKET]),
-    ]
+    return _attempt_listener(ATTEMPT_LISTENER, _attempt_routes(cluster=REPLICAS), filters.attempt_filter())
+
+
+def tls_attempt_listener() -> Json:
+    """Dials a replica through its guard's own cluster. Only the processor's proxy, on loopback, gets plain HTTP.
+
+    The route is chosen again after the processor has replied, since only then is it known which of the two it will be.
+    """
+    to_the_proxy = _attempt_routes(cluster=REPLICAS)
+    for route in to_the_proxy:
+        route["match"]["headers"].append({"name": wire.HANDOVER, "present_match": True})
+    routes = [*to_the_proxy, *_attempt_routes(cluster_header=wire.GUARD)]
+    ext_proc = filters.attempt_filter()
+    ext_proc["typed_config"]["route_cache_action"] = "CLEAR"
+    return _attempt_listener(TLS_ATTEMPT_LISTENER, routes, ext_proc, tls.host_filter())
+
+
+def _attempt_listener(name: str, routes: list[Json], *own_filters: Json) -> Json:
     host = {"name": "replicas", "domains": ["*"], "routes": routes}
     chain = _chain(
         ATTEMPT_LISTENER,
@@ -86,7 +100,7 @@ def attempt_listener() -> Json:
             "request_headers_to_remove": list(wire.FOR_THE_ATTEMPT),
             "response_headers_to_remove": [wire.RETRY],
         },
-        http_filters=[filters.KEEP_NAMES, filters.WHOLE_REQUEST, filters.attempt_filter(), filters.ROUTER],
+        http_filters=[filters.KEEP_NAMES, filters.WHOLE_REQUEST, *own_filters, filters.ROUTER],
         local_reply_config=local_reply_config(behind_router=True),
         access_log=[*hang_up_logs(), caller_left_log()],
         stream_idle_timeout="0s",
@@ -95,7 +109,7 @@ def attempt_listener() -> Json:
     )
     original_dst = extension("envoy.filters.listener.original_dst", "filters.listener.original_dst.v3.OriginalDst")
     return {
-        "name": ATTEMPT_LISTENER,
+        "name": name,
         "internal_listener": {},
         "bypass_overload_manager": True,  # Its requests have been let in already.
         "listener_filters": [original_dst],
@@ -104,10 +118,18 @@ def attempt_listener() -> Json:
     }
 
 
+def _attempt_routes(**target: str) -> list[Json]:
+    return [
+        _attempt_route("open", filters.ext_proc_on(fail_closed=False), **target),
+        _attempt_route("closed", filters.ext_proc_on(fail_closed=True), **target),
+        _attempt_route("off", filters.ext_proc_off(), upgrade_configs=[WEBSOCKET], **target),
+    ]
+
+
 def _attempt_route(judge: str, ext_proc: Json, **settings: Any) -> Json:
     return {
         "match": {"prefix": "/", "headers": [{"name": wire.JUDGE, "string_match": {"exact": judge}}]},
-        "route": {"cluster": REPLICAS, "timeout": "0s", **settings},
+        "route": {"timeout": "0s", **settings},
         # Only here, after the quotas have seen the caller's own key. An empty value leaves a header as it is.
         "request_headers_to_add": [set_header(name, f"%REQ({wire.SWAPPED}{name})%") for name in wire.KEY_HEADERS],
         "typed_per_filter_config": {filters.ATTEMPT_FILTER: ext_proc},

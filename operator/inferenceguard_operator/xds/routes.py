@@ -14,7 +14,7 @@ from inferenceguard_filters.contract.policy.model import Engine
 from inferenceguard_filters.contract.policy.responses import Action
 from inferenceguard_filters.dialects import paths
 from inferenceguard_operator.plan import Plan
-from inferenceguard_operator.xds import routing
+from inferenceguard_operator.xds import routing, tls
 from inferenceguard_operator.xds.clusters import cluster_name, search_cluster_name
 from inferenceguard_operator.xds.error_body import error_body
 from inferenceguard_operator.xds.protos import extension, set_header
@@ -209,6 +209,8 @@ def _route(plan: Plan, match: Json, judge: str = "off", **settings: object) -> J
     headers = {wire.JUDGE: judge, wire.GUARD: name}
     if responses.checks.get(Code.INCOMPLETE_RESPONSE, Action.ENFORCE) is Action.ENFORCE:
         headers[wire.REPEAT] = "1"
+    if plan.policy.tls and plan.policy.tls.hosts:
+        headers[wire.HOSTS] = tls.hosts_header(plan.policy.tls)
     return {
         "match": match,
         "route": {"cluster": cluster_name(name), "timeout": "0s", "idle_timeout": idle_timeout, **settings},

@@ -30,7 +30,7 @@ _UNAVAILABLE = "No replica that answered has this result, and one that may have 
 
 
 def routing_filter() -> Json:
-    return _lua(
+    return lua_filter(
         _FILTER,
         "routing.lua",
         AFFINITY_KEY=_AFFINITY_KEY,
@@ -42,7 +42,7 @@ def routing_filter() -> Json:
 
 def search_filter() -> Json:
     names = ("ERROR", "FALLBACK", "FALLBACK_STATUS", "FALLBACK_TO", "NO_SEARCH", "RETRY", "SHOULD_RETRY", "UNSURE")
-    return _lua(
+    return lua_filter(
         "inferenceguard.search",
         "search.lua",
         UNAVAILABLE_CODE=Code.NO_HEALTHY_REPLICA,
@@ -51,7 +51,7 @@ def search_filter() -> Json:
     )
 
 
-def _lua(name: str, file: str, **constants: str) -> Json:
+def lua_filter(name: str, file: str, **constants: str) -> Json:
     constants |= {"NAMESPACE": wire.METADATA_NAMESPACE}
     source = "".join(f"local {name} = {json.dumps(value)}\n" for name, value in constants.items())
     return extension(name, "filters.http.lua.v3.Lua", default_source_code={"inline_string": source + _read(file)})

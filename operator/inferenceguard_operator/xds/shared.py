@@ -56,6 +56,7 @@ def frontends(tenants: Sequence[Tenant], listen: Address) -> Config:
     return {
         protos.LISTENER: [
             listeners.attempt_listener(),
+            *([listeners.tls_attempt_listener()] if any(tenant.plan.policy.tls for tenant in tenants) else []),
             listeners.public_listener(listen),
             *(listeners.public_listener(Address(listen.host, tenant.port), name) for name, tenant in own.items()),
         ],

@@ -7,7 +7,7 @@ from inferenceguard_filters.contract.errors import Code
 from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_filters.programs.addresses import Address
 from inferenceguard_operator.xds import protos
-from inferenceguard_operator.xds.clusters import ATTEMPT_LISTENER, http_options, load_assignment
+from inferenceguard_operator.xds.clusters import http_options, load_assignment
 from inferenceguard_operator.xds.protos import extension, socket_address, typed
 
 COLLECTOR = "trace-collector"
@@ -59,7 +59,7 @@ def _cluster(collector: Address) -> Json:
 def _with_spans(listener: Json) -> Json:
     listener = copy.deepcopy(listener)
     manager = listener["filter_chains"][0]["filters"][0]["typed_config"]
-    is_attempt = listener["name"] == ATTEMPT_LISTENER
+    is_attempt = "internal_listener" in listener
     tags = _TAGS | _ATTEMPT_TAGS if is_attempt else _TAGS
     manager["tracing"] = {
         "provider": extension(

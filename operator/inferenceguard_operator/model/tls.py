@@ -1,0 +1,35 @@
+"""Follows `backend.tls` to the authorities and the name by which a guard's replicas are verified."""
+
+from inferenceguard_filters.contract.policy.access import Tls
+from inferenceguard_filters.programs import trust
+from inferenceguard_operator.model.guarded import Problem
+from inferenceguard_operator.model.objects import Objects
+from inferenceguard_operator.model.secrets import secret_value
+from inferenceguard_operator.spec import Guard
+from inferenceguard_operator.spec.backend import SecretKeyRef
+
+_NOBODY_IS_TRUSTED = "No replica is trusted meanwhile, so requests get a 503."
+
+
+def resolve_tls(guard: Guard, objects: Objects) -> tuple[Tls | None, Problem | None]:
+    """Authorities that cannot be read are never replaced by the system's, nor TLS by plain HTTP."""
+    namespace, backend = guard.metadata.namespace, guard.spec.backend
+    if (wanted := backend.tls) is None:
+        return None, None
+    hosts = dict(objects.hosts.get(guard.key, {}))
+    name = wanted.server_name or ("" if objects.settings.is_local else f"{backend.service.name}.{namespace}.svc")
+    found = _authorities(objects, namespace, wanted.ca_secret_ref) if wanted.ca_secret_ref else None
+    if isinstance(found, Problem):
+        problem = found._replace(message=f"{found.message} {_NOBODY_IS_TRUSTED}")
+        return Tls(authorities="", server_name=name, hosts=hosts), problem
+    return Tls(authorities=found, server_name=name, hosts=hosts), None
+
+
+def _authorities(objects: Objects, namespace: str, wanted: SecretKeyRef) -> str | Problem:
+    """They are checked here, because Envoy would refuse every guard's clusters over one bad certificate."""
+    if isinstance(pem := secret_value(objects, namespace, wanted), Problem):
+        return pem
+    try:
+        return trust.certificates_in(pem)
+    except ValueError:
+        return Problem("Invalid", f"{wanted.key} in the Secret {wanted.name} must hold certificates in PEM.")
