@@ -34,6 +34,8 @@ import sys
 from collections import Counter, defaultdict
 from pathlib import Path
 
+from inferenceguard_operator.workloads.endpoints import Endpoint
+
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from inferenceguard_filters.contract.policy.model import ModelPolicy
@@ -95,7 +97,7 @@ class World:
 
     def new_group(self):
         name = f"group-{next(self.ids)}"
-        return Group(name, name, (name,))
+        return Group(name, name, (Endpoint(name),))
 
     @property
     def out(self):

@@ -11,11 +11,12 @@ from inferenceguard_operator.health.results import PASSED, of_status
 from inferenceguard_operator.health.samples import Missing
 from inferenceguard_operator.health.stored import Saved
 from inferenceguard_operator.spec.health import Health
+from inferenceguard_operator.workloads.endpoints import Endpoint
 from inferenceguard_operator.workloads.groups import PodRef
 
 
 def group_at(address):
-    return Group(address, address, (address,))
+    return Group(address, address, (Endpoint(address),))
 
 
 def sound(canary):
@@ -35,7 +36,9 @@ class Rollout:
     def add(self, *names, **fields):
         for name in names:
             gated = (PodRef(name, name),) if self.gated else ()
-            group = Group(name, name, (name,), revision=name[0], gated=gated, is_ready=not gated, namespace="models")
+            group = Group(
+                name, name, (Endpoint(name),), revision=name[0], gated=gated, is_ready=not gated, namespace="models"
+            )
             self.groups[name] = replace(group, **fields)
         return self.configure()
 

@@ -3,18 +3,22 @@
 import posixpath
 import re
 from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from inferenceguard_filters.programs.addresses import Address
 from inferenceguard_operator.model.guarded import Problem
 from inferenceguard_operator.model.objects import SECRET_LABEL, Objects, Slice
 from inferenceguard_operator.settings import Settings
 from inferenceguard_operator.spec import Guard, Mode
+from inferenceguard_operator.workloads.endpoints import Role
 from inferenceguard_operator.workloads.groups import Group, Members, Replica
 from inferenceguard_operator.workloads.pods import Pod
 
 _WORD = r"[A-Za-z0-9_][-A-Za-z0-9_.]*"
 _HUB_ID = re.compile(rf"(?P<repository>{_WORD}(/{_WORD})?)(@{_WORD}(/{_WORD})*)?")
+_MAX_PORT = 65535
 _API_KEY = re.compile(rb"[!-~]{1,4096}")
 
 
@@ -28,6 +32,14 @@ class Fleet:
     """Whether the Service selects a ready Pod that takes no requests."""
 
 
+class Listed(NamedTuple):
+    """A Pod that a guard's backend selects."""
+
+    pod: Pod
+    ports: tuple[int, ...]
+    is_ready: bool
+
+
 class Backends:
     def __init__(self, objects: Objects) -> None:
         self._objects = objects
@@ -39,8 +51,11 @@ class Backends:
         for namespace, _, found in objects.slices.items():
             self._slices[namespace, found.service].append(found)
 
-    def fleet(self, guard: Guard) -> Fleet | Problem:
-        """Anyone may write any address into an EndpointSlice, so the address is the Pod's own."""
+    def fleet(self, guard: Guard, ranks: Mapping[str, int] | None = None) -> Fleet | Problem:
+        """`ranks` is how many the engines have shown, by the Pod's UID.
+
+        Anyone may write any address into an EndpointSlice, so the address is the Pod's own.
+        """
         namespace, wanted = guard.metadata.namespace, guard.spec.backend.service
         service = self._objects.services.get(namespace, wanted.name)
         if service is None:
@@ -50,22 +65,30 @@ class Backends:
         if (port_name := service.port_names.get(wanted.port)) is None:
             ports = ", ".join(map(str, service.port_names)) or "none"
             return Problem("TargetNotFound", f"The Service {wanted.name} has no port {wanted.port}. It has {ports}.")
-        found = [
-            (str(Address(pod.ip, each.ports[port_name])), pod, endpoint.ready and pod.is_ready)
+        listed = [
+            Listed(pod, _with_ranks_ports(pod, each.ports[port_name]), endpoint.ready and pod.is_ready)
             for each in self._slices[namespace, wanted.name]
             for endpoint in each.endpoints
             if port_name in each.ports
-            if (pod := self._pod(namespace, endpoint.pod, endpoint.address)) and pod.ip and not pod.is_ending
+            if (pod := self._pod(namespace, endpoint.pod, endpoint.address))
         ]
+        return self._fleet_of(guard, listed, ranks or {})
+
+    def _fleet_of(self, guard: Guard, listed: Iterable[Listed], ranks: Mapping[str, int]) -> Fleet:
+        """While a Pod moves between EndpointSlices it is listed twice, and the entry that is ready counts."""
+        namespace = guard.metadata.namespace
+        found = [one for one in listed if one.pod.ip and not one.pod.is_ending]
+        found.sort(key=lambda one: (f"{one.pod.ip}:", one.ports, one.pod.name, one.is_ready))
         replicas = {
-            (address, pod.name): self._replica(guard, address, pod, ready)
-            for address, pod, ready in sorted(found, key=lambda one: (one[0], one[1].name, one[2]))
+            (pod.name, port): self._replica(guard, pod, port, is_ready, _ranks_on_a_port(pod, ports, ranks))
+            for pod, ports, is_ready in found
+            for port in sorted(ports)
             if pod.takes_requests
         }
         if namespace not in self._members:
             self._members[namespace] = Members(self._objects.pods.within(namespace))
-        groups = self._members[namespace].groups((pod for _, pod, _ in found), replicas.values())
-        followers = any(pod.is_ready and not pod.takes_requests for _, pod, _ in found)
+        groups = self._members[namespace].groups((one.pod for one in found), replicas.values())
+        followers = any(one.pod.is_ready and not one.pod.takes_requests for one in found)
         return Fleet(tuple(replicas.values()), groups, followers)
 
     def api_key(self, guard: Guard) -> str | Problem | None:
@@ -81,11 +104,12 @@ class Backends:
             return Problem("Invalid", f"{wanted.key} in the Secret {wanted.name} must be one word of printable ASCII.")
         return key.decode()
 
-    def _replica(self, guard: Guard, address: str, pod: Pod, is_ready: bool) -> Replica:
+    def _replica(self, guard: Guard, pod: Pod, port: int, is_ready: bool, ranks: int) -> Replica:
         may_hold = self._objects.settings.allow_readiness_gate and guard.spec.mode is Mode.ENFORCE
         is_gated = may_hold and pod.has_gate and pod.can_be_held
         is_gated = is_gated and self._gatekeepers.setdefault(pod.uid, guard.key) == guard.key
-        return Replica(address, pod, pod.awaits_only_the_gate if is_gated else is_ready, is_ready, is_gated)
+        can_be_probed = pod.awaits_only_the_gate if is_gated else is_ready
+        return Replica(str(Address(pod.ip or "", port)), pod, can_be_probed, is_ready, is_gated, ranks)
 
     def _pod(self, namespace: str, name: str | None, address: str) -> Pod | None:
         if name:
@@ -94,6 +118,18 @@ class Backends:
             pods = self._objects.pods.within(namespace)
             self._pods_by_ip[namespace] = {pod.ip: pod for pod in pods if not pod.is_ending}
         return self._pods_by_ip[namespace].get(address)
+
+
+def _with_ranks_ports(pod: Pod, port: int) -> tuple[int, ...]:
+    """A guard names one port of a Service, which can lead only to a Pod's first rank."""
+    count = pod.layout.ranks if pod.layout.has_port_per_rank else 1
+    return tuple(range(port, min(port + count, _MAX_PORT + 1)))
+
+
+def _ranks_on_a_port(pod: Pod, ports: tuple[int, ...], shown: Mapping[str, int]) -> int:
+    if len(ports) > 1 or pod.layout.has_port_per_rank or pod.role is Role.ROUTER:
+        return 1
+    return shown.get(pod.uid, pod.layout.ranks)
 
 
 def tokenizer_source(name: str, settings: Settings) -> str | None:

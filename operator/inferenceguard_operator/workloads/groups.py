@@ -1,10 +1,12 @@
-"""Replicas, which take requests, and the groups of Pods behind them, which are convicted and restarted as one."""
+"""Replicas, which are the ports that take requests, and the groups of Pods behind them, which restart together."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
+from inferenceguard_operator.workloads.endpoints import Endpoint, Role
 from inferenceguard_operator.workloads.multi_node import UNKNOWN_SIZE
 from inferenceguard_operator.workloads.offer import Offer
 from inferenceguard_operator.workloads.pods import ACCEPT, GateReason, Pod
@@ -21,6 +23,8 @@ class Replica:
     """It gets callers' requests."""
     is_gated: bool = False
     """This guard decides its readiness gate."""
+    ranks: int = 1
+    """How many data-parallel ranks are behind this port."""
 
     @property
     def waits(self) -> bool:
@@ -42,8 +46,8 @@ class Group:
     name: str
     uid: str
     """The UID of its first Pod. A group that is recreated under the same name starts with a clean record."""
-    addresses: tuple[str, ...]
-    """`IP:port` of each of its replicas that can be probed."""
+    endpoints: tuple[Endpoint, ...]
+    """Those that can be probed."""
     nodes: tuple[str, ...] = ()
     to_delete: tuple[PodRef, ...] = ()
     """Deleting these restarts it. Empty when nothing would bring them back."""
@@ -69,6 +73,11 @@ class Group:
     """The name of its first Pod."""
     offer: Offer | None = Offer()
     """Of its first replica. None until that has been asked."""
+    role: Role = Role.WHOLE
+
+    @cached_property
+    def addresses(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(endpoint.address for endpoint in self.endpoints))
 
     @property
     def accept_command(self) -> str:
@@ -92,21 +101,23 @@ class Members:
     def groups(self, selected: Iterable[Pod], replicas: Iterable[Replica]) -> tuple[Group, ...]:
         """The whole group of each Pod that a Service selects, although it may select only their leaders."""
         keys = {(pod.place.group, pod.place.kind) for pod in selected if not pod.is_ending}
-        by_pod = {replica.pod.name: replica for replica in sorted(replicas, key=lambda one: one.can_be_probed)}
+        by_pod: defaultdict[str, list[Replica]] = defaultdict(list)
+        for replica in replicas:
+            by_pod[replica.pod.name].append(replica)
         return tuple(_group(self._by_group[key], by_pod) for key in sorted(keys))
 
 
-def _group(members: list[Pod], by_pod: Mapping[str, Replica]) -> Group:
+def _group(members: list[Pod], by_pod: Mapping[str, Sequence[Replica]]) -> Group:
     pods = sorted(members, key=lambda pod: (pod.place.rank, pod.name))
-    replicas = [by_pod[pod.name] for pod in pods if pod.name in by_pod]
-    gated = [replica.pod for replica in replicas if replica.is_gated]
+    replicas = [replica for pod in pods for replica in by_pod.get(pod.name, ())]
+    gated = list({replica.pod.uid: replica.pod for replica in replicas if replica.is_gated}.values())
     wishes = {pod.quarantine_by_hand for pod in pods}
     # Unless the leader takes its workers with it, all are deleted at once, or old and new ranks would meet.
     doomed = pods[:1] if pods[0].place.leader_owns_workers else pods
     return Group(
         name=pods[0].place.group,
         uid=pods[0].uid,
-        addresses=tuple(replica.address for replica in replicas if replica.can_be_probed),
+        endpoints=tuple(endpoint for pod in pods for endpoint in _endpoints(pod, by_pod.get(pod.name, ()))),
         nodes=tuple(sorted({pod.node for pod in pods if pod.node})),
         to_delete=tuple(PodRef(pod.name, pod.uid) for pod in doomed) if all(p.can_be_restarted for p in pods) else (),
         quarantine_by_hand=True if True in wishes else False if False in wishes else None,
@@ -120,4 +131,16 @@ def _group(members: list[Pod], by_pod: Mapping[str, Replica]) -> Group:
         is_whole=None if pods[0].place.size == UNKNOWN_SIZE else len(pods) >= pods[0].place.size,
         namespace=pods[0].namespace,
         pod=pods[0].name,
+        role=(replicas[0].pod if replicas else pods[0]).role,
     )
+
+
+def _endpoints(pod: Pod, ports: Sequence[Replica]) -> Iterator[Endpoint]:
+    for index, replica in enumerate(ports):
+        if not replica.can_be_probed:
+            continue
+        if replica.ranks > 1:
+            yield from (Endpoint(replica.address, pod.name, rank, pod.role, True) for rank in range(replica.ranks))
+        else:
+            is_a_rank = len(ports) > 1 or pod.layout.each_serves
+            yield Endpoint(replica.address, pod.name, index if is_a_rank else None, pod.role)

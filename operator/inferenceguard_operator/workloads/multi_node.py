@@ -1,4 +1,4 @@
-"""What an engine's flags say of its Pods: how many make one replica, and which of them take requests."""
+"""What an engine's flags say of its Pods: how many make one group, which of them serve, and with how many ranks."""
 
 import re
 from collections.abc import Iterator
@@ -8,6 +8,7 @@ from inferenceguard_filters.contract.jsontext import Json, as_text
 from inferenceguard_operator.workloads.launch import Launch, Setting, launches
 
 UNKNOWN_SIZE = 1 << 31
+MAX_RANKS = 256
 _MAY_BE_MULTI_NODE = re.compile(r"nnodes|data.parallel|-dp|-n\b")
 """Every Pod of the cluster is read, so only the few that match are parsed."""
 
@@ -16,6 +17,10 @@ class Layout(NamedTuple):
     nodes: int = 1
     each_serves: bool = False
     """Every Pod has an API server, and something outside balances over them."""
+    ranks: int = 1
+    """The data-parallel ranks that one serving Pod's API reaches."""
+    has_port_per_rank: bool = False
+    """Rank N then listens on the first port plus N."""
 
 
 def layout_of(pod_spec: Json) -> Layout:
@@ -26,18 +31,19 @@ def layout_of(pod_spec: Json) -> Layout:
 
     # A script may add --headless for some of the Pods. With a start rank and without that, vLLM balances in each Pod.
     own_rank = flag("--data-parallel-rank", "-dpn", "--data-parallel-external-lb", "-dpe")
-    hybrid = flag("--data-parallel-hybrid-lb", "-dph", "--data-parallel-multi-port-external-lb", "-dpm")
+    multi_port = flag("--data-parallel-multi-port-external-lb", "-dpm")
+    hybrid = multi_port or flag("--data-parallel-hybrid-lb", "-dph")
     start_rank = flag("--data-parallel-start-rank", "-dpr")
     each_serves = bool(hybrid or ((own_rank or start_rank) and not flag("--headless")))
-    if nodes := flag("--nnodes", "-n"):
-        return Layout(_number(nodes) or UNKNOWN_SIZE, each_serves)
-    size, local = flag("--data-parallel-size", "-dp"), flag("--data-parallel-size-local", "-dpl")
-    if not (size and (own_rank or hybrid or start_rank or local)):
-        return Layout(1, each_serves)
+    size, local = flag("--data-parallel-size", "-dp", "--dp-size", "--dp"), flag("--data-parallel-size-local", "-dpl")
     ranks, ranks_here = _number(size), 1 if own_rank else _number(local)
+    reached = (ranks_here if each_serves else ranks) or 1
+    layout = Layout(1, each_serves, reached if reached <= MAX_RANKS else 1, bool(multi_port))
+    if nodes := flag("--nnodes", "-n"):
+        return layout._replace(nodes=_number(nodes) or UNKNOWN_SIZE)
     if ranks and ranks_here:
-        return Layout(max(1, ranks // ranks_here), each_serves)
-    return Layout(UNKNOWN_SIZE if own_rank or hybrid or start_rank else 1, each_serves)
+        return layout._replace(nodes=max(1, ranks // ranks_here))
+    return layout._replace(nodes=UNKNOWN_SIZE) if size and (own_rank or hybrid or start_rank) else layout
 
 
 def _commands(pod_spec: Json) -> Iterator[Launch]:

@@ -10,7 +10,9 @@ import orjson
 
 from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_operator.workloads import kinds
-from inferenceguard_operator.workloads.multi_node import layout_of
+from inferenceguard_operator.workloads.endpoints import Role
+from inferenceguard_operator.workloads.multi_node import Layout, layout_of
+from inferenceguard_operator.workloads.roles import role_of
 
 QUARANTINE = "inferenceguard.io/quarantine"
 """On any Pod of a group: "true" takes the group out of rotation, and "false" releases it and keeps it in."""
@@ -67,6 +69,8 @@ class Pod:
     """Its controller's name for the template that it was made from, or else a checksum of its containers."""
     workload: str
     place: kinds.PlaceInGroup
+    layout: Layout
+    role: Role
     is_ending: bool
     """It has finished, or is being deleted. A finished Pod's address may already be another's."""
     is_ready: bool
@@ -115,6 +119,8 @@ def read_pod(body: Json) -> Pod:
         revision=kinds.revision_label(body) or f"{zlib.crc32(packed):08x}",
         workload=kinds.workload_of(body),
         place=place,
+        layout=layout,
+        role=role_of(body),
         is_ending=status.get("phase") in ("Succeeded", "Failed") or bool(metadata.get("deletionTimestamp")),
         is_ready="Ready" in met,
         has_probe=any(one.get("readinessProbe") or one.get("startupProbe") for one in spec["containers"]),

@@ -10,6 +10,7 @@ from inferenceguard_operator.health.canaries import canaries_for
 from inferenceguard_operator.health.probe import SpeechHistory, probe
 from inferenceguard_operator.health.results import OFF_TOPIC
 from inferenceguard_operator.spec.health import BUILT_IN, Health
+from inferenceguard_operator.workloads.endpoints import Endpoint
 from inferenceguard_operator.workloads.groups import PodRef
 from rigs import engine, replicas
 from rigs.client import question
@@ -159,7 +160,10 @@ async def test_the_monitor_asks_for_a_restart_and_a_standby_follows_its_saved_st
     leader.on_restart = lambda guard, restart: restarts.put_nowait((guard, restart.pods))
     leader.on_event = lambda _, event: events.append(event.reason)
     with replicas.Replica(replicas.null_content) as bad:
-        groups = [group_at(replica.address), Group("bad", "u1", (bad.address,), to_delete=(PodRef("bad", "u1"),))]
+        groups = [
+            group_at(replica.address),
+            Group("bad", "u1", (Endpoint(bad.address),), to_delete=(PodRef("bad", "u1"),)),
+        ]
         leader.watch(policy, health, groups)
         running = asyncio.create_task(leader.run())
         try:

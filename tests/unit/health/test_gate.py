@@ -5,6 +5,7 @@ from inferenceguard_filters.contract.policy.model import ModelPolicy
 from inferenceguard_operator.health import Monitor
 from inferenceguard_operator.health.results import OFF_TOPIC, PASSED, TIMED_OUT, UNREACHABLE, Result, Verdict, of_status
 from inferenceguard_operator.spec.health import Health
+from inferenceguard_operator.workloads.endpoints import Endpoint
 from rigs.rollouts import Rollout, group_at, sound
 
 EMPTY, NO_CALL = Result(Verdict.BROKEN, "empty_response"), Result(Verdict.WRONG, "no call of the expected tool")
@@ -209,7 +210,7 @@ def test_a_group_of_unknown_size_awaits_workers_only_until_its_engine_listens():
 def test_a_replica_that_has_lately_left_is_known_to_be_lost_on_every_operator():
     rollout = Rollout("a1", "a2", answers={"b": GARBAGE}).add("b1").wait(100)
     assert not rollout.pool.policy.has_lost_replica
-    assert rollout.change("a2", addresses=()).wait(590, 10).pool.policy.has_lost_replica
+    assert rollout.change("a2", endpoints=()).wait(590, 10).pool.policy.has_lost_replica
     assert not rollout.wait(30).pool.policy.has_lost_replica
-    rollout.change("a2", addresses=("a2",)).wait(1).change("a2", addresses=()).wait(1)
+    rollout.change("a2", endpoints=(Endpoint("a2"),)).wait(1).change("a2", endpoints=()).wait(1)
     assert rollout.restart_the_operator().pool.policy.has_lost_replica

@@ -10,6 +10,7 @@ from inferenceguard_operator.health.pool import Pool
 from inferenceguard_operator.health.probe import TIMEOUT_SECONDS
 from inferenceguard_operator.health.results import PASSED, TIMED_OUT, UNREACHABLE, of_status
 from inferenceguard_operator.spec.health import Health
+from inferenceguard_operator.workloads.endpoints import Endpoint
 from inferenceguard_operator.workloads.groups import Group, PodRef
 
 CALLERS = {"in_flight": 3, "longest_prompt_tokens": 200}
@@ -29,7 +30,7 @@ class Bench:
     def __init__(self, names="abc", **health):
         self.pool, self.now, self.asking, self.restarts = Pool(), 0, {}, []
         health = Health.model_validate({"canaries": [{"name": "answer"}]} | health)
-        groups = [Group(name, name, (name,), to_delete=(PodRef(name, name),)) for name in names]
+        groups = [Group(name, name, (Endpoint(name),), to_delete=(PodRef(name, name),)) for name in names]
         self.pool.configure(health, True, canaries_for(health, ModelPolicy()), groups)
         self.run(1, sick="")
 

@@ -8,10 +8,11 @@ from inferenceguard_operator.health import machine as m
 from inferenceguard_operator.health.events import Reason
 from inferenceguard_operator.health.machine import Stage, Standing
 from inferenceguard_operator.health.results import PASSED, TIMED_OUT, UNREACHABLE, Result, Verdict, of_status
+from inferenceguard_operator.workloads.endpoints import Endpoint
 from inferenceguard_operator.workloads.groups import Group, PodRef
 from rigs.rollouts import Rollout, sound
 
-GROUP = Group("a", "a", ("a",), gated=(PodRef("a", "a"),))
+GROUP = Group("a", "a", (Endpoint("a"),), gated=(PodRef("a", "a"),))
 ADMITTED, CLEARED, OUT, BACK = m.Admitted(), m.Cleared(), m.TakenOut(), m.PutBack()
 DOUBT, FIRM = m.Objection("Perhaps."), m.Objection("Surely.", is_firm=True)
 BY_CANARY = m.Guilty(Reason.CANARY_FAILED, "It failed.", "answer")

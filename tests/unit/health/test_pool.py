@@ -14,6 +14,7 @@ from inferenceguard_operator.health.pool import Pool
 from inferenceguard_operator.health.results import PASSED, UNREACHABLE, Result, Verdict
 from inferenceguard_operator.health.stored import Saved
 from inferenceguard_operator.spec.health import Health
+from inferenceguard_operator.workloads.endpoints import Endpoint
 from inferenceguard_operator.workloads.groups import PodRef
 
 EMPTY, WRONG = Result(Verdict.BROKEN, "empty_response"), Result(Verdict.WRONG, "not the expected answer")
@@ -40,7 +41,7 @@ class Bench:
         self.wait(1)
 
     def regroup(self, names, **by_hand):
-        groups = [Group(n, n, (n,), nodes=(f"node-{n}",), to_delete=(PodRef(n, n),)) for n in names]
+        groups = [Group(n, n, (Endpoint(n),), nodes=(f"node-{n}",), to_delete=(PodRef(n, n),)) for n in names]
         groups = [dataclasses.replace(group, quarantine_by_hand=by_hand.get(group.name)) for group in groups]
         self.pool.configure(self.health, self.enforce, canaries_for(self.health, ModelPolicy()), groups)
 

@@ -22,7 +22,7 @@ SAMPLE = Sample(odds=[{"yes": 0.3, "no": 0.7}] * 12)
 DEATHS = {
     "unreachable": lambda rollout: rollout.answers.update(a1=lambda _: UNREACHABLE),
     "500": lambda rollout: rollout.answers.update(a1=lambda _: of_status(500)),
-    "unready": lambda rollout: rollout.change("a1", addresses=()),
+    "unready": lambda rollout: rollout.change("a1", endpoints=()),
     "recreated": lambda rollout: rollout.remove("a1").add("a4"),
 }
 
