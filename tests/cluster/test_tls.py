@@ -69,13 +69,15 @@ def test_status_says_why_a_certificate_is_refused(cluster, install, team, tmp_pa
     space, issuer = team(), Issuer(tmp_path)
     with issuer.secure(Engine(), f"llama.{space}.svc") as engine:
         install.serve(space, "llama", engine)
-        cluster.apply(secret(space, issuer.ca_file), guard(space, "llama", backend={"tls": tls}))
+        cluster.apply(
+            secret(space, issuer.ca_file), guard(space, "llama", backend={"tls": tls}, health={"interval": "10s"})
+        )
         status = status_when(cluster, space, "llama", Programmed="Programmed", Ready="Unreachable")
         assert why in condition(status, "Ready")["message"]
         assert any(why in note for note in status["notes"])
         seen = ask(f"http://127.0.0.1:{status['gatewayPort']}", question())
         assert (seen.code, engine.received, engine.canaries) == ("no_healthy_replica", [], [])
 
-        cluster.apply(guard(space, "llama", backend={"tls": TLS}))
+        cluster.apply(guard(space, "llama", backend={"tls": TLS}, health={"interval": "10s"}))
         wait_until(lambda: engine.canaries, "a canary")
         status_when(cluster, space, "llama", Ready="Ready")

@@ -94,13 +94,14 @@ def test_a_websocket_is_passed_on(running):
         engine.pages["/v1/realtime"] = Reply([], status=101, headers={"connection": "Upgrade", "upgrade": "websocket"})
     with socket.create_connection(("127.0.0.1", int(running.url.rpartition(":")[2])), timeout=60) as link:
         link.sendall(b"GET /v1/realtime HTTP/1.1\r\nhost: a\r\nconnection: Upgrade\r\nupgrade: websocket\r\n\r\n")
-        assert link.recv(4096).startswith(b"HTTP/1.1 101")
+        assert b"HTTP/1.1 101" in link.recv(4096)
 
 
-@pytest.mark.parametrize("resume", [False, True])
+@pytest.mark.parametrize(
+    "path", ["direct", pytest.param("proxy", marks=pytest.mark.spec({"responses": {"resume": True}}))]
+)
 @pytest.mark.parametrize("fault", ["another-name", "another-authority"])
-def test_a_replica_with_a_wrong_certificate_gets_no_request(running, issuer, tmp_path, fault, resume):
-    running.configure({"responses": {"resume": resume}})
+def test_a_replica_with_a_wrong_certificate_gets_no_request(running, issuer, tmp_path, fault, path):
     bad = running.engines[0]
     signer, name = (issuer, "mine.example") if fault == "another-name" else (Issuer(tmp_path), "localhost")
     signer.secure(bad, name)

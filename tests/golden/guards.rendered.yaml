@@ -546,8 +546,8 @@ listeners:
                   string_match:
                     exact: open
               route:
-                cluster: replicas
                 timeout: 0s
+                cluster: replicas
               request_headers_to_add:
               - header:
                   key: authorization
@@ -573,8 +573,8 @@ listeners:
                   string_match:
                     exact: closed
               route:
-                cluster: replicas
                 timeout: 0s
+                cluster: replicas
               request_headers_to_add:
               - header:
                   key: authorization
@@ -600,10 +600,10 @@ listeners:
                   string_match:
                     exact: 'off'
               route:
-                cluster: replicas
                 timeout: 0s
                 upgrade_configs:
                 - upgrade_type: websocket
+                cluster: replicas
               request_headers_to_add:
               - header:
                   key: authorization
@@ -633,6 +633,7 @@ listeners:
           - x-inferenceguard-fallback
           - x-inferenceguard-fallback-to
           - x-inferenceguard-fallback-from
+          - x-inferenceguard-hosts
           - x-inferenceguard-swapped-authorization
           - x-inferenceguard-swapped-x-api-key
           - x-inferenceguard-swapped-api-key

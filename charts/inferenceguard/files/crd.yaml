@@ -110,6 +110,34 @@ spec:
                         maxLength: 253
                         minLength: 1
                         type: string
+                  tls:
+                    type: object
+                    description: Speak TLS to the replicas, and verify their certificates. `{}` trusts the system's authorities.
+                    properties:
+                      caSecretRef:
+                        required:
+                        - name
+                        type: object
+                        description: 'The authorities of the replicas'' certificates, in PEM. The Secret needs the label `inferenceguard.io/api-key:
+                          "true"`. Left out, the system''s authorities are trusted.'
+                        properties:
+                          name:
+                            description: The Secret's name, in the guard's namespace.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                          key:
+                            default: ca.crt
+                            description: The key within the Secret.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                      serverName:
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                        description: The name that every replica's certificate must bear, which is also sent as SNI. Left
+                          out, it is `SERVICE.NAMESPACE.svc`.
                   extraPaths:
                     description: More engine paths to let through, unjudged. /metrics matches exactly, and /custom/* matches
                       as a prefix.

@@ -1,5 +1,6 @@
 """The listeners. They hold nothing about any guard: a listener change drains its connections and long streams."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from inferenceguard_filters.contract import wire
@@ -88,19 +89,20 @@ def tls_attempt_listener() -> Json:
     routes = [*to_the_proxy, *_attempt_routes(cluster_header=wire.GUARD)]
     ext_proc = filters.attempt_filter()
     ext_proc["typed_config"]["route_cache_action"] = "CLEAR"
-    return _attempt_listener(TLS_ATTEMPT_LISTENER, routes, ext_proc, tls.host_filter())
+    return _attempt_listener(TLS_ATTEMPT_LISTENER, routes, ext_proc, [tls.host_filter()])
 
 
-def _attempt_listener(name: str, routes: list[Json], *own_filters: Json) -> Json:
+def _attempt_listener(name: str, routes: list[Json], ext_proc: Json, before_router: Sequence[Json] = ()) -> Json:
     host = {"name": "replicas", "domains": ["*"], "routes": routes}
     chain = _chain(
         ATTEMPT_LISTENER,
+        before_router,
         route_config={
             "virtual_hosts": [host | {"request_body_buffer_limit": wire.MAX_REQUEST_BYTES}],
             "request_headers_to_remove": list(wire.FOR_THE_ATTEMPT),
             "response_headers_to_remove": [wire.RETRY],
         },
-        http_filters=[filters.KEEP_NAMES, filters.WHOLE_REQUEST, *own_filters, filters.ROUTER],
+        http_filters=[filters.KEEP_NAMES, filters.WHOLE_REQUEST, ext_proc, *before_router, filters.ROUTER],
         local_reply_config=local_reply_config(behind_router=True),
         access_log=[*hang_up_logs(), caller_left_log()],
         stream_idle_timeout="0s",
@@ -140,7 +142,7 @@ def _header_limits(count: int, kib: int) -> Json:
     return {"common_http_protocol_options": {"max_headers_count": count}, "max_request_headers_kb": kib}
 
 
-def _chain(stat_prefix: str, **settings: Any) -> Json:
+def _chain(stat_prefix: str, of_websockets: Sequence[Json] = (), **settings: Any) -> Json:
     manager = extension(
         "envoy.filters.network.http_connection_manager",
         "filters.network.http_connection_manager.v3.HttpConnectionManager",
@@ -150,7 +152,7 @@ def _chain(stat_prefix: str, **settings: Any) -> Json:
         delayed_close_timeout="0s",
         # A WebSocket has no whole request to wait for. It skips our filters, so only an unjudged route may pass it on.
         # The public listener takes any, so that its routes can say why they refuse one.
-        upgrade_configs=[WEBSOCKET | {"enabled": stat_prefix == PUBLIC, "filters": [filters.ROUTER]}],
+        upgrade_configs=[WEBSOCKET | {"enabled": stat_prefix == PUBLIC, "filters": [*of_websockets, filters.ROUTER]}],
         **settings,
     )
     return {"filters": [manager]}
