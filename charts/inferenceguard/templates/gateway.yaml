@@ -63,6 +63,7 @@ spec:
         workingDir: /var/empty
         env:
         - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+        - {name: INFERENCEGUARD_FROM_CHART, value: "1"}  # Its errors then name the chart's values.
         {{- with .Values.tokenizers }}
         {{- if .hubTokenSecret.name }}
         - {name: HF_TOKEN, valueFrom: {secretKeyRef: {{ toJson .hubTokenSecret }}}}

@@ -9,6 +9,7 @@ from inferenceguard_filters.budget.jobs import PROGRAM, Load, Ready
 from inferenceguard_filters.contract.policy.model import ModelPolicy
 from inferenceguard_filters.counting.bounds import Proofs
 from inferenceguard_filters.counting.vocabulary import Source
+from inferenceguard_filters.programs.setting_names import setting
 from inferenceguard_filters.workers.pool import Pool
 from inferenceguard_filters.workers.process import WorkerError, exchange, started
 from inferenceguard_filters.workers.queue import WorkQueue
@@ -105,7 +106,8 @@ class Library:
             async with self._loaders, started(PROGRAM) as process, asyncio.timeout(_LOAD_SECONDS):
                 return (await exchange(process, load)).payload
         except TimeoutError:
-            return WorkerError(f"it did not load in {_LOAD_SECONDS} seconds, so check HF_ENDPOINT or give a folder")
+            hub = setting("HF_ENDPOINT")
+            return WorkerError(f"it did not load in {_LOAD_SECONDS} seconds, so check {hub} or give a folder")
         except WorkerError as error:
             return error
 

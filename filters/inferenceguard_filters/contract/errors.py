@@ -49,10 +49,13 @@ class Fault:
     """Sampling may have caused it. A second try could do better, and nothing is held against the replica."""
     measured: dict[str, float] = field(default_factory=dict, compare=False)
     """The figures on which the check decided, for the log."""
+    json_path: str = ""
+    """The field of the answer's JSON that is at fault. For the caller alone, since the model may have named it."""
 
     @property
     def text(self) -> str:
-        return f"{self.message} The engine said: {self.engine_said}" if self.engine_said else self.message
+        message = f"{self.message} The field is {self.json_path}." if self.json_path else self.message
+        return f"{message} The engine said: {self.engine_said}" if self.engine_said else message
 
 
 OVERLOAD_MESSAGE = "The guard has more requests waiting than it can take. Send fewer at once, and try again shortly."

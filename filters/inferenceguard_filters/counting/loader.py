@@ -12,6 +12,7 @@ from tokenizers import Tokenizer
 
 from inferenceguard_filters.counting import inspection
 from inferenceguard_filters.counting.vocabulary import LoadError, Vocabulary
+from inferenceguard_filters.programs.setting_names import setting
 
 _FILES = [
     *("config.json", "params.json", "tokenizer.json", "tokenizer_config.json", "tokenizer.model", "vocab.json"),
@@ -71,8 +72,9 @@ def _fetch(hub_id: str) -> Path:
 
 
 def _hub_problem(error: Path | Exception) -> str:
+    token, hub = setting("HF_TOKEN"), setting("HF_ENDPOINT")
     if isinstance(error, errors.GatedRepoError):
-        whose = "the account of HF_TOKEN" if os.environ.get("HF_TOKEN") else "an account, and set HF_TOKEN to its token"
+        whose = f"the account of {token}" if os.environ.get("HF_TOKEN") else f"an account, and put its token in {token}"
         return f"the model is gated, so accept its licence on Hugging Face with {whose}"
     if isinstance(error, errors.RevisionNotFoundError):
         return "the model has no such revision, so check what follows the @"
@@ -80,10 +82,10 @@ def _hub_problem(error: Path | Exception) -> str:
         return "it is not a Hugging Face id, so write it as owner/name or give an absolute folder"
     status = getattr(getattr(error, "response", None), "status_code", None)
     if isinstance(error, errors.RepositoryNotFoundError) or status in (401, 403, 404):
-        return "Hugging Face shows no such model, so check the id, or set HF_TOKEN if it is private or gated"
+        return f"Hugging Face shows no such model, so check the id, or set {token} if it is private or gated"
     if isinstance(error, PermissionError) or getattr(error, "filename", None):
-        return "the download cannot be saved, so set HF_HOME to a writable folder"
-    return "Hugging Face cannot be reached and has no copy in the cache, so check HF_ENDPOINT or give a folder"
+        return f"the download cannot be saved, so set {setting('HF_HOME')} to a writable folder"
+    return f"Hugging Face cannot be reached and has no copy in the cache, so check {hub} or give a folder"
 
 
 def _open(folder: Path) -> Any:

@@ -33,13 +33,14 @@ def _faults(choice: Choice, facts: Facts, check: SchemaCheck) -> Iterator[Fault]
         # The caller's own stop string may have cut it, but only if it was JSON up to there.
         if is_padded or not (expects.has_stop and is_cut_short(text.lstrip().encode(errors="replace"))):
             yield _fault(Slip if expects.keeps_special_tokens and "<" in text else Fault, "does not parse", facts)
-    elif expects.json_schema and (keyword := check.broken_keyword(text, expects.json_schema)):
-        yield _fault(Fault if expects.strict_json else Slip, f'breaks the "{keyword}" rule of its schema', facts)
+    elif expects.json_schema and (breach := check.breach(text, expects.json_schema)):
+        problem = f'breaks the "{breach.keyword}" rule of its schema'
+        yield _fault(Fault if expects.strict_json else Slip, problem, facts, breach.path)
 
 
-def _fault(kind: type[Fault], problem: str, facts: Facts) -> Fault:
+def _fault(kind: type[Fault], problem: str, facts: Facts, json_path: str = "") -> Fault:
     message = f"The request asked for JSON, and the output {problem}."
-    return kind(Code.INVALID_JSON, message, by_chance=facts.expects.sampled)
+    return kind(Code.INVALID_JSON, message, by_chance=facts.expects.sampled, json_path=json_path)
 
 
 DETECTOR = Detector(Code.INVALID_JSON, Action.ENFORCE, at_end=at_end)

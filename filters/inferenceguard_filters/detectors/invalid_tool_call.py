@@ -54,9 +54,9 @@ def _call_faults(call: Call, facts: Facts, check: SchemaCheck) -> Iterator[Fault
     if call.arguments.blank:
         arguments = "{}" if facts.api == "chat" or not expects.stream else None
     schema = expects.tool_schemas.get(call.name)
-    if schema and arguments and (keyword := check.broken_keyword(arguments, schema)):
-        message = f'A tool call\'s arguments break the "{keyword}" rule of its schema.'
-        yield _fault(message, facts, is_promised=call.name in expects.strict_tools)
+    if schema and arguments and (breach := check.breach(arguments, schema)):
+        message = f'A tool call\'s arguments break the "{breach.keyword}" rule of its schema.'
+        yield _fault(message, facts, is_promised=call.name in expects.strict_tools, json_path=breach.path)
 
 
 def _parses(arguments: str) -> bool:
@@ -75,8 +75,9 @@ def _leak(choice: Choice, facts: Facts) -> Leak | None:
     return leak_in(text, expects, choice.calls.values())
 
 
-def _fault(message: str, facts: Facts, *, is_promised: bool = True) -> Fault:
-    return (Fault if is_promised else Slip)(Code.INVALID_TOOL_CALL, message, by_chance=facts.expects.sampled)
+def _fault(message: str, facts: Facts, *, is_promised: bool = True, json_path: str = "") -> Fault:
+    kind = Fault if is_promised else Slip
+    return kind(Code.INVALID_TOOL_CALL, message, by_chance=facts.expects.sampled, json_path=json_path)
 
 
 DETECTOR = Detector(Code.INVALID_TOOL_CALL, Action.ENFORCE, at_end=at_end)

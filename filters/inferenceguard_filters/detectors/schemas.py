@@ -5,8 +5,9 @@ value fail, so those that negate (`not`, `if`) are left out too, and `oneOf` is 
 or too costly finds nothing wrong.
 """
 
+import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from jsonschema import Draft202012Validator, ValidationError, validators
 from referencing import Registry
@@ -23,6 +24,13 @@ _KEYWORDS = (
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"),
 )
 _LOOK_AT_EACH_PART = ("additionalProperties", "items", "enum", "const")
+_MAX_PATH_CHARS = 200
+
+
+class Breach(NamedTuple):
+    keyword: str
+    path: str
+    """Such as `stops[2].port`. Empty for the value as a whole."""
 
 
 class _GiveUpError(Exception):
@@ -36,8 +44,8 @@ class SchemaCheck:
         self._steps_left = _MAX_STEPS
         self._steps_per_error = 1
 
-    def broken_keyword(self, text: str, schema: bytes) -> str | None:
-        """A keyword of the schema that this JSON text breaks."""
+    def breach(self, text: str, schema: bytes) -> Breach | None:
+        """A keyword of the schema that this JSON text breaks, and where."""
         # The validator words each error, even of an alternative that does not matter, and quotes both sides in it.
         self._steps_per_error = 1 + (len(text) + len(schema)) // (4 * _CHARS_PER_STEP)
         try:
@@ -48,7 +56,7 @@ class SchemaCheck:
             plain = schema.replace(b'"$schema":"', b'"$comment":"').replace(b'"$id":"', b'"$comment":"')
             # Formats are not checked, so that slot carries the budget to each rule. An empty registry fetches nothing.
             validator = _Validator(jsontext.parse(plain), format_checker=self, registry=Registry())
-            return next((str(error.validator) for error in validator.iter_errors(jsontext.parse(text))), None)
+            return next(map(_breach, validator.iter_errors(jsontext.parse(text))), None)
         except Exception:  # A schema can be wrong in any way, and the library reports each in a way of its own.
             return None
 
@@ -56,6 +64,18 @@ class SchemaCheck:
         self._steps_left -= self._steps_per_error if steps is None else steps
         if self._steps_left < 0:
             raise _GiveUpError
+
+
+def _breach(error: Any) -> Breach:
+    steps = list(error.absolute_path)
+    # The library reports these two of the object, and not of the field that is missing or unwanted.
+    if error.validator == "required":
+        steps += [name for name in error.validator_value if name not in error.instance][:1]
+    elif error.validator == "additionalProperties":
+        steps += [name for name in error.instance if name not in error.schema.get("properties", ())][:1]
+    path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps).removeprefix(".")
+    # With no space in it, a name cannot spell the phrases by which clients know an overflow.
+    return Breach(str(error.validator), re.sub(r"[^-\w.\[\]$@]", "_", path[:_MAX_PATH_CHARS]))
 
 
 def _bounded(name: str, rule: Any) -> Any:

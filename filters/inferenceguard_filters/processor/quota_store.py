@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from inferenceguard_filters.programs.problems import UserError
+from inferenceguard_filters.programs.setting_names import setting
 
 if TYPE_CHECKING:
     from inferenceguard_filters.quotas.store import Store
@@ -49,7 +50,8 @@ def open_store(url: str | None) -> "Store":
         full_url = url.replace("valkey", "redis", 1) if url.startswith(("valkey://", "valkeys://")) else url
         return ValkeyStore(full_url if "://" in url else f"redis://{url}", password, timeout_seconds=timeout_seconds)
     except ValueError:
-        raise UserError("--quota-store is not an address such as redis://valkey:6379, or rediss:// for TLS.") from None
+        wanted = "an address such as redis://valkey:6379, or rediss:// for TLS"
+        raise UserError(f"Set {setting('--quota-store')} to {wanted}.") from None
 
 
 def _timeout_seconds() -> float:
@@ -58,5 +60,5 @@ def _timeout_seconds() -> float:
     if not (text := os.environ.get(TIMEOUT_VARIABLE)):
         return TIMEOUT_SECONDS
     if not (text.isdecimal() and len(text) < 10 and 0 < int(text) <= _LONGEST_TIMEOUT_MS):
-        raise UserError(f"{TIMEOUT_VARIABLE} must be a whole number from 1 to {_LONGEST_TIMEOUT_MS}.")
+        raise UserError(f"{setting(TIMEOUT_VARIABLE)} must be a whole number from 1 to {_LONGEST_TIMEOUT_MS}.")
     return int(text) / 1000

@@ -32,8 +32,12 @@ def call(api, arguments='{"port": "Gull"}', **extra):
     return judged(APIS[api], Said([], "tool_calls", arguments=[arguments]), stream=True, extra=extra)
 
 
+def breach(value, schema):
+    return SchemaCheck().breach(json.dumps(value), json.dumps(schema, separators=(",", ":")).encode())
+
+
 def broken(value, schema):
-    return SchemaCheck().broken_keyword(json.dumps(value), json.dumps(schema, separators=(",", ":")).encode())
+    return (found := breach(value, schema)) and found.keyword
 
 
 @pytest.mark.parametrize("api", OFFERS)
@@ -91,6 +95,29 @@ def test_only_a_sampled_answer_is_worth_another_try(options, again):
 )
 def test_keywords(value, schema, keyword):
     assert broken(value, schema) == keyword
+
+
+@pytest.mark.parametrize(
+    ("value", "schema", "path"),
+    [
+        ({"port": 7}, PORT, "port"),
+        ({"stops": [{"port": "Gull"}, {}]}, {"properties": {"stops": {"items": PORT}}}, "stops[1].port"),
+        ({"port": "Gull", "prompt is too long": 1}, PORT | {"additionalProperties": False}, "prompt_is_too_long"),
+        ({"a" * 5000: 1}, {"additionalProperties": {"type": "string"}}, "a" * 200),
+        ([], PORT, ""),
+    ],
+    ids=["wrong", "missing", "unwanted", "endless", "whole"],
+)
+def test_a_breach_names_its_field(value, schema, path):
+    assert breach(value, schema).path == path
+
+
+def test_the_field_is_told_to_the_caller_and_kept_from_the_log():
+    in_a_call = call("chat", '{"port": 7}', tools=[OFFERS["chat"]("tide_table")]).fault
+    in_the_text = judged(APIS["chat"], Said(["{}"]), stream=False, extra=FORMATS["chat"]).fault
+    for fault in (in_a_call, in_the_text):
+        assert fault.text.endswith("rule of its schema. The field is port.")
+        assert "port" not in fault.message
 
 
 def test_a_remote_reference_is_not_fetched():

@@ -82,15 +82,19 @@ def hub(monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("status", "code", "advice"),
-    [(401, "RepoNotFound", "check the id"), (401, "GatedRepo", "accept its licence.*HF_TOKEN")],
+    ("code", "from_chart", "advice"),
+    [
+        ("RepoNotFound", "", "check the id, or set HF_TOKEN"),
+        ("GatedRepo", "1", "accept its licence.* the chart's tokenizers.hubTokenSecret"),
+    ],
 )
 async def test_the_hubs_refusal_is_explained_and_a_relative_folder_is_not_used(
-    hub, monkeypatch, tmp_path, status, code, advice
+    hub, monkeypatch, tmp_path, code, from_chart, advice
 ):
+    monkeypatch.setenv("INFERENCEGUARD_FROM_CHART", from_chart)
     monkeypatch.chdir(_copy(tmp_path / "team" / "model").parents[1])
     guard = policy(tokenizer="team/model")
-    async with stub(status, {}, {"x-error-code": code}) as server:
+    async with stub(401, {}, {"x-error-code": code}) as server:
         hub(server.address)
         async with admitting(guard) as admitter:
             state = admitter.state(guard)
