@@ -1,16 +1,10 @@
 """The latest release's chart and image, upgraded to the checkout under live traffic."""
 
 import subprocess
-import threading
-from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import pytest
 
-from rigs.client import ask, question
 from rigs.install import CHART, COMMAND, NAMESPACE, RELEASE
-from rigs.manifests import guard, status_when
 from rigs.node.release import (
     SHARED,
     envoy_gateway,
@@ -19,7 +13,19 @@ from rigs.node.release import (
     live_streams,
     pods,
 )
-from rigs.node.upgrade import LLAMA, POOL, RESUMING, SPECS, TEAM, assert_guards_hold, images, installed, lasting_state
+from rigs.node.upgrade import (
+    LLAMA,
+    RESUMING,
+    SPECS,
+    TEAM,
+    assert_an_edit_takes_effect,
+    assert_guards_hold,
+    images,
+    installed,
+    is_led_by,
+    lasting_state,
+    steady_requests,
+)
 from rigs.processes import wait_until
 from rigs.released import LATEST, field_paths, released_source, spec_and_status_schema
 
@@ -48,39 +54,6 @@ def released(cluster, tmp_path):
         yield
 
 
-def assert_an_edit_takes_effect(cluster, limit):
-    cluster.apply(guard(TEAM, "pool", routing=None, **SPECS["pool"], budget={"maxOutputTokens": limit}))
-    status_when(cluster, TEAM, "pool", 120, Programmed="Programmed")
-    assert [ask(POOL, question(max_tokens=limit + over)).code for over in (0, 1)] == [None, "max_tokens_exceeded"]
-
-
-@contextmanager
-def steady_requests():
-    """Every one must succeed, each on a new connection."""
-    stop, outcomes = threading.Event(), Counter()
-
-    def call():
-        while not stop.wait(0.1):
-            for url in (LLAMA, POOL):
-                seen = ask(url, question(max_tokens=20))
-                outcomes[url, seen.status, seen.code] += 1
-
-    with ThreadPoolExecutor(1) as pool:
-        calling = pool.submit(call)
-        try:
-            yield
-        finally:
-            stop.set()
-    calling.result()
-    assert outcomes.keys() == {(LLAMA, 200, None), (POOL, 200, None)}, outcomes
-
-
-def a_new_operator_leads(cluster):
-    holder = cluster.get("lease", f"{RELEASE}-operator", namespace=NAMESPACE)["spec"].get("holderIdentity") or ""
-    names = [one["metadata"]["name"] for one in pods(cluster, "operator")]
-    return images(cluster, "operator") == {cluster.product_image} and holder.partition("@")[0] in names
-
-
 def test_an_upgrade_cuts_no_stream_and_keeps_guards_convictions_and_counters(cluster, released):
     before, (old,) = lasting_state(cluster), pods(cluster, "gateway")
     assert sorted(before["pool replicas"].values()) == ["Healthy", "Quarantined"]
@@ -93,7 +66,7 @@ def test_an_upgrade_cuts_no_stream_and_keeps_guards_convictions_and_counters(clu
             cluster.kubectl("rollout", "pause", *gateway)
             values = ("--reset-then-reuse-values", image_flag(cluster.product_image))
             cluster.helm("upgrade", RELEASE, CHART, "--namespace", NAMESPACE, *values)
-            wait_until(lambda: a_new_operator_leads(cluster), "the operators to be replaced", 300)
+            wait_until(lambda: is_led_by(cluster, cluster.product_image), "the operators to be replaced", 300)
             assert_an_edit_takes_effect(cluster, 100)
             assert images(cluster, "gateway") == {LATEST.image}
             assert lasting_state(cluster) == before

@@ -1,4 +1,4 @@
-"""The real Envoy Gateway controller, and Envoy as its Deployment would run it. Ports are fixed: use a private network."""
+"""The real Envoy Gateway controller, and Envoy as its Deployment would run it. They need a private network."""
 
 import base64
 import json
@@ -67,7 +67,9 @@ def its_envoy(cluster, folder):
             text = text.replace(old, new)
         return text
 
-    for name, text in cluster.get("configmap", volumes["sds"]["configMap"]["name"], namespace=NAMESPACE)["data"].items():
+    for name, text in cluster.get("configmap", volumes["sds"]["configMap"]["name"], namespace=NAMESPACE)[
+        "data"
+    ].items():
         (folder / name).write_text(moved(text))
     command = [find_envoy(), *map(moved, pod["containers"][0]["args"]), "--disable-hot-restart"]
     with running(command, folder / "log", grace_seconds=0) as envoy:

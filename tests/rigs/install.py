@@ -72,7 +72,7 @@ class Install:
             hook["clientConfig"]["service"]["port"] = operator.webhook_port
         self.cluster.kubectl("replace", "-f", "-", input=json.dumps(hooks))
 
-    def start_gateway(self, operator):
+    def start_gateway(self, operator, attached_host="127.0.0.1"):
         """From the chart's ConfigMap and the operator's Secret."""
         tls = self.folder / "tls"
         tls.mkdir()
@@ -87,7 +87,7 @@ class Install:
             (self.folder / name).write_text(text)
         flags = [f"--control-plane=localhost:{operator.xds_port}", f"--tls-folder={tls}", "--drain-seconds=0"]
         flags += [f"--listen=127.0.0.1:{self.ports['processor']}", f"--metrics=127.0.0.1:{free_port()}"]
-        flags += [f"--attached-listen=127.0.0.1:{self.ports['attached']}"]
+        flags += [f"--attached-listen={attached_host}:{self.ports['attached']}"]
         command, offline = [*COMMAND, "processor", *flags], {"HF_HUB_OFFLINE": "1"}
         self.processor = self.stack.enter_context(running(command, self.folder / "processor.log", env=offline))
         command = [find_envoy(), "-c", self.folder / "envoy.json", "--concurrency", 1, "--disable-hot-restart"]

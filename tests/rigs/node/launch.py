@@ -51,7 +51,7 @@ def run_on_cluster(command: list[str]) -> int:
 def _releases(command: list[str]) -> list[str]:
     """An image takes a while to build, so a run of named files gets only the releases that they upgrade from."""
     files = {Path(word.partition("::")[0]).name for word in command if ".py" in word}
-    users = {"test_upgrade.py": LATEST, "test_upgrade_from_first.py": FIRST}
+    users = {"test_upgrade.py": LATEST, "test_rollback.py": LATEST, "test_upgrade_from_first.py": FIRST}
     return [release.commit for file, release in users.items() if file in files or not files]
 
 
