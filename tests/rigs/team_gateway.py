@@ -5,8 +5,8 @@ import json
 from inferenceguard_operator.attach import CREATED, OURS, WATCHED
 from rigs import gateway_api as api
 
-KINDS = [kind for kind in WATCHED if kind.name not in ("ListenerPolicy", "BackendConfigPolicy")]
-"""Those two CRDs are left absent."""
+_LEFT_ABSENT = ("ListenerPolicy", "BackendConfigPolicy", "SecurityPolicy", "EnvoyProxy")
+KINDS = [kind for kind in WATCHED if kind.name not in _LEFT_ABSENT]
 
 
 def add_gateway(cluster, flavour, buffer="32Mi"):

@@ -6,7 +6,7 @@ from inferenceguard_filters.contract import wire
 from inferenceguard_operator.attach import network_policy
 from inferenceguard_operator.attach.network_policy import Callers
 from inferenceguard_operator.settings import Settings
-from rigs.gateway_api import attached, client_policy, gateway, guard, on_host, ready, route, rule
+from rigs.gateway_api import attached, client_policy, gateway, guard, on_host, ready, route, rule, target, thing
 
 EARLIER = "2025-01-01T00:00:00Z"
 
@@ -66,6 +66,34 @@ def test_a_rejected_client_traffic_policy_raises_no_buffer(about, status, attach
     found = attached([*gateway("envoy-gateway"), policy, route()])
     assert bool(found.objects) is attaches
     assert attaches or "edge/buffers, which the gateway has rejected: multiple http" in found.refusals[0].message
+
+
+FILTER = "envoy.filters.http."
+
+
+@pytest.mark.parametrize(
+    ("place", "too_late"),
+    [
+        ({}, "SecurityPolicy edge/p or BackendTrafficPolicy team/p"),
+        ({"after": f"{FILTER}rbac"}, "BackendTrafficPolicy team/p"),
+        ({"after": f"{FILTER}ratelimit"}, "SecurityPolicy edge/p or BackendTrafficPolicy team/p"),  # There is none.
+        ({"before": f"{FILTER}router"}, None),
+    ],
+)
+def test_the_policies_that_deny_a_request_only_after_the_guard_are_named(place, too_late):
+    def envoy_gateways(kind, key, **spec):
+        return thing("gateway.envoyproxy.io/v1alpha1", kind, key, spec)
+
+    gateway_class, main = gateway("envoy-gateway")
+    main["spec"]["infrastructure"] = {"parametersRef": {"name": "p"}}
+    rules, limit = {"defaultAction": "Deny"}, {"local": {"rules": [{}]}}
+    theirs = [
+        envoy_gateways("SecurityPolicy", "edge/p", targetRefs=[target("Gateway", "main")], authorization=rules),
+        envoy_gateways("BackendTrafficPolicy", "team/p", targetRefs=[target("HTTPRoute", "llama")], rateLimit=limit),
+        envoy_gateways("EnvoyProxy", "edge/p", filterOrder=[{"name": f"{FILTER}ext_proc"} | place]),
+    ]
+    said = attached([gateway_class, main, client_policy(), route(), *theirs]).ancestors[0]["conditions"][-1]["message"]
+    assert f"before {too_late} can deny it" in said if too_late else "deny" not in said
 
 
 def test_envoy_gateway_waits_longer_than_a_request_waits_for_its_turn():

@@ -96,7 +96,7 @@ subjects:
   resources: [referencegrants]
   verbs: [list, watch{{ if has "processors" . }}{{ $write }}{{ end }}]
 - apiGroups: [gateway.envoyproxy.io]
-  resources: [clienttrafficpolicies, backendtrafficpolicies]
+  resources: [clienttrafficpolicies, backendtrafficpolicies, securitypolicies, envoyproxies]
   verbs: [list, watch]
 - apiGroups: [gateway.envoyproxy.io]
   resources: [envoyextensionpolicies]

@@ -93,6 +93,10 @@ class Binding:
     def on_gateway(self, policy: Json) -> bool:
         return bool(sections_targeted(policy, self.gateway) & {None, *(one.get("name") for one in self.listeners)})
 
+    def under(self, policies: Sequence[Json]) -> list[Json]:
+        """Those that apply, where a policy on the route displaces any on the Gateway."""
+        return list(filter(self.on_route, policies)) or list(filter(self.on_gateway, policies))
+
 
 @dataclass(frozen=True)
 class Job:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from inferenceguard_filters.contract import wire
 from inferenceguard_filters.contract.jsontext import Json, as_objects
-from inferenceguard_operator.attach import base, model_routing
+from inferenceguard_operator.attach import base, filter_order, model_routing
 from inferenceguard_operator.attach.base import Binding, GatewayPods, Job, Refusal
 from inferenceguard_operator.attach.cluster import (
     Kind,
@@ -28,10 +28,6 @@ _UNITS = {"": 1, "k": 10**3, "M": 10**6, "G": 10**9, "Ki": 2**10, "Mi": 2**20, "
 _RAISE_BUFFER = (
     "Set connection.bufferLimit and http2.initialStreamWindowSize to 32Mi in the ClientTrafficPolicy of the Gateway, "
     "and in any that targets one of its listeners on that port."
-)
-_BEFORE_RATE_LIMITS = (
-    "Unless the EnvoyProxy's filterOrder puts envoy.filters.http.ext_proc after envoy.filters.http.ratelimit, a "
-    "request is counted, and briefly holds quota, before a rate limit denies it."
 )
 _OWNER_LABEL = "gateway.envoyproxy.io/owning-"
 
@@ -76,12 +72,10 @@ def _refusals(job: Job, binding: Binding) -> Iterator[Refusal]:
 def _limits(job: Job, binding: Binding) -> Iterator[str]:
     yield base.DUPLEX_LIMIT
     yield from base.buffer_limits(_buffer_bytes(job, binding), _RAISE_BUFFER)
-    policies = job.cluster.all(BACKEND_POLICY)
-    applied = [one for one in policies if binding.on_route(one)] or [one for one in policies if binding.on_gateway(one)]
+    applied = binding.under(job.cluster.all(BACKEND_POLICY))
     timeouts = [dig(one, "spec", "timeout", "http", "requestTimeout") for one in applied]
     yield from base.timeout_limits(binding, any(timeouts))
-    if any(dig(one, "spec", "rateLimit") for one in applied):
-        yield _BEFORE_RATE_LIMITS
+    yield from filter_order.limits(job.cluster, binding, applied)
     yield from base.picker_limits(binding)
 
 
@@ -135,7 +129,7 @@ TRANSLATOR = base.Translator(
     name="envoy-gateway",
     controller_names=("gateway.envoyproxy.io/gatewayclass-controller",),
     creates=(EXTENSION_POLICY,),
-    reads=(CLIENT_POLICY, BACKEND_POLICY),
+    reads=(CLIENT_POLICY, BACKEND_POLICY, filter_order.SECURITY_POLICY, filter_order.PROXY),
     refusals=_refusals,
     objects=_objects,
     route_patterns=_route_patterns,
