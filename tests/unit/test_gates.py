@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from inferenceguard_operator.model import resolve_all
+from inferenceguard_operator.controller.admission import review_workload
+from inferenceguard_operator.model import gates, resolve_all
 from inferenceguard_operator.settings import Settings
 from inferenceguard_operator.workloads.offer import Offer
 from inferenceguard_operator.workloads.pods import GATE, read_pod
@@ -29,9 +30,9 @@ def pod(name, *conditions, labels=None, annotations=None, containers="True", oth
     return {"kind": "Pod", "metadata": metadata, "spec": spec, "status": status}
 
 
-def member(rank):
+def member(rank, *conditions, size=2, **options):
     labels = {f"{LWS}name": "big", f"{LWS}group-index": "0", f"{LWS}worker-index": str(rank)}
-    return pod(f"rank-{rank}", labels=labels, annotations={f"{LWS}size": "2"})
+    return pod(f"rank-{rank}", *conditions, labels=labels, annotations={f"{LWS}size": str(size)}, **options)
 
 
 def guard(name="llama", **spec):
@@ -81,6 +82,47 @@ def test_workers_ray_heads_and_leaders_without_workers_are_not_held():
     assert written(member(0)) == {"rank-0": (True, "AwaitingWorkers")}
     assert written(member(0), member(1)) == {"rank-0": (False, "Verifying"), "rank-1": (True, "NotServing")}
     assert written(pod("head", labels={"ray.io/node-type": "head"})) == {"head": (True, "NotServing")}
+
+
+AWAITING = {"type": GATE, "status": "True", "reason": "AwaitingWorkers"}
+
+
+@pytest.mark.parametrize(
+    ("gate", "ready", "size", "waits"),
+    [
+        pytest.param(AWAITING, "True", 2, True, id="its-gate-is-still-open"),
+        pytest.param(AWAITING | {"status": "False", "reason": "Verifying"}, "True", 2, True, id="its-kubelet-lags"),
+        pytest.param(AWAITING | {"status": "False", "reason": "Verifying"}, "False", 2, False, id="unready-again"),
+        pytest.param(AWAITING, "True", 3, False, id="more-workers-are-to-come"),
+        pytest.param(OPEN[0], "True", 2, False, id="admitted"),
+    ],
+)
+def test_the_last_worker_waits_while_its_unverified_leader_is_ready(gate, ready, size, waits):
+    group = member(0, gate, {"type": "Ready", "status": ready}, size=size), member(1, size=size)
+    untouched = world_of(*group, allow_readiness_gate=False).cache.objects({})
+    first = gates.writes([], replace(untouched, settings=Settings(allow_readiness_gate=True)))
+    assert [write.gate.is_open for write in first if write.pod.name == "rank-1"] == [not waits]
+
+
+def test_a_gate_that_is_open_for_workers_closes_with_its_containers():
+    found = written(member(0, AWAITING, containers="False"), member(1))
+    assert found == {"rank-0": (False, "Verifying"), "rank-1": (True, "NotServing")}
+
+
+@pytest.mark.parametrize(
+    ("policy", "gated", "warnings"),
+    [
+        ("LeaderReady", ["leader"], 1),
+        ("LeaderReady", ["leader", "worker"], 0),
+        ("LeaderReady", [], 0),
+        ("LeaderCreated", ["leader"], 0),
+    ],
+)
+def test_workers_that_come_late_need_the_gate_too(policy, gated, warnings):
+    templates = {f"{role}Template": pod(role) if role in gated else {"spec": {}} for role in ("leader", "worker")}
+    workload = {"metadata": {"name": "big"}, "spec": {"startupPolicy": policy, "leaderWorkerTemplate": templates}}
+    found = review_workload(workload, "other", world_of().cache.objects({})).warnings
+    assert ["to workerTemplate too" in one for one in found] == [True] * warnings
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import jinja2
 import jinja2.ext
 import jinja2.parser
 
-from inferenceguard_filters.contract.jsontext import Json
+from inferenceguard_filters.contract.jsontext import Json, as_objects
 from inferenceguard_operator.discovery import engine_settings, limit_setting
 from inferenceguard_operator.model import claims
 from inferenceguard_operator.model.backends import Backends
@@ -15,10 +15,15 @@ from inferenceguard_operator.model.guarded import Guarded
 from inferenceguard_operator.model.objects import Objects, Resource, read_guard
 from inferenceguard_operator.model.resolving import resolve
 from inferenceguard_operator.spec import Guard
-from inferenceguard_operator.workloads.kinds import pod_templates
+from inferenceguard_operator.workloads.kinds import late_workers, pod_templates
+from inferenceguard_operator.workloads.pods import GATE
 
 _REFUSED = ("Invalid", "NamespaceNotAllowed")
 _MAX_WARNINGS = 8
+_UNGATED_WORKERS = (
+    f"Add the readiness gate {GATE} to workerTemplate too. With startupPolicy LeaderReady, a bad rollout can "
+    "otherwise get past a group before its leader is held."
+)
 
 
 @dataclass
@@ -47,7 +52,14 @@ def review_workload(body: Json, namespace: str, objects: Objects) -> Review:
         if resource.guard and _selects(resource.guard, labels, objects)
         for warning in _contradictions(resource.guard, pod_spec)
     ]
+    workers = late_workers(body)
+    if workers is not None and not _has_gate(workers) and any(_has_gate(leader) for _, leader in pod_templates(body)):
+        warnings.append(_UNGATED_WORKERS)
     return Review(warnings=list(dict.fromkeys(warnings))[:_MAX_WARNINGS])
+
+
+def _has_gate(pod_spec: Json) -> bool:
+    return any(one.get("conditionType") == GATE for one in as_objects(pod_spec.get("readinessGates")))
 
 
 class _Generation(jinja2.ext.Extension):

@@ -13,6 +13,8 @@ from inferenceguard_operator.workloads.pods import GATE, Gate, GateReason, Pod
 _NOT_SERVING = Gate.of(GateReason.NOT_SERVING, "Another Pod of its group carries the gate.")
 _NO_GUARD = Gate.of(GateReason.NO_GUARD, "No guard's Service selects this Pod, so it is not verified.")
 _OBSERVED = Gate.of(GateReason.OBSERVED, "Its guard only observes.")
+_AFTER_ITS_LEADER = Gate.of(GateReason.VERIFYING, "It waits until its leader, which is not verified, is unready again.")
+_NOT_RUNNING = Gate.of(GateReason.VERIFYING, "Its containers are not ready.")
 _UNLISTED = Gate.of(GateReason.VERIFYING, "Its guard's Service does not list it yet. Check that it has the targetPort.")
 
 
@@ -42,19 +44,37 @@ def writes(guards: Sequence[Guarded], objects: Objects) -> Iterator[Write]:
         for pod in group.gated
     }
     for namespace, _, pod in objects.pods.items():
-        if pod.has_gate and pod.awaits_only_the_gate and not pod.is_ending and objects.settings.allows(namespace):
-            gate = decided.get(pod.uid) or _undecided(pod, namespace, guards, objects)
+        if pod.has_gate and not pod.is_ending and objects.settings.allows(namespace):
+            if pod.awaits_only_the_gate:
+                gate = decided.get(pod.uid) or _undecided(pod, namespace, guards, objects)
+            else:  # A gate that was open only for the workers' sake must not be found open when the containers return.
+                gate = _NOT_RUNNING if _is_let_through_unverified(pod) else None
             if gate and gate != pod.gate:
                 yield Write(namespace, pod, gate)
 
 
 def _undecided(pod: Pod, namespace: str, guards: Sequence[Guarded], objects: Objects) -> Gate | None:
     if not pod.can_be_held:
-        return _NOT_SERVING
+        is_open = pod.gate and pod.gate.is_open
+        return _AFTER_ITS_LEADER if not is_open and _would_complete_an_unverified_group(pod, objects) else _NOT_SERVING
     covering = [one for one in guards if one.resource.namespace == namespace and _covers(one, pod, objects)]
     if any(one.plan and one.plan.policy.enforce for one in covering):
         return None if pod.gate else _UNLISTED
     return _OBSERVED if covering else _NO_GUARD
+
+
+def _would_complete_an_unverified_group(worker: Pod, objects: Objects) -> bool:
+    """A leader may have to be Ready to get its workers, and takes a moment to be unready again.
+
+    If all the workers were Ready in that moment, the group's controller would go on to replace the next group.
+    """
+    group = [pod for pod in objects.pods.within(worker.namespace) if pod.place[:2] == worker.place[:2]]
+    group = [pod for pod in group if not pod.is_ending]
+    return len(group) >= worker.place.size and any(_is_let_through_unverified(pod) for pod in group if pod != worker)
+
+
+def _is_let_through_unverified(pod: Pod) -> bool:
+    return bool(pod.gate and not pod.gate.has_admitted and (pod.gate.is_open or pod.is_ready))
 
 
 def _covers(guarded: Guarded, pod: Pod, objects: Objects) -> bool:

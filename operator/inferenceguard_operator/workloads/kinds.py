@@ -86,6 +86,13 @@ def pod_templates(workload: Json) -> Iterator[tuple[Json, Json]]:
         yield added | _labels(template), as_object(template.get("spec"))
 
 
+def late_workers(workload: Json) -> Json | None:
+    """The spec of the Pods that its controller makes only once their leader is Ready."""
+    spec = as_object(workload.get("spec"))
+    workers = as_object(as_object(spec.get("leaderWorkerTemplate")).get("workerTemplate"))
+    return as_object(workers.get("spec")) if spec.get("startupPolicy") == "LeaderReady" else None
+
+
 def _stateful_group_size(pod: Json, layout: Layout) -> int:
     """Most StatefulSets hold independent replicas, so it takes our annotation or the engine's flags to join them."""
     return _number(as_object(pod["metadata"].get("annotations")).get(GROUP_SIZE)) or layout.nodes
