@@ -1,0 +1,144 @@
+"""llm-d's real endpoint picker, and Envoy with that picker and no guard.
+
+    with private_network(), Engine(address=("127.0.0.2", 0)) as engine, real_picker([engine.address]) as picker:
+        with picker_alone(picker) as url: ...
+
+Give each replica an IP of its own, as a Pod has: the picker tells the endpoints on offer apart by nothing else.
+"""
+
+import ctypes
+import json
+import os
+import socket
+import tempfile
+import urllib.request
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from inferenceguard_filters.programs.addresses import Address
+from inferenceguard_operator.xds.clusters import http_options, load_assignment
+from inferenceguard_operator.xds.filters import ROUTER
+from inferenceguard_operator.xds.protos import extension, socket_address
+from rigs.controllers import controller
+from rigs.foreign_envoy import Foreign, serving
+from rigs.processes import Running, free_port, output_of, running
+
+DEFAULT_SCORERS = {"queue-scorer": 2, "kv-cache-utilization-scorer": 2, "prefix-cache-scorer": 3}
+"""The picker's own, with their weights."""
+_CLONE_NEWNET = 0x40000000
+_MANY = dict.fromkeys(("max_connections", "max_pending_requests", "max_requests"), 40_000)
+
+
+def _has_only_loopback():
+    return [name for _, name in socket.if_nameindex()] == ["lo"]
+
+
+@contextmanager
+def private_network():
+    """Moves this thread, and the threads and programs that it then starts, to a network that has only loopback.
+
+    The picker listens on every interface, and no flag changes that. This needs root, or `unshare --map-root-user`.
+    """
+    libc = ctypes.CDLL(None, use_errno=True)
+    with open("/proc/thread-self/ns/net") as home:
+        if libc.unshare(_CLONE_NEWNET):
+            raise OSError(f"Cannot make a network namespace: {os.strerror(ctypes.get_errno())}. Run this as root.")
+        try:
+            output_of(["ip", "link", "set", "lo", "up"])
+            yield
+        finally:
+            assert libc.setns(home.fileno(), _CLONE_NEWNET) == 0
+
+
+@dataclass(frozen=True)
+class RealPicker:
+    address: Address
+    metrics_port: int
+    program: Running
+
+    @property
+    def url(self):
+        return f"https://{self.address}"
+
+    def scrape(self):
+        with urllib.request.urlopen(f"http://127.0.0.1:{self.metrics_port}/metrics", timeout=30) as response:
+            return response.read().decode()
+
+
+@contextmanager
+def real_picker(replicas, plugins=(), flags=()):
+    """It reads `replicas`, each IP:port, from a file, and serves TLS with a certificate that it makes, as by default.
+
+    `plugins` are added to its configuration, each as a type or as a whole entry.
+    """
+    assert _has_only_loopback(), "The picker would listen on every interface. Start it within private_network()."
+    address, metrics_port = Address("127.0.0.1", free_port()), free_port()
+    with tempfile.TemporaryDirectory(prefix="picker-") as folder:
+        endpoints = [
+            {"name": f"replica-{number}", "address": host, "port": str(port)}
+            for number, (host, port) in enumerate(map(Address.parse, replicas))
+        ]
+        (listing := Path(folder, "endpoints.json")).write_text(json.dumps({"endpoints": endpoints}))
+        command = [controller("epp"), "--pool-name=pool", "--pool-namespace=default", "--tracing=false"]
+        command += [f"--grpc-port={address.port}", f"--grpc-health-port={free_port()}"]
+        command += [f"--metrics-port={metrics_port}", "--metrics-endpoint-auth=false", "--enable-pprof=false"]
+        command += ["--config-text", json.dumps(_configuration(listing, plugins)), *flags]
+        with running(command, Path(folder, "log"), grace_seconds=1) as program:
+            program.wait_until(lambda: socket.create_connection(address).close() or True, "the picker to listen")
+            yield RealPicker(address, metrics_port, program)
+
+
+def _configuration(listing, plugins):
+    discovery = {"type": "file-discovery", "parameters": {"path": str(listing)}}
+    more = [{"type": one} if isinstance(one, str) else one for one in (*DEFAULT_SCORERS, *plugins)]
+    scorers = [{"pluginRef": name, "weight": weight} for name, weight in DEFAULT_SCORERS.items()]
+    return {
+        "apiVersion": "llm-d.ai/v1alpha1",
+        "kind": "EndpointPickerConfig",
+        "plugins": [discovery, *more],
+        "schedulingProfiles": [{"name": "default", "plugins": scorers}],
+        "dataLayer": {"discovery": {"pluginRef": "file-discovery"}},
+    }
+
+
+@contextmanager
+def picker_alone(picker):
+    """Yields the URL of an Envoy that is set up as in llm-d's standalone chart: it dials whom the picker names."""
+    modes = {"header_mode": "SEND", "body_mode": "FULL_DUPLEX_STREAMED", "trailer_mode": "SEND"}
+    ask = extension(
+        "envoy.filters.http.ext_proc",
+        "filters.http.ext_proc.v3.ExternalProcessor",
+        grpc_service={"envoy_grpc": {"cluster_name": "picker"}},
+        processing_mode={f"{way}_{part}": mode for way in ("request", "response") for part, mode in modes.items()},
+        message_timeout="1000s",
+    )
+    route = {"match": {"prefix": "/"}, "route": {"cluster": "replicas", "timeout": "0s"}}
+    manager = extension(
+        "envoy.filters.network.http_connection_manager",
+        "filters.network.http_connection_manager.v3.HttpConnectionManager",
+        stat_prefix="http",
+        http_filters=[ask, ROUTER],
+        route_config={"virtual_hosts": [{"name": "all", "domains": ["*"], "routes": [route]}]},
+    )
+    replicas = {
+        "name": "replicas",
+        "type": "ORIGINAL_DST",
+        "lb_policy": "CLUSTER_PROVIDED",
+        "original_dst_lb_config": {"use_http_header": True, "http_header_name": "x-gateway-destination-endpoint"},
+    }
+    tls = extension("envoy.transport_sockets.tls", "transport_sockets.tls.v3.UpstreamTlsContext")
+    tls["typed_config"]["common_tls_context"] = {"alpn_protocols": ["h2"]}
+    to_picker = {
+        "name": "picker",
+        "load_assignment": load_assignment("picker", [socket_address(picker.address)]),
+        "transport_socket": tls,
+        **http_options(explicit_http_config={"http2_protocol_options": {}}),
+    }
+    address = Address("127.0.0.1", free_port())
+    resources = {
+        "listeners": [{"address": socket_address(address), "filter_chains": [{"filters": [manager]}]}],
+        "clusters": [one | {"circuit_breakers": {"thresholds": [_MANY]}} for one in (replicas, to_picker)],
+    }
+    with serving(Foreign({"static_resources": resources}, address, ())) as url:
+        yield url
