@@ -41,7 +41,7 @@ def private_network():
     The picker listens on every interface, and no flag changes that. This needs root, or `unshare --map-root-user`.
     """
     libc = ctypes.CDLL(None, use_errno=True)
-    with open("/proc/thread-self/ns/net") as home:
+    with Path("/proc/thread-self/ns/net").open() as home:
         if libc.unshare(_CLONE_NEWNET):
             raise OSError(f"Cannot make a network namespace: {os.strerror(ctypes.get_errno())}. Run this as root.")
         try:
