@@ -1,8 +1,10 @@
 """One run with faults, under a real Prometheus: the chart's programs on a real API server."""
 
+import math
 import os
 import signal
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -10,7 +12,7 @@ import pytest
 from rigs.apiserver import api_server
 from rigs.client import ask, question
 from rigs.collector import collector
-from rigs.engine import GOOD_TOKENS, Engine, Reply, answer_with, empty
+from rigs.engine import GOOD_TOKENS, Engine, Reply, answer_with, empty, healthy, json_reply
 from rigs.install import Operator, installed
 from rigs.manifests import guard, status_when
 from rigs.processes import wait_until
@@ -21,6 +23,7 @@ _KINDS = {"podmonitors": "PodMonitor", "prometheusrules": "PrometheusRule"}
 _GROUP = "monitoring.coreos.com"
 # The usage is not what the tokenizer counts, so it is also drift.
 _WITH_USAGE = answer_with(GOOD_TOKENS, usage=(30, 7))
+_LONG_ENOUGH_TO_TIME = answer_with([f" word{number}" for number in range(20)], usage=(30, 20))
 
 
 @dataclass
@@ -77,9 +80,10 @@ def run(install):
     }
     pages = {component: f"http://127.0.0.1:{ports[component, 'metrics']}/metrics" for component, _ in ports}
     with Engine(_WITH_USAGE) as good, Engine(empty) as bad, prometheus(scrape_jobs(ports)) as server:
+        good.canary_script, bad.canary_script = _with_odds(healthy, 0.6), _with_odds(healthy, 0.601)
         url, url_without_replicas = _apply_guards(install, good, bad)
         server.catch_up()  # An event shows as an increase only if its counter was scraped before it.
-        bad.canary_script = empty
+        bad.canary_script = _with_odds(empty, 0.601)
         # Twice, since a histogram has no series until its first sample.
         for _ in range(2):
             server.catch_up()
@@ -87,10 +91,20 @@ def run(install):
         assert ask(url, question(max_tokens=1000)).status == 200
         assert ask(url, question("tide " * 5000)).code == "context_length_exceeded"
         assert ask(url_without_replicas, question()).code == "no_healthy_replica"
-        wait_until(lambda: server.query("inferenceguard_bad_group_info"), "the bad replica to be found")
+        good.play(_LONG_ENOUGH_TO_TIME)
+        assert {ask(url, question(stream=True)).status for _ in range(10)} == {200}
+        for series in ("bad_group_info", "agreement_distance", "group_time_per_token_seconds"):
+            wait_until(partial(server.query, f"inferenceguard_{series}"), series)
         _fail_open(install, url)
         server.catch_up()
         yield Run(server, pages)
+
+
+def _with_odds(script, chance):
+    """Also gives token probabilities, to whoever asks for them."""
+    odds = [{"token": "The", "logprob": math.log(chance)}, {"token": "A", "logprob": math.log(1 - chance)}]
+    reply = json_reply({"choices": [{"logprobs": {"content": [{"top_logprobs": odds}]}}]})
+    return lambda request: reply if request.json.get("logprobs") else script(request)
 
 
 def _apply_guards(install, good, bad):

@@ -2,11 +2,11 @@ import contextlib
 import json
 import math
 import re
-import urllib.request
 from pathlib import Path
 
 import pytest
 
+from rigs.client import ask
 from rigs.install import CHART
 from rigs.processes import wait_until
 from rigs.prometheus import alerts, dashboard
@@ -17,8 +17,6 @@ METRIC = re.compile(r"(?<![\w\"])(?:inferenceguard|envoy|gen_ai)_\w+")
 # The run has no event for these panels, so their series must be there, and may be at zero.
 QUIET = {"Bad answers let through", "Fallbacks and demand", "Resumes", "Open attempts by group"}
 QUIET |= {"Slow and hung groups", "Groups at the gate", "Shed and turned away"}
-# Its engines give no token probabilities, and their answers are too short to be timed.
-UNMEASURED = {"Distance to the nearest peer", "Time per token by group"}
 
 
 def filled_in(expression):
@@ -28,10 +26,6 @@ def filled_in(expression):
 @pytest.mark.parametrize(("title", "expression"), QUERIES, ids=[title for title, _ in QUERIES])
 def test_every_dashboard_query_returns_data(run, title, expression):
     found = run.prometheus.query(filled_in(expression))
-    if title in UNMEASURED:
-        with urllib.request.urlopen(run.pages["operator"], timeout=30) as page:
-            assert f"# TYPE {METRIC.search(expression)[0]} gauge" in page.read().decode()
-        return
     assert any(not math.isnan(value) for _, value in found)
     if title not in QUIET:
         assert any(value > 0 for _, value in found)
@@ -82,8 +76,10 @@ def test_a_faults_log_line_names_the_pod(run, install):
 
 
 def test_alerts_read_metrics_that_exist(run):
+    """Some of the operator's gauges have no series until what they tell of happens."""
+    page = ask(run.pages["operator"], path="/metrics", method="GET").body.decode()
     for name in {name for alert in alerts() for name in METRIC.findall(alert["expr"])}:
-        assert run.prometheus.query(name), name
+        assert run.prometheus.query(name) or f"# TYPE {name} gauge" in page, name
 
 
 def test_every_metric_is_documented(run):
