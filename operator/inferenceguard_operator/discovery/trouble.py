@@ -6,12 +6,13 @@ import ssl
 from inferenceguard_filters.engine_client import EngineClient, NoAnswer, TimedOut, Untrusted
 from inferenceguard_operator.workloads.offer import Trouble
 
+_CHECK_THE_PORT = "Check the port, which on a cluster is the Service's targetPort"
 _TLS = Trouble("it speaks TLS, and the guard speaks plain HTTP to it. Set backend.tls")
-_PLAIN = Trouble("it does not speak TLS. Remove backend.tls, or check the Service's targetPort", may_be_starting=True)
+_PLAIN = Trouble(f"it does not speak TLS. {_CHECK_THE_PORT}, or remove backend.tls", may_be_starting=True)
 _HANGS_UP = Trouble("it hangs up after the TLS handshake. It may want a client certificate, and the guard has none")
-_REFUSED = Trouble("it refuses connections. Check the Service's targetPort", may_be_starting=True)
-_NO_ROUTE = Trouble("it cannot be connected to. Let the operator's pods through its NetworkPolicy")
-_NOT_HTTP = Trouble("it hangs up, or does not speak HTTP/1.1. Check the Service's targetPort", may_be_starting=True)
+_REFUSED = Trouble(f"it refuses connections. {_CHECK_THE_PORT}", may_be_starting=True)
+_NO_ROUTE = Trouble("it cannot be connected to. Let the operator through its NetworkPolicy or firewall")
+_NOT_HTTP = Trouble(f"it hangs up, or does not speak HTTP/1.1. {_CHECK_THE_PORT}", may_be_starting=True)
 _EXPLAINED_ELSEWHERE = (401, 403, 408, 429, 500, 502, 503, 504)
 """It wants an API key, or is loading or busy."""
 
