@@ -89,7 +89,7 @@ class Fleet:
 
     def wait_until(self, predicate, what):
         try:
-            return wait_until(predicate, what, 120)
+            return wait_until(predicate, what, 90)
         except AssertionError as error:
             pods = {name: (pod.image, pod.is_ready, pod.condition(GATE)) for name, pod in self.pods.items()}
             raise AssertionError(f"{error}\n{pods}\n{self.status().get('replicas')}") from None

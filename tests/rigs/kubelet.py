@@ -103,7 +103,7 @@ class Kubelet:
         return {pod.name: pod for pod in self.history(namespace) if not pod.is_gone}
 
     def _watch(self):
-        query = {"watch": "true", "fieldSelector": f"spec.nodeName={NODE}"}
+        query = {"watch": "true", "resourceVersion": "0", "fieldSelector": f"spec.nodeName={NODE}"}
         with suppress(httpx.TransportError), self.api.stream("GET", "/api/v1/pods", params=query) as events:
             for event in map(json.loads, events.iter_lines()):
                 body = event["object"]
