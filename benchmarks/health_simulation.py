@@ -42,7 +42,6 @@ from inferenceguard_filters.contract.policy.model import ModelPolicy
 from inferenceguard_filters.contract.reports import Outcome, Traffic
 from inferenceguard_operator.health.canaries import canaries_for
 from inferenceguard_operator.health.events import Reason
-from inferenceguard_operator.health.evidence.hangs import Inactivity
 from inferenceguard_operator.health.pool import Pool
 from inferenceguard_operator.health.probe import TIMEOUT_SECONDS
 from inferenceguard_operator.health.results import PASSED, TIMED_OUT, Result, Verdict
@@ -152,9 +151,9 @@ class World:
         del self.wakes[uid]
         if uid in self.silent:
             self.asking.add(uid)
-            self.after(
-                TIMEOUT_SECONDS - ROUND_SECONDS, self.time_out, uid, pool.canaries.most_urgent(member, self.now), start
-            )
+            if canary := pool.canaries.most_urgent(member, self.now):
+                pool.hangs.note_sent(member, canary, start)
+            self.after(TIMEOUT_SECONDS - ROUND_SECONDS, self.time_out, uid, canary, start)
             return
         eventful = member.conviction or pool.canaries.all_fail
         for canary in pool.canaries.due(member, start):
@@ -243,7 +242,7 @@ class World:
         is_over = self.now >= until
         worked, waiting = sends_tokens or is_over, {"in_flight": 1 - is_over, "longest_prompt_tokens": prompt_tokens}
         pool.note_traffic("processor", Traffic(guard="guard", replica=uid, worked=worked, **waiting), self.now)
-        if self.has_counters and (uid in self.asking or member.file(Inactivity).unanswered):
+        if self.has_counters and member in pool.hangs.due_looks(self.now):
             pool.hangs.note_counters(member, f"{self.now if counters_move else 0}".encode(), self.now)
         self.settle()
         if not is_over:

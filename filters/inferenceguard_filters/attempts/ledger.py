@@ -116,9 +116,13 @@ class Ledger:
         self._meter.note_status(failed=status in FAILURE_STATUSES, now=self._state.meters.clock())
 
     def output(self, judge: Judge | None) -> None:
-        self._meter.worked = True
+        self._note_work()
         if self._began_after is None and judge and judge.answer.streamed:
             self._began_after = time.monotonic() - self._started
+
+    def _note_work(self) -> None:
+        if self._state.meters.note_work(self._meter):
+            self._state.news.set()
 
     def fault(self, fault: Fault, enforced: bool, judge: Judge | None) -> None:
         telemetry, guard, answer = self._state.telemetry, self._policy.name, judge.answer if judge else None
@@ -200,7 +204,9 @@ class Ledger:
 
     def close(self, judge: Judge | None, *, delivered: bool) -> None:
         self._meter.open.discard(self)
-        self._meter.worked |= bool(judge and judge.done)
+        self._meter.given_up.discard(self)
+        if judge and judge.done:
+            self._note_work()
         self.give_up = lambda: None
         if not (judge and (judge.done or (judge.begun and self.rules.watch is Watch.FIRST_OUTPUT))):
             self._broke_off()

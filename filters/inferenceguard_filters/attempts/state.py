@@ -20,6 +20,7 @@ from inferenceguard_filters.telemetry.metrics import Telemetry
 
 _MAX_UNSENT_OUTCOMES = 2000
 _MAX_CACHED_ROUTES = 10_000
+_GIVE_UP_EVERY_SECONDS = 0.25
 
 
 class ProcessorState:
@@ -39,12 +40,13 @@ class ProcessorState:
         self.policies: dict[str, Policy] = {}
         self.version: str | None = None
         self.outcomes: deque[Outcome] = deque(maxlen=_MAX_UNSENT_OUTCOMES)
+        self._giving_up: asyncio.Task[None] | None = None
 
     def apply(self, version: str, policies: list[Policy]) -> None:
-        for policy in policies:
-            before = self.policies.get(policy.name)
-            for replica in set(policy.health.hung).difference(before.health.hung if before else ()):
-                self.meters.give_up(policy.name, replica)
+        if self._giving_up:
+            self._giving_up.cancel()
+        hung = [(policy.name, replica) for policy in policies for replica in policy.health.hung]
+        self._giving_up = asyncio.create_task(self._give_up_on(hung)) if hung else None
         self.policies, self.version = {policy.name: policy for policy in policies}, version
         self.policy_for_route.cache_clear()
         self.admitter.prepare(policies)
@@ -60,7 +62,16 @@ class ProcessorState:
         states = (self.admitter.state(policy) for policy in self.policies.values())
         return self.version is not None and all(state.reason != "Loading" for state in states)
 
+    async def _give_up_on(self, hung: list[tuple[str, str]]) -> None:
+        """It goes on, since a request may have been on its way to the replica when the news came."""
+        while True:
+            for guard, replica in hung:
+                self.meters.give_up(guard, replica)
+            await asyncio.sleep(_GIVE_UP_EVERY_SECONDS)
+
     async def close(self) -> None:
+        if self._giving_up:
+            self._giving_up.cancel()
         await self.accounts.close()
         await self.admitter.close()
 

@@ -18,6 +18,12 @@ _MAX_COMPARED = 2000
 SLOWEST_PREFILL_TOKENS_PER_SECOND = 25
 _SLOWEST_SECONDS_PER_TOKEN = 1
 _FORGET_SECONDS = 120
+_LONG_QUIET_SECONDS = 10
+"""The control plane may be about to hold the replica back, so it is told at once when such a silence ends."""
+_GIVE_UP_QUIET_SECONDS = 2
+"""No stream that still flows is given up, whatever the control plane has heard of its replica."""
+_GIVE_UP_AT_ONCE = 32
+"""Their retries must fit in Envoy's budget."""
 _FAILURE_WEIGHT = 0.1
 _FAILURE_HALF_LIFE_SECONDS = 10
 _FULL_RATE = 0.25
@@ -54,7 +60,11 @@ class Meter:
     models: Counter[str] = field(default_factory=Counter)
     traits: dict[str, dict[int, list[str]]] = field(default_factory=dict)
     open: set[OpenAttempt] = field(default_factory=set)
+    given_up: set[OpenAttempt] = field(default_factory=set)
+    """Those that are still open only observe a stall, or already have their whole answer."""
     used_at: float = 0
+    quiet_since: float = 0
+    """When it last worked, or else when the oldest of an unbroken run of attempts began."""
     _failure_rate: float = 0
     _failure_rate_at: float = 0
 
@@ -83,7 +93,7 @@ class Meter:
         rate = self.failure_rate(now)
         self._failure_rate, self._failure_rate_at = rate + _FAILURE_WEIGHT * (failed - rate), now
 
-    def report(self, guard: str, replica: str) -> Traffic:
+    def report(self, guard: str, replica: str, now: float) -> Traffic:
         report = Traffic(
             guard=guard,
             replica=replica,
@@ -92,6 +102,7 @@ class Meter:
             answers=self.answers,
             answer_seconds=self.answer_seconds,
             worked=self.worked,
+            quiet_seconds=now - self.quiet_since,
             longest_wait_seconds=self.longest_wait_seconds,
             token_seconds=tuple(self.token_seconds),
             in_flight=len(self.open),
@@ -109,6 +120,8 @@ class Meter:
 class Meters:
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self.clock = clock
+        self.has_woken = False
+        """A replica has worked after a long silence, so the next report should not wait."""
         self._meters: dict[tuple[str, str], Meter] = {}
         self._unreported: set[tuple[str, str]] = set()
 
@@ -116,8 +129,16 @@ class Meters:
         """Counts an attempt."""
         meter = self._meters.get((guard, replica)) or self._meters.setdefault((guard, replica), Meter())
         meter.requests, meter.used_at = meter.requests + 1, self.clock()
+        meter.quiet_since = meter.quiet_since if meter.open else meter.used_at
         self._unreported.add((guard, replica))
         return meter
+
+    def note_work(self, meter: Meter) -> bool:
+        """Returns whether that is news."""
+        now = self.clock()
+        is_news = now - meter.quiet_since >= _LONG_QUIET_SECONDS
+        meter.worked, meter.quiet_since, self.has_woken = True, now, self.has_woken or is_news
+        return is_news
 
     def has_room(self, guard: str, replicas: Iterable[str]) -> bool:
         """Whether one of these is likely to take a request. In a pool that is full none is, so nothing is retried."""
@@ -133,13 +154,17 @@ class Meters:
         return max(one.unseen_seconds + one.longest_prompt_tokens / SLOWEST_PREFILL_TOKENS_PER_SECOND for one in meters)
 
     def give_up(self, guard: str, replica: str) -> None:
+        """Call it again and again for as long as the replica is hung."""
         meter = self._meters.get((guard, replica))
-        for attempt in list(meter.open) if meter else ():
-            attempt.give_up()
+        if meter and self.clock() - meter.quiet_since >= _GIVE_UP_QUIET_SECONDS:
+            attempts = list(meter.open - meter.given_up)[:_GIVE_UP_AT_ONCE]
+            meter.given_up = meter.open & {*meter.given_up, *attempts}
+            for attempt in attempts:
+                attempt.give_up()
 
     def report(self) -> tuple[Traffic, ...]:
         """Of the replicas that have had an attempt open since the last report."""
-        reports = tuple(self._meters[key].report(*key) for key in self._unreported)
+        reports, self.has_woken = tuple(self._meters[key].report(*key, self.clock()) for key in self._unreported), False
         self._unreported = {key for key in self._unreported if self._meters[key].open}
         long_ago = self.clock() - _FORGET_SECONDS
         self._meters = {key: one for key, one in self._meters.items() if one.open or one.used_at > long_ago}

@@ -128,7 +128,8 @@ async def _send_reports(channel: grpc.aio.Channel, node: str, state: ProcessorSt
             sent = (state.version, counting)
             traffic: tuple[reports.Traffic, ...] = ()
             # A fault is weighed against the requests that came with it.
-            if time.monotonic() >= traffic_due or any(outcome.tenant is not None for outcome in outcomes):
+            is_due = time.monotonic() >= traffic_due or state.meters.has_woken
+            if is_due or any(outcome.tenant is not None for outcome in outcomes):
                 traffic, traffic_due = state.meters.report(), time.monotonic() + _HEARTBEAT_SECONDS / 2
             report = reports.Report(
                 node=node, policy_version=state.version, counting=news, outcomes=outcomes, traffic=traffic, fates=fates

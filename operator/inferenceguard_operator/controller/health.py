@@ -49,6 +49,7 @@ class HealthLoop:
             del self._inputs[key], self._views[key]
         self.monitor.keep_only(self._resources)
         uids_in = functools.cache(lambda namespace: {pod.uid for pod in pods.within(namespace) if not pod.is_ending})
+        presences_in = functools.cache(lambda namespace: {pod.uid: pod.presence for pod in pods.within(namespace)})
         for guarded, policy in ((one, one.plan.policy) for one in guards if one.plan):
             key, saved = guarded.resource.key, guarded.resource.status.get("health")
             spec, groups, namespace = guarded.health_spec, guarded.groups, guarded.resource.namespace
@@ -62,6 +63,7 @@ class HealthLoop:
                 watched = _with_speculation(policy, groups)
                 view = self.monitor.watch(watched, spec, groups, saved, pod_uids=uids_in(namespace), **options)
                 self._inputs[key], self._views[key] = inputs, view
+            self.monitor.note_pods(key, presences_in(namespace))
         return dict(self._views)
 
     def take_events(self) -> list[tuple[Resource, Event]]:

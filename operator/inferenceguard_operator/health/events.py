@@ -18,6 +18,7 @@ class Reason(StrEnum):
     BEHAVIOUR_CHANGED = "BehaviourChanged"
     ADAPTER_FAILED = "AdapterFailed"
     UNRESPONSIVE = "Unresponsive"
+    POD_LOST = "PodLost"
     SLOW = "Slow"
     DISAGREES = "Disagrees"
     HELD = "Held"

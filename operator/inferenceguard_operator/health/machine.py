@@ -14,6 +14,9 @@
           ▼     ▼
           SET_ASIDE             Out of rotation with no conviction: by annotation, or for the moment after its release.
 
+Past the gate, a group in any stage may also have lost a Pod. It then gets no new requests either, from `LostPod` until
+`Rejoined`. That is no conviction: it adds no strike, and takes none of the room for quarantined groups.
+
 Only a finding moves a group, so an outage or a missing object, which brings none, changes nothing. In any order of
 findings, a group passes the gate only by `Admitted` and never goes back behind it, and a conviction ends only by
 `Pardoned`, by `Withdrawn`, or by `Cleared` once its time is served.
@@ -25,7 +28,7 @@ from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from inferenceguard_operator.health.events import Event, Reason
-from inferenceguard_operator.health.stored import Conviction
+from inferenceguard_operator.health.stored import Conviction, Loss
 from inferenceguard_operator.workloads.groups import Group
 
 _PROBATION_SECONDS = 86400
@@ -57,6 +60,7 @@ class Standing(NamedTuple):
     strikes: int = 0
     """Convictions that followed one another closely."""
     recovered_at: float = 0
+    loss: Loss | None = None
 
 
 class Finding:
@@ -88,6 +92,15 @@ class FellSilent(Finding):
 
 class Spoke(Finding):
     """It is silent no more."""
+
+
+@dataclass(frozen=True)
+class LostPod(Finding):
+    loss: Loss
+
+
+class Rejoined(Finding):
+    """It has all its Pods again, and works."""
 
 
 @dataclass(frozen=True)
@@ -199,6 +212,19 @@ def _pardon(standing: Standing, pardoned: Pardoned, _: Circumstances) -> Step:
     return standing._replace(conviction=None, strikes=standing.strikes * pardoned.keeps_strikes), []
 
 
+def _note_loss(standing: Standing, lost: LostPod, at: Circumstances) -> Step | None:
+    """One loss often brings on others, and only the first is told."""
+    if not standing.loss:
+        event = Event.about(at.group, Reason.POD_LOST, f"has lost a pod. {lost.loss.message}")
+        return standing._replace(loss=lost.loss), [event]
+    return (standing._replace(loss=lost.loss), []) if lost.loss.is_fatal and not standing.loss.is_fatal else None
+
+
+def _rejoin(standing: Standing, _: Rejoined, at: Circumstances) -> Step | None:
+    event = Event.about(at.group, Reason.RECOVERED, "has all its pods again.")
+    return (standing._replace(loss=None), [event]) if standing.loss else None
+
+
 def _take_out(standing: Standing, _: TakenOut, at: Circumstances) -> Step:
     why = standing.conviction.evidence if standing.conviction else "Its annotation asks for that."
     return standing, [Event.about(at.group, Reason.QUARANTINED, f"is out of rotation{_where(at)}. {why}")]
@@ -217,8 +243,13 @@ def _where(at: Circumstances) -> str:
 _Transitions = Mapping[type[Finding], tuple[Stage, Callable[[Standing, Any, Circumstances], Step | None]]]
 
 
+def _losing_pods(stays: Stage) -> _Transitions:
+    return {LostPod: (stays, _note_loss), Rejoined: (stays, _rejoin)}
+
+
 def _convicted(stays: Stage, released: Stage) -> _Transitions:
     return {
+        **({} if stays in AT_THE_GATE else _losing_pods(stays)),
         Guilty: (stays, _prolong),
         Cleared: (released, _release),
         Withdrawn: (released, _release),
@@ -227,7 +258,12 @@ def _convicted(stays: Stage, released: Stage) -> _Transitions:
 
 
 def _sound(stays: Stage, convicted: Stage) -> _Transitions:
-    return {Guilty: (convicted, _convict), Cleared: (stays, _end_probation), Pardoned: (stays, _pardon)}
+    return {
+        **_losing_pods(stays),
+        Guilty: (convicted, _convict),
+        Cleared: (stays, _end_probation),
+        Pardoned: (stays, _pardon),
+    }
 
 
 def _at_the_gate(stays: Stage) -> _Transitions:

@@ -6,7 +6,7 @@ import logging
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from prometheus_client.core import Metric
@@ -24,6 +24,7 @@ from inferenceguard_operator.health import comparisons, metrics, samples, status
 from inferenceguard_operator.health.canaries import ADAPTER, Canary, adapter_questions, canaries_for, tool_questions
 from inferenceguard_operator.health.events import Event, Restart
 from inferenceguard_operator.health.evidence.agreement import Sampling
+from inferenceguard_operator.health.evidence.hangs import LOOK_SECONDS, Inactivity
 from inferenceguard_operator.health.pool import Pool
 from inferenceguard_operator.health.probe import USER_AGENT, SpeechHistory, probe
 from inferenceguard_operator.health.results import CanaryRun, Result, Verdict
@@ -32,10 +33,10 @@ from inferenceguard_operator.health.stored import Saved
 from inferenceguard_operator.health.view import View
 from inferenceguard_operator.spec.health import Health
 from inferenceguard_operator.workloads.groups import Group
+from inferenceguard_operator.workloads.presence import Presence
 
 _log = logging.getLogger(__name__)
 
-_LOOK_SECONDS = 5
 _TICK_SECONDS = 0.1
 _BUSY_TICK_SECONDS = 0.02
 _REST_PER_TICK = 10
@@ -44,6 +45,7 @@ _MAX_STARTS_PER_TICK = 16
 _MAX_IN_FLIGHT = 128
 _MAX_IN_FLIGHT_PER_GUARD = 8
 """So that one guard's slow replicas cannot hold up the canaries of the others."""
+_MAX_LOOKS_PER_GUARD = 32
 _MAX_SAMPLING = 16
 _MAX_SAMPLING_PER_GUARD = 2
 _SAMPLE_SECONDS = 30
@@ -68,6 +70,8 @@ class _Watched:
     """Samples are taken alongside the canaries, which must never wait for one."""
     checking: set[str] = field(default_factory=set)
     """The groups on which an adapter is being checked, likewise alongside."""
+    looking: set[Member] = field(default_factory=set)
+    """Those whose counters are being read."""
     view: View | None = None
     is_paused: bool = False
 
@@ -116,6 +120,10 @@ class Monitor(Collector):
         watched.view = status.view(pool)
         return watched.view
 
+    def note_pods(self, guard: str, presences: Mapping[str, Presence]) -> None:
+        """Of all that are in its namespace, by UID."""
+        self._guards[guard].pool.losses.follow(presences)
+
     def keep_only(self, guards: Iterable[str]) -> None:
         for name in self._guards.keys() - set(guards):
             del self._guards[name]
@@ -153,6 +161,7 @@ class Monitor(Collector):
                 watched.busy.clear()
                 watched.sampling.clear()
                 watched.checking.clear()
+                watched.looking.clear()
 
     def _tick(self, tasks: asyncio.TaskGroup) -> None:
         now = self._clock()
@@ -169,6 +178,7 @@ class Monitor(Collector):
                 if now >= member.file(_MetricsRead).at + watched.pool.interval:
                     member.file(_MetricsRead).at = now
                     tasks.create_task(_read_metrics(watched, member))
+        self._start_looks(tasks, active, now)
         self._start_samples(tasks, active, now)
         self._start_adapter_checks(tasks, active, now)
 
@@ -224,39 +234,47 @@ class Monitor(Collector):
         for _ in pool.canaries.due(member, self._clock()):
             canary = pool.canaries.most_urgent(member, self._clock())
             if canary and pool.members.get(uid) is member and member.group.addresses:
-                sent_at = self._clock()
-                result = await self._ask(watched, member, canary)
-                pool.note_canary(uid, canary, result, sent_at, self._clock())
-                watched.counts.canaries[canary.name, result.verdict] += 1
-                if pool.canaries.takes_more_questions(member, CanaryRun(canary, result, sent_at, self._clock())):
-                    ask, questions = functools.partial(self._ask, watched, member), tool_questions(canary.model)
+                run = await self._run_canary(watched, member, canary)
+                if pool.canaries.takes_more_questions(member, run):
+                    ask = functools.partial(_probe, member, access=watched.policy.access)
+                    questions = tool_questions(canary.model)
                     pool.note_more_questions(uid, await comparisons.fails_with_tools(ask, questions), self._clock())
         watched.busy.discard(uid)
 
-    async def _ask(self, watched: _Watched, member: Member, canary: Canary) -> Result:
-        """While a canary goes unanswered, the engine is asked in other ways whether it works."""
+    async def _run_canary(self, watched: _Watched, member: Member, canary: Canary) -> CanaryRun:
+        hangs, sent_at = watched.pool.hangs, self._clock()
+        hangs.note_sent(member, canary, sent_at)
+        result = await _probe(
+            member, canary, watched.policy.access, on_token=lambda: hangs.note_work(member, self._clock())
+        )
+        watched.pool.note_canary(member.group.uid, canary, result, sent_at, self._clock())
+        watched.counts.canaries[canary.name, result.verdict] += 1
+        return CanaryRun(canary, result, sent_at, self._clock())
 
-        async def keep_looking() -> None:
-            await asyncio.sleep(_LOOK_SECONDS)
-            while True:
-                await asyncio.gather(self._look(watched, member), asyncio.sleep(_LOOK_SECONDS))
-
-        sent_at, looking = self._clock(), asyncio.create_task(keep_looking())
-        try:
-            result = await _probe(member, canary, watched.policy.access)
-        finally:
-            looking.cancel()
-        if result.unanswered and self._clock() - sent_at < _LOOK_SECONDS:
-            await self._look(watched, member)
-        return result
+    def _start_looks(self, tasks: asyncio.TaskGroup, active: list[_Watched], now: float) -> None:
+        """A group that keeps someone waiting is asked in other ways whether it works."""
+        room = min(_MAX_STARTS_PER_TICK, _MAX_IN_FLIGHT - sum(len(one.looking) for one in self._guards.values()))
+        due = [(watched, member) for watched in active for member in watched.pool.hangs.due_looks(now)]
+        for watched, member in sorted(due, key=lambda entry: entry[1].file(Inactivity).looked_at):
+            if room > 0 and len(watched.looking) < _MAX_LOOKS_PER_GUARD and member not in watched.looking:
+                room -= 1
+                watched.looking.add(member)
+                member.file(Inactivity).looked_at = now
+                tasks.create_task(self._look(watched, member))
+        for watched in active:
+            for member, canary in watched.pool.hangs.take_canaries_alongside():
+                tasks.create_task(self._run_canary(watched, member, canary))
 
     async def _look(self, watched: _Watched, member: Member) -> None:
-        policy = watched.policy
-        clients = [EngineClient(one, policy.access, _LOOK_SECONDS, USER_AGENT) for one in member.group.addresses]
-        readings = await asyncio.gather(*map(read_counters, clients))
-        watched.pool.hangs.note_counters(member, b"".join(readings), self._clock())
-        if any(await asyncio.gather(*(says_it_works(client, policy) for client in clients))):
-            watched.pool.hangs.note_work(member, self._clock())
+        policy, hangs = watched.policy, watched.pool.hangs
+        clients = [EngineClient(one, policy.access, LOOK_SECONDS, USER_AGENT) for one in member.group.addresses]
+        try:
+            readings = await asyncio.gather(*map(read_counters, clients))
+            has_moved = hangs.note_counters(member, b"".join(readings), self._clock())
+            if not has_moved and any(await asyncio.gather(*(says_it_works(client, policy) for client in clients))):
+                hangs.note_work(member, self._clock())
+        finally:
+            watched.looking.discard(member)
 
     def _publish(self, name: str, watched: _Watched, restarts: list[Restart]) -> None:
         events, watched.pool.events = watched.pool.events, []
@@ -286,7 +304,7 @@ def _waiting(watched: _Watched, now: float) -> list[Member]:
 async def _read_metrics(watched: _Watched, member: Member) -> None:
     try:
         for address in member.group.addresses:
-            client = EngineClient(address, watched.policy.access, _LOOK_SECONDS, USER_AGENT)
+            client = EngineClient(address, watched.policy.access, LOOK_SECONDS, USER_AGENT)
             if page := await read_page(client, "/metrics"):
                 for source in watched.pool.sources:
                     source.on_metrics(member, address, page)
@@ -294,11 +312,18 @@ async def _read_metrics(watched: _Watched, member: Member) -> None:
         _log.error("Reading metrics failed with an error of ours.", extra={"fields": {"error": describe_bug(bug)}})
 
 
-async def _probe(member: Member, canary: Canary, access: Access, adapter: str | None = None) -> Result:
+async def _probe(
+    member: Member,
+    canary: Canary,
+    access: Access,
+    adapter: str | None = None,
+    on_token: Callable[[], None] = lambda: None,
+) -> Result:
     try:
         # That an adapter is mute says nothing of the base model.
         name, speech = adapter or member.group.model_name, SpeechHistory() if adapter else member.file(SpeechHistory)
-        return await probe(member.group.addresses, canary.for_name(name) if name else canary, access, speech)
+        question = canary.for_name(name) if name else canary
+        return await probe(member.group.addresses, question, access, speech, on_token=on_token)
     except Exception as bug:  # A mistake of ours must convict nobody, and must not stop the other guards' canaries.
         _log.error("A canary failed with an error of ours.", extra={"fields": {"error": describe_bug(bug)}})
         return Result(Verdict.INCONCLUSIVE, "an error of ours")

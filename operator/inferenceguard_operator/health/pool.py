@@ -17,8 +17,9 @@ from inferenceguard_operator.health.evidence.agreement import AgreementEvidence
 from inferenceguard_operator.health.evidence.base import Evidence, Findings
 from inferenceguard_operator.health.evidence.canaries import CanaryEvidence
 from inferenceguard_operator.health.evidence.contract import ContractEvidence
-from inferenceguard_operator.health.evidence.hangs import HangEvidence
+from inferenceguard_operator.health.evidence.hangs import HangEvidence, Inactivity, is_silent
 from inferenceguard_operator.health.evidence.live_traffic import LiveTrafficEvidence
+from inferenceguard_operator.health.evidence.losses import LossEvidence
 from inferenceguard_operator.health.evidence.speed import SpeedEvidence, TrafficTotals
 from inferenceguard_operator.health.incidents import Incidents
 from inferenceguard_operator.health.machine import OUT, Finding, Objection, Stage, Standing
@@ -39,11 +40,12 @@ class Pool(Roster):
         super().__init__()
         self.canaries = CanaryEvidence(self)
         self.hangs, self.agreement = HangEvidence(self, self.canaries), AgreementEvidence(self, self.canaries)
-        self.adapters = AdapterEvidence(self)
+        self.adapters, self.losses = AdapterEvidence(self), LossEvidence(self, self.hangs)
         self.contract, self.incidents = ContractEvidence(self), Incidents(self, self.canaries)
         self.sources: list[Evidence] = [
             self.canaries,
             self.hangs,
+            self.losses,
             self.contract,
             LiveTrafficEvidence(self),
             self.adapters,
@@ -60,6 +62,7 @@ class Pool(Roster):
         self._restarts = rotation.Restarts()
         self._away_since: dict[Member, float] = {}
         self._has_lost_replica = False
+        self._shunned: object = ([], set())
         self._now = 0.0
 
     def configure(
@@ -89,13 +92,16 @@ class Pool(Roster):
     def restore(self, saved: Saved) -> None:
         """Follow it with `configure`, which drops what no longer applies."""
         self.agreement.safety.call_off()
+        self.losses.forget()
         self.canaries.proven, self.canaries.all_fail = list(saved.proven), set(saved.all_fail)
         self.revisions, self._restarts.times = Revisions(saved.revisions, saved.acceptances), list(saved.restarts)
         self._has_lost_replica = bool(saved.has_lost_replica)
         self.incidents.latest, self.incidents.blames = list(saved.incidents or ()), list(saved.blames or ())
         self.canaries.fails_with_tools = bool(saved.fails_with_tools)
         self.adapters.restore(saved.bad_adapters or {})
-        histories = {uid: History(uid=uid) for uid in (*saved.quarantined, *(saved.silent or ()))}
+        histories = {
+            uid: History(uid=uid) for uid in (*saved.quarantined, *(saved.silent or ()), *(saved.losses or ()))
+        }
         histories |= {one.uid: one for one in saved.groups}
         self.members, self.unlisted = {}, {uid: _restored(one, saved) for uid, one in histories.items()}
 
@@ -105,6 +111,7 @@ class Pool(Roster):
             groups=[_history(one) for one in members.values() if one.standing.strikes or len(members) == 1],
             quarantined=sorted(uid for uid, one in members.items() if one.is_out),
             silent=sorted(uid for uid, one in members.items() if one.standing.stage is Stage.SILENT) or None,
+            losses={uid: one.standing.loss for uid, one in members.items() if one.standing.loss} or None,
             has_lost_replica=self._has_lost_replica or None,
             proven=self.canaries.proven,
             all_fail=sorted(self.canaries.all_fail),
@@ -175,6 +182,7 @@ class Pool(Roster):
             if member.standing.strikes and (not member.conviction or all(one.clears(member) for one in self.sources)):
                 self._hear([(member, machine.Cleared())])
         self._note_absences(now)
+        self._note_the_shunned()
         due = list(self._restarts.due(self, self.canaries.all_fail, now))
         self.events += [Event.about(group, Reason.RESTARTING, "is being restarted.") for group in due]
         return [Restart(group.name, group.to_delete, now) for group in due]
@@ -191,21 +199,41 @@ class Pool(Roster):
         refused = failing if self.health.when_all_fail is WhenAllFail.REJECT else set()
         if self.health.when_all_fail is None and self.acts and self.canaries.fails_with_tools:
             refused = {Like.TOOLS}
-        staying = [one.conviction for one in self.serving if one.is_in_rotation]
-        hung = (one for one in self.serving if one.is_out and one.is_convicted_as(Reason.UNRESPONSIVE))
+        staying = [one.conviction or self.losses.is_down(one) for one in self.serving if one.is_in_rotation]
         return HealthPolicy(
             refuses_all=Like.ALL in refused,
             refuses_tools=Like.TOOLS in refused,
             all_bad=self.acts and bool(staying) and (Like.ALL in failing or all(staying)),
             has_lost_replica=self._has_lost_replica,
-            hung=tuple(address for one in hung for address in one.group.addresses),
+            hung=tuple(sorted(self._hung_addresses())) if self.acts else (),
         )
+
+    def _hung_addresses(self) -> set[str]:
+        """Where requests wait in vain. The last group's are given up only when it has both lost a Pod and stalled."""
+        hung, taking = self.losses.dead_addresses, set(rotation.taking_requests(self))
+        for member in self.serving:
+            if member in taking:
+                is_hung = self.losses.is_down(member) and member.file(Inactivity).has_stalled
+            else:
+                is_unresponsive = member.is_convicted_as(Reason.UNRESPONSIVE) and is_silent(member)
+                is_hung = is_unresponsive or self.losses.is_down(member)
+            hung.update(member.group.addresses if is_hung else ())
+        return hung
+
+    def _note_the_shunned(self) -> None:
+        """Who gets requests, and whose are given up, can change with time alone, and with no change of standing."""
+        troubled = (one for one in self.serving if one.conviction or one.standing.loss)
+        signs = [(one, is_silent(one), self.losses.is_down(one), one.file(Inactivity).has_stalled) for one in troubled]
+        before, self._shunned = self._shunned, (signs, self.losses.dead_addresses)
+        self.has_news |= self._shunned != before
 
     def _note_absences(self, now: float) -> None:
         """A group that has served and has lately left may come back, and may hold a caller's stored response."""
         gone = (*OUT, Stage.SILENT)
         away = (
-            one for one in self.members.values() if one.standing.stage in gone or not (one.group.addresses or one.waits)
+            one
+            for one in self.members.values()
+            if one.standing.stage in gone or one.standing.loss or not (one.group.addresses or one.waits)
         )
         self._away_since = {member: self._away_since.get(member, now) for member in away}
         has_lost = any(now - since < _MAY_RETURN_SECONDS for since in self._away_since.values())
@@ -218,7 +246,7 @@ class Pool(Roster):
             self._step(member, machine.AlreadyHeld())
         if before.name and group.quarantine_by_hand is False and before.quarantine_by_hand is not False:
             self._pardon(member, keeps_strikes=False)
-        if before.addresses != group.addresses:
+        if before.name and group.addresses and before.addresses != group.addresses:
             self.hangs.forget(member)
         return member
 
@@ -300,5 +328,6 @@ def _restored(history: History, saved: Saved) -> Member:
     stage = Stage.SILENT if history.uid in (saved.silent or ()) else Stage.VERIFYING
     if history.uid in saved.quarantined:
         stage = Stage.QUARANTINED if history.conviction else Stage.SET_ASIDE
-    standing = Standing(stage, "", history.conviction, history.strikes, history.recovered_at)
+    loss = (saved.losses or {}).get(history.uid)
+    standing = Standing(stage, "", history.conviction, history.strikes, history.recovered_at, loss)
     return Member(Group("", history.uid, ()), standing, history.has_passed, restarted_at=history.restarted_at)

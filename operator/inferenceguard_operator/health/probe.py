@@ -7,7 +7,7 @@ start it. Where a server has no raw completions, the replica must have spoken at
 """
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from inferenceguard_filters.answers.framing import Framer
@@ -23,7 +23,6 @@ from inferenceguard_operator.health.results import PASSED, UNREACHABLE, Result, 
 
 USER_AGENT = "inferenceguard-canary"
 TIMEOUT_SECONDS = 55
-"""With the default interval, it lets a hung replica be found within two minutes even if no caller uses it."""
 _SILENCE_SECONDS = 2
 _MAX_ANSWER_BYTES = 2 << 20
 _ENOUGH_PIECES = 64
@@ -52,6 +51,7 @@ async def probe(
     speech: SpeechHistory,
     timeout_seconds: float = TIMEOUT_SECONDS,
     silence_seconds: float = _SILENCE_SECONDS,
+    on_token: Callable[[], None] = lambda: None,
 ) -> Result:
     """A group passes when every pod that serves passes every repeat."""
     worst = PASSED
@@ -59,9 +59,9 @@ async def probe(
         client = EngineClient(address, access, timeout_seconds, USER_AGENT)
         for _ in range(canary.repeat):
             if canary.few_tokens:
-                result = await _Listener(client, canary, *canary.few_tokens, speech).ask(silence_seconds)
+                result = await _Listener(client, canary, *canary.few_tokens, speech, on_token).ask(silence_seconds)
             else:
-                result = await _Question(canary).ask(client)
+                result = await _Question(canary, on_token).ask(client)
             if result.failed:
                 return result
             if result != PASSED:
@@ -73,8 +73,8 @@ async def probe(
 class _Question:
     """One request, and its answer so far."""
 
-    def __init__(self, canary: Canary) -> None:
-        self._canary = canary
+    def __init__(self, canary: Canary, on_token: Callable[[], None]) -> None:
+        self._canary, self._on_token = canary, on_token
         self.judge = self._judge_for("")
 
     async def ask(self, client: EngineClient) -> Result:
@@ -86,8 +86,10 @@ class _Question:
                 judge = self.judge = self._judge_for(response.content_type)
                 size, look_at = 0, _ENOUGH_PIECES
                 while not judge.done:
-                    chunk = await response.chunk()
+                    chunk, pieces = await response.chunk(), judge.answer.pieces
                     judge.feed(chunk, end=not chunk)
+                    if judge.answer.pieces > pieces:
+                        self._on_token()
                     if (size := size + len(chunk)) > _MAX_ANSWER_BYTES:
                         judge.give_up("too_large")
                     if canary.built_in and results.is_nan_so_far(judge.answer):
@@ -119,6 +121,7 @@ class _Listener:
     chat: Canary
     raw: Canary
     speech: SpeechHistory
+    on_token: Callable[[], None]
 
     async def ask(self, silence_seconds: float) -> Result:
         address, known = self.client.address, self.speech.speaks_at_once
@@ -140,7 +143,7 @@ class _Listener:
         return self.client.address, self.chat.fingerprint
 
     async def _ask_unless_mute(self, silence_seconds: float) -> Result | None:
-        question = _Question(self.canary)
+        question = _Question(self.canary, self.on_token)
         asking = asyncio.create_task(question.ask(self.client))
         listening = asyncio.create_task(self._falls_mute(question, silence_seconds))
         try:
@@ -165,7 +168,7 @@ class _Listener:
 
     async def _speaks(self, few_tokens: Canary) -> bool | None:
         """False if it spent the tokens and showed nothing. None if it refused, failed or ended at once."""
-        question = _Question(few_tokens)
+        question = _Question(few_tokens, self.on_token)
         await question.ask(self.client)
         answer = question.judge.answer
         # Where a chat template opens a thought, NaN's tokens are counted as reasoning. So the count excuses only `raw`.

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Set
 
 from inferenceguard_operator.health.events import Reason
 from inferenceguard_operator.health.evidence.canaries import CanaryEvidence
-from inferenceguard_operator.health.machine import Stage
+from inferenceguard_operator.health.evidence.hangs import is_silent
 from inferenceguard_operator.health.roster import Member, Roster
 from inferenceguard_operator.spec.health import HealthAction
 from inferenceguard_operator.workloads.groups import Group
@@ -26,16 +26,31 @@ def to_keep_out(roster: Roster, canaries: CanaryEvidence) -> list[Member]:
     out = (convicted[: limit if roster.acts else 0] + by_hand)[: max(0, size - 1)]
     reachable = [member for member in out if member.reachable]
     # A peer that is down, or not Ready yet, does not stop this one from being the last.
-    if reachable and not any(_can_stand_in(one) for one in admitted if one not in out):
+    if reachable and not any(_can_stand_in(one) and not one.standing.loss for one in admitted if one not in out):
         out.remove(max(reversed(reachable), key=lambda one: one.group.is_ready))
     return out
 
 
 def taking_requests(roster: Roster) -> list[Member]:
-    """A silent group gets none while another can take them."""
+    """A group that has lost a Pod gets none while another can take them, and then neither does one that is silent."""
     kept = [member for member in roster.serving if member.is_in_rotation]
-    others = [one for one in kept if one.standing.stage is not Stage.SILENT or one.group.quarantine_by_hand is False]
-    return others if roster.acts and any(map(_can_stand_in, others)) else kept
+    if not roster.acts:
+        return kept
+    whole = _without(kept, {member for member in kept if member.standing.loss})
+    if not (silent := set(filter(is_silent, whole))):
+        return whole
+    # It may only be busy, so it goes on serving an adapter that no other group has.
+    elsewhere = {name for member in whole if member not in silent for name in _adapters(member)}
+    return _without(whole, {member for member in silent if _adapters(member) <= elsewhere})
+
+
+def _without(members: list[Member], unwanted: Set[Member]) -> list[Member]:
+    others = [one for one in members if one not in unwanted or one.group.quarantine_by_hand is False]
+    return others if any(map(_can_stand_in, others)) else members
+
+
+def _adapters(member: Member) -> frozenset[str]:
+    return member.group.offer.adapters if member.group.offer else frozenset()
 
 
 def _can_stand_in(member: Member) -> bool:

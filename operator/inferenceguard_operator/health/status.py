@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from enum import StrEnum
 
 from inferenceguard_filters.contract.jsontext import Json
+from inferenceguard_operator.health import rotation
 from inferenceguard_operator.health.events import Reason
 from inferenceguard_operator.health.evidence.base import MAX_NAMED_GROUPS
 from inferenceguard_operator.health.machine import Stage
@@ -14,7 +15,7 @@ from inferenceguard_operator.health.view import View
 from inferenceguard_operator.spec.health import HealthAction
 from inferenceguard_operator.workloads.pods import Gate, GateReason
 
-_SILENT = "It shows no sign of work, but may be writing a long answer that is not streamed. It keeps its open requests."
+_SILENT = "It shows no sign of work, but may only be busy. It gets no new requests, and keeps those that it has."
 
 
 class ReportedState(StrEnum):
@@ -67,13 +68,13 @@ def _gate_of(pool: Pool, member: Member) -> Gate:
         return Gate.of(GateReason.AWAITING_WORKERS, "The gate closes again once the rest of its group exists.")
     if member.waits:
         return Gate.of(GateReason.HELD if member.is_held else GateReason.VERIFYING, standing.objection)
-    if member.is_out:
+    if member.is_out or (_is_left_out_for_its_loss(pool, member) and not group.may_start_in_order):
         return Gate.of(GateReason.QUARANTINED, _describe(pool, member)[2])
     return Gate.of(GateReason.ADMITTED, "See its guard's status.replicas.")
 
 
 def _describe(pool: Pool, member: Member) -> tuple[ReportedState, str, str]:
-    conviction, by_hand = member.conviction, member.group.quarantine_by_hand
+    conviction, loss, by_hand = member.conviction, member.standing.loss, member.group.quarantine_by_hand
     if not member.group.addresses:
         return ReportedState.NOT_READY, "NotReady", "No pod that serves is ready."
     match member.standing.stage:
@@ -85,6 +86,10 @@ def _describe(pool: Pool, member: Member) -> tuple[ReportedState, str, str]:
             if conviction and not by_hand:
                 return ReportedState.QUARANTINED, conviction.reason, conviction.evidence
             return ReportedState.QUARANTINED, "Annotated", "Its annotation keeps it out of rotation."
+        case _ if loss and _is_out(pool, member):
+            return ReportedState.QUARANTINED, Reason.POD_LOST, loss.message
+        case _ if loss:
+            return ReportedState.FAILING, Reason.POD_LOST, f"{loss.message} {_why_still_in(pool, member)}"
         case _ if conviction:
             return ReportedState.FAILING, conviction.reason, f"{conviction.evidence} {_why_still_in(pool, member)}"
         case _ if by_hand:
@@ -106,21 +111,32 @@ def _describe(pool: Pool, member: Member) -> tuple[ReportedState, str, str]:
 
 
 def _is_out(pool: Pool, member: Member) -> bool:
-    return member.is_out and (bool(member.group.gated) or not pool.attached)
+    group = member.group
+    if member.is_out:
+        return bool(group.gated) or not pool.attached
+    has_gate_closed = bool(group.gated) and not group.may_start_in_order
+    return _is_left_out_for_its_loss(pool, member) and (has_gate_closed or not pool.attached)
+
+
+def _is_left_out_for_its_loss(pool: Pool, member: Member) -> bool:
+    return bool(member.standing.loss) and member not in rotation.taking_requests(pool)
 
 
 def _why_still_in(pool: Pool, member: Member) -> str:
-    if member.is_out:
+    if member.is_out or _is_left_out_for_its_loss(pool, member):
         return "It stays in rotation on your gateway, which cannot quarantine. The guard's own Service leaves it out."
     by_hand = member.group.quarantine_by_hand
+    peers = (one for one in pool.serving if one is not member and one.is_in_rotation)
     if not pool.enforce:
         cause = "the mode is Observe"
     elif by_hand is False:
         cause = "its annotation says so"
     elif pool.health.action is HealthAction.REPORT and not by_hand:
         cause = "health.action is Report"
-    elif not any(one.reachable for one in pool.serving if one is not member and one.is_in_rotation):
+    elif member.standing.loss or not any(one.reachable for one in peers if not one.standing.loss):
         cause = "it is the last"
+    elif member not in rotation.taking_requests(pool):
+        return "health.maxQuarantined is reached, but it gets no new requests while it shows no sign of work."
     else:
         cause = "health.maxQuarantined is reached"
     return f"It stays in rotation because {cause}."
@@ -150,7 +166,7 @@ def _overall(pool: Pool) -> tuple[str, str, str]:
 
 def _is_bad(pool: Pool, member: Member) -> bool:
     remarks = filter(None, (source.remark(member) for source in pool.sources))
-    return bool(member.conviction) or member.is_out or any(remark.is_bad for remark in remarks)
+    return bool(member.conviction or member.standing.loss) or member.is_out or any(remark.is_bad for remark in remarks)
 
 
 def _notes(pool: Pool) -> Iterator[str]:

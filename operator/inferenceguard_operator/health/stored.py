@@ -22,6 +22,14 @@ class Conviction(_Stored):
     canary: str | None = None
 
 
+class Loss(_Stored):
+    """A group has lost one of its Pods."""
+
+    message: str
+    is_fatal: bool
+    """The engine there is known to have stopped."""
+
+
 class History(_Stored):
     uid: str
     conviction: Conviction | None = None
@@ -103,6 +111,8 @@ class Saved(_Stored):
     """UIDs. Where more are convicted than may be out, every operator replica must choose the same ones."""
     silent: list[str] | None = None
     """The UIDs of the groups that get no new requests until they show a sign of work."""
+    losses: dict[str, Loss] | None = None
+    """By the group's UID."""
     has_lost_replica: bool | None = None
     proven: list[str] = []
     """The keys of the canaries that some replica has passed."""

@@ -74,6 +74,12 @@ class Group:
     offer: Offer | None = Offer()
     """Of its first replica. None until that has been asked."""
     role: Role = Role.WHOLE
+    pods: tuple[str, ...] = ()
+    """The UIDs of all its Pods."""
+    each_serves: bool = False
+    """It has no Pod that is only a worker."""
+    may_start_in_order: bool = False
+    """Its controller may replace no worker while its first Pod is not Ready."""
 
     @cached_property
     def addresses(self) -> tuple[str, ...]:
@@ -132,6 +138,9 @@ def _group(members: list[Pod], by_pod: Mapping[str, Sequence[Replica]]) -> Group
         namespace=pods[0].namespace,
         pod=pods[0].name,
         role=(replicas[0].pod if replicas else pods[0]).role,
+        pods=tuple(pod.uid for pod in pods),
+        each_serves=pods[0].layout.each_serves,
+        may_start_in_order=pods[0].place.kind == "StatefulSet",
     )
 
 

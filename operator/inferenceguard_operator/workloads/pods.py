@@ -12,6 +12,7 @@ from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_operator.workloads import kinds
 from inferenceguard_operator.workloads.endpoints import Role
 from inferenceguard_operator.workloads.multi_node import Layout, layout_of
+from inferenceguard_operator.workloads.presence import Presence, presence_of
 from inferenceguard_operator.workloads.roles import role_of
 
 QUARANTINE = "inferenceguard.io/quarantine"
@@ -73,6 +74,7 @@ class Pod:
     role: Role
     is_ending: bool
     """It has finished, or is being deleted. A finished Pod's address may already be another's."""
+    presence: Presence
     is_ready: bool
     has_probe: bool
     """Without one, it is Ready before its engine listens."""
@@ -122,6 +124,7 @@ def read_pod(body: Json) -> Pod:
         layout=layout,
         role=role_of(body),
         is_ending=status.get("phase") in ("Succeeded", "Failed") or bool(metadata.get("deletionTimestamp")),
+        presence=presence_of(body, serves=takes_requests),
         is_ready="Ready" in met,
         has_probe=any(one.get("readinessProbe") or one.get("startupProbe") for one in spec["containers"]),
         takes_requests=takes_requests,

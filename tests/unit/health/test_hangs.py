@@ -50,6 +50,7 @@ class Bench:
         name = member.group.uid
         if name not in self.asking and (canary := self.pool.canaries.most_urgent(member, self.now)):
             self.asking[name] = canary, self.now
+            self.pool.hangs.note_sent(member, canary, self.now)
         if name in self.asking and (result != TIMED_OUT or self.now - self.asking[name][1] >= TIMEOUT_SECONDS):
             canary, sent_at = self.asking.pop(name)
             self.pool.note_canary(name, canary, result, sent_at, self.now)
@@ -73,10 +74,10 @@ class Bench:
         pytest.param({"requests": 4, "result": of_status(503)}, id="it-turns-everyone-away"),
     ],
 )
-def test_a_hung_group_is_out_within_two_minutes_and_comes_back(signs):
+def test_a_hung_group_is_convicted_within_105_seconds_and_comes_back(signs):
     bench = Bench().run(85, **signs)
-    assert bench.rotation == "abc"
-    bench.run(35, **signs)
+    assert "Unresponsive" not in bench.reasons
+    bench.run(20, **signs)
     assert (bench.rotation, bench.reasons[0], bench.pool.policy.hung) == ("bc", "Unresponsive", ("a",))
     assert bench.run(1000, **signs).rotation == "bc"
     assert (bench.run(300, sick="").rotation, bench.pool.policy.hung) == ("abc", ())

@@ -8,6 +8,7 @@ from inferenceguard_operator.health import machine as m
 from inferenceguard_operator.health.events import Reason
 from inferenceguard_operator.health.machine import Stage, Standing
 from inferenceguard_operator.health.results import PASSED, TIMED_OUT, UNREACHABLE, Result, Verdict, of_status
+from inferenceguard_operator.health.stored import Loss
 from inferenceguard_operator.workloads.endpoints import Endpoint
 from inferenceguard_operator.workloads.groups import Group, PodRef
 from rigs.rollouts import Rollout, sound
@@ -19,6 +20,8 @@ BY_CANARY = m.Guilty(Reason.CANARY_FAILED, "It failed.", "answer")
 BY_TRAFFIC = m.Guilty(Reason.RETRIES_SUCCEED_ELSEWHERE, "It lost.")
 FINDINGS = [ADMITTED, CLEARED, OUT, BACK, DOUBT, FIRM, BY_CANARY, BY_TRAFFIC, m.FellSilent(), m.Spoke(), m.Withdrawn()]
 FINDINGS += [m.AlreadyHeld(), m.Pardoned(keeps_strikes=True), m.Pardoned(keeps_strikes=False)]
+LOST = m.LostPod(Loss(message="It is gone.", is_fatal=True))
+FINDINGS += [LOST, m.Rejoined()]
 EMPTY = Result(Verdict.BROKEN, "empty_response")
 
 
@@ -47,6 +50,8 @@ STORIES = {
     "a-conviction-goes-through-the-gate": ([BY_CANARY, ADMITTED], Stage.CONVICTED, "CanaryFailed"),
     "one-conviction-at-a-time": ([ADMITTED, BY_CANARY, BY_TRAFFIC], Stage.CONVICTED, "CanaryFailed"),
     "silence-convicts-nobody": ([ADMITTED, m.FellSilent(), m.Spoke()], Stage.SERVING, ""),
+    "a-loss-is-told-once": ([ADMITTED, LOST, LOST, m.Rejoined(), m.Rejoined()], Stage.SERVING, "PodLost Recovered"),
+    "nothing-is-lost-at-the-gate": ([LOST], Stage.VERIFYING, ""),
     "by-annotation": ([ADMITTED, OUT], Stage.SET_ASIDE, "Quarantined"),
     "needed-though-bad": ([ADMITTED, BY_CANARY, OUT, BACK], Stage.CONVICTED, "CanaryFailed Quarantined Released"),
     "mended": ([ADMITTED, BY_CANARY, OUT, CLEARED, BACK], Stage.SERVING, "CanaryFailed Quarantined Recovered Released"),
