@@ -12,7 +12,7 @@ real: Makes 313 answers with SmolLM2, sound and with NaN in its weights, and jud
 cost: The CPU time to read and check a chunk of one token, as the best of 5 streams. The last column adds the answer's
 state machine, which holds chunks and sets timers. The time for an unstreamed answer includes making the state machine.
 
-docs/detection.md has the figures, and names the sources of the published answers.
+benchmarks/README.md has the figures, and names the sources of the published answers.
 """
 
 import argparse
@@ -115,6 +115,6 @@ if __name__ == "__main__":
     if unknown := set(arguments.parts) - set(parts):
         parser.error(f"no such part: {', '.join(sorted(unknown))}")
     if {"outputs", "recorded"} & set(arguments.parts or parts) and not arguments.folder:
-        parser.error("outputs and recorded need a --folder of real model output; docs/detection.md lists some")
+        parser.error("outputs and recorded need a --folder of real model output; benchmarks/README.md lists some")
     for name in arguments.parts or parts:
         parts[name](arguments)

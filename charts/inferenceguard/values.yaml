@@ -1,7 +1,7 @@
 # What the names of the chart's objects start with. Empty means the release's name.
 fullnameOverride: ""
 
-# The operator and the processor. Build it from the Dockerfile and push it: see docs/install.md.
+# The operator and the processor. Build it from the Dockerfile and push it: see docs/deployment.md.
 image:
   repository: inferenceguard
   tag: ""  # Empty means the chart's appVersion.
@@ -111,7 +111,7 @@ operator:
   replicas: 2
   readSecrets: true  # False takes away its right to list Secrets, and backend.apiKeySecretRef with it.
   allowRestart: false  # Lets it evict Pods, for guards whose health.action is Restart.
-  # Lets it write Pods' status, for the readiness gate. That needs no gateway.replicas: see docs/readiness-gate.md.
+  # Lets it write Pods' status, for the readiness gate. That needs no gateway.replicas: see docs/rollouts.md.
   allowReadinessGate: false
   resources:
     requests: {cpu: 100m, memory: 256Mi}

@@ -1,7 +1,6 @@
 """The contract, unreachable engines and the morning after, before a real API server."""
 
 import json
-import re
 import ssl
 from contextlib import ExitStack
 from pathlib import Path
@@ -18,7 +17,7 @@ from rigs.manifests import condition, guard, status_when
 from rigs.processes import CommandFailed, wait_until
 
 pytestmark = pytest.mark.thorough
-OPERATIONS = Path(__file__).parents[2] / "docs" / "operations.md"
+NVSENTINEL = Path(__file__).parents[2] / "examples/integrations/nvsentinel-values.yaml"
 
 
 def listing(name, window, *adapters):
@@ -127,8 +126,7 @@ def test_a_node_on_which_two_groups_went_bad_is_named_after_they_are_gone(worklo
 
 def nvsentinel_finds(cluster, *events):
     """Runs the documented policy in the API server's CEL, which refuses a dry run of each Event with the result."""
-    (block,) = re.findall(r"```yaml\n(kubernetes-object-monitor:.*?)```", OPERATIONS.read_text(), re.DOTALL)
-    (policy,) = yaml.safe_load(block)["kubernetes-object-monitor"]["policies"]
+    (policy,) = yaml.safe_load(NVSENTINEL.read_text())["kubernetes-object-monitor"]["policies"]
     predicate, node = (
         policy[part]["expression"].replace("resource.", "object.") for part in ("predicate", "nodeAssociation")
     )

@@ -97,6 +97,6 @@ def test_the_manuals_command_opens_the_gates_of_waiting_pods_and_not_of_bad_ones
             change = json.dumps({"status": {"conditions": [{"type": GATE, "status": "False", "reason": reason}]}})
             empty.kubectl("patch", "pod", reason.lower(), "-n", "models", "--subresource=status", "-p", change)
 
-    output_of(manuals_command("readiness-gate.md", "## With the operator down"), env=with_program("kubectl", empty))
+    output_of(manuals_command("rollouts.md", "## With the operator down"), env=with_program("kubectl", empty))
     gates = {one["metadata"]["name"]: condition(one["status"], GATE) for one in empty.get("pods", namespace="models")}
     assert {name for name, gate in gates.items() if gate["status"] == "True"} == {"new", "verifying"}

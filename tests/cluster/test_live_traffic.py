@@ -15,12 +15,12 @@ from rigs.prometheus import prometheus
 
 pytestmark = [pytest.mark.thorough, pytest.mark.timeout(600)]
 
-DOCS = Path(__file__).parents[2] / "docs/live-traffic.md"
+TEMPLATE = Path(__file__).parents[2] / "examples/integrations/argo-rollouts.yaml"
 
 
 def analysis(install, space, revisions):
-    """What the query in the docs says of each revision."""
-    query = re.search(r"query: (.*)", DOCS.read_text())[1].replace("models/", f"{space}/")
+    """What the example's query says of each revision."""
+    query = re.search(r"query: (.*)", TEMPLATE.read_text())[1].replace("models/", f"{space}/")
     targets = [f"127.0.0.1:{operator.probes_port}" for operator in install.operators]
     with prometheus([{"job_name": one, "static_configs": [{"targets": [one]}]} for one in targets]) as server:
         server.catch_up()

@@ -1,4 +1,4 @@
-"""Every YAML block and command in the docs is checked by whatever would read it. None is run."""
+"""Every YAML block and command in the docs is checked by whatever would read it, and so is every link. None is run."""
 
 import json
 import re
@@ -15,7 +15,9 @@ from inferenceguard_operator.spec import API_VERSION, KIND, crd
 from inferenceguard_operator.spec.files import parse_guards
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+FOLDERS = ("benchmarks", "charts", "cli", "docs", "examples", "filters", "operator", "scripts", "tests")
+PAGES = sorted([*ROOT.glob("*.md"), *(page for folder in FOLDERS for page in (ROOT / folder).rglob("*.md"))])
+MAX_WORDS = 24_000
 VALUES = json.loads((ROOT / "charts/inferenceguard/values.schema.json").read_text())
 SPEC_FIELDS = crd.schema()["properties"]["spec"]["properties"].keys()
 BACKEND = {"service": {"name": "llama", "port": 8000}}
@@ -81,6 +83,41 @@ def check_command(words):
             check_values(values, VALUES)
 
 
+def anchors(page):
+    """As GitHub makes them."""
+    prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.DOTALL | re.MULTILINE)
+    headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def check_link(link, page=ROOT / "README.md"):
+    path, _, anchor = link.partition("#")
+    target = page.parent / path if path else page
+    assert target.exists(), f"there is no {link}"
+    assert not anchor or anchor in anchors(target), f"there is no heading for {link}"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_a_pages_links_lead_somewhere(page):
+    for link in re.findall(r"\]\((?!https?:)([^)]+)\)", page.read_text()):
+        check_link(link, page)
+
+
+def test_the_pages_that_the_product_names_exist():
+    files = [file for folder in FOLDERS for file in (ROOT / folder).rglob("*") if file.is_file()]
+    texts = [file.read_text() for file in files if file.suffix in ("", ".lua", ".py", ".tpl", ".txt", ".yaml")]
+    links = {link for text in texts for link in re.findall(r"(?<![\w/])docs/[\w-]+\.md(?:#[\w-]+)?", text)}
+    assert links
+    for link in links:
+        check_link(link)
+
+
+def test_the_manual_stays_short_enough_to_read():
+    """Words are counted as `wc -w` counts them. A method, or a table for maintainers, belongs beside its code."""
+    texts = [page.read_text() for page in (ROOT / "README.md", *(ROOT / "docs").rglob("*.md"))]
+    assert sum(len(text.split()) for text in texts if "Written by scripts/generate" not in text) <= MAX_WORDS
+
+
 @pytest.mark.parametrize("text", list(blocks("yaml")))
 def test_a_yaml_block_is_valid(text):
     check_yaml(text)
@@ -104,6 +141,8 @@ def test_a_shell_block_parses_and_names_only_what_exists(text):
         (check_command, ["helm", "install", "--set", "image.repo=x"], "repo"),
         (check_command, ["python3", "scripts/absent"], "absent"),
         (check_command, ["inferenceguard", "check", "--absent"], "2"),
+        (check_link, "absent.md", "absent"),
+        (check_link, "README.md#absent", "no heading"),
     ],
 )
 def test_a_mistake_would_be_caught(check, mistake, complaint):

@@ -1,4 +1,4 @@
-"""What each engine's file fills in. docs/engines.md says how each value is known."""
+"""What each engine's file fills in. README.md says how each value is known."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping

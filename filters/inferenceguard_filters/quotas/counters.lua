@@ -1,4 +1,4 @@
--- Every change to quota counters. docs/quotas.md gives the key layout.
+-- Every change to quota counters. README.md gives the key layout.
 --
 -- KEYS: the mark that the ticket leaves when it is settled, then spent, reserved and leases, for each claim in turn.
 -- ARGV: operation, lease in ms, the mark's life in ms, a number (reserve: 1 to force; settle: the tokens to charge),
