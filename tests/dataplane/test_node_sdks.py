@@ -4,18 +4,14 @@ The Vercel SDK checks every event against a schema, so the engine's answers here
 """
 
 import json
-import subprocess
 import threading
-from pathlib import Path
 
 import pytest
 
-from rigs import conda, npm
 from rigs.engine import GOOD_TOKENS, chat_reply, chat_stream, json_reply, stream_reply
+from rigs.node_clients import node_clients
 from rigs.wires import sse
 
-PACKAGES = ("ai@7.1.5", "@ai-sdk/openai@4.0.133", "@ai-sdk/anthropic@4.0.119", "openai@7.79.0", "zod@4.6.7")
-SCRIPT = Path(npm.__file__).with_name("node_clients.mjs")
 TEXT = "".join(GOOD_TOKENS)
 USAGE = {"input_tokens": 35, "output_tokens": 7}
 QUOTA = {"name": "teams", "key": {"header": "x-team"}, "tokens": 1000, "per": "1h", "onMissingKey": "Reject"}
@@ -63,8 +59,7 @@ def events(api, tokens):
 
 @pytest.fixture(scope="module")
 def node(_single):
-    command = [conda.program("node"), SCRIPT, _single.url, npm.project(*PACKAGES)]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+    with node_clients(_single.url) as process:
         yield process
 
 
