@@ -2,7 +2,7 @@
 
 import contextlib
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from rigs.client import ask
@@ -39,8 +39,8 @@ def replicas() -> contextlib.AbstractContextManager[list[str]]:
 
 
 @contextlib.contextmanager
-def servers(*flags_of_each: Sequence[object]) -> Iterator[list[str]]:
-    """Starts the servers side by side, and yields their base URLs."""
+def servers(*flags_of_each: Sequence[object], environment: Callable[[], dict[str, str]] = dict) -> Iterator[list[str]]:
+    """Starts the servers side by side, and yields their base URLs. `environment` is called for each."""
     with tempfile.TemporaryDirectory(prefix="vllm-") as folder, contextlib.ExitStack() as stack:
         started = {}
         for flags in flags_of_each:
@@ -51,7 +51,7 @@ def servers(*flags_of_each: Sequence[object]) -> Iterator[list[str]]:
                 *("--kv-cache-memory-bytes", 300_000_000, "--gpu-memory-utilization", 0.1),
                 *("--worker-extension-cls", "sabotage.Sabotage", *flags),
             )
-            env = ENVIRONMENT | {"VLLM_PORT": str(free_port()), "VLLM_CACHE_ROOT": folder}
+            env = ENVIRONMENT | {"VLLM_PORT": str(free_port()), "VLLM_CACHE_ROOT": folder} | environment()
             started[f"http://127.0.0.1:{port}"] = stack.enter_context(
                 running(serve, Path(folder, f"{port}.log"), env=env)
             )
