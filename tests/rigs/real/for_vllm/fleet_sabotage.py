@@ -1,6 +1,7 @@
 """The sabotage that takes more than one worker: of one data-parallel rank, or of the cache that is handed on."""
 
 import os
+from pathlib import Path
 
 from sabotage import Sabotage
 
@@ -12,8 +13,7 @@ class FleetSabotage(Sabotage):
             getattr(self, method)(*arguments)
 
     def write_pid(self, file):
-        with open(file, "w") as output:
-            output.write(str(os.getpid()))
+        Path(file).write_text(str(os.getpid()))
 
     def corrupt_transfers(self):
         """Scrambles the blocks of each prompt that it reads for a decode worker. Its own answers stay sound."""
