@@ -14,10 +14,10 @@ from langchain_openai import ChatOpenAI
 
 from rigs import wires
 from rigs.client import question
-from rigs.engine import GOOD_TOKENS, Reply, json_reply
+from rigs.engine import GOOD_TOKENS, Engine, Reply, json_reply
 from rigs.gateway import gateway
 from rigs.node_clients import node_clients
-from rigs.processes import free_port
+from rigs.processes import wait_until
 from rigs.wires import Said
 
 pytestmark = pytest.mark.thorough
@@ -87,11 +87,11 @@ SDKS = {  # Each with its column of the table.
 }
 
 
-def assert_row(opening, url, stream=False, on_output=lambda: None):
+def assert_row(opening, url, stream=False, on_output=lambda _: None):
     (row,) = (line for line in PAGE.read_text().splitlines() if line.startswith(f"| {opening}"))
     cells = [cell.strip() for cell in row.strip("|").split("|")]
     with ThreadPoolExecutor(len(SDKS)) as pool:  # Side by side, since they sleep between their retries.
-        calls = {name: pool.submit(call, url, stream, on_output) for name, (_, call) in SDKS.items()}
+        calls = {name: pool.submit(call, url, stream, partial(on_output, name)) for name, (_, call) in SDKS.items()}
     expected = {name: CELLS[cells[column]] for name, (column, _) in SDKS.items()}
     assert {name: call.result() for name, call in calls.items()} == expected
 
@@ -129,8 +129,9 @@ def test_a_spent_quota(single, row, per):
 
 
 def test_no_replica():
-    with gateway(f"http://127.0.0.1:{free_port()}") as empty:
-        assert empty.ask(question()).code == "no_healthy_replica"
+    with Engine() as engine, gateway(engine) as empty:
+        engine.__exit__()
+        wait_until(lambda: empty.ask(question()).code == "no_healthy_replica", "the replica to be gone")
         assert_row("A 503", empty.url)
 
 
@@ -143,10 +144,10 @@ def test_the_engines_own_failure(single, status):
 @pytest.mark.parametrize(("row", "then"), [("An error event", "close"), ("A cut connection", "reset")])
 def test_a_stream_that_breaks(single, row, then):
     """The engine goes on only once every SDK has its first output, so the fault cannot be an HTTP error."""
-    readers, all_began = [], threading.Event()
+    readers, all_began = set(), threading.Event()
 
-    def on_output():
-        readers.append(threading.get_ident())
+    def on_output(name):
+        readers.add(name)
         if len(readers) == len(SDKS):
             all_began.set()
 
@@ -157,4 +158,4 @@ def test_a_stream_that_breaks(single, row, then):
 
     single.engines[0].play(broken_off)
     assert_row(row, single.url, stream=True, on_output=on_output)
-    assert all_began.is_set()
+    assert readers == set(SDKS)
