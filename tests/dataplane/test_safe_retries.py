@@ -41,6 +41,7 @@ def _stage():
         pair = [first, second]
         plans = (
             plan("pair", pair, {"routing": "Affinity"}),
+            plan("fresh", pair, {"routing": "Affinity"}),
             plan("resuming", pair, {"routing": "Affinity", "responses": {"resume": True}}),
             plan("observed", pair, {"mode": "Observe"}),
             plan("one-dead", [dead, second], {"routing": "Affinity"}),
@@ -103,8 +104,9 @@ def test_a_request_whose_tools_the_engine_runs_is_sent_once(stage, guard, fault)
     assert attempts(stage) == 2
 
 
-@pytest.mark.parametrize("guard", ["pair", "one-dead"])
+@pytest.mark.parametrize("guard", ["fresh", "one-dead"])
 def test_such_a_request_goes_on_from_a_replica_that_never_ran_it(stage, guard):
+    """Not on "pair", where both replicas have just failed, so that its pool counts as full."""
     stage.pair[0].play(BUSY), stage.pair[1].play(ANSWER)
     assert {ask(stage.urls[guard], MCP | {"input": f"Mail {n}."}, RESPONSES).status for n in range(8)} == {200}
 
