@@ -11,6 +11,7 @@ import ollama
 import openai
 import pytest
 from langchain_openai import ChatOpenAI
+from pydantic import ValidationError
 
 from rigs import wires
 from rigs.client import question
@@ -62,6 +63,8 @@ def in_python(sdk, url, stream, on_output):
         next(pieces)
         on_output()
         list(pieces)
+    except ValidationError:  # The script is at fault, not the guard.
+        raise
     except Exception:
         return len(sent), "failed"
     return len(sent), "answered"

@@ -90,11 +90,12 @@ BEHAVIOURS = {
 class Replica(engine.Engine):
     """`behaviour` is a function from a request to a reply, for callers and canaries alike.
 
-    Given a `model`, it refuses requests that name another.
+    Given a `model`, it refuses requests that name another. Given a `window`, it also names the pods' tokenizer.
     """
 
-    def __init__(self, behaviour=healthy, address=("127.0.0.1", 0), model=None):
-        super().__init__(self._respond, address, [{"id": model or "demo"}])
+    def __init__(self, behaviour=healthy, address=("127.0.0.1", 0), model=None, window=None):
+        limits = {"root": "/tokenizers", "max_model_len": window} if window else {}
+        super().__init__(self._respond, address, [{"id": model or "demo", **limits}])
         self._model = model
         self.canary_script, self.behaviour = self._respond, behaviour
         if behaviour is follower:
@@ -115,6 +116,7 @@ if __name__ == "__main__":
     parser.add_argument("--port", type=int, default=8000)
     parser.add_argument("--behaviour", choices=BEHAVIOURS, default="healthy")
     parser.add_argument("--model")
+    parser.add_argument("--window", type=int)
     options = parser.parse_args()
-    with Replica(BEHAVIOURS[options.behaviour], (options.host, options.port), options.model):
+    with Replica(BEHAVIOURS[options.behaviour], (options.host, options.port), options.model, options.window):
         threading.Event().wait()

@@ -211,7 +211,9 @@ class Ollama:
 
     def stream(self, said):
         events = _each(said.reasoning, lambda token: line({"message": {"thinking": token}, "done": False}))
-        events += _each(said.text, lambda token: line({"message": {"content": token}, "done": False}))
+        events += _each(
+            said.text, lambda token: line({"message": {"role": "assistant", "content": token}, "done": False})
+        )
         return events + ([line(self.whole(Said(finish=said.finish, spent=said.tokens)))] if said.finish else [])
 
 
