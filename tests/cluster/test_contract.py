@@ -1,8 +1,6 @@
 """The contract, unreachable engines and the morning after, before a real API server."""
 
 import json
-import re
-import ssl
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -10,15 +8,15 @@ import pytest
 import yaml
 
 from rigs import manifests, replicas
-from rigs.certificates import Authority
 from rigs.client import ask, question
 from rigs.engine import json_reply
 from rigs.gated_workload import Workload
 from rigs.manifests import condition, guard, status_when
 from rigs.processes import CommandFailed, wait_until
+from rigs.tls import Issuer
 
 pytestmark = pytest.mark.thorough
-OPERATIONS = Path(__file__).parents[2] / "docs" / "operations.md"
+NVSENTINEL = Path(__file__).parents[2] / "examples/integrations/nvsentinel-values.yaml"
 
 
 def listing(name, window, *adapters):
@@ -90,10 +88,7 @@ def test_an_adapter_that_is_loaded_after_ready_stops_no_rollout(workload, cluste
 
 
 def test_a_guard_before_pods_that_speak_tls_says_so(workload, cluster, tmp_path):
-    Authority(tmp_path).issue("engine")
-    tls, engine = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), replicas.Replica()
-    tls.load_cert_chain(tmp_path / "engine.crt", tmp_path / "engine.key")
-    engine.socket = tls.wrap_socket(engine.socket, server_side=True)
+    engine = Issuer(tmp_path).secure(replicas.Replica(), "localhost")
     status_when(cluster, workload.space, "llama", Healthy="NoReplicas", Ready="Ready")
 
     workload.start("a1", engine=engine)
@@ -127,8 +122,7 @@ def test_a_node_on_which_two_groups_went_bad_is_named_after_they_are_gone(worklo
 
 def nvsentinel_finds(cluster, *events):
     """Runs the documented policy in the API server's CEL, which refuses a dry run of each Event with the result."""
-    (block,) = re.findall(r"```yaml\n(kubernetes-object-monitor:.*?)```", OPERATIONS.read_text(), re.DOTALL)
-    (policy,) = yaml.safe_load(block)["kubernetes-object-monitor"]["policies"]
+    (policy,) = yaml.safe_load(NVSENTINEL.read_text())["kubernetes-object-monitor"]["policies"]
     predicate, node = (
         policy[part]["expression"].replace("resource.", "object.") for part in ("predicate", "nodeAssociation")
     )

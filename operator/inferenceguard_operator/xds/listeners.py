@@ -1,11 +1,12 @@
-"""The two listeners. They hold nothing about any guard: a listener change drains its connections and long streams."""
+"""The listeners. They hold nothing about any guard: a listener change drains its connections and long streams."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from inferenceguard_filters.contract import wire
 from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_filters.programs.addresses import Address
-from inferenceguard_operator.xds import filters, routing
+from inferenceguard_operator.xds import filters, routing, tls
 from inferenceguard_operator.xds.access_logs import caller_left_log, demand_log, hang_up_logs
 from inferenceguard_operator.xds.clusters import (
     ADS,
@@ -14,6 +15,7 @@ from inferenceguard_operator.xds.clusters import (
     MAX_HEADERS,
     MAX_HEADERS_KIB,
     REPLICAS,
+    TLS_ATTEMPT_LISTENER,
 )
 from inferenceguard_operator.xds.local_replies import local_reply_config
 from inferenceguard_operator.xds.protos import extension, set_header, socket_address
@@ -73,20 +75,34 @@ def public_listener(address: Address, name: str = PUBLIC) -> Json:
 
 def attempt_listener() -> Json:
     """Sits behind the router, so its filter runs once per attempt. As an upstream filter, ext_proc crashes Envoy."""
-    routes = [
-        _attempt_route("open", filters.ext_proc_on(fail_closed=False)),
-        _attempt_route("closed", filters.ext_proc_on(fail_closed=True)),
-        _attempt_route("off", filters.ext_proc_off(), upgrade_configs=[WEBSOCKET]),
-    ]
+    return _attempt_listener(ATTEMPT_LISTENER, _attempt_routes(cluster=REPLICAS), filters.attempt_filter())
+
+
+def tls_attempt_listener() -> Json:
+    """Dials a replica through its guard's own cluster. Only the processor's proxy, on loopback, gets plain HTTP.
+
+    The route is chosen again after the processor has replied, since only then is it known which of the two it will be.
+    """
+    to_the_proxy = _attempt_routes(cluster=REPLICAS)
+    for route in to_the_proxy:
+        route["match"]["headers"].append({"name": wire.HANDOVER, "present_match": True})
+    routes = [*to_the_proxy, *_attempt_routes(cluster_header=wire.GUARD)]
+    ext_proc = filters.attempt_filter()
+    ext_proc["typed_config"]["route_cache_action"] = "CLEAR"
+    return _attempt_listener(TLS_ATTEMPT_LISTENER, routes, ext_proc, [tls.host_filter()])
+
+
+def _attempt_listener(name: str, routes: list[Json], ext_proc: Json, before_router: Sequence[Json] = ()) -> Json:
     host = {"name": "replicas", "domains": ["*"], "routes": routes}
     chain = _chain(
         ATTEMPT_LISTENER,
+        before_router,
         route_config={
             "virtual_hosts": [host | {"request_body_buffer_limit": wire.MAX_REQUEST_BYTES}],
             "request_headers_to_remove": list(wire.FOR_THE_ATTEMPT),
             "response_headers_to_remove": [wire.RETRY],
         },
-        http_filters=[filters.KEEP_NAMES, filters.WHOLE_REQUEST, filters.attempt_filter(), filters.ROUTER],
+        http_filters=[filters.KEEP_NAMES, filters.WHOLE_REQUEST, ext_proc, *before_router, filters.ROUTER],
         local_reply_config=local_reply_config(behind_router=True),
         access_log=[*hang_up_logs(), caller_left_log()],
         stream_idle_timeout="0s",
@@ -95,7 +111,7 @@ def attempt_listener() -> Json:
     )
     original_dst = extension("envoy.filters.listener.original_dst", "filters.listener.original_dst.v3.OriginalDst")
     return {
-        "name": ATTEMPT_LISTENER,
+        "name": name,
         "internal_listener": {},
         "bypass_overload_manager": True,  # Its requests have been let in already.
         "listener_filters": [original_dst],
@@ -104,10 +120,18 @@ def attempt_listener() -> Json:
     }
 
 
+def _attempt_routes(**target: str) -> list[Json]:
+    return [
+        _attempt_route("open", filters.ext_proc_on(fail_closed=False), **target),
+        _attempt_route("closed", filters.ext_proc_on(fail_closed=True), **target),
+        _attempt_route("off", filters.ext_proc_off(), upgrade_configs=[WEBSOCKET], **target),
+    ]
+
+
 def _attempt_route(judge: str, ext_proc: Json, **settings: Any) -> Json:
     return {
         "match": {"prefix": "/", "headers": [{"name": wire.JUDGE, "string_match": {"exact": judge}}]},
-        "route": {"cluster": REPLICAS, "timeout": "0s", **settings},
+        "route": {"timeout": "0s", **settings},
         # Only here, after the quotas have seen the caller's own key. An empty value leaves a header as it is.
         "request_headers_to_add": [set_header(name, f"%REQ({wire.SWAPPED}{name})%") for name in wire.KEY_HEADERS],
         "typed_per_filter_config": {filters.ATTEMPT_FILTER: ext_proc},
@@ -118,7 +142,7 @@ def _header_limits(count: int, kib: int) -> Json:
     return {"common_http_protocol_options": {"max_headers_count": count}, "max_request_headers_kb": kib}
 
 
-def _chain(stat_prefix: str, **settings: Any) -> Json:
+def _chain(stat_prefix: str, of_websockets: Sequence[Json] = (), **settings: Any) -> Json:
     manager = extension(
         "envoy.filters.network.http_connection_manager",
         "filters.network.http_connection_manager.v3.HttpConnectionManager",
@@ -128,7 +152,7 @@ def _chain(stat_prefix: str, **settings: Any) -> Json:
         delayed_close_timeout="0s",
         # A WebSocket has no whole request to wait for. It skips our filters, so only an unjudged route may pass it on.
         # The public listener takes any, so that its routes can say why they refuse one.
-        upgrade_configs=[WEBSOCKET | {"enabled": stat_prefix == PUBLIC, "filters": [filters.ROUTER]}],
+        upgrade_configs=[WEBSOCKET | {"enabled": stat_prefix == PUBLIC, "filters": [*of_websockets, filters.ROUTER]}],
         **settings,
     )
     return {"filters": [manager]}
