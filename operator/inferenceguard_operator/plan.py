@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from inferenceguard_filters.contract.errors import Code
 from inferenceguard_filters.contract.policy import Policy
@@ -10,12 +11,27 @@ from inferenceguard_filters.contract.policy.model import BudgetPolicy, ModelPoli
 from inferenceguard_filters.contract.policy.quotas import QuotaPolicy, override_digest
 from inferenceguard_filters.contract.policy.responses import Action, ResponsePolicy, Watch
 from inferenceguard_filters.detectors import DEFAULT_CHECKS, WITH_SLIPS
+from inferenceguard_filters.programs.addresses import Address
 from inferenceguard_operator.spec import FailurePolicy, Guard, Mode, Routing, Spec
 from inferenceguard_operator.spec.base import seconds
 from inferenceguard_operator.spec.model import Model
 from inferenceguard_operator.spec.quotas import OnMissingKey, Quota
 
 _CREDENTIAL_HEADER = re.compile("auth|key|token|secret|cookie|password", re.IGNORECASE)
+
+
+class PickerServer(NamedTuple):
+    address: Address
+    uses_tls: bool
+
+
+class Picker(NamedTuple):
+    """An endpoint picker, which chooses each request's replica."""
+
+    servers: tuple[PickerServer, ...] = ()
+    """Those that are ready."""
+    fails_open: bool = False
+    """While it is down, the guard chooses. Otherwise requests get a 503."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +44,7 @@ class Plan:
     routing: Routing = Routing.AFFINITY
     fallback: "Plan | None" = None
     """The guard that takes what this one cannot serve. It has no fallback itself."""
+    picker: Picker | None = None
 
     @property
     def is_down(self) -> bool:

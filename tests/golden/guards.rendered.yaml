@@ -172,6 +172,30 @@ clusters:
         idle_timeout: 4s
         max_headers_count: 1000
         max_response_headers_kb: 1024
+- name: picking
+  load_assignment:
+    cluster_name: picking
+    endpoints:
+    - lb_endpoints:
+      - endpoint:
+          address:
+            envoy_internal_address:
+              server_listener_name: picking
+  per_connection_buffer_limit_bytes: 4194304
+  circuit_breakers:
+    thresholds:
+    - max_connections: 1000000
+      max_pending_requests: 1000000
+      max_requests: 1000000
+      max_retries: 1000000
+  typed_extension_protocol_options:
+    envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+      '@type': type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+      explicit_http_config:
+        http_protocol_options: {}
+      common_http_protocol_options:
+        max_headers_count: 1100
+        max_response_headers_kb: 1124
 - name: guard/chat/llama
   alt_stat_name: guard/chat/llama
   type: EDS
@@ -233,12 +257,16 @@ clusters:
                 exact: no_healthy_replica
             - name: x-inferenceguard-retry
               present_match: true
-  lb_policy: MAGLEV
-  maglev_lb_config:
-    table_size: 10007
+  load_balancing_policy:
+    policies:
+    - typed_extension_config:
+        name: envoy.load_balancing_policies.maglev
+        typed_config:
+          '@type': type.googleapis.com/envoy.extensions.load_balancing_policies.maglev.v3.Maglev
+          table_size: 10007
+          consistent_hashing_lb_config:
+            hash_balance_factor: 150
   common_lb_config:
-    consistent_hashing_lb_config:
-      hash_balance_factor: 150
     healthy_panic_threshold:
       value: 1
   outlier_detection:
@@ -385,12 +413,16 @@ clusters:
                 exact: no_healthy_replica
             - name: x-inferenceguard-retry
               present_match: true
-  lb_policy: MAGLEV
-  maglev_lb_config:
-    table_size: 10007
+  load_balancing_policy:
+    policies:
+    - typed_extension_config:
+        name: envoy.load_balancing_policies.maglev
+        typed_config:
+          '@type': type.googleapis.com/envoy.extensions.load_balancing_policies.maglev.v3.Maglev
+          table_size: 10007
+          consistent_hashing_lb_config:
+            hash_balance_factor: 150
   common_lb_config:
-    consistent_hashing_lb_config:
-      hash_balance_factor: 150
     healthy_panic_threshold:
       value: 1
   outlier_detection:
@@ -512,10 +544,6 @@ listeners:
 - name: attempt
   internal_listener: {}
   bypass_overload_manager: true
-  listener_filters:
-  - name: envoy.filters.listener.original_dst
-    typed_config:
-      '@type': type.googleapis.com/envoy.extensions.filters.listener.original_dst.v3.OriginalDst
   per_connection_buffer_limit_bytes: 4194304
   filter_chains:
   - filters:
@@ -533,6 +561,11 @@ listeners:
             typed_config:
               '@type': type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
               suppress_envoy_headers: true
+        stream_idle_timeout: 0s
+        generate_request_id: false
+        common_http_protocol_options:
+          max_headers_count: 1100
+        max_request_headers_kb: 1124
         route_config:
           virtual_hosts:
           - name: replicas
@@ -634,11 +667,21 @@ listeners:
           - x-inferenceguard-fallback-to
           - x-inferenceguard-fallback-from
           - x-inferenceguard-hosts
+          - x-inferenceguard-model
           - x-inferenceguard-swapped-authorization
           - x-inferenceguard-swapped-x-api-key
           - x-inferenceguard-swapped-api-key
           response_headers_to_remove:
           - x-inferenceguard-retry
+          response_headers_to_add:
+          - header:
+              key: x-inferenceguard-served
+              value: '%DOWNSTREAM_LOCAL_ADDRESS%'
+            append_action: OVERWRITE_IF_EXISTS_OR_ADD
+          - header:
+              key: x-inferenceguard-served
+              value: '%DYNAMIC_METADATA(inferenceguard:replica)%'
+            append_action: OVERWRITE_IF_EXISTS_OR_ADD
         http_filters:
         - name: envoy.filters.http.header_to_metadata
           typed_config:
@@ -1265,11 +1308,475 @@ listeners:
                     value:
                       present_match: true
                   match_if_key_not_found: false
+  listener_filters:
+  - name: envoy.filters.listener.original_dst
+    typed_config:
+      '@type': type.googleapis.com/envoy.extensions.filters.listener.original_dst.v3.OriginalDst
+- name: picking
+  internal_listener: {}
+  bypass_overload_manager: true
+  per_connection_buffer_limit_bytes: 1048576
+  filter_chains:
+  - filters:
+    - name: envoy.filters.network.http_connection_manager
+      typed_config:
+        '@type': type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
+        stat_prefix: picking
+        server_header_transformation: PASS_THROUGH
+        delayed_close_timeout: 0.05s
+        upgrade_configs:
+        - upgrade_type: websocket
+          enabled: false
+          filters:
+          - name: envoy.filters.http.router
+            typed_config:
+              '@type': type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
+              suppress_envoy_headers: true
         stream_idle_timeout: 0s
         generate_request_id: false
         common_http_protocol_options:
           max_headers_count: 1100
         max_request_headers_kb: 1124
+        rds:
+          route_config_name: picking
+          config_source:
+            ads: {}
+            resource_api_version: V3
+            initial_fetch_timeout: 0s
+        http_filters:
+        - name: envoy.filters.http.header_to_metadata
+          typed_config:
+            '@type': type.googleapis.com/envoy.extensions.filters.http.header_to_metadata.v3.Config
+            request_rules:
+            - header: x-inferenceguard-guard
+              on_header_present:
+                metadata_namespace: inferenceguard
+                key: guard
+            - header: x-inferenceguard-fallback-to
+              on_header_present:
+                metadata_namespace: inferenceguard
+                key: fallback
+            - header: x-inferenceguard-repeat
+              on_header_present:
+                metadata_namespace: inferenceguard
+                key: repeat
+        - name: inferenceguard.offer
+          typed_config:
+            '@type': type.googleapis.com/envoy.extensions.filters.http.lua.v3.Lua
+            default_source_code:
+              inline_string: "local SIDE = \"before\"\nlocal BALANCER = \"envoy.lb\"\nlocal DESTINATION = \"x-gateway-destination-endpoint\"\
+                \nlocal DESTINATION_SERVED = \"x-gateway-destination-endpoint-served\"\nlocal SUBSET_NAMESPACE = \"envoy.lb.subset_hint\"\
+                \nlocal SUBSET = \"x-gateway-destination-endpoint-subset\"\nlocal MODEL = \"x-inferenceguard-model\"\nlocal\
+                \ SERVED = \"x-inferenceguard-served\"\nlocal PICKED_KEY = \"picked\"\nlocal NAMESPACE = \"inferenceguard\"\
+                \n-- Runs on both sides of an endpoint picker. picking.py puts the constants in capitals before this text.\n\
+                \n-- Before the picker: tells it which endpoints it may choose.\nlocal function offer(request)\n  local pool,\
+                \ metadata, headers = request:metadata(), request:streamInfo():dynamicMetadata(), request:headers()\n  local\
+                \ model = headers:get(MODEL)\n  if model then metadata:set(BALANCER, \"model\", model) end\n  local offered\
+                \ = pool:get(\"offered\")\n  if offered then metadata:set(SUBSET_NAMESPACE, SUBSET, model and (pool:get(\"\
+                holders\") or {})[model] or offered) end\nend\n\n-- After the picker: turns its list into hosts of the guard's\
+                \ cluster, each once. It may name some that were not offered.\nlocal function obey(request)\n  local headers,\
+                \ metadata = request:headers(), request:streamInfo():dynamicMetadata()\n  local prefix, hint = request:metadata():get(\"\
+                host_prefix\"), metadata:get(SUBSET_NAMESPACE)\n  if not (prefix and hint) then return end\n  local choices\
+                \ = (metadata:get(BALANCER) or {})[DESTINATION] or headers:get(DESTINATION)\n  local untaken, hosts = {},\
+                \ {}\n  for _, endpoint in ipairs(hint[SUBSET]) do untaken[endpoint] = true end\n  for endpoint in (type(choices)\
+                \ == \"string\" and choices or \"\"):gmatch(\"[^,%s]+\") do\n    if untaken[endpoint] then hosts[#hosts +\
+                \ 1] = prefix .. endpoint end\n    untaken[endpoint] = nil\n  end\n  headers:remove(DESTINATION)\n  metadata:set(NAMESPACE,\
+                \ PICKED_KEY, table.concat(hosts, \",\"))\nend\n\nlocal function tell_who_served(response)\n  local replica\
+                \ = response:headers():get(SERVED)\n  if replica then response:streamInfo():dynamicMetadata():set(BALANCER,\
+                \ DESTINATION_SERVED, replica) end\nend\n\nif SIDE == \"before\" then\n  envoy_on_request = offer\nelse\n\
+                \  envoy_on_request, envoy_on_response = obey, tell_who_served\nend\n"
+        - name: inferenceguard.picker
+          typed_config:
+            '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExternalProcessor
+            stat_prefix: picker
+            grpc_service:
+              envoy_grpc:
+                cluster_name: picker/nobody
+                authority: picker
+            processing_mode:
+              request_header_mode: SEND
+              request_body_mode: FULL_DUPLEX_STREAMED
+              request_trailer_mode: SEND
+              response_header_mode: SEND
+              response_body_mode: FULL_DUPLEX_STREAMED
+              response_trailer_mode: SEND
+            metadata_options:
+              forwarding_namespaces:
+                untyped:
+                - envoy.lb
+                - envoy.lb.subset_hint
+              receiving_namespaces:
+                untyped:
+                - envoy.lb
+            forward_rules:
+              disallowed_headers:
+                patterns:
+                - prefix: x-inferenceguard-
+            mutation_rules:
+              disallow_expression:
+                regex: (?i)x-inferenceguard-.*|:path|:status
+            route_cache_action: RETAIN
+            message_timeout: 3600s
+          disabled: true
+        - name: inferenceguard.obey
+          typed_config:
+            '@type': type.googleapis.com/envoy.extensions.filters.http.lua.v3.Lua
+            default_source_code:
+              inline_string: "local SIDE = \"after\"\nlocal BALANCER = \"envoy.lb\"\nlocal DESTINATION = \"x-gateway-destination-endpoint\"\
+                \nlocal DESTINATION_SERVED = \"x-gateway-destination-endpoint-served\"\nlocal SUBSET_NAMESPACE = \"envoy.lb.subset_hint\"\
+                \nlocal SUBSET = \"x-gateway-destination-endpoint-subset\"\nlocal MODEL = \"x-inferenceguard-model\"\nlocal\
+                \ SERVED = \"x-inferenceguard-served\"\nlocal PICKED_KEY = \"picked\"\nlocal NAMESPACE = \"inferenceguard\"\
+                \n-- Runs on both sides of an endpoint picker. picking.py puts the constants in capitals before this text.\n\
+                \n-- Before the picker: tells it which endpoints it may choose.\nlocal function offer(request)\n  local pool,\
+                \ metadata, headers = request:metadata(), request:streamInfo():dynamicMetadata(), request:headers()\n  local\
+                \ model = headers:get(MODEL)\n  if model then metadata:set(BALANCER, \"model\", model) end\n  local offered\
+                \ = pool:get(\"offered\")\n  if offered then metadata:set(SUBSET_NAMESPACE, SUBSET, model and (pool:get(\"\
+                holders\") or {})[model] or offered) end\nend\n\n-- After the picker: turns its list into hosts of the guard's\
+                \ cluster, each once. It may name some that were not offered.\nlocal function obey(request)\n  local headers,\
+                \ metadata = request:headers(), request:streamInfo():dynamicMetadata()\n  local prefix, hint = request:metadata():get(\"\
+                host_prefix\"), metadata:get(SUBSET_NAMESPACE)\n  if not (prefix and hint) then return end\n  local choices\
+                \ = (metadata:get(BALANCER) or {})[DESTINATION] or headers:get(DESTINATION)\n  local untaken, hosts = {},\
+                \ {}\n  for _, endpoint in ipairs(hint[SUBSET]) do untaken[endpoint] = true end\n  for endpoint in (type(choices)\
+                \ == \"string\" and choices or \"\"):gmatch(\"[^,%s]+\") do\n    if untaken[endpoint] then hosts[#hosts +\
+                \ 1] = prefix .. endpoint end\n    untaken[endpoint] = nil\n  end\n  headers:remove(DESTINATION)\n  metadata:set(NAMESPACE,\
+                \ PICKED_KEY, table.concat(hosts, \",\"))\nend\n\nlocal function tell_who_served(response)\n  local replica\
+                \ = response:headers():get(SERVED)\n  if replica then response:streamInfo():dynamicMetadata():set(BALANCER,\
+                \ DESTINATION_SERVED, replica) end\nend\n\nif SIDE == \"before\" then\n  envoy_on_request = offer\nelse\n\
+                \  envoy_on_request, envoy_on_response = obey, tell_who_served\nend\n"
+        - name: envoy.filters.http.router
+          typed_config:
+            '@type': type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
+            suppress_envoy_headers: true
+        local_reply_config:
+          mappers:
+          - filter:
+              and_filter:
+                filters:
+                - extension_filter:
+                    name: envoy.access_loggers.extension_filters.cel
+                    typed_config:
+                      '@type': type.googleapis.com/envoy.extensions.access_loggers.filters.cel.v3.ExpressionFilter
+                      expression: response.code_details.startsWith('ext_proc_error')
+                - metadata_filter:
+                    matcher:
+                      filter: inferenceguard
+                      path:
+                      - key: picked
+                      value:
+                        present_match: true
+                    match_if_key_not_found: false
+                - header_filter:
+                    header:
+                      name: :path
+                      string_match:
+                        safe_regex:
+                          regex: (?:/openai)?(?:(/v1)?/responses|/v1/messages|/v1/videos(/generations)?|/v1/meshes|/(open|close)_session|/v1/chat/completions/control)/?(\?.*)?
+            status_code: 503
+            body:
+              inline_string: '{"type": "error", "error": {"message": "The pool''s endpoint picker stopped answering after
+                a replica had been sent the request. (InferenceGuard: guard_unavailable)", "type": "server_error", "param":
+                null, "code": "guard_unavailable"}}'
+            body_format_override:
+              text_format_source:
+                inline_string: '%LOCAL_REPLY_BODY%'
+              content_type: application/json
+            headers_to_add:
+            - header:
+                key: x-inferenceguard-error
+                value: guard_unavailable
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-allow-origin
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-expose-headers
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: x-should-retry
+                value: 'false'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+          - filter:
+              and_filter:
+                filters:
+                - extension_filter:
+                    name: envoy.access_loggers.extension_filters.cel
+                    typed_config:
+                      '@type': type.googleapis.com/envoy.extensions.access_loggers.filters.cel.v3.ExpressionFilter
+                      expression: response.code_details.startsWith('ext_proc_error')
+                - metadata_filter:
+                    matcher:
+                      filter: inferenceguard
+                      path:
+                      - key: fallback
+                      value:
+                        present_match: true
+                    match_if_key_not_found: false
+            status_code: 308
+            body:
+              inline_string: '{"type": "error", "error": {"message": "The request failed, and could not be sent to the guard''s
+                fallback. (InferenceGuard: guard_unavailable)", "type": "invalid_request_error", "param": null, "code": "guard_unavailable"}}'
+            body_format_override:
+              text_format_source:
+                inline_string: '%LOCAL_REPLY_BODY%'
+              content_type: application/json
+            headers_to_add:
+            - header:
+                key: x-inferenceguard-error
+                value: guard_unavailable
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-allow-origin
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-expose-headers
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: location
+                value: http://%REQ(:authority)%%REQ(:path)%
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: x-inferenceguard-retry
+                value: '1'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: x-inferenceguard-fallback
+                value: '1'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+          - filter:
+              extension_filter:
+                name: envoy.access_loggers.extension_filters.cel
+                typed_config:
+                  '@type': type.googleapis.com/envoy.extensions.access_loggers.filters.cel.v3.ExpressionFilter
+                  expression: response.code_details.startsWith('ext_proc_error')
+            status_code: 503
+            body:
+              inline_string: '{"type": "error", "error": {"message": "The pool''s endpoint picker does not answer. Try again
+                shortly. (InferenceGuard: guard_unavailable)", "type": "server_error", "param": null, "code": "guard_unavailable"}}'
+            body_format_override:
+              text_format_source:
+                inline_string: '%LOCAL_REPLY_BODY%'
+              content_type: application/json
+            headers_to_add:
+            - header:
+                key: x-inferenceguard-error
+                value: guard_unavailable
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-allow-origin
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-expose-headers
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: x-inferenceguard-retry
+                value: '1'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: retry-after
+                value: '5'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+          - filter:
+              extension_filter:
+                name: envoy.access_loggers.extension_filters.cel
+                typed_config:
+                  '@type': type.googleapis.com/envoy.extensions.access_loggers.filters.cel.v3.ExpressionFilter
+                  expression: response.code_details.startsWith('ext_proc_error')
+            status_code: 503
+            body:
+              inline_string: '{"type": "error", "error": {"message": "The guard cannot judge requests now, and its failurePolicy
+                is FailClosed. Try again shortly. (InferenceGuard: guard_unavailable)", "type": "server_error", "param": null,
+                "code": "guard_unavailable"}}'
+            body_format_override:
+              text_format_source:
+                inline_string: '%LOCAL_REPLY_BODY%'
+              content_type: application/json
+            headers_to_add:
+            - header:
+                key: x-inferenceguard-error
+                value: guard_unavailable
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-allow-origin
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-expose-headers
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+          - filter:
+              or_filter:
+                filters:
+                - response_flag_filter:
+                    flags:
+                    - UO
+                    - OM
+                - extension_filter:
+                    name: envoy.access_loggers.extension_filters.cel
+                    typed_config:
+                      '@type': type.googleapis.com/envoy.extensions.access_loggers.filters.cel.v3.ExpressionFilter
+                      expression: response.code_details.startsWith('overload')
+            status_code: 503
+            body:
+              inline_string: '{"type": "error", "error": {"message": "The guard has more requests waiting than it can take.
+                Send fewer at once, and try again shortly. (InferenceGuard: guard_unavailable)", "type": "server_error", "param":
+                null, "code": "guard_unavailable"}}'
+            body_format_override:
+              text_format_source:
+                inline_string: '%LOCAL_REPLY_BODY%'
+              content_type: application/json
+            headers_to_add:
+            - header:
+                key: x-inferenceguard-error
+                value: guard_unavailable
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-allow-origin
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-expose-headers
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: retry-after
+                value: '2'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+          - filter:
+              extension_filter:
+                name: envoy.access_loggers.extension_filters.cel
+                typed_config:
+                  '@type': type.googleapis.com/envoy.extensions.access_loggers.filters.cel.v3.ExpressionFilter
+                  expression: response.code_details.startsWith('request_payload_too_large')
+            status_code: 413
+            body:
+              inline_string: '{"type": "error", "error": {"message": "The request is larger than 32 MiB. Send less. (InferenceGuard:
+                request_too_large)", "type": "invalid_request_error", "param": null, "code": "request_too_large"}}'
+            body_format_override:
+              text_format_source:
+                inline_string: '%LOCAL_REPLY_BODY%'
+              content_type: application/json
+            headers_to_add:
+            - header:
+                key: x-inferenceguard-error
+                value: request_too_large
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-allow-origin
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-expose-headers
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+          - filter:
+              status_code_filter:
+                comparison:
+                  op: EQ
+                  value:
+                    default_value: 431
+                    runtime_key: inferenceguard.unused
+            status_code: 431
+            body:
+              inline_string: '{"type": "error", "error": {"message": "The request has more than 1000 headers, or 1024 KiB
+                of them. Send less. (InferenceGuard: request_too_large)", "type": "invalid_request_error", "param": null,
+                "code": "request_too_large"}}'
+            body_format_override:
+              text_format_source:
+                inline_string: '%LOCAL_REPLY_BODY%'
+              content_type: application/json
+            headers_to_add:
+            - header:
+                key: x-inferenceguard-error
+                value: request_too_large
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-allow-origin
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-expose-headers
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+          - filter:
+              response_flag_filter:
+                flags:
+                - UH
+                - UF
+                - NC
+            status_code: 503
+            body:
+              inline_string: '{"type": "error", "error": {"message": "No model server can be reached. (InferenceGuard: no_healthy_replica)",
+                "type": "server_error", "param": null, "code": "no_healthy_replica"}}'
+            body_format_override:
+              text_format_source:
+                inline_string: '%LOCAL_REPLY_BODY%'
+              content_type: application/json
+            headers_to_add:
+            - header:
+                key: x-inferenceguard-error
+                value: no_healthy_replica
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-allow-origin
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-expose-headers
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: retry-after
+                value: '5'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+          - filter:
+              response_flag_filter:
+                flags:
+                - UC
+                - UR
+                - UPE
+            status_code: 502
+            body:
+              inline_string: '{"type": "error", "error": {"message": "The model server hung up. (InferenceGuard: incomplete_response)",
+                "type": "server_error", "param": null, "code": "incomplete_response"}}'
+            body_format_override:
+              text_format_source:
+                inline_string: '%LOCAL_REPLY_BODY%'
+              content_type: application/json
+            headers_to_add:
+            - header:
+                key: x-inferenceguard-error
+                value: incomplete_response
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-allow-origin
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-expose-headers
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+          - filter:
+              status_code_filter:
+                comparison:
+                  op: GE
+                  value:
+                    default_value: 0
+                    runtime_key: inferenceguard.unused
+            headers_to_add:
+            - header:
+                key: access-control-allow-origin
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-expose-headers
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
 - name: public
   stat_prefix: public
   address:
@@ -1392,77 +1899,79 @@ listeners:
             '@type': type.googleapis.com/envoy.extensions.filters.http.lua.v3.Lua
             default_source_code:
               inline_string: "local AFFINITY_KEY = \"inferenceguard.affinity\"\nlocal CONVERSATION_HEADER = \"x-inferenceguard-conversation\"\
-                \nlocal KEY_HEADERS = \"authorization x-api-key api-key\"\nlocal SWAPPED = \"x-inferenceguard-swapped-\"\n\
-                local NAMESPACE = \"inferenceguard\"\n-- Reads from a request what decides its replica. routing.py puts the\
-                \ constants in capitals before this text.\n--\n-- Parsing a large body would take milliseconds. So this makes\
-                \ one pass that jumps over each string, and copies only\n-- the few that it needs. They stay in their JSON\
-                \ spelling, which holds no NUL, where Envoy would cut a key.\n\nlocal byte, find, sub = string.byte, string.find,\
-                \ string.sub\nlocal QUOTE, BACKSLASH, COLON, COMMA = byte('\"\\\\:,', 1, 4)\nlocal OPEN_OBJECT, CLOSE_OBJECT,\
-                \ OPEN_ARRAY, CLOSE_ARRAY = byte(\"{}[]\", 1, 4)\nlocal MAX_STEPS = 1000000 -- No body may hold up a thread\
-                \ of Envoy's for long.\nlocal MAX_OPENING_STRINGS = 1000\n\nlocal function set(...)\n  local members = {}\n\
-                \  for _, name in ipairs({ ... }) do members[name] = true end\n  return members\nend\n\nlocal SESSION_HEADERS\
-                \ = { \"x-session-id\", \"x-session-affinity\", \"session-id\", \"session_id\", \"x-claude-code-session-id\"\
-                \ }\nlocal WANTED = set(\"model\", \"prompt_cache_key\", \"previous_response_id\", \"input\", \"prompt\",\
-                \ \"inputs\", \"text\")\nlocal TURN_LISTS = set(\"messages\", \"input\")\nlocal OPENING_ROLES = set(\"system\"\
-                , \"developer\", \"user\")\n-- Clients move their cache marks from turn to turn, and rewrite plain content\
-                \ as typed parts to hold them.\nlocal NOT_CONTENT = set(\"role\", \"type\", \"ttl\", \"scope\", \"id\", \"\
-                status\")\nlocal ASSISTANT_MARKS = { \"|>assistant\", \"|assistant|\", \"[/INST]\", \">model\\\\n\", \"\\\\\
-                nAssistant:\" }\n\n-- The strings of every turn before the first answer. A greeting that comes before the\
-                \ user has spoken is no answer.\nlocal Opening = {}\nOpening.__index = Opening\n\nfunction Opening:add(key,\
-                \ text, in_turn_itself)\n  if key == \"role\" and in_turn_itself then self.role = text end\n  if not NOT_CONTENT[key]\
-                \ and #self.strings < MAX_OPENING_STRINGS then self.strings[#self.strings + 1] = text end\nend\n\nfunction\
-                \ Opening:end_turn()\n  self.whole = self.user_spoke and not OPENING_ROLES[self.role]\n  if not self.whole\
-                \ then self.kept = #self.strings end\n  self.user_spoke, self.role = self.user_spoke or self.role == \"user\"\
-                , nil\nend\n\nfunction Opening:key()\n  if self.kept == 0 then return nil end\n  local strings = { unpack(self.strings,\
-                \ 1, self.kept) }\n  table.sort(strings) -- The order of an object's fields means nothing.\n  return table.concat(strings,\
-                \ \"\\n\")\nend\n\n-- Returns the wanted top-level strings, where the model's name lies, and the opening.\
-                \ Returns nothing for a bad body.\nlocal function scan(body)\n  local fields, opening = {}, setmetatable({\
-                \ strings = {}, kept = 0 }, Opening)\n  local at, depth, steps, size = find(body, \"[^ \\t\\r\\n]\"), 0, 0,\
-                \ #body\n  if not at or byte(body, at) ~= OPEN_OBJECT then return nil end\n  local field, key, is_value, in_opening,\
-                \ model_at\n  while at <= size do\n    local char = byte(body, at)\n    if char == QUOTE then\n      local\
-                \ close = at\n      repeat\n        close = find(body, '\"', close + 1, true)\n        if not close then return\
-                \ nil end\n        local before = close - 1\n        while byte(body, before) == BACKSLASH do before = before\
-                \ - 1 end\n        steps = steps + 1\n      until (close - before) % 2 == 1 or steps > MAX_STEPS\n      if\
-                \ depth == 1 and not is_value then\n        field = sub(body, at + 1, close - 1)\n        in_opening = TURN_LISTS[field]\
-                \ and not opening.whole\n      elseif depth == 1 and WANTED[field] then\n        fields[field] = sub(body,\
-                \ at + 1, close - 1)\n        if field == \"model\" then model_at = at end\n      elseif depth >= 3 and in_opening\
-                \ then\n        local text = sub(body, at + 1, close - 1)\n        if is_value then opening:add(key, text,\
-                \ depth == 3) else key = text end\n      end\n      at = close\n    elseif char == COLON then\n      is_value\
-                \ = true\n    elseif char == COMMA then\n      is_value = false\n    elseif char == OPEN_OBJECT or char ==\
-                \ OPEN_ARRAY then\n      depth, is_value = depth + 1, false\n    elseif char == CLOSE_OBJECT or char == CLOSE_ARRAY\
-                \ then\n      depth = depth - 1\n      if depth == 2 and in_opening then\n        opening:end_turn()\n   \
-                \     in_opening = not opening.whole\n      end\n    end\n    at, steps = at + 1, steps + 1\n    if depth\
-                \ == 0 or steps > MAX_STEPS then return fields, model_at, opening end\n  end\nend\n\n-- A raw prompt has turns\
-                \ only if a chat template made it. Otherwise all of it is the key, so that prompts which share\n-- a long\
-                \ beginning still spread.\nlocal function opening_of_text(text)\n  for _, mark in ipairs(text and ASSISTANT_MARKS\
-                \ or {}) do\n    local at = find(text, mark, 1, true)\n    if at then return sub(text, 1, at) end\n  end\n\
-                \  return text\nend\n\nlocal function conversation(headers, fields, opening)\n  for _, name in ipairs(SESSION_HEADERS)\
-                \ do\n    local session = headers:get(name)\n    if session and session ~= \"\" then return session end\n\
-                \  end\n  if not fields then return nil end\n  if fields.prompt_cache_key and fields.prompt_cache_key ~= \"\
-                \" then return fields.prompt_cache_key end\n  return opening:key() or fields.input or opening_of_text(fields.prompt\
-                \ or fields.inputs or fields.text)\nend\n\n-- Tells conversations apart nearly always, from a few hundred\
-                \ of the key's bytes.\nlocal function digest(key)\n  local sum = #key\n  for at = 1, #key, math.ceil(#key\
-                \ / 256) do sum = (sum * 131 + byte(key, at)) % 4294967291 end\n  for at = math.max(#key - 255, 1), #key do\
-                \ sum = (sum * 131 + byte(key, at)) % 4294967291 end\n  return string.format(\"%d\", sum)\nend\n\n-- A caller\
-                \ who knows this guard's key may use its fallback. Any other key is left for that engine to judge.\nlocal\
-                \ function swap_keys(headers, key, new_key)\n  for name in KEY_HEADERS:gmatch(\"%S+\") do\n    local value\
-                \ = headers:get(name) or \"\"\n    local scheme = value:match(\"^%a+ +\") or \"\"\n    if value == scheme\
-                \ .. key then headers:replace(SWAPPED .. name, scheme .. new_key) end\n  end\nend\n\nfunction envoy_on_request(request)\n\
-                \  local wishes, headers = request:metadata(), request:headers()\n  if wishes:get(\"new_key\") then swap_keys(headers,\
-                \ wishes:get(\"key\"), wishes:get(\"new_key\")) end\n  if not wishes:get(\"reads_body\") or find(headers:get(\"\
-                content-type\") or \"\", \"^multipart/\") then return end\n  local buffer = request:body()\n  if not buffer\
-                \ then return end\n  headers = request:headers() -- The one from before the wait for the body is no longer\
-                \ valid.\n  wishes = request:metadata()\n  local body, info = buffer:getBytes(0, buffer:length()), request:streamInfo()\n\
-                \  local fields, model_at, opening = scan(body)\n\n  local key = wishes:get(\"affinity\") and conversation(headers,\
-                \ fields, opening)\n  if key and key ~= \"\" then\n    info:filterState():set(AFFINITY_KEY, \"envoy.hashable_string\"\
-                , key)\n    headers:replace(CONVERSATION_HEADER, digest(key))\n  end\n  -- A body that cannot be read here\
-                \ may be compressed, and may name a stored response.\n  local may_follow_on = not fields or (fields.previous_response_id\
-                \ or \"\") ~= \"\"\n  fields = fields or {}\n\n  local model, new_name = fields.model, wishes:get(\"model\"\
-                )\n  if model and new_name then\n    body = sub(body, 1, model_at) .. new_name .. sub(body, model_at + #model\
-                \ + 1)\n    buffer:setBytes(body)\n    headers:replace(\"content-length\", #body)\n    model = new_name\n\
-                \  end\n  if model then info:dynamicMetadata():set(\"envoy.lb\", \"model\", (model:gsub(\"\\\\/\", \"/\")))\
-                \ end\n\n  if may_follow_on then\n    info:dynamicMetadata():set(NAMESPACE, \"stored\", true)\n    request:clearRouteCache()\n\
-                \  end\nend\n"
+                \nlocal MODEL_HEADER = \"x-inferenceguard-model\"\nlocal KEY_HEADERS = \"authorization x-api-key api-key\"\
+                \nlocal SWAPPED = \"x-inferenceguard-swapped-\"\nlocal NAMESPACE = \"inferenceguard\"\n-- Reads from a request\
+                \ what decides its replica. routing.py puts the constants in capitals before this text.\n--\n-- Parsing a\
+                \ large body would take milliseconds. So this makes one pass that jumps over each string, and copies only\n\
+                -- the few that it needs. They stay in their JSON spelling, which holds no NUL, where Envoy would cut a key.\n\
+                \nlocal byte, find, sub = string.byte, string.find, string.sub\nlocal QUOTE, BACKSLASH, COLON, COMMA = byte('\"\
+                \\\\:,', 1, 4)\nlocal OPEN_OBJECT, CLOSE_OBJECT, OPEN_ARRAY, CLOSE_ARRAY = byte(\"{}[]\", 1, 4)\nlocal MAX_STEPS\
+                \ = 1000000 -- No body may hold up a thread of Envoy's for long.\nlocal MAX_OPENING_STRINGS = 1000\nlocal\
+                \ MAX_NAME_BYTES = 1024\n\nlocal function set(...)\n  local members = {}\n  for _, name in ipairs({ ... })\
+                \ do members[name] = true end\n  return members\nend\n\nlocal SESSION_HEADERS = { \"x-session-id\", \"x-session-affinity\"\
+                , \"session-id\", \"session_id\", \"x-claude-code-session-id\" }\nlocal WANTED = set(\"model\", \"prompt_cache_key\"\
+                , \"previous_response_id\", \"input\", \"prompt\", \"inputs\", \"text\")\nlocal TURN_LISTS = set(\"messages\"\
+                , \"input\")\nlocal OPENING_ROLES = set(\"system\", \"developer\", \"user\")\n-- Clients move their cache\
+                \ marks from turn to turn, and rewrite plain content as typed parts to hold them.\nlocal NOT_CONTENT = set(\"\
+                role\", \"type\", \"ttl\", \"scope\", \"id\", \"status\")\nlocal ASSISTANT_MARKS = { \"|>assistant\", \"|assistant|\"\
+                , \"[/INST]\", \">model\\\\n\", \"\\\\nAssistant:\" }\n\n-- The strings of every turn before the first answer.\
+                \ A greeting that comes before the user has spoken is no answer.\nlocal Opening = {}\nOpening.__index = Opening\n\
+                \nfunction Opening:add(key, text, in_turn_itself)\n  if key == \"role\" and in_turn_itself then self.role\
+                \ = text end\n  if not NOT_CONTENT[key] and #self.strings < MAX_OPENING_STRINGS then self.strings[#self.strings\
+                \ + 1] = text end\nend\n\nfunction Opening:end_turn()\n  self.whole = self.user_spoke and not OPENING_ROLES[self.role]\n\
+                \  if not self.whole then self.kept = #self.strings end\n  self.user_spoke, self.role = self.user_spoke or\
+                \ self.role == \"user\", nil\nend\n\nfunction Opening:key()\n  if self.kept == 0 then return nil end\n  local\
+                \ strings = { unpack(self.strings, 1, self.kept) }\n  table.sort(strings) -- The order of an object's fields\
+                \ means nothing.\n  return table.concat(strings, \"\\n\")\nend\n\n-- Returns the wanted top-level strings,\
+                \ where the model's name lies, and the opening. Returns nothing for a bad body.\nlocal function scan(body)\n\
+                \  local fields, opening = {}, setmetatable({ strings = {}, kept = 0 }, Opening)\n  local at, depth, steps,\
+                \ size = find(body, \"[^ \\t\\r\\n]\"), 0, 0, #body\n  if not at or byte(body, at) ~= OPEN_OBJECT then return\
+                \ nil end\n  local field, key, is_value, in_opening, model_at\n  while at <= size do\n    local char = byte(body,\
+                \ at)\n    if char == QUOTE then\n      local close = at\n      repeat\n        close = find(body, '\"', close\
+                \ + 1, true)\n        if not close then return nil end\n        local before = close - 1\n        while byte(body,\
+                \ before) == BACKSLASH do before = before - 1 end\n        steps = steps + 1\n      until (close - before)\
+                \ % 2 == 1 or steps > MAX_STEPS\n      if depth == 1 and not is_value then\n        field = sub(body, at +\
+                \ 1, close - 1)\n        in_opening = TURN_LISTS[field] and not opening.whole\n      elseif depth == 1 and\
+                \ WANTED[field] then\n        fields[field] = sub(body, at + 1, close - 1)\n        if field == \"model\"\
+                \ then model_at = at end\n      elseif depth >= 3 and in_opening then\n        local text = sub(body, at +\
+                \ 1, close - 1)\n        if is_value then opening:add(key, text, depth == 3) else key = text end\n      end\n\
+                \      at = close\n    elseif char == COLON then\n      is_value = true\n    elseif char == COMMA then\n \
+                \     is_value = false\n    elseif char == OPEN_OBJECT or char == OPEN_ARRAY then\n      depth, is_value =\
+                \ depth + 1, false\n    elseif char == CLOSE_OBJECT or char == CLOSE_ARRAY then\n      depth = depth - 1\n\
+                \      if depth == 2 and in_opening then\n        opening:end_turn()\n        in_opening = not opening.whole\n\
+                \      end\n    end\n    at, steps = at + 1, steps + 1\n    if depth == 0 or steps > MAX_STEPS then return\
+                \ fields, model_at, opening end\n  end\nend\n\n-- A raw prompt has turns only if a chat template made it.\
+                \ Otherwise all of it is the key, so that prompts which share\n-- a long beginning still spread.\nlocal function\
+                \ opening_of_text(text)\n  for _, mark in ipairs(text and ASSISTANT_MARKS or {}) do\n    local at = find(text,\
+                \ mark, 1, true)\n    if at then return sub(text, 1, at) end\n  end\n  return text\nend\n\nlocal function\
+                \ conversation(headers, fields, opening)\n  for _, name in ipairs(SESSION_HEADERS) do\n    local session =\
+                \ headers:get(name)\n    if session and session ~= \"\" then return session end\n  end\n  if not fields then\
+                \ return nil end\n  if fields.prompt_cache_key and fields.prompt_cache_key ~= \"\" then return fields.prompt_cache_key\
+                \ end\n  return opening:key() or fields.input or opening_of_text(fields.prompt or fields.inputs or fields.text)\n\
+                end\n\n-- Tells conversations apart nearly always, from a few hundred of the key's bytes.\nlocal function\
+                \ digest(key)\n  local sum = #key\n  for at = 1, #key, math.ceil(#key / 256) do sum = (sum * 131 + byte(key,\
+                \ at)) % 4294967291 end\n  for at = math.max(#key - 255, 1), #key do sum = (sum * 131 + byte(key, at)) % 4294967291\
+                \ end\n  return string.format(\"%d\", sum)\nend\n\n-- A caller who knows this guard's key may use its fallback.\
+                \ Any other key is left for that engine to judge.\nlocal function swap_keys(headers, key, new_key)\n  for\
+                \ name in KEY_HEADERS:gmatch(\"%S+\") do\n    local value = headers:get(name) or \"\"\n    local scheme =\
+                \ value:match(\"^%a+ +\") or \"\"\n    if value == scheme .. key then headers:replace(SWAPPED .. name, scheme\
+                \ .. new_key) end\n  end\nend\n\nfunction envoy_on_request(request)\n  local wishes, headers = request:metadata(),\
+                \ request:headers()\n  if wishes:get(\"new_key\") then swap_keys(headers, wishes:get(\"key\"), wishes:get(\"\
+                new_key\")) end\n  if not wishes:get(\"reads_body\") or find(headers:get(\"content-type\") or \"\", \"^multipart/\"\
+                ) then return end\n  local buffer = request:body()\n  if not buffer then return end\n  headers = request:headers()\
+                \ -- The one from before the wait for the body is no longer valid.\n  wishes = request:metadata()\n  local\
+                \ body, info = buffer:getBytes(0, buffer:length()), request:streamInfo()\n  local fields, model_at, opening\
+                \ = scan(body)\n\n  local key = wishes:get(\"affinity\") and conversation(headers, fields, opening)\n  if\
+                \ key and key ~= \"\" then\n    info:filterState():set(AFFINITY_KEY, \"envoy.hashable_string\", key)\n   \
+                \ headers:replace(CONVERSATION_HEADER, digest(key))\n  end\n  -- A body that cannot be read here may be compressed,\
+                \ and may name a stored response.\n  local may_follow_on = not fields or (fields.previous_response_id or \"\
+                \") ~= \"\"\n  fields = fields or {}\n\n  local model, new_name = fields.model, wishes:get(\"model\")\n  if\
+                \ model and new_name then\n    body = sub(body, 1, model_at) .. new_name .. sub(body, model_at + #model +\
+                \ 1)\n    buffer:setBytes(body)\n    headers:replace(\"content-length\", #body)\n    model = new_name\n  end\n\
+                \  model = model and model:gsub(\"\\\\/\", \"/\")\n  if model then info:dynamicMetadata():set(\"envoy.lb\"\
+                , \"model\", model) end\n  if model and wishes:get(\"names_model\") and #model <= MAX_NAME_BYTES and not find(model,\
+                \ \"%c\") then\n    headers:replace(MODEL_HEADER, model)\n  end\n\n  if may_follow_on then\n    info:dynamicMetadata():set(NAMESPACE,\
+                \ \"stored\", true)\n    request:clearRouteCache()\n  end\nend\n"
         - name: envoy.filters.http.router
           typed_config:
             '@type': type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
@@ -1774,77 +2283,79 @@ listeners:
             '@type': type.googleapis.com/envoy.extensions.filters.http.lua.v3.Lua
             default_source_code:
               inline_string: "local AFFINITY_KEY = \"inferenceguard.affinity\"\nlocal CONVERSATION_HEADER = \"x-inferenceguard-conversation\"\
-                \nlocal KEY_HEADERS = \"authorization x-api-key api-key\"\nlocal SWAPPED = \"x-inferenceguard-swapped-\"\n\
-                local NAMESPACE = \"inferenceguard\"\n-- Reads from a request what decides its replica. routing.py puts the\
-                \ constants in capitals before this text.\n--\n-- Parsing a large body would take milliseconds. So this makes\
-                \ one pass that jumps over each string, and copies only\n-- the few that it needs. They stay in their JSON\
-                \ spelling, which holds no NUL, where Envoy would cut a key.\n\nlocal byte, find, sub = string.byte, string.find,\
-                \ string.sub\nlocal QUOTE, BACKSLASH, COLON, COMMA = byte('\"\\\\:,', 1, 4)\nlocal OPEN_OBJECT, CLOSE_OBJECT,\
-                \ OPEN_ARRAY, CLOSE_ARRAY = byte(\"{}[]\", 1, 4)\nlocal MAX_STEPS = 1000000 -- No body may hold up a thread\
-                \ of Envoy's for long.\nlocal MAX_OPENING_STRINGS = 1000\n\nlocal function set(...)\n  local members = {}\n\
-                \  for _, name in ipairs({ ... }) do members[name] = true end\n  return members\nend\n\nlocal SESSION_HEADERS\
-                \ = { \"x-session-id\", \"x-session-affinity\", \"session-id\", \"session_id\", \"x-claude-code-session-id\"\
-                \ }\nlocal WANTED = set(\"model\", \"prompt_cache_key\", \"previous_response_id\", \"input\", \"prompt\",\
-                \ \"inputs\", \"text\")\nlocal TURN_LISTS = set(\"messages\", \"input\")\nlocal OPENING_ROLES = set(\"system\"\
-                , \"developer\", \"user\")\n-- Clients move their cache marks from turn to turn, and rewrite plain content\
-                \ as typed parts to hold them.\nlocal NOT_CONTENT = set(\"role\", \"type\", \"ttl\", \"scope\", \"id\", \"\
-                status\")\nlocal ASSISTANT_MARKS = { \"|>assistant\", \"|assistant|\", \"[/INST]\", \">model\\\\n\", \"\\\\\
-                nAssistant:\" }\n\n-- The strings of every turn before the first answer. A greeting that comes before the\
-                \ user has spoken is no answer.\nlocal Opening = {}\nOpening.__index = Opening\n\nfunction Opening:add(key,\
-                \ text, in_turn_itself)\n  if key == \"role\" and in_turn_itself then self.role = text end\n  if not NOT_CONTENT[key]\
-                \ and #self.strings < MAX_OPENING_STRINGS then self.strings[#self.strings + 1] = text end\nend\n\nfunction\
-                \ Opening:end_turn()\n  self.whole = self.user_spoke and not OPENING_ROLES[self.role]\n  if not self.whole\
-                \ then self.kept = #self.strings end\n  self.user_spoke, self.role = self.user_spoke or self.role == \"user\"\
-                , nil\nend\n\nfunction Opening:key()\n  if self.kept == 0 then return nil end\n  local strings = { unpack(self.strings,\
-                \ 1, self.kept) }\n  table.sort(strings) -- The order of an object's fields means nothing.\n  return table.concat(strings,\
-                \ \"\\n\")\nend\n\n-- Returns the wanted top-level strings, where the model's name lies, and the opening.\
-                \ Returns nothing for a bad body.\nlocal function scan(body)\n  local fields, opening = {}, setmetatable({\
-                \ strings = {}, kept = 0 }, Opening)\n  local at, depth, steps, size = find(body, \"[^ \\t\\r\\n]\"), 0, 0,\
-                \ #body\n  if not at or byte(body, at) ~= OPEN_OBJECT then return nil end\n  local field, key, is_value, in_opening,\
-                \ model_at\n  while at <= size do\n    local char = byte(body, at)\n    if char == QUOTE then\n      local\
-                \ close = at\n      repeat\n        close = find(body, '\"', close + 1, true)\n        if not close then return\
-                \ nil end\n        local before = close - 1\n        while byte(body, before) == BACKSLASH do before = before\
-                \ - 1 end\n        steps = steps + 1\n      until (close - before) % 2 == 1 or steps > MAX_STEPS\n      if\
-                \ depth == 1 and not is_value then\n        field = sub(body, at + 1, close - 1)\n        in_opening = TURN_LISTS[field]\
-                \ and not opening.whole\n      elseif depth == 1 and WANTED[field] then\n        fields[field] = sub(body,\
-                \ at + 1, close - 1)\n        if field == \"model\" then model_at = at end\n      elseif depth >= 3 and in_opening\
-                \ then\n        local text = sub(body, at + 1, close - 1)\n        if is_value then opening:add(key, text,\
-                \ depth == 3) else key = text end\n      end\n      at = close\n    elseif char == COLON then\n      is_value\
-                \ = true\n    elseif char == COMMA then\n      is_value = false\n    elseif char == OPEN_OBJECT or char ==\
-                \ OPEN_ARRAY then\n      depth, is_value = depth + 1, false\n    elseif char == CLOSE_OBJECT or char == CLOSE_ARRAY\
-                \ then\n      depth = depth - 1\n      if depth == 2 and in_opening then\n        opening:end_turn()\n   \
-                \     in_opening = not opening.whole\n      end\n    end\n    at, steps = at + 1, steps + 1\n    if depth\
-                \ == 0 or steps > MAX_STEPS then return fields, model_at, opening end\n  end\nend\n\n-- A raw prompt has turns\
-                \ only if a chat template made it. Otherwise all of it is the key, so that prompts which share\n-- a long\
-                \ beginning still spread.\nlocal function opening_of_text(text)\n  for _, mark in ipairs(text and ASSISTANT_MARKS\
-                \ or {}) do\n    local at = find(text, mark, 1, true)\n    if at then return sub(text, 1, at) end\n  end\n\
-                \  return text\nend\n\nlocal function conversation(headers, fields, opening)\n  for _, name in ipairs(SESSION_HEADERS)\
-                \ do\n    local session = headers:get(name)\n    if session and session ~= \"\" then return session end\n\
-                \  end\n  if not fields then return nil end\n  if fields.prompt_cache_key and fields.prompt_cache_key ~= \"\
-                \" then return fields.prompt_cache_key end\n  return opening:key() or fields.input or opening_of_text(fields.prompt\
-                \ or fields.inputs or fields.text)\nend\n\n-- Tells conversations apart nearly always, from a few hundred\
-                \ of the key's bytes.\nlocal function digest(key)\n  local sum = #key\n  for at = 1, #key, math.ceil(#key\
-                \ / 256) do sum = (sum * 131 + byte(key, at)) % 4294967291 end\n  for at = math.max(#key - 255, 1), #key do\
-                \ sum = (sum * 131 + byte(key, at)) % 4294967291 end\n  return string.format(\"%d\", sum)\nend\n\n-- A caller\
-                \ who knows this guard's key may use its fallback. Any other key is left for that engine to judge.\nlocal\
-                \ function swap_keys(headers, key, new_key)\n  for name in KEY_HEADERS:gmatch(\"%S+\") do\n    local value\
-                \ = headers:get(name) or \"\"\n    local scheme = value:match(\"^%a+ +\") or \"\"\n    if value == scheme\
-                \ .. key then headers:replace(SWAPPED .. name, scheme .. new_key) end\n  end\nend\n\nfunction envoy_on_request(request)\n\
-                \  local wishes, headers = request:metadata(), request:headers()\n  if wishes:get(\"new_key\") then swap_keys(headers,\
-                \ wishes:get(\"key\"), wishes:get(\"new_key\")) end\n  if not wishes:get(\"reads_body\") or find(headers:get(\"\
-                content-type\") or \"\", \"^multipart/\") then return end\n  local buffer = request:body()\n  if not buffer\
-                \ then return end\n  headers = request:headers() -- The one from before the wait for the body is no longer\
-                \ valid.\n  wishes = request:metadata()\n  local body, info = buffer:getBytes(0, buffer:length()), request:streamInfo()\n\
-                \  local fields, model_at, opening = scan(body)\n\n  local key = wishes:get(\"affinity\") and conversation(headers,\
-                \ fields, opening)\n  if key and key ~= \"\" then\n    info:filterState():set(AFFINITY_KEY, \"envoy.hashable_string\"\
-                , key)\n    headers:replace(CONVERSATION_HEADER, digest(key))\n  end\n  -- A body that cannot be read here\
-                \ may be compressed, and may name a stored response.\n  local may_follow_on = not fields or (fields.previous_response_id\
-                \ or \"\") ~= \"\"\n  fields = fields or {}\n\n  local model, new_name = fields.model, wishes:get(\"model\"\
-                )\n  if model and new_name then\n    body = sub(body, 1, model_at) .. new_name .. sub(body, model_at + #model\
-                \ + 1)\n    buffer:setBytes(body)\n    headers:replace(\"content-length\", #body)\n    model = new_name\n\
-                \  end\n  if model then info:dynamicMetadata():set(\"envoy.lb\", \"model\", (model:gsub(\"\\\\/\", \"/\")))\
-                \ end\n\n  if may_follow_on then\n    info:dynamicMetadata():set(NAMESPACE, \"stored\", true)\n    request:clearRouteCache()\n\
-                \  end\nend\n"
+                \nlocal MODEL_HEADER = \"x-inferenceguard-model\"\nlocal KEY_HEADERS = \"authorization x-api-key api-key\"\
+                \nlocal SWAPPED = \"x-inferenceguard-swapped-\"\nlocal NAMESPACE = \"inferenceguard\"\n-- Reads from a request\
+                \ what decides its replica. routing.py puts the constants in capitals before this text.\n--\n-- Parsing a\
+                \ large body would take milliseconds. So this makes one pass that jumps over each string, and copies only\n\
+                -- the few that it needs. They stay in their JSON spelling, which holds no NUL, where Envoy would cut a key.\n\
+                \nlocal byte, find, sub = string.byte, string.find, string.sub\nlocal QUOTE, BACKSLASH, COLON, COMMA = byte('\"\
+                \\\\:,', 1, 4)\nlocal OPEN_OBJECT, CLOSE_OBJECT, OPEN_ARRAY, CLOSE_ARRAY = byte(\"{}[]\", 1, 4)\nlocal MAX_STEPS\
+                \ = 1000000 -- No body may hold up a thread of Envoy's for long.\nlocal MAX_OPENING_STRINGS = 1000\nlocal\
+                \ MAX_NAME_BYTES = 1024\n\nlocal function set(...)\n  local members = {}\n  for _, name in ipairs({ ... })\
+                \ do members[name] = true end\n  return members\nend\n\nlocal SESSION_HEADERS = { \"x-session-id\", \"x-session-affinity\"\
+                , \"session-id\", \"session_id\", \"x-claude-code-session-id\" }\nlocal WANTED = set(\"model\", \"prompt_cache_key\"\
+                , \"previous_response_id\", \"input\", \"prompt\", \"inputs\", \"text\")\nlocal TURN_LISTS = set(\"messages\"\
+                , \"input\")\nlocal OPENING_ROLES = set(\"system\", \"developer\", \"user\")\n-- Clients move their cache\
+                \ marks from turn to turn, and rewrite plain content as typed parts to hold them.\nlocal NOT_CONTENT = set(\"\
+                role\", \"type\", \"ttl\", \"scope\", \"id\", \"status\")\nlocal ASSISTANT_MARKS = { \"|>assistant\", \"|assistant|\"\
+                , \"[/INST]\", \">model\\\\n\", \"\\\\nAssistant:\" }\n\n-- The strings of every turn before the first answer.\
+                \ A greeting that comes before the user has spoken is no answer.\nlocal Opening = {}\nOpening.__index = Opening\n\
+                \nfunction Opening:add(key, text, in_turn_itself)\n  if key == \"role\" and in_turn_itself then self.role\
+                \ = text end\n  if not NOT_CONTENT[key] and #self.strings < MAX_OPENING_STRINGS then self.strings[#self.strings\
+                \ + 1] = text end\nend\n\nfunction Opening:end_turn()\n  self.whole = self.user_spoke and not OPENING_ROLES[self.role]\n\
+                \  if not self.whole then self.kept = #self.strings end\n  self.user_spoke, self.role = self.user_spoke or\
+                \ self.role == \"user\", nil\nend\n\nfunction Opening:key()\n  if self.kept == 0 then return nil end\n  local\
+                \ strings = { unpack(self.strings, 1, self.kept) }\n  table.sort(strings) -- The order of an object's fields\
+                \ means nothing.\n  return table.concat(strings, \"\\n\")\nend\n\n-- Returns the wanted top-level strings,\
+                \ where the model's name lies, and the opening. Returns nothing for a bad body.\nlocal function scan(body)\n\
+                \  local fields, opening = {}, setmetatable({ strings = {}, kept = 0 }, Opening)\n  local at, depth, steps,\
+                \ size = find(body, \"[^ \\t\\r\\n]\"), 0, 0, #body\n  if not at or byte(body, at) ~= OPEN_OBJECT then return\
+                \ nil end\n  local field, key, is_value, in_opening, model_at\n  while at <= size do\n    local char = byte(body,\
+                \ at)\n    if char == QUOTE then\n      local close = at\n      repeat\n        close = find(body, '\"', close\
+                \ + 1, true)\n        if not close then return nil end\n        local before = close - 1\n        while byte(body,\
+                \ before) == BACKSLASH do before = before - 1 end\n        steps = steps + 1\n      until (close - before)\
+                \ % 2 == 1 or steps > MAX_STEPS\n      if depth == 1 and not is_value then\n        field = sub(body, at +\
+                \ 1, close - 1)\n        in_opening = TURN_LISTS[field] and not opening.whole\n      elseif depth == 1 and\
+                \ WANTED[field] then\n        fields[field] = sub(body, at + 1, close - 1)\n        if field == \"model\"\
+                \ then model_at = at end\n      elseif depth >= 3 and in_opening then\n        local text = sub(body, at +\
+                \ 1, close - 1)\n        if is_value then opening:add(key, text, depth == 3) else key = text end\n      end\n\
+                \      at = close\n    elseif char == COLON then\n      is_value = true\n    elseif char == COMMA then\n \
+                \     is_value = false\n    elseif char == OPEN_OBJECT or char == OPEN_ARRAY then\n      depth, is_value =\
+                \ depth + 1, false\n    elseif char == CLOSE_OBJECT or char == CLOSE_ARRAY then\n      depth = depth - 1\n\
+                \      if depth == 2 and in_opening then\n        opening:end_turn()\n        in_opening = not opening.whole\n\
+                \      end\n    end\n    at, steps = at + 1, steps + 1\n    if depth == 0 or steps > MAX_STEPS then return\
+                \ fields, model_at, opening end\n  end\nend\n\n-- A raw prompt has turns only if a chat template made it.\
+                \ Otherwise all of it is the key, so that prompts which share\n-- a long beginning still spread.\nlocal function\
+                \ opening_of_text(text)\n  for _, mark in ipairs(text and ASSISTANT_MARKS or {}) do\n    local at = find(text,\
+                \ mark, 1, true)\n    if at then return sub(text, 1, at) end\n  end\n  return text\nend\n\nlocal function\
+                \ conversation(headers, fields, opening)\n  for _, name in ipairs(SESSION_HEADERS) do\n    local session =\
+                \ headers:get(name)\n    if session and session ~= \"\" then return session end\n  end\n  if not fields then\
+                \ return nil end\n  if fields.prompt_cache_key and fields.prompt_cache_key ~= \"\" then return fields.prompt_cache_key\
+                \ end\n  return opening:key() or fields.input or opening_of_text(fields.prompt or fields.inputs or fields.text)\n\
+                end\n\n-- Tells conversations apart nearly always, from a few hundred of the key's bytes.\nlocal function\
+                \ digest(key)\n  local sum = #key\n  for at = 1, #key, math.ceil(#key / 256) do sum = (sum * 131 + byte(key,\
+                \ at)) % 4294967291 end\n  for at = math.max(#key - 255, 1), #key do sum = (sum * 131 + byte(key, at)) % 4294967291\
+                \ end\n  return string.format(\"%d\", sum)\nend\n\n-- A caller who knows this guard's key may use its fallback.\
+                \ Any other key is left for that engine to judge.\nlocal function swap_keys(headers, key, new_key)\n  for\
+                \ name in KEY_HEADERS:gmatch(\"%S+\") do\n    local value = headers:get(name) or \"\"\n    local scheme =\
+                \ value:match(\"^%a+ +\") or \"\"\n    if value == scheme .. key then headers:replace(SWAPPED .. name, scheme\
+                \ .. new_key) end\n  end\nend\n\nfunction envoy_on_request(request)\n  local wishes, headers = request:metadata(),\
+                \ request:headers()\n  if wishes:get(\"new_key\") then swap_keys(headers, wishes:get(\"key\"), wishes:get(\"\
+                new_key\")) end\n  if not wishes:get(\"reads_body\") or find(headers:get(\"content-type\") or \"\", \"^multipart/\"\
+                ) then return end\n  local buffer = request:body()\n  if not buffer then return end\n  headers = request:headers()\
+                \ -- The one from before the wait for the body is no longer valid.\n  wishes = request:metadata()\n  local\
+                \ body, info = buffer:getBytes(0, buffer:length()), request:streamInfo()\n  local fields, model_at, opening\
+                \ = scan(body)\n\n  local key = wishes:get(\"affinity\") and conversation(headers, fields, opening)\n  if\
+                \ key and key ~= \"\" then\n    info:filterState():set(AFFINITY_KEY, \"envoy.hashable_string\", key)\n   \
+                \ headers:replace(CONVERSATION_HEADER, digest(key))\n  end\n  -- A body that cannot be read here may be compressed,\
+                \ and may name a stored response.\n  local may_follow_on = not fields or (fields.previous_response_id or \"\
+                \") ~= \"\"\n  fields = fields or {}\n\n  local model, new_name = fields.model, wishes:get(\"model\")\n  if\
+                \ model and new_name then\n    body = sub(body, 1, model_at) .. new_name .. sub(body, model_at + #model +\
+                \ 1)\n    buffer:setBytes(body)\n    headers:replace(\"content-length\", #body)\n    model = new_name\n  end\n\
+                \  model = model and model:gsub(\"\\\\/\", \"/\")\n  if model then info:dynamicMetadata():set(\"envoy.lb\"\
+                , \"model\", model) end\n  if model and wishes:get(\"names_model\") and #model <= MAX_NAME_BYTES and not find(model,\
+                \ \"%c\") then\n    headers:replace(MODEL_HEADER, model)\n  end\n\n  if may_follow_on then\n    info:dynamicMetadata():set(NAMESPACE,\
+                \ \"stored\", true)\n    request:clearRouteCache()\n  end\nend\n"
         - name: envoy.filters.http.router
           typed_config:
             '@type': type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
@@ -2156,77 +2667,79 @@ listeners:
             '@type': type.googleapis.com/envoy.extensions.filters.http.lua.v3.Lua
             default_source_code:
               inline_string: "local AFFINITY_KEY = \"inferenceguard.affinity\"\nlocal CONVERSATION_HEADER = \"x-inferenceguard-conversation\"\
-                \nlocal KEY_HEADERS = \"authorization x-api-key api-key\"\nlocal SWAPPED = \"x-inferenceguard-swapped-\"\n\
-                local NAMESPACE = \"inferenceguard\"\n-- Reads from a request what decides its replica. routing.py puts the\
-                \ constants in capitals before this text.\n--\n-- Parsing a large body would take milliseconds. So this makes\
-                \ one pass that jumps over each string, and copies only\n-- the few that it needs. They stay in their JSON\
-                \ spelling, which holds no NUL, where Envoy would cut a key.\n\nlocal byte, find, sub = string.byte, string.find,\
-                \ string.sub\nlocal QUOTE, BACKSLASH, COLON, COMMA = byte('\"\\\\:,', 1, 4)\nlocal OPEN_OBJECT, CLOSE_OBJECT,\
-                \ OPEN_ARRAY, CLOSE_ARRAY = byte(\"{}[]\", 1, 4)\nlocal MAX_STEPS = 1000000 -- No body may hold up a thread\
-                \ of Envoy's for long.\nlocal MAX_OPENING_STRINGS = 1000\n\nlocal function set(...)\n  local members = {}\n\
-                \  for _, name in ipairs({ ... }) do members[name] = true end\n  return members\nend\n\nlocal SESSION_HEADERS\
-                \ = { \"x-session-id\", \"x-session-affinity\", \"session-id\", \"session_id\", \"x-claude-code-session-id\"\
-                \ }\nlocal WANTED = set(\"model\", \"prompt_cache_key\", \"previous_response_id\", \"input\", \"prompt\",\
-                \ \"inputs\", \"text\")\nlocal TURN_LISTS = set(\"messages\", \"input\")\nlocal OPENING_ROLES = set(\"system\"\
-                , \"developer\", \"user\")\n-- Clients move their cache marks from turn to turn, and rewrite plain content\
-                \ as typed parts to hold them.\nlocal NOT_CONTENT = set(\"role\", \"type\", \"ttl\", \"scope\", \"id\", \"\
-                status\")\nlocal ASSISTANT_MARKS = { \"|>assistant\", \"|assistant|\", \"[/INST]\", \">model\\\\n\", \"\\\\\
-                nAssistant:\" }\n\n-- The strings of every turn before the first answer. A greeting that comes before the\
-                \ user has spoken is no answer.\nlocal Opening = {}\nOpening.__index = Opening\n\nfunction Opening:add(key,\
-                \ text, in_turn_itself)\n  if key == \"role\" and in_turn_itself then self.role = text end\n  if not NOT_CONTENT[key]\
-                \ and #self.strings < MAX_OPENING_STRINGS then self.strings[#self.strings + 1] = text end\nend\n\nfunction\
-                \ Opening:end_turn()\n  self.whole = self.user_spoke and not OPENING_ROLES[self.role]\n  if not self.whole\
-                \ then self.kept = #self.strings end\n  self.user_spoke, self.role = self.user_spoke or self.role == \"user\"\
-                , nil\nend\n\nfunction Opening:key()\n  if self.kept == 0 then return nil end\n  local strings = { unpack(self.strings,\
-                \ 1, self.kept) }\n  table.sort(strings) -- The order of an object's fields means nothing.\n  return table.concat(strings,\
-                \ \"\\n\")\nend\n\n-- Returns the wanted top-level strings, where the model's name lies, and the opening.\
-                \ Returns nothing for a bad body.\nlocal function scan(body)\n  local fields, opening = {}, setmetatable({\
-                \ strings = {}, kept = 0 }, Opening)\n  local at, depth, steps, size = find(body, \"[^ \\t\\r\\n]\"), 0, 0,\
-                \ #body\n  if not at or byte(body, at) ~= OPEN_OBJECT then return nil end\n  local field, key, is_value, in_opening,\
-                \ model_at\n  while at <= size do\n    local char = byte(body, at)\n    if char == QUOTE then\n      local\
-                \ close = at\n      repeat\n        close = find(body, '\"', close + 1, true)\n        if not close then return\
-                \ nil end\n        local before = close - 1\n        while byte(body, before) == BACKSLASH do before = before\
-                \ - 1 end\n        steps = steps + 1\n      until (close - before) % 2 == 1 or steps > MAX_STEPS\n      if\
-                \ depth == 1 and not is_value then\n        field = sub(body, at + 1, close - 1)\n        in_opening = TURN_LISTS[field]\
-                \ and not opening.whole\n      elseif depth == 1 and WANTED[field] then\n        fields[field] = sub(body,\
-                \ at + 1, close - 1)\n        if field == \"model\" then model_at = at end\n      elseif depth >= 3 and in_opening\
-                \ then\n        local text = sub(body, at + 1, close - 1)\n        if is_value then opening:add(key, text,\
-                \ depth == 3) else key = text end\n      end\n      at = close\n    elseif char == COLON then\n      is_value\
-                \ = true\n    elseif char == COMMA then\n      is_value = false\n    elseif char == OPEN_OBJECT or char ==\
-                \ OPEN_ARRAY then\n      depth, is_value = depth + 1, false\n    elseif char == CLOSE_OBJECT or char == CLOSE_ARRAY\
-                \ then\n      depth = depth - 1\n      if depth == 2 and in_opening then\n        opening:end_turn()\n   \
-                \     in_opening = not opening.whole\n      end\n    end\n    at, steps = at + 1, steps + 1\n    if depth\
-                \ == 0 or steps > MAX_STEPS then return fields, model_at, opening end\n  end\nend\n\n-- A raw prompt has turns\
-                \ only if a chat template made it. Otherwise all of it is the key, so that prompts which share\n-- a long\
-                \ beginning still spread.\nlocal function opening_of_text(text)\n  for _, mark in ipairs(text and ASSISTANT_MARKS\
-                \ or {}) do\n    local at = find(text, mark, 1, true)\n    if at then return sub(text, 1, at) end\n  end\n\
-                \  return text\nend\n\nlocal function conversation(headers, fields, opening)\n  for _, name in ipairs(SESSION_HEADERS)\
-                \ do\n    local session = headers:get(name)\n    if session and session ~= \"\" then return session end\n\
-                \  end\n  if not fields then return nil end\n  if fields.prompt_cache_key and fields.prompt_cache_key ~= \"\
-                \" then return fields.prompt_cache_key end\n  return opening:key() or fields.input or opening_of_text(fields.prompt\
-                \ or fields.inputs or fields.text)\nend\n\n-- Tells conversations apart nearly always, from a few hundred\
-                \ of the key's bytes.\nlocal function digest(key)\n  local sum = #key\n  for at = 1, #key, math.ceil(#key\
-                \ / 256) do sum = (sum * 131 + byte(key, at)) % 4294967291 end\n  for at = math.max(#key - 255, 1), #key do\
-                \ sum = (sum * 131 + byte(key, at)) % 4294967291 end\n  return string.format(\"%d\", sum)\nend\n\n-- A caller\
-                \ who knows this guard's key may use its fallback. Any other key is left for that engine to judge.\nlocal\
-                \ function swap_keys(headers, key, new_key)\n  for name in KEY_HEADERS:gmatch(\"%S+\") do\n    local value\
-                \ = headers:get(name) or \"\"\n    local scheme = value:match(\"^%a+ +\") or \"\"\n    if value == scheme\
-                \ .. key then headers:replace(SWAPPED .. name, scheme .. new_key) end\n  end\nend\n\nfunction envoy_on_request(request)\n\
-                \  local wishes, headers = request:metadata(), request:headers()\n  if wishes:get(\"new_key\") then swap_keys(headers,\
-                \ wishes:get(\"key\"), wishes:get(\"new_key\")) end\n  if not wishes:get(\"reads_body\") or find(headers:get(\"\
-                content-type\") or \"\", \"^multipart/\") then return end\n  local buffer = request:body()\n  if not buffer\
-                \ then return end\n  headers = request:headers() -- The one from before the wait for the body is no longer\
-                \ valid.\n  wishes = request:metadata()\n  local body, info = buffer:getBytes(0, buffer:length()), request:streamInfo()\n\
-                \  local fields, model_at, opening = scan(body)\n\n  local key = wishes:get(\"affinity\") and conversation(headers,\
-                \ fields, opening)\n  if key and key ~= \"\" then\n    info:filterState():set(AFFINITY_KEY, \"envoy.hashable_string\"\
-                , key)\n    headers:replace(CONVERSATION_HEADER, digest(key))\n  end\n  -- A body that cannot be read here\
-                \ may be compressed, and may name a stored response.\n  local may_follow_on = not fields or (fields.previous_response_id\
-                \ or \"\") ~= \"\"\n  fields = fields or {}\n\n  local model, new_name = fields.model, wishes:get(\"model\"\
-                )\n  if model and new_name then\n    body = sub(body, 1, model_at) .. new_name .. sub(body, model_at + #model\
-                \ + 1)\n    buffer:setBytes(body)\n    headers:replace(\"content-length\", #body)\n    model = new_name\n\
-                \  end\n  if model then info:dynamicMetadata():set(\"envoy.lb\", \"model\", (model:gsub(\"\\\\/\", \"/\")))\
-                \ end\n\n  if may_follow_on then\n    info:dynamicMetadata():set(NAMESPACE, \"stored\", true)\n    request:clearRouteCache()\n\
-                \  end\nend\n"
+                \nlocal MODEL_HEADER = \"x-inferenceguard-model\"\nlocal KEY_HEADERS = \"authorization x-api-key api-key\"\
+                \nlocal SWAPPED = \"x-inferenceguard-swapped-\"\nlocal NAMESPACE = \"inferenceguard\"\n-- Reads from a request\
+                \ what decides its replica. routing.py puts the constants in capitals before this text.\n--\n-- Parsing a\
+                \ large body would take milliseconds. So this makes one pass that jumps over each string, and copies only\n\
+                -- the few that it needs. They stay in their JSON spelling, which holds no NUL, where Envoy would cut a key.\n\
+                \nlocal byte, find, sub = string.byte, string.find, string.sub\nlocal QUOTE, BACKSLASH, COLON, COMMA = byte('\"\
+                \\\\:,', 1, 4)\nlocal OPEN_OBJECT, CLOSE_OBJECT, OPEN_ARRAY, CLOSE_ARRAY = byte(\"{}[]\", 1, 4)\nlocal MAX_STEPS\
+                \ = 1000000 -- No body may hold up a thread of Envoy's for long.\nlocal MAX_OPENING_STRINGS = 1000\nlocal\
+                \ MAX_NAME_BYTES = 1024\n\nlocal function set(...)\n  local members = {}\n  for _, name in ipairs({ ... })\
+                \ do members[name] = true end\n  return members\nend\n\nlocal SESSION_HEADERS = { \"x-session-id\", \"x-session-affinity\"\
+                , \"session-id\", \"session_id\", \"x-claude-code-session-id\" }\nlocal WANTED = set(\"model\", \"prompt_cache_key\"\
+                , \"previous_response_id\", \"input\", \"prompt\", \"inputs\", \"text\")\nlocal TURN_LISTS = set(\"messages\"\
+                , \"input\")\nlocal OPENING_ROLES = set(\"system\", \"developer\", \"user\")\n-- Clients move their cache\
+                \ marks from turn to turn, and rewrite plain content as typed parts to hold them.\nlocal NOT_CONTENT = set(\"\
+                role\", \"type\", \"ttl\", \"scope\", \"id\", \"status\")\nlocal ASSISTANT_MARKS = { \"|>assistant\", \"|assistant|\"\
+                , \"[/INST]\", \">model\\\\n\", \"\\\\nAssistant:\" }\n\n-- The strings of every turn before the first answer.\
+                \ A greeting that comes before the user has spoken is no answer.\nlocal Opening = {}\nOpening.__index = Opening\n\
+                \nfunction Opening:add(key, text, in_turn_itself)\n  if key == \"role\" and in_turn_itself then self.role\
+                \ = text end\n  if not NOT_CONTENT[key] and #self.strings < MAX_OPENING_STRINGS then self.strings[#self.strings\
+                \ + 1] = text end\nend\n\nfunction Opening:end_turn()\n  self.whole = self.user_spoke and not OPENING_ROLES[self.role]\n\
+                \  if not self.whole then self.kept = #self.strings end\n  self.user_spoke, self.role = self.user_spoke or\
+                \ self.role == \"user\", nil\nend\n\nfunction Opening:key()\n  if self.kept == 0 then return nil end\n  local\
+                \ strings = { unpack(self.strings, 1, self.kept) }\n  table.sort(strings) -- The order of an object's fields\
+                \ means nothing.\n  return table.concat(strings, \"\\n\")\nend\n\n-- Returns the wanted top-level strings,\
+                \ where the model's name lies, and the opening. Returns nothing for a bad body.\nlocal function scan(body)\n\
+                \  local fields, opening = {}, setmetatable({ strings = {}, kept = 0 }, Opening)\n  local at, depth, steps,\
+                \ size = find(body, \"[^ \\t\\r\\n]\"), 0, 0, #body\n  if not at or byte(body, at) ~= OPEN_OBJECT then return\
+                \ nil end\n  local field, key, is_value, in_opening, model_at\n  while at <= size do\n    local char = byte(body,\
+                \ at)\n    if char == QUOTE then\n      local close = at\n      repeat\n        close = find(body, '\"', close\
+                \ + 1, true)\n        if not close then return nil end\n        local before = close - 1\n        while byte(body,\
+                \ before) == BACKSLASH do before = before - 1 end\n        steps = steps + 1\n      until (close - before)\
+                \ % 2 == 1 or steps > MAX_STEPS\n      if depth == 1 and not is_value then\n        field = sub(body, at +\
+                \ 1, close - 1)\n        in_opening = TURN_LISTS[field] and not opening.whole\n      elseif depth == 1 and\
+                \ WANTED[field] then\n        fields[field] = sub(body, at + 1, close - 1)\n        if field == \"model\"\
+                \ then model_at = at end\n      elseif depth >= 3 and in_opening then\n        local text = sub(body, at +\
+                \ 1, close - 1)\n        if is_value then opening:add(key, text, depth == 3) else key = text end\n      end\n\
+                \      at = close\n    elseif char == COLON then\n      is_value = true\n    elseif char == COMMA then\n \
+                \     is_value = false\n    elseif char == OPEN_OBJECT or char == OPEN_ARRAY then\n      depth, is_value =\
+                \ depth + 1, false\n    elseif char == CLOSE_OBJECT or char == CLOSE_ARRAY then\n      depth = depth - 1\n\
+                \      if depth == 2 and in_opening then\n        opening:end_turn()\n        in_opening = not opening.whole\n\
+                \      end\n    end\n    at, steps = at + 1, steps + 1\n    if depth == 0 or steps > MAX_STEPS then return\
+                \ fields, model_at, opening end\n  end\nend\n\n-- A raw prompt has turns only if a chat template made it.\
+                \ Otherwise all of it is the key, so that prompts which share\n-- a long beginning still spread.\nlocal function\
+                \ opening_of_text(text)\n  for _, mark in ipairs(text and ASSISTANT_MARKS or {}) do\n    local at = find(text,\
+                \ mark, 1, true)\n    if at then return sub(text, 1, at) end\n  end\n  return text\nend\n\nlocal function\
+                \ conversation(headers, fields, opening)\n  for _, name in ipairs(SESSION_HEADERS) do\n    local session =\
+                \ headers:get(name)\n    if session and session ~= \"\" then return session end\n  end\n  if not fields then\
+                \ return nil end\n  if fields.prompt_cache_key and fields.prompt_cache_key ~= \"\" then return fields.prompt_cache_key\
+                \ end\n  return opening:key() or fields.input or opening_of_text(fields.prompt or fields.inputs or fields.text)\n\
+                end\n\n-- Tells conversations apart nearly always, from a few hundred of the key's bytes.\nlocal function\
+                \ digest(key)\n  local sum = #key\n  for at = 1, #key, math.ceil(#key / 256) do sum = (sum * 131 + byte(key,\
+                \ at)) % 4294967291 end\n  for at = math.max(#key - 255, 1), #key do sum = (sum * 131 + byte(key, at)) % 4294967291\
+                \ end\n  return string.format(\"%d\", sum)\nend\n\n-- A caller who knows this guard's key may use its fallback.\
+                \ Any other key is left for that engine to judge.\nlocal function swap_keys(headers, key, new_key)\n  for\
+                \ name in KEY_HEADERS:gmatch(\"%S+\") do\n    local value = headers:get(name) or \"\"\n    local scheme =\
+                \ value:match(\"^%a+ +\") or \"\"\n    if value == scheme .. key then headers:replace(SWAPPED .. name, scheme\
+                \ .. new_key) end\n  end\nend\n\nfunction envoy_on_request(request)\n  local wishes, headers = request:metadata(),\
+                \ request:headers()\n  if wishes:get(\"new_key\") then swap_keys(headers, wishes:get(\"key\"), wishes:get(\"\
+                new_key\")) end\n  if not wishes:get(\"reads_body\") or find(headers:get(\"content-type\") or \"\", \"^multipart/\"\
+                ) then return end\n  local buffer = request:body()\n  if not buffer then return end\n  headers = request:headers()\
+                \ -- The one from before the wait for the body is no longer valid.\n  wishes = request:metadata()\n  local\
+                \ body, info = buffer:getBytes(0, buffer:length()), request:streamInfo()\n  local fields, model_at, opening\
+                \ = scan(body)\n\n  local key = wishes:get(\"affinity\") and conversation(headers, fields, opening)\n  if\
+                \ key and key ~= \"\" then\n    info:filterState():set(AFFINITY_KEY, \"envoy.hashable_string\", key)\n   \
+                \ headers:replace(CONVERSATION_HEADER, digest(key))\n  end\n  -- A body that cannot be read here may be compressed,\
+                \ and may name a stored response.\n  local may_follow_on = not fields or (fields.previous_response_id or \"\
+                \") ~= \"\"\n  fields = fields or {}\n\n  local model, new_name = fields.model, wishes:get(\"model\")\n  if\
+                \ model and new_name then\n    body = sub(body, 1, model_at) .. new_name .. sub(body, model_at + #model +\
+                \ 1)\n    buffer:setBytes(body)\n    headers:replace(\"content-length\", #body)\n    model = new_name\n  end\n\
+                \  model = model and model:gsub(\"\\\\/\", \"/\")\n  if model then info:dynamicMetadata():set(\"envoy.lb\"\
+                , \"model\", model) end\n  if model and wishes:get(\"names_model\") and #model <= MAX_NAME_BYTES and not find(model,\
+                \ \"%c\") then\n    headers:replace(MODEL_HEADER, model)\n  end\n\n  if may_follow_on then\n    info:dynamicMetadata():set(NAMESPACE,\
+                \ \"stored\", true)\n    request:clearRouteCache()\n  end\nend\n"
         - name: envoy.filters.http.router
           typed_config:
             '@type': type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
@@ -2499,6 +3012,32 @@ listeners:
         max_request_headers_kb: 1024
         request_headers_timeout: 60s
 routes:
+- name: picking
+  virtual_hosts:
+  - name: picking
+    domains:
+    - '*'
+    include_request_attempt_count: true
+    request_body_buffer_limit: 33554432
+    routes:
+    - match:
+        prefix: /
+      direct_response:
+        status: 503
+        body:
+          inline_string: '{"type": "error", "error": {"message": "The guard was changed while this request arrived. Send it
+            again. (InferenceGuard: guard_unavailable)", "type": "server_error", "param": null, "code": "guard_unavailable"}}'
+      response_headers_to_add:
+      - header:
+          key: content-type
+          value: application/json
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+      - header:
+          key: x-inferenceguard-error
+          value: guard_unavailable
+        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+  response_headers_to_remove:
+  - x-inferenceguard-retry
 - name: public
   virtual_hosts:
   - name: public
@@ -2580,15 +3119,15 @@ routes:
           retriable_headers:
           - name: x-inferenceguard-retry
             present_match: true
+          retry_back_off:
+            base_interval: 0.001s
+            max_interval: 0.001s
           num_retries: 0
           retry_host_predicate:
           - name: envoy.retry_host_predicates.previous_hosts
             typed_config:
               '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
           host_selection_retry_max_attempts: 40
-          retry_back_off:
-            base_interval: 0.001s
-            max_interval: 0.001s
       request_headers_to_add:
       - header:
           key: x-inferenceguard-judge
@@ -2634,14 +3173,14 @@ routes:
           retriable_headers:
           - name: x-inferenceguard-retry
             present_match: true
+          retry_back_off:
+            base_interval: 0.005s
           num_retries: 2
           retry_host_predicate:
           - name: envoy.retry_host_predicates.previous_hosts
             typed_config:
               '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
           host_selection_retry_max_attempts: 40
-          retry_back_off:
-            base_interval: 0.005s
         hash_policy:
         - filter_state:
             key: inferenceguard.affinity
@@ -2722,14 +3261,14 @@ routes:
           retriable_headers:
           - name: x-inferenceguard-retry
             present_match: true
+          retry_back_off:
+            base_interval: 0.005s
           num_retries: 2
           retry_host_predicate:
           - name: envoy.retry_host_predicates.previous_hosts
             typed_config:
               '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
           host_selection_retry_max_attempts: 40
-          retry_back_off:
-            base_interval: 0.005s
         hash_policy:
         - filter_state:
             key: inferenceguard.affinity
@@ -2784,15 +3323,15 @@ routes:
           retriable_headers:
           - name: x-inferenceguard-retry
             present_match: true
+          retry_back_off:
+            base_interval: 0.001s
+            max_interval: 0.001s
           num_retries: 0
           retry_host_predicate:
           - name: envoy.retry_host_predicates.previous_hosts
             typed_config:
               '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
           host_selection_retry_max_attempts: 40
-          retry_back_off:
-            base_interval: 0.001s
-            max_interval: 0.001s
       request_headers_to_add:
       - header:
           key: x-inferenceguard-judge
@@ -2838,14 +3377,14 @@ routes:
           retriable_headers:
           - name: x-inferenceguard-retry
             present_match: true
+          retry_back_off:
+            base_interval: 0.005s
           num_retries: 1
           retry_host_predicate:
           - name: envoy.retry_host_predicates.previous_hosts
             typed_config:
               '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
           host_selection_retry_max_attempts: 40
-          retry_back_off:
-            base_interval: 0.005s
         hash_policy:
         - filter_state:
             key: inferenceguard.affinity
@@ -2895,14 +3434,14 @@ routes:
           retriable_headers:
           - name: x-inferenceguard-retry
             present_match: true
+          retry_back_off:
+            base_interval: 0.005s
           num_retries: 1
           retry_host_predicate:
           - name: envoy.retry_host_predicates.previous_hosts
             typed_config:
               '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
           host_selection_retry_max_attempts: 40
-          retry_back_off:
-            base_interval: 0.005s
         hash_policy:
         - filter_state:
             key: inferenceguard.affinity
@@ -3066,15 +3605,15 @@ routes:
           retriable_headers:
           - name: x-inferenceguard-retry
             present_match: true
+          retry_back_off:
+            base_interval: 0.001s
+            max_interval: 0.001s
           num_retries: 0
           retry_host_predicate:
           - name: envoy.retry_host_predicates.previous_hosts
             typed_config:
               '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
           host_selection_retry_max_attempts: 40
-          retry_back_off:
-            base_interval: 0.001s
-            max_interval: 0.001s
       request_headers_to_add:
       - header:
           key: x-inferenceguard-judge
@@ -3113,14 +3652,14 @@ routes:
           retriable_headers:
           - name: x-inferenceguard-retry
             present_match: true
+          retry_back_off:
+            base_interval: 0.005s
           num_retries: 2
           retry_host_predicate:
           - name: envoy.retry_host_predicates.previous_hosts
             typed_config:
               '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
           host_selection_retry_max_attempts: 40
-          retry_back_off:
-            base_interval: 0.005s
         hash_policy:
         - filter_state:
             key: inferenceguard.affinity
@@ -3187,14 +3726,14 @@ routes:
           retriable_headers:
           - name: x-inferenceguard-retry
             present_match: true
+          retry_back_off:
+            base_interval: 0.005s
           num_retries: 2
           retry_host_predicate:
           - name: envoy.retry_host_predicates.previous_hosts
             typed_config:
               '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
           host_selection_retry_max_attempts: 40
-          retry_back_off:
-            base_interval: 0.005s
         hash_policy:
         - filter_state:
             key: inferenceguard.affinity
@@ -3266,14 +3805,14 @@ routes:
           retriable_headers:
           - name: x-inferenceguard-retry
             present_match: true
+          retry_back_off:
+            base_interval: 0.005s
           num_retries: 2
           retry_host_predicate:
           - name: envoy.retry_host_predicates.previous_hosts
             typed_config:
               '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
           host_selection_retry_max_attempts: 40
-          retry_back_off:
-            base_interval: 0.005s
       request_headers_to_add:
       - header:
           key: x-inferenceguard-judge
@@ -3308,15 +3847,15 @@ routes:
           retriable_headers:
           - name: x-inferenceguard-retry
             present_match: true
+          retry_back_off:
+            base_interval: 0.001s
+            max_interval: 0.001s
           num_retries: 0
           retry_host_predicate:
           - name: envoy.retry_host_predicates.previous_hosts
             typed_config:
               '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
           host_selection_retry_max_attempts: 40
-          retry_back_off:
-            base_interval: 0.001s
-            max_interval: 0.001s
       request_headers_to_add:
       - header:
           key: x-inferenceguard-judge
@@ -3355,15 +3894,15 @@ routes:
           retriable_headers:
           - name: x-inferenceguard-retry
             present_match: true
+          retry_back_off:
+            base_interval: 0.001s
+            max_interval: 0.001s
           num_retries: 0
           retry_host_predicate:
           - name: envoy.retry_host_predicates.previous_hosts
             typed_config:
               '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
           host_selection_retry_max_attempts: 40
-          retry_back_off:
-            base_interval: 0.001s
-            max_interval: 0.001s
       request_headers_to_add:
       - header:
           key: x-inferenceguard-judge
@@ -3499,15 +4038,15 @@ routes:
           retriable_headers:
           - name: x-inferenceguard-retry
             present_match: true
+          retry_back_off:
+            base_interval: 0.001s
+            max_interval: 0.001s
           num_retries: 0
           retry_host_predicate:
           - name: envoy.retry_host_predicates.previous_hosts
             typed_config:
               '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
           host_selection_retry_max_attempts: 40
-          retry_back_off:
-            base_interval: 0.001s
-            max_interval: 0.001s
       request_headers_to_add:
       - header:
           key: x-inferenceguard-judge
@@ -3542,14 +4081,14 @@ routes:
           retriable_headers:
           - name: x-inferenceguard-retry
             present_match: true
+          retry_back_off:
+            base_interval: 0.005s
           num_retries: 1
           retry_host_predicate:
           - name: envoy.retry_host_predicates.previous_hosts
             typed_config:
               '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
           host_selection_retry_max_attempts: 40
-          retry_back_off:
-            base_interval: 0.005s
         hash_policy:
         - filter_state:
             key: inferenceguard.affinity
@@ -3588,14 +4127,14 @@ routes:
           retriable_headers:
           - name: x-inferenceguard-retry
             present_match: true
+          retry_back_off:
+            base_interval: 0.005s
           num_retries: 1
           retry_host_predicate:
           - name: envoy.retry_host_predicates.previous_hosts
             typed_config:
               '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
           host_selection_retry_max_attempts: 40
-          retry_back_off:
-            base_interval: 0.005s
         hash_policy:
         - filter_state:
             key: inferenceguard.affinity
@@ -3659,14 +4198,14 @@ routes:
           retriable_headers:
           - name: x-inferenceguard-retry
             present_match: true
+          retry_back_off:
+            base_interval: 0.005s
           num_retries: 1
           retry_host_predicate:
           - name: envoy.retry_host_predicates.previous_hosts
             typed_config:
               '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
           host_selection_retry_max_attempts: 40
-          retry_back_off:
-            base_interval: 0.005s
       request_headers_to_add:
       - header:
           key: x-inferenceguard-judge
@@ -3697,15 +4236,15 @@ routes:
           retriable_headers:
           - name: x-inferenceguard-retry
             present_match: true
+          retry_back_off:
+            base_interval: 0.001s
+            max_interval: 0.001s
           num_retries: 0
           retry_host_predicate:
           - name: envoy.retry_host_predicates.previous_hosts
             typed_config:
               '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
           host_selection_retry_max_attempts: 40
-          retry_back_off:
-            base_interval: 0.001s
-            max_interval: 0.001s
       request_headers_to_add:
       - header:
           key: x-inferenceguard-judge
@@ -3740,15 +4279,15 @@ routes:
           retriable_headers:
           - name: x-inferenceguard-retry
             present_match: true
+          retry_back_off:
+            base_interval: 0.001s
+            max_interval: 0.001s
           num_retries: 0
           retry_host_predicate:
           - name: envoy.retry_host_predicates.previous_hosts
             typed_config:
               '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
           host_selection_retry_max_attempts: 40
-          retry_back_off:
-            base_interval: 0.001s
-            max_interval: 0.001s
       request_headers_to_add:
       - header:
           key: x-inferenceguard-judge
@@ -3800,6 +4339,7 @@ routes:
   response_headers_to_remove:
   - x-inferenceguard-retry
   - x-inferenceguard-unsure
+  - x-inferenceguard-served
   max_direct_response_body_size_bytes: 67108864
 - name: guard/chat/llama
   virtual_hosts:
@@ -3945,15 +4485,15 @@ routes:
           retriable_headers:
           - name: x-inferenceguard-retry
             present_match: true
+          retry_back_off:
+            base_interval: 0.001s
+            max_interval: 0.001s
           num_retries: 0
           retry_host_predicate:
           - name: envoy.retry_host_predicates.previous_hosts
             typed_config:
               '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
           host_selection_retry_max_attempts: 40
-          retry_back_off:
-            base_interval: 0.001s
-            max_interval: 0.001s
       request_headers_to_add:
       - header:
           key: x-inferenceguard-judge
@@ -3988,14 +4528,14 @@ routes:
           retriable_headers:
           - name: x-inferenceguard-retry
             present_match: true
+          retry_back_off:
+            base_interval: 0.005s
           num_retries: 1
           retry_host_predicate:
           - name: envoy.retry_host_predicates.previous_hosts
             typed_config:
               '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
           host_selection_retry_max_attempts: 40
-          retry_back_off:
-            base_interval: 0.005s
         hash_policy:
         - filter_state:
             key: inferenceguard.affinity
@@ -4034,14 +4574,14 @@ routes:
           retriable_headers:
           - name: x-inferenceguard-retry
             present_match: true
+          retry_back_off:
+            base_interval: 0.005s
           num_retries: 1
           retry_host_predicate:
           - name: envoy.retry_host_predicates.previous_hosts
             typed_config:
               '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
           host_selection_retry_max_attempts: 40
-          retry_back_off:
-            base_interval: 0.005s
         hash_policy:
         - filter_state:
             key: inferenceguard.affinity
@@ -4105,14 +4645,14 @@ routes:
           retriable_headers:
           - name: x-inferenceguard-retry
             present_match: true
+          retry_back_off:
+            base_interval: 0.005s
           num_retries: 1
           retry_host_predicate:
           - name: envoy.retry_host_predicates.previous_hosts
             typed_config:
               '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
           host_selection_retry_max_attempts: 40
-          retry_back_off:
-            base_interval: 0.005s
       request_headers_to_add:
       - header:
           key: x-inferenceguard-judge
@@ -4143,15 +4683,15 @@ routes:
           retriable_headers:
           - name: x-inferenceguard-retry
             present_match: true
+          retry_back_off:
+            base_interval: 0.001s
+            max_interval: 0.001s
           num_retries: 0
           retry_host_predicate:
           - name: envoy.retry_host_predicates.previous_hosts
             typed_config:
               '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
           host_selection_retry_max_attempts: 40
-          retry_back_off:
-            base_interval: 0.001s
-            max_interval: 0.001s
       request_headers_to_add:
       - header:
           key: x-inferenceguard-judge
@@ -4186,15 +4726,15 @@ routes:
           retriable_headers:
           - name: x-inferenceguard-retry
             present_match: true
+          retry_back_off:
+            base_interval: 0.001s
+            max_interval: 0.001s
           num_retries: 0
           retry_host_predicate:
           - name: envoy.retry_host_predicates.previous_hosts
             typed_config:
               '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
           host_selection_retry_max_attempts: 40
-          retry_back_off:
-            base_interval: 0.001s
-            max_interval: 0.001s
       request_headers_to_add:
       - header:
           key: x-inferenceguard-judge
@@ -4233,6 +4773,7 @@ routes:
   response_headers_to_remove:
   - x-inferenceguard-retry
   - x-inferenceguard-unsure
+  - x-inferenceguard-served
 - name: guard/chat/coder
   virtual_hosts:
   - name: guard/chat/coder
@@ -4403,15 +4944,15 @@ routes:
           retriable_headers:
           - name: x-inferenceguard-retry
             present_match: true
+          retry_back_off:
+            base_interval: 0.001s
+            max_interval: 0.001s
           num_retries: 0
           retry_host_predicate:
           - name: envoy.retry_host_predicates.previous_hosts
             typed_config:
               '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
           host_selection_retry_max_attempts: 40
-          retry_back_off:
-            base_interval: 0.001s
-            max_interval: 0.001s
       request_headers_to_add:
       - header:
           key: x-inferenceguard-judge
@@ -4446,14 +4987,14 @@ routes:
           retriable_headers:
           - name: x-inferenceguard-retry
             present_match: true
+          retry_back_off:
+            base_interval: 0.005s
           num_retries: 2
           retry_host_predicate:
           - name: envoy.retry_host_predicates.previous_hosts
             typed_config:
               '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
           host_selection_retry_max_attempts: 40
-          retry_back_off:
-            base_interval: 0.005s
         hash_policy:
         - filter_state:
             key: inferenceguard.affinity
@@ -4511,14 +5052,14 @@ routes:
           retriable_headers:
           - name: x-inferenceguard-retry
             present_match: true
+          retry_back_off:
+            base_interval: 0.005s
           num_retries: 2
           retry_host_predicate:
           - name: envoy.retry_host_predicates.previous_hosts
             typed_config:
               '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
           host_selection_retry_max_attempts: 40
-          retry_back_off:
-            base_interval: 0.005s
         hash_policy:
         - filter_state:
             key: inferenceguard.affinity
@@ -4582,14 +5123,14 @@ routes:
           retriable_headers:
           - name: x-inferenceguard-retry
             present_match: true
+          retry_back_off:
+            base_interval: 0.005s
           num_retries: 2
           retry_host_predicate:
           - name: envoy.retry_host_predicates.previous_hosts
             typed_config:
               '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
           host_selection_retry_max_attempts: 40
-          retry_back_off:
-            base_interval: 0.005s
       request_headers_to_add:
       - header:
           key: x-inferenceguard-judge
@@ -4620,15 +5161,15 @@ routes:
           retriable_headers:
           - name: x-inferenceguard-retry
             present_match: true
+          retry_back_off:
+            base_interval: 0.001s
+            max_interval: 0.001s
           num_retries: 0
           retry_host_predicate:
           - name: envoy.retry_host_predicates.previous_hosts
             typed_config:
               '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
           host_selection_retry_max_attempts: 40
-          retry_back_off:
-            base_interval: 0.001s
-            max_interval: 0.001s
       request_headers_to_add:
       - header:
           key: x-inferenceguard-judge
@@ -4663,15 +5204,15 @@ routes:
           retriable_headers:
           - name: x-inferenceguard-retry
             present_match: true
+          retry_back_off:
+            base_interval: 0.001s
+            max_interval: 0.001s
           num_retries: 0
           retry_host_predicate:
           - name: envoy.retry_host_predicates.previous_hosts
             typed_config:
               '@type': type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
           host_selection_retry_max_attempts: 40
-          retry_back_off:
-            base_interval: 0.001s
-            max_interval: 0.001s
       request_headers_to_add:
       - header:
           key: x-inferenceguard-judge
@@ -4710,3 +5251,4 @@ routes:
   response_headers_to_remove:
   - x-inferenceguard-retry
   - x-inferenceguard-unsure
+  - x-inferenceguard-served

@@ -1,32 +1,117 @@
-"""A stand-in for an InferencePool's endpoint picker: full duplex both ways, and it changes nothing."""
+"""A stand-in for an InferencePool's endpoint picker. As llm-d's does, it reads the whole request before it answers."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 
 import grpc
 from envoy.service.ext_proc.v3 import external_processor_pb2 as messages
 from envoy.service.ext_proc.v3 import external_processor_pb2_grpc as service
+from google.protobuf.json_format import MessageToDict
 
 from inferenceguard_operator.xds.protos import extension
+from rigs.processes import free_port
+
+DESTINATION = "x-gateway-destination-endpoint"
+_PIECE_BYTES = 62_000
 
 
-class _Picker(service.ExternalProcessorServicer):
+@dataclass
+class Asked:
+    headers: dict
+    body: bytes = b""
+    offered: list | None = None
+    served: str | None = None
+    answer: bytes = b""
+
+    @property
+    def json(self):
+        return json.loads(self.body)
+
+
+@dataclass
+class Choice:
+    endpoints: list = field(default_factory=list)
+    """Engines, or their addresses."""
+    headers: dict = field(default_factory=dict)
+    body: bytes | None = None
+    status: int = 0
+    """To refuse the request with."""
+
+
+class Picker(service.ExternalProcessorServicer):
+    """`script` is a Choice, or a function from an Asked to one. `tls` is a key and a certificate, in PEM."""
+
+    def __init__(self, script=None, tls=None):
+        self.script, self.asked, self._tls = script or Choice(), [], tls
+        self.port = free_port()
+        self.address = f"127.0.0.1:{self.port}"
+        self.url = f"{'https' if tls else 'http'}://{self.address}"
+
+    def __enter__(self):
+        self._server = grpc.server(ThreadPoolExecutor(32))
+        service.add_ExternalProcessorServicer_to_server(self, self._server)
+        if self._tls:
+            self._server.add_secure_port(self.address, grpc.ssl_server_credentials([self._tls]))
+        else:
+            self._server.add_insecure_port(self.address)
+        self._server.start()
+        return self
+
+    def __exit__(self, *_):
+        self._server.stop(0).wait()
+
+    def play(self, script):
+        self.script, self.asked = script, []
+
     def Process(self, requests, context):
         for request in requests:
-            phase, reply = request.WhichOneof("request"), {}
-            if phase.endswith("_body"):
-                chunk = getattr(request, phase)
-                echo = {"body": chunk.body, "end_of_stream": chunk.end_of_stream}
-                reply = {"response": {"body_mutation": {"streamed_response": echo}}}
-            yield messages.ProcessingResponse(**{phase: reply})
+            phase, metadata = request.WhichOneof("request"), MessageToDict(request.metadata_context)
+            namespaces = metadata.get("filterMetadata", {})
+            if phase == "request_headers":
+                asked = Asked({one.key: one.raw_value.decode() for one in request.request_headers.headers.headers})
+                if request.request_headers.end_of_stream:
+                    yield messages.ProcessingResponse(request_headers={})
+            elif phase == "request_body":
+                asked.body += request.request_body.body
+                if request.request_body.end_of_stream:
+                    asked.offered = namespaces.get("envoy.lb.subset_hint", {}).get(f"{DESTINATION}-subset")
+                    self.asked.append(asked)
+                    yield from _replies(self.script(asked) if callable(self.script) else self.script, asked)
+            elif phase == "response_body":
+                asked.answer += request.response_body.body
+                yield _piece(phase, request.response_body.body, request.response_body.end_of_stream)
+            else:
+                asked.served = namespaces.get("envoy.lb", {}).get(f"{DESTINATION}-served")
+                yield messages.ProcessingResponse(**{phase: {}})
+
+
+def _replies(choice, asked):
+    listed = ",".join(getattr(one, "address", one) for one in choice.endpoints)
+    headers = ({DESTINATION: listed} if listed else {}) | choice.headers
+    mutation = {"set_headers": [{"header": {"key": key, "raw_value": text.encode()}} for key, text in headers.items()]}
+    if choice.status:
+        refusal = {"status": {"code": choice.status}, "headers": mutation, "body": choice.body}
+        yield messages.ProcessingResponse(immediate_response=refusal)
+        return
+    yield messages.ProcessingResponse(
+        request_headers={"response": {"header_mutation": mutation, "clear_route_cache": bool(listed)}},
+        dynamic_metadata={"envoy.lb": {DESTINATION: listed}} if listed else None,
+    )
+    body = choice.body or asked.body
+    for start in range(0, len(body), _PIECE_BYTES):
+        yield _piece("request_body", body[start : start + _PIECE_BYTES], start + _PIECE_BYTES >= len(body))
+
+
+def _piece(phase, body, is_last):
+    mutation = {"streamed_response": {"body": body, "end_of_stream": is_last}}
+    return messages.ProcessingResponse(**{phase: {"response": {"body_mutation": mutation}}})
 
 
 @contextmanager
 def picker():
-    """Yields its filter, and its address for a cluster named picker."""
-    server = grpc.server(ThreadPoolExecutor(16))
-    service.add_ExternalProcessorServicer_to_server(_Picker(), server)
-    address = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
+    """One that changes nothing. Yields its filter, and its address for a cluster named picker."""
     modes = {"header_mode": "SEND", "body_mode": "FULL_DUPLEX_STREAMED", "trailer_mode": "SEND"}
     http_filter = extension(
         "envoy.filters.http.ext_proc",
@@ -35,8 +120,5 @@ def picker():
         processing_mode={f"{way}_{part}": mode for way in ("request", "response") for part, mode in modes.items()},
         message_timeout="1000s",
     )
-    server.start()
-    try:
-        yield http_filter, address
-    finally:
-        server.stop(0).wait()
+    with Picker() as running:
+        yield http_filter, running.address

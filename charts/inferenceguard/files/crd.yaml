@@ -70,10 +70,11 @@ spec:
                 0'
             properties:
               backend:
-                required:
-                - service
                 type: object
                 description: The model server.
+                x-kubernetes-validations:
+                - message: give one of service and inferencePool
+                  rule: has(self.service) != has(self.inferencePool)
                 properties:
                   service:
                     required:
@@ -92,6 +93,18 @@ spec:
                         maximum: 65535
                         minimum: 1
                         type: integer
+                  inferencePool:
+                    required:
+                    - name
+                    type: object
+                    description: 'In place of service: the InferencePool of the replicas. Its endpoint picker then chooses
+                      among the sound ones.'
+                    properties:
+                      name:
+                        description: The InferencePool's name, in the guard's namespace.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
                   apiKeySecretRef:
                     required:
                     - name
@@ -137,7 +150,7 @@ spec:
                         pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                         type: string
                         description: The name that every replica's certificate must bear, which is also sent as SNI. Left
-                          out, it is `SERVICE.NAMESPACE.svc`.
+                          out, it is `NAME.NAMESPACE.svc`, after the Service or the pool.
                   extraPaths:
                     description: More engine paths to let through, unjudged. /metrics matches exactly, and /custom/* matches
                       as a prefix.

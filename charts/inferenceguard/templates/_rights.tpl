@@ -52,6 +52,9 @@ subjects:
 - apiGroups: [discovery.k8s.io]
   resources: [endpointslices]
   verbs: [list, watch]
+- apiGroups: [inference.networking.k8s.io]
+  resources: [inferencepools]
+  verbs: [list, watch]
 {{- if $operator.readSecrets }}
 # RBAC cannot select by label. The operator asks only for Secrets labelled inferenceguard.io/api-key=true.
 - apiGroups: [""]

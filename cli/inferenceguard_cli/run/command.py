@@ -4,10 +4,14 @@
     inferenceguard run --upstream https://gpu-1:8443 --ca-file ca.crt
     inferenceguard run -f guard.yaml --upstream http://gpu-1:8000 --upstream http://gpu-2:8000
     inferenceguard run -f guards.yaml --upstream small=http://gpu-1:8000 --upstream large=http://gpu-2:8000
+    inferenceguard run --upstream http://gpu-1:8000 --upstream http://gpu-2:8000 --picker https://epp:9002
 
 NAME is that of a guard, or of its Service. A request's model or host then chooses the guard.
 Whatever the flags and the file leave out is asked of the engine. If it needs an API key for that, put the key in
 INFERENCEGUARD_API_KEY. The file is reloaded when it changes.
+
+An endpoint picker chooses among the upstreams, which it must know by the same IP and port. Its certificate is not
+verified. While it is down, requests go round it, unless the guard's failurePolicy is FailClosed.
 """
 
 import argparse
@@ -23,6 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add, tokens = parser.add_argument, whole_number("tokens", 1, 2**31 - 1)
     add("-f", "--file", type=Path, help="InferenceGuard resources, in YAML or JSON")
     add("--upstream", action="append", required=True, metavar="[NAME=]URL", help="a replica; repeat for more")
+    add("--picker", action="append", default=[], metavar="[NAME=]URL", help="an endpoint picker, such as llm-d's")
     add("--ca-file", type=Path, metavar="FILE", help="the authorities of https:// servers; default: the system's")
     add("--listen", type=Address.parse, default="127.0.0.1:8080", metavar="HOST:PORT", help="default: %(default)s")
     add("--tokenizer", metavar="ID", help="a Hugging Face id, with an optional @revision, or a folder")
@@ -43,6 +48,7 @@ async def execute(arguments: argparse.Namespace) -> None:
     given = map(_named, arguments.upstream)
     options = Options(
         upstreams=tuple(dict.fromkeys((name, parse_upstream(url)) for name, url in given)),
+        pickers=tuple((name, parse_upstream(url, "--picker")) for name, url in map(_named, arguments.picker)),
         listen=arguments.listen,
         file=arguments.file,
         tokenizer=arguments.tokenizer,

@@ -18,6 +18,7 @@ from inferenceguard_filters.programs.problems import UserError
 from inferenceguard_operator.xds.bootstrap import bootstrap
 from inferenceguard_operator.xds.clusters import PROCESSORS
 from inferenceguard_operator.xds.listeners import PUBLIC
+from inferenceguard_operator.xds.picking import picker_cluster
 
 _log = logging.getLogger(__name__)
 
@@ -27,6 +28,7 @@ _DRAIN_POLL_SECONDS = 0.2
 _METRICS = (
     r"ext_proc\..*(failure_mode_allowed|message_timeouts)$|public\.downstream_rq_[2-5]xx$"
     r"|^cluster\.replicas\.upstream_cx_destroy_remote_with_active_rq$"
+    r"|^cluster\.picker/.*\.membership_healthy$|^cluster\.picking\.upstream_rq_retry$"
 )
 
 
@@ -83,6 +85,9 @@ class Envoy(Child):
     async def scrape(self) -> bytes:
         """The counts that the processor cannot keep, such as requests that passed while it did not answer."""
         return await self._ask("GET", "/stats/prometheus", filter=_METRICS)
+
+    async def reaches_picker(self, guard: str) -> bool:
+        return bool(await self._stat(f"cluster.{picker_cluster(guard)['alt_stat_name']}.membership_healthy"))
 
     async def _await_start_up(self, stat: str, at_least: int) -> None:
         while await self._stat(stat) < at_least:

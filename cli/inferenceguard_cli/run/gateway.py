@@ -9,10 +9,10 @@ from typing import IO
 from prometheus_client import generate_latest
 
 from inferenceguard_cli.run.envoy import Envoy
-from inferenceguard_cli.run.guards import Options, first_guards, gaps, local_guards
+from inferenceguard_cli.run.guards import Options, first_guards, gaps, local_guards, pickers_of
 from inferenceguard_cli.run.publisher import LocalPublisher
 from inferenceguard_cli.run.source import LocalSource
-from inferenceguard_cli.upstreams import TRUST_ADVICE, find_upstreams
+from inferenceguard_cli.upstreams import TRUST_ADVICE, Upstream, find_upstreams
 from inferenceguard_filters.contract.policy.model import ModelPolicy
 from inferenceguard_filters.processor.processors import Processors, Workers
 from inferenceguard_filters.processor.tasks import cancel_and_wait
@@ -33,6 +33,7 @@ _log = logging.getLogger(__name__)
 
 _FILE_POLL_SECONDS = 0.25
 _REFRESH_SECONDS = 15
+_SCHEME_ADVICE = "Check its port and scheme: llm-d's needs https://, unless it has --secure-serving=false."
 
 
 class Gateway:
@@ -56,6 +57,9 @@ class Gateway:
         async with contextlib.AsyncExitStack() as stack:
             listen = ports.address_of(stack.enter_context(ports.reserve(options.listen, "--listen")))
             upstreams = await find_upstreams(url for _, url in options.upstreams)
+            for picker in (upstreams.setdefault(url, Upstream(url)) for _, url in options.pickers):
+                await picker.look()
+                picker.tell()
             folder = stack.enter_context(children.private_folder())
             processors = Processors(Workers([ports.ANY_PORT] * options.workers, f"unix:{folder}/xds", log=log), folder)
             settings = Settings(
@@ -113,6 +117,14 @@ class Gateway:
         self._warn_of(self.model)
         await self.envoy.start()
         self._publisher.starting = ()
+        await self._warn_of_mute_pickers()
+
+    async def _warn_of_mute_pickers(self) -> None:
+        """One that takes connections and yet fails Envoy's check was most likely given with the wrong scheme."""
+        for guard in self._source.guards:
+            urls = [url for url in pickers_of(guard, self._options) if self._source.upstreams[url].is_ready]
+            if urls and not await self.envoy.reaches_picker(guard.key):
+                self._warn_once(f"The picker {urls[0]} does not answer in gRPC. {_SCHEME_ADVICE}")
 
     async def _follow_model(self) -> None:
         async for model, _ in self._controller.news():

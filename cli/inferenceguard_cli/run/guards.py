@@ -32,6 +32,7 @@ class Options:
     drain_seconds: float = 30
     trace_collector: Address | None = None
     workers: int = 1
+    pickers: Sequence[tuple[str | None, Url]] = ()
     authorities: str | None = None
     """Those of https:// servers, in PEM. None stands for the system's."""
 
@@ -45,6 +46,10 @@ def first_guards(options: Options) -> list[Guard]:
             names = ", ".join(guard.metadata.name for guard in guards)
             flag = f"--upstream {name}={url}" if name else f"--upstream {url}"
             raise UserError(f"No guard uses {flag}. Give it as NAME=URL, with a name out of: {names}.")
+    for name, url in options.pickers:
+        if not any(url in pickers_of(guard, options) for guard in guards):
+            flag, names = f"--picker {name}={url}" if name else f"--picker {url}", (one.metadata.name for one in guards)
+            raise UserError(f"No guard uses {flag}. Give it as NAME=URL, with a name out of: {', '.join(names)}.")
     return guards
 
 
@@ -52,7 +57,7 @@ def local_guards(options: Options, content: bytes | None) -> list[Guard]:
     """`content` is the file's. With no file, each name among the upstreams is a guard."""
     guards = read_guards(options, content)
     unnamed = [guard for guard in guards if _name_among_upstreams(guard, options) is None]
-    services = {(guard.metadata.namespace, guard.spec.backend.service.name) for guard in unnamed}
+    services = {(guard.metadata.namespace, guard.spec.backend.name) for guard in unnamed}
     if len(services) > 1 or not all(upstreams_of(guard, options) for guard in unnamed):
         flags = " ".join(f"--upstream {guard.metadata.name}=URL" for guard in unnamed)
         raise UserError(f"Say which servers each guard of {options.file} has: {flags}.")
@@ -81,6 +86,13 @@ def upstreams_of(guard: Guard, options: Options) -> tuple[Url, ...]:
     return tuple(url for name, url in options.upstreams if name == wanted)
 
 
+def pickers_of(guard: Guard, options: Options) -> tuple[Url, ...]:
+    """One that names nothing is for the upstreams that name nothing, or for the only name that they have."""
+    is_default = len({name for name, _ in options.upstreams}) == 1 or _name_among_upstreams(guard, options) is None
+    named = tuple(url for name, url in options.pickers if name in _names_of(guard))
+    return named or tuple(url for name, url in options.pickers if name is None and is_default)
+
+
 def gaps(guard: Guard, guarded: Guarded, *, is_alone: bool) -> Iterator[str]:
     """What is missing, or cannot take effect. `guard` is as the user wrote it."""
     yield from (*(problem.message for problem in guarded.problems), *guarded.notes)
@@ -90,6 +102,8 @@ def gaps(guard: Guard, guarded: Guarded, *, is_alone: bool) -> Iterator[str]:
         yield "A guard that is alone serves every host, so hostnames and targetRefs have no effect."
     elif guard.spec.target_refs:
         yield "`run` attaches to no other gateway, so targetRefs have no effect."
+    if guard.spec.backend.inference_pool and guarded.plan and not guarded.plan.picker:
+        yield "`run` reads no InferencePool, so the guard balances by itself. Give the pool's picker in --picker."
     if guard.spec.responses.resume and not guard.spec.responses.retries:
         yield "Each resume uses a retry, so with responses.retries at 0, responses.resume has no effect."
     if guard.spec.health.action is HealthAction.RESTART:
@@ -118,8 +132,11 @@ def _unknowns(model: ModelPolicy, learned: Learned, is_alone: bool) -> Iterator[
 def _name_among_upstreams(guard: Guard, options: Options) -> str | None:
     """A guard that no upstream names gets those that name nothing."""
     given = {name for name, _ in options.upstreams}
-    names = (guard.key, guard.metadata.name, guard.spec.backend.service.name)
-    return next((name for name in names if name in given), None)
+    return next((name for name in _names_of(guard) if name in given), None)
+
+
+def _names_of(guard: Guard) -> tuple[str, ...]:
+    return guard.key, guard.metadata.name, guard.spec.backend.name
 
 
 def _with_flags(guard: Guard, options: Options) -> Guard:

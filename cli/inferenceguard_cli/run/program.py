@@ -6,7 +6,7 @@ import signal
 import sys
 
 from inferenceguard_cli.run.gateway import Gateway
-from inferenceguard_cli.run.guards import Options, upstreams_of
+from inferenceguard_cli.run.guards import Options, pickers_of, upstreams_of
 from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_filters.programs import ports, web
 from inferenceguard_filters.programs.addresses import Address
@@ -52,6 +52,7 @@ def _rows(guard: Guard, policy: Policy, options: Options) -> list[tuple[str, str
     model = policy.model
     return [
         ("upstreams", ", ".join(map(str, upstreams_of(guard, options)))),
+        *(("picker", str(url)) for url in pickers_of(guard, options)),
         ("models", ", ".join(name if name.isprintable() else ascii(name) for name in model.names) or "any"),
         ("engine", " ".join(filter(None, (model.engine, model.engine_version))) or "unknown"),
         ("context", f"{model.context_length} tokens" if model.context_length else "unknown"),

@@ -6,12 +6,13 @@ Each guard has a Service of its own name. Each upstream is a bare Pod behind it,
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from inferenceguard_cli.run.guards import Options, upstreams_of
+from inferenceguard_cli.run.guards import Options, pickers_of, upstreams_of
 from inferenceguard_cli.upstreams import Upstream, Url
 from inferenceguard_filters.programs.addresses import Address
 from inferenceguard_operator.controller.loops import ObjectSource
 from inferenceguard_operator.model.learned import Learned
 from inferenceguard_operator.model.objects import Endpoint, Index, Objects, Resource, Service, Slice
+from inferenceguard_operator.plan import PickerServer
 from inferenceguard_operator.settings import Settings
 from inferenceguard_operator.spec import Guard
 from inferenceguard_operator.spec.backend import BackendTls, CaSecretRef, SecretKeyRef, ServiceRef
@@ -52,6 +53,13 @@ class LocalSource(ObjectSource):
             secrets=Index((one.namespace, _SECRET.name, secret) for one in resources),
             learned={uid: self._usable(one) for uid, one in learned.items()},
             hosts={guard.key: self._hosts(guard) for guard in self.guards},
+            pickers={one.key: self._ready(urls) for one in self.guards if (urls := pickers_of(one, self._options))},
+        )
+
+    def _ready(self, pickers: Sequence[Url]) -> tuple[PickerServer, ...]:
+        found = (self.upstreams[url] for url in pickers)
+        return tuple(
+            {PickerServer(one.address, one.given.is_tls): None for one in found if one.address and one.is_ready}
         )
 
     def _hosts(self, guard: Guard) -> dict[str, str]:
@@ -71,6 +79,7 @@ class LocalSource(ObjectSource):
         secret = _SECRET if self._options.api_key else None
         references = {
             "service": ServiceRef(name=name, port=_PORT),
+            "inference_pool": None,
             "api_key_secret_ref": secret,
             "tls": self._tls(guard),
         }

@@ -30,6 +30,10 @@ UNSURE = PREFIX + "unsure"
 """A replica that may have what is searched for could not say so."""
 CHOSEN = PREFIX + "chosen"
 """The replicas that Envoy has chosen for the request's attempts so far, this one's last."""
+MODEL = PREFIX + "model"
+"""The model that the body names, for the hop on which an endpoint picker is asked."""
+SERVED = PREFIX + "served"
+"""On an answer, the replica that gave it."""
 REPEAT = PREFIX + "repeat"
 """The guard retries a request on which a replica hangs up."""
 SWAPPED = PREFIX + "swapped-"
@@ -39,6 +43,7 @@ HOSTS = PREFIX + "hosts"
 KEY_HEADERS = ("authorization", "x-api-key", "api-key")
 FOR_THE_ATTEMPT = (
     *(GUARD, JUDGE, CONVERSATION, SEARCH, UNSURE, CHOSEN, REPEAT, FALLBACK, FALLBACK_TO, FALLBACK_FROM, HOSTS),
+    MODEL,
     *(SWAPPED + name for name in KEY_HEADERS),
 )
 TRACED = PREFIX + "traced"
@@ -66,6 +71,8 @@ DIAL_KEY = "proxy"
 """In that namespace, an address to dial in place of Envoy's choice. It is metadata because no caller can set that."""
 REPLICA_KEY = "replica"
 """In that namespace, the replica that gets the attempt, if that is not Envoy's choice."""
+PICKED_KEY = "picked"
+"""In that namespace, the hosts that an endpoint picker has chosen, in its order. It is unset until it has answered."""
 HARMLESS_KEY = "harmless"
 """In that namespace, a mark that the processor has read the request and found no side effect in it."""
 VERDICT_KEY = "verdict"

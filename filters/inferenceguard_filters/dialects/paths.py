@@ -50,6 +50,9 @@ DESCRIPTIONS = any_of(
 RESPONSES = any_of("(/v1)?/responses")
 """The dialect whose requests can follow on from a stored result."""
 
+PICKED = any_of("/v1/(chat/completions|completions|embeddings|messages|responses)")
+"""The dialects that endpoint pickers can read. llm-d's refuses a request of any other."""
+
 STORED = any_of("/v1/responses/[^/]+(/input_items)?|/v1/(images|videos|meshes)/[^/]+(/content)?|/v1/stream")
 """GETs and DELETEs of a result, which only the replica that made it has."""
 

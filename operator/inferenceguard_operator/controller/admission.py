@@ -108,8 +108,8 @@ def _guard_warnings(guard: Guard, objects: Objects) -> list[str]:
 
 
 def _selects(guard: Guard, labels: Json, objects: Objects) -> bool:
-    service = objects.services.get(guard.metadata.namespace, guard.spec.backend.service.name)
-    return bool(service and service.selector and service.selector.items() <= labels.items())
+    selector = objects.selector_of(guard)
+    return bool(selector) and selector.items() <= labels.items()
 
 
 def _contradictions(guard: Guard, pod_spec: Json) -> Iterator[str]:

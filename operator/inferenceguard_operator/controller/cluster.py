@@ -7,6 +7,7 @@ from inferenceguard_operator.controller.loops import ObjectSource
 from inferenceguard_operator.kube.api import Api
 from inferenceguard_operator.kube.cache import Cache, Store
 from inferenceguard_operator.kube.gateway_watches import GatewayWatches
+from inferenceguard_operator.kube.pool_watches import PoolWatches
 from inferenceguard_operator.model import Model
 from inferenceguard_operator.model.attaching import Gateways
 from inferenceguard_operator.model.learned import Learned
@@ -19,6 +20,7 @@ class ClusterSource(ObjectSource):
         super().__init__()
         self.cache = Cache(settings)
         self.gateway_watches = GatewayWatches(api, settings, self.changed.set)
+        self.pool_watches = PoolWatches(api, self.cache, settings, self.changed.set)
         self._home = settings.namespace
         self._guarded_namespaces: set[str] = set()
 
@@ -35,3 +37,11 @@ class ClusterSource(ObjectSource):
     def narrow_to(self, model: Model) -> None:
         self._guarded_namespaces = {guarded.resource.namespace for guarded in model.guards}
         (self.gateway_watches.needed.set if model.attachments.records else self.gateway_watches.needed.clear)()
+        (self.pool_watches.needed.set if self.names_a_pool else self.pool_watches.needed.clear)()
+
+    @property
+    def names_a_pool(self) -> bool:
+        """Whether any guard does."""
+        return any(
+            one.guard and one.guard.spec.backend.inference_pool for _, _, one in self.cache.guards.index().items()
+        )

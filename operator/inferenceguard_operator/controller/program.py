@@ -86,6 +86,9 @@ class _Operator:
         await self._certificates.load()
         await self._watches.filled()
         async with asyncio.TaskGroup() as tasks, contextlib.AsyncExitStack() as servers:
+            tasks.create_task(self._source.pool_watches.run())
+            if self._source.names_a_pool:
+                await self._source.pool_watches.filled()
             if self._settings.attach:
                 tasks.create_task(self._source.gateway_watches.run())
                 await self._source.gateway_watches.tried()

@@ -7,12 +7,13 @@ at once, and its cluster and policy a while later.
 import asyncio
 import contextlib
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 from inferenceguard_filters.contract.counting_state import CountingState
 from inferenceguard_filters.contract.reports import POLICY_TYPE_URL, Report
 from inferenceguard_operator.model import Model
 from inferenceguard_operator.model.delivery import Delivery
-from inferenceguard_operator.plan import Plan
+from inferenceguard_operator.plan import Picker, Plan
 from inferenceguard_operator.settings import Settings
 from inferenceguard_operator.xds import protos, shared, snapshot, tracing
 from inferenceguard_operator.xds.server import XdsServer
@@ -34,10 +35,11 @@ class Publisher:
         self._published: object = None
         self._live: dict[str, Plan] = {}
         self._deleted: dict[str, tuple[Plan, float]] = {}
+        self._had_picker: set[str] = set()
         self._reports: dict[str, tuple[str, Mapping[str, CountingState]]] = {}
 
     async def publish(self, model: Model) -> None:
-        plans, tenants = self._with_deleted(model.plans), model.tenants
+        plans, tenants = self._with_former_pickers(self._with_deleted(model.plans)), model.tenants
         if (plans, tenants) == self._published:
             return
         self._send_backends(plans)
@@ -81,6 +83,13 @@ class Publisher:
         self._deleted = {key: one for key, one in self._deleted.items() if key not in live and one[1] > now} | gone
         self._live = live
         return [*live.values(), *(plan for plan, _ in self._deleted.values())]
+
+    def _with_former_pickers(self, plans: Sequence[Plan]) -> list[Plan]:
+        """A guard that leaves its picker keeps that cluster, empty. Its removal would cut the answers that are open."""
+        self._had_picker = {one.policy.name for one in plans if one.picker or one.policy.name in self._had_picker}
+        return [
+            replace(one, picker=one.picker or Picker()) if one.policy.name in self._had_picker else one for one in plans
+        ]
 
     async def _until_answered(self) -> None:
         with contextlib.suppress(TimeoutError):

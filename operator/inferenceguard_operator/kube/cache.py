@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from inferenceguard_filters.contract.jsontext import Json
-from inferenceguard_operator.model import objects
+from inferenceguard_operator.model import objects, pools
 from inferenceguard_operator.model.learned import Learned
 from inferenceguard_operator.model.objects import Index, Objects
 from inferenceguard_operator.settings import Settings
@@ -80,6 +80,9 @@ class Cache:
         self.slices = _store("discovery.k8s.io/v1", "endpointslices", objects.read_slice)
         self.pods = _store("v1", "pods", read_pod)
         self.secrets = _store("v1", "secrets", objects.read_secret, f"{objects.SECRET_LABEL}=true")
+        self.pools = _store(pools.API_VERSION, pools.PLURAL, pools.read_pool)
+        """It is not among those that are `watched`, since a cluster may lack the kind."""
+        self.pool_problems: Mapping[str | None, str] = {}
         self._settings = settings
 
     def watched(self) -> list[Store[Any]]:
@@ -88,7 +91,9 @@ class Cache:
 
     def objects(self, learned: Mapping[str, Learned] | None = None) -> Objects:
         kinds = self.guards.index(), self.services.index(), self.slices.index(), self.pods.index(), self.secrets.index()
-        return Objects(self._settings, *kinds, dict(learned or {}))
+        return Objects(
+            self._settings, *kinds, dict(learned or {}), pools=self.pools.index(), pool_problems=self.pool_problems
+        )
 
 
 def _store(api_version: str, plural: str, read: Callable[[Json], T], labels: str = "") -> Store[T]:

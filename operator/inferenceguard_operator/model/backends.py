@@ -10,8 +10,10 @@ from typing import NamedTuple
 from inferenceguard_filters.programs.addresses import Address
 from inferenceguard_operator.model.guarded import Problem
 from inferenceguard_operator.model.objects import SECRET_LABEL, Objects, Slice
+from inferenceguard_operator.model.pools import serves_tls
+from inferenceguard_operator.plan import Picker, PickerServer
 from inferenceguard_operator.settings import Settings
-from inferenceguard_operator.spec import Guard, Mode
+from inferenceguard_operator.spec import FailurePolicy, Guard, Mode
 from inferenceguard_operator.workloads.endpoints import Role
 from inferenceguard_operator.workloads.groups import Group, Members, Replica
 from inferenceguard_operator.workloads.pods import Pod
@@ -24,7 +26,7 @@ _API_KEY = re.compile(rb"[!-~]{1,4096}")
 
 @dataclass(frozen=True, slots=True)
 class Fleet:
-    """What is behind a guard's Service."""
+    """What is behind a guard's Service, or in its pool."""
 
     replicas: tuple[Replica, ...] = ()
     groups: tuple[Group, ...] = ()
@@ -52,27 +54,66 @@ class Backends:
             self._slices[namespace, found.service].append(found)
 
     def fleet(self, guard: Guard, ranks: Mapping[str, int] | None = None) -> Fleet | Problem:
-        """`ranks` is how many the engines have shown, by the Pod's UID.
+        """`ranks` is how many the engines have shown, by the Pod's UID."""
+        namespace, backend = guard.metadata.namespace, guard.spec.backend
+        if backend.service:
+            listed = self._behind_service(namespace, backend.name, backend.service.port)
+        else:
+            listed = self._in_pool(namespace, backend.name)
+        return listed if isinstance(listed, Problem) else self._fleet_of(guard, listed, ranks or {})
 
-        Anyone may write any address into an EndpointSlice, so the address is the Pod's own.
-        """
-        namespace, wanted = guard.metadata.namespace, guard.spec.backend.service
-        service = self._objects.services.get(namespace, wanted.name)
+    def picker(self, guard: Guard) -> tuple[Picker | None, Problem | None]:
+        """One that cannot be found counts as down, so that the pool's `failureMode` decides."""
+        namespace, backend, objects = guard.metadata.namespace, guard.spec.backend, self._objects
+        if guard.key in objects.pickers:
+            return Picker(objects.pickers[guard.key], guard.spec.failure_policy is FailurePolicy.FAIL_OPEN), None
+        pool = objects.pools.get(namespace, backend.name) if backend.inference_pool else None
+        if not (pool and (wanted := pool.picker) and objects.settings.has_gateway):
+            return None, None
+        if not wanted.is_service:
+            message = f"The endpoint picker of the InferencePool {backend.name} is not a Service. Name one."
+            return Picker((), wanted.fails_open), Problem("TargetNotFound", message)
+        listed = self._behind_service(namespace, wanted.name, wanted.port)
+        if isinstance(listed, Problem):
+            message = f"The endpoint picker of the InferencePool {backend.name} cannot be used. {listed.message}"
+            return Picker((), wanted.fails_open), Problem("TargetNotFound", message)
+        service = objects.services.get(namespace, wanted.name)
+        is_cleartext = service is not None and wanted.port in service.cleartext_ports
+        servers = {
+            PickerServer(Address(pod.ip, ports[0]), not is_cleartext and serves_tls(pod))
+            for pod, ports, is_ready in listed
+            if is_ready and pod.ip and not pod.is_ending
+        }
+        return Picker(tuple(sorted(servers)), wanted.fails_open), None
+
+    def _behind_service(self, namespace: str, name: str, port: int) -> list[Listed] | Problem:
+        """Anyone may write any address into an EndpointSlice, so the address is the Pod's own."""
+        service = self._objects.services.get(namespace, name)
         if service is None:
-            return Problem("TargetNotFound", f"There is no Service {wanted.name} in {namespace}. Create it.")
+            return Problem("TargetNotFound", f"There is no Service {name} in {namespace}. Create it.")
         if service.is_external_name:
-            return Problem("Invalid", f"The Service {wanted.name} is an ExternalName. Use one that selects Pods.")
-        if (port_name := service.port_names.get(wanted.port)) is None:
+            return Problem("Invalid", f"The Service {name} is an ExternalName. Use one that selects Pods.")
+        if (port_name := service.port_names.get(port)) is None:
             ports = ", ".join(map(str, service.port_names)) or "none"
-            return Problem("TargetNotFound", f"The Service {wanted.name} has no port {wanted.port}. It has {ports}.")
-        listed = [
+            return Problem("TargetNotFound", f"The Service {name} has no port {port}. It has {ports}.")
+        return [
             Listed(pod, _with_ranks_ports(pod, each.ports[port_name]), endpoint.ready and pod.is_ready)
-            for each in self._slices[namespace, wanted.name]
+            for each in self._slices[namespace, name]
             for endpoint in each.endpoints
             if port_name in each.ports
             if (pod := self._pod(namespace, endpoint.pod, endpoint.address))
         ]
-        return self._fleet_of(guard, listed, ranks or {})
+
+    def _in_pool(self, namespace: str, name: str) -> list[Listed] | Problem:
+        pool, problems = self._objects.pools.get(namespace, name), self._objects.pool_problems
+        if pool is None:
+            why = problems.get(namespace) or problems.get(None)
+            fix = f"None can be listed: {why}." if why else "Create it."
+            return Problem("TargetNotFound", f"There is no InferencePool {name} in {namespace}. {fix}")
+        if not pool.speaks_http_1:
+            return Problem("Invalid", f"The InferencePool {name} has HTTP/2 replicas. Use one with appProtocol http.")
+        pods = filter(pool.selects, self._objects.pods.within(namespace))
+        return [Listed(pod, pool.ports, pod.is_ready) for pod in pods]
 
     def _fleet_of(self, guard: Guard, listed: Iterable[Listed], ranks: Mapping[str, int]) -> Fleet:
         """While a Pod moves between EndpointSlices it is listed twice, and the entry that is ready counts."""

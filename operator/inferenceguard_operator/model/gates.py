@@ -80,15 +80,11 @@ def _is_let_through_unverified(pod: Pod) -> bool:
 def _covers(guarded: Guarded, pod: Pod, objects: Objects) -> bool:
     """By its labels too, or a Pod could slip through in the moment before an EndpointSlice lists it.
 
-    Where the Service has no selector to go by, or is missing, the guard still covers the Pods that it has known.
+    Where the backend has no selector to go by, or is missing, the guard still covers the Pods that it has known.
     """
     if not (guarded.plan and (guard := guarded.resource.guard)):
         return False
-    wanted = guard.spec.backend.service
-    service = objects.services.get(guarded.resource.namespace, wanted.name)
-    selector = (
-        service.selector if service and wanted.port in service.port_names and not service.is_external_name else {}
-    )
+    selector = objects.selector_of(guard)
     is_selected = (
         selector.items() <= pod.labels.items() if selector else bool(guarded.health and guarded.health.knows(pod))
     )

@@ -39,7 +39,8 @@ class Learned:
 
 
 def service_of(guard: Guard) -> str:
-    return f"{guard.spec.backend.service.name}:{guard.spec.backend.service.port}"
+    backend = guard.spec.backend
+    return f"{backend.name}:{backend.service.port}" if backend.service else f"InferencePool/{backend.name}"
 
 
 def recall(guard: Guard, status: Json, fresh: Learned | None) -> Learned | None:

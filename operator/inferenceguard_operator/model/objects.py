@@ -8,6 +8,8 @@ from typing import Generic, TypeVar
 from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_filters.programs.problems import UserError
 from inferenceguard_operator.model.learned import Learned
+from inferenceguard_operator.model.pools import CLEARTEXT_HTTP_2, InferencePool
+from inferenceguard_operator.plan import PickerServer
 from inferenceguard_operator.settings import Settings
 from inferenceguard_operator.spec import API_VERSION, KIND, Guard, crd
 from inferenceguard_operator.spec.validation import validate
@@ -49,6 +51,8 @@ class Service:
     selector: Mapping[str, str]
     owner_uids: tuple[str, ...]
     detached: bool
+    cleartext_ports: tuple[int, ...] = ()
+    """Those that are declared to speak HTTP/2 without TLS."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,6 +103,20 @@ class Objects:
     """What discovery has found, by the guard's UID. It is fresher than what status remembers."""
     hosts: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     """By guard and address, the host in a replica's https:// URL. Only `run` has any."""
+    pickers: Mapping[str, tuple[PickerServer, ...]] = field(default_factory=dict)
+    """By guard, the endpoint picker that no pool names. Only `run` has any."""
+    pools: Index[InferencePool] = field(default_factory=Index)
+    pool_problems: Mapping[str | None, str] = field(default_factory=dict)
+    """Why pools cannot be listed, by namespace. None stands for every namespace."""
+
+    def selector_of(self, guard: Guard) -> Mapping[str, str]:
+        """The labels of its backend's Pods. Empty if the backend is missing, or does not go by labels."""
+        namespace, backend = guard.metadata.namespace, guard.spec.backend
+        if backend.service is None:
+            return pool.selector if (pool := self.pools.get(namespace, backend.name)) else {}
+        service = self.services.get(namespace, backend.name)
+        is_usable = service and backend.service.port in service.port_names and not service.is_external_name
+        return service.selector if service and is_usable else {}
 
 
 def read_guard(body: Json, before: Resource | None = None) -> Resource:
@@ -124,6 +142,7 @@ def read_service(body: Json) -> Service:
         selector=spec.get("selector") or {},
         owner_uids=tuple(owner["uid"] for owner in body["metadata"].get("ownerReferences", ())),
         detached=DETACHED_ANNOTATION in body["metadata"].get("annotations", ()),
+        cleartext_ports=tuple(port["port"] for port in ports if port.get("appProtocol") == CLEARTEXT_HTTP_2),
     )
 
 

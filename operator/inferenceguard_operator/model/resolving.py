@@ -58,7 +58,8 @@ def resolve(resource: Resource, objects: Objects, backends: Backends) -> Guarded
         problems.append(attached.OFF)
     found, api_key = backends.fleet(guard), backends.api_key(guard)
     tls, tls_problem = resolve_tls(guard, objects)
-    problems += [one for one in (found, api_key, tls_problem) if isinstance(one, Problem)]
+    picker, picker_problem = backends.picker(guard)
+    problems += [one for one in (found, api_key, tls_problem, picker_problem) if isinstance(one, Problem)]
     fleet = Fleet() if isinstance(found, Problem) else found
     learned = recall(guard, resource.status, objects.learned.get(resource.uid))
     in_rotation = {replica.address: replica.pod.name for replica in fleet.replicas if replica.in_rotation}
@@ -67,6 +68,7 @@ def resolve(resource: Resource, objects: Objects, backends: Backends) -> Guarded
         pods=in_rotation, tls=tls
     )
     plan = plan.with_policy(holders=dict(learned.holders)) if learned else plan
+    plan = replace(plan, picker=picker)
     offering = [_with_its_offer(group, learned, guard) for group in fleet.groups]
     groups = tuple(_with_their_names(offering, plan.policy.model.names, bool(guard.spec.model.names)))
     health = _possible(guard.spec.health, settings)
@@ -125,11 +127,15 @@ def _possible(health: Health, settings: Settings) -> Health:
 
 
 def _gaps(guarded: Guarded, fleet: Fleet, model: ModelPolicy) -> Iterator[str]:
+    guard, picker = guarded.resource.guard, guarded.plan.picker if guarded.plan else None
+    kind = "InferencePool" if guard and guard.spec.backend.inference_pool else "Service"
+    fate = "fall back" if guard and guard.spec.fallback else "get a 503"
+    if picker and not picker.servers:
+        yield f"The endpoint picker has no ready Pod, so requests {'go round it' if picker.fails_open else fate}."
     if not guarded.probed and fleet.has_ready_followers:
-        yield f"No ready Pod of the Service leads a group, so requests get a 503. If others serve, set {SERVES}."
+        yield f"No ready Pod of the {kind} leads a group, so requests get a 503. If others serve, set {SERVES}."
     elif not guarded.probed:
-        fate = "fall back" if guarded.resource.guard and guarded.resource.guard.spec.fallback else "get a 503"
-        yield f"The Service has no ready Pod in this namespace, so requests {fate}."
+        yield f"The {kind} has no ready Pod in this namespace, so requests {fate}."
     if guarded.learned:
         yield from guarded.learned.notes
         if guarded.learned.unauthorized:

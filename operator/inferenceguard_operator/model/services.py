@@ -12,6 +12,8 @@ from inferenceguard_operator.model.objects import MANAGER_LABEL, SERVICE_LABEL, 
 from inferenceguard_operator.spec import API_VERSION, KIND, crd
 
 _PORT_NAME = "http"
+_POOL_PORT = 8000
+"""A guard's Service has the port of its backend's. A pool has no Service, and may have several ports."""
 
 
 class ServiceWrite(NamedTuple):
@@ -29,7 +31,8 @@ def with_service(guarded: Guarded, objects: Objects) -> Guarded:
     if found and resource.uid not in found.owner_uids:
         note = f"The Service {name} is not this guard's, so the guard has no address. Rename one of them."
         return replace(guarded, notes=(*guarded.notes, note))
-    return replace(guarded, service=OwnService(name, resource.guard.spec.backend.service.port, guarded.tenant.port))
+    backend = resource.guard.spec.backend.service
+    return replace(guarded, service=OwnService(name, backend.port if backend else _POOL_PORT, guarded.tenant.port))
 
 
 def writes(guards: Sequence[Guarded], objects: Objects, slice_owner: Json) -> Iterator[ServiceWrite]:

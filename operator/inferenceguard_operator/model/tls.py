@@ -17,7 +17,7 @@ def resolve_tls(guard: Guard, objects: Objects) -> tuple[Tls | None, Problem | N
     if (wanted := backend.tls) is None:
         return None, None
     hosts = dict(objects.hosts.get(guard.key, {}))
-    name = wanted.server_name or ("" if objects.settings.is_local else f"{backend.service.name}.{namespace}.svc")
+    name = wanted.server_name or ("" if objects.settings.is_local else f"{backend.name}.{namespace}.svc")
     found = _authorities(objects, namespace, wanted.ca_secret_ref) if wanted.ca_secret_ref else None
     if isinstance(found, Problem):
         problem = found._replace(message=f"{found.message} {_NOBODY_IS_TRUSTED}")

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field
 
-from inferenceguard_operator.spec.backend import Backend
+from inferenceguard_operator.spec.backend import ONE_TARGET, Backend
 from inferenceguard_operator.spec.base import Name, Part, Rule
 from inferenceguard_operator.spec.health import Health
 from inferenceguard_operator.spec.model import MIN_WITHIN_MAX, Budget, Model
@@ -40,7 +40,7 @@ class Fallback(Part):
 
 
 class Spec(Part):
-    backend: Backend
+    backend: Annotated[Backend, ONE_TARGET]
     """The model server."""
     hostnames: list[Hostname] = Field(default=[], max_length=16)
     """The hosts on the bundled gateway that reach this guard. Empty means any host, chosen by the request's model."""

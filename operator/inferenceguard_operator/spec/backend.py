@@ -2,7 +2,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from inferenceguard_operator.spec.base import PATH_PATTERN, Name, Part
+from inferenceguard_operator.spec.base import PATH_PATTERN, Name, Part, Rule
 
 ExtraPath = Annotated[str, Field(pattern=PATH_PATTERN, max_length=256)]
 
@@ -12,6 +12,11 @@ class ServiceRef(Part):
     """The Service's name, in the guard's namespace."""
     port: int = Field(ge=1, le=65535, strict=True)
     """The Service's port."""
+
+
+class PoolRef(Part):
+    name: Name
+    """The InferencePool's name, in the guard's namespace."""
 
 
 class SecretKeyRef(Part):
@@ -32,15 +37,31 @@ class BackendTls(Part):
     `inferenceguard.io/api-key: "true"`. Left out, the system's authorities are trusted."""
     server_name: Name | None = None
     """The name that every replica's certificate must bear, which is also sent as SNI. Left out, it is
-    `SERVICE.NAMESPACE.svc`."""
+    `NAME.NAMESPACE.svc`, after the Service or the pool."""
 
 
 class Backend(Part):
-    service: ServiceRef
+    service: ServiceRef | None = None
     """The Service in front of the model's replicas."""
+    inference_pool: PoolRef | None = None
+    """In place of service: the InferencePool of the replicas. Its endpoint picker then chooses among the sound ones."""
     api_key_secret_ref: SecretKeyRef | None = None
     """The engine's API key, for the guard's own questions to it. It is never added to a client's request."""
     tls: BackendTls | None = None
     """Speak TLS to the replicas, and verify their certificates. `{}` trusts the system's authorities."""
     extra_paths: list[ExtraPath] = Field(default=[], max_length=32)
     """More engine paths to let through, unjudged. /metrics matches exactly, and /custom/* matches as a prefix."""
+
+    @property
+    def name(self) -> str:
+        """That of the Service, or of the pool."""
+        target = self.service or self.inference_pool
+        assert target
+        return target.name
+
+
+ONE_TARGET = Rule(
+    "has(self.service) != has(self.inferencePool)",
+    "give one of service and inferencePool",
+    lambda backend: (backend.service is None) != (backend.inference_pool is None),
+)

@@ -51,7 +51,8 @@ def parse_guards(content: bytes, source: str, default_backend: dict[str, Any] | 
         for document in documents:
             if default_backend and isinstance(spec := document.setdefault("spec", {}), dict):
                 backend = spec.get("backend", {})
-                spec["backend"] = default_backend | backend if isinstance(backend, dict) else backend
+                lacks_target = isinstance(backend, dict) and "inferencePool" not in backend
+                spec["backend"] = default_backend | backend if lacks_target else backend
         guards = [validate(document) for document in documents]
     except UserError as error:
         raise UserError(f"{source}: {error}") from None

@@ -17,6 +17,8 @@ definition needs a new name, and the old cluster must be served unchanged while 
 REPLICAS = "replicas"
 ATTEMPT_LISTENER = "attempt"
 TLS_ATTEMPT_LISTENER = "attempt-tls"
+PICKING = "picking"
+"""The hop on which endpoint pickers are asked: its cluster, its listener and its routes."""
 ADS = {"ads": {}, "resource_api_version": "V3"}
 MAX_HEADERS = 1000
 MAX_HEADERS_KIB = 1024
@@ -27,7 +29,7 @@ _ORIGINAL_DST = "envoy.filters.listener.original_dst"
 _UNLIMITED = dict.fromkeys(("max_connections", "max_pending_requests", "max_requests"), 1_000_000)
 MAX_OPEN_REQUESTS = 10_000
 """For each guard. It keeps the processor's queue short enough to empty before Envoy gives up on it."""
-_GUARD_LIMITS = _UNLIMITED | dict.fromkeys(("max_pending_requests", "max_requests"), MAX_OPEN_REQUESTS)
+GUARD_LIMITS = _UNLIMITED | dict.fromkeys(("max_pending_requests", "max_requests"), MAX_OPEN_REQUESTS)
 # Concurrent retries in a pool. When every replica fails, they at most double its load, whatever `retries` says.
 _RETRY_BUDGET = {"budget_percent": {"value": 50}, "min_retry_concurrency": 64}
 # A prompt can cause a fault anywhere, so only a replica that cannot be reached is ejected here.
@@ -72,12 +74,14 @@ def guard_clusters(plan: Plan) -> list[Json]:
     A search needs its own cluster: affinity would never offer a busy replica, the retry budget would cut it short,
     and a replica that was ejected would not be known to be missing.
     """
-    guard, balancing = plan.policy.name, routing.balancing(plan)
-    panic = {"common_lb_config": balancing.get("common_lb_config", {}) | {"healthy_panic_threshold": {"value": 1}}}
+    guard = plan.policy.name
+    balancing = {
+        "load_balancing_policy": routing.balancing(plan),
+        "common_lb_config": {"healthy_panic_threshold": {"value": 1}},
+    }
     return [
         _of_replicas(cluster_name(guard), guard, {"retry_budget": _RETRY_BUDGET}, _NOTE_THE_CHOICE, **_EJECTING_OPTIONS)
         | balancing
-        | panic
         | {"outlier_detection": _EJECTING},
         _of_replicas(search_cluster_name(guard), guard, {"max_retries": 1_000_000}, routing.search_filter()),
         *_over_tls(plan),
@@ -111,7 +115,7 @@ def _of_replicas(name: str, guard: str, retry_limit: Json, per_attempt: Json, **
         "eds_cluster_config": {"eds_config": ADS, "service_name": cluster_name(guard)},
         "transport_socket": transport,
         "per_connection_buffer_limit_bytes": wire.BUFFER_BYTES,
-        "circuit_breakers": {"thresholds": [_GUARD_LIMITS | retry_limit]},
+        "circuit_breakers": {"thresholds": [GUARD_LIMITS | retry_limit]},
         **http_options(
             explicit_http_config={"http_protocol_options": {}},
             common_http_protocol_options=_response_header_limits(HEADER_MARGIN),
@@ -121,8 +125,12 @@ def _of_replicas(name: str, guard: str, retry_limit: Json, per_attempt: Json, **
     }
 
 
+def attempt_listener_of(plan: Plan) -> str:
+    return TLS_ATTEMPT_LISTENER if plan.policy.tls else ATTEMPT_LISTENER
+
+
 def guard_endpoints(plan: Plan) -> Json:
-    listener = TLS_ATTEMPT_LISTENER if plan.policy.tls else ATTEMPT_LISTENER
+    listener = attempt_listener_of(plan)
     endpoints = [
         {
             "endpoint": {
@@ -153,6 +161,20 @@ def replicas_cluster(**options: Json) -> Json:
             explicit_http_config={"http_protocol_options": {}},
             common_http_protocol_options={"idle_timeout": "4s"} | _response_header_limits(0),
             **options,
+        ),
+    }
+
+
+def picking_cluster() -> Json:
+    """All guards share it. Each one's limits are on its picker's cluster, and on its own."""
+    return {
+        "name": PICKING,
+        "load_assignment": load_assignment(PICKING, [{"envoy_internal_address": {"server_listener_name": PICKING}}]),
+        "per_connection_buffer_limit_bytes": wire.BUFFER_BYTES,
+        "circuit_breakers": {"thresholds": [_UNLIMITED | {"max_retries": 1_000_000}]},
+        **http_options(
+            explicit_http_config={"http_protocol_options": {}},
+            common_http_protocol_options=_response_header_limits(HEADER_MARGIN),
         ),
     }
 

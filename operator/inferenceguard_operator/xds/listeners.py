@@ -46,7 +46,7 @@ def public_listener(address: Address, name: str = PUBLIC) -> Json:
     model_filters = filters.model_filters() if name == PUBLIC else []
     chain = _chain(
         PUBLIC,
-        rds={"route_config_name": name, "config_source": ADS | {"initial_fetch_timeout": "0s"}},
+        rds=routes_named(name),
         http_filters=[filters.WHOLE_REQUEST, *model_filters, routing.routing_filter(), filters.ROUTER],
         early_header_mutation_extensions=[drop_headers],
         local_reply_config=local_reply_config(behind_router=False),
@@ -94,30 +94,39 @@ def tls_attempt_listener() -> Json:
 
 def _attempt_listener(name: str, routes: list[Json], ext_proc: Json, before_router: Sequence[Json] = ()) -> Json:
     host = {"name": "replicas", "domains": ["*"], "routes": routes}
-    chain = _chain(
+    # An empty value leaves a header as it is, so the second counts only if the processor has moved the attempt.
+    served = ("%DOWNSTREAM_LOCAL_ADDRESS%", f"%DYNAMIC_METADATA({wire.METADATA_NAMESPACE}:{wire.REPLICA_KEY})%")
+    listener = internal_listener(
         ATTEMPT_LISTENER,
-        before_router,
+        wire.BUFFER_BYTES,
+        of_websockets=before_router,
         route_config={
             "virtual_hosts": [host | {"request_body_buffer_limit": wire.MAX_REQUEST_BYTES}],
             "request_headers_to_remove": list(wire.FOR_THE_ATTEMPT),
             "response_headers_to_remove": [wire.RETRY],
+            "response_headers_to_add": [set_header(wire.SERVED, value) for value in served],
         },
         http_filters=[filters.KEEP_NAMES, filters.WHOLE_REQUEST, ext_proc, *before_router, filters.ROUTER],
         local_reply_config=local_reply_config(behind_router=True),
         access_log=[*hang_up_logs(), caller_left_log()],
-        stream_idle_timeout="0s",
-        generate_request_id=False,
-        **_header_limits(MAX_HEADERS + HEADER_MARGIN, MAX_HEADERS_KIB + HEADER_MARGIN),
     )
     original_dst = extension("envoy.filters.listener.original_dst", "filters.listener.original_dst.v3.OriginalDst")
+    return listener | {"name": name, "listener_filters": [original_dst]}
+
+
+def internal_listener(name: str, buffer_bytes: int, **settings: Any) -> Json:
+    limits = _header_limits(MAX_HEADERS + HEADER_MARGIN, MAX_HEADERS_KIB + HEADER_MARGIN)
     return {
         "name": name,
         "internal_listener": {},
         "bypass_overload_manager": True,  # Its requests have been let in already.
-        "listener_filters": [original_dst],
-        "per_connection_buffer_limit_bytes": wire.BUFFER_BYTES,
-        "filter_chains": [chain],
+        "per_connection_buffer_limit_bytes": buffer_bytes,
+        "filter_chains": [_chain(name, stream_idle_timeout="0s", generate_request_id=False, **limits, **settings)],
     }
+
+
+def routes_named(name: str) -> Json:
+    return {"route_config_name": name, "config_source": ADS | {"initial_fetch_timeout": "0s"}}
 
 
 def _attempt_routes(**target: str) -> list[Json]:
@@ -142,14 +151,16 @@ def _header_limits(count: int, kib: int) -> Json:
     return {"common_http_protocol_options": {"max_headers_count": count}, "max_request_headers_kb": kib}
 
 
-def _chain(stat_prefix: str, of_websockets: Sequence[Json] = (), **settings: Any) -> Json:
+def _chain(
+    stat_prefix: str, of_websockets: Sequence[Json] = (), delayed_close_timeout: str = "0s", **settings: Any
+) -> Json:
     manager = extension(
         "envoy.filters.network.http_connection_manager",
         "filters.network.http_connection_manager.v3.HttpConnectionManager",
         stat_prefix=stat_prefix,
         server_header_transformation="PASS_THROUGH",
         # Any delay truncates the answers of slow readers that sent `Connection: close`.
-        delayed_close_timeout="0s",
+        delayed_close_timeout=delayed_close_timeout,
         # A WebSocket has no whole request to wait for. It skips our filters, so only an unjudged route may pass it on.
         # The public listener takes any, so that its routes can say why they refuse one.
         upgrade_configs=[WEBSOCKET | {"enabled": stat_prefix == PUBLIC, "filters": [*of_websockets, filters.ROUTER]}],

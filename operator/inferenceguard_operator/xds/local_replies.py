@@ -14,6 +14,8 @@ _RETRIED = {"header_filter": {"header": {"name": wire.ATTEMPT_COUNT, "range_matc
 _CORS = [set_header("access-control-allow-origin", "*"), set_header("access-control-expose-headers", "*")]
 _DO_NOT_RETRY = set_header(wire.SHOULD_RETRY, "false")
 _MAY_ACT = {"name": ":path", "string_match": {"safe_regex": {"regex": rf"{paths.MAY_ACT}(\?.*)?"}}}
+_CANNOT_ACT = {"header_filter": {"header": _MAY_ACT | {"invert_match": True}}}
+_PICKER_LOST = "The pool's endpoint picker stopped answering after a replica had been sent the request."
 _RETRY_AFTER = set_header("retry-after", "5")
 
 
@@ -31,8 +33,7 @@ def local_reply_config(*, behind_router: bool) -> Json:
     retry_after = set_header("retry-after", str(wire.RETRY_AFTER_SECONDS))
     hang_up = (Code.INCOMPLETE_RESPONSE, 502, HANG_UP_MESSAGE)
     enforced = _all(HANG_UP, _has_note("repeat"))
-    cannot_act = {"header_filter": {"header": _MAY_ACT | {"invert_match": True}}}
-    repeatable = _all(enforced, {"or_filter": {"filters": [cannot_act, _has_note(wire.HARMLESS_KEY)]}})
+    repeatable = _all(enforced, {"or_filter": {"filters": [_CANNOT_ACT, _has_note(wire.HARMLESS_KEY)]}})
     no_replica = (Code.NO_HEALTHY_REPLICA, 503, "No model server can be reached.")
     retries = [
         _redirect(unreachable, Code.NO_HEALTHY_REPLICA),
@@ -54,6 +55,19 @@ def local_reply_config(*, behind_router: bool) -> Json:
             {"filter": _status("GE", 0), "headers_to_add": _CORS},
         ]
     }
+
+
+def picking_reply_config() -> Json:
+    """A picker's failure asks the public router for a retry, unless a replica may have acted on the request by then."""
+    failed = _details("ext_proc_error")
+    may_have_acted = _all(failed, _has_note(wire.PICKED_KEY), {"header_filter": {"header": _MAY_ACT}})
+    error = (Code.GUARD_UNAVAILABLE, 503, "The pool's endpoint picker does not answer. Try again shortly.")
+    mappers = [
+        _mapper(may_have_acted, Code.GUARD_UNAVAILABLE, 503, _PICKER_LOST, [_DO_NOT_RETRY]),
+        _redirect(failed, Code.GUARD_UNAVAILABLE),
+        _mapper(failed, *error, [set_header(wire.RETRY, "1"), _RETRY_AFTER]),
+    ]
+    return {"mappers": [*mappers, *local_reply_config(behind_router=False)["mappers"]]}
 
 
 def _redirect(when: Json, code: Code) -> Json:

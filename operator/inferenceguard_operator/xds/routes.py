@@ -15,7 +15,7 @@ from inferenceguard_filters.contract.policy.responses import Action
 from inferenceguard_filters.dialects import paths
 from inferenceguard_operator.plan import Plan
 from inferenceguard_operator.xds import routing, tls
-from inferenceguard_operator.xds.clusters import cluster_name, search_cluster_name
+from inferenceguard_operator.xds.clusters import PICKING, cluster_name, search_cluster_name
 from inferenceguard_operator.xds.error_body import error_body
 from inferenceguard_operator.xds.protos import extension, set_header
 
@@ -28,6 +28,11 @@ _ESCAPED_SLASH = "%2f|%5c"
 _NO_SUCH_PATH = "No such route for this method. Admin routes are closed. Add a path to backend.extraPaths to open it."
 _NO_WEBSOCKET = "No WebSocket is open on this route. Add its path to backend.extraPaths to open it."
 _IS_UPGRADE = {"name": "upgrade", "present_match": True}
+_ON_OUR_HEADER: Json = {
+    "retry_on": "retriable-headers",
+    "retriable_headers": [{"name": wire.RETRY, "present_match": True}],
+    "retry_back_off": {"base_interval": "0.005s"},
+}
 _UNCOUNTED = (
     "This guard limits tokens, and cannot count them on this route. Use an OpenAI route, or add this path to "
     "backend.extraPaths to open it without limits."
@@ -39,7 +44,7 @@ def route_config(name: str, virtual_hosts: Sequence[Json]) -> Json:
         "name": name,
         "virtual_hosts": list(virtual_hosts),
         "ignore_port_in_host_matching": True,
-        "response_headers_to_remove": [wire.RETRY, wire.UNSURE],
+        "response_headers_to_remove": [wire.RETRY, wire.UNSURE, wire.SERVED],
     }
 
 
@@ -75,7 +80,7 @@ def guard_routes(plan: Plan) -> list[Json]:
         *_websockets(plan),
         *body_routes(plan),
         _route(plan, matching(dialects.routed_paths(engine), "OPTIONS")),
-        _route(plan, matching("|".join(reads), f"{READS}|OPTIONS"), retry_policy=_retry(plan.retries)),
+        _route(plan, matching("|".join(reads), f"{READS}|OPTIONS"), retry_policy=retry_policy(plan.retries)),
         *_with_fallback(plan, _search, matching(paths.STORED, f"{READS}|DELETE|OPTIONS")),
         *_with_fallback(plan, _search, matching(paths.CANCEL, "POST|OPTIONS")),
         no_such_path(),
@@ -134,17 +139,15 @@ def _regex(pattern: str) -> Json:
     return {"safe_regex": {"regex": pattern}}
 
 
-def _retry(retries: int) -> Json:
+def retry_policy(retries: int) -> Json:
     previous_hosts = extension(
         "envoy.retry_host_predicates.previous_hosts", "retry.host.previous_hosts.v3.PreviousHostsPredicate"
     )
-    return {
+    return _ON_OUR_HEADER | {
         "retry_on": "retriable-headers,reset",
-        "retriable_headers": [{"name": wire.RETRY, "present_match": True}],
         "num_retries": retries,
         "retry_host_predicate": [previous_hosts],
         "host_selection_retry_max_attempts": 40,
-        "retry_back_off": {"base_interval": "0.005s"},
     }
 
 
@@ -184,8 +187,12 @@ def _with_fallback(
 
 
 def _balanced(plan: Plan, match: Json, judge: str = "off") -> Json:
-    route = _route(plan, match, judge, retry_policy=_retry(plan.retries), hash_policy=routing.HASH_POLICY)
-    return routing.wishing(route, routing.reading_the_body(plan))
+    """With no replica to offer, a picker is not asked, so that the request counts as demand and gets our own error."""
+    settings: Json = {"retry_policy": retry_policy(plan.retries), "hash_policy": routing.HASH_POLICY}
+    if plan.picker and plan.policy.replicas and judge != "off":
+        past_the_picker = _ON_OUR_HEADER | {"num_retries": int(plan.picker.fails_open)}
+        settings = {"cluster": PICKING, "retry_policy": past_the_picker}
+    return routing.wishing(_route(plan, match, judge, **settings), routing.reading_the_body(plan))
 
 
 def _search(plan: Plan, match: Json, judge: str) -> Json:
@@ -194,7 +201,7 @@ def _search(plan: Plan, match: Json, judge: str) -> Json:
     The count is rounded up to a power of two, so that the routes seldom change when a pool is scaled.
     """
     replicas = min(1 << max(len(plan.policy.replicas) - 1, 0).bit_length(), _MAX_REPLICAS_ASKED)
-    retry = _retry(replicas - 1) | {"retry_back_off": {"base_interval": "0.001s", "max_interval": "0.001s"}}
+    retry = retry_policy(replicas - 1) | {"retry_back_off": {"base_interval": "0.001s", "max_interval": "0.001s"}}
     route = _route(plan, match, judge, retry_policy=retry, cluster=search_cluster_name(plan.policy.name))
     marks = (wire.SEARCH, wire.UNSURE) if plan.policy.health.has_lost_replica else (wire.SEARCH,)
     route["request_headers_to_add"] += [set_header(mark, "1") for mark in marks]

@@ -8,6 +8,7 @@ local QUOTE, BACKSLASH, COLON, COMMA = byte('"\\:,', 1, 4)
 local OPEN_OBJECT, CLOSE_OBJECT, OPEN_ARRAY, CLOSE_ARRAY = byte("{}[]", 1, 4)
 local MAX_STEPS = 1000000 -- No body may hold up a thread of Envoy's for long.
 local MAX_OPENING_STRINGS = 1000
+local MAX_NAME_BYTES = 1024
 
 local function set(...)
   local members = {}
@@ -155,7 +156,11 @@ function envoy_on_request(request)
     headers:replace("content-length", #body)
     model = new_name
   end
-  if model then info:dynamicMetadata():set("envoy.lb", "model", (model:gsub("\\/", "/"))) end
+  model = model and model:gsub("\\/", "/")
+  if model then info:dynamicMetadata():set("envoy.lb", "model", model) end
+  if model and wishes:get("names_model") and #model <= MAX_NAME_BYTES and not find(model, "%c") then
+    headers:replace(MODEL_HEADER, model)
+  end
 
   if may_follow_on then
     info:dynamicMetadata():set(NAMESPACE, "stored", true)

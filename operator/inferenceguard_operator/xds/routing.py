@@ -35,6 +35,7 @@ def routing_filter() -> Json:
         "routing.lua",
         AFFINITY_KEY=_AFFINITY_KEY,
         CONVERSATION_HEADER=wire.CONVERSATION,
+        MODEL_HEADER=wire.MODEL,
         KEY_HEADERS=" ".join(wire.KEY_HEADERS),
         SWAPPED=wire.SWAPPED,
     )
@@ -64,7 +65,8 @@ def _read(file: str) -> str:
 
 def reading_the_body(plan: Plan) -> Json:
     """Wishes that have the filter read a route's requests."""
-    return {"reads_body": True, "affinity": plan.routing is Routing.AFFINITY}
+    wishes = {"reads_body": True, "affinity": plan.routing is Routing.AFFINITY}
+    return wishes | ({"names_model": True} if plan.picker else {})
 
 
 def falling_back(plan: Plan, other: Plan) -> Json:
@@ -81,16 +83,27 @@ def wishing(route: Json, wishes: Json) -> Json:
 
 
 def balancing(plan: Plan) -> Json:
-    """A cluster's settings. Neither policy is least-request, which favours a replica that fails fast."""
-    settings: Json = {"lb_policy": "ROUND_ROBIN"}
+    """A cluster's policy. Each layer hands on what it does not decide: a picker's list, an adapter's holders, the rest.
+
+    The last is never least-request, which favours a replica that fails fast.
+    """
+    policy = _policy("round_robin", "RoundRobin")
     if plan.routing is Routing.AFFINITY:
-        settings = {
-            "lb_policy": "MAGLEV",
-            "maglev_lb_config": {"table_size": _TABLE_SIZE},
-            "common_lb_config": {"consistent_hashing_lb_config": {"hash_balance_factor": _MAX_LOAD_PERCENT}},
-        }
-    subsets = {"subset_selectors": [{"keys": ["model"]}], "list_as_any": True, "fallback_policy": "ANY_ENDPOINT"}
-    return settings | ({"lb_subset_config": subsets} if plan.policy.holders else {})
+        bound = {"hash_balance_factor": _MAX_LOAD_PERCENT}
+        policy = _policy("maglev", "Maglev", table_size=_TABLE_SIZE, consistent_hashing_lb_config=bound)
+    if plan.policy.holders:
+        by_model = {"subset_selectors": [{"keys": ["model"]}], "list_as_any": True, "fallback_policy": "ANY_ENDPOINT"}
+        policy = _policy("subset", "Subset", subset_lb_policy=policy, **by_model)
+    if plan.picker:
+        picked = {"metadata": {"key": wire.METADATA_NAMESPACE, "path": [{"key": wire.PICKED_KEY}]}}
+        policy = _policy("override_host", "OverrideHost", override_host_sources=[picked], fallback_policy=policy)
+    return policy
+
+
+def _policy(name: str, type_name: str, **fields: object) -> Json:
+    package = f"load_balancing_policies.{name}"
+    policy = extension(f"envoy.{package}", f"{package}.v3.{type_name}", **fields)
+    return {"policies": [{"typed_extension_config": policy}]}
 
 
 def endpoint_metadata(plan: Plan, replica: str) -> Json:

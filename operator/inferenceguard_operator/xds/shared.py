@@ -18,7 +18,7 @@ from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_filters.dialects import paths
 from inferenceguard_filters.programs.addresses import Address
 from inferenceguard_operator.plan import Plan
-from inferenceguard_operator.xds import filters, listeners, protos, routes
+from inferenceguard_operator.xds import filters, listeners, picking, protos, routes
 from inferenceguard_operator.xds.clusters import cluster_name
 from inferenceguard_operator.xds.snapshot import Config
 
@@ -53,14 +53,17 @@ def covers(pattern: str, host: str) -> bool:
 def frontends(tenants: Sequence[Tenant], listen: Address) -> Config:
     """`tenants` come oldest first."""
     own = {cluster_name(tenant.plan.policy.name): tenant for tenant in tenants}
+    plans = {plan.policy.name: plan for one in tenants for plan in (one.plan.fallback, one.plan) if plan}
     return {
         protos.LISTENER: [
             listeners.attempt_listener(),
             *([listeners.tls_attempt_listener()] if any(tenant.plan.policy.tls for tenant in tenants) else []),
+            picking.listener(),
             listeners.public_listener(listen),
             *(listeners.public_listener(Address(listen.host, tenant.port), name) for name, tenant in own.items()),
         ],
         protos.ROUTES: [
+            picking.route_table(list(plans.values())),  # First, so that no route leads to it before it is ready.
             _shared_table(tenants),
             *(
                 routes.route_config(name, [routes.virtual_host(name, (), routes.guard_routes(tenant.plan))])

@@ -7,7 +7,7 @@ from inferenceguard_filters.contract.errors import Code
 from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_filters.programs.addresses import Address
 from inferenceguard_operator.xds import protos
-from inferenceguard_operator.xds.clusters import http_options, load_assignment
+from inferenceguard_operator.xds.clusters import PICKING, http_options, load_assignment
 from inferenceguard_operator.xds.protos import extension, socket_address, typed
 
 COLLECTOR = "trace-collector"
@@ -59,7 +59,8 @@ def _cluster(collector: Address) -> Json:
 def _with_spans(listener: Json) -> Json:
     listener = copy.deepcopy(listener)
     manager = listener["filter_chains"][0]["filters"][0]["typed_config"]
-    is_attempt = "internal_listener" in listener
+    is_picking = listener["name"] == PICKING
+    is_attempt = "internal_listener" in listener and not is_picking
     tags = _TAGS | _ATTEMPT_TAGS if is_attempt else _TAGS
     manager["tracing"] = {
         "provider": extension(
@@ -68,7 +69,7 @@ def _with_spans(listener: Json) -> Json:
             grpc_service={"envoy_grpc": {"cluster_name": COLLECTOR}, "timeout": "5s"},
             service_name="inferenceguard",
         ),
-        "operation": "attempt" if is_attempt else "request",
+        "operation": "attempt" if is_attempt else "pick" if is_picking else "request",
         "custom_tags": [{"tag": tag, "value": value} for tag, value in tags.items()],
     }
     # By default Envoy writes its sampling decision into the request id, which may be the caller's own.

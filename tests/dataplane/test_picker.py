@@ -1,0 +1,239 @@
+"""A guard asks its pool's endpoint picker, obeys it, and still retries. The picker here is a stand-in."""
+
+import json
+import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+
+from inferenceguard_filters.contract import wire
+from inferenceguard_filters.programs.addresses import Address
+from inferenceguard_operator import plan as plans
+from rigs.attached import attached_processor
+from rigs.client import ask, question
+from rigs.engine import GOOD_TOKENS, Engine, chat_stream, chunk, empty, healthy, json_reply, stream_reply
+from rigs.guards import plan, refusing_address, serving
+from rigs.picker import DESTINATION, Choice, Picker
+from rigs.processes import wait_until
+
+QUOTA = {"quotas": [{"name": "team", "key": {"header": "x-team"}, "tokens": 10**6, "per": "1h"}]}
+PREFILLER = "x-prefiller-host-port"
+RESPONSES = "/v1/responses"
+OUTPUT = [chunk({"content": token}) for token in GOOD_TOKENS]
+LARGE = question(padding="tide " * 4_000_000)
+
+
+def picked(base, address, fails_open=False):
+    return replace(base, picker=plans.Picker((plans.PickerServer(Address.parse(address), False),), fails_open))
+
+
+@pytest.fixture(scope="module")
+def _stage():
+    with ExitStack() as stack:
+        a, b, c, spare = engines = [stack.enter_context(Engine()) for _ in range(4)]
+        picker, frail = stack.enter_context(Picker()), stack.enter_context(Picker())
+        nobody, pool, big = stack.enter_context(refusing_address()), [a, b, c], plan("big", [spare], model="big")
+        silent = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+        guards = [
+            picked(plan("pool", pool, {"routing": "Affinity"} | QUOTA), picker.address),
+            picked(plan("twice", pool, {"responses": {"retries": 2}}), picker.address),
+            picked(plan("holed", [a, nobody]), picker.address),
+            picked(plan("tuned", pool).with_policy(holders={"sql/v1": (b.address, c.address)}), picker.address),
+            picked(plan("resuming", pool, {"responses": {"resume": True}}), picker.address),
+            picked(plan("backed", [a], fallback=big), picker.address),
+            plan("upfront", [spare], fallback=picked(plan("behind", pool), picker.address)),
+            picked(plan("asleep", []), picker.address),
+            picked(plan("open", pool), nobody, fails_open=True),
+            picked(plan("closed", pool), nobody),
+            picked(plan("stranded", pool, fallback=big), nobody),
+            picked(plan("hung", pool), "{}:{}".format(*silent.getsockname()), fails_open=True),
+            picked(plan("frail", pool), frail.address, fails_open=True),
+        ]
+        processor = stack.enter_context(attached_processor())
+        urls = stack.enter_context(serving(processor, *guards))
+        yield SimpleNamespace(**locals())
+
+
+@pytest.fixture
+def stage(_stage):
+    for engine in _stage.engines:
+        engine.play(healthy)
+    _stage.picker.play(Choice([_stage.a]))
+    return _stage
+
+
+def counts(stage):
+    return [len(engine.received) for engine in stage.engines]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_each_request_goes_where_the_picker_says_and_arrives_byte_for_byte(stage, stream):
+    stage.picker.play(lambda asked: Choice([stage.pool[asked.json["seed"] % 3]]))
+    with ThreadPoolExecutor(8) as callers:
+        seen = list(callers.map(lambda n: ask(stage.urls["pool"], question(seed=n, stream=stream)), range(24)))
+    assert {(one.status, one.body) for one in seen} == {(200, healthy(stage.a.received[0]).body)}
+    assert [{one.json["seed"] % 3 for one in engine.received} for engine in stage.pool] == [{0}, {1}, {2}]
+    for asked in stage.picker.asked:
+        assert sorted(asked.offered) == sorted(engine.address for engine in stage.pool)
+        assert (asked.served, asked.answer) == (stage.pool[asked.json["seed"] % 3].address, seen[0].body)
+    for headers in (seen[0].headers, stage.picker.asked[0].headers, stage.a.received[0].headers):
+        assert not [name for name in headers if name.startswith((wire.PREFIX, DESTINATION))]
+
+
+def test_retries_follow_its_list_and_it_is_told_who_served(stage):
+    stage.c.play(empty), stage.a.play(empty)
+    stage.picker.play(Choice([stage.c, stage.c, stage.a, stage.b]))
+    assert [ask(stage.urls["twice"], question()).status for _ in range(4)] == [200] * 4
+    assert counts(stage) == [4, 4, 4, 0]
+    assert [asked.served for asked in stage.picker.asked] == [stage.b.address] * 4
+
+
+def test_with_no_next_choice_a_retry_goes_to_any_other_replica(stage):
+    stage.a.play(empty)
+    assert [ask(stage.urls["pool"], question(f"Tide {n}?")).status for n in range(12)] == [200] * 12
+    assert len(stage.a.received) == len(stage.b.received + stage.c.received) == 12
+    assert sum(asked.served == stage.b.address for asked in stage.picker.asked) == len(stage.b.received)
+
+
+def test_a_choice_that_cannot_be_reached_is_retried(stage):
+    stage.picker.play(Choice([stage.nobody]))
+    assert ask(stage.urls["holed"], question()).status == 200
+    assert stage.picker.asked[0].served == stage.a.address
+
+
+def test_when_every_attempt_fails_the_caller_gets_our_error_once(stage):
+    for engine in stage.pool:
+        engine.play(empty)
+    seen = ask(stage.urls["frail"], question())
+    assert (seen.status, seen.json["error"]["code"], sum(counts(stage))) == (502, "empty_response", 2)
+
+
+def test_it_can_name_no_address_but_its_guards_and_touch_none_of_our_headers(stage):
+    foreign = {wire.GUARD: "default/big", wire.JUDGE: "off", ":path": "/sleep"}
+    stage.picker.play(Choice([stage.spare, "nonsense", stage.b], foreign))
+    stage.b.play(empty)
+    assert ask(stage.urls["pool"], question()).json["choices"][0]["message"]["content"] == "".join(GOOD_TOKENS)
+    assert ([one.path for one in stage.b.received], stage.spare.received) == (["/v1/chat/completions"], [])
+
+
+def test_its_headers_and_its_body_reach_the_engine_and_a_callers_steering_does_not(stage):
+    own = {PREFILLER: "192.0.2.1:80", "x-data-parallel-rank": "3", DESTINATION: stage.c.address}
+    stage.picker.play(Choice([stage.b], {PREFILLER: "192.0.2.7:8000"}, json.dumps(question(seed=7)).encode()))
+    assert ask(stage.urls["pool"], question(), headers=own).status == 200
+    (received,), (asked,) = stage.b.received, stage.picker.asked
+    assert (received.json["seed"], own.keys() & received.headers.keys()) == (7, {PREFILLER})
+    assert (received.headers[PREFILLER], own.keys() & asked.headers.keys()) == ("192.0.2.7:8000", set())
+
+
+@pytest.mark.parametrize("guard", ["pool", "backed"])
+def test_its_refusal_reaches_the_caller(stage, guard):
+    stage.picker.play(Choice(status=429, body=b"saturated", headers={"retry-after": "7", wire.RETRY: "1"}))
+    seen = ask(stage.urls[guard], question())
+    assert (seen.status, seen.body, seen.headers["retry-after"]) == (429, b"saturated", "7")
+    assert (len(stage.picker.asked), counts(stage)) == (1, [0] * 4)
+
+
+def test_our_own_refusal_and_an_engines_keep_their_bodies(stage):
+    assert ask(stage.urls["pool"], question(max_tokens=9999)).json["error"]["code"] == "context_length_exceeded"
+    stage.a.play(refusal := json_reply({"error": {"message": "No such tool."}}, 400))
+    with ThreadPoolExecutor(8) as callers:
+        assert set(callers.map(lambda _: ask(stage.urls["pool"], question()).body, range(40))) == {refusal.body}
+
+
+def test_only_an_adapters_holders_are_offered_and_tried(stage):
+    stage.picker.play(Choice([stage.a, stage.c]))
+    stage.c.play(empty)
+    assert ask(stage.urls["tuned"], question(model="sql/v1")).status == 200
+    assert sorted(stage.picker.asked[0].offered) == sorted([stage.b.address, stage.c.address])
+    assert counts(stage) == [0, 1, 1, 0]
+    assert ask(stage.urls["tuned"], b'{"model": "a\r\nb", "messages": []}').cut is False
+
+
+def test_it_is_not_asked_about_what_it_cannot_place(stage):
+    stored = {"id": "resp_1", "object": "response", "status": "completed", "output": []}
+    stage.a.play(json_reply({}, 404)), stage.b.play(json_reply({}, 404)), stage.c.play(json_reply(stored, 202))
+    follows_on = {"model": "demo", "input": "And then?", "previous_response_id": "resp_0"}
+    assert ask(stage.urls["pool"], follows_on, RESPONSES).json == stored
+    for engine in stage.pool:
+        engine.play(json_reply({"results": [{"index": 0, "relevance_score": 0.5}]}))
+    assert ask(stage.urls["pool"], {"model": "demo", "query": "a", "documents": ["b"]}, "/v1/rerank").status == 200
+    assert ask(stage.urls["pool"], method="GET", path="/v1/models").status == 200
+    assert ask(stage.urls["asleep"], question()).code == "no_healthy_replica"
+    assert stage.picker.asked == []
+
+
+def test_a_stream_that_breaks_is_resumed_or_ends_as_it_would_without_a_picker(stage):
+    opening = chunk({"role": "assistant", "content": ""})
+    stage.a.play(stream_reply([opening, *OUTPUT]))
+    assert ask(stage.urls["pool"], question(stream=True)).error_event["error"]["code"] == "incomplete_response"
+    stage.a.play(stream_reply([opening, *OUTPUT], then="reset"))
+    assert ask(stage.urls["pool"], question(stream=True)).cut
+    stage.a.play(stream_reply([opening], then="reset"))
+    seen = ask(stage.urls["resuming"], question(stream=True))
+    assert seen.body == chat_stream(GOOD_TOKENS).body
+    assert stage.picker.asked[-1].served in (stage.b.address, stage.c.address)
+
+
+def test_a_caller_who_leaves_cancels_the_generation(stage):
+    def leave(_):
+        raise ConnectionAbortedError
+
+    stage.a.play(stream_reply(OUTPUT, then="hang"))
+    ask(stage.urls["pool"], question(stream=True), on_piece=leave)
+    wait_until(lambda: stage.a.received[0].cancelled, "the engine to notice")
+
+
+def test_a_fallback_gets_the_callers_request_and_not_the_pickers(stage):
+    stage.picker.play(Choice([stage.a], {PREFILLER: "192.0.2.7:8000"}, json.dumps(question(seed=7)).encode()))
+    stage.a.play(empty)
+    assert ask(stage.urls["backed"], question()).headers[wire.FALLBACK] == "big"
+    (received,) = stage.spare.received
+    assert (received.json, PREFILLER in received.headers) == (question(model="big"), False)
+
+
+def test_a_fallback_asks_its_own_picker(stage):
+    stage.picker.play(Choice([stage.c]))
+    stage.spare.play(empty)
+    assert ask(stage.urls["upfront"], question()).headers[wire.FALLBACK] == "behind"
+    assert counts(stage) == [0, 0, 1, 1]
+
+
+@pytest.mark.parametrize("body", [question(), pytest.param(LARGE, marks=pytest.mark.thorough)], ids=["small", "large"])
+def test_while_it_is_down_the_pools_failure_mode_holds(stage, body):
+    seen = ask(stage.urls["closed"], body)
+    assert (seen.status, seen.code, counts(stage)) == (503, "guard_unavailable", [0] * 4)
+    assert "endpoint picker" in seen.json["error"]["message"]
+    assert ask(stage.urls["stranded"], body).headers[wire.FALLBACK] == "big"
+    stage.a.play(empty)
+    for guard in ("open", "hung") * 2:
+        assert ask(stage.urls[guard], body).json["choices"][0]["message"]["content"]
+
+
+@pytest.mark.thorough
+def test_a_large_request_reaches_it_in_pieces_and_is_retried_whole(stage):
+    stage.a.play(empty)
+    stage.picker.play(Choice([stage.a, stage.b]))
+    assert ask(stage.urls["twice"], LARGE).status == 200
+    assert stage.b.received[0].json == LARGE
+
+
+def test_when_it_dies_an_open_pool_loses_no_unanswered_request_and_repeats_no_side_effect(stage):
+    died, chat = threading.Event(), question()
+    wait_until(lambda: ask(stage.urls["frail"], chat) and stage.frail.asked, "the picker to be asked")
+    for engine in stage.pool:
+        engine.play(lambda request: died.wait(60) and healthy(request))
+    with ThreadPoolExecutor(2) as callers:
+        harmless = callers.submit(ask, stage.urls["frail"], chat)
+        acting = callers.submit(ask, stage.urls["frail"], {"model": "demo", "input": "Go."}, RESPONSES)
+        wait_until(lambda: sum(counts(stage)) == 2, "both to reach a replica")
+        stage.frail.__exit__()
+        assert (acting.result().status, acting.result().headers[wire.SHOULD_RETRY]) == (503, "false")
+        died.set()
+        assert (harmless.result().status, ask(stage.urls["frail"], chat).status, sum(counts(stage))) == (200, 200, 4)
+    stage.frail.play(Choice())
+    stage.frail.__enter__()
+    wait_until(lambda: ask(stage.urls["frail"], chat) and stage.frail.asked, "the picker to be asked again")

@@ -1,0 +1,76 @@
+"""`inferenceguard run --picker`, with a stand-in for the picker."""
+
+import signal
+import subprocess
+
+import pytest
+
+from rigs import replicas
+from rigs.certificates import Authority
+from rigs.client import question
+from rigs.engine import Engine
+from rigs.gateway import COMMAND, gateway
+from rigs.picker import Choice, Picker
+from rigs.processes import wait_until
+
+
+@pytest.fixture
+def tls(tmp_path):
+    Authority(tmp_path).issue("picker")
+    return tuple((tmp_path / f"picker.{kind}").read_bytes() for kind in ("key", "crt"))
+
+
+def test_a_picker_over_tls_is_obeyed_and_offered_no_quarantined_replica(tls):
+    spec = {"routing": "Affinity", "health": {"action": "Quarantine", "interval": "1s"}}
+    with (
+        replicas.Replica() as first,
+        replicas.Replica() as second,
+        replicas.Replica() as third,
+        Picker(Choice([first, third]), tls) as picker,
+        gateway(first, second, third, spec=spec, flags=("--picker", picker.url)) as running,
+    ):
+
+        def offered():
+            assert running.ask(question()).json["choices"][0]["message"]["content"]
+            return set(picker.asked[-1].offered)
+
+        assert (offered(), len(first.received)) == ({first.address, second.address, third.address}, 1)
+        wait_until(lambda: running.metric("inferenceguard_groups", state="Healthy") == 3, "the canaries")
+        first.behaviour = replicas.null_content
+        wait_until(lambda: offered() == {second.address, third.address}, "the quarantine")
+        before = len(first.received)
+        assert (offered(), len(first.received)) == ({second.address, third.address}, before)
+        assert (picker.asked[-1].served, second.received) == (third.address, [])
+        assert running.metric("envoy_cluster_membership_healthy") == 1
+
+        running.processor().send_signal(signal.SIGKILL)
+        picker.play(Choice([second]))
+        assert (running.ask(question()).status, len(second.received)) == (200, 1)
+
+
+@pytest.mark.thorough
+def test_the_wrong_scheme_is_named_and_the_guards_failure_policy_decides(tls):
+    with (
+        Engine() as engine,
+        Picker(tls=tls) as picker,
+        gateway(engine, flags=("--picker", f"http://{picker.address}")) as running,
+    ):
+        assert "llm-d's needs https://" in running.program.output()
+        assert running.ask(question()).status == 200
+        assert running.metric("envoy_cluster_upstream_rq_retry", envoy_cluster_name="picking") == 1
+        running.configure({"failurePolicy": "FailClosed"})
+        assert running.ask(question()).code == "guard_unavailable"
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [
+        ("grpc://127.0.0.1:9002", "only http:// and https://"),
+        ("other=https://127.0.0.1:9002", "No guard uses --picker"),
+    ],
+)
+def test_a_bad_picker_is_refused(flag, message):
+    command = [*COMMAND, "run", "--upstream", "http://127.0.0.1:1", "--picker", flag]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert (result.returncode, message in result.stderr) == (1, True), result.stderr
