@@ -80,7 +80,7 @@ class Backends:
         service = objects.services.get(namespace, wanted.name)
         is_cleartext = service is not None and wanted.port in service.cleartext_ports
         servers = {
-            PickerServer(Address(pod.ip, ports[0]), not is_cleartext and serves_tls(pod))
+            PickerServer(Address(pod.ip, ports[0]), serves_tls(pod, is_declared_cleartext=is_cleartext))
             for pod, ports, is_ready in listed
             if is_ready and pod.ip and not pod.is_ending
         }

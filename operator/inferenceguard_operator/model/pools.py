@@ -51,7 +51,12 @@ def _picker(reference: Json) -> PickerRef:
     )
 
 
-def serves_tls(picker: Pod) -> bool:
-    """A pool does not say. llm-d's picker and the Inference Extension's do, unless this flag turns it off."""
-    commands = (launch for container in picker.spec["containers"] for launch in launches(container))
-    return not any((one.text("--secure-serving", "-secure-serving") or "").lower() in _FALSE for one in commands)
+def serves_tls(picker: Pod, *, is_declared_cleartext: bool) -> bool:
+    """A pool does not say. llm-d's picker and the Inference Extension's do, unless a flag turns it off.
+
+    Their flags come before what the Service declares, because llm-d's chart declares cleartext in either case.
+    """
+    commands = [launch for container in picker.spec["containers"] for launch in launches(container)]
+    if any((one.text("--secure-serving") or "").lower() in _FALSE for one in commands):
+        return False
+    return not is_declared_cleartext or any(one.setting("--pool-name", "--secure-serving") for one in commands)
