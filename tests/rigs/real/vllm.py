@@ -33,6 +33,16 @@ def command(*arguments: object) -> list[object]:
     return [python_with("vllm", "vllm-needs"), "-m", "vllm.entrypoints.cli.main", *arguments]
 
 
+def serve(*flags: object) -> list[object]:
+    """The command line that serves SmolLM2. These flags win over its own."""
+    return command(
+        *("serve", model_folder(), "--served-model-name", SERVED_NAME),
+        *("--max-model-len", WINDOW, "--max-num-seqs", 8, "--dtype", "float32", "--enforce-eager"),
+        *("--kv-cache-memory-bytes", 300_000_000, "--gpu-memory-utilization", 0.1),
+        *("--worker-extension-cls", "sabotage.Sabotage", *flags),
+    )
+
+
 def replicas() -> contextlib.AbstractContextManager[list[str]]:
     tools = ("--enable-auto-tool-choice", "--tool-call-parser", "hermes")
     return servers(tools, tools)
@@ -45,15 +55,10 @@ def servers(*flags_of_each: Sequence[object], environment: Callable[[], dict[str
         started = {}
         for flags in flags_of_each:
             port = free_port()
-            serve = command(
-                *("serve", model_folder(), "--served-model-name", SERVED_NAME, "--host", "127.0.0.1", "--port", port),
-                *("--max-model-len", WINDOW, "--max-num-seqs", 8, "--dtype", "float32", "--enforce-eager"),
-                *("--kv-cache-memory-bytes", 300_000_000, "--gpu-memory-utilization", 0.1),
-                *("--worker-extension-cls", "sabotage.Sabotage", *flags),
-            )
+            line = serve("--host", "127.0.0.1", "--port", port, *flags)
             env = ENVIRONMENT | {"VLLM_PORT": str(free_port()), "VLLM_CACHE_ROOT": folder} | environment()
             started[f"http://127.0.0.1:{port}"] = stack.enter_context(
-                running(serve, Path(folder, f"{port}.log"), env=env)
+                running(line, Path(folder, f"{port}.log"), env=env)
             )
         for url, server in started.items():
             server.wait_until(lambda url=url: answers(f"{url}/health"), "vLLM to load its model", timeout=1500)
