@@ -104,8 +104,6 @@ def gaps(guard: Guard, guarded: Guarded, *, is_alone: bool) -> Iterator[str]:
         yield "`run` attaches to no other gateway, so targetRefs have no effect."
     if guard.spec.backend.inference_pool and guarded.plan and not guarded.plan.picker:
         yield "`run` reads no InferencePool, so the guard balances by itself. Give the pool's picker in --picker."
-    if guard.spec.responses.resume and not guard.spec.responses.retries:
-        yield "Each resume uses a retry, so with responses.retries at 0, responses.resume has no effect."
     if guard.spec.health.action is HealthAction.RESTART:
         yield "`run` cannot restart a server, so health.action Restart only quarantines."
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from inferenceguard_filters.contract.policy.model import ModelPolicy
-from inferenceguard_operator.model import attached, services
+from inferenceguard_operator.model import attached, idle_settings, services
 from inferenceguard_operator.model.backends import Backends, Fleet, tokenizer_rule, tokenizer_source
 from inferenceguard_operator.model.guarded import Guarded, Problem
 from inferenceguard_operator.model.learned import Learned, recall
@@ -72,7 +72,8 @@ def resolve(resource: Resource, objects: Objects, backends: Backends) -> Guarded
     offering = [_with_its_offer(group, learned, guard) for group in fleet.groups]
     groups = tuple(_with_their_names(offering, plan.policy.model.names, bool(guard.spec.model.names)))
     health = _possible(guard.spec.health, settings)
-    guarded = Guarded(resource, tuple(problems), (), fleet.replicas, groups, learned, plan, health)
+    idle = tuple(idle_settings.notes(guard.spec, plan.policy.model))
+    guarded = Guarded(resource, tuple(problems), idle, fleet.replicas, groups, learned, plan, health)
     if settings.is_local:  # The rest is about what a cluster's admin allows, and how to put things right there.
         return guarded
     guarded = _with_allowed_tokenizer(guarded, plan, bool(guard.spec.model.tokenizer), settings)
@@ -117,7 +118,8 @@ def _with_allowed_tokenizer(guarded: Guarded, plan: Plan, is_stated: bool, setti
         return guarded
     if is_stated:
         return guarded.with_problems(Problem("Invalid", f"spec.model.tokenizer must be {tokenizer_rule(settings)}."))
-    return replace(guarded, notes=(f"The engine's tokenizer is not {tokenizer_rule(settings)}. Set model.tokenizer.",))
+    note = f"The engine's tokenizer is not {tokenizer_rule(settings)}. Set model.tokenizer."
+    return replace(guarded, notes=(*guarded.notes, note))
 
 
 def _possible(health: Health, settings: Settings) -> Health:
