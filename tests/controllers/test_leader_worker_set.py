@@ -159,6 +159,14 @@ def test_a_bad_rollout_stops_though_the_workers_are_up_before_the_leader_is_unre
     fleet.wait_until_all_serve()
 
 
+def test_it_would_not_stop_there_if_the_workers_lacked_the_gate(fleet):
+    """That is why the webhook warns of it."""
+    fleet.start("LeaderReady", gated=["leader"])
+    fleet.kubelet.lag_seconds = 5
+    fleet.roll_out("garbage")
+    fleet.wait_until(lambda: getattr(fleet.pods.get("llama-1"), "image", "") == "garbage", "a second group to be lost")
+
+
 def test_with_a_surge_a_bad_rollout_costs_no_good_group(fleet):
     fleet.start("LeaderReady", maxUnavailable=0, maxSurge=1)
     assert_stops_at(fleet, f"llama-{GROUPS}")
