@@ -17,6 +17,8 @@ EXPECTED = {
     "djl": ("DJL", 8192, "qwen-lmi"),
     "nemo": ("NeMo", 4096, "llama-nemo"),
 }
+WITH_A_SERVICE = sorted(file for file in EXAMPLES.glob("*.yaml") if "inferencePool" not in file.read_text())
+"""test_pools.py and tests/controllers have the others."""
 
 pytestmark = pytest.mark.thorough
 
@@ -30,7 +32,7 @@ def first_pod(workload):
 
 
 @pytest.mark.usefixtures("leader_worker_sets")
-@pytest.mark.parametrize("file", sorted(EXAMPLES.glob("*.yaml")), ids=lambda file: file.stem)
+@pytest.mark.parametrize("file", WITH_A_SERVICE, ids=lambda file: file.stem)
 def test_an_example_applies_and_its_guard_reads_its_pods(file, cluster, install, team):
     space, (guard, service, workload) = team(), yaml.safe_load_all(file.read_text())
     cluster.kubectl("apply", "--validate=strict", "--namespace", space, "--filename", file)

@@ -85,9 +85,11 @@ def test_it_stops_choosing_a_quarantined_replica_and_may_hang_or_die(pool):
             return choices(pool)[0] == before[0] and sum(choices(pool)) == sum(before) + 30
 
         wait_until(is_passed_over, "the quarantine")
+        before_quarantine = len(pool.bad.received)
         assert running.ask(question(padding="tide " * 2_000_000)).headers[SERVED] != pool.bad.address
         for fate in (signal.SIGSTOP, signal.SIGKILL):
             wait_until(lambda: SERVED in running.ask(question()).headers, "the picker to be asked")
             pool.picker.program.process.send_signal(fate)
             assert failed(call(running.url, 30)) == 0
             pool.picker.program.process.send_signal(signal.SIGCONT)
+        assert len(pool.bad.received) == before_quarantine

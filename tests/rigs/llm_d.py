@@ -72,25 +72,43 @@ def real_picker(replicas, plugins=(), flags=()):
 
     `plugins` are added to its configuration, each as a type or as a whole entry.
     """
+    endpoints = [
+        {"name": f"replica-{number}", "address": host, "port": str(port)}
+        for number, (host, port) in enumerate(map(Address.parse, replicas))
+    ]
+    with tempfile.NamedTemporaryFile("w", suffix=".json") as listing:
+        json.dump({"endpoints": endpoints}, listing)
+        listing.flush()
+        configuration = json.dumps(_configuration(listing.name, plugins))
+        with _started(["--pool-name=pool", "--config-text", configuration, *flags], {"NAMESPACE": "default"}) as picker:
+            yield picker
+
+
+@contextmanager
+def picker_of_deployment(cluster, namespace, name):
+    """As that Deployment's Pod would run it: with its arguments, its rights and the port 9002."""
+    pod = cluster.get("deployment", name, namespace=namespace)["spec"]["template"]["spec"]
+    env = {"NAMESPACE": namespace, "KUBECONFIG": str(cluster.kubeconfig_for(namespace, pod["serviceAccountName"]))}
+    with _started(pod["containers"][0]["args"], env, port=9002) as picker:
+        yield picker
+
+
+@contextmanager
+def _started(arguments, env, port=None):
     assert _has_only_loopback(), "The picker would listen on every interface. Start it within private_network()."
-    address, metrics_port = Address("127.0.0.1", free_port()), free_port()
-    with tempfile.TemporaryDirectory(prefix="picker-") as folder:
-        endpoints = [
-            {"name": f"replica-{number}", "address": host, "port": str(port)}
-            for number, (host, port) in enumerate(map(Address.parse, replicas))
-        ]
-        (listing := Path(folder, "endpoints.json")).write_text(json.dumps({"endpoints": endpoints}))
-        command = [controller("epp"), "--pool-name=pool", "--pool-namespace=default", "--tracing=false"]
-        command += [f"--grpc-port={address.port}", f"--grpc-health-port={free_port()}"]
-        command += [f"--metrics-port={metrics_port}", "--metrics-endpoint-auth=false", "--enable-pprof=false"]
-        command += ["--config-text", json.dumps(_configuration(listing, plugins)), *flags]
-        with running(command, Path(folder, "log"), grace_seconds=1) as program:
-            program.wait_until(lambda: socket.create_connection(address).close() or True, "the picker to listen")
-            yield RealPicker(address, metrics_port, program)
+    address, metrics_port = Address("127.0.0.1", port or free_port()), free_port()
+    command = [controller("epp"), f"--grpc-port={address.port}", f"--grpc-health-port={free_port()}", "--tracing=false"]
+    command += [f"--metrics-port={metrics_port}", "--metrics-endpoint-auth=false", "--enable-pprof=false", *arguments]
+    with (
+        tempfile.TemporaryDirectory(prefix="picker-") as folder,
+        running(command, Path(folder, "log"), env=env, grace_seconds=1) as program,
+    ):
+        program.wait_until(lambda: socket.create_connection(address).close() or True, "the picker to listen")
+        yield RealPicker(address, metrics_port, program)
 
 
 def _configuration(listing, plugins):
-    discovery = {"type": "file-discovery", "parameters": {"path": str(listing)}}
+    discovery = {"type": "file-discovery", "parameters": {"path": listing}}
     more = [{"type": one} if isinstance(one, str) else one for one in (*DEFAULT_SCORERS, *plugins)]
     scorers = [{"pluginRef": name, "weight": weight} for name, weight in DEFAULT_SCORERS.items()]
     return {

@@ -35,6 +35,7 @@ class PoolWatches:
 
         The wait is bounded, since a right that we lack must not stop every other guard.
         """
+        self.needed.set()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_MAX_WAIT_SECONDS):
                 while not all(loop.known.is_set() or loop.absent for loop in self._loops.values()):

@@ -113,7 +113,7 @@ class Backends:
         if not pool.speaks_http_1:
             return Problem("Invalid", f"The InferencePool {name} has HTTP/2 replicas. Use one with appProtocol http.")
         pods = filter(pool.selects, self._objects.pods.within(namespace))
-        return [Listed(pod, pool.ports, pod.is_ready) for pod in pods]
+        return [Listed(pod, pool.ports_of(pod), pod.is_ready) for pod in pods]
 
     def _fleet_of(self, guard: Guard, listed: Iterable[Listed], ranks: Mapping[str, int]) -> Fleet:
         """While a Pod moves between EndpointSlices it is listed twice, and the entry that is ready counts."""

@@ -30,6 +30,9 @@ class InferencePool:
     def selects(self, pod: Pod) -> bool:
         return bool(self.selector) and self.selector.items() <= pod.labels.items()
 
+    def ports_of(self, pod: Pod) -> tuple[int, ...]:
+        return tuple(port for port in self.ports if pod.active_ports is None or port in pod.active_ports)
+
 
 def read_pool(body: Json) -> InferencePool:
     spec = as_object(body.get("spec"))

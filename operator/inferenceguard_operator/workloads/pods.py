@@ -1,5 +1,6 @@
 """A Pod, cut down to what the operator reads of it, since a cluster has many."""
 
+import re
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ ACCEPT = "inferenceguard.io/accept"
 GATE = "inferenceguard.io/verified"
 """The condition type of the readiness gate, which users list in their own Pod template."""
 
+_ACTIVE_PORTS = ("llm-d.ai/active-ports", "inference.networking.k8s.io/active-ports")
 _MAX_ACCEPTANCE_CHARS = 128
 _CONTAINER_FIELDS = ("name", "image", "command", "args", "env", "ports")
 
@@ -72,6 +74,8 @@ class Pod:
     place: kinds.PlaceInGroup
     layout: Layout
     role: Role
+    active_ports: frozenset[int] | None
+    """It serves only these of its InferencePool's ports. None means all."""
     is_ending: bool
     """It has finished, or is being deleted. A finished Pod's address may already be another's."""
     presence: Presence
@@ -123,6 +127,7 @@ def read_pod(body: Json) -> Pod:
         place=place,
         layout=layout,
         role=role_of(body),
+        active_ports=_ports(next((annotations[key] for key in _ACTIVE_PORTS if key in annotations), None)),
         is_ending=status.get("phase") in ("Succeeded", "Failed") or bool(metadata.get("deletionTimestamp")),
         presence=presence_of(body, serves=takes_requests),
         is_ready="Ready" in met,
@@ -140,3 +145,7 @@ def read_pod(body: Json) -> Pod:
 
 def _flag(text: str | None) -> bool | None:
     return {"true": True, "false": False}.get((text or "").lower())
+
+
+def _ports(text: str | None) -> frozenset[int] | None:
+    return None if text is None else frozenset(map(int, re.findall(r"\b[0-9]{1,5}\b", text)))
