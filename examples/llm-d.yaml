@@ -77,6 +77,8 @@ spec:
         - {name: grpc, containerPort: 9002}
         readinessProbe:
           grpc: {port: 9003, service: readiness}
+        livenessProbe:  # Requests that a frozen picker already has wait until it is ended.
+          grpc: {port: 9003, service: liveness}
 ---
 apiVersion: v1
 kind: ServiceAccount

@@ -46,8 +46,8 @@ def stage(tmp_path_factory):
         assert "forbidden" not in install.operators[0].program.output(), "the chart's RBAC is missing a right"
 
 
-def message(status, kind="Accepted"):
-    return condition(status, kind)["message"]
+def message(status):
+    return " ".join([condition(status, "Accepted")["message"], *status.get("notes", ())])
 
 
 def offered(stage):

@@ -11,7 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from rigs import engine, replicas
 from rigs.client import ask, question
 from rigs.gateway import gateway
-from rigs.llm_d import picker_alone, private_network, real_picker
+from rigs.llm_d import lose_packets_to, picker_alone, private_network, real_picker
 from rigs.processes import wait_until
 
 CALLERS = 300
@@ -63,7 +63,7 @@ def test_behind_the_guard_none_fails_and_every_choice_is_followed(pool):
     pool.bad.behaviour = replicas.null_content
     with gateway(*pool.replicas, spec={"routing": "Affinity"}, flags=("--picker", pool.picker.url)) as running:
         seen = call(running.url)
-        assert running.failed_open() == running.metric("envoy_cluster_upstream_rq_retry") == 0
+        assert running.failed_open() == running.metric("envoy_cluster_upstream_rq_retry_total") == 0
     attempts = [[one.headers["x-envoy-attempt-count"] for one in replica.received] for replica in pool.replicas]
     firsts = [one.count("1") for one in attempts]
     print(f"\nThe guard: {failed(seen)} of {CALLERS} failed. Chosen {choices(pool)}, and first attempts {firsts}.")
@@ -73,7 +73,7 @@ def test_behind_the_guard_none_fails_and_every_choice_is_followed(pool):
     assert [one.headers[SERVED] for one in seen] == [served[n] for n in range(CALLERS)]
 
 
-def test_it_stops_choosing_a_quarantined_replica_and_may_hang_or_die(pool):
+def test_it_stops_choosing_a_quarantined_replica(pool):
     spec = {"routing": "Affinity", "health": {"action": "Quarantine", "interval": "1s"}}
     with gateway(*pool.replicas, spec=spec, flags=("--picker", pool.picker.url)) as running:
         wait_until(lambda: running.metric("inferenceguard_groups", state="Healthy") == 3, "the canaries")
@@ -87,9 +87,19 @@ def test_it_stops_choosing_a_quarantined_replica_and_may_hang_or_die(pool):
         wait_until(is_passed_over, "the quarantine")
         before_quarantine = len(pool.bad.received)
         assert running.ask(question(padding="tide " * 2_000_000)).headers[SERVED] != pool.bad.address
-        for fate in (signal.SIGSTOP, signal.SIGKILL):
-            wait_until(lambda: SERVED in running.ask(question()).headers, "the picker to be asked")
-            pool.picker.program.process.send_signal(fate)
-            assert failed(call(running.url, 30)) == 0
-            pool.picker.program.process.send_signal(signal.SIGCONT)
-        assert len(pool.bad.received) == before_quarantine
+        pool.picker.program.process.kill()
+        assert (failed(call(running.url, 30)), len(pool.bad.received)) == (0, before_quarantine)
+
+
+def test_no_caller_fails_when_it_freezes_or_its_node_is_lost(pool):
+    process, at = pool.picker.program.process, "127.0.0.9"
+    with gateway(*pool.replicas, flags=("--picker", f"https://{at}:{pool.picker.address.port}")) as running:
+        assert SERVED in running.ask(question()).headers
+        process.send_signal(signal.SIGSTOP)
+        wait_until(lambda: running.metric("envoy_cluster_membership_healthy") == 0, "Envoy to notice")
+        assert failed(call(running.url, 16)) == 0
+        process.send_signal(signal.SIGCONT)
+        wait_until(lambda: SERVED in running.ask(question()).headers, "the picker to be asked again")
+
+        lose_packets_to(at)
+        assert failed(call(running.url, 16)) == 0

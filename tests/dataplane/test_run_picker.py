@@ -57,7 +57,7 @@ def test_the_wrong_scheme_is_named_and_the_guards_failure_policy_decides(tls):
     ):
         assert "llm-d's needs https://" in running.program.output()
         assert running.ask(question()).status == 200
-        assert running.metric("envoy_cluster_upstream_rq_retry", envoy_cluster_name="picking") == 1
+        assert running.metric("envoy_cluster_upstream_rq_retry_total", envoy_cluster_name="picking") == 1
         running.configure({"failurePolicy": "FailClosed"})
         assert running.ask(question()).code == "guard_unavailable"
 

@@ -51,6 +51,13 @@ def private_network():
             assert libc.setns(home.fileno(), _CLONE_NEWNET) == 0
 
 
+def lose_packets_to(ip):
+    """As if its node were lost. It lasts as long as the private network."""
+    assert _has_only_loopback(), "This changes the routing rules. Call it within private_network()."
+    rules = ("rule add pref 100 lookup local", "rule del pref 0", f"rule add pref 10 to {ip} blackhole")
+    output_of(["ip", "-batch", "-"], input="\n".join(rules) + "\n")
+
+
 @dataclass(frozen=True)
 class RealPicker:
     address: Address

@@ -41,15 +41,13 @@ def first_guards(options: Options) -> list[Guard]:
     """At the start, a name that no guard has is a slip. Later, its guard may have been taken out of the file."""
     guards = local_guards(options, files.read_bytes(options.file) if options.file else None)
     used = {_name_among_upstreams(guard, options) for guard in guards}
-    for name, url in options.upstreams:
-        if name not in used:
-            names = ", ".join(guard.metadata.name for guard in guards)
-            flag = f"--upstream {name}={url}" if name else f"--upstream {url}"
-            raise UserError(f"No guard uses {flag}. Give it as NAME=URL, with a name out of: {names}.")
-    for name, url in options.pickers:
-        if not any(url in pickers_of(guard, options) for guard in guards):
-            flag, names = f"--picker {name}={url}" if name else f"--picker {url}", (one.metadata.name for one in guards)
-            raise UserError(f"No guard uses {flag}. Give it as NAME=URL, with a name out of: {', '.join(names)}.")
+    asked = {url for guard in guards for url in pickers_of(guard, options)}
+    unused = [("--upstream", name, url) for name, url in options.upstreams if name not in used]
+    unused += [("--picker", name, url) for name, url in options.pickers if url not in asked]
+    for flag, name, url in unused:
+        names = ", ".join(guard.metadata.name for guard in guards)
+        given = f"{name}={url}" if name else url
+        raise UserError(f"No guard uses {flag} {given}. Give it as NAME=URL, with a name out of: {names}.")
     return guards
 
 

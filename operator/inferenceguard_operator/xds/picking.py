@@ -11,6 +11,7 @@ FailOpen, or else on to the guard's fallback, with none of the picker's changes.
 A picker belongs to a tenant. It neither sees nor sets our headers, and can choose only among its guard's replicas.
 """
 
+import sys
 from collections.abc import Iterator, Sequence
 
 from inferenceguard_filters.contract import wire
@@ -35,6 +36,8 @@ _PROTOCOL = {
 _AUTHORITY = "picker"
 _PIECE_BYTES = 1 << 20
 """A request goes to the picker in pieces of about this size. gRPC servers refuse a message of over 4 MiB."""
+_LOST_SECONDS = 10
+_TCP_USER_TIMEOUT = {"level": 6, "name": 18}
 _OVER_TLS = {"tls": True}
 _CHANGED = "The guard was changed while this request arrived. Send it again."
 
@@ -148,19 +151,29 @@ def picker_cluster(guard: str) -> Json:
         "connect_timeout": "2s",
         "transport_socket_matches": [{"name": "tls", "match": _OVER_TLS, "transport_socket": transport}],
         "health_checks": [_health_check()],
-        "close_connections_on_host_health_failure": True,
         "ignore_health_on_host_removal": True,
         "common_lb_config": {"healthy_panic_threshold": {"value": 0}},
         "circuit_breakers": {"thresholds": [clusters.GUARD_LIMITS]},
         **clusters.http_options(explicit_http_config={"http2_protocol_options": {}}),
+        **_noticing_a_lost_node(),
     }
 
 
-def _health_check() -> Json:
-    """It finds a picker that hangs, whose requests would otherwise wait for ever.
+def _noticing_a_lost_node() -> Json:
+    """Ends the streams of a picker that has vanished. It is left to TCP, since pickers hang up on frequent pings."""
+    keepalive = {"keepalive_time": 2, "keepalive_interval": 1, "keepalive_probes": _LOST_SECONDS}
+    settings: Json = {"upstream_connection_options": {"tcp_keepalive": keepalive}}
+    if sys.platform == "linux":  # Keepalive does not cover a connection with data in flight.
+        option = _TCP_USER_TIMEOUT | {"int_value": _LOST_SECONDS * 1000}
+        settings["upstream_bind_config"] = {"socket_options": [option]}
+    return settings
 
-    Pickers hang up on frequent pings, and serve gRPC's health check on another port. But any gRPC server answers a
-    call to a method that it lacks, with the HTTP status 200.
+
+def _health_check() -> Json:
+    """It keeps new requests from a picker that hangs.
+
+    Pickers serve gRPC's own health check on another port. But any gRPC server answers a call to a method that it lacks,
+    with the HTTP status 200.
     """
     call = {
         "host": _AUTHORITY,
