@@ -29,7 +29,7 @@ APIS = {api.path: api for api in wires.APIS.values()}
 QUOTA = {"key": {"header": "x-team"}, "tokens": 100_000}
 CELLS = {
     "Raises": (1, "failed"),
-    "Gives an `error` part": (1, "failed"),
+    "Ends with an error": (1, "failed"),
     "Retries twice": (3, "failed"),
     "Waits, then retries": (2, "answered"),
 }
