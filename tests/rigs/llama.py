@@ -15,14 +15,18 @@ _ONE_THREAD = {"MKL_NUM_THREADS": "1"}  # Prompts go through BLAS, which --threa
 
 @contextmanager
 def llama_server(
-    poisoned: bool = False, context_length: int = 4096, flags: Sequence[object] = (), model: str = MODEL
+    poisoned: bool = False,
+    context_length: int = 4096,
+    flags: Sequence[object] = (),
+    model: str = MODEL,
+    tokenizer: Path | None = None,
 ) -> Iterator[str]:
     """Yields the base URL, without /v1. A poisoned server answers 200 with one token repeated."""
     port = free_port()
     url = f"http://127.0.0.1:{port}"
     command = [
         program("llama-server"),
-        *("--model", gguf_file(poisoned, model=model), "--alias", SERVED_NAME, "--jinja"),
+        *("--model", gguf_file(poisoned, model=model, tokenizer=tokenizer), "--alias", SERVED_NAME, "--jinja"),
         *("--ctx-size", context_length, "--threads", 1),
         *("--host", "127.0.0.1", "--port", port, *flags),
     ]

@@ -37,32 +37,34 @@ def model_folder() -> Path:
     return cached("smollm/model", download)
 
 
-def gguf_file(poisoned: bool = False, rope_theta: int | None = None, model: str = MODEL) -> Path:
+def gguf_file(
+    poisoned: bool = False, rope_theta: int | None = None, model: str = MODEL, tokenizer: Path | None = None
+) -> Path:
     """The poisoned model has one NaN in its final norm: it loads, looks healthy and repeats one token.
 
     With another `rope_theta` than its own 100,000, the model stays fluent and gives other answers.
     """
     name = ("poisoned-f32" if poisoned else "healthy-f32") + (f"-theta-{rope_theta}" if rope_theta else "")
     name += "" if model == MODEL else f"-{model.partition('/')[2]}"
-    folder = cached(f"smollm/{name}", lambda folder: _convert(folder / "model.gguf", poisoned, rope_theta, model))
-    return folder / "model.gguf"
+    name += f"-{tokenizer.name}" if tokenizer else ""
+
+    def convert(folder: Path) -> None:
+        _convert(folder / "model.gguf", poisoned, rope_theta, model, tokenizer or tokenizer_folder())
+
+    return cached(f"smollm/{name}", convert) / "model.gguf"
 
 
 def _hub_file(name: str, model: str = MODEL) -> Path:
     return Path(huggingface_hub.hf_hub_download(model, name))
 
 
-def _read_json(name: str) -> dict:
-    return json.loads((tokenizer_folder() / name).read_bytes())
-
-
-def _convert(target: Path, poisoned: bool, rope_theta: int | None, model: str) -> None:
+def _convert(target: Path, poisoned: bool, rope_theta: int | None, model: str, tokenizer: Path) -> None:
     config = json.loads(_hub_file("config.json", model).read_bytes()) | (
         {"rope_theta": rope_theta} if rope_theta else {}
     )
     writer = gguf.GGUFWriter(target, "llama")
     _add_shape(writer, config)
-    _add_tokenizer(writer, config)
+    _add_tokenizer(writer, config, tokenizer)
     _add_weights(writer, config, poisoned, model)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
@@ -81,22 +83,25 @@ def _add_shape(writer: gguf.GGUFWriter, config: dict) -> None:
     writer.add_rope_freq_base(config["rope_theta"])
 
 
-def _add_tokenizer(writer: gguf.GGUFWriter, config: dict) -> None:
-    tokenizer = _read_json("tokenizer.json")
+def _add_tokenizer(writer: gguf.GGUFWriter, config: dict, folder: Path) -> None:
+    tokenizer = json.loads((folder / "tokenizer.json").read_bytes())
     vocabulary = tokenizer["model"]["vocab"]
     tokens = sorted(vocabulary, key=vocabulary.get)
-    special = {token["content"] for token in tokenizer["added_tokens"] if token["special"]}
+    kinds = gguf.TokenType
+    added = {
+        one["content"]: kinds.CONTROL if one["special"] else kinds.USER_DEFINED for one in tokenizer["added_tokens"]
+    }
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("smollm")
     writer.add_token_list(tokens)
-    writer.add_token_types([gguf.TokenType.CONTROL if token in special else gguf.TokenType.NORMAL for token in tokens])
+    writer.add_token_types([added.get(token, kinds.NORMAL) for token in tokens])
     writer.add_token_merges(
         [pair if isinstance(pair, str) else " ".join(pair) for pair in tokenizer["model"]["merges"]]
     )
     writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(config["eos_token_id"])
     writer.add_add_bos_token(False)
-    writer.add_chat_template(_read_json("tokenizer_config.json")["chat_template"])
+    writer.add_chat_template(json.loads((folder / "tokenizer_config.json").read_bytes())["chat_template"])
 
 
 def _add_weights(writer: gguf.GGUFWriter, config: dict, poisoned: bool, model: str) -> None:

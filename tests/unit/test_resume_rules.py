@@ -107,30 +107,29 @@ def test_a_completion_keeps_the_limit_that_the_engine_gave_it():
     body = {"prompt": ["One,"], "min_tokens": 5}
     assert continuation.max_tokens(VLLM, "completions", body) == 16
     expected = {"prompt": "One, two,", "min_tokens": 3, "max_tokens": 14}
-    assert continuation.continued("completions", body, " two,", 2, 14) == expected
+    assert continuation.with_text("completions", body, " two,") | continuation.with_limits(body, 2, 14) == expected
 
 
 def test_the_callers_own_prefill_is_extended():
     body = {"messages": [*question()["messages"], PREFILL], "continue_final_message": True, "max_completion_tokens": 9}
-    assert continuation.doubt(VLLM, "chat", body, " are") == ""
-    sequel = continuation.continued("chat", body, " are", 1, 8)
+    assert continuation.doubt(VLLM, "chat", body) == ""
+    sequel = continuation.with_text("chat", body, " are") | continuation.with_limits(body, 1, 8)
     assert (sequel["messages"][1:], sequel["max_completion_tokens"]) == ([PREFILL | {"content": "Tides are"}], 8)
     assert "max_tokens" not in sequel
 
 
 @pytest.mark.parametrize(
-    ("engine", "api", "body", "text"),
+    ("engine", "api", "body"),
     [
-        (Engine.GENERIC, "chat", question(), "a"),
-        (Engine.OLLAMA, "completions", {"prompt": "a"}, "a"),
-        (Engine.VLLM, "chat", question(), "<think>a"),
-        (Engine.VLLM, "chat", question(tool_choice="required"), "a"),
-        (Engine.VLLM, "chat", question(guided_regex="a+"), "a"),
-        (Engine.VLLM, "chat", question(include_reasoning=False), "a"),
-        (Engine.VLLM, "chat", {"messages": [PREFILL]}, "a"),
-        (Engine.VLLM, "completions", {"prompt": [1, 2]}, "a"),
-        (Engine.VLLM, "completions", {"prompt": "a", "echo": True}, "a"),
+        (Engine.GENERIC, "chat", question()),
+        (Engine.OLLAMA, "completions", {"prompt": "a"}),
+        (Engine.VLLM, "chat", question(tool_choice="required")),
+        (Engine.VLLM, "chat", question(guided_regex="a+")),
+        (Engine.VLLM, "chat", question(include_reasoning=False)),
+        (Engine.VLLM, "chat", {"messages": [PREFILL]}),
+        (Engine.VLLM, "completions", {"prompt": [1, 2]}),
+        (Engine.VLLM, "completions", {"prompt": "a", "echo": True}),
     ],
 )
-def test_what_cannot_be_continued(engine, api, body, text):
-    assert continuation.doubt(profile_for(engine), api, body, text)
+def test_what_cannot_be_continued(engine, api, body):
+    assert continuation.doubt(profile_for(engine), api, body)

@@ -92,6 +92,7 @@ class Choice:
     other: bool = False
     finish: Finish | None = None
     sealed_reasoning: bool = False
+    reasoned_after_text: bool = False
     silent_events: int = 0
     """How many events in a row have added nothing. Some engines send one for each token that decodes to nothing."""
     writing: Prose | None = None
@@ -210,6 +211,7 @@ class Answer:
                 raise TooManyPartsError
             choice = self.choices[delta.index] = Choice()
         if delta.reasoning:
+            choice.reasoned_after_text |= choice.text.chars > 0
             self._add(choice, choice.reasoning, delta.reasoning)
         if delta.text:
             self._add(choice, choice.text, delta.text)

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import Enum, auto
 
 from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_filters.contract.policy.model import Engine
@@ -17,6 +18,17 @@ from inferenceguard_filters.engines.conversation import (
 
 Question = tuple[str, Json]
 """A route of the engine's that counts tokens, and the body to send it."""
+
+
+class Prefill(Enum):
+    """What an engine does with the last message of a chat that it is asked to continue."""
+
+    TEMPLATED = auto()
+    """It gives it to the template, which may change it."""
+    APPENDED = auto()
+    """It appends its text to the rendered prompt."""
+    COMPOSED = auto()
+    """It appends its reasoning and its text, with marks that it has worked out from the template."""
 
 
 @dataclass(frozen=True)
@@ -55,8 +67,7 @@ class Profile(ABC):
     """False where a request of ours would wait behind the caller's, or make the engine reload its model."""
     continues: tuple[str, ...] = ()
     """The APIs on which it can go on with a text that another replica began."""
-    renders_prefill: bool = False
-    """On chat, it gives that text to the template, where others append it to the rendered prompt."""
+    prefill: Prefill = Prefill.APPENDED
 
     recorded: bool = True
     """False for versions older than those whose handling of unusual messages is known."""

@@ -3,7 +3,7 @@
 from inferenceguard_filters.contract.jsontext import Json, as_count, as_list, as_object, as_objects, as_text
 from inferenceguard_filters.dialects import DIALECTS, as_chat
 from inferenceguard_filters.dialects.request import Chat, Text
-from inferenceguard_filters.engines.base import Profile, Question
+from inferenceguard_filters.engines.base import Prefill, Profile, Question
 
 _GRAMMARS = ("structured_outputs", "structural_tag", "grammar", "json_schema", "regex", "ebnf")
 _ABOUT_THE_PROMPT = (
@@ -16,8 +16,8 @@ _THOUGHT_MARKS = ("<think>", "</think>", "[THINK]", "<|channel|>")
 _LEAD_CHARS = 200
 
 
-def doubt(profile: Profile, api: str, body: Json, text: str) -> str:
-    """Why a continuation of `text` may be wrong. Empty when it will not be."""
+def doubt(profile: Profile, api: str, body: Json) -> str:
+    """Why a continuation of this request's answer may be wrong. Empty when it will not be."""
     if api not in profile.continues:
         return f"a {profile.engine} engine is not known to continue a text on this API"
     if max(as_count(body.get("n")) or 1, as_count(body.get("best_of")) or 1) > 1:
@@ -28,7 +28,15 @@ def doubt(profile: Profile, api: str, body: Json, text: str) -> str:
         return f"the request sets {name}"
     if api == "completions":
         return _completion_doubt(body)
-    return (api == "responses" and _responses_doubt(body)) or _chat_doubt(_as_chat(api, body), text)
+    return (api == "responses" and _responses_doubt(body)) or _chat_doubt(_as_chat(api, body))
+
+
+def needs_rendered_prompt(profile: Profile, api: str, reasoning: str, text: str) -> bool:
+    """Whether the text alone, as a prefill, would not give the model what it had."""
+    if reasoning or (api == "chat" and profile.prefill is Prefill.COMPOSED):
+        return True
+    # With no parser the thought is in the text, and a template may drop it from there.
+    return is_templated(profile, api) and any(mark in text for mark in _THOUGHT_MARKS)
 
 
 def max_tokens(profile: Profile, api: str, body: Json) -> int | None:
@@ -37,14 +45,21 @@ def max_tokens(profile: Profile, api: str, body: Json) -> int | None:
     return stated if any(name in body for name in _LIMITS) else profile.default_output.get(api)
 
 
-def continued(api: str, body: Json, text: str, tokens: int, limit: int | None) -> Json:
-    """The request for what follows `text`, which took `tokens`. At most `limit` more are wanted."""
-    changes = {"chat": _with_prefill, "completions": _with_longer_prompt, "responses": _with_open_item}[api](body, text)
+def with_text(api: str, body: Json, text: str) -> Json:
+    """The fields that make a request ask for what follows `text`."""
+    if api == "chat":
+        return with_prefill(body, text)
+    return _with_longer_prompt(body, text) if api == "completions" else _with_open_item(body, text)
+
+
+def with_limits(body: Json, tokens: int, limit: int | None) -> Json:
+    """The fields that allow for the `tokens` that have gone out. At most `limit` more are wanted."""
+    changes = {}
     if limit is not None:
         changes |= dict.fromkeys([name for name in _LIMITS if body.get(name) is not None] or ["max_tokens"], limit)
     if least := as_count(body.get("min_tokens")):
         changes["min_tokens"] = max(least - tokens, 0)
-    return body | changes
+    return changes
 
 
 def stop_strings(body: Json) -> tuple[str, ...]:
@@ -54,19 +69,17 @@ def stop_strings(body: Json) -> tuple[str, ...]:
 
 def is_templated(profile: Profile, api: str) -> bool:
     """The chat template renders the text so far, and so may change it."""
-    return api != "completions" and profile.renders_prefill
+    return api != "completions" and profile.prefill is Prefill.TEMPLATED
 
 
 def question(profile: Profile, api: str, body: Json, text: str) -> Question | None:
     """Asks for the tokens of a short prompt that ends as this request's does, followed by `text`."""
     if is_templated(profile, api):
-        body = {"model": body.get("model")} | _as_chat(api, body)
+        body = _as_chat(api, body)
         short = body | {"messages": [{"role": "user", "content": "Hello"}, *filter(_is_prefill, body["messages"][-1:])]}
-        short |= _with_prefill(short, text) if text else {}
-        asked = profile.question_about_chat(Chat(short), short)
-    else:
-        asked = profile.question_about_text(Text((_prompt(body)[-_LEAD_CHARS:] or "\n") + text))
-    return asked and (asked[0], {"model": body.get("model")} | asked[1])
+        short |= with_prefill(short, text) if text else {}
+        return profile.question_about_chat(Chat(short), short)
+    return profile.question_about_text(Text((_prompt(body)[-_LEAD_CHARS:] or "\n") + text))
 
 
 def has_grammar(body: Json) -> bool:
@@ -78,7 +91,7 @@ def has_grammar(body: Json) -> bool:
     )
 
 
-def _chat_doubt(body: Json, text: str) -> str:
+def _chat_doubt(body: Json) -> str:
     last = as_objects(body.get("messages"))[-1:]
     if body.get("continue_final_message"):
         is_usual = bool(last) and _is_prefill(last[0]) and isinstance(last[0].get("content"), str)
@@ -86,8 +99,6 @@ def _chat_doubt(body: Json, text: str) -> str:
         is_usual = bool(last) and not _is_prefill(last[0]) and body.get("add_generation_prompt") is not False
     if not is_usual:
         return "the answer does not begin a turn of its own"
-    if any(mark in text for mark in _THOUGHT_MARKS):
-        return "the text holds reasoning, which the template may drop"
     # An engine that thinks out of sight has context that the text alone would lack.
     return "the request hides its reasoning" if DIALECTS["chat"].read_request(body).expects.hides_reasoning else ""
 
@@ -118,9 +129,10 @@ def _is_prefill(message: Json) -> bool:
     return as_object(message).get("role") == "assistant"
 
 
-def _with_prefill(body: Json, text: str) -> Json:
+def with_prefill(body: Json, text: str, reasoning: str = "") -> Json:
     *earlier, last = body["messages"]
-    turns = [last | {"content": last["content"] + text}] if _is_prefill(last) else [last, _assistant(text)]
+    answer = {"role": "assistant", "content": text} | ({"reasoning_content": reasoning} if reasoning else {})
+    turns = [last | {"content": last["content"] + text}] if _is_prefill(last) else [last, answer]
     return {"messages": [*earlier, *turns], "continue_final_message": True, "add_generation_prompt": False}
 
 
@@ -133,7 +145,3 @@ def _with_open_item(body: Json, text: str) -> Json:
     items = as_list(body["input"]) or [{"role": "user", "content": body["input"]}]
     item = {"type": "message", "id": "msg_resumed", "role": "assistant", "status": "in_progress"}
     return {"input": [*items, item | {"content": [{"type": "output_text", "text": text, "annotations": []}]}]}
-
-
-def _assistant(text: str) -> Json:
-    return {"role": "assistant", "content": text}

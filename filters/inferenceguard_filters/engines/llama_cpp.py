@@ -1,7 +1,7 @@
 from inferenceguard_filters.contract.jsontext import Json, as_text
 from inferenceguard_filters.contract.policy.model import Engine
 from inferenceguard_filters.dialects.request import Chat, Text
-from inferenceguard_filters.engines.base import Question
+from inferenceguard_filters.engines.base import Prefill, Question
 from inferenceguard_filters.engines.conversation import (
     Template,
 )
@@ -18,7 +18,7 @@ class LlamaCpp(Generic):
         return bos + rendered.removeprefix(bos) if tokenizer_adds_bos else rendered
 
     def question_about_text(self, text: Text) -> Question | None:
-        return "/tokenize", {"content": text.text, "add_special": True}
+        return "/tokenize", {"content": text.text, "add_special": text.add_special_tokens}
 
     def follow_up(self, answer: Json) -> Question | None:
         """Only its newest builds count a chat. All of them can render one, and then count the text."""
@@ -30,7 +30,8 @@ PROFILE = LlamaCpp(
     Engine.LLAMA_CPP,
     serves_with_room=1,
     limit_fields=("n_predict", "max_completion_tokens", "max_tokens"),
-    continues=("completions",),
+    continues=("chat", "completions"),
+    prefill=Prefill.COMPOSED,
     own_renderers=("gpt_oss",),
     tokenizer_as_file=True,
     can_count=True,

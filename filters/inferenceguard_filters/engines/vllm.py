@@ -9,7 +9,7 @@ from inferenceguard_filters.contract.policy.model import Engine
 from inferenceguard_filters.dialects.as_chat import BILLING_HEADER
 from inferenceguard_filters.dialects.expectations import text_of
 from inferenceguard_filters.dialects.request import Chat
-from inferenceguard_filters.engines.base import Profile, Question
+from inferenceguard_filters.engines.base import Prefill, Profile, Question
 from inferenceguard_filters.engines.conversation import (
     Conversation,
     Template,
@@ -49,7 +49,7 @@ _OLDEST = Vllm(
     default_output={"completions": 16},
     serves_long_embeddings=True,
     continues=("chat", "completions"),
-    renders_prefill=True,
+    prefill=Prefill.TEMPLATED,
     recorded=False,
     tool_form=ToolForm.EXTRA_KEYS,
     own_renderers=OWN_RENDERERS,
@@ -137,6 +137,12 @@ def _without_developer(messages: list[Json]) -> list[Json]:
     texts = (text_of(message["content"]) for message in messages if message["role"] == "system")
     merged = {"role": "system", "content": "\n\n".join(filter(None, texts))}
     return [merged, *(message for message in messages if message["role"] != "system")]
+
+
+def template_variables(body: Json) -> Json:
+    """What its chat route gives the template. The tokenize route of 0.32 takes none of them from `reasoning_effort`."""
+    of_the_turn = ("add_generation_prompt", "continue_final_message")
+    return {name: value for name, value in _variables(body).items() if name not in of_the_turn}
 
 
 def _variables(body: Json) -> Json:

@@ -1,7 +1,6 @@
 """Makes the request for the rest of an answer. The replica that will get it is asked how it reads the text so far."""
 
 import asyncio
-import contextlib
 import json
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,21 +9,18 @@ from inferenceguard_filters.attempts.ledger import Ledger
 from inferenceguard_filters.attempts.state import ProcessorState
 from inferenceguard_filters.contract import jsontext
 from inferenceguard_filters.contract.jsontext import Json, as_list, as_object
-from inferenceguard_filters.detectors.engine_error import FAILURE_STATUSES
 from inferenceguard_filters.dialects.facts import Facts
-from inferenceguard_filters.engine_client import EngineClient, NoAnswer
+from inferenceguard_filters.engine_client import EngineClient
 from inferenceguard_filters.engines import continuation, profile_for
 from inferenceguard_filters.engines.base import Question
+from inferenceguard_filters.proxy.reader import Reader, UnmeasuredError
+from inferenceguard_filters.proxy.rendered import from_rendered_prompt
 from inferenceguard_filters.proxy.responses_splice import ResponsesSplice, stands_in_first_text
 from inferenceguard_filters.proxy.splice import Seam, SeamError, Splice
 from inferenceguard_filters.proxy.transcript import CHOICES_APIS, Transcript
 
 USER_AGENT = "inferenceguard-resume"
 _TIMEOUT_SECONDS = 5
-
-
-class UnmeasuredError(Exception):
-    """The replica failed to say what its template does to the text. Another replica may."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,14 +43,18 @@ async def sequel_to(state: ProcessorState, first: Ledger, body: bytes, sent: Tra
     profile, request = profile_for(policy.model.engine, policy.model.engine_version), jsontext.parse_object(body)
     if not request:
         raise SeamError("the request is compressed")
-    if doubt := sent.doubt or continuation.doubt(profile, facts.api, request, sent.text):
+    if doubt := sent.doubt or continuation.doubt(profile, facts.api, request):
         raise SeamError(doubt)
-    seam = await _measure(state, first, request, sent, replica)
+    access = state.policies.get(policy.name, policy).access  # Its authorities may have changed since the stream began.
+    reader = Reader(EngineClient(replica, access, _TIMEOUT_SECONDS, USER_AGENT), profile, request.get("model"))
+    changes, seam = await _join(state, first, reader, request, sent)
     limit = continuation.max_tokens(profile, facts.api, request)
     if limit is not None:
         seam, limit = replace(seam, is_full=seam.tokens >= limit), max(limit - seam.tokens, 1)
-    request = continuation.continued(facts.api, request, sent.text, seam.tokens, limit)
-    expects = facts.expects.model_copy(update={"may_be_empty": True})  # The text may lack only its ending.
+    request |= changes | continuation.with_limits(request, seam.tokens, limit)
+    # A text may lack only its ending. Reasoning alone is still owed an answer.
+    may_be_empty = facts.expects.may_be_empty or bool(sent.text.strip()) or not sent.reasoning
+    expects = facts.expects.model_copy(update={"may_be_empty": may_be_empty})
     uncounted = dict.fromkeys(("prompt_tokens", "prompt_at_least", "doubted_prompt_tokens"))
     facts = facts.model_copy(update={"expects": expects, "max_tokens": limit, **uncounted})
     is_choices = facts.api in CHOICES_APIS
@@ -62,37 +62,52 @@ async def sequel_to(state: ProcessorState, first: Ledger, body: bytes, sent: Tra
     return Sequel(json.dumps(request).encode(), facts, splice)
 
 
-async def _measure(state: ProcessorState, first: Ledger, request: Json, sent: Transcript, replica: str) -> Seam:
-    policy, api, text = first.arrival.policy, first.facts.api, sent.text
-    profile = profile_for(policy.model.engine, policy.model.engine_version)
+async def _join(
+    state: ProcessorState, first: Ledger, reader: Reader, request: Json, sent: Transcript
+) -> tuple[Json, Seam]:
+    """The fields to change in the request, and the seam. A plain prefill is the cheaper way, where it is faithful."""
+    api, seam = first.facts.api, Seam(sent.text, stops=continuation.stop_strings(request), reasoning=sent.reasoning)
+    is_plain = not continuation.needs_rendered_prompt(reader.profile, api, sent.reasoning, sent.text)
+    if is_plain and (measured := await _measure(state, first, reader, request, seam, sent.pieces)):
+        return continuation.with_text(api, request, sent.text), measured
+    if api != "chat":
+        raise SeamError("the template would not give the model the answer as it wrote it")
+    changes, seam = await from_rendered_prompt(reader, request, seam)
+    if "stream_options" in changes:
+        running = bool(sent.last_event.get("usage"))
+        final = running or bool(as_object(request.get("stream_options")).get("include_usage"))
+        seam = replace(seam, shows_final_usage=final, shows_running_usage=running)
+    return changes, seam
+
+
+async def _measure(
+    state: ProcessorState, first: Ledger, reader: Reader, request: Json, seam: Seam, pieces: int
+) -> Seam | None:
+    """Of a plain prefill. None if the template renders an earlier answer in another way than a new one."""
+    policy, api, profile, text = first.arrival.policy, first.facts.api, reader.profile, seam.text
     is_templated, bare = continuation.is_templated(profile, api), text.rstrip()
     may_be_trimmed = is_templated and bare != text
-    client = EngineClient(replica, policy.access, _TIMEOUT_SECONDS, USER_AGENT)
     texts = ("", text, bare) if may_be_trimmed else ("", text)
-    answers = await asyncio.gather(*(_tokens(client, continuation.question(profile, api, request, t)) for t in texts))
-    seam = Seam(text, stops=continuation.stop_strings(request))
+    answers = await asyncio.gather(*(_tokens(reader, continuation.question(profile, api, request, t)) for t in texts))
     if is_templated and None in answers:
         raise UnmeasuredError
     if not all(answers):
         if may_be_trimmed:
             raise SeamError("the engine did not say whether its template keeps the text's last space")
         counted = await state.admitter.count_text(policy, text, first.arrival.caller)
-        return replace(seam, tokens=counted or sent.pieces)
+        return replace(seam, tokens=counted or pieces)
     before, after = answers[0] or [], answers[1] or []
     # A prompt's last token may merge with white space, or with the rest of a word that the caller began.
     lead = before[:-1] if text[:1].isspace() or request.get("continue_final_message") else before
     if is_templated and after[: len(lead)] != lead:
-        raise SeamError("the template renders an earlier answer in another way than a new one")
+        return None
     trimmed = text[len(bare) :] if may_be_trimmed and answers[2] == after else ""
     return replace(seam, tokens=max(len(after) - len(before), 0), trimmed=trimmed)
 
 
-async def _tokens(client: EngineClient, question: Question | None) -> list[Any] | None:
+async def _tokens(reader: Reader, question: Question | None) -> list[Any] | None:
     """Empty if the engine has no way to tell, and None if it failed to."""
-    if not question:
-        return []
-    with contextlib.suppress(NoAnswer):
-        async with client.ask(*question) as response:
-            if response.status not in FAILURE_STATUSES:
-                return as_list(as_object(await response.json()).get("tokens")) if response.status == 200 else []
-    return None
+    try:
+        return as_list((await reader.ask(question)).get("tokens"))
+    except UnmeasuredError:
+        return None

@@ -26,6 +26,16 @@ class Seam:
     stops: Sequence[str] = ()
     is_full: bool = False
     """The text has reached the output limit. The engine is asked for one token, only to get its ending and usage."""
+    reasoning: str = ""
+    """It came before the text, and `tokens` counts it too."""
+    reasoning_tokens: int = 0
+    must_reason: bool = False
+    """The thought is open, and text that comes first may be more of it, which the engine's parser has mistaken."""
+    prompt_tokens: int | None = None
+    """If set, the engine was asked for usage in every event, and its prompt must be this long."""
+    shows_final_usage: bool = True
+    shows_running_usage: bool = True
+    """Whether the caller's stream has usage in its last event, and in the others."""
 
 
 class Splice:
@@ -40,6 +50,8 @@ class Splice:
         self._owed = seam.trimmed
         self._reach = max(map(len, seam.stops), default=0)
         self._begun = ""
+        self._must_reason = seam.must_reason
+        self._expected_prompt_tokens = seam.prompt_tokens
         self._unframed_bytes = 0
 
     def feed(self, chunk: bytes) -> bytes:
@@ -61,8 +73,16 @@ class Splice:
         """What goes out in place of an event. This is for chat and completions."""
         event |= {name: value for name, value in self._identity.items() if name in event}
         choices = as_objects(event.get("choices"))
+        usage = as_object(event.get("usage"))
+        if choices and self._expected_prompt_tokens not in (None, usage.get("prompt_tokens")):
+            raise SeamError("the engine did not take the rendered prompt")
+        if choices:
+            self._expected_prompt_tokens = None
         said = [self._rewrite(choice) for choice in choices]
-        self._add_up(usage := as_object(event.get("usage")), "prompt_tokens", "completion_tokens")
+        if usage and not (self._seam.shows_running_usage if choices else self._seam.shows_final_usage):
+            del event["usage"]
+            return [event] if any(said) else []
+        self._add_up(usage, "prompt_tokens", "completion_tokens")
         return [event] if any(said) or usage or not choices else []
 
     def _rewrite(self, choice: Json) -> bool:
@@ -73,13 +93,21 @@ class Splice:
             choice["delta" if key == "content" else "text"] = {} if key == "content" else ""
             choice |= {"logprobs": None, "finish_reason": choice.get("finish_reason") and "length"}
             return bool(choice["finish_reason"])
-        if self._seam.text and (holder.get("reasoning") or holder.get("reasoning_content")):
-            raise SeamError("the engine took the continuation for reasoning")
+        if reasoning := as_text(holder.get("reasoning") or holder.get("reasoning_content")):
+            if self._seam.text:
+                raise SeamError("the engine took the continuation for reasoning")
+            self._mind_stops(reasoning)
+        self._must_reason = self._must_reason and not (reasoning or holder.get("tool_calls"))
         if text := as_text(holder.get(key)):
             holder[key] = self._new_text(text)
         return bool(choice.get("finish_reason") or (any(holder.values()) if key == "content" else holder.get(key)))
 
     def _new_text(self, text: str) -> str:
+        if self._must_reason:
+            if not text.isspace():
+                raise SeamError("the engine may have taken the rest of the reasoning for text")
+            self.unsent_chars += len(text)  # A tool call may yet follow.
+            return ""
         text = self._without_repeated_space(text)
         self._mind_stops(text)
         return text
@@ -100,7 +128,7 @@ class Splice:
             self._begun += text
             for stop in self._seam.stops:
                 reach = len(stop) - 1
-                if reach and stop in self._seam.text[-reach:] + self._begun[:reach]:
+                if reach and stop in (self._seam.text or self._seam.reasoning)[-reach:] + self._begun[:reach]:
                     raise SeamError("a stop string lies across the break")
 
     def _add_up(self, usage: Json, prompt_name: str, output_name: str) -> None:
@@ -114,6 +142,10 @@ class Splice:
         details = as_object(usage.get(f"{prompt_name}_details"))
         if (as_count(details.get("cached_tokens")) or 0) > prompt:
             details["cached_tokens"] = prompt
+        for holder in (usage, as_object(usage.get(f"{output_name}_details"))):
+            if self._seam.reasoning and (more := as_count(holder.get("reasoning_tokens"))) is not None:
+                has_ended = self._seam.text or self.is_full  # A parser that starts afresh counts the rest as reasoning.
+                holder["reasoning_tokens"] = self._seam.reasoning_tokens + (0 if has_ended else more)
 
 
 def _framed(event: Json) -> bytes:

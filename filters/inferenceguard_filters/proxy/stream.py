@@ -18,7 +18,8 @@ from inferenceguard_filters.engine_client import dial
 from inferenceguard_filters.engines import profile_for
 from inferenceguard_filters.proxy.caller import Caller, CallerLeftError
 from inferenceguard_filters.proxy.leg import HOP_HEADERS, UNREACHABLE, Leg
-from inferenceguard_filters.proxy.sequel import Sequel, UnmeasuredError, sequel_to
+from inferenceguard_filters.proxy.reader import UnmeasuredError
+from inferenceguard_filters.proxy.sequel import Sequel, sequel_to
 from inferenceguard_filters.proxy.splice import SeamError
 from inferenceguard_filters.proxy.transcript import CHOICES_APIS, Transcript
 

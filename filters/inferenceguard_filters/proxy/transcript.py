@@ -23,7 +23,7 @@ class Transcript:
         """`choices` is how many the request asks for."""
         self.identity: Json | None = None
         """The fields that name the answer. None while nothing but comments has gone out."""
-        self.text = ""
+        self.reasoning = self.text = ""
         self.pieces = 0
         self.has_output = False
         self.is_whole = False
@@ -50,26 +50,27 @@ class Transcript:
         self.has_output = True
         finishes = {choice.finish for choice in choices}
         self.is_whole = judge.fault is None and answer.has_finished(self._choices) and Finish.ABORTED not in finishes
-        text = choices[0].text.whole()
-        self.text += (text or "")[unsent_chars : judge.good_chars]
+        reasoning, text = choices[0].reasoning.whole(), choices[0].text.whole()
+        self.reasoning += (reasoning or "")[: judge.good_chars]
+        self.text += (text or "")[unsent_chars : max(judge.good_chars - choices[0].reasoning.chars, 0)]
         self.pieces += answer.pieces
         if fault.code not in _BREAKS or judge.suspicion or not all(found.enforced for found in judge.findings):
             self.doubt = "what has gone out is not sound"
-        elif text is None or len(self.text) > MAX_KEPT_CHARS:
+        elif reasoning is None or text is None or len(self.reasoning) + len(self.text) > MAX_KEPT_CHARS:
             self.doubt = "the text is too long to keep"
+        elif max(len(choices), self._choices) > 1:
+            self.doubt = "there are several answers"
         else:
-            self.doubt = (
-                "there are several answers" if max(len(choices), self._choices) > 1 else _doubt(choices[0], self.text)
-            )
+            self.doubt = _doubt(choices[0], self.text or self.reasoning)
 
 
 def _doubt(choice: Choice, text: str) -> str:
     if choice.calls:
         return "part of a tool call has gone out"
-    if choice.reasoning.chars or choice.sealed_reasoning:
-        return "reasoning has gone out, which the template may drop"
+    if choice.sealed_reasoning or choice.reasoned_after_text:
+        return "reasoning has gone out that is sealed, or that came after text"
     if choice.other:
         return "output other than text has gone out"
-    if choice.text.streak >= _JUNK_STREAK or choice.finish not in _FAILED_FINISHES:
+    if max(choice.text.streak, choice.latest.streak) >= _JUNK_STREAK or choice.finish not in _FAILED_FINISHES:
         return "what has gone out is not sound"
     return "the text ends inside a character" if text[-1:] == "\ufffd" or "\ud800" <= text[-1:] <= "\udfff" else ""

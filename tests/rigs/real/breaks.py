@@ -64,6 +64,8 @@ class Heard:
     finishes: list
     usage: tuple
     longest_pause_seconds: float
+    reasoning: str = ""
+    reasoning_tokens: int | None = None
 
 
 def _listen_to_a_response(url, topic, max_tokens, headers):
@@ -85,13 +87,13 @@ def _longest_gap(times):
     return max(later - earlier for earlier, later in itertools.pairwise(times))
 
 
-def listen(url, api, topic, max_tokens, break_after=None, on_chunk=lambda count: None):
+def listen(url, api, topic, max_tokens, break_after=None, on_chunk=lambda count: None, extra_body=None):
     """`api` is "chat", "completions" or "responses". The SDK raises on any error."""
     headers = {} if break_after is None else {"x-break-after": f"{break_after} {uuid.uuid4().hex}"}
     if api == "responses":
         return _listen_to_a_response(url, topic, max_tokens, headers)
     options = {"model": SERVED_NAME, "max_tokens": max_tokens, "temperature": 0, "extra_headers": headers}
-    options |= {"stream": True, "stream_options": {"include_usage": True}}
+    options |= {"stream": True, "stream_options": {"include_usage": True}, "extra_body": extra_body}
     with openai.OpenAI(base_url=f"{url}/v1", api_key="none", max_retries=0) as client:
         if api == "chat":
             messages = [{"role": "user", "content": f"List five facts about {topic}."}]
@@ -104,10 +106,14 @@ def listen(url, api, topic, max_tokens, break_after=None, on_chunk=lambda count:
             times.append(time.monotonic())
             on_chunk(len(chunks))
     choices = [choice for chunk in chunks for choice in chunk.choices]
+    deltas = [choice.model_dump().get("delta", {}) for choice in choices]
+    usage = chunks[-1].usage.model_dump()
     return Heard(
         "".join((choice.delta.content if api == "chat" else choice.text) or "" for choice in choices),
         {chunk.id for chunk in chunks},
         [choice.finish_reason for choice in choices if choice.finish_reason],
         (chunks[-1].usage.prompt_tokens, chunks[-1].usage.completion_tokens),
         _longest_gap(times),
+        "".join(one.get("reasoning") or one.get("reasoning_content") or "" for one in deltas),
+        (usage["completion_tokens_details"] or usage).get("reasoning_tokens"),
     )

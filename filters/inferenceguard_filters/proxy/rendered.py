@@ -1,0 +1,107 @@
+"""Goes on with a chat from its rendered prompt, so that no template can drop the reasoning that has gone out.
+
+The request stays a chat, so the engine's own parsers still sort the rest into reasoning, text and tool calls. Each
+engine has its own way to take such a prompt, and each way checks that the model will get what is meant.
+"""
+
+import asyncio
+from dataclasses import replace
+from typing import Any
+
+from inferenceguard_filters.contract.jsontext import Json, as_object, as_objects
+from inferenceguard_filters.dialects.expectations import text_of
+from inferenceguard_filters.engines import continuation, thoughts, vllm
+from inferenceguard_filters.engines.base import Prefill
+from inferenceguard_filters.engines.conversation import media_in
+from inferenceguard_filters.proxy.reader import Reader
+from inferenceguard_filters.proxy.splice import Seam, SeamError
+
+_TAIL_TOKENS = 16
+_ANOTHER_PROMPT = "the engine would give the model another prompt"
+
+
+async def from_rendered_prompt(reader: Reader, request: Json, seam: Seam) -> tuple[Json, Seam]:
+    """The fields to change in the request, and the seam with what has been measured."""
+    if seam.reasoning and request.get("continue_final_message"):
+        raise SeamError("reasoning has gone out after a prefill of the caller's own")
+    way = {Prefill.TEMPLATED: _as_token_ids, Prefill.APPENDED: _as_raw_text, Prefill.COMPOSED: _as_fields}
+    changes, seam = await way[reader.profile.prefill](reader, request, seam)
+    return changes, replace(seam, reasoning_tokens=len(await reader.tokens_of_text(seam.reasoning)))
+
+
+async def _as_token_ids(reader: Reader, request: Json, seam: Seam) -> tuple[Json, Seam]:
+    """vLLM takes a chat's prompt as token ids, in the field by which a prefill worker hands it on.
+
+    An older vLLM ignores that field, and a router may replace it. So the first event must give the prompt's length.
+    """
+    if media_in(request):
+        raise SeamError("the engine takes no rendered prompt beside media")
+    if request.get("tools") and request.get("tool_choice") == "none":
+        raise SeamError("the engine does not say whether it shows the model tools that it may not call")
+    chat = request | {"chat_template_kwargs": vllm.template_variables(request)}
+    prompt = await reader.tokens_of_chat(chat)
+    output, seam = await _restored(reader, chat, prompt, seam)
+    tokens = await reader.tokens_of_text(output)
+    options = as_object(request.get("stream_options")) | {"include_usage": True, "continuous_usage_stats": True}
+    changes = {"kv_transfer_params": {"prompt_token_ids": prompt + tokens}, "stream_options": options}
+    return changes, replace(seam, tokens=len(tokens), prompt_tokens=len(prompt) + len(tokens))
+
+
+async def _as_raw_text(reader: Reader, request: Json, seam: Seam) -> tuple[Json, Seam]:
+    """SGLang appends a prefill to the rendered prompt, and its parser reads the marks in it."""
+    chat = _without_media(request)
+    prompt = await reader.tokens_of_chat(chat)
+    output, seam = await _restored(reader, chat, prompt, seam)
+    continued = chat | continuation.with_prefill(chat, output) | {"add_generation_prompt": True}
+    tokens, whole = await asyncio.gather(reader.tokens_of_text(output), reader.tokens_of_chat(continued))
+    if whole != prompt + tokens:
+        raise SeamError(_ANOTHER_PROMPT)
+    return continuation.with_prefill(request, output), replace(seam, tokens=len(tokens))
+
+
+async def _as_fields(reader: Reader, request: Json, seam: Seam) -> tuple[Json, Seam]:
+    """llama.cpp takes the reasoning and the text apart, writes the marks itself, and parses on from there."""
+    chat = _without_media(request)
+    # Older builds may send the prefill again. They also lack this value, and so see no contradiction here.
+    contradiction = {"messages": thoughts.SAMPLE, "continue_final_message": "content", "add_generation_prompt": True}
+    before, after, is_old = await asyncio.gather(
+        reader.text_of_chat(chat),
+        reader.text_of_chat(chat | continuation.with_prefill(chat, seam.text, seam.reasoning)),
+        reader.ask((reader.profile.chat_count_route, contradiction)),
+    )
+    if is_old:
+        raise SeamError("this build of llama.cpp is too old to continue a chat")
+    added = after.removeprefix(before if after.startswith(before) else before.rstrip())
+    if seam.reasoning:
+        is_faithful = added != after and seam.reasoning in added and added.endswith(seam.text or seam.reasoning)
+    else:  # It writes an empty thought before the text, which is right only if the prompt had one.
+        is_faithful = after.endswith(seam.text) and after.removesuffix(seam.text).split() == before.split()
+        added = seam.text
+    if not is_faithful:
+        raise SeamError(_ANOTHER_PROMPT)
+    tokens = await reader.tokens_of_text(added)
+    return continuation.with_prefill(request, seam.text, seam.reasoning), replace(seam, tokens=len(tokens))
+
+
+async def _restored(reader: Reader, chat: Json, prompt: list[Any], seam: Seam) -> tuple[str, Seam]:
+    """The output so far, as the model wrote it."""
+    if not seam.reasoning:
+        return seam.text, seam
+    tail, sample, usual = await asyncio.gather(
+        reader.text_of_tokens(prompt[-_TAIL_TOKENS:]),
+        reader.text_of_chat(chat | {"messages": thoughts.SAMPLE, "add_generation_prompt": False}),
+        reader.tokens_of_text(thoughts.USUAL.closing),
+    )
+    if not (marks := thoughts.marks_for(tail, sample, knows_usual=len(usual) == 1)):
+        raise SeamError("the marks around the model's reasoning are not known")
+    # A parser that has so far seen the model open each thought may not know that this one is open.
+    return marks.around(seam.reasoning, seam.text), replace(seam, must_reason=bool(marks.opening) and not seam.text)
+
+
+def _without_media(request: Json) -> Json:
+    """Only the end of the prompt is looked at, and no image should be fetched for that."""
+    messages = [
+        message | {"content": text_of(message["content"])} if isinstance(message.get("content"), list) else message
+        for message in as_objects(request.get("messages"))
+    ]
+    return request | {"messages": messages}
