@@ -197,6 +197,8 @@ def template(render):
     """An engine's tokenize route, whose tokens are characters."""
 
     def tokenize(request):
+        if "messages" not in request.json:
+            return json_reply({}, 404)
         _, *answer = request.json["messages"]
         return json_reply({"tokens": list(render(answer[0]["content"] if answer else None))})
 
@@ -217,6 +219,61 @@ def test_the_engine_is_asked_what_its_template_does_to_the_text(running, render,
         engine.probe_script = template(render)
     seen = running.ask(STREAM)
     assert (None if seen.error_event else text(seen)) == expected
+
+
+def renders_thoughts(request):
+    """vLLM's tokenize routes. A token is a character, and the template drops every thought but the last."""
+    if request.path == "/detokenize":
+        return json_reply({"prompt": "".join(map(chr, request.json["tokens"]))})
+    last = request.json.get("messages", [{}])[-1]
+    answer = f"<think>{last['reasoning']}</think>{last['content']}" if "reasoning" in last else ""
+    return json_reply({"tokens": list(map(ord, request.json.get("prompt") or f"Assistant:{answer}"))})
+
+
+def goes_on(*deltas, breaks=False, takes_ids=True):
+    def script(request):
+        ids = request.json["kv_transfer_params"]["prompt_token_ids"] if takes_ids else "Assistant:"
+        usage = {"prompt_tokens": len(ids), "completion_tokens": len(deltas)}
+        pieces = [*map(chunk, deltas), *([] if breaks else [chunk({}, "stop")])]
+        pieces = [event(json.loads(piece[5:]) | {"usage": usage}) for piece in pieces]
+        return stream_reply(pieces if breaks else [*pieces, b"data: [DONE]\n\n"])
+
+    return script
+
+
+THOUGHT = [ROLE, *(chunk({"reasoning": word}) for word in WORDS[:4])]
+
+
+@pytest.mark.spec({"responses": {"retries": 2}})
+def test_a_stream_that_reasons_goes_on_from_the_rendered_prompt(running):
+    second = goes_on({"reasoning": " it."}, *({"content": word} for word in WORDS[:4]), breaks=True)
+    asked = play(running, stream_reply(THOUGHT), second, goes_on({"content": " the sea."}))
+    for engine in running.engines:
+        engine.probe_script = renders_thoughts
+    seen = running.ask(question(stream=True, max_tokens=100))
+    assert (seen.error_event, text(seen), b"usage" in seen.body) == (None, "The moon pulls on the sea.", False)
+    prompts = ["".join(map(chr, one.json["kv_transfer_params"]["prompt_token_ids"])) for _, one in asked[1:]]
+    assert prompts == [
+        "Assistant:<think>The moon pulls on",
+        "Assistant:<think>The moon pulls on it.</think>The moon pulls on",
+    ]
+    assert [one.json["max_tokens"] for _, one in asked[1:]] == [100 - len(one) + len("Assistant:") for one in prompts]
+
+
+@pytest.mark.parametrize(
+    ("second", "code"),
+    [
+        pytest.param(goes_on({"reasoning": "Again"}, takes_ids=False), "incomplete_response", id="begins-again"),
+        pytest.param(goes_on({"content": "Again"}), "incomplete_response", id="takes-the-thought-for-text"),
+        pytest.param(goes_on(), "empty_response", id="gives-no-answer"),
+    ],
+)
+def test_a_thought_that_is_not_truly_continued_ends_in_one_error(running, second, code):
+    play(running, stream_reply(THOUGHT), second)
+    for engine in running.engines:
+        engine.probe_script = renders_thoughts
+    assert_one_error(seen := running.ask(STREAM | {"max_tokens": 100}), code)
+    assert b"Again" not in seen.body
 
 
 @pytest.mark.parametrize(("failing", "expected"), [(1, "The moon pulls on x"), (2, None)])

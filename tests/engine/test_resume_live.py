@@ -41,7 +41,6 @@ def test_a_stream_that_reasons_is_resumed_wherever_it_breaks(reasoning, opener):
 
     whole, before = hear(), reasoning.metric("inferenceguard_resumes_total", result="finished")
     assert (whole[0], whole[1][:8]) == (" are five facts about tides:", "1. Tides")
-    in_the_thought, in_the_text = (4, 5), (9, 11)
-    for break_after in (*in_the_thought, *in_the_text):
+    for break_after in (4, 7, 8, 11):  # Inside the thought, at its end, and inside the text.
         assert hear(break_after) == whole
     assert reasoning.metric("inferenceguard_resumes_total", result="finished") == before + 4

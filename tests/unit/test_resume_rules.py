@@ -1,6 +1,7 @@
 """The pure parts of resuming: the request for the rest, and the join."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -133,3 +134,43 @@ def test_the_callers_own_prefill_is_extended():
 )
 def test_what_cannot_be_continued(engine, api, body):
     assert continuation.doubt(profile_for(engine), api, body)
+
+
+def with_usage(delta, prompt, output, **more):
+    usage = {"prompt_tokens": prompt, "completion_tokens": output, **more}
+    return event({"choices": [] if delta is None else [{"index": 0, "delta": delta}], "usage": usage})
+
+
+THINKING = Seam(reasoning="Hm", tokens=2, reasoning_tokens=1, prompt_tokens=12, shows_running_usage=False)
+
+
+@pytest.mark.parametrize("asked", [False, True])
+def test_the_caller_gets_only_the_usage_that_it_asked_for(asked):
+    steps = [({"role": "assistant"}, 0), ({"reasoning": "m"}, 1), ({"content": "Yes"}, 3)]
+    body = b"".join(with_usage(delta, 12, count) for delta, count in steps) + with_usage(
+        None, 12, 3, reasoning_tokens=1
+    )
+    thought, text, *last = spliced(replace(THINKING, shows_final_usage=asked), body)
+    assert [thought, text] == [{"choices": [{"index": 0, "delta": delta}]} for delta, _ in steps[1:]]
+    usage = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15, "reasoning_tokens": 2}
+    assert last == [{"choices": [], "usage": usage}] * asked
+
+
+@pytest.mark.parametrize(
+    ("seam", "body"),
+    [
+        pytest.param(THINKING, with_usage({"reasoning": "Hm"}, 10, 1), id="it-began-again"),
+        pytest.param(THINKING, chunk({"reasoning": "Hm"}), id="it-does-not-say"),
+        pytest.param(Seam(reasoning="Hm", must_reason=True), chunk({"content": "m"}), id="reasoning-taken-for-text"),
+        pytest.param(Seam(reasoning="E", stops=["END"]), chunk({"reasoning": "ND"}), id="a-stop-string"),
+    ],
+)
+def test_a_thought_that_may_not_follow_is_refused(seam, body):
+    with pytest.raises(SeamError):
+        spliced(seam, body)
+
+
+def test_a_tool_call_may_end_an_open_thought():
+    call = {"tool_calls": [{"index": 0, "function": {"name": "f"}}]}
+    (only,) = spliced(Seam(reasoning="Hm", must_reason=True), chunk({"content": "\n\n"}) + chunk(call))
+    assert only["choices"][0]["delta"] == call

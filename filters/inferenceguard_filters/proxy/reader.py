@@ -4,7 +4,8 @@ import contextlib
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from inferenceguard_filters.contract.jsontext import Json, as_list, as_object, as_text
+from inferenceguard_filters.contract import jsontext
+from inferenceguard_filters.contract.jsontext import Json, as_list, as_text
 from inferenceguard_filters.detectors.engine_error import FAILURE_STATUSES
 from inferenceguard_filters.dialects.request import Chat, Text
 from inferenceguard_filters.engine_client import EngineClient, NoAnswer
@@ -27,13 +28,13 @@ class Reader:
 
     async def ask(self, question: Question | None) -> Json:
         """Empty if the engine has no way to tell. Raises UnmeasuredError if it failed to."""
-        if not question:
-            return {}
-        path, body = question
+        return jsontext.parse_object(await self.read(*question)) if question else {}
+
+    async def read(self, path: str, body: Json) -> bytes:
         with contextlib.suppress(NoAnswer):
             async with self.client.ask(path, ({"model": self.model} if self.model else {}) | body) as response:
                 if response.status not in FAILURE_STATUSES:
-                    return as_object(await response.json()) if response.status == 200 else {}
+                    return await response.read() if response.status == 200 else b""
         raise UnmeasuredError
 
     async def tokens_of_text(self, text: str) -> list[Any]:

@@ -5,6 +5,7 @@ engine has its own way to take such a prompt, and each way checks that the model
 """
 
 import asyncio
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -13,10 +14,11 @@ from inferenceguard_filters.dialects.expectations import text_of
 from inferenceguard_filters.engines import continuation, thoughts, vllm
 from inferenceguard_filters.engines.base import Prefill
 from inferenceguard_filters.engines.conversation import media_in
-from inferenceguard_filters.proxy.reader import Reader
+from inferenceguard_filters.proxy.reader import Reader, UnmeasuredError
 from inferenceguard_filters.proxy.splice import Seam, SeamError
 
 _TAIL_TOKENS = 16
+_REASONING = re.compile(rb'"reasoning(?:_content)?": ?"[^"]')
 _ANOTHER_PROMPT = "the engine would give the model another prompt"
 
 
@@ -24,9 +26,28 @@ async def from_rendered_prompt(reader: Reader, request: Json, seam: Seam) -> tup
     """The fields to change in the request, and the seam with what has been measured."""
     if seam.reasoning and request.get("continue_final_message"):
         raise SeamError("reasoning has gone out after a prefill of the caller's own")
-    way = {Prefill.TEMPLATED: _as_token_ids, Prefill.APPENDED: _as_raw_text, Prefill.COMPOSED: _as_fields}
-    changes, seam = await way[reader.profile.prefill](reader, request, seam)
-    return changes, replace(seam, reasoning_tokens=len(await reader.tokens_of_text(seam.reasoning)))
+    changes, seam = await _in_its_own_way(reader, request, seam)
+    # A thought does not end in mid-sentence, so there the continuation itself shows what the parser makes of it.
+    may_be_over = not seam.reasoning.rstrip(" ")[-1:].isalnum()
+    if seam.must_reason and may_be_over and await _parses_an_open_thought(reader, request):
+        seam = replace(seam, must_reason=False)
+    return changes, seam
+
+
+async def _in_its_own_way(reader: Reader, request: Json, seam: Seam) -> tuple[Json, Seam]:
+    ways = {Prefill.TEMPLATED: _as_token_ids, Prefill.APPENDED: _as_raw_text, Prefill.COMPOSED: _as_fields}
+    return await ways[reader.profile.prefill](reader, request, seam)
+
+
+async def _parses_an_open_thought(reader: Reader, request: Json) -> bool:
+    """Has the engine add two tokens to a thought of ours, and looks whether they come as reasoning."""
+    chat = {name: request[name] for name in ("chat_template_kwargs", "reasoning_effort") if name in request}
+    chat |= {"messages": thoughts.SAMPLE[:1], "stream": True, "max_tokens": 2, "temperature": 0}
+    try:
+        changes, _ = await _in_its_own_way(reader, chat, Seam(reasoning="The user has said"))
+        return bool(_REASONING.search(await reader.read("/v1/chat/completions", chat | changes)))
+    except (SeamError, UnmeasuredError):
+        return False
 
 
 async def _as_token_ids(reader: Reader, request: Json, seam: Seam) -> tuple[Json, Seam]:
@@ -41,10 +62,12 @@ async def _as_token_ids(reader: Reader, request: Json, seam: Seam) -> tuple[Json
     chat = request | {"chat_template_kwargs": vllm.template_variables(request)}
     prompt = await reader.tokens_of_chat(chat)
     output, seam = await _restored(reader, chat, prompt, seam)
-    tokens = await reader.tokens_of_text(output)
+    tokens, thought = await asyncio.gather(*map(reader.tokens_of_text, (output, seam.reasoning)))
     options = as_object(request.get("stream_options")) | {"include_usage": True, "continuous_usage_stats": True}
     changes = {"kv_transfer_params": {"prompt_token_ids": prompt + tokens}, "stream_options": options}
-    return changes, replace(seam, tokens=len(tokens), prompt_tokens=len(prompt) + len(tokens))
+    return changes, replace(
+        seam, tokens=len(tokens), reasoning_tokens=len(thought), prompt_tokens=len(prompt) + len(tokens)
+    )
 
 
 async def _as_raw_text(reader: Reader, request: Json, seam: Seam) -> tuple[Json, Seam]:
@@ -53,10 +76,13 @@ async def _as_raw_text(reader: Reader, request: Json, seam: Seam) -> tuple[Json,
     prompt = await reader.tokens_of_chat(chat)
     output, seam = await _restored(reader, chat, prompt, seam)
     continued = chat | continuation.with_prefill(chat, output) | {"add_generation_prompt": True}
-    tokens, whole = await asyncio.gather(reader.tokens_of_text(output), reader.tokens_of_chat(continued))
+    tokens, of_text, whole = await asyncio.gather(
+        *map(reader.tokens_of_text, (output, seam.text)), reader.tokens_of_chat(continued)
+    )
     if whole != prompt + tokens:
         raise SeamError(_ANOTHER_PROMPT)
-    return continuation.with_prefill(request, output), replace(seam, tokens=len(tokens))
+    seam = replace(seam, tokens=len(tokens), reasoning_tokens=len(tokens) - len(of_text))  # It counts the marks in.
+    return continuation.with_prefill(request, output), seam
 
 
 async def _as_fields(reader: Reader, request: Json, seam: Seam) -> tuple[Json, Seam]:
