@@ -263,7 +263,11 @@ def test_a_stream_that_reasons_goes_on_from_the_rendered_prompt(running):
 @pytest.mark.parametrize(
     ("second", "code"),
     [
-        pytest.param(goes_on({"reasoning": "Again"}, takes_ids=False), "incomplete_response", id="begins-again"),
+        pytest.param(
+            goes_on({"reasoning": "Again"}, {"content": "Yes"}, takes_ids=False),
+            "incomplete_response",
+            id="begins-again",
+        ),
         pytest.param(goes_on({"content": "Again"}), "incomplete_response", id="takes-the-thought-for-text"),
         pytest.param(goes_on(), "empty_response", id="gives-no-answer"),
     ],
