@@ -1,5 +1,7 @@
 """Groups of four pods with LeaderWorkerSet's labels. The Service selects them all, as a careless one would."""
 
+import json
+
 from rigs import manifests, replicas
 from rigs.client import ask, question
 from rigs.engine import GOOD_TOKENS
@@ -8,23 +10,25 @@ from rigs.processes import wait_until
 
 
 class Fleet:
-    def __init__(self, install, space, stack):
+    def __init__(self, install, space, stack, size=4, engines=()):
+        """`engines` are the first groups' leaders. The others get stand-ins."""
+        self._size, self._engines = size, dict(enumerate(engines))
         self.install, self.cluster, self.space, self._stack = install, install.cluster, space, stack
         self.followers = stack.enter_context(replicas.Replica(replicas.follower))
         self.leaders = {}
 
-    def start(self, groups, **health):
+    def start(self, groups, spec=None, **health):
         self.cluster.apply(manifests.service(self.space, "big"))
         self.add(*range(groups))
-        self.cluster.apply(guard(self.space, "big", health=health))
+        self.cluster.apply(guard(self.space, "big", health=health, **spec or {}))
         self.url = f"http://127.0.0.1:{self.status(Programmed='Programmed')['gatewayPort']}"
         self.wait_for(*["Healthy"] * groups)
 
     def add(self, *groups):
         pods, slices = [], []
         for group in groups:
-            self.leaders[group] = leader = self._stack.enter_context(replicas.Replica())
-            members = [self._pod(group, rank) for rank in range(4)]
+            self.leaders[group] = leader = self._engines.get(group) or self._stack.enter_context(replicas.Replica())
+            members = [self._pod(group, rank) for rank in range(self._size)]
             names = [pod["metadata"]["name"] for pod in members]
             pods += members
             slices += [
@@ -43,6 +47,10 @@ class Fleet:
         pod["metadata"]["ownerReferences"] = [owner]
         pod["spec"] |= {"nodeName": f"gpu-{group}{rank}", "terminationGracePeriodSeconds": 0}
         return pod
+
+    def set_pod_status(self, pod, status):
+        change = json.dumps({"status": status})
+        self.cluster.kubectl("patch", "pod", pod, "-n", self.space, "--subresource=status", "-p", change)
 
     def status(self, **reasons):
         return status_when(self.cluster, self.space, "big", **reasons)

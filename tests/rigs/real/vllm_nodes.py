@@ -14,6 +14,7 @@ import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import psutil
 
@@ -37,6 +38,14 @@ class TwoNodes:
         """From one of the URLs that `replicas` yields."""
         base, _, pid = url.partition("#")
         return cls(base, psutil.Process(int(pid)))
+
+    @property
+    def address(self) -> str:
+        return urlsplit(self.url).netloc
+
+    @property
+    def server_port(self) -> int | None:
+        return urlsplit(self.url).port
 
     @property
     def second_node_has_exited(self) -> bool:

@@ -1,0 +1,95 @@
+"""A group loses a worker, as a real API server tells it, and its leader goes on taking requests and answers none."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import pytest
+
+from rigs import replicas, worker_pods
+from rigs.client import ask, question
+from rigs.engine import GOOD_TOKENS, chat_stream, chunk, stream_reply
+from rigs.fleet import Fleet
+from rigs.processes import wait_until
+
+RESUMING = {"model": {"engine": "vLLM"}, "responses": {"resume": True}}
+SENT_BEFORE_THE_LOSS = 3
+
+
+def delete(fleet, pod):
+    fleet.cluster.kubectl("delete", "pod", pod, "-n", fleet.space, "--wait=false")
+
+
+def restart_as_the_controller_does(fleet):
+    """A LeaderWorkerSet deletes the leader, which with no kubelet here stays until its grace period is over."""
+    fleet.cluster.kubectl("delete", "pod", "big-0", "-n", fleet.space, "--wait=false", "--grace-period=30")
+    fleet.set_pod_status("big-0-2", worker_pods.RESTARTED)
+
+
+LOSSES = {
+    "exits-with-status-0": lambda fleet: fleet.set_pod_status("big-0-2", worker_pods.EXITED),
+    "restarts": lambda fleet: fleet.set_pod_status("big-0-2", worker_pods.RESTARTED),
+    "is-deleted": lambda fleet: delete(fleet, "big-0-2"),
+    "takes-its-leader-along": restart_as_the_controller_does,
+    "loses-its-node": lambda fleet: fleet.set_pod_status("big-0-2", worker_pods.NODE_LOST),
+}
+
+
+@pytest.fixture
+def fleet(install, team):
+    with ExitStack() as stack:
+        yield Fleet(install, team(), stack)
+
+
+def continuing(request):
+    is_sequel = request.json.get("continue_final_message")
+    return chat_stream(GOOD_TOKENS[SENT_BEFORE_THE_LOSS:]) if is_sequel else replicas.healthy(request)
+
+
+def stuck_until(woken):
+    """A stream gets under way first."""
+
+    def behaviour(request):
+        if request.json.get("stream") and not replicas.is_canary(request):
+            return stream_reply([chunk({"content": one}) for one in GOOD_TOKENS[:SENT_BEFORE_THE_LOSS]], then="hang")
+        woken.wait(120)
+        return replicas.healthy(request)
+
+    return behaviour
+
+
+@pytest.mark.parametrize(
+    "loss", [pytest.param(name, marks=[pytest.mark.thorough] * bool(number)) for number, name in enumerate(LOSSES)]
+)
+def test_no_caller_sees_an_error_when_a_worker(loss, fleet):
+    fleet.start(2, RESUMING, canaries=[{"name": "answer"}])
+    woken, lost = threading.Event(), fleet.leaders[0]
+    lost.behaviour, fleet.leaders[1].behaviour = stuck_until(woken), continuing
+    with ThreadPoolExecutor(4) as pool:
+        asked = []
+        for stream in (True, True, False, False):  # The groups are taken in turn.
+            asked.append(pool.submit(ask, fleet.url, question(stream=stream), timeout=75))
+            wait_until(lambda: sum(len(one.received) for one in fleet.leaders.values()) == len(asked), "the request")
+        assert len(lost.received) == 2
+        LOSSES[loss](fleet)
+        answers = [one.result() for one in asked]  # Sooner than silence alone would bring them.
+    assert [(seen.status, seen.cut, seen.error_event) for seen in answers] == [(200, False, None)] * 4
+    assert all(seen.body.count(token.encode()) for seen in answers for token in GOOD_TOKENS)
+    assert fleet.in_rotation() == {1}
+    if loss == "takes-its-leader-along":
+        return
+    row = fleet.wait_for("Quarantined", "Healthy")["replicas"][0]
+    assert (row["reason"], "pod big-0-2" in row["message"]) == ("PodLost", True)
+    wait_until(lambda: fleet.events("PodLost"), "the Event")
+    if loss == "restarts":
+        woken.set()
+        fleet.wait_for("Healthy", "Healthy")
+
+
+@pytest.mark.thorough
+def test_workers_that_are_not_ready_or_have_no_probe_are_no_loss(fleet):
+    fleet.start(3)
+    fleet.set_pod_status("big-0-1", worker_pods.NOT_READY)
+    fleet.set_pod_status("big-1-1", worker_pods.RUNNING)
+    fleet.set_pod_status("big-2-1", worker_pods.EXITED)  # Once this is seen, the others have been.
+    fleet.wait_for("Healthy", "Healthy", "Quarantined")
