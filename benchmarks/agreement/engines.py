@@ -75,12 +75,12 @@ def vllm_cpu(rounds, busy_rounds):
         yield observe(_WRONG_ROPE, url, model, only=["answer"])
         vllm.alter(url, "set_rope_theta", 100_000)
         for name, harm in (*harms.items(), (f"{SOUND}: mended", lambda _: None)):
-            np.savez(file := Path(folder, "weights.npz"), **_for_vllm(harm))
+            np.savez(file := Path(folder, "weights.npz"), **weights_for_vllm(harm))
             vllm.alter(url, "replace_weights", file)
             yield observe(name, url, model, only=["answer"])
 
 
-def _for_vllm(harm):
+def weights_for_vllm(harm):
     names, weights = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, _LAYERS), {}
     for name, tensor in safetensors.deserialize((model_folder() / "model.safetensors").read_bytes()):
         widened = (np.frombuffer(tensor["data"], "<u2").astype("<u4") << 16).view("<f4")

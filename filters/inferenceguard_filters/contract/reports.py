@@ -1,6 +1,7 @@
 """What a processor and the control plane tell each other, as JSON over gRPC."""
 
 from collections.abc import Iterable
+from enum import StrEnum
 
 from inferenceguard_filters.contract.counting_state import CountingState
 from inferenceguard_filters.contract.frozen import Frozen
@@ -45,6 +46,16 @@ class Outcome(Frozen):
     """The name that the request asked for, if some replica lists it."""
 
 
+class Ending(StrEnum):
+    """Of a request of ours that could harm an engine."""
+
+    ANSWERED = "answered"
+    REFUSED = "refused"
+    """A dying engine may answer with a 500 too."""
+    UNANSWERED = "unanswered"
+    DROPPED = "dropped"
+
+
 class Traffic(Frozen):
     """What one processor has seen of one replica since its last report."""
 
@@ -70,6 +81,8 @@ class Traffic(Frozen):
     """Attempts, by the listed name that they asked for."""
     traits: dict[str, dict[int, list[str]]] = {}
     """By `Trait` and tenant's bucket, the `Outcome.conversation` of each first attempt. Faults come as outcomes."""
+    failed_scorings: frozenset[Ending] = frozenset()
+    """How the spot checks ended that it was asked to score, and did not."""
 
 
 class Fate(Frozen):

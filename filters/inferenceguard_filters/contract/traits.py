@@ -21,6 +21,10 @@ class Trait(StrEnum):
     SHORT = "short"
     LONG = "long"
     STRAY_SCRIPT = "stray_script"
+    CHECKED = "checked"
+    """A spot check scored its answer."""
+    UNLIKELY = "unlikely"
+    """That check found that a sound replica would hardly have written it."""
 
     # From the engine's own counters, in requests.
     ENGINE_FINISHED = "engine_finished"

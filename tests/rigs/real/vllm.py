@@ -84,6 +84,17 @@ def alter(url: str, method: str, argument: object) -> None:
     assert ask(url, {}, "/reset_prefix_cache").status == 200
 
 
+def mend(url: str) -> None:
+    """Ends any sabotage but that of the weights, and drops what the replica computed meanwhile."""
+    _call(url, "mend")
+    assert ask(url, {}, "/reset_prefix_cache").status == 200
+
+
+def shift_cache(url: str) -> None:
+    """All that the replica has cached is wrong from now on. `mend` drops it."""
+    _call(url, "shift_cache")
+
+
 def slow_down(url: str, seconds_per_token: float) -> None:
     """For good."""
     _call(url, "slow_down", str(seconds_per_token))

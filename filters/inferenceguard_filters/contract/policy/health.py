@@ -4,6 +4,26 @@ from inferenceguard_filters.contract.errors import Code, Fault
 from inferenceguard_filters.contract.frozen import Frozen
 
 
+class Kin(Frozen):
+    """The replicas of one revision that are in rotation, as `IP:port`."""
+
+    replicas: tuple[str, ...] = ()
+    scorers: tuple[str, ...] = ()
+    """Those of them that may be asked to score an answer."""
+
+
+class SpotCheckPolicy(Frozen):
+    share: float
+    tokens_per_minute: float
+    """For each processor."""
+    max_prompt_tokens: int
+    revisions: tuple[Kin, ...] = ()
+    suspects: tuple[str, ...] = ()
+
+    def kin_of(self, replica: str) -> Kin:
+        return next((kin for kin in self.revisions if replica in kin.replicas), Kin())
+
+
 class HealthPolicy(Frozen):
     refuses_all: bool = False
     refuses_tools: bool = False
@@ -13,6 +33,7 @@ class HealthPolicy(Frozen):
     """`IP:port` of each replica whose waiting requests should be given up."""
     has_lost_replica: bool = False
     """One that has served has lately left rotation. It may hold a stored result that the others lack."""
+    spot_checks: SpotCheckPolicy | None = None
 
     def refusal(self, *, offers_tools: bool) -> Fault | None:
         if self.refuses_all or (self.refuses_tools and offers_tools):

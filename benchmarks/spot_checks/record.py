@@ -1,0 +1,112 @@
+"""Has a real vLLM answer under each fault, and then, mended, give the probabilities of those answers' tokens.
+
+That is the costly part, so each batch is written down as it ends, and a run that is stopped goes on where it was.
+"""
+
+import asyncio
+import contextlib
+import itertools
+import json
+import random
+
+import numpy as np
+
+from agreement import damage
+from agreement.engines import weights_for_vllm
+from false_alarms.generations import ORDINARY, TOPICS
+from inferenceguard_filters.contract.policy.model import Engine
+from inferenceguard_filters.dialects.request import Chat
+from inferenceguard_filters.engine_client import EngineClient
+from inferenceguard_filters.engines import profile_for
+from inferenceguard_filters.engines.scoring import SCORING
+from inferenceguard_filters.spot_checks.scorer import SCORED_TOKENS, Scorer
+from rigs.llama import SERVED_NAME
+from rigs.real import vllm
+
+SOUND, EIGHT_BITS = "Sound", "Sound, 8-bit weights"
+FOREIGN, OVERWRITTEN = "One request in ten answered from another's prompt", "KV blocks overwritten"
+HALF_LOST, FOUR_BITS, JUNK = "Half of the prompt lost", "4-bit weights", "A junk token, 2% of the time"
+CALLERS = 48
+FLAGS = ("--max-num-seqs", CALLERS, "--kv-cache-memory-bytes", 400_000_000)
+_NEWLINE_TOKEN = 198
+_SABOTAGE = {
+    FOREIGN: ("swap_prompts", 10),
+    OVERWRITTEN: ("overwrite_blocks", 4),
+    HALF_LOST: ("lose_half_of_each_prompt", _NEWLINE_TOKEN),
+    JUNK: ("pick_junk", 0.02),
+}
+_WEIGHTS = {EIGHT_BITS: damage.EIGHT_BITS, FOUR_BITS: damage.FAULTS[FOUR_BITS], SOUND: lambda _: None}
+BATCHES = (
+    *((SOUND, 200), (FOREIGN, 200), (OVERWRITTEN, 150), (HALF_LOST, 50), (FOUR_BITS, 100), (JUNK, 100)),
+    *((EIGHT_BITS, 200), (FOREIGN, 200), (SOUND, 200), (OVERWRITTEN, 150), *[(SOUND, 200)] * 7),
+)
+"""The first of each kind was open to tuning. In this order, a run that is cut short has some of each."""
+_ROLES = ("Be brief.", "You are a teacher.", "You are a pirate.", "Be formal.", "Talk to a child.", "You are a poet.")
+_ROLES += ("Be funny.", "You are an engineer.", "Use simple words.", "You are a historian.", "Be precise.", "Be kind.")
+_SAMPLING = (
+    {"temperature": 0},
+    {"temperature": 0.7, "top_p": 0.9},
+    {"temperature": 0.5},
+    {"temperature": 1},
+    {},
+)
+_LIMITS = (24, 24, 24, 24, 24, 24, 64)
+_PATIENCE_SECONDS = 1800
+
+
+def requests(batch, count):
+    draw = random.Random(batch)
+    for role, form, topic in draw.sample(list(itertools.product(_ROLES, ORDINARY, TOPICS)), count):
+        messages = [{"role": "system", "content": role}, {"role": "user", "content": form.format(topic)}]
+        yield {"model": SERVED_NAME, "messages": messages, "max_tokens": draw.choice(_LIMITS), **draw.choice(_SAMPLING)}
+
+
+@contextlib.contextmanager
+def suffering(url, kind, folder):
+    def load(name):
+        if not (file := folder / f"weights-{list(_WEIGHTS).index(name)}.npz").exists():
+            np.savez(file, **weights_for_vllm(_WEIGHTS[name]))
+        vllm.alter(url, "replace_weights", file)
+
+    if kind in _SABOTAGE:
+        vllm.alter(url, *_SABOTAGE[kind])
+    elif kind != SOUND:
+        load(kind)
+    try:
+        yield
+    finally:
+        vllm.mend(url)
+        if kind not in (*_SABOTAGE, SOUND):
+            load(SOUND)
+
+
+def record(url, folder, batches):
+    client = EngineClient(url.removeprefix("http://"), timeout_seconds=_PATIENCE_SECONDS)
+    for number, (kind, count) in enumerate(BATCHES[:batches]):
+        if not (file := folder / f"batch-{number:02}.json").exists():
+            with suffering(url, kind, folder):
+                answers = asyncio.run(_each(_answer, client, requests(number, count), CALLERS))
+            file.write_text(json.dumps({"kind": kind, "answers": asyncio.run(_each(_score, client, answers, 16))}))
+            print(f"Recorded batch {number}: {kind}", flush=True)
+
+
+async def _each(work, client, items, at_once):
+    turns = asyncio.Semaphore(at_once)
+
+    async def one(item):
+        async with turns:
+            return await work(client, item)
+
+    return await asyncio.gather(*map(one, items))
+
+
+async def _answer(client, request):
+    async with client.ask("/v1/chat/completions", request) as response:
+        return {"request": request, "text": (await response.json())["choices"][0]["message"]["content"] or ""}
+
+
+async def _score(client, answer):
+    scorer, request = Scorer(client, SCORING[Engine.VLLM], {"model": SERVED_NAME}), answer["request"]
+    prompt = await scorer.tokens_of(profile_for(Engine.VLLM).question_about_chat(Chat(request), request))
+    tokens = (await scorer.tokens_of_text(answer["text"]))[:SCORED_TOKENS]
+    return answer | {"prompt_tokens": len(prompt), "odds": await scorer.odds(prompt, tokens) if tokens else []}

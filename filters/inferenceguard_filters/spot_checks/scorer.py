@@ -1,0 +1,106 @@
+"""Asks one replica for the probabilities of an answer's tokens."""
+
+import contextlib
+import re
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from inferenceguard_filters.contract.jsontext import Json, as_list, as_object, as_objects, as_text
+from inferenceguard_filters.contract.reports import Ending
+from inferenceguard_filters.contract.spot_results import SkippedError, SpotResult
+from inferenceguard_filters.engine_client import EngineClient, NoAnswer, TimedOut
+from inferenceguard_filters.engines.base import Question
+from inferenceguard_filters.engines.scoring import Scoring, TokenOdds
+from inferenceguard_filters.spot_checks.subject import Subject
+
+USER_AGENT = "inferenceguard-spot-check"
+TIMEOUT_SECONDS = 60
+SCORED_TOKENS = 64
+"""Of an answer's start. Later tokens follow from the answer itself, and say less about the prompt."""
+_FEWEST_TOKENS = 4
+_OPENING_TOKENS = 6
+ADDED_TOKENS = SCORED_TOKENS + _OPENING_TOKENS
+"""The most that a check adds to a prompt."""
+_KEPT_REPLY_BYTES = 512 << 10
+_MAX_REPLY_BYTES = 256 << 20
+_BUSY_STATUSES = (429, 502, 503, 504)
+_LEAD_TOKENS = 64
+_THOUGHT_OPENING = re.compile(r"(\s*(<\|channel\|?>[a-z]+|<[^<>\s]{1,32}>|\[[A-Z_]{1,32}\]))*\s*")
+
+
+class NotScoredError(Exception):
+    def __init__(self, ending: Ending) -> None:
+        self.ending = ending
+
+
+@dataclass(frozen=True)
+class Scorer:
+    client: EngineClient
+    scoring: Scoring
+    model: Json
+    """The field that names the model, if there is one."""
+
+    async def has_a_queue(self) -> bool:
+        """By its own metrics, if it has any."""
+        with contextlib.suppress(NoAnswer):
+            async with self.client.ask("/metrics") as response:
+                waiting = rb"(?m)^%b(\{.*\})? 0*[1-9]" % self.scoring.queue_metric
+                return bool(re.search(waiting, await response.read()))
+        return False
+
+    async def tokens_in(self, subject: Subject, max_prompt_tokens: int) -> tuple[list[int], list[int]]:
+        """The tokens that lead up to those to be scored, and those. Raises SkippedError."""
+        prompt, start = await self.tokens_of(subject.prompt), subject.start
+        if len(prompt) > max_prompt_tokens:
+            raise SkippedError(SpotResult.LONG_PROMPT)
+        if not subject.is_prompt(len(prompt)):
+            raise SkippedError(SpotResult.UNKNOWN_PROMPT)
+        if subject.is_reasoning and (opening := await self._thought_opening(prompt)):
+            prompt, start = prompt + (await self.tokens_of_text(opening))[:_OPENING_TOKENS], start.lstrip()
+        # A stop string may have cut the last token in two.
+        answer = (await self.tokens_of_text(start))[:-1][:SCORED_TOKENS]
+        if len(answer) < _FEWEST_TOKENS:
+            raise SkippedError(SpotResult.NO_TEXT)
+        return prompt, answer
+
+    async def tokens_of(self, question: Question) -> list[int]:
+        """Empty if the replica does not say."""
+        tokens = as_list((await self._ask(*question)).get("tokens"))
+        return tokens if all(type(token) is int for token in tokens) else []
+
+    async def tokens_of_text(self, text: str) -> list[int]:
+        return await self.tokens_of(("/tokenize", {"prompt": text, "add_special_tokens": False}))
+
+    async def _thought_opening(self, prompt: Sequence[int]) -> str:
+        """The marks with which the model begins to reason, such as `<think>`. A parser keeps them from the caller."""
+        options = {"max_tokens": _OPENING_TOKENS, "temperature": 0, "skip_special_tokens": False}
+        reply = await self._ask("/v1/completions", options | {"prompt": prompt[-_LEAD_TOKENS:]})
+        texts = (as_text(choice.get("text")) for choice in as_objects(reply.get("choices")))
+        opening = _THOUGHT_OPENING.match(next(texts, ""))
+        return opening[0] if opening else ""
+
+    async def odds(self, prompt: Sequence[int], answer: Sequence[int]) -> list[TokenOdds]:
+        """Raises NotScoredError. This is the request that could exhaust an engine's memory."""
+        question = self.scoring.question(self.model, [*prompt, *answer], len(answer), secrets.token_hex(16))
+        end, size = bytearray(), 0
+        try:
+            async with self.client.ask(*question) as response:
+                if response.status != 200:
+                    raise NotScoredError(Ending.UNANSWERED if response.status in _BUSY_STATUSES else Ending.REFUSED)
+                while size < _MAX_REPLY_BYTES and (chunk := await response.chunk()):
+                    end += chunk
+                    size += len(chunk)
+                    del end[:-_KEPT_REPLY_BYTES]
+        except NoAnswer as error:
+            raise NotScoredError(Ending.UNANSWERED if isinstance(error, TimedOut) else Ending.DROPPED) from None
+        if (odds := self.scoring.odds(bytes(end), answer)) is None:
+            raise NotScoredError(Ending.REFUSED)
+        return odds
+
+    async def _ask(self, path: str, body: Json) -> Json:
+        try:
+            async with self.client.ask(path, self.model | body) as response:
+                return as_object(await response.json()) if response.status == 200 else {}
+        except NoAnswer:
+            return {}

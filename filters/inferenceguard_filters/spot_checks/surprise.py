@@ -1,0 +1,3 @@
+UNLIKELY = 3
+FAR_BEYOND = 5
+def surprise_of(odds, settings): return 0
