@@ -92,6 +92,11 @@ class Admitter:
             return CountingState(reason="Estimated", message=f"Chats get a lower bound: {tokenizer.ready.doubt}.{asks}")
         return CountingState(reason="Exact")
 
+    def sampling_defaults(self, policy: Policy) -> dict[str, float]:
+        """For a request that sets none: the model's own, as far as they are known, and then the engine's flags."""
+        ready = (guard := self._guards.get(policy.name)) and guard.tokenizer.ready
+        return (ready.sampling_defaults if ready else {}) | (policy.model.sampling_flags or {})
+
     async def admit(
         self, policy: Policy, dialect: Dialect, raw: bytes, *, caller: Hashable = None, count_above: int | None = None
     ) -> Admission:

@@ -1,6 +1,6 @@
 """The jobs of a counting process. Its first is a Source, with a pickled Vocabulary as the payload if there is one."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from inferenceguard_filters.budget.assessment import Admission
 from inferenceguard_filters.budget.fit import Budget
@@ -24,6 +24,7 @@ class Ready:
 
     expansion: Expansion | None = None
     doubt: str = ""
+    sampling_defaults: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)

@@ -54,7 +54,7 @@ class Worker:
             return Ready()
         vocabulary = pickle.loads(payload)
         self._counter = Counter(vocabulary, source, child.expect)
-        return Ready(vocabulary.expansion, self._counter.renderer.doubt)
+        return Ready(vocabulary.expansion, self._counter.renderer.doubt, vocabulary.sampling_defaults)
 
     def _assess_body(self, job: Assess, body: bytes) -> Assessed:
         raw = body

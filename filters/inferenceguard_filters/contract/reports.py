@@ -68,6 +68,8 @@ class Traffic(Frozen):
     answer_seconds: float = 0
     worked: bool = False
     """It sent someone a token, or finished an answer."""
+    quiet_seconds: float = 0
+    """Since it last did, or since it was next given a request after it had none."""
     longest_wait_seconds: float = 0
     """The longest that a good answer showed us nothing."""
     token_seconds: tuple[float, ...] = ()

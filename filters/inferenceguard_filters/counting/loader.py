@@ -10,6 +10,8 @@ import huggingface_hub
 from huggingface_hub import errors
 from tokenizers import Tokenizer
 
+from inferenceguard_filters.contract import jsontext
+from inferenceguard_filters.contract.policy import sampling
 from inferenceguard_filters.counting import inspection
 from inferenceguard_filters.counting.vocabulary import LoadError, Vocabulary
 from inferenceguard_filters.programs.setting_names import setting
@@ -17,7 +19,7 @@ from inferenceguard_filters.programs.setting_names import setting
 _FILES = [
     *("config.json", "params.json", "tokenizer.json", "tokenizer_config.json", "tokenizer.model", "vocab.json"),
     *("vocab.txt", "merges.txt", "added_tokens.json", "special_tokens_map.json", "chat_template.jinja"),
-    "additional_chat_templates/*.jinja",
+    *("additional_chat_templates/*.jinja", "generation_config.json"),
 ]
 _PATIENCE_WHEN_CACHED_SECONDS = 3
 
@@ -46,6 +48,7 @@ def load(tokenizer: str, as_file: bool) -> Vocabulary:
         special_tokens={name: token for name, token in loaded.special_tokens_map.items() if isinstance(token, str)},
         templates={"default": templates} if isinstance(templates, str) else dict(templates),
         model_type=_model_type(folder, backend),
+        sampling_defaults=_sampling_defaults(folder),
     )
 
 
@@ -105,6 +108,13 @@ def _open(folder: Path) -> Any:
     if not hasattr(loaded, "backend_tokenizer"):
         raise LoadError("it has no tokenizer.json, so name a copy of the model that has one")
     return loaded
+
+
+def _sampling_defaults(folder: Path) -> dict[str, float]:
+    try:
+        return sampling.settings_in(jsontext.parse_object((folder / "generation_config.json").read_bytes()))
+    except OSError:
+        return {}
 
 
 def _model_type(folder: Path, backend: Any) -> str:

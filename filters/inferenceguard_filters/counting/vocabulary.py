@@ -1,6 +1,6 @@
 """What a tokenizer is made from, and what it becomes once it is loaded."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from inferenceguard_filters.contract.policy.model import ModelPolicy
 from inferenceguard_filters.engines import Profile, profile_for
@@ -52,6 +52,8 @@ class Vocabulary:
     templates: dict[str, str]
     """By name."""
     model_type: str
+    sampling_defaults: dict[str, float] = field(default_factory=dict)
+    """From the generation_config.json beside it, which vLLM and SGLang apply."""
 
 
 class LoadError(Exception):

@@ -22,7 +22,7 @@ def doubt(profile: Profile, api: str, body: Json, text: str) -> str:
         return f"a {profile.engine} engine is not known to continue a text on this API"
     if max(as_count(body.get("n")) or 1, as_count(body.get("best_of")) or 1) > 1:
         return "the request asks for several answers"
-    if _has_grammar(body):
+    if has_grammar(body):
         return "a grammar would start again from its beginning"
     if name := next((name for name in _ABOUT_THE_PROMPT if body.get(name)), None):
         return f"the request sets {name}"
@@ -69,7 +69,7 @@ def question(profile: Profile, api: str, body: Json, text: str) -> Question | No
     return asked and (asked[0], {"model": body.get("model")} | asked[1])
 
 
-def _has_grammar(body: Json) -> bool:
+def has_grammar(body: Json) -> bool:
     return (
         any(value and (name in _GRAMMARS or name.startswith("guided_")) for name, value in body.items())
         or as_object(body.get("response_format")).get("type", "text") != "text"

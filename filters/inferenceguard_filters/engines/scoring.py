@@ -33,6 +33,8 @@ class Scoring(ABC):
     queue_metric: bytes
     """How many requests wait for their turn."""
     apis: tuple[str, ...] = ("chat", "completions")
+    apis_with_plain_defaults: tuple[str, ...] = ()
+    """On these it ignores the model's own sampling settings."""
     scores_adapters = False
 
     @abstractmethod
@@ -72,6 +74,7 @@ class _Vllm(Scoring):
 
 class _SGLang(Scoring):
     queue_metric = b"sglang:num_queue_reqs"
+    apis_with_plain_defaults = ("completions",)
 
     def question(self, model: Json, tokens: Sequence[int], scored: int, salt: str) -> Question:
         return "/generate", {

@@ -58,6 +58,7 @@ def subject_of(model: ModelPolicy, defaults: Mapping[str, float], api: str, raw:
     if not body or api not in SCORING[model.engine].apis:
         raise SkippedError(SpotResult.UNKNOWN_PROMPT)
     request = DIALECTS[api].read_request(body)
+    defaults = {} if api in SCORING[model.engine].apis_with_plain_defaults else defaults
     settings = {**sampling.PLAIN, **defaults, **sampling.settings_in(body)}
     if why := _obstacle(model, request, body, settings):
         raise SkippedError(why)

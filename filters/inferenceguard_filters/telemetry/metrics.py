@@ -17,6 +17,7 @@ from inferenceguard_filters.contract.errors import Code, Fault
 from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_filters.contract.policy.quotas import QuotaPolicy
 from inferenceguard_filters.contract.policy.responses import Action
+from inferenceguard_filters.contract.spot_results import SpotResult
 from inferenceguard_filters.dialects import DIALECTS
 from inferenceguard_filters.dialects.answer import Choice
 from inferenceguard_filters.dialects.update import Usage
@@ -87,6 +88,8 @@ class Telemetry:
         self._fallbacks = self._counter("fallbacks", "Requests that went on to the guard's fallback.")
         self.clamps = self._counter("clamps", "Requests whose output limit was lowered.", "enforced")
         self.unjudged = self._counter("unjudged", "Requests and answers that passed unchecked.", "stage", "reason")
+        self.spot_checks = self._counter("spot_checks", "What became of answers drawn for a spot check.", "result")
+        self.spot_check_tokens = self._counter("spot_check_tokens", "Tokens that engines read for spot checks.")
         self.quota_tokens = self._counter("quota_tokens", "Tokens charged to a quota.", "quota")
         self._team_tokens = self._counter("team_tokens", "Tokens charged to one key of a quota.", "quota", "team")
         self._team_requests = self._counter("team_requests", "Requests charged to that key.", "quota", "team")
@@ -178,6 +181,11 @@ class Telemetry:
         fields = {"guard": guard, "request_id": request_id, "result": result, "replicas": list(replicas)}
         _log.info(message, extra={"fields": fields})
 
+    def unlikely_answer(self, guard: str, request_id: str, details: Mapping[str, object]) -> None:
+        fields = {"guard": guard, "request_id": request_id} | {key: one for key, one in details.items() if one}
+        message = "A spot check found this answer far beyond any sound one. It may have been meant for another prompt."
+        _log.warning(message, extra={"fields": fields})
+
     def fell_back(self, origin: Policy) -> None:
         self._fallbacks.labels(origin.name).inc()
         if not origin.replicas:
@@ -264,6 +272,9 @@ class Telemetry:
         self.clamps.labels(guard, enforced)
         for result in _RESUME_RESULTS if policy.responses.resume else ():
             self.resumes.labels(guard, result)
+        for outcome in SpotResult if policy.health.spot_checks else ():
+            self.spot_checks.labels(guard, outcome)
+            self.spot_check_tokens.labels(guard)
         for api in DIALECTS:
             self.requests.labels(guard, api)
         for code in (*_REFUSALS, *(_QUOTA_REFUSALS if policy.quotas else ())):

@@ -66,6 +66,7 @@ class PodSettings:
     chat_template: str | None = None
     truncates: bool = False
     speculates: bool = False
+    sampling_flags: dict[str, float] | None = None
 
 
 @dataclass(frozen=True)

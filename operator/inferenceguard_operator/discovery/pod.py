@@ -25,6 +25,7 @@ def engine_settings(pod_spec: Json) -> ModelPolicy:
         chat_template=found.chat_template,
         truncates=found.truncates,
         speculates=found.speculates,
+        sampling_flags=found.sampling_flags,
     )
 
 

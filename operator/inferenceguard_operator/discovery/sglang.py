@@ -1,4 +1,5 @@
 from inferenceguard_filters.contract.jsontext import Json, as_text
+from inferenceguard_filters.contract.policy import sampling
 from inferenceguard_filters.contract.policy.model import Engine, ModelPolicy
 from inferenceguard_operator.discovery import untrusted
 from inferenceguard_operator.discovery.base import (
@@ -46,6 +47,7 @@ async def _ask(server: Server, known: ModelPolicy) -> ModelPolicy:
         reserved_tokens=_speculative_reserve(info),
         speculates=as_text(info.get("speculative_algorithm")).upper() not in ("", "NONE"),
         truncates=info.get("allow_auto_truncate") is True,
+        sampling_flags=sampling.PLAIN if info.get("sampling_defaults") == "openai" else None,
         model_type=untrusted.word(model.get("model_type")),
     )
 

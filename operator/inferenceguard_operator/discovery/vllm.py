@@ -1,4 +1,5 @@
-from inferenceguard_filters.contract.jsontext import as_text
+from inferenceguard_filters.contract.jsontext import as_text, parse_object
+from inferenceguard_filters.contract.policy import sampling
 from inferenceguard_filters.contract.policy.model import Engine, ModelPolicy
 from inferenceguard_operator.discovery import untrusted
 from inferenceguard_operator.discovery.base import (
@@ -26,7 +27,14 @@ def _read_pod(launch: Launch) -> PodSettings:
         names_of(launch.setting("--served[-model-name]"), model),
         tokenizer_of(launch, ("--tokenizer",), model, ("--tokenizer-revision", "--revision")),
         template_of(launch.text("--chat-template")),
+        sampling_flags=_sampling_flags(launch) or None,
     )
+
+
+def _sampling_flags(launch: Launch) -> dict[str, float]:
+    ignores_the_model = launch.text("--generation[-config]") not in (None, "auto")
+    overrides = parse_object((launch.text("--override-generation[-config]") or "").encode(errors="replace"))
+    return (sampling.PLAIN if ignores_the_model else {}) | sampling.settings_in(overrides)
 
 
 async def _ask(server: Server, known: ModelPolicy) -> ModelPolicy:

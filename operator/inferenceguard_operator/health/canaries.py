@@ -14,7 +14,7 @@ from inferenceguard_filters.dialects.base import Dialect
 from inferenceguard_filters.dialects.facts import Facts, Tools
 from inferenceguard_operator.spec import health as spec
 
-WITH_TOOLS, ADAPTER = "answer-with-tools", "adapter"
+WITH_TOOLS, ADAPTER, CACHE = "answer-with-tools", "adapter", "cache"
 _CHAT, _COMPLETIONS = "/v1/chat/completions", "/v1/completions"
 _DAYS = "List the days of the week in order, starting with Monday."
 _DAYS_AS_TEXT = "The days of the week, in order, are Sunday, Monday,"
@@ -63,6 +63,7 @@ class Like(StrEnum):
 
 _STANDS_FOR = {
     "long-prefix": Like.LONG,
+    CACHE: Like.LONG,
     "system-prompt": Like.SYSTEM,
     "unstreamed": Like.UNSTREAMED,
 }
@@ -83,6 +84,8 @@ class Canary:
     """It is a fallback, dropped once the model has passed the canary of this name."""
     control: str | None = None
     """The built-in canary that asks the same with one thing changed."""
+    foreign_codes: tuple[str, ...] = ()
+    """Only other requests have held these."""
 
     @property
     def built_in(self) -> bool:
@@ -177,6 +180,8 @@ def _built_in(model: ModelPolicy) -> list[Canary]:
         Canary(WITH_TOOLS, _CHAT, with_tools, model, matches=ON_TOPIC, control="answer"),
         Canary("system-prompt", _CHAT, system, model, matches=ON_TOPIC, control="answer"),
         *([replace(unstreamed, control="answer")] if options["stream"] else []),
+        # `cache_canary.py` writes its prompts.
+        Canary(CACHE, _CHAT, chat(), model, control="answer"),
         Canary("embedding", "/v1/embeddings", naming(model) | {"input": _SENTENCES}, model),
         # For base models, and for models too narrow to know the answer, which must at least say something.
         Canary("completion", _COMPLETIONS, text, model, matches=_DAYS_IN_ORDER, until_proven="answer"),

@@ -6,9 +6,9 @@ afterwards. If a group dies of it, or may have, the revision gets no more. Both 
 
 import math
 from collections.abc import Iterator
-from enum import Enum, auto
 from typing import NamedTuple
 
+from inferenceguard_filters.contract.reports import Ending
 from inferenceguard_operator.health.events import Event, Reason
 from inferenceguard_operator.health.evidence.canaries import CanaryEvidence, Streaks
 from inferenceguard_operator.health.evidence.hangs import Inactivity
@@ -20,14 +20,6 @@ from inferenceguard_operator.health.stored import FirstTry
 _UNTRIED = FirstTry()
 _SURVIVAL_SECONDS = 10
 """An engine may answer a request, and die of it a moment later."""
-
-
-class Ending(Enum):
-    ANSWERED = auto()
-    REFUSED = auto()
-    """A dying engine may answer with a 500 too."""
-    UNANSWERED = auto()
-    DROPPED = auto()
 
 
 class _Watch(NamedTuple):
@@ -42,7 +34,7 @@ class ProbeSafety:
     """For one `kind` of probe in one pool."""
 
     def __init__(self, kind: str, roster: Roster, canaries: CanaryEvidence) -> None:
-        self._kind, self._roster, self._canaries = kind, roster, canaries
+        self.kind, self._roster, self._canaries = kind, roster, canaries
         self._watched: dict[str, _Watch] = {}
 
     def refusal(self, member: Member) -> Missing | None:
@@ -71,6 +63,10 @@ class ProbeSafety:
         self._store(revision, FirstTry(group=uid))
         self._watched[uid] = _Watch(revision)
         return True
+
+    def watches(self, member: Member) -> bool:
+        """It has yet to show that it survived a probe."""
+        return member.group.uid in self._watched
 
     def note_probe(self, member: Member, ending: Ending, now: float) -> Iterator[Event]:
         uid, revision = member.group.uid, member.group.revision
@@ -115,7 +111,7 @@ class ProbeSafety:
         self._watched = {uid: watch for uid, watch in self._watched.items() if watch.revision != revision}
         if revision in self._roster.revisions.known and not self.first_try(revision).is_stopped:
             self._store(revision, FirstTry(is_stopped=True))
-            message = f"{title} failed during or just after the {self._kind} probe, so its revision gets no more."
+            message = f"{title} failed during or just after the {self.kind} probe, so its revision gets no more."
             yield Event(Reason.PROBE_STOPPED, message)
 
     def _is_sound(self, member: Member) -> bool:
@@ -124,8 +120,8 @@ class ProbeSafety:
 
     def first_try(self, revision: str) -> FirstTry:
         known = self._roster.revisions.known.get(revision)
-        return ((known and known.probes) or {}).get(self._kind, _UNTRIED)
+        return ((known and known.probes) or {}).get(self.kind, _UNTRIED)
 
     def _store(self, revision: str, first_try: FirstTry) -> None:
         known = self._roster.revisions.known[revision]
-        known.probes = {**(known.probes or {}), self._kind: first_try}
+        known.probes = {**(known.probes or {}), self.kind: first_try}

@@ -61,7 +61,10 @@ TIMED_OUT = Result(Verdict.INCONCLUSIVE, "no answer in time")
 TOO_SLOW = Result(Verdict.INCONCLUSIVE, "only part of an answer in time")
 STILL_REASONING = Result(Verdict.INCONCLUSIVE, "the model was still reasoning at the output limit")
 OFF_TOPIC = Result(Verdict.WRONG, "an answer about something else")
-SENSELESS = (OFF_TOPIC, Result(Verdict.BROKEN, Code.EMPTY_RESPONSE), Result(Verdict.BROKEN, Code.TOKEN_LOOP))
+LEAKED = Result(Verdict.WRONG, "an answer that holds another request's code")
+BAD_CACHE = Result(Verdict.BROKEN, "right with the cache bypassed, and wrong from the cache")
+UNABLE = Result(Verdict.INCONCLUSIVE, "the model does not recall a code")
+SENSELESS = (OFF_TOPIC, BAD_CACHE, Result(Verdict.BROKEN, Code.EMPTY_RESPONSE), Result(Verdict.BROKEN, Code.TOKEN_LOOP))
 """Failures that a lack of ability does not explain. A 500 is not one: some engines refuse tools that way."""
 
 
@@ -88,6 +91,8 @@ def of_answer(canary: Canary, judge: Judge) -> Result:
         return Result(Verdict.INCONCLUSIVE, "expect.matches took too long; simplify it")
     if miss is None:
         return PASSED
+    if miss == LEAKED.reason:
+        return LEAKED
     if judge.suspicion == Code.TOKEN_LOOP:
         return Result(Verdict.BROKEN, Code.TOKEN_LOOP)
     if observed := next((found.fault for found in judge.findings if found.fault.blames_replica), None):
@@ -122,6 +127,8 @@ def miss_in(canary: Canary, answer: Answer) -> str | None:
         # For our own questions, a model that names the answer while reasoning has shown that it works.
         texts = [choice.text for choice in choices] + [choice.reasoning for choice in choices if canary.built_in]
         said = [text.whole() or text.tail() for text in texts[:8]]
+        if any(code in text for code in canary.foreign_codes for text in said):
+            return LEAKED.reason
         if any(_search(canary.matches, text) for text in said):
             return None
         if canary.control and canary.like is Like.TOOLS and any(choice.calls for choice in choices):

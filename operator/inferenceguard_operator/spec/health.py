@@ -9,10 +9,10 @@ from pydantic import Field, field_validator, model_validator
 from inferenceguard_filters import dialects
 from inferenceguard_filters.dialects.base import UnreadableError
 from inferenceguard_filters.dialects.request import usual_path
-from inferenceguard_operator.spec.base import Duration, Name, Part, Rule, seconds
+from inferenceguard_operator.spec.base import Duration, Name, Part, Rule, Tokens, seconds
 
 BUILT_IN = (
-    *("answer", "long-prefix", "tool-call", "answer-with-tools", "system-prompt", "unstreamed"),
+    *("answer", "long-prefix", "tool-call", "answer-with-tools", "system-prompt", "unstreamed", "cache"),
     *("embedding", "completion", "any-answer"),
 )
 _MAX_REQUEST_BYTES = 256 << 10
@@ -28,6 +28,13 @@ _A_SHARE = Rule(
     "type(self) == int ? self >= 1 : self.matches('^(100|[1-9][0-9]?)%$')",
     "must be a number of groups from 1, or a percentage from 1% to 100%",
     lambda share: share >= 1 if type(share) is int else re.fullmatch("(100|[1-9][0-9]?)%", str(share)),
+    before=True,
+)
+_PERCENTAGE = "^(100|[1-9][0-9]?([.][0-9]{1,3})?|0[.]0{0,2}[1-9][0-9]{0,2})%$"
+_A_PERCENTAGE = Rule(
+    f"self.matches('{_PERCENTAGE}')",
+    "must be a percentage above 0 and up to 100, such as 1% or 0.25%",
+    lambda share: isinstance(share, str) and re.fullmatch(_PERCENTAGE, share),
     before=True,
 )
 
@@ -47,6 +54,28 @@ class Agreement(StrEnum):
     OFF = "Off"
     REPORT = "Report"
     ENFORCE = "Enforce"
+
+
+class SpotCheckMode(StrEnum):
+    REPORT = "Report"
+    ENFORCE = "Enforce"
+
+
+class SpotChecks(Part):
+    mode: SpotCheckMode = SpotCheckMode.REPORT
+    """What is done when a replica's or a revision's answers are often unlikely: name it, or also convict the replica
+    and hold the revision at the readiness gate."""
+    share: Annotated[str, Field(max_length=8), _A_PERCENTAGE] = "1%"
+    """Of the answers. Each check costs the engine about as much as reading that prompt once more, with no cache."""
+    tokens_per_minute: Tokens = 20_000
+    """The most that the checks may have the engines read, for the whole guard."""
+    max_prompt_tokens: int = Field(default=2048, ge=64, le=32_768, strict=True)
+    """A longer prompt is skipped. To score one, vLLM needs up to 8 bytes of spare GPU memory for each of its tokens and
+    each word of the vocabulary."""
+
+    @property
+    def fraction(self) -> float:
+        return float(self.share[:-1]) / 100
 
 
 class Expect(Part):
@@ -131,8 +160,15 @@ class Health(Part):
     agreement: Agreement = Agreement.REPORT
     """What is done when a replica's token probabilities differ from its peers': report it, or also convict it and hold
     a new revision that differs at the readiness gate. Write "Off" in quotes."""
+    spot_checks: SpotChecks | None = None
+    """Has a peer work out how likely a share of finished answers were, which shows a corrupt or foreign KV cache. It
+    needs vLLM or SGLang. Left out, there are none."""
     canaries: list[Canary] | None = Field(default=None, max_length=16)
     """Requests with known answers, in place of the built-in ones. List a built-in one by name alone to keep it."""
+
+    @property
+    def enforces_spot_checks(self) -> bool:
+        return self.spot_checks is not None and self.spot_checks.mode is SpotCheckMode.ENFORCE
 
     @field_validator("canaries")
     @classmethod

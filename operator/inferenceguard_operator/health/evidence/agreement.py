@@ -15,11 +15,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from inferenceguard_filters.contract.reports import Ending
 from inferenceguard_operator.health.events import Event, Reason
 from inferenceguard_operator.health.evidence.base import Evidence, Findings, Remark
 from inferenceguard_operator.health.evidence.canaries import CanaryEvidence
 from inferenceguard_operator.health.machine import Guilty, Objection, Withdrawn
-from inferenceguard_operator.health.probe_safety import Ending, ProbeSafety
+from inferenceguard_operator.health.probe_safety import ProbeSafety
 from inferenceguard_operator.health.results import CanaryRun
 from inferenceguard_operator.health.roster import Member, Roster
 from inferenceguard_operator.health.samples import Missing, Sample

@@ -1,7 +1,7 @@
 """Compares the answers that callers got, between replicas and between revisions. The methods are in `health/live`.
 
 More faults than its peers convicts a group. More faults than the last revision holds the rest of a rollout. A change in
-behaviour is only reported.
+behaviour is only reported. Where spot checks are enforced, unlikely answers count as faults do.
 """
 
 import math
@@ -18,6 +18,7 @@ from inferenceguard_operator.health.live.faults import FaultQueue
 from inferenceguard_operator.health.live.peers import Manner, PeerComparison
 from inferenceguard_operator.health.live.tenants import Once, Tenants
 from inferenceguard_operator.health.live.trials import Trials, worse
+from inferenceguard_operator.health.live.unlikely import CheckComparison
 from inferenceguard_operator.health.machine import Objection
 from inferenceguard_operator.health.roster import Member, Roster
 
@@ -44,7 +45,7 @@ class LiveTrafficEvidence(Evidence):
         super().__init__(roster)
         self._tenants = Tenants()
         self._peers, self._trials = PeerComparison(roster, self._tenants), Trials(roster, self._tenants)
-        self._faults = FaultQueue()
+        self._faults, self._checks = FaultQueue(), CheckComparison(roster, self._tenants)
         self._now, self._looked_at = 0.0, -math.inf
 
     def on_change(self) -> Findings:
@@ -81,6 +82,8 @@ class LiveTrafficEvidence(Evidence):
         rates.add(trait, tenant, count)
         rates.forget_idle(self._tenants.is_active)
         self._trials.count(member, trait, tenant, count, now)
+        if trait in (Trait.CHECKED, Trait.UNLIKELY) and member.is_in_rotation:
+            self._checks.count(member, trait, tenant, count)
         if trait in _TAKEN:
             self._tenants.note(tenant, member, count * _TAKEN[trait])
 
@@ -96,6 +99,7 @@ class LiveTrafficEvidence(Evidence):
             self._looked_at = now
             yield from self._trials.on_look(now)
             yield from self._peers.on_look(now)
+            yield from self._checks.on_look(now)
 
     def on_conviction(self, member: Member) -> Findings:
         self._peers.forget_faults(member)

@@ -7,15 +7,13 @@ from dataclasses import dataclass, field
 from inferenceguard_filters.contract.traits import Trait
 from inferenceguard_operator.health.events import Event, Reason
 from inferenceguard_operator.health.live.rates import Rates, changes
-from inferenceguard_operator.health.live.sequential import ODDS, Score
+from inferenceguard_operator.health.live.sequential import DISCOUNT_FOR_THE_REST, ODDS, Score
 from inferenceguard_operator.health.live.tenants import Fading, Tenants, share_of
 from inferenceguard_operator.health.machine import Guilty
 from inferenceguard_operator.health.roster import Member, Roster
 
 _DISCOUNT_ON_PROBATION = 10
 """For a day after a conviction."""
-_DISCOUNT_FOR_THE_REST = 300
-"""With it, a group that fails two equal tenants goes as soon as one that fails a single tenant."""
 _SURCHARGE_FOR_THE_BETTER_HALF = 10
 _NOISE_HALF_LIFE_SECONDS = 6 * 3600
 _NOISE_POWER = 1.5
@@ -64,7 +62,7 @@ class PeerComparison:
         odds /= _DISCOUNT_ON_PROBATION if failed.standing.strikes else 1
         bars = ((own.of_all, odds), (own.of_the_better_half, odds * _SURCHARGE_FOR_THE_BETTER_HALF))
         is_one = self._tenants.is_one(now)
-        if any(score.is_decisive(bar, has_one_tenant=is_one, discount=_DISCOUNT_FOR_THE_REST) for score, bar in bars):
+        if any(score.is_decisive(bar, has_one_tenant=is_one, discount=DISCOUNT_FOR_THE_REST) for score, bar in bars):
             evidence = f"{own.faults} conversations had a fault on it, far more than on its peers. The last was {code}."
             self.forget_faults(failed)
             yield failed, Guilty(Reason.WORSE_THAN_PEERS, evidence)

@@ -8,7 +8,7 @@ from inferenceguard_filters.contract.traits import Trait
 from inferenceguard_operator.health.live.sequential import BEHAVIOUR_FACTORS, FAULT_FACTORS, ODDS, Score
 
 _MAX_TENANTS = 128
-_SIZES = (Trait.ASKED, Trait.ENGINE_FINISHED, Trait.DRAFTED)
+_SIZES = (Trait.ASKED, Trait.CHECKED, Trait.ENGINE_FINISHED, Trait.DRAFTED)
 
 
 class Measure(NamedTuple):
@@ -18,11 +18,17 @@ class Measure(NamedTuple):
     fewer_is_news: bool = False
 
     @property
-    def has_tenants(self) -> bool:
+    def counts_from_the_start(self) -> bool:
+        """Its chances include the requests that were then turned away."""
         return self.among in (Trait.ASKED, Trait.TOOLS_OFFERED)
+
+    @property
+    def has_tenants(self) -> bool:
+        return self.counts_from_the_start or self.among is Trait.CHECKED
 
 
 FAULTS = Measure(Trait.FAULT, "conversations had a fault")
+UNLIKELY = Measure(Trait.UNLIKELY, "checked answers were unlikely", Trait.CHECKED)
 BEHAVIOUR = (
     Measure(Trait.TOOL_CALL, "conversations with tools had a tool call", Trait.TOOLS_OFFERED),
     Measure(Trait.NO_TOOL_CALL, "conversations with tools had an answer with no tool call", Trait.TOOLS_OFFERED),
@@ -65,7 +71,7 @@ class Rates:
     def of(self, measure: Measure, tenant: int) -> tuple[float, float]:
         """How many had the trait, and how many could have."""
         count, chances = (self.counts[trait].get(tenant, 0) for trait in (measure.trait, measure.among))
-        if measure.has_tenants and (asked := self.counts[Trait.ASKED].get(tenant)):
+        if measure.counts_from_the_start and (asked := self.counts[Trait.ASKED].get(tenant)):
             chances *= 1 - self.counts[Trait.TURNED_AWAY].get(tenant, 0) / asked
         return count, max(count, chances)
 
@@ -78,7 +84,7 @@ class Rates:
 
     def forget_idle(self, is_active: Callable[[int], bool]) -> None:
         """Where there are too many tenants, it keeps the active ones and the largest of the others."""
-        if len(asked := self.counts[Trait.ASKED]) > _MAX_TENANTS:
+        if len(asked := self.counts[Trait.ASKED] or self.counts[Trait.CHECKED]) > _MAX_TENANTS:
             kept = set(sorted(asked, key=lambda one: (is_active(one), asked[one]))[-_MAX_TENANTS:])
             for by_tenant in self.counts.values():
                 for tenant in [one for one in by_tenant if not (one in kept or is_active(one))]:
@@ -96,7 +102,7 @@ class Comparison:
 
     def __init__(self, measure: Measure, own: Rates, others: Rates) -> None:
         self._measure = measure
-        self.score = Score(FAULT_FACTORS if measure is FAULTS else BEHAVIOUR_FACTORS)
+        self.score = Score(FAULT_FACTORS if measure in (FAULTS, UNLIKELY) else BEHAVIOUR_FACTORS)
         self._count = self._chances = self._expected = 0.0
         for tenant in own.counts[measure.among]:
             (count, chances), (theirs, their_chances) = own.of(measure, tenant), others.of(measure, tenant)

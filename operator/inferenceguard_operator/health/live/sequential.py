@@ -15,6 +15,10 @@ from collections.abc import Sequence
 
 ODDS = 1e5
 """Against a false alarm."""
+ODDS_SIDE_BY_SIDE_IN_CHECKS = 100
+"""Against the same change on both sides, where spot checks have already shown a change at full odds."""
+DISCOUNT_FOR_THE_REST = 300
+"""With it, a group that fails two equal tenants goes as soon as one that fails a single tenant."""
 FAULT_FACTORS = (4, 16, 256)
 BEHAVIOUR_FACTORS = (2, 8)
 _TENANTS_PER_LEFT_OUT = 16

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 
 from inferenceguard_filters.contract.traits import Trait
 from inferenceguard_operator.health.events import Event, Reason
-from inferenceguard_operator.health.live.rates import FAULTS, Comparison, Rates, changes
-from inferenceguard_operator.health.live.sequential import ODDS, Score
+from inferenceguard_operator.health.live.rates import FAULTS, UNLIKELY, Comparison, Measure, Rates, changes
+from inferenceguard_operator.health.live.sequential import ODDS, ODDS_SIDE_BY_SIDE_IN_CHECKS, Score
 from inferenceguard_operator.health.live.tenants import Tenants, share_of
 from inferenceguard_operator.health.roster import Member, Roster
 from inferenceguard_operator.health.stored import Revision
@@ -28,6 +28,7 @@ _SAVE_SECONDS = 3600
 _FEWEST_TO_SAVE = 64
 _GROWTH_BETWEEN_LOOKS = 1.1
 _MAX_GONE_BASELINES = 2
+_ADVICE = "Roll back, or accept the revision."
 
 
 class OnTrial(Rates):
@@ -49,6 +50,9 @@ class _Books:
     has_new_faults: bool = False
     side_by_side: Score | None = None
     """While groups of the last revision still serve."""
+    has_new_checks: bool = False
+    checks_alongside: Rates = field(default_factory=Rates)
+    """The last revision's spot checks, since this one began to serve."""
 
     @property
     def baseline(self) -> Rates:
@@ -97,6 +101,11 @@ class Trials:
             rates.forget_idle(self._tenants.is_active)
         books.conversations += count * (trait == Trait.ASKED)
         books.is_saved, books.saved_at = False, min(books.saved_at, now)
+        if trait in (Trait.CHECKED, Trait.UNLIKELY):
+            books.has_new_checks = True
+            for newer in (self._books_of(one) for one, last in self._on_trial(now) if last is revision):
+                newer.checks_alongside.add(trait, tenant, count)
+                newer.checks_alongside.forget_idle(self._tenants.is_active)
 
     def on_fault(self, failed: Member, tenant: int, now: float) -> None:
         self._books_of(self._roster.revision_of(failed)).has_new_faults = True
@@ -112,6 +121,7 @@ class Trials:
         on_trial = list(self._on_trial(now))
         for revision, last in on_trial:
             yield from self._judge_faults(revision, last, now)
+            yield from self._judge_checks(revision, last, now)
             yield from self._judge_behaviour(revision, last, now)
         for revision in self._revisions.present:
             books = self._books_of(revision)
@@ -135,18 +145,38 @@ class Trials:
         books.has_new_faults = False
         if is_side_by_side and not (books.side_by_side and books.side_by_side.reaches(_ODDS_SIDE_BY_SIDE)):
             return
-        baseline = self._books_of(last).baseline
-        tables = sorted((one.file(OnTrial) for one in groups), key=lambda one: one.total(Trait.FAULT))
-        tables = [one for one in tables if one.total(Trait.ASKED)]
-        whole = Comparison(FAULTS, Rates.sum_of(tables), baseline)
-        if not whole.score.is_decisive(ODDS, has_one_tenant=self._tenants.is_one(now)):
-            return
-        # One bad machine is no fault of the revision.
-        others = Comparison(FAULTS, Rates.sum_of(tables[:-1]), baseline)
-        if len(tables) == 1 or others.score.reaches(_ODDS_WITHOUT_THE_WORST_GROUP):
-            evidence = f"The revision {revision.name} is worse than the last: {whole.evidence(last.name)}"
+        if evidence := self._evidence_against(revision, last, FAULTS, now):
             _amend(revision, worse=evidence)
-            yield Event(Reason.WORSE_THAN_LAST_REVISION, f"{evidence} Roll back, or accept the revision.")
+            yield Event(Reason.WORSE_THAN_LAST_REVISION, f"{evidence} {_ADVICE}")
+
+    def _judge_checks(self, revision: Revision, last: Revision, now: float) -> Iterator[Event]:
+        """Spot checks that only report leave a note in status, and hold nothing."""
+        books, enforces = self._books_of(revision), self._roster.health.enforces_spot_checks
+        changed = revision.live.changed if revision.live else {}
+        is_told = worse(revision) or (Trait.UNLIKELY in changed and not enforces)
+        if not books.has_new_checks or revision.is_accepted or is_told:
+            return
+        books.has_new_checks = False
+        own = Rates.sum_of(one.file(OnTrial) for one in self._groups_of(revision))
+        alongside = Comparison(UNLIKELY, own, books.checks_alongside).score
+        if not alongside.reaches(ODDS_SIDE_BY_SIDE_IN_CHECKS if self._serving(last) else 1):
+            return
+        if evidence := self._evidence_against(revision, last, UNLIKELY, now):
+            _amend(revision, **({"worse": evidence} if enforces else {"changed": changed | {Trait.UNLIKELY.value: evidence}}))
+            yield Event(Reason.WORSE_THAN_LAST_REVISION, f"{evidence} {_ADVICE}")
+
+    def _evidence_against(self, revision: Revision, last: Revision, measure: Measure, now: float) -> str | None:
+        baseline = self._books_of(last).baseline
+        tables = sorted((one.file(OnTrial) for one in self._groups_of(revision)), key=lambda one: one.total(measure.trait))
+        tables = [one for one in tables if one.total(measure.among)]
+        whole = Comparison(measure, Rates.sum_of(tables), baseline)
+        if not whole.score.is_decisive(ODDS, has_one_tenant=self._tenants.is_one(now)):
+            return None
+        # One bad machine is no fault of the revision.
+        others = Comparison(measure, Rates.sum_of(tables[:-1]), baseline)
+        if len(tables) > 1 and not others.score.reaches(_ODDS_WITHOUT_THE_WORST_GROUP):
+            return None
+        return f"The revision {revision.name} is worse than the last: {whole.evidence(last.name)}"
 
     def _judge_behaviour(self, revision: Revision, last: Revision, now: float) -> Iterator[Event]:
         books = self._books_of(revision)
