@@ -10,10 +10,10 @@ import json
 import random
 
 import numpy as np
-
 from agreement import damage
 from agreement.engines import weights_for_vllm
 from false_alarms.generations import ORDINARY, TOPICS
+
 from inferenceguard_filters.contract.policy.model import Engine
 from inferenceguard_filters.dialects.request import Chat
 from inferenceguard_filters.engine_client import EngineClient

@@ -1,3 +1,6 @@
 UNLIKELY = 3
 FAR_BEYOND = 5
-def surprise_of(odds, settings): return 0
+
+
+def surprise_of(odds, settings):
+    return 0

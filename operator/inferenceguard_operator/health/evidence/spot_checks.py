@@ -112,7 +112,9 @@ class SpotCheckEvidence(Evidence):
         """The group that is to score our text now. The caller must tell `on_first_try` how that ended."""
         for member in self._roster.serving if self.is_on and not self._is_trying else ():
             revision = member.group.revision
-            is_due = not self.safety.first_try(revision).is_safe and self._next_try.get(revision, (-math.inf,))[0] <= now
+            is_due = (
+                not self.safety.first_try(revision).is_safe and self._next_try.get(revision, (-math.inf,))[0] <= now
+            )
             if is_due and member.is_in_rotation and not self.safety.refusal(member) and self.safety.take_turn(member):
                 self._is_trying = self.has_news = True
                 return member
