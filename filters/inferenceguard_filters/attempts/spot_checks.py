@@ -8,7 +8,7 @@ import asyncio
 import random
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from inferenceguard_filters.attempts import evidence
@@ -57,16 +57,9 @@ class Finished:
 
 
 class SpotChecks:
-    def __init__(
-        self,
-        policy_of: Callable[[str], Policy | None],
-        telemetry: Telemetry,
-        admitter: Admitter,
-        meters: Meters,
-        load: Load,
-    ) -> None:
-        self._policy_of, self._telemetry, self._admitter = policy_of, telemetry, admitter
-        self._meters, self._load = meters, load
+    def __init__(self, telemetry: Telemetry, admitter: Admitter, meters: Meters, load: Load) -> None:
+        self._telemetry, self._admitter, self._meters, self._load = telemetry, admitter, meters, load
+        self._policies: Mapping[str, Policy] = {}
         self._kept: weakref.WeakSet[Drawn] = weakref.WeakSet()
         self._rations: defaultdict[str, Ration] = defaultdict(Ration)
         self._tasks: set[asyncio.Task[None]] = set()
@@ -89,8 +82,9 @@ class SpotChecks:
         self._tasks.add(task := asyncio.create_task(self._check(drawn, finished, answer)))
         task.add_done_callback(self._tasks.discard)
 
-    def forget_others(self, guards: Sequence[str]) -> None:
-        for name in self._rations.keys() - guards:
+    def follow(self, policies: Mapping[str, Policy]) -> None:
+        self._policies = policies
+        for name in self._rations.keys() - policies.keys():
             del self._rations[name]
 
     async def close(self) -> None:
@@ -100,7 +94,7 @@ class SpotChecks:
 
     async def _check(self, drawn: Drawn, finished: Finished, answer: Answer | None) -> None:
         arrival, guard = drawn.arrival, drawn.arrival.policy.name
-        policy = self._policy_of(guard)  # The latest, since checks may have been stopped while the answer ran.
+        policy = self._policies.get(guard)  # The latest, since checks may have been stopped while the answer ran.
         if policy is None or (rules := policy.health.spot_checks) is None or policy.model.engine not in SCORING:
             return
         try:
@@ -167,7 +161,7 @@ class SpotChecks:
             self._telemetry.unlikely_answer(policy.name, arrival.request_id, details)
 
     def _count(self, arrival: Arrival, result: SpotResult) -> None:
-        if self._policy_of(arrival.policy.name):
+        if arrival.policy.name in self._policies:
             self._telemetry.spot_checks.labels(arrival.policy.name, result).inc()
 
 

@@ -100,7 +100,7 @@ def test_one_leak_convicts_and_passes_do_not_release_at_once():
 def test_bad_caches_everywhere_raise_the_alarm_and_refuse_nothing():
     rollout = Rollout("a0", "a1", gated=False, answers={"a": but_for_the_cache(BAD_CACHE)}, whenAllFail="Reject")
     assert (rollout.wait(90).warnings, rollout.ready) == (["AllReplicasFail"], "a0 a1")
-    assert not (rollout.pool.policy.refuses_all or rollout.pool.policy.all_bad)
+    assert (rollout.pool.policy.refuses_all, rollout.pool.policy.all_bad) == (False, False)
 
 
 @pytest.mark.parametrize(("answer", "ready"), [(UNABLE, "a0 b0"), (BAD_CACHE, "a0")])

@@ -7,6 +7,7 @@ text of ours, of the greatest length allowed, and must pass a canary afterwards.
 import math
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from inferenceguard_filters.contract.policy.health import Kin, SpotCheckPolicy
 from inferenceguard_filters.contract.policy.model import ModelPolicy
@@ -27,9 +28,14 @@ from inferenceguard_operator.health.stored import Scorers
 
 _SPARE_TOKENS = 16
 """Of the window. Engines keep a few for themselves."""
-_RETRY_INTERVALS = {Ending.REFUSED: 10}
+_REFUSED_INTERVALS = 10
 _PROCESSOR_SECONDS = 600
 _SUSPICIOUS_ODDS = 100
+
+
+class _Try(NamedTuple):
+    next_at: float = -math.inf
+    was_refused: bool = False
 
 
 class SpotCheckEvidence(Evidence):
@@ -37,11 +43,8 @@ class SpotCheckEvidence(Evidence):
         super().__init__(roster)
         self._canaries, self.safety = canaries, ProbeSafety("", roster, canaries)
         self.model, self.state = ModelPolicy(), Scorers()
-        self.has_news = False
-        """`state` has changed. For the caller to reset."""
-        self._is_trying = False
-        self._next_try: dict[str, tuple[float, Ending]] = {}
-        """By revision, with how the last one ended."""
+        self._tries: dict[str, _Try] = {}
+        """The latest of each revision."""
         self._heard_at: dict[str, float] = {}
         """By processor."""
 
@@ -73,13 +76,17 @@ class SpotCheckEvidence(Evidence):
             suspects=_addresses([one for one in self._roster.serving if one.group.uid in self.state.suspects]),
         )
 
+    def restore(self, state: Scorers) -> None:
+        self.safety.call_off()
+        self.state = state
+
     def on_change(self) -> Findings:
         spec = self._roster.health.spot_checks
         kind = f"{spec.max_prompt_tokens}-token spot check" if spec else ""  # Another length needs another first try.
         if kind != self.safety.kind or not self.is_on:
             self.safety.call_off()
             self.safety = ProbeSafety(kind, self._roster, self._canaries)
-        self._next_try = {name: one for name, one in self._next_try.items() if name in self._roster.revisions.known}
+        self._tries = {name: one for name, one in self._tries.items() if name in self._roster.revisions.known}
         for member in () if self.is_on else self._roster.members.values():
             member.files.pop(Checks, None)
         return self.safety.review() if self.is_on else ()
@@ -97,7 +104,8 @@ class SpotCheckEvidence(Evidence):
             for ending in traffic.failed_scorings:
                 yield from self.safety.note_probe(member, ending, now)
 
-    def on_tick(self, now: float) -> Findings:
+    def catch_up(self, now: float) -> bool:
+        """Whether `state` has changed."""
         self._heard_at = {node: at for node, at in self._heard_at.items() if now - at < _PROCESSOR_SECONDS}
         serving = self._roster.serving if self.is_on else ()
         state = Scorers(
@@ -105,24 +113,22 @@ class SpotCheckEvidence(Evidence):
             suspects=[one.group.uid for one in serving if self._is_suspect(one)],
             watched=[one.group.uid for one in serving if self.safety.watches(one)],
         )
-        self.has_news, self.state = self.has_news or state != self.state, state
-        return ()
+        before, self.state = self.state, state
+        return state != before
 
     def first_try_due(self, now: float) -> Member | None:
         """The group that is to score our text now. The caller must tell `on_first_try` how that ended."""
-        for member in self._roster.serving if self.is_on and not self._is_trying else ():
+        for member in self._roster.serving if self.is_on else ():
             revision = member.group.revision
-            is_due = (
-                not self.safety.first_try(revision).is_safe and self._next_try.get(revision, (-math.inf,))[0] <= now
-            )
-            if is_due and member.is_in_rotation and not self.safety.refusal(member) and self.safety.take_turn(member):
-                self._is_trying = self.has_news = True
+            if self.safety.first_try(revision).is_safe or now < self._tries.get(revision, _Try()).next_at:
+                continue
+            if member.is_in_rotation and not self.safety.refusal(member) and self.safety.take_turn(member):
                 return member
         return None
 
     def on_first_try(self, member: Member, ending: Ending, now: float) -> Findings:
-        self._is_trying, self.has_news = False, True
-        self._next_try[member.group.revision] = now + self._roster.interval * _RETRY_INTERVALS.get(ending, 1), ending
+        intervals = _REFUSED_INTERVALS if ending is Ending.REFUSED else 1
+        self._tries[member.group.revision] = _Try(now + self._roster.interval * intervals, ending is Ending.REFUSED)
         # An engine that refuses has done none of the work, which leaves open whether it would survive it.
         ending = Ending.UNANSWERED if ending is Ending.REFUSED else ending
         return self.safety.note_probe(member, ending, now) if self.is_on else ()
@@ -149,7 +155,7 @@ class SpotCheckEvidence(Evidence):
             return refusal.value
         if self.safety.first_try(member.group.revision).is_safe:
             return ""
-        if self._next_try.get(member.group.revision, (0, None))[1] is Ending.REFUSED:
+        if self._tries.get(member.group.revision, _Try()).was_refused:
             return "the engine does not tokenize a text and give the 20 likeliest tokens at each of its positions"
         return "a replica has yet to show that it survives one"
 
