@@ -10,7 +10,7 @@ from rigs import engine, replicas
 _CANDIDATES = 20
 _LIKELY, _UNLIKELY = math.log(0.98), math.log(1e-6)
 _ASSISTANT = 0
-FOREIGN = ["Sourdough", " needs", " a", " lively", " starter", " and", " a", " slow", " rise", "."]
+FOREIGN = "Sourdough needs a lively starter and a slow rise."
 
 
 def tokens_of(text):
@@ -24,8 +24,13 @@ def is_scoring(request):
 class ScoringReplica(replicas.Replica):
     """A token is likely if it is in the prompt, or among the `known` words. `on_scoring` may answer in its place."""
 
-    def __init__(self, behaviour=replicas.healthy):
-        super().__init__(behaviour)
+    def __init__(self):
+        super().__init__()
+        self.reset()
+
+    def reset(self):
+        self.behaviour = replicas.healthy
+        self.pages.pop("/metrics", None)
         self.known, self.on_scoring, self.opening = "".join(engine.GOOD_TOKENS), None, ""
 
     @property
@@ -71,5 +76,5 @@ def vllm_reply(odds, text="x"):
     return json.dumps({"choices": [choice], "usage": {"prompt_tokens": len(odds)}}, separators=(",", ":")).encode()
 
 
-def foreign_but_for_canaries(request):
-    return replicas.healthy(request) if replicas.is_canary(request) else engine.answer_with(FOREIGN)(request)
+def but_for_canaries(reply):
+    return lambda request: replicas.healthy(request) if replicas.is_canary(request) else reply

@@ -162,18 +162,16 @@ class Trials:
         if not alongside.reaches(ODDS_SIDE_BY_SIDE_IN_CHECKS if self._serving(last) else 1):
             return
         if evidence := self._evidence_against(revision, last, UNLIKELY, now):
-            _amend(
-                revision,
-                **({"worse": evidence} if enforces else {"changed": changed | {Trait.UNLIKELY.value: evidence}}),
-            )
+            if enforces:
+                _amend(revision, worse=evidence)
+            else:
+                _amend(revision, changed=changed | {Trait.UNLIKELY.value: evidence})
             yield Event(Reason.WORSE_THAN_LAST_REVISION, f"{evidence} {_ADVICE}")
 
     def _evidence_against(self, revision: Revision, last: Revision, measure: Measure, now: float) -> str | None:
         baseline = self._books_of(last).baseline
-        tables = sorted(
-            (one.file(OnTrial) for one in self._groups_of(revision)), key=lambda one: one.total(measure.trait)
-        )
-        tables = [one for one in tables if one.total(measure.among)]
+        tables = [one.file(OnTrial) for one in self._groups_of(revision)]
+        tables = sorted((one for one in tables if one.total(measure.among)), key=lambda one: one.total(measure.trait))
         whole = Comparison(measure, Rates.sum_of(tables), baseline)
         if not whole.score.is_decisive(ODDS, has_one_tenant=self._tenants.is_one(now)):
             return None

@@ -1,0 +1,39 @@
+"""The routes with which the toy model scores a text, in vLLM's form. It expects the words of its one answer."""
+
+import math
+import zlib
+
+from aiohttp import web
+
+from inferenceguard_filters.contract.jsontext import Json
+
+ANSWER = "The moon pulls on the sea."
+_OTHER_WORDS = {str(token): {"logprob": math.log(0.001)} for token in range(19)}
+
+
+def add_routes(app: web.Application) -> None:
+    app.router.add_post("/tokenize", _tokenize)
+    app.router.add_post("/v1/completions", _score)
+
+
+async def _tokenize(http: web.Request) -> web.Response:
+    request = await http.json()
+    text = request.get("prompt") or " ".join(message["content"] for message in request["messages"])
+    return web.json_response({"tokens": _tokens(text)})
+
+
+async def _score(http: web.Request) -> web.Response:
+    request = await http.json()
+    if "prompt_logprobs" not in request:
+        raise web.HTTPNotFound
+    return web.json_response({"choices": [{"prompt_logprobs": [None, *map(_odds, request["prompt"][1:])]}]})
+
+
+def _tokens(text: str) -> list[int]:
+    return [len(_OTHER_WORDS) + zlib.crc32(word.encode()) for word in text.split()]
+
+
+def _odds(token: int) -> Json:
+    expected = _tokens(ANSWER)
+    likeliest = token if token in expected else expected[0]
+    return {str(token): {"logprob": math.log(1e-8)}, str(likeliest): {"logprob": math.log(0.98)}, **_OTHER_WORDS}
