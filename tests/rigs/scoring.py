@@ -56,7 +56,7 @@ class ScoringReplica(replicas.Replica):
         if "prompt" in body:
             return engine.Reply([vllm_reply(odds)])
         start = body["logprob_start_len"]
-        chosen = [[one[token], token, None] for token, one in zip(tokens, odds, strict=True)][start:]
+        chosen = [[one[token], token, "x"] for token, one in zip(tokens, odds, strict=True)][start:]
         top = [[[logprob, token, None] for token, logprob in one.items()][-_CANDIDATES:] for one in odds[start:]]
         return engine.json_reply({"meta_info": {"input_token_logprobs": chosen, "input_top_logprobs": top}})
 

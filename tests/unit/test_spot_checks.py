@@ -108,7 +108,7 @@ def test_a_prompt_that_we_rebuilt_otherwise_is_not_scored_but_a_lost_half_is(sta
 def test_the_end_of_vllms_reply_is_enough_whatever_its_tokens_spell(text):
     reply = vllm_reply([{token: -1.0 * token, 99: -0.5} for token in range(1, 9)], text)
     read = SCORING[Engine.VLLM].odds
-    assert read(reply[len(reply) // 2 :], [7, 8]) == [(-7, [-0.5, -7]), (-8, [-0.5, -8])]
+    assert [one[:2] for one in read(reply[len(reply) // 2 :], [7, 8])] == [(-7, [-0.5, -7]), (-8, [-0.5, -8])]
     assert [read(reply, [6, 7]), read(reply[:-80], [7, 8]), read(reply.replace(b"-8.0", b"NaN"), [7, 8])] == [None] * 3
 
 

@@ -8,7 +8,7 @@ from aiohttp import web
 from inferenceguard_filters.contract.jsontext import Json
 
 ANSWER = "The moon pulls on the sea."
-_OTHER_WORDS = {str(token): {"logprob": math.log(0.001)} for token in range(19)}
+_OTHER_WORDS = 19
 
 
 def add_routes(app: web.Application) -> None:
@@ -30,10 +30,11 @@ async def _score(http: web.Request) -> web.Response:
 
 
 def _tokens(text: str) -> list[int]:
-    return [len(_OTHER_WORDS) + zlib.crc32(word.encode()) for word in text.split()]
+    return [_OTHER_WORDS + zlib.crc32(word.encode()) for word in text.split()]
 
 
 def _odds(token: int) -> Json:
     expected = _tokens(ANSWER)
     likeliest = token if token in expected else expected[0]
-    return {str(token): {"logprob": math.log(1e-8)}, str(likeliest): {"logprob": math.log(0.98)}, **_OTHER_WORDS}
+    chances = {token: 1e-8, likeliest: 0.98, **dict.fromkeys(range(_OTHER_WORDS), 0.001)}
+    return {str(one): {"logprob": math.log(chance), "decoded_token": "word"} for one, chance in chances.items()}

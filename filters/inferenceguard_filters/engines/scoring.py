@@ -19,6 +19,8 @@ from inferenceguard_filters.engines.base import Question
 CANDIDATES = 20
 """The most that vLLM gives by default."""
 _LEAST_LOGPROB = -50.0
+_Position = tuple[Any, Any, Iterable[Any]]
+"""As a reply gives them: a token's text and log probability, and the log probabilities of the candidates."""
 
 
 class TokenOdds(NamedTuple):
@@ -27,6 +29,8 @@ class TokenOdds(NamedTuple):
     chosen: float
     candidates: Sequence[float]
     """Of the likeliest tokens, the likeliest first."""
+    is_word: bool = True
+    """The chosen token holds a letter."""
 
 
 class Scoring(ABC):
@@ -50,7 +54,7 @@ class Scoring(ABC):
         return found if len(found) == len(tokens) else None
 
     @abstractmethod
-    def _read(self, reply_end: bytes, tokens: Sequence[int]) -> Iterable[tuple[Any, Iterable[Any]]]: ...
+    def _read(self, reply_end: bytes, tokens: Sequence[int]) -> Iterable[_Position]: ...
 
 
 class _Vllm(Scoring):
@@ -65,11 +69,12 @@ class _Vllm(Scoring):
         options = {"max_tokens": 1, "temperature": 0, "prompt_logprobs": CANDIDATES, "cache_salt": salt}
         return "/v1/completions", model | options | {"prompt": tokens}
 
-    def _read(self, reply_end: bytes, tokens: Sequence[int]) -> Iterable[tuple[Any, Iterable[Any]]]:
+    def _read(self, reply_end: bytes, tokens: Sequence[int]) -> Iterable[_Position]:
         start = [found.start() for found in self._POSITION.finditer(reply_end)][-len(tokens)]
         positions, _ = json.JSONDecoder().raw_decode("[" + reply_end[start:].decode(errors="replace"))
         for token, by_id in zip(tokens, positions, strict=True):
-            yield by_id[str(token)]["logprob"], (one["logprob"] for one in by_id.values())
+            chosen = by_id[str(token)]
+            yield chosen["decoded_token"], chosen["logprob"], (one["logprob"] for one in by_id.values())
 
 
 class _SGLang(Scoring):
@@ -83,23 +88,24 @@ class _SGLang(Scoring):
             "return_logprob": True,
             "logprob_start_len": len(tokens) - scored - 1,  # The first position that it reports has no probability.
             "top_logprobs_num": CANDIDATES,
+            "return_text_in_logprobs": True,
             "extra_key": salt,
         }
 
-    def _read(self, reply_end: bytes, tokens: Sequence[int]) -> Iterable[tuple[Any, Iterable[Any]]]:
+    def _read(self, reply_end: bytes, tokens: Sequence[int]) -> Iterable[_Position]:
         found = jsontext.parse(reply_end)["meta_info"]
         chosen, likeliest = (found[key][-len(tokens) :] for key in ("input_token_logprobs", "input_top_logprobs"))
-        for token, (logprob, given, *_), candidates in zip(tokens, chosen, likeliest, strict=True):
+        for token, (logprob, given, text), candidates in zip(tokens, chosen, likeliest, strict=True):
             if given == token:
-                yield logprob, (one[0] for one in candidates)
+                yield text, logprob, (one[0] for one in candidates)
 
 
 SCORING: dict[Engine | None, Scoring] = {Engine.VLLM: _Vllm(), Engine.SGLANG: _SGLang()}
 
 
-def _checked(chosen: Any, candidates: Iterable[Any]) -> TokenOdds:
+def _checked(text: Any, chosen: Any, candidates: Iterable[Any]) -> TokenOdds:
     numbers = [float(one) for one in (chosen, *candidates)]
     if len(numbers) < 2 or any(map(math.isnan, numbers)):
         raise ValueError
     own, *others = (min(0.0, max(one, _LEAST_LOGPROB)) for one in numbers)
-    return TokenOdds(own, sorted(others, reverse=True)[:CANDIDATES])
+    return TokenOdds(own, sorted(others, reverse=True)[:CANDIDATES], any(map(str.isalpha, text or "")))

@@ -20,11 +20,15 @@ FAR_BEYOND = 12.0
 
 _COLDEST = 0.1
 """Greedy answers are judged as if at this temperature, since rounding on another replica can tip a near tie."""
-_SLACK = 0.02
-"""The share of tokens that may ignore the settings. The text is tokenized afresh, and not always as it was written."""
+_SLACK = 0.01
+_SLACK_TEMPERATURE = 0.5
+"""That share of tokens may ignore the settings, as if drawn at this temperature. It allows for larger rounding."""
+_RAREST_WORD = 1e-6
+_RAREST_MARK = 0.01
+"""The text is tokenized afresh, and white space, digits and punctuation are often not split as they were written."""
 _VOCABULARY = 250_000
 _BOLDNESS = 0.25
-_STAKES = (0.05, 0.3)
+_STAKES = (0.03, 0.3)
 """Of the capital, on each token: a small one for a rare fault, and a large one for a wrong prompt."""
 
 
@@ -39,28 +43,38 @@ def surprise_of(odds: Sequence[TokenOdds], settings: Mapping[str, float]) -> flo
 
 
 def _rarity(token: TokenOdds, settings: Mapping[str, float]) -> float:
-    raw = [math.exp(logprob) for logprob in token.candidates]
-    unlisted = max(1 - sum(raw), raw[-1])
-    sampled = _sampled(token.candidates, unlisted, settings)
+    temperature = max(settings["temperature"], _COLDEST)
+    as_asked = _at_most_as_likely(token, temperature, _cut(_weights(token, temperature), settings))
+    loosely = _at_most_as_likely(token, _SLACK_TEMPERATURE, _weights(token, _SLACK_TEMPERATURE))
+    return max((1 - _SLACK) * as_asked + _SLACK * loosely, _RAREST_WORD if token.is_word else _RAREST_MARK)
+
+
+def _weights(token: TokenOdds, temperature: float) -> list[float]:
+    """Of each candidate, and last of all the other tokens together, at the most that they could have."""
+    top, last, unlisted = token.candidates[0], token.candidates[-1], _unlisted(token)
+    # When cold, they weigh most as a few copies of the last candidate. When hot, as many rare tokens.
+    others = unlisted / math.exp(last) if temperature <= 1 else _VOCABULARY
+    weights = [math.exp((logprob - top) / temperature) for logprob in token.candidates]
+    return [*weights, others * math.exp(min(0, math.log(unlisted / others) - top) / temperature)]
+
+
+def _cut(weights: list[float], settings: Mapping[str, float]) -> list[float]:
+    """Those that `top_k`, `top_p` and `min_p` leave."""
+    weights = weights[: int(settings["top_k"])] if 1 <= settings["top_k"] < len(weights) else weights
+    enough = min(1, settings["top_p"] + _SLACK) * sum(weights)
+    kept = weights[: bisect.bisect_left(list(itertools.accumulate(weights)), enough) + 1]
+    return [kept[0], *itertools.takewhile(lambda weight: weight >= settings["min_p"], kept[1:])]
+
+
+def _at_most_as_likely(token: TokenOdds, temperature: float, weights: Sequence[float]) -> float:
     rank = sum(logprob > token.chosen for logprob in token.candidates)
-    if rank < len(raw):
-        return min(1, (1 - _SLACK) * sum(sampled[rank:]) + _SLACK * (sum(raw[rank:]) + unlisted))
-    share_of_unlisted = min(1, _VOCABULARY * math.exp(token.chosen) / unlisted)
-    return ((1 - _SLACK) * sampled[-1] + _SLACK * unlisted) * share_of_unlisted
+    chance = sum(weights[rank:]) / sum(weights)
+    if rank < len(token.candidates) or temperature > 1:
+        return chance
+    # Tokens this rare are only so many, and cold makes them rarer still than the last candidate.
+    share = min(1, _VOCABULARY * math.exp(token.chosen) / _unlisted(token))
+    return chance * share * math.exp((token.chosen - token.candidates[-1]) * (1 / temperature - 1))
 
 
-def _sampled(candidates: Sequence[float], unlisted: float, settings: Mapping[str, float]) -> list[float]:
-    """The sampler's probability of each candidate, and last of all other tokens together, which it errs above."""
-    temperature, top = max(settings["temperature"], _COLDEST), candidates[0]
-    weights = [math.exp((logprob - top) / temperature) for logprob in candidates]
-    # When cold, the others weigh most as few copies of the last candidate. When hot, as many rare tokens.
-    others = max(1, unlisted / math.exp(candidates[-1])) if temperature <= 1 else _VOCABULARY
-    weights.append(others * math.exp((math.log(unlisted / others) - top) / temperature))
-    if 1 <= (top_k := int(settings["top_k"])) <= len(candidates):
-        weights[top_k:] = [0] * (len(weights) - top_k)
-    before, total = [0, *itertools.accumulate(weights)], sum(weights)
-    kept = bisect.bisect_left(before, min(1, settings["top_p"] + _SLACK) * total, lo=1)
-    weights[kept:] = [0] * (len(weights) - kept)
-    weights = [weight if weight >= settings["min_p"] * 0.9 or not rank else 0 for rank, weight in enumerate(weights)]
-    total = sum(weights)
-    return [weight / total for weight in weights]
+def _unlisted(token: TokenOdds) -> float:
+    return max(1 - sum(map(math.exp, token.candidates)), math.exp(token.candidates[-1]))
