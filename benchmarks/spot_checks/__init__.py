@@ -1,0 +1,1 @@
+"""How many checked answers it takes to name a bad replica. See README.md."""

@@ -5,21 +5,27 @@ That is the costly part, so each batch is written down as it ends, and a run tha
 
 import asyncio
 import contextlib
+import functools
 import itertools
 import json
 import random
 
 import numpy as np
 from agreement import damage
-from agreement.engines import weights_for_vllm
+from agreement.engines import observe, weights_for_vllm
 from false_alarms.generations import ORDINARY, TOPICS
 
-from inferenceguard_filters.contract.policy.model import Engine
+from inferenceguard_filters.contract.policy.access import Access
+from inferenceguard_filters.contract.policy.model import Engine, ModelPolicy
 from inferenceguard_filters.dialects.request import Chat
 from inferenceguard_filters.engine_client import EngineClient
 from inferenceguard_filters.engines import profile_for
 from inferenceguard_filters.engines.scoring import SCORING
 from inferenceguard_filters.spot_checks.scorer import SCORED_TOKENS, Scorer
+from inferenceguard_operator.health.cache_canary import CachedPrompts
+from inferenceguard_operator.health.canaries import CACHE, canaries_for
+from inferenceguard_operator.health.probe import SpeechHistory, probe
+from inferenceguard_operator.spec.health import Health
 from rigs.llama import SERVED_NAME
 from rigs.real import vllm
 
@@ -36,11 +42,14 @@ _SABOTAGE = {
     JUNK: ("pick_junk", 0.02),
 }
 _WEIGHTS = {EIGHT_BITS: damage.EIGHT_BITS, FOUR_BITS: damage.FAULTS[FOUR_BITS], SOUND: lambda _: None}
+_PROBED = (SOUND, *_SABOTAGE, FOUR_BITS)
 BATCHES = (
     *((SOUND, 200), (FOREIGN, 200), (OVERWRITTEN, 150), (HALF_LOST, 50), (FOUR_BITS, 100), (JUNK, 100)),
-    *((EIGHT_BITS, 200), (FOREIGN, 200), (SOUND, 200), (OVERWRITTEN, 150), *[(SOUND, 200)] * 7),
+    *((EIGHT_BITS, 200), (FOREIGN, 200), *[(SOUND, 200)] * 9),
 )
-"""The first of each kind was open to tuning. In this order, a run that is cut short has some of each."""
+"""In this order, a run that is cut short has some of each."""
+TUNED_ON = 2
+"""The constants of `surprise.py` were chosen on so many batches, which are therefore left out of every figure."""
 _ROLES = ("Be brief.", "You are a teacher.", "You are a pirate.", "Be formal.", "Talk to a child.", "You are a poet.")
 _ROLES += ("Be funny.", "You are an engineer.", "Use simple words.", "You are a historian.", "Be precise.", "Be kind.")
 _SAMPLING = (
@@ -52,6 +61,8 @@ _SAMPLING = (
 )
 _LIMITS = (24, 24, 24, 24, 24, 24, 64)
 _PATIENCE_SECONDS = 1800
+_CANARY_WINDOW = 768
+_ROUNDS = 3
 
 
 def requests(batch, count):
@@ -80,6 +91,10 @@ def suffering(url, kind, folder):
             load(SOUND)
 
 
+def is_complete(folder, batches):
+    return len(list(folder.glob("batch-*"))) >= batches and len(list(folder.glob("probes-*"))) == len(_PROBED)
+
+
 def record(url, folder, batches):
     client = EngineClient(url.removeprefix("http://"), timeout_seconds=_PATIENCE_SECONDS)
     for number, (kind, count) in enumerate(BATCHES[:batches]):
@@ -88,6 +103,25 @@ def record(url, folder, batches):
                 answers = asyncio.run(_each(_answer, client, requests(number, count), CALLERS))
             file.write_text(json.dumps({"kind": kind, "answers": asyncio.run(_each(_score, client, answers, 16))}))
             print(f"Recorded batch {number}: {kind}", flush=True)
+
+
+def record_probes(url, folder):
+    """What the canaries and agreement see of each fault, on an otherwise idle replica."""
+    model = ModelPolicy(names=(SERVED_NAME,), context_length=_CANARY_WINDOW, engine=Engine.VLLM)
+    address, canaries = url.removeprefix("http://"), {one.name: one for one in canaries_for(Health(), model)}
+
+    async def ask(canary):
+        return await probe([address], canary, Access(), SpeechHistory(), _PATIENCE_SECONDS, _PATIENCE_SECONDS)
+
+    for number, kind in enumerate(_PROBED):
+        if not (file := folder / f"probes-{number}.json").exists():
+            with suffering(url, kind, folder):
+                seen, prompts = observe(kind, url, model, rounds=_ROUNDS, only=()), CachedPrompts()
+                for name in ("answer", "long-prefix", CACHE):
+                    check = functools.partial(prompts.check, ask=ask) if name == CACHE else ask
+                    seen["canaries"][name] = [asyncio.run(check(canaries[name])) for _ in range(_ROUNDS)]
+            file.write_text(json.dumps(seen))
+            print(f"Recorded the probes: {kind}", flush=True)
 
 
 async def _each(work, client, items, at_once):

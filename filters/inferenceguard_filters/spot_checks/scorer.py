@@ -18,7 +18,7 @@ USER_AGENT = "inferenceguard-spot-check"
 TIMEOUT_SECONDS = 60
 SCORED_TOKENS = 64
 """Of an answer's start. Later tokens follow from the answer itself, and say less about the prompt."""
-_FEWEST_TOKENS = 4
+FEWEST_TOKENS = 4
 _OPENING_TOKENS = 6
 ADDED_TOKENS = SCORED_TOKENS + _OPENING_TOKENS
 """The most that a check adds to a prompt."""
@@ -60,7 +60,7 @@ class Scorer:
             prompt, start = prompt + (await self.tokens_of_text(opening))[:_OPENING_TOKENS], start.lstrip()
         # A stop string may have cut the last token in two.
         answer = (await self.tokens_of_text(start))[:-1][:SCORED_TOKENS]
-        if len(answer) < _FEWEST_TOKENS:
+        if len(answer) < FEWEST_TOKENS:
             raise SkippedError(SpotResult.NO_TEXT)
         return prompt, answer
 

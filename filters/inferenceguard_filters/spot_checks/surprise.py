@@ -15,8 +15,9 @@ from collections.abc import Mapping, Sequence
 
 from inferenceguard_filters.engines.scoring import TokenOdds
 
-UNLIKELY = 5.0
-FAR_BEYOND = 12.0
+UNLIKELY = 3.0
+FAR_BEYOND = 15.0
+"""No two tokens are enough for this."""
 
 _COLDEST = 0.1
 """Greedy answers are judged as if at this temperature, since rounding on another replica can tip a near tie."""
