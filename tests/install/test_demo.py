@@ -42,13 +42,14 @@ def test_the_installed_demo_shows_each_failure_caught(source, tmp_path):
 
     shown = output_of([home / "bin/inferenceguard", "demo"], env=env, cwd=tmp_path)
 
-    assert shown.count("without the guard  200") == 7
+    assert shown.count("without the guard  200") == 8
     for words in (
         "400 context_length_exceeded",
         "502 incomplete_response",
         "The moon pulls",
         "connection is cut",
-        "leaves rotation",
+        "peers pass, and it leaves rotation",
+        "unlikely, and it leaves rotation",
         "run --upstream",
     ):
         assert words in " ".join(shown.split())

@@ -12,6 +12,7 @@ from inferenceguard_operator.spec.files import parse_guards
 from rigs.audit import audit
 from rigs.engine import Engine, answer_with, chat_reply, chunk, event, json_reply, stream_reply
 from rigs.processes import free_port
+from rigs.recalling import RecallingModel
 from rigs.tls import Issuer
 
 CALL = {"name": "get_weather", "arguments": '{"city": "Paris"}'}
@@ -309,3 +310,14 @@ def test_an_audit_goes_through_an_ingress(tmp_path, capsys):
             assert main(["audit", f"https://{engine.address}/llm", *flags]) == 1
             assert why in capsys.readouterr().err
         assert len(engine.probes) == asked
+
+
+@pytest.mark.parametrize(
+    ("stores", "is_able", "result"), [(None, True, "passed"), (OVEN, True, "failed"), (None, False, "skipped")]
+)
+def test_a_server_that_recalls_a_code_only_with_its_cache_bypassed_fails(serve, stores, is_able, result):
+    model = RecallingModel(otherwise=sound)
+    model.stores, model.is_able = stores, is_able
+    found = audit(serve(Model(model)).url)
+    assert (found["cache"]["result"], found.failed) == (result, {"cache"} if result == "failed" else set())
+    assert ("prefix cache off" in found["cache"].get("fix", "")) is (result == "failed")

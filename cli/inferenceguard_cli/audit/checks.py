@@ -6,11 +6,12 @@ answered 200 with something unusable, twice, when one thing was changed. What a 
 
 from collections.abc import Callable, Sequence
 
-from inferenceguard_cli.audit import agreement, answers, limits, window
+from inferenceguard_cli.audit import agreement, answers, cache, limits, window
 from inferenceguard_cli.audit.report import AuditReport, Check, CheckResult, Name
 from inferenceguard_cli.audit.server import AuditOptions, Server
 from inferenceguard_cli.upstreams import Url
 from inferenceguard_filters.programs.problems import UserError
+from inferenceguard_operator.health.cache_canary import AT_ONCE
 
 Progress = Callable[[str], None]
 
@@ -19,7 +20,7 @@ async def audit(urls: Sequence[Url], options: AuditOptions, progress: Progress) 
     servers = [await Server.discover(url, options) for url in urls]
     if all(server.unreachable for server in servers):
         raise UserError(servers[0].unreachable)
-    progress(f"Sending one request at a time, for at most about {options.budget_tokens:,} tokens on each server.")
+    progress(f"Sending at most {AT_ONCE} requests at a time, for at most about {options.budget_tokens:,} tokens on each server.")
     checks = [check for server in servers for check in await _audit_one(server, progress)]
     if len(servers) > 1:
         progress("Comparing the servers")
@@ -49,4 +50,6 @@ async def _audit_one(server: Server, progress: Progress) -> list[Check]:
     output = await limits.search_output(server)
     step("searching for the longest prompt")
     prompt = await limits.search_prompt(server, output.window or server.model.context_length)
-    return checks + window.checks(server, output, prompt)
+    checks += window.checks(server, output, prompt)
+    step("asking for codes from its cache")
+    return [*checks, await cache.check(server)]

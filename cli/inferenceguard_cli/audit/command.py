@@ -4,8 +4,8 @@
     inferenceguard audit http://gpu-1:8000 http://gpu-2:8000 -o json
     inferenceguard audit https://ingress.example.com/models/llama --ca-file ca.crt
 
-It sends one chat request at a time. If the server needs an API key, put it in INFERENCEGUARD_API_KEY. The exit status
-is 3 if a silent failure was found, and otherwise 1 if a server could not be audited.
+It sends at most three chat requests at a time. If the server needs an API key, put it in INFERENCEGUARD_API_KEY. The
+exit status is 3 if a silent failure was found, and otherwise 1 if a server could not be audited.
 """
 
 import argparse

@@ -33,6 +33,7 @@ _SCHEMA_SETTINGS = {
     Engine.VLLM: "--structured-outputs-config: a backend, and disable_any_whitespace if answers end in white space",
     Engine.SGLANG: "--grammar-backend, and --constrained-json-disable-any-whitespace if answers end in white space",
 }
+_CACHE_SETTINGS = {Engine.VLLM: "--no-enable-prefix-caching", Engine.SGLANG: "--disable-radix-cache"}
 _RESTART = (
     "No flag is known to mend this. Restart the replica, and if that fails check its weights, dtype and template."
 )
@@ -72,6 +73,9 @@ def fix(check: Check) -> str:
         return (
             f"Raise {_WINDOW_SETTINGS.get(engine, unknown)}. That moves the limit; a guard makes passing it an error."
         )
+    if check.name is Name.CACHE:
+        flag = _CACHE_SETTINGS.get(engine, "the engine's own setting")
+        return f"Restart the replica. If the fault comes back, turn the prefix cache off with {flag}, and report it."
     if evidence.code is Code.INVALID_TOOL_CALL:
         return f"Give the engine {_TOOL_SETTINGS.get(engine, 'the tool-call parser for this model')}."
     if check.name is Name.JSON_SCHEMA and evidence.code in (None, Code.INVALID_JSON):

@@ -16,6 +16,7 @@ class Name(StrEnum):
     WINDOW = "window"
     OVERFLOW = "overflow"
     TRUNCATION = "truncation"
+    CACHE = "cache"
     AGREEMENT = "agreement"
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import json
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
@@ -9,12 +10,14 @@ from pathlib import Path
 
 from aiohttp import web
 
+from inferenceguard_cli.demo import scoring
 from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_filters.programs.addresses import Address
 from inferenceguard_filters.programs.web import serving
 
 CONTEXT_LENGTH = 4096
 _TOKEN_SECONDS = 0.005
+_ANOTHERS_ANSWER = "Preheat the oven to 180 degrees."
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,7 @@ def healthy(request: Json) -> Output:
     if request.get("max_tokens", 0) + _prompt_tokens(request) > CONTEXT_LENGTH:
         return Output()
     begun = request["messages"][-1]["content"] if request.get("continue_final_message") else ""
-    return Output(_words("The moon pulls on the sea.").tokens[len(begun.split()) :])
+    return Output(_words(scoring.ANSWER).tokens[len(begun.split()) :])
 
 
 def dying(request: Json) -> Output:
@@ -54,7 +57,15 @@ def looping(request: Json) -> Output:
 
 
 def off_topic(request: Json) -> Output:
-    return _words("Preheat the oven to 180 degrees.") if request.get("tools") else healthy(request)
+    return _words(_ANOTHERS_ANSWER) if request.get("tools") else healthy(request)
+
+
+def mixing_up(one_in: int) -> Behaviour:
+    """From the first request on. The demo's canary has tools, and never meets the fault."""
+    numbers = itertools.count()
+    return lambda request: (
+        healthy(request) if request.get("tools") or next(numbers) % one_in else _words(_ANOTHERS_ANSWER)
+    )
 
 
 class StandInEngine:
@@ -67,6 +78,7 @@ class StandInEngine:
         app = web.Application()
         app.router.add_get("/v1/models", self._models)
         app.router.add_post("/v1/chat/completions", self._chat)
+        scoring.add_routes(app)
         async with serving(app, self.address, hang_ups_cancel=True) as self.address:
             yield self
 

@@ -18,8 +18,9 @@ class Scene:
     """One per replica. The first is the one that is asked without the guard."""
     expected: Code | None
     """None when the caller should get a good answer."""
-    needs_canary: bool = False
-    """No single answer shows the fault, so the guard must first find the replica."""
+    found_by: str = ""
+    """How the guard finds the replica, where no single answer shows the fault."""
+    has_spot_checks: bool = False
 
 
 def _ask(text: str = "Why do tides change?", **fields: Any) -> Json:
@@ -71,14 +72,24 @@ SCENES = (
         _TOOL_REQUEST,
         (replicas.off_topic, *_HEALTHY[1:]),
         None,
-        needs_canary=True,
+        found_by="It fails a known-answer canary that its peers pass",
+    ),
+    Scene(
+        "One replica of three answers one request in ten from another's KV cache (health.spotChecks)",
+        _ask(),
+        (replicas.mixing_up(10), *_HEALTHY[1:]),
+        None,
+        found_by="Its peers score its finished answers, find too many of them unlikely",
+        has_spot_checks=True,
     ),
 )
 
 
-def guard() -> Json:
+def guard(*, has_spot_checks: bool) -> Json:
     canary = {"name": "tools", "request": _TOOL_REQUEST, "expect": {"toolCall": "weather"}}
-    health = {"interval": "1s", "canaries": [canary]}
+    health: Json = {"interval": "1s", "canaries": [canary]}
+    if has_spot_checks:
+        health["spotChecks"] = {"mode": "Enforce", "share": "100%", "maxPromptTokens": 64}
     spec = {"routing": "RoundRobin", "health": health}  # A scene repeats one request, and each replica must get it.
     spec |= {"model": {"engine": "vLLM"}, "responses": {"resume": True}}
     return {"apiVersion": API_VERSION, "kind": KIND, "metadata": {"name": "demo"}, "spec": spec}

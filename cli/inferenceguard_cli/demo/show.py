@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import json
 import logging
 import shutil
@@ -25,7 +26,8 @@ from inferenceguard_filters.programs import ports
 from inferenceguard_filters.programs.addresses import Address
 
 _MAX_SHOWN_CHARS = 40
-_QUARANTINE_PATIENCE_SECONDS = 30
+_PAUSE_SECONDS = 0.01
+_QUARANTINE_PATIENCE_SECONDS = 120
 
 
 @dataclass(frozen=True)
@@ -47,19 +49,21 @@ async def show() -> int:
     logging.disable(logging.WARNING)
     print("Starting Envoy and the processor in front of three scripted replicas.", flush=True)
     with contextlib.suppress(asyncio.CancelledError):
-        async with contextlib.AsyncExitStack() as stack:
-            stage = await _set_stage(stack)
-            results = [await _play(number, scene, stage) for number, scene in enumerate(SCENES, 1)]
+        results: list[bool] = []
+        for has_spot_checks, scenes in itertools.groupby(SCENES, lambda scene: scene.has_spot_checks):
+            async with contextlib.AsyncExitStack() as stack:
+                stage = await _set_stage(stack, guard(has_spot_checks=has_spot_checks))
+                results += [await _play(number, scene, stage) for number, scene in enumerate(scenes, len(results) + 1)]
         print(_next_steps() if all(results) else "\nThe guard did not do what it should. Please report this output.")
         return 0 if all(results) else 1
     return 130
 
 
-async def _set_stage(stack: contextlib.AsyncExitStack) -> Stage:
+async def _set_stage(stack: contextlib.AsyncExitStack, document: Json) -> Stage:
     folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
     write_tokenizer(folder)
     file = folder / "guard.json"
-    file.write_text(json.dumps(guard()))
+    file.write_text(json.dumps(document))
     pool = [await stack.enter_async_context(StandInEngine().serving()) for _ in range(3)]
     with ports.reserve(ports.ANY_PORT, "--listen") as port:
         listen = ports.address_of(port)
@@ -68,15 +72,21 @@ async def _set_stage(stack: contextlib.AsyncExitStack) -> Stage:
     return Stage(pool, await stack.enter_async_context(Gateway.started(options, log)), listen)
 
 
-async def _await_quarantine(stage: Stage) -> None:
+async def _await_quarantine(stage: Stage, scene: Scene) -> bool:
     """Canaries start only here: in the other scenes the replicas change their ways at every request."""
-    serving = asyncio.create_task(stage.gateway.serve())
-    with contextlib.suppress(TimeoutError):
+    serving, bad = asyncio.create_task(stage.gateway.serve()), str(stage.pool[0].address)
+    try:
         async with asyncio.timeout(_QUARANTINE_PATIENCE_SECONDS):
-            while any(str(stage.pool[0].address) in one.policy.replicas for one in stage.gateway.model.plans.values()):
-                await asyncio.sleep(0.05)
-        print("   It fails a known-answer canary that its peers pass, and leaves rotation.")
-    serving.cancel()
+            while any(bad in one.policy.replicas for one in stage.gateway.model.plans.values()):
+                if scene.has_spot_checks:
+                    await _ask(stage.listen, scene.request)
+                await asyncio.sleep(_PAUSE_SECONDS)
+    except TimeoutError:
+        return False
+    finally:
+        serving.cancel()
+    print(f"   {scene.found_by}, and it leaves rotation.")
+    return True
 
 
 async def _play(number: int, scene: Scene, stage: Stage) -> bool:
@@ -85,8 +95,8 @@ async def _play(number: int, scene: Scene, stage: Stage) -> bool:
     for replica, behaviour in zip(pool, scene.behaviours, strict=True):
         replica.behaviour = behaviour
     _print_row("without", await _ask(pool[0].address, scene.request))
-    if scene.needs_canary:
-        await _await_quarantine(stage)
+    if scene.found_by and not await _await_quarantine(stage, scene):
+        return False
     # One request per replica, so that the bad one surely gets its turn.
     answers = [await _ask(stage.listen, scene.request) for _ in (pool if scene.expected is None else pool[:1])]
     for replica in pool:
