@@ -190,7 +190,7 @@ def test_a_sound_server_raises_no_alarm(serve, model):
 
 
 def test_a_sound_and_able_server_passes_every_check(serve):
-    assert {check["result"] for check in audit(serve(Model()).url).checks} == {"passed"}
+    assert {check["result"] for check in audit(serve(Model(RecallingModel(sound))).url).checks} == {"passed"}
 
 
 @pytest.mark.parametrize("card", [{}, {"max_model_len": 4096}], ids=["untold", "overstated"])
