@@ -14,6 +14,7 @@ import sys
 from collections import defaultdict
 
 from agreement.__main__ import rounds_to_alarm, samples_of
+
 from inferenceguard_filters.contract.policy import sampling
 from inferenceguard_filters.engines.scoring import TokenOdds
 from inferenceguard_filters.spot_checks.scorer import FEWEST_TOKENS

@@ -87,7 +87,9 @@ def test_the_ways_of_one_check(shared):
     for replica in running.engines:
         replica.reset()
         replica.opening = "<think>\n"
-        replica.behaviour = scoring.but_for_canaries(engine.chat_reply("Rye.", reasoning="\nThe moon pulls on the sea."))
+        replica.behaviour = scoring.but_for_canaries(
+            engine.chat_reply("Rye.", reasoning="\nThe moon pulls on the sea.")
+        )
     expected = [0, *scoring.tokens_of("<think> The moon pulls on the sea")]
     scored = lambda: [one["prompt"][-len(expected) :] for replica in running.engines for one in replica.scorings]  # noqa: E731
     wait_until(lambda: running.ask(question()) and expected in scored(), "the reasoning to be scored")
@@ -122,4 +124,7 @@ def test_an_answer_waits_for_no_scorer_and_one_that_hangs_up_stops_the_checks(sh
 def test_the_tokens_a_minute_are_a_bound(shared):
     running = guard_with(shared, tokensPerMinute=1)
     until_counted(running, "over_budget")
-    assert (running.metric(CHECKS, result="likely"), running.metric("inferenceguard_spot_check_tokens_total")) == (1, 12)
+    assert (running.metric(CHECKS, result="likely"), running.metric("inferenceguard_spot_check_tokens_total")) == (
+        1,
+        12,
+    )

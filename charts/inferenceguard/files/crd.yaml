@@ -465,6 +465,41 @@ spec:
                     default: Report
                     description: 'What is done when a replica''s token probabilities differ from its peers'': report it, or
                       also convict it and hold a new revision that differs at the readiness gate. Write "Off" in quotes.'
+                  spotChecks:
+                    type: object
+                    description: Has a peer work out how likely a share of finished answers were, which shows a corrupt or
+                      foreign KV cache. It needs vLLM or SGLang. Left out, there are none.
+                    properties:
+                      mode:
+                        enum:
+                        - Report
+                        - Enforce
+                        type: string
+                        default: Report
+                        description: 'What is done when a replica''s or a revision''s answers are often unlikely: name it,
+                          or also convict the replica and hold the revision at the readiness gate.'
+                      share:
+                        default: 1%
+                        description: Of the answers. Each check costs the engine about as much as reading that prompt once
+                          more, with no cache.
+                        maxLength: 8
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a percentage above 0 and up to 100, such as 1% or 0.25%
+                          rule: self.matches('^(100|[1-9][0-9]?([.][0-9]{1,3})?|0[.]0{0,2}[1-9][0-9]{0,2})%$')
+                      tokensPerMinute:
+                        default: 20000
+                        description: The most that the checks may have the engines read, for the whole guard.
+                        maximum: 2147483647
+                        minimum: 1
+                        type: integer
+                      maxPromptTokens:
+                        default: 2048
+                        description: A longer prompt is skipped. To score one, vLLM needs up to 8 bytes of spare GPU memory
+                          for each of its tokens and each word of the vocabulary.
+                        maximum: 32768
+                        minimum: 64
+                        type: integer
                   canaries:
                     maxItems: 16
                     type: array

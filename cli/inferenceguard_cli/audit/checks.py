@@ -20,7 +20,9 @@ async def audit(urls: Sequence[Url], options: AuditOptions, progress: Progress) 
     servers = [await Server.discover(url, options) for url in urls]
     if all(server.unreachable for server in servers):
         raise UserError(servers[0].unreachable)
-    progress(f"Sending at most {AT_ONCE} requests at a time, for at most about {options.budget_tokens:,} tokens on each server.")
+    progress(
+        f"Sending up to {AT_ONCE} requests at a time, for at most about {options.budget_tokens:,} tokens a server."
+    )
     checks = [check for server in servers for check in await _audit_one(server, progress)]
     if len(servers) > 1:
         progress("Comparing the servers")

@@ -130,6 +130,7 @@ class Intake:
         prompt = admission.prompt_guess if admission.counted else body
         ledger = Ledger(self._state, self._arrival, facts, rules, headers, reservation.ticket, prompt, len(body))
         ledger.counted = self._counted
+        ledger.drawn = self._state.spot_checks.draw(self._arrival, renamed or body)
         return ledger, admission.clamped_body if clamped_to else renamed
 
     async def _choose_replica(self, facts: Facts) -> None:

@@ -10,6 +10,7 @@ from inferenceguard_filters.attempts import evidence
 from inferenceguard_filters.attempts.arrival import Arrival
 from inferenceguard_filters.attempts.charges import tokens_used
 from inferenceguard_filters.attempts.retries import RetryRules
+from inferenceguard_filters.attempts.spot_checks import Drawn, Finished
 from inferenceguard_filters.attempts.state import ProcessorState
 from inferenceguard_filters.attempts.traffic import Meter
 from inferenceguard_filters.contract import wire
@@ -49,6 +50,8 @@ class Ledger:
         self.model = arrival.policy.model.listed_name(facts.model)
         self.counted: set[bool] = set()
         """Whether its request has been counted as one that the guard acted on, and as one that it would have."""
+        self.drawn: Drawn | None = None
+        """Set if its answer is to have a spot check."""
         self.metered = ticket is not None
         self.retries = RetryRules(arrival, facts, state.meters)
         self.unfinished: list[asyncio.Future[None]] = []
@@ -207,7 +210,7 @@ class Ledger:
         self._meter.given_up.discard(self)
         if judge and judge.done:
             self._note_work()
-        self.give_up = lambda: None
+        self.give_up, drawn, self.drawn = lambda: None, self.drawn, None
         if not (judge and (judge.done or (judge.begun and self.rules.watch is Watch.FIRST_OUTPUT))):
             self._broke_off()
         if ticket := self._unsettled:
@@ -232,6 +235,9 @@ class Ledger:
             telemetry.unjudged.labels(guard, "response", judge.unjudged).inc()
         elif not self._first_fault and (judge.done or judge.begun):
             self._close_good(judge)
+            if drawn and self._tenant is not None:
+                finished = Finished(self.replica, self.facts.api, self.model, self._tenant, self._conversation)
+                self._state.spot_checks.check(drawn, finished, judge.answer if judge.done else None)
 
     def _broke_off(self) -> None:
         if not self._fate_is_known:

@@ -10,6 +10,7 @@ from inferenceguard_filters.attempts.departures import Departures
 from inferenceguard_filters.attempts.liveness import Liveness
 from inferenceguard_filters.attempts.load import Load
 from inferenceguard_filters.attempts.request_queue import RequestQueue
+from inferenceguard_filters.attempts.spot_checks import SpotChecks
 from inferenceguard_filters.attempts.traffic import Meters
 from inferenceguard_filters.budget.admission import Admitter
 from inferenceguard_filters.contract.policy import Policy
@@ -38,6 +39,7 @@ class ProcessorState:
         self.departures = Departures()
         self.policy_for_route = functools.lru_cache(_MAX_CACHED_ROUTES)(self._find_route)
         self.policies: dict[str, Policy] = {}
+        self.spot_checks = SpotChecks(telemetry, self.admitter, self.meters, self.load)
         self.version: str | None = None
         self.outcomes: deque[Outcome] = deque(maxlen=_MAX_UNSENT_OUTCOMES)
         self._giving_up: asyncio.Task[None] | None = None
@@ -51,6 +53,7 @@ class ProcessorState:
         self.policy_for_route.cache_clear()
         self.admitter.prepare(policies)
         self.telemetry.keep_only(policies)
+        self.spot_checks.follow(self.policies)
         self.news.set()
 
     def record(self, outcome: Outcome) -> None:
@@ -72,6 +75,7 @@ class ProcessorState:
     async def close(self) -> None:
         if self._giving_up:
             self._giving_up.cancel()
+        await self.spot_checks.close()
         await self.accounts.close()
         await self.admitter.close()
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from inferenceguard_filters.contract.policy.responses import ResponsePolicy
-from inferenceguard_filters.contract.reports import Traffic
+from inferenceguard_filters.contract.reports import Ending, Traffic
 from inferenceguard_filters.contract.traits import Trait
 from inferenceguard_filters.dialects.facts import Facts, Tools
 
@@ -59,6 +59,7 @@ class Meter:
     token_seconds: list[float] = field(default_factory=list)
     models: Counter[str] = field(default_factory=Counter)
     traits: dict[str, dict[int, list[str]]] = field(default_factory=dict)
+    failed_scorings: set[Ending] = field(default_factory=set)
     open: set[OpenAttempt] = field(default_factory=set)
     given_up: set[OpenAttempt] = field(default_factory=set)
     """Those that are still open only observe a stall, or already have their whole answer."""
@@ -110,8 +111,9 @@ class Meter:
             unseen_seconds=self.unseen_seconds,
             models=self.models,
             traits=self.traits,
+            failed_scorings=frozenset(self.failed_scorings),
         )
-        self.models, self.traits = Counter(), {}
+        self.models, self.traits, self.failed_scorings = Counter(), {}, set()
         self.requests = self.faults = self.answers = 0
         self.answer_seconds, self.worked, self.longest_wait_seconds, self.token_seconds = 0, False, 0, []
         return report
@@ -127,10 +129,9 @@ class Meters:
 
     def start(self, guard: str, replica: str) -> Meter:
         """Counts an attempt."""
-        meter = self._meters.get((guard, replica)) or self._meters.setdefault((guard, replica), Meter())
-        meter.requests, meter.used_at = meter.requests + 1, self.clock()
+        meter = self.of(guard, replica)
+        meter.requests += 1
         meter.quiet_since = meter.quiet_since if meter.open else meter.used_at
-        self._unreported.add((guard, replica))
         return meter
 
     def note_work(self, meter: Meter) -> bool:
@@ -139,6 +140,13 @@ class Meters:
         is_news = now - meter.quiet_since >= _LONG_QUIET_SECONDS
         meter.worked, meter.quiet_since, self.has_woken = True, now, self.has_woken or is_news
         return is_news
+
+    def of(self, guard: str, replica: str) -> Meter:
+        """For something to be noted in, which the next report will hold."""
+        meter = self._meters.get((guard, replica)) or self._meters.setdefault((guard, replica), Meter())
+        meter.used_at = self.clock()
+        self._unreported.add((guard, replica))
+        return meter
 
     def has_room(self, guard: str, replicas: Iterable[str]) -> bool:
         """Whether one of these is likely to take a request. In a pool that is full none is, so nothing is retried."""

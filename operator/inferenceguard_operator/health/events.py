@@ -15,6 +15,7 @@ class Reason(StrEnum):
     """Only in a conviction that an earlier release stored."""
     WORSE_THAN_PEERS = "WorseThanPeers"
     WORSE_THAN_LAST_REVISION = "WorseThanLastRevision"
+    UNLIKELY_ANSWERS = "UnlikelyAnswers"
     BEHAVIOUR_CHANGED = "BehaviourChanged"
     ADAPTER_FAILED = "AdapterFailed"
     UNRESPONSIVE = "Unresponsive"

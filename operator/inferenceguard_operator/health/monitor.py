@@ -17,14 +17,24 @@ from inferenceguard_filters.attempts.liveness import read_counters, read_page, s
 from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_filters.contract.policy.access import Access
-from inferenceguard_filters.contract.reports import Report
+from inferenceguard_filters.contract.reports import Ending, Report
 from inferenceguard_filters.engine_client import EngineClient
+from inferenceguard_filters.spot_checks import scorer
 from inferenceguard_filters.telemetry.logs import describe_bug
 from inferenceguard_operator.health import comparisons, metrics, samples, status
-from inferenceguard_operator.health.canaries import ADAPTER, Canary, adapter_questions, canaries_for, tool_questions
+from inferenceguard_operator.health.cache_canary import CachedPrompts
+from inferenceguard_operator.health.canaries import (
+    ADAPTER,
+    CACHE,
+    Canary,
+    adapter_questions,
+    canaries_for,
+    tool_questions,
+)
 from inferenceguard_operator.health.events import Event, Restart
 from inferenceguard_operator.health.evidence.agreement import Sampling
 from inferenceguard_operator.health.evidence.hangs import LOOK_SECONDS, Inactivity
+from inferenceguard_operator.health.evidence.spot_checks import try_scoring
 from inferenceguard_operator.health.pool import Pool
 from inferenceguard_operator.health.probe import USER_AGENT, SpeechHistory, probe
 from inferenceguard_operator.health.results import CanaryRun, Result, Verdict
@@ -72,6 +82,8 @@ class _Watched:
     """The groups on which an adapter is being checked, likewise alongside."""
     looking: set[Member] = field(default_factory=set)
     """Those whose counters are being read."""
+    is_scoring: bool = False
+    """A group is having its first try at a spot check."""
     view: View | None = None
     is_paused: bool = False
 
@@ -108,6 +120,7 @@ class Monitor(Collector):
         watched = self._guards.setdefault(policy.name, _Watched())
         pool, watched.policy, watched.is_paused = watched.pool, policy, paused
         pool.attached, pool.speculates = attached, policy.model.speculates
+        pool.spot_checks.model = policy.model
         pool.adapters.follow(policy.model, policy.holders)
         canaries = canaries_for(health, policy.model)
         if follows:
@@ -161,6 +174,7 @@ class Monitor(Collector):
                 watched.busy.clear()
                 watched.sampling.clear()
                 watched.checking.clear()
+                watched.is_scoring = False
                 watched.looking.clear()
 
     def _tick(self, tasks: asyncio.TaskGroup) -> None:
@@ -181,6 +195,22 @@ class Monitor(Collector):
         self._start_looks(tasks, active, now)
         self._start_samples(tasks, active, now)
         self._start_adapter_checks(tasks, active, now)
+        for watched in (one for one in active if not one.is_scoring):
+            if first := watched.pool.spot_checks.first_try_due(now):
+                watched.is_scoring = watched.pool.has_news = True  # Status records a first try.
+                tasks.create_task(self._try_scoring(watched, first))
+
+    async def _try_scoring(self, watched: _Watched, member: Member) -> None:
+        group, policy, ending = member.group, watched.policy, Ending.UNANSWERED
+        model = policy.model.model_copy(update={"names": (group.model_name,)}) if group.model_name else policy.model
+        try:
+            for address in group.addresses[:1]:
+                client = EngineClient(address, policy.access, scorer.TIMEOUT_SECONDS, scorer.USER_AGENT)
+                ending = await try_scoring(client, model, watched.pool.spot_checks.max_prompt_tokens)
+        except Exception as bug:
+            _log.error("A spot check failed with an error of ours.", extra={"fields": {"error": describe_bug(bug)}})
+        watched.pool.note_first_scoring(group.uid, ending, self._clock())
+        watched.is_scoring = False
 
     def _start_adapter_checks(self, tasks: asyncio.TaskGroup, active: list[_Watched], now: float) -> None:
         room = _MAX_ADAPTER_CHECKS - sum(len(one.checking) for one in self._guards.values())
@@ -244,9 +274,10 @@ class Monitor(Collector):
     async def _run_canary(self, watched: _Watched, member: Member, canary: Canary) -> CanaryRun:
         hangs, sent_at = watched.pool.hangs, self._clock()
         hangs.note_sent(member, canary, sent_at)
-        result = await _probe(
-            member, canary, watched.policy.access, on_token=lambda: hangs.note_work(member, self._clock())
+        ask = functools.partial(
+            _probe, member, access=watched.policy.access, on_token=lambda: hangs.note_work(member, self._clock())
         )
+        result = await (member.file(CachedPrompts).check(canary, ask) if canary.key == CACHE else ask(canary))
         watched.pool.note_canary(member.group.uid, canary, result, sent_at, self._clock())
         watched.counts.canaries[canary.name, result.verdict] += 1
         return CanaryRun(canary, result, sent_at, self._clock())

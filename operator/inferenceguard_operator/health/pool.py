@@ -8,7 +8,7 @@ to the pods.
 from collections.abc import Container, Sequence
 
 from inferenceguard_filters.contract.policy.health import HealthPolicy
-from inferenceguard_filters.contract.reports import Outcome, Traffic
+from inferenceguard_filters.contract.reports import Ending, Outcome, Traffic
 from inferenceguard_operator.health import machine, rotation
 from inferenceguard_operator.health.canaries import Canary, Like
 from inferenceguard_operator.health.events import Event, Reason, Restart
@@ -21,13 +21,14 @@ from inferenceguard_operator.health.evidence.hangs import HangEvidence, Inactivi
 from inferenceguard_operator.health.evidence.live_traffic import LiveTrafficEvidence
 from inferenceguard_operator.health.evidence.losses import LossEvidence
 from inferenceguard_operator.health.evidence.speed import SpeedEvidence, TrafficTotals
+from inferenceguard_operator.health.evidence.spot_checks import SpotCheckEvidence
 from inferenceguard_operator.health.incidents import Incidents
 from inferenceguard_operator.health.machine import OUT, Finding, Objection, Stage, Standing
 from inferenceguard_operator.health.results import UNREACHABLE, CanaryRun, Result
 from inferenceguard_operator.health.revisions import Revisions
 from inferenceguard_operator.health.roster import Member, Roster
 from inferenceguard_operator.health.samples import Missing, Sample
-from inferenceguard_operator.health.stored import History, Saved
+from inferenceguard_operator.health.stored import History, Saved, Scorers
 from inferenceguard_operator.spec.base import seconds
 from inferenceguard_operator.spec.health import Health, WhenAllFail
 from inferenceguard_operator.workloads.groups import Group
@@ -42,12 +43,14 @@ class Pool(Roster):
         self.hangs, self.agreement = HangEvidence(self, self.canaries), AgreementEvidence(self, self.canaries)
         self.adapters, self.losses = AdapterEvidence(self), LossEvidence(self, self.hangs)
         self.contract, self.incidents = ContractEvidence(self), Incidents(self, self.canaries)
+        self.spot_checks = SpotCheckEvidence(self, self.canaries)
         self.sources: list[Evidence] = [
             self.canaries,
             self.hangs,
             self.losses,
             self.contract,
             LiveTrafficEvidence(self),
+            self.spot_checks,
             self.adapters,
             self.agreement,
             SpeedEvidence(self),
@@ -92,6 +95,7 @@ class Pool(Roster):
     def restore(self, saved: Saved) -> None:
         """Follow it with `configure`, which drops what no longer applies."""
         self.agreement.safety.call_off()
+        self.spot_checks.restore(saved.scorers or Scorers())
         self.losses.forget()
         self.canaries.proven, self.canaries.all_fail = list(saved.proven), set(saved.all_fail)
         self.revisions, self._restarts.times = Revisions(saved.revisions, saved.acceptances), list(saved.restarts)
@@ -119,6 +123,7 @@ class Pool(Roster):
             bad_adapters=self.adapters.save() or None,
             incidents=self.incidents.latest or None,
             blames=self.incidents.blames or None,
+            scorers=self.spot_checks.state if self.spot_checks.is_on else None,
             restarts=self._restarts.times,
             revisions=[one.model_copy(deep=True) for one in self.revisions.known.values()],
             acceptances=self.revisions.acceptances,
@@ -159,6 +164,11 @@ class Pool(Roster):
             if self._waiting:
                 self._settle()
 
+    def note_first_scoring(self, uid: str, ending: Ending, now: float) -> None:
+        if member := self.members.get(uid):
+            self._now, self.has_news = now, True
+            self._hear(self.spot_checks.on_first_try(member, ending, now))
+
     def note_outcome(self, outcome: Outcome, now: float) -> None:
         if member := self._by_address.get(outcome.replica):
             self._now = now
@@ -182,6 +192,7 @@ class Pool(Roster):
             if member.standing.strikes and (not member.conviction or all(one.clears(member) for one in self.sources)):
                 self._hear([(member, machine.Cleared())])
         self._note_absences(now)
+        self.has_news |= self.spot_checks.catch_up(now)
         self._note_the_shunned()
         due = list(self._restarts.due(self, self.canaries.all_fail, now))
         self.events += [Event.about(group, Reason.RESTARTING, "is being restarted.") for group in due]
@@ -206,6 +217,7 @@ class Pool(Roster):
             all_bad=self.acts and bool(staying) and (Like.ALL in failing or all(staying)),
             has_lost_replica=self._has_lost_replica,
             hung=tuple(sorted(self._hung_addresses())) if self.acts else (),
+            spot_checks=self.spot_checks.policy,
         )
 
     def _hung_addresses(self) -> set[str]:

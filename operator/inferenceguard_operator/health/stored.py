@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 from inferenceguard_operator.health.events import Reason
@@ -105,6 +105,17 @@ class Blame(_AboutGroup):
     """The UID of a sound group of the same revision, on other nodes."""
 
 
+class Scorers(_Stored):
+    """What only the leader hears, and every operator replica must tell the processors about spot checks."""
+
+    processors: int = Field(default=1, ge=1)
+    """How many share the guard's tokens."""
+    suspects: list[str] = []
+    """UIDs."""
+    watched: list[str] = []
+    """The UIDs of the groups that have yet to show that they survived scoring."""
+
+
 class Saved(_Stored):
     groups: list[History] = []
     quarantined: list[str] = []
@@ -126,6 +137,7 @@ class Saved(_Stored):
     """The UIDs of the groups on which each adapter fails, by its name."""
     incidents: list[Incident] | None = None
     blames: list[Blame] | None = None
+    scorers: Scorers | None = None
 
     def rekeyed(self, keys: Mapping[str, str]) -> Self:
         """For what the first release stored, whose keys changed with the model. Those of other models are dropped."""

@@ -18,7 +18,7 @@ from inferenceguard_operator.health.canaries import WITH_TOOLS, Canary, Like
 from inferenceguard_operator.health.events import Event, Reason
 from inferenceguard_operator.health.evidence.base import Evidence, Findings, Remark
 from inferenceguard_operator.health.machine import Guilty, Objection, Withdrawn
-from inferenceguard_operator.health.results import SENSELESS, UNREACHABLE, CanaryRun, Result, Verdict
+from inferenceguard_operator.health.results import LEAKED, SENSELESS, UNABLE, UNREACHABLE, CanaryRun, Result, Verdict
 from inferenceguard_operator.health.roster import Member, Roster
 from inferenceguard_operator.workloads.groups import Group
 
@@ -198,6 +198,8 @@ class CanaryEvidence(Evidence):
         streak.misses = 0 if result.verdict is Verdict.PASSED else streak.misses + 1
         if result.verdict is Verdict.PASSED:
             self._passed(member, streak, run)
+        elif result == LEAKED:  # It needs no peer to show that, and may not happen twice in a row.
+            yield member, Guilty(Reason.CANARY_FAILED, f"It failed the canary {canary.name} ({result.reason}).")
         elif result.failed:
             if self._failure_convicts(member, streak, run):
                 text = f"It failed the canary {canary.name} {streak.failures} times in a row ({result.reason})"
@@ -229,7 +231,12 @@ class CanaryEvidence(Evidence):
         """It must pass all that is expected of its revision, but nothing that the serving groups cannot."""
         for canary in self.in_use:
             streak = member.file(Streaks)[canary.key]
-            if streak.passes or not self.expects(member, canary) or canary.key in self.all_fail:
+            if (
+                streak.passes
+                or streak.last == UNABLE
+                or not self.expects(member, canary)
+                or canary.key in self.all_fail
+            ):
                 continue
             if streak.last is None:
                 yield Objection("It is being asked the canaries.", is_answered=False)
