@@ -85,7 +85,7 @@ class SpotCheckEvidence(Evidence):
         kind = f"{spec.max_prompt_tokens}-token spot check" if spec else ""  # Another length needs another first try.
         if kind != self.safety.kind or not self.is_on:
             self.safety.call_off()
-            self.safety = ProbeSafety(kind, self._roster, self._canaries)
+            self.safety, self._tries = ProbeSafety(kind, self._roster, self._canaries), {}
         self._tries = {name: one for name, one in self._tries.items() if name in self._roster.revisions.known}
         for member in () if self.is_on else self._roster.members.values():
             member.files.pop(Checks, None)
@@ -106,10 +106,12 @@ class SpotCheckEvidence(Evidence):
 
     def catch_up(self, now: float) -> bool:
         """Whether `state` has changed."""
+        if not self.is_on:
+            return False
         self._heard_at = {node: at for node, at in self._heard_at.items() if now - at < _PROCESSOR_SECONDS}
-        serving = self._roster.serving if self.is_on else ()
+        serving = self._roster.serving
         state = Scorers(
-            processors=(len(self._heard_at) or self.state.processors) if self.is_on else 1,
+            processors=len(self._heard_at) or self.state.processors,
             suspects=[one.group.uid for one in serving if self._is_suspect(one)],
             watched=[one.group.uid for one in serving if self.safety.watches(one)],
         )
