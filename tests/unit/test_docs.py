@@ -103,6 +103,15 @@ def test_a_pages_links_lead_somewhere(page):
         check_link(link, page)
 
 
+def test_the_pages_that_the_product_names_exist():
+    files = [file for folder in FOLDERS for file in (ROOT / folder).rglob("*") if file.is_file()]
+    texts = [file.read_text() for file in files if file.suffix in ("", ".lua", ".py", ".tpl", ".txt", ".yaml")]
+    links = {link for text in texts for link in re.findall(r"(?<![\w/])docs/[\w-]+\.md(?:#[\w-]+)?", text)}
+    assert links
+    for link in links:
+        check_link(link)
+
+
 def test_the_manual_stays_short_enough_to_read():
     """Words are counted as `wc -w` counts them. A method, or a table for maintainers, belongs beside its code."""
     texts = [page.read_text() for page in (ROOT / "README.md", *(ROOT / "docs").rglob("*.md"))]

@@ -1,4 +1,4 @@
-"""The engines' routes that are open to callers but are in no dialect. docs/routes.md says where the list comes from.
+"""The engines' routes that are open to callers but are in no dialect. README.md says where the list comes from.
 
 A route that is in neither place is closed, so an admin route that an engine adds later is closed too. Each value is a
 regular expression that Python and Envoy read alike.
