@@ -49,7 +49,7 @@ def envoy_gateway_controller(cluster, folder, controller_name):
 
 @contextmanager
 def its_envoy(cluster, folder):
-    """Runs our Envoy with the arguments and volumes of the one Deployment that the controller makes. Yields that."""
+    """Runs our Envoy with the arguments and volumes of the one Deployment that the controller makes."""
     (deployment,) = wait_until(lambda: cluster.get("deployments", namespace=NAMESPACE), "Envoy's Deployment", 180)
     pod = deployment["spec"]["template"]["spec"]
     volumes = {one["name"]: one for one in pod["volumes"]}
@@ -74,7 +74,7 @@ def its_envoy(cluster, folder):
     command = [find_envoy(), *map(moved, pod["containers"][0]["args"]), "--disable-hot-restart"]
     with running(command, folder / "log", grace_seconds=0) as envoy:
         envoy.wait_until(lambda: answers(f"{_ADMIN}/ready"), "Envoy to be ready", 180)
-        yield deployment
+        yield envoy
 
 
 def config_in_force():

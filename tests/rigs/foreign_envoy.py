@@ -1,7 +1,8 @@
-"""Real Envoy, configured as each gateway's source would translate our objects. No gateway's controller runs.
+"""Real Envoy, configured as each gateway translates our objects. No gateway's controller runs.
 
-Followed: Envoy Gateway d32f282 (internal/xds/translator), Istio 86c9f01 (pilot/pkg/networking/core), and kgateway
-48460f7 (pkg/kgateway). Only what bears on the filter is modelled: route names, filter settings, buffers and timeouts.
+Envoy Gateway's listener, routes and clusters are those that its v1.9.0 really made, as tests/controllers recorded them.
+For Istio 86c9f01 (pilot/pkg/networking/core) and kgateway 48460f7 (pkg/kgateway), we follow the source, and model only
+what bears on the filter: route names, filter settings, buffers and timeouts.
 """
 
 import json
@@ -24,6 +25,7 @@ from rigs.processes import free_port, running
 FLAVOURS = (*api.CONTROLLERS, "by-hand")
 UNGUARDED_PREFIX = "/unguarded"
 """A second route to the same replicas, which the guard does not target."""
+RECORDING = Path(__file__).parents[1] / "data" / "gateways" / "envoy-gateway.json"
 
 _EXT_PROC = "filters.http.ext_proc.v3.ExternalProcessor"
 _ROUTER = extension("envoy.filters.http.router", "filters.http.router.v3.Router")
@@ -86,30 +88,40 @@ def serving(foreign):
 
 
 def _envoy_gateway(specs, routes, processor):
-    policy = specs["EnvoyExtensionPolicy"]
-    (settings,) = policy["extProc"]
-    mode, name = settings["processingMode"], "envoy.filters.http.ext_proc/envoyextensionpolicy/extproc/0"
-    ext_proc = extension(
-        name,
-        _EXT_PROC,
-        grpc_service={"envoy_grpc": {"cluster_name": "processor"}, "timeout": "10s"},
-        failure_mode_allow=settings["failOpen"],
-        message_timeout=settings["messageTimeout"],
-        allow_mode_override=mode["allowModeOverride"],
-        processing_mode={f"{way}_body_mode": mode[way]["body"].upper() for way in ("request", "response")},
-        request_attributes=mode["request"]["attributes"],
-        response_attributes=mode["response"]["attributes"],
-    )
-    enabled = {name: typed("envoy.config.route.v3.FilterConfig", config={})}
+    """The recording has a route with a guard that fails closed, and a route with none. Each of ours copies one."""
+    recorded, policy = json.loads(RECORDING.read_text()), specs["EnvoyExtensionPolicy"]
+    (settings,), (as_recorded,) = policy["extProc"], recorded["policy"]["extProc"]
+    ours = {key: settings[key] for key in ("backendRefs", "failOpen")}
+    assert settings == as_recorded | ours, "our policy has changed, so record its effect again with tests/controllers"
+    listener, (host,) = recorded["listener"], recorded["routes"]["virtual_hosts"]
+    (manager,) = listener["default_filter_chain"]["filters"]
+    ext_proc, _ = manager["typed_config"]["http_filters"]
+    ext_proc["typed_config"]["failure_mode_allow"] = settings["failOpen"]
+    guarded, unguarded = sorted(host["routes"], key=lambda one: "typed_per_filter_config" not in one)
+
+    def copy_for(route):
+        is_targeted = api.target("HTTPRoute", route["metadata"]["name"]) in policy["targetRefs"]
+        like = guarded if is_targeted else unguarded
+        own = _route(route, re.sub("/team/[^/]+/", "/{namespace}/{name}/", like["name"]), "15s")
+        return like | own | {"route": like["route"] | own["route"]}
+
+    processors = ext_proc["typed_config"]["grpc_service"]["envoy_grpc"]["cluster_name"]
     return {
-        "filters": [ext_proc | {"disabled": True}],
-        "routes": [
-            _route(one, "httproute/{namespace}/{name}/rule/0/match/0/*", "15s") | _if_targeted(one, policy, enabled)
-            for one in routes
-        ],
-        "cluster": _cluster("processor", [processor], http2=True),
-        "buffer_bytes": 32 << 20,  # From the ClientTrafficPolicy without which we do not attach.
+        "filters": [ext_proc],
+        "routes": list(map(copy_for, routes)),
+        "cluster": _without_discovery(recorded["clusters"][processors]) | _cluster(processors, [processor]),
+        "engine_settings": _without_discovery(recorded["clusters"][guarded["route"]["cluster"]]),
+        "listener_settings": _without(listener, "default_filter_chain"),
+        "http_settings": _without(manager["typed_config"], "@type", "rds", "access_log"),
     }
+
+
+def _without_discovery(cluster):
+    return _without(cluster, "type", "eds_cluster_config")
+
+
+def _without(settings, *keys):
+    return {key: value for key, value in settings.items() if key not in keys}
 
 
 def _kgateway(specs, routes, processor):
@@ -191,22 +203,20 @@ def _cluster(name, addresses, http2=False):
     return cluster | ({"typed_extension_protocol_options": protocol} if http2 else {})
 
 
-def _bootstrap(address, upstreams, filters, routes, cluster, buffer_bytes=1 << 20):
+def _bootstrap(
+    address, upstreams, filters, routes, cluster, engine_settings=(), listener_settings=(), http_settings=()
+):
+    http = {"stat_prefix": "http", "use_remote_address": True, "normalize_path": True} | dict(http_settings)
+    http["http_filters"] = [*filters, _ROUTER]
+    http["route_config"] = {"virtual_hosts": [{"name": "all", "domains": ["*"], "routes": routes}]}
     manager = extension(
         "envoy.filters.network.http_connection_manager",
         "filters.network.http_connection_manager.v3.HttpConnectionManager",
-        stat_prefix="http",
-        use_remote_address=True,
-        normalize_path=True,
-        http_filters=[*filters, _ROUTER],
-        route_config={"virtual_hosts": [{"name": "all", "domains": ["*"], "routes": routes}]},
+        **http,
     )
-    listener = {
-        "address": socket_address(address),
-        "per_connection_buffer_limit_bytes": buffer_bytes,
-        "filter_chains": [{"filters": [manager]}],
-    }
-    return {"static_resources": {"listeners": [listener], "clusters": [cluster, _cluster("engine", upstreams)]}}
+    listener = dict(listener_settings) | {"address": socket_address(address), "filter_chains": [{"filters": [manager]}]}
+    engine = dict(engine_settings) | _cluster("engine", upstreams)
+    return {"static_resources": {"listeners": [listener], "clusters": [cluster, engine]}}
 
 
 def add_grpc_cluster(foreign, name, address):

@@ -18,6 +18,8 @@ from inferenceguard_filters.extproc.exchange import Exchange
 from inferenceguard_filters.extproc.link import Link
 from inferenceguard_filters.extproc.messages import Message, Reply
 
+_ENVOY_GATEWAY_ROUTES = "httproute/"
+
 
 class Attached(Exchange):
     def __init__(self, state: ProcessorState, link: Link, guard: str) -> None:
@@ -29,6 +31,8 @@ class Attached(Exchange):
         if headers.get(":method") not in ("POST", "PUT") or message.request_headers.end_of_stream:
             return []  # The route is the user's, and so is whatever else it carries.
         route = messages.attribute(message, wire.ROUTE_ATTRIBUTE)
+        # Envoy Gateway has no field that allows it, so its Envoy would only log a warning for each slow first token.
+        self._link.may_ask_for_time = not route.startswith(_ENVOY_GATEWAY_ROUTES)
         policy = self._state.policies.get(self._guard) if self._guard else self._state.policy_for_route(route)
         path = engine_path(headers.get(":path", ""), policy.rewrites if policy else {})
         dialect = dialects.for_path(path)

@@ -19,6 +19,7 @@ _MAX_WAIT_SECONDS = wire.MESSAGE_TIMEOUT_SECONDS / 4
 
 class Link:
     def __init__(self, context: Any) -> None:
+        self.may_ask_for_time = True
         self._context = context
         self._writing = asyncio.Lock()
         self._unsent: deque[Reply] = deque()
@@ -36,7 +37,7 @@ class Link:
 
         Asking for more time costs a message, so we ask only once a reply has been owed for a while.
         """
-        if owes:
+        if owes and self.may_ask_for_time:
             self._more_time.set(_ASK_FOR_TIME_AFTER_SECONDS)
         else:
             self._more_time.clear()

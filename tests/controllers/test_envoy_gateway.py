@@ -1,0 +1,339 @@
+"""A guard under the real Envoy Gateway controller, through one Gateway's life, in order.
+
+The operator has the chart's own RBAC. Traffic passes an Envoy that gets all of its config from that controller.
+"""
+
+import json
+import os
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import pytest
+import yaml
+
+from inferenceguard_filters.contract import wire
+from rigs import cases
+from rigs import gateway_api as api
+from rigs.apiserver import api_server
+from rigs.client import CHAT, ask, question
+from rigs.engine import GOOD_TOKENS, Engine, chat_reply, chat_stream, empty, healthy
+from rigs.envoy_gateway import NAMESPACE as CONTROLLERS_NAMESPACE
+from rigs.envoy_gateway import URL, config_in_force, envoy_gateway_controller, its_envoy
+from rigs.foreign_envoy import RECORDING, UNGUARDED_PREFIX
+from rigs.gateway import guard_document
+from rigs.gateway_crds import holds
+from rigs.install import NAMESPACE, RELEASE, Operator, installed
+from rigs.manifests import condition, endpoint_slice, guard, status_when
+from rigs.private_network import private_network
+from rigs.processes import wait_until
+
+CONTROLLER = "example.com/renamed"
+GROUP = "gateway.envoyproxy.io"
+PROCESSORS = f"{RELEASE}-processor"
+NO_TIMEOUT = {"request": "0s"}
+JUDGED, UNJUDGED = 502, 200
+
+pytestmark = pytest.mark.timeout(900)
+
+
+def new(thing):
+    thing["metadata"].pop("creationTimestamp")
+    thing.pop("status", None)
+    return thing
+
+
+def theirs(kind, key, **spec):
+    return new(api.thing(f"{GROUP}/v1alpha1", kind, key, spec))
+
+
+def route(name, *rules):
+    for one in rules:
+        one["backendRefs"][0]["name"] = "llama"
+    return new(api.route(f"team/{name}", rules))
+
+
+def gateway(*more_listeners):
+    listeners = [one | {"allowedRoutes": {"namespaces": {"from": "All"}}} for one in (api.HTTP, *more_listeners)]
+    gateway_class, main = map(new, api.gateway("edge", listeners=listeners))
+    proxy = {"group": GROUP, "kind": "EnvoyProxy", "namespace": CONTROLLERS_NAMESPACE, "name": "edge"}
+    gateway_class["spec"] = {"controllerName": CONTROLLER, "parametersRef": proxy}
+    return gateway_class, main
+
+
+def envoy_proxy(**spec):
+    """Envoy closes what is left on a replaced listener after the drain, so a short one shows any needless change."""
+    return theirs("EnvoyProxy", f"{CONTROLLERS_NAMESPACE}/edge", concurrency=1, shutdown={"drainTimeout": "3s"}, **spec)
+
+
+def llama(*targets, name="llama", **spec):
+    references = [api.target("HTTPRoute", *one.split("#")) for one in targets or ["llama"]]
+    defaults = {"model": guard_document()["spec"]["model"], "health": {"canaries": []}, "failurePolicy": "FailClosed"}
+    return guard("team", name, "llama", targetRefs=references, **defaults | spec)
+
+
+def processors_endpoints(install, ready=True):
+    found = endpoint_slice(NAMESPACE, PROCESSORS, PROCESSORS, install.ports["attached"], ["gateway"])
+    found["ports"][0]["name"], found["endpoints"][0]["conditions"] = "grpc", {"ready": ready}
+    return found
+
+
+def by_user(request):
+    return empty(request) if request.json.get("user") == "unlucky" else healthy(request)
+
+
+@pytest.fixture(scope="module")
+def _network():
+    with private_network():
+        yield
+
+
+@pytest.fixture(scope="module")
+def _engine(_network):
+    with Engine(address=("0.0.0.0", 0)) as engine:
+        yield engine
+
+
+@pytest.fixture
+def engine(_engine):
+    _engine.play(by_user)
+    return _engine
+
+
+@pytest.fixture(scope="module")
+def install(tmp_path_factory, _engine):
+    folder = tmp_path_factory.mktemp
+    with (
+        api_server() as cluster,
+        envoy_gateway_controller(cluster, folder("controller"), CONTROLLER),
+        installed(cluster, folder("install"), "--set=attach.enabled=true") as install,
+    ):
+        operator = install.start_operator(Operator())
+        install.send_reviews_to(operator)
+        install.start_gateway(operator, attached_host="192.0.2.1")
+        for namespace in ("edge", "team"):
+            install.create_namespace(namespace)
+        install.serve("team", "llama", _engine)
+        routes = route("llama", api.rule(timeouts=NO_TIMEOUT)), route("other", api.rule(path=UNGUARDED_PREFIX))
+        cluster.apply(processors_endpoints(install), envoy_proxy(), *gateway(), *routes)
+        with its_envoy(cluster, folder("envoy")) as install.their_envoy:
+            wait_until(lambda: ask(URL, question()).status == 200, "the team's own route to work", 180)
+            yield install
+        assert "forbidden" not in operator.program.output(), "the chart's RBAC is missing a right"
+        assert "Traceback" not in operator.program.output()
+
+
+@pytest.fixture
+def cluster(install):
+    return install.cluster
+
+
+def fate(prefix=""):
+    """Of a request that the engine answers with nothing."""
+    return ask(URL, question(user="unlucky", stream=True), prefix + CHAT).status
+
+
+def attach(cluster, resource, prefix=""):
+    cluster.apply(resource)
+    status = status_when(cluster, "team", resource["metadata"]["name"], 120, Programmed="Programmed", Counting="Exact")
+    wait_until(lambda: fate(prefix) == JUDGED, "the gateway to call the guard")
+    fails_open = resource["spec"]["failurePolicy"] == "FailOpen"
+    wait_until(lambda: ("failure_mode_allow" in json.dumps(config_in_force()["listener"])) == fails_open, "its policy")
+    return status
+
+
+def limits(cluster):
+    return condition(status_when(cluster, "team", "llama")["ancestors"][0], "Limited")["message"]
+
+
+@contextmanager
+def steady_requests():
+    stop, statuses = threading.Event(), Counter()
+
+    def call():
+        while not stop.wait(0.05):
+            statuses[ask(URL, question()).status] += 1
+
+    with ThreadPoolExecutor(1) as pool:
+        calling = pool.submit(call)
+        try:
+            yield
+        finally:
+            stop.set()
+    calling.result()
+    assert statuses.keys() == {200}, statuses
+
+
+@contextmanager
+def open_stream(engine):
+    """It must arrive whole, however long it is held."""
+    begun, go_on = threading.Event(), threading.Event()
+    reply = chat_stream([*GOOD_TOKENS, lambda: go_on.wait(300), " Yes."])
+    engine.play(lambda request: reply if request.json.get("user") == "patient" else by_user(request))
+    with ThreadPoolExecutor(1) as pool:
+        request = question(user="patient", stream=True)
+        asking = pool.submit(ask, URL, request, on_piece=lambda _: begun.set(), timeout=300)
+        try:
+            assert begun.wait(60)
+            yield
+        finally:
+            go_on.set()
+    assert (asking.result().cut, asking.result().body) == (False, reply.body)
+
+
+def test_the_default_buffer_is_refused(cluster, engine):
+    cluster.apply(llama())
+    status = status_when(cluster, "team", "llama", 120, Accepted="Invalid")
+    assert "buffers only 32 KiB" in condition(status, "Accepted")["message"]
+    assert (made_here(cluster), fate()) == ([], UNJUDGED)
+
+
+def made_here(cluster):
+    return cluster.get("envoyextensionpolicies,referencegrants", "--all-namespaces")
+
+
+def test_a_policy_that_the_gateway_rejects_raises_no_buffer(cluster):
+    """It rejects one on a plain listener that shares its port."""
+    cluster.apply(*gateway(api.HTTP | {"name": "second", "hostname": "second.test"}))
+    cluster.kubectl("delete", "ig", "llama", "--namespace=team")
+    cluster.apply(new(api.client_policy(section="http")))
+    wait_until(lambda: "status" in cluster.get("clienttrafficpolicy", "buffers", namespace="edge"), "its verdict")
+    cluster.apply(llama())
+    message = condition(status_when(cluster, "team", "llama", Accepted="Invalid"), "Accepted")["message"]
+    assert "edge/buffers, which the gateway has rejected: ClientTrafficPolicy is being applied to multiple" in message
+    cluster.kubectl("delete", "ig", "llama", "--namespace=team")
+    cluster.apply(*gateway(), new(api.client_policy()))
+
+
+def test_attaching_fails_no_request_and_guards_only_the_target(cluster, engine):
+    """It fails open at first, since the gateway may use the filter a moment before it knows the processors."""
+    with steady_requests():
+        attach(cluster, llama(failurePolicy="FailOpen"))
+        attach(cluster, llama())
+    assert fate(UNGUARDED_PREFIX) == UNJUDGED
+    (policy,) = cluster.get("envoyextensionpolicies", namespace="team")
+    assert condition(policy["status"]["ancestors"][0], "Accepted")["status"] == "True"
+
+
+def test_the_quick_tests_run_on_what_the_controller_makes(cluster):
+    """With INFERENCEGUARD_RECORD=1, this writes the recording again."""
+    wanted = api.attached([*api.ready("envoy-gateway"), api.route()], fail_closed=True).objects[-1]["spec"]
+    (policy,) = cluster.get("envoyextensionpolicies", namespace="team")
+    wanted["extProc"][0]["backendRefs"] = policy["spec"]["extProc"][0]["backendRefs"]
+    assert holds(policy["spec"], wanted)
+    config = {"policy": wanted, **config_in_force()}
+    config["clusters"] = {name: one for name, one in config["clusters"].items() if "/team/" in name}
+    if os.environ.get("INFERENCEGUARD_RECORD"):
+        RECORDING.write_text(json.dumps(config, indent=1, sort_keys=True) + "\n")
+    assert config == json.loads(RECORDING.read_text())
+
+
+def test_port_9003_is_open_to_the_gateways_pods(cluster):
+    (deployment,) = cluster.get("deployments", namespace=CONTROLLERS_NAMESPACE)
+    labels = deployment["spec"]["template"]["metadata"]["labels"]
+    rule = cluster.get("networkpolicy", PROCESSORS, namespace=NAMESPACE)["spec"]["ingress"][0]
+    assert any(peer["podSelector"]["matchLabels"].items() <= labels.items() for peer in rule["from"])
+
+
+@pytest.mark.parametrize(
+    "case",
+    [case for case in cases.load("core", "field") if not case.keys() & {"peer", "spec"}],
+    ids=lambda case: case["id"],
+)
+def test_case(install, engine, case):
+    cases.play(case, URL, engine, retries=False)
+
+
+def test_large_requests_and_answers_pass_whole(install, engine):
+    engine.play(reply := chat_reply("".join(f" word{number}" for number in range(300_000))))
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A" * (8 << 20)}}
+    assert ask(URL, request := question([image])).body == reply.body
+    assert engine.received[0].json == request
+
+
+def test_a_slow_first_token_outlives_the_timeout_for_a_message_and_leaves_no_warning(install, engine):
+    logged = len(install.their_envoy.output())
+    engine.play(reply := chat_stream([lambda: time.sleep(wire.MAX_WAIT_SECONDS + 17), *GOOD_TOKENS]))
+    assert ask(URL, question(stream=True), timeout=120).body == reply.body
+    assert "[warning]" not in install.their_envoy.output()[logged:]
+
+
+def test_a_long_stream_outlives_the_gateways_deadlines_and_an_edit_of_its_guard(cluster, engine):
+    """The gateway gives a call to the processors 10 s, and a route 15 s."""
+    with open_stream(engine):
+        cluster.apply(llama(budget={"maxOutputTokens": 100}))
+        wait_until(lambda: ask(URL, question(max_tokens=101)).code == "max_tokens_exceeded", "the edit")
+        time.sleep(17)
+
+
+def test_a_change_of_the_filter_closes_streams_that_outlast_the_gateways_drain(cluster, engine):
+    """That is so for the whole listener, and for attaching and detaching too."""
+    begun = threading.Event()
+    engine.play(chat_stream([*GOOD_TOKENS, begun.set, lambda: time.sleep(120)]))
+    with ThreadPoolExecutor(1) as pool:
+        asking = pool.submit(ask, URL, question(stream=True), timeout=180)
+        assert begun.wait(60)
+        cluster.apply(llama(failurePolicy="FailOpen"))
+    assert asking.result().cut
+    engine.play(by_user)
+    attach(cluster, llama())
+
+
+def test_a_second_guard_takes_one_rule_and_follows_its_rewrite(cluster, engine):
+    rewrite = {
+        "type": "URLRewrite",
+        "urlRewrite": {"path": {"type": "ReplacePrefixMatch", "replacePrefixMatch": "/v1"}},
+    }
+    cluster.apply(route("shared", api.rule("theirs", "/theirs"), api.rule("ours", "/ours", filters=[rewrite])))
+    attach(cluster, llama("shared#ours", name="second", budget={"maxOutputTokens": 5}), "/ours")
+    assert (fate("/theirs"), fate()) == (UNJUDGED, JUDGED)
+    codes = [ask(URL, question(max_tokens=6), path).code for path in ("/ours/chat/completions", CHAT)]
+    assert codes == ["max_tokens_exceeded", None]
+    cluster.kubectl("delete", "ig", "second", "--namespace=team")
+    wait_until(lambda: fate("/ours") == UNJUDGED, "the second guard to leave")
+
+
+def test_a_denied_request_spends_no_quota_and_the_advised_order_keeps_it_from_the_guard(cluster, engine):
+    def denied(**fields):
+        return ask(URL, question(**fields), headers={"x-team": "a", "x-banned": "yes"}).status
+
+    quota = {"name": "teams", "key": {"header": "x-team"}, "tokens": 300, "per": "1h"}
+    attach(cluster, llama(quotas=[quota], budget={"maxOutputTokens": 100}))
+    banned = {"action": "Deny", "principal": {"headers": [{"name": "x-banned", "values": ["yes"]}]}}
+    rules = {"defaultAction": "Allow", "rules": [banned]}
+    cluster.apply(
+        theirs("SecurityPolicy", "edge/bans", targetRefs=[api.target("Gateway", "main")], authorization=rules)
+    )
+    wait_until(lambda: denied(max_tokens=1) == 403, "the ban")
+    assert [denied(max_tokens=100) for _ in range(10)] == [403] * 10
+    assert ask(URL, question(max_tokens=100), headers={"x-team": "a"}).status == 200
+    assert denied(max_tokens=101) == 400, "the guard comes first"
+
+    wait_until(lambda: "before SecurityPolicy edge/bans can deny it" in limits(cluster), "the advice")
+    order = yaml.safe_load(limits(cluster).partition("set filterOrder: ")[2].partition("].")[0] + "]")
+    cluster.apply(envoy_proxy(filterOrder=order))
+    wait_until(lambda: denied(max_tokens=101) == 403, "the ban to come first")
+    wait_until(lambda: "deny" not in limits(cluster), "the advice to go")
+    assert fate() == JUDGED
+
+
+@pytest.mark.parametrize(("policy", "status"), [("FailOpen", UNJUDGED), ("FailClosed", 500)])
+def test_with_no_ready_processor_the_failure_policy_decides(install, cluster, engine, policy, status):
+    attach(cluster, llama(failurePolicy=policy))
+    cluster.apply(processors_endpoints(install, ready=False))
+    wait_until(lambda: fate() == status, "the gateway to see that")
+    rejected = status_when(cluster, "team", "llama", Programmed="Rejected")
+    assert "no ready endpoints" in condition(rejected, "Programmed")["message"]
+    cluster.apply(processors_endpoints(install))
+    attach(cluster, llama(failurePolicy=policy))
+
+
+def test_deleting_a_guard_fails_no_request(cluster, engine):
+    with steady_requests():
+        attach(cluster, llama(failurePolicy="FailOpen"))
+        cluster.kubectl("delete", "ig", "llama", "--namespace=team")
+        wait_until(lambda: not made_here(cluster), "its objects to go")
+        wait_until(lambda: "ext_proc" not in json.dumps(config_in_force()["listener"]), "its filter to go")
+    assert fate() == UNJUDGED
