@@ -1,12 +1,17 @@
 """A group loses a worker, as a real API server tells it, and its leader goes on taking requests and answers none."""
 
+import json
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
 
-from rigs import replicas, worker_pods
+from inferenceguard_operator.workloads.pods import read_pod
+from inferenceguard_operator.workloads.presence import EngineState
+from rigs import manifests, replicas, worker_pods
+from rigs.apiserver import api_server
 from rigs.client import ask, question
 from rigs.engine import GOOD_TOKENS, chat_stream, chunk, stream_reply
 from rigs.fleet import Fleet
@@ -93,3 +98,22 @@ def test_workers_that_are_not_ready_or_have_no_probe_are_no_loss(fleet):
     fleet.set_pod_status("big-1-1", worker_pods.RUNNING)
     fleet.set_pod_status("big-2-1", worker_pods.EXITED)  # Once this is seen, the others have been.
     fleet.wait_for("Healthy", "Healthy", "Quarantined")
+
+
+@pytest.mark.thorough
+def test_the_real_node_controller_marks_the_pods_of_a_silent_node_as_we_expect():
+    def state():
+        return read_pod(cluster.get("pod", "worker", namespace="default")).presence.state
+
+    with api_server(controller_manager=True) as cluster:
+        node, pod = (
+            {"apiVersion": "v1", "kind": "Node", "metadata": {"name": "gpu"}},
+            manifests.pod("default", "worker"),
+        )
+        pod["spec"]["nodeName"] = "gpu"
+        cluster.apply(node | {"status": {"conditions": [{"type": "Ready", "status": "True"}]}}, pod)
+        cluster.kubectl(
+            "patch", "pod/worker", "--subresource=status", "-p", json.dumps({"status": worker_pods.RUNNING})
+        )
+        assert state() is EngineState.RUNNING
+        wait_until(lambda: time.sleep(2) or state() is EngineState.NODE_LOST, "the node's grace period to end", 150)
