@@ -1,6 +1,7 @@
 """vLLM's CPU build, and ways to break it while it runs."""
 
 import contextlib
+import ssl
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -49,19 +50,26 @@ def replicas() -> contextlib.AbstractContextManager[list[str]]:
 
 
 @contextlib.contextmanager
-def servers(*flags_of_each: Sequence[object], environment: Callable[[], dict[str, str]] = dict) -> Iterator[list[str]]:
-    """Starts the servers side by side, and yields their base URLs. `environment` is called for each."""
+def servers(
+    *flags_of_each: Sequence[object],
+    environment: Callable[[], dict[str, str]] = dict,
+    tls: ssl.SSLContext | None = None,
+) -> Iterator[list[str]]:
+    """Starts the servers side by side, and yields their base URLs. `environment` is called for each.
+
+    `tls` verifies servers whose flags give them a certificate.
+    """
     with tempfile.TemporaryDirectory(prefix="vllm-") as folder, contextlib.ExitStack() as stack:
         started = {}
         for flags in flags_of_each:
             port = free_port()
             line = serve("--host", "127.0.0.1", "--port", port, *flags)
             env = ENVIRONMENT | {"VLLM_PORT": str(free_port()), "VLLM_CACHE_ROOT": folder} | environment()
-            started[f"http://127.0.0.1:{port}"] = stack.enter_context(
+            started[f"{'https' if tls else 'http'}://127.0.0.1:{port}"] = stack.enter_context(
                 running(line, Path(folder, f"{port}.log"), env=env)
             )
         for url, server in started.items():
-            server.wait_until(lambda url=url: answers(f"{url}/health"), "vLLM to load its model", timeout=1500)
+            server.wait_until(lambda url=url: answers(f"{url}/health", tls), "vLLM to load its model", timeout=1500)
         yield list(started)
 
 
