@@ -1,15 +1,17 @@
 """`run` before engines that speak TLS. Each has a certificate for its own name only."""
 
 import contextlib
+import json
 import socket
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from rigs.client import question
 from rigs.engine import GOOD_TOKENS, Engine, Reply, chat_stream, chunk, empty, healthy, json_reply, stream_reply
-from rigs.gateway import COMMAND, gateway
+from rigs.gateway import COMMAND, gateway, guard_document
 from rigs.processes import free_port, wait_until
 from rigs.tls import Issuer
 
@@ -120,6 +122,33 @@ def test_a_replica_with_a_wrong_certificate_gets_no_request(running, issuer, tmp
         assert bad.received == []
     finally:
         issuer.secure(bad, "localhost")
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("resume", [False, True])
+def test_a_busy_engine_may_be_slow_to_shake_hands(issuer, resume):
+    spec = {"responses": {"resume": resume}, "health": {"canaries": []}}
+    with (
+        issuer.secure(Engine(), "localhost") as engine,
+        gateway(engine, spec=spec, flags=("--ca-file", issuer.ca_file)) as running,
+    ):
+        engine.socket.context.sni_callback = lambda *_: time.sleep(4)
+        assert running.ask(question(stream=True)).body == chat_stream(GOOD_TOKENS).body
+
+
+@pytest.mark.thorough
+def test_a_guard_falls_back_from_a_replica_that_is_refused(issuer, tmp_path):
+    """Envoy follows its own redirect by the caller's host, which must not have become the replica's."""
+    first = guard_document({"hostnames": ["a.example"], "fallback": {"guard": "spare"}}, "first")
+    spare = guard_document({"hostnames": ["b.example"], "model": {"names": ["spare"]}}, "spare")
+    (file := tmp_path / "guards.yaml").write_text("\n---\n".join(map(json.dumps, (first, spare))))
+    with issuer.secure(Engine(), "localhost") as secure, Engine() as plain:
+        flags = ("-f", file, "--ca-file", issuer.ca_file)
+        with gateway(f"first={secure.url}", f"spare={plain.url}", use_file=False, flags=flags) as running:
+            issuer.secure(secure, "other.example")
+            seen = running.ask(question(), headers={"host": "a.example"})
+        assert (seen.status, seen.headers["x-inferenceguard-fallback"], secure.received) == (200, "spare", [])
+        assert not [name for name in plain.received[0].headers if name.startswith("x-inferenceguard")]
 
 
 @pytest.mark.thorough

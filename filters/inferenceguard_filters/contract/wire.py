@@ -98,6 +98,8 @@ BUFFER_BYTES = 4 << 20
 MAX_WAIT_SECONDS = 30
 """The longest that a request waits for its turn. It is then refused, and never passed unchecked."""
 RETRY_AFTER_SECONDS = 2
+TLS_CONNECT_SECONDS = 10
+"""Longer than for plain HTTP. The kernel takes a connection for a busy engine, but only the engine can shake hands."""
 MESSAGE_TIMEOUT_SECONDS = 2
 """How long another gateway waits for a reply. It may have no other way to notice a processor that is paused."""
 BUSY_TIMEOUT_SECONDS = 60

@@ -75,6 +75,8 @@ class Stream:
             headers = [(name, host if name.lower() == "host" else value) for name, value in headers]
         origin, options = dial(leg.ledger.replica, access)
         url, options = URL(origin + request.raw_path, encoded=True), options | {"allow_redirects": False}
+        if access.tls:
+            options["timeout"] = aiohttp.ClientTimeout(total=None, sock_connect=wire.TLS_CONNECT_SECONDS)
         try:
             await leg.run(self._session.request(request.method, url, data=body, headers=headers, **options))
         finally:

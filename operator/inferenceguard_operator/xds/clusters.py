@@ -97,7 +97,8 @@ def _over_tls(plan: Plan) -> list[Json]:
     if wanted is None or wanted.authorities == "":
         return []
     names = {"name": guard, "alt_stat_name": f"tls/{guard}".replace(".", "_")}
-    return [replicas_cluster(**tls.name_from_host(wanted)) | names | {"transport_socket": tls.transport_socket(wanted)}]
+    transport = {"transport_socket": tls.transport_socket(wanted), "connect_timeout": f"{wire.TLS_CONNECT_SECONDS}s"}
+    return [replicas_cluster(**tls.name_from_host(wanted)) | names | transport]
 
 
 def _of_replicas(name: str, guard: str, retry_limit: Json, per_attempt: Json, **options: Json) -> Json:
