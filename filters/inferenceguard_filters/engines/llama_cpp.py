@@ -18,7 +18,7 @@ class LlamaCpp(Generic):
         return bos + rendered.removeprefix(bos) if tokenizer_adds_bos else rendered
 
     def question_about_text(self, text: Text) -> Question | None:
-        return "/tokenize", {"content": text.text, "add_special": text.add_special_tokens}
+        return "/tokenize", {"content": text.text, "add_special": True}
 
     def follow_up(self, answer: Json) -> Question | None:
         """Only its newest builds count a chat. All of them can render one, and then count the text."""

@@ -97,16 +97,15 @@ async def _as_fields(reader: Reader, request: Json, seam: Seam) -> tuple[Json, S
     )
     if is_old:
         raise SeamError("this build of llama.cpp is too old to continue a chat")
-    added = after.removeprefix(before if after.startswith(before) else before.rstrip())
     if seam.reasoning:
+        added = after.removeprefix(before.rstrip())
         is_faithful = added != after and seam.reasoning in added and added.endswith(seam.text or seam.reasoning)
     else:  # It writes an empty thought before the text, which is right only if the prompt had one.
         is_faithful = after.endswith(seam.text) and after.removesuffix(seam.text).split() == before.split()
-        added = seam.text
     if not is_faithful:
         raise SeamError(_ANOTHER_PROMPT)
-    tokens = await reader.tokens_of_text(added)
-    return continuation.with_prefill(request, seam.text, seam.reasoning), replace(seam, tokens=len(tokens))
+    prompt, whole = await asyncio.gather(*map(reader.tokens_of_text, (before, after)))
+    return continuation.with_prefill(request, seam.text, seam.reasoning), replace(seam, tokens=len(whole) - len(prompt))
 
 
 async def _restored(reader: Reader, chat: Json, prompt: list[Any], seam: Seam) -> tuple[str, Seam]:
