@@ -5,8 +5,8 @@ each answer is bounded in size and time, and nothing that the engine says can se
 """
 
 import contextlib
-from collections.abc import AsyncIterator, Iterator
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
@@ -37,12 +37,16 @@ class Untrusted(NoAnswer):
 class Response:
     def __init__(self, response: "aiohttp.ClientResponse") -> None:
         self.status, self.content_type = response.status, response.headers.get("content-type", "")
-        self._content = response.content
+        self.headers, self._content = response.headers, response.content
+        self.on_chunk: Callable[[bytes], None] | None = None
 
     async def chunk(self) -> bytes:
         """The next piece of the body, or nothing at its end. The caller decides how many pieces are enough."""
         with _as_no_answer():
-            return await self._content.read(_CHUNK_BYTES)
+            chunk = await self._content.read(_CHUNK_BYTES)
+        if self.on_chunk:
+            self.on_chunk(chunk)
+        return chunk
 
     async def read(self) -> bytes:
         """The whole body, or nothing if it is longer than MAX_ANSWER_BYTES."""
@@ -66,6 +70,7 @@ class EngineClient:
     access: Access = Access()
     timeout_seconds: float = 5
     user_agent: str = "inferenceguard"
+    headers: Mapping[str, str] = field(default_factory=dict)
 
     @contextlib.asynccontextmanager
     async def ask(self, path: str, body: Json | bytes | None = None) -> AsyncIterator[Response]:
@@ -84,7 +89,7 @@ class EngineClient:
     ) -> contextlib.AbstractAsyncContextManager["aiohttp.ClientResponse"]:
         import aiohttp  # It is slow to import, and many processors never ask anything.
 
-        headers = {"user-agent": self.user_agent, "accept-encoding": "identity"}
+        headers = {"user-agent": self.user_agent, "accept-encoding": "identity", **self.headers}
         if body is not None:
             headers["content-type"] = "application/json"
         if api_key := self.access.api_key:

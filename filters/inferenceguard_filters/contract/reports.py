@@ -5,6 +5,7 @@ from enum import StrEnum
 
 from inferenceguard_filters.contract.counting_state import CountingState
 from inferenceguard_filters.contract.frozen import Frozen
+from inferenceguard_filters.contract.policy.workers import Workers
 
 POLICY_TYPE_URL = "type.googleapis.com/inferenceguard.v1alpha1.Policy"
 """Each xDS resource of this type holds a `Policy` without its replicas, so that a change of one Pod resends none."""
@@ -26,6 +27,7 @@ class Endpoints(Frozen):
     pods: dict[str, str] = {}
     """Their Pods' names, by address."""
     holders: dict[str, tuple[str, ...]] = {}
+    workers: Workers = Workers()
 
 
 class Outcome(Frozen):
@@ -44,6 +46,10 @@ class Outcome(Frozen):
     """Its tenant's bucket, if it is a fault that counts when replicas and revisions are compared."""
     model: str = ""
     """The name that the request asked for, if some replica lists it."""
+    prefill: str = ""
+    """The prefill worker that read its prompt."""
+    worker: str = ""
+    """The one that answered, if the replica is a router and has named it."""
 
 
 class Ending(StrEnum):

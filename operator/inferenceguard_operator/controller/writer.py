@@ -105,7 +105,7 @@ class Writer:
             told = status.Event(event.type, event.reason, event.message)
             await self._attempt(partial(self._event, resource, told))
             if event.group:
-                pod = {"apiVersion": "v1", "kind": "Pod", "name": event.group.pod, "uid": event.group.uid}
+                pod = {"apiVersion": "v1", "kind": "Pod", "name": event.group.pod, "uid": event.group.whole_uid}
                 await self._attempt(partial(self._event, resource, told, pod))
 
     def _attachment_writes(self, model: Model, delivery: Delivery | None) -> Iterator[_Write]:

@@ -7,9 +7,8 @@ from inferenceguard_operator.health.evidence.base import Evidence, Findings
 from inferenceguard_operator.health.evidence.canaries import CanaryEvidence
 from inferenceguard_operator.health.machine import Stage
 from inferenceguard_operator.health.roster import Member, Roster
-from inferenceguard_operator.health.stored import Blame, Incident
+from inferenceguard_operator.health.stored import MAX_INCIDENTS, Blame, Incident
 
-_MAX_INCIDENTS = 10
 _MAX_MESSAGE_CHARS = 500
 _MAX_BLAMES = 32
 _BLAME_SECONDS = 7 * 86400
@@ -34,7 +33,7 @@ class Incidents(Evidence):
         if conviction := member.conviction:
             self._record(member, conviction.reason, conviction.evidence, conviction.since)
             if member.group.nodes and conviction.reason is not Reason.WORSE_THAN_LAST_REVISION:
-                others = [one for one in self.blames if one.uid != member.group.uid]
+                others = [one for one in self.blames if one.uid != member.group.whole_uid]
                 self.blames = [*others, self._blame(member, conviction.since)][-_MAX_BLAMES:]
         return ()
 
@@ -68,19 +67,19 @@ class Incidents(Evidence):
             message=message[:_MAX_MESSAGE_CHARS],
             at=at,
         )
-        self.latest = [*self.latest, incident][-_MAX_INCIDENTS:]
+        self.latest = [*self.latest, incident][-MAX_INCIDENTS:]
 
     def _blame(self, member: Member, at: float) -> Blame:
         group, nodes = member.group, set(member.group.nodes)
         sound = [one.group for one in self._roster.serving if self._is_sound(one)]
         twins = (one for one in sound if one.revision == group.revision and one.nodes and nodes.isdisjoint(one.nodes))
         return Blame(
-            uid=group.uid,
+            uid=group.whole_uid,
             pod=group.pod or group.name,
             nodes=list(group.nodes),
             revision=group.revision,
             excused=sorted(nodes.intersection(node for one in sound for node in one.nodes)),
-            witness=next((one.uid for one in twins), None),
+            witness=next((one.whole_uid for one in twins), None),
             at=at,
         )
 

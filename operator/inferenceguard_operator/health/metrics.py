@@ -1,7 +1,7 @@
 """Metric names are public API. Series are built at each scrape, so those of a guard or a group go when it does."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric, SummaryMetricFamily
@@ -21,7 +21,11 @@ class Counts:
     events: Counter[Reason] = field(default_factory=Counter)
 
 
-def families(guards: Mapping[str, tuple[Pool, Counts]]) -> Iterator[Metric]:
+def families(
+    guards: Mapping[str, tuple[Pool, Counts]], others: Mapping[str, Sequence[Pool]] | None = None
+) -> Iterator[Metric]:
+    """`guards` has the pools that take callers, and `others` each guard's pools of other roles."""
+    of_guard = {guard: [pool, *(others or {}).get(guard, ())] for guard, (pool, _) in guards.items()}
     groups = _gauge("groups", "Groups in each state.", "state")
     bad = _gauge("bad_group_info", "1 for each group that is failing, quarantined or held.", "group", "nodes", "reason")
     all_fail = _gauge("all_replicas_fail", "1 while every replica fails the canary.", "canary")
@@ -29,7 +33,7 @@ def families(guards: Mapping[str, tuple[Pool, Counts]]) -> Iterator[Metric]:
     canaries = CounterMetricFamily("inferenceguard_canaries", "Canaries run.", labels=("guard", "canary", "result"))
     events = CounterMetricFamily("inferenceguard_health_events", "Findings and actions.", labels=("guard", "reason"))
     for guard, (pool, counts) in guards.items():
-        rows = status.rows(pool)
+        rows = [row for one in of_guard[guard] for row in status.rows(one)]
         for state in status.ReportedState:
             groups.add_metric((guard, state), sum(row["state"] == state for row in rows))
         for row in rows:
@@ -40,8 +44,10 @@ def families(guards: Mapping[str, tuple[Pool, Counts]]) -> Iterator[Metric]:
             ):
                 bad.add_metric((guard, row["group"], ",".join(row["nodes"]), row["reason"]), 1)
         for canary in pool.canaries.in_use:
-            all_fail.add_metric((guard, canary.name), int(canary.key in pool.canaries.all_fail))
-        for member in pool.serving:
+            all_fail.add_metric(
+                (guard, canary.name), any(canary.key in one.canaries.all_fail for one in of_guard[guard])
+            )
+        for member in (member for one in of_guard[guard] for member in one.serving):
             if (distance := member.file(Sampling).nearest) is not None:
                 nearest.add_metric((guard, member.group.name), distance)
         # From zero, because increase() cannot see the event that creates a series.
@@ -54,7 +60,8 @@ def families(guards: Mapping[str, tuple[Pool, Counts]]) -> Iterator[Metric]:
     pools = {guard: pool for guard, (pool, _) in guards.items()}
     yield from _by_group(pools)
     suspect = _gauge("suspect_node_info", "1 for each node on which different groups have gone bad.", "node")
-    for guard, found in nodes.suspects({guard: pool.incidents.blames for guard, pool in pools.items()}).items():
+    blames = {guard: [blame for one in own for blame in one.incidents.blames] for guard, own in of_guard.items()}
+    for guard, found in nodes.suspects(blames).items():
         for one in found:
             suspect.add_metric((guard, one.node), 1)
     yield suspect

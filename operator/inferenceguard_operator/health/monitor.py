@@ -14,14 +14,14 @@ from prometheus_client.registry import Collector
 from pydantic import ValidationError
 
 from inferenceguard_filters.attempts.liveness import read_counters, read_page, says_it_works
-from inferenceguard_filters.contract.jsontext import Json
+from inferenceguard_filters.contract.jsontext import Json, as_object
 from inferenceguard_filters.contract.policy import Policy
-from inferenceguard_filters.contract.policy.access import Access
 from inferenceguard_filters.contract.reports import Ending, Report
 from inferenceguard_filters.engine_client import EngineClient
 from inferenceguard_filters.spot_checks import scorer
 from inferenceguard_filters.telemetry.logs import describe_bug
-from inferenceguard_operator.health import comparisons, metrics, samples, status
+from inferenceguard_operator.health import comparisons, metrics, ranks, roles, samples, status
+from inferenceguard_operator.health.asking import Asker
 from inferenceguard_operator.health.cache_canary import CachedPrompts
 from inferenceguard_operator.health.canaries import (
     ADAPTER,
@@ -31,17 +31,19 @@ from inferenceguard_operator.health.canaries import (
     canaries_for,
     tool_questions,
 )
+from inferenceguard_operator.health.clients import client_of
 from inferenceguard_operator.health.events import Event, Restart
 from inferenceguard_operator.health.evidence.agreement import Sampling
 from inferenceguard_operator.health.evidence.hangs import LOOK_SECONDS, Inactivity
 from inferenceguard_operator.health.evidence.spot_checks import try_scoring
 from inferenceguard_operator.health.pool import Pool
-from inferenceguard_operator.health.probe import USER_AGENT, SpeechHistory, probe
-from inferenceguard_operator.health.results import CanaryRun, Result, Verdict
+from inferenceguard_operator.health.probe import USER_AGENT
+from inferenceguard_operator.health.results import CanaryRun
 from inferenceguard_operator.health.roster import Member
 from inferenceguard_operator.health.stored import Saved
-from inferenceguard_operator.health.view import View
+from inferenceguard_operator.health.view import ROLES_KEY, View
 from inferenceguard_operator.spec.health import Health
+from inferenceguard_operator.workloads.endpoints import Role
 from inferenceguard_operator.workloads.groups import Group
 from inferenceguard_operator.workloads.presence import Presence
 
@@ -71,6 +73,8 @@ class _MetricsRead:
 
 @dataclass
 class _Watched:
+    """One pool of a guard."""
+
     pool: Pool = field(default_factory=Pool)
     counts: metrics.Counts = field(default_factory=metrics.Counts)
     policy: Policy = Policy(name="")
@@ -86,6 +90,15 @@ class _Watched:
     """A group is having its first try at a spot check."""
     view: View | None = None
     is_paused: bool = False
+    others: dict[Role, "_Watched"] = field(default_factory=dict)
+    """In the pool that takes callers: the guard's pools of other roles. Its `view` is of them all."""
+
+    @property
+    def all(self) -> list["_Watched"]:
+        return [self, *self.others.values()]
+
+    def joined_view(self) -> View:
+        return roles.joined(status.view(self.pool), {role: status.view(one.pool) for role, one in self.others.items()})
 
 
 class Monitor(Collector):
@@ -118,44 +131,58 @@ class Monitor(Collector):
         """
         follows = saved is not None and (policy.name not in self._guards or not self._running)
         watched = self._guards.setdefault(policy.name, _Watched())
-        pool, watched.policy, watched.is_paused = watched.pool, policy, paused
-        pool.attached, pool.speculates = attached, policy.model.speculates
-        pool.spot_checks.model = policy.model
-        pool.adapters.follow(policy.model, policy.holders)
-        canaries = canaries_for(health, policy.model)
-        if follows:
-            pool.restore(_read(saved, policy.name, canaries))
-        pool.configure(health, policy.enforce, canaries, groups, pod_uids)
-        if follows:  # Whoever saved it has told of it.
-            pool.events.clear()
+        canaries, stored = canaries_for(health, policy.model), as_object(as_object(saved).get(ROLES_KEY))
+        for role in (one for one in Role if not one.takes_callers and one not in watched.others):
+            if role in stored or any(group.role is role for group in groups):
+                watched.others[role] = _Watched(counts=watched.counts)
+        for key, one in [(None, watched), *watched.others.items()]:
+            # An encode worker answers none of our questions, so it is asked none, and never waits at its gate.
+            pool, one.policy, one.is_paused = one.pool, policy, paused or key is Role.ENCODE
+            pool.attached, pool.speculates = attached, policy.model.speculates
+            pool.spot_checks.model = policy.model
+            pool.adapters.follow(policy.model, policy.holders)
+            if follows:
+                pool.restore(_read(stored.get(key, {}) if key else saved, policy.name, canaries))
+            pool.share_restarts(watched.pool)
+            own = [group for group in groups if (group.role is key if key else group.role.takes_callers)]
+            settings = health.model_copy(update={"spot_checks": None}) if key else health
+            pool.configure(settings, policy.enforce and key is not Role.ENCODE, canaries, own, pod_uids)
+            if follows:  # Whoever saved it has told of it.
+                pool.events.clear()
         names = {ADAPTER, *(canary.name for canary in canaries)}
         watched.counts.canaries = Counter({key: n for key, n in watched.counts.canaries.items() if key[0] in names})
-        watched.view = status.view(pool)
+        watched.view = watched.joined_view()
         return watched.view
 
     def note_pods(self, guard: str, presences: Mapping[str, Presence]) -> None:
         """Of all that are in its namespace, by UID."""
-        self._guards[guard].pool.losses.follow(presences)
+        for watched in self._guards[guard].all:
+            watched.pool.losses.follow(presences)
 
     def keep_only(self, guards: Iterable[str]) -> None:
         for name in self._guards.keys() - set(guards):
             del self._guards[name]
 
     def view(self, guard: str) -> View:
-        return status.view(self._guards[guard].pool)
+        return self._guards[guard].joined_view()
 
     def note(self, report: Report) -> None:
         """A report counts only where `run` runs, so it must reach the leader."""
         now, guards = self._clock(), self._guards if self._running else {}
         for outcome in report.outcomes:
-            if watched := guards.get(outcome.guard):
+            for watched in guards[outcome.guard].all if outcome.guard in guards else ():
                 watched.pool.note_outcome(outcome, now)
         for traffic in report.traffic:
-            if watched := guards.get(traffic.guard):
+            for watched in guards[traffic.guard].all if traffic.guard in guards else ():
                 watched.pool.note_traffic(report.node, traffic, now)
 
     def collect(self) -> Iterator[Metric]:
-        return metrics.families({name: (one.pool, one.counts) for name, one in self._guards.items()})
+        others = {name: [one.pool for one in watched.others.values()] for name, watched in self._guards.items()}
+        return metrics.families({name: (one.pool, one.counts) for name, one in self._guards.items()}, others)
+
+    @property
+    def _pools(self) -> list[_Watched]:
+        return [one for watched in self._guards.values() for one in watched.all]
 
     async def run(self) -> None:
         """Runs until cancelled, and may then be run again."""
@@ -166,11 +193,11 @@ class Monitor(Collector):
                     started = time.thread_time()
                     self._tick(tasks)
                     rest = (time.thread_time() - started) * _REST_PER_TICK
-                    busy = any(watched.busy for watched in self._guards.values())
+                    busy = any(watched.busy for watched in self._pools)
                     await asyncio.sleep(max(rest, _BUSY_TICK_SECONDS if busy else _TICK_SECONDS))
         finally:
             self._running = False
-            for watched in self._guards.values():
+            for watched in self._pools:
                 watched.busy.clear()
                 watched.sampling.clear()
                 watched.checking.clear()
@@ -180,16 +207,17 @@ class Monitor(Collector):
     def _tick(self, tasks: asyncio.TaskGroup) -> None:
         now = self._clock()
         for name, watched in list(self._guards.items()):
-            self._publish(name, watched, watched.pool.advance(now))
-        room = min(_MAX_STARTS_PER_TICK, _MAX_IN_FLIGHT - sum(len(one.busy) for one in self._guards.values()))
-        active = [watched for watched in self._guards.values() if not watched.is_paused]
+            self._publish(name, watched, [restart for one in watched.all for restart in one.pool.advance(now)])
+        room = min(_MAX_STARTS_PER_TICK, _MAX_IN_FLIGHT - sum(len(one.busy) for one in self._pools))
+        active = [watched for watched in self._pools if not watched.is_paused]
         waiting = [(watched, member) for watched in active for member in _waiting(watched, now)]
         for watched, member in sorted(waiting, key=lambda entry: entry[0].pool.canaries.next_due(entry[1])):
             if room > 0 and len(watched.busy) < _MAX_IN_FLIGHT_PER_GUARD:
                 room -= 1
                 watched.busy.add(member.group.uid)
                 tasks.create_task(self._round(watched, member))
-                if now >= member.file(_MetricsRead).at + watched.pool.interval:
+                is_first_on_port = watched.pool.on_its_port(member)[0] is member
+                if is_first_on_port and now >= member.file(_MetricsRead).at + watched.pool.interval:
                     member.file(_MetricsRead).at = now
                     tasks.create_task(_read_metrics(watched, member))
         self._start_looks(tasks, active, now)
@@ -213,7 +241,7 @@ class Monitor(Collector):
         watched.is_scoring = False
 
     def _start_adapter_checks(self, tasks: asyncio.TaskGroup, active: list[_Watched], now: float) -> None:
-        room = _MAX_ADAPTER_CHECKS - sum(len(one.checking) for one in self._guards.values())
+        room = _MAX_ADAPTER_CHECKS - sum(len(one.checking) for one in self._pools)
         due = [(*check, watched) for watched in active for check in watched.pool.adapters.due(now)]
         for _, member, name, watched in sorted(due, key=lambda entry: entry[0]):
             uid, checking = member.group.uid, watched.checking
@@ -223,8 +251,7 @@ class Monitor(Collector):
                 tasks.create_task(self._check_adapter(watched, member, name))
 
     async def _check_adapter(self, watched: _Watched, member: Member, name: str) -> None:
-        pool, access, sent_at = watched.pool, watched.policy.access, self._clock()
-        ask = functools.partial(_probe, member, access=access)
+        pool, ask, sent_at = watched.pool, self._asker(watched, member).alone, self._clock()
         questions = adapter_questions(watched.policy.model, pool.canaries.model_chats)
         results = await comparisons.check_adapter(functools.partial(ask, adapter=name), ask, questions)
         pool.note_adapter(member.group.uid, name, results, sent_at, self._clock())
@@ -232,7 +259,7 @@ class Monitor(Collector):
         watched.checking.discard(member.group.uid)
 
     def _start_samples(self, tasks: asyncio.TaskGroup, active: list[_Watched], now: float) -> None:
-        room = _MAX_SAMPLING - sum(len(one.sampling) for one in self._guards.values())
+        room = _MAX_SAMPLING - sum(len(one.sampling) for one in self._pools)
         due = [(watched, member) for watched in active for member in watched.pool.due_samples(now)]
         for watched, member in sorted(due, key=lambda entry: entry[1].file(Sampling).due_at or 0):
             if (
@@ -251,8 +278,8 @@ class Monitor(Collector):
         model = model.model_copy(update={"names": (group.model_name,)}) if group.model_name else model
         sample: samples.Sample | samples.Missing = samples.Missing.FOR_NOW
         try:
-            for address in group.addresses[:1]:
-                client = EngineClient(address, watched.policy.access, _SAMPLE_SECONDS, USER_AGENT)
+            for endpoint in group.endpoints[:1]:
+                client = client_of(endpoint, watched.policy, _SAMPLE_SECONDS)
                 sample = await samples.take(client, model, watched.pool.canaries.model_embeds)
         except Exception as bug:
             _log.error("A sample failed with an error of ours.", extra={"fields": {"error": describe_bug(bug)}})
@@ -266,31 +293,44 @@ class Monitor(Collector):
             if canary and pool.members.get(uid) is member and member.group.addresses:
                 run = await self._run_canary(watched, member, canary)
                 if pool.canaries.takes_more_questions(member, run):
-                    ask = functools.partial(_probe, member, access=watched.policy.access)
-                    questions = tool_questions(canary.model)
+                    ask, questions = self._asker(watched, member).alone, tool_questions(canary.model)
                     pool.note_more_questions(uid, await comparisons.fails_with_tools(ask, questions), self._clock())
         watched.busy.discard(uid)
 
     async def _run_canary(self, watched: _Watched, member: Member, canary: Canary) -> CanaryRun:
         hangs, sent_at = watched.pool.hangs, self._clock()
         hangs.note_sent(member, canary, sent_at)
-        ask = functools.partial(
-            _probe, member, access=watched.policy.access, on_token=lambda: hangs.note_work(member, self._clock())
-        )
-        result = await (member.file(CachedPrompts).check(canary, ask) if canary.key == CACHE else ask(canary))
+        asker = self._asker(watched, member)
+        if canary.key == CACHE:
+            result = await member.file(CachedPrompts).check(canary, asker.alone)
+        else:
+            result = await asker.with_partners(canary, self._other_role(watched, member))
         watched.pool.note_canary(member.group.uid, canary, result, sent_at, self._clock())
         watched.counts.canaries[canary.name, result.verdict] += 1
         return CanaryRun(canary, result, sent_at, self._clock())
 
+    def _asker(self, watched: _Watched, member: Member) -> Asker:
+        return Asker(watched.policy, watched.pool, member, self._clock)
+
+    def _other_role(self, watched: _Watched, member: Member) -> list[Member]:
+        """The decode workers for a prefill worker, and the reverse."""
+        callers = self._guards.get(watched.policy.name, watched)
+        if member.group.role is Role.PREFILL:
+            return [one for one in callers.pool.serving if one.group.role in (Role.DECODE, Role.WHOLE)]
+        prefill = callers.others.get(Role.PREFILL)
+        return prefill.pool.serving if prefill and member.group.role is Role.DECODE else []
+
     def _start_looks(self, tasks: asyncio.TaskGroup, active: list[_Watched], now: float) -> None:
         """A group that keeps someone waiting is asked in other ways whether it works."""
-        room = min(_MAX_STARTS_PER_TICK, _MAX_IN_FLIGHT - sum(len(one.looking) for one in self._guards.values()))
+        room = min(_MAX_STARTS_PER_TICK, _MAX_IN_FLIGHT - sum(len(one.looking) for one in self._pools))
         due = [(watched, member) for watched in active for member in watched.pool.hangs.due_looks(now)]
         for watched, member in sorted(due, key=lambda entry: entry[1].file(Inactivity).looked_at):
-            if room > 0 and len(watched.looking) < _MAX_LOOKS_PER_GUARD and member not in watched.looking:
+            is_under_way = not watched.looking.isdisjoint(watched.pool.on_its_port(member))
+            if room > 0 and len(watched.looking) < _MAX_LOOKS_PER_GUARD and not is_under_way:
                 room -= 1
                 watched.looking.add(member)
-                member.file(Inactivity).looked_at = now
+                for rank in watched.pool.on_its_port(member):
+                    rank.file(Inactivity).looked_at = now
                 tasks.create_task(self._look(watched, member))
         for watched in active:
             for member, canary in watched.pool.hangs.take_canaries_alongside():
@@ -300,17 +340,25 @@ class Monitor(Collector):
         policy, hangs = watched.policy, watched.pool.hangs
         clients = [EngineClient(one, policy.access, LOOK_SECONDS, USER_AGENT) for one in member.group.addresses]
         try:
-            readings = await asyncio.gather(*map(read_counters, clients))
-            has_moved = hangs.note_counters(member, b"".join(readings), self._clock())
-            if not has_moved and any(await asyncio.gather(*(says_it_works(client, policy) for client in clients))):
-                hangs.note_work(member, self._clock())
+            counters = b"".join(await asyncio.gather(*map(read_counters, clients)))
+            on_port = watched.pool.on_its_port(member)
+            readings = zip(on_port, ranks.counters_by_rank(counters, len(on_port)), strict=True)
+            still = [one for one, own in readings if not hangs.note_counters(one, own, self._clock())]
+            # The engine's own word is for any of its ranks.
+            still = [one for one in still if len(on_port) == 1 or not one.file(ranks.OwnCounters).exist]
+            if still and any(await asyncio.gather(*(says_it_works(client, policy) for client in clients))):
+                for one in still:
+                    hangs.note_work(one, self._clock())
         finally:
             watched.looking.discard(member)
 
     def _publish(self, name: str, watched: _Watched, restarts: list[Restart]) -> None:
-        events, watched.pool.events = watched.pool.events, []
-        if events or watched.pool.has_news:
-            before, watched.view, watched.pool.has_news = watched.view, status.view(watched.pool), False
+        events, has_news = list[Event](), False
+        for pool in (one.pool for one in watched.all):
+            events, has_news = events + pool.events, has_news or pool.has_news
+            pool.events, pool.has_news = [], False
+        if events or has_news:
+            before, watched.view = watched.view, watched.joined_view()
             if watched.view != before:
                 self.on_change(name)
         for event in events:
@@ -337,27 +385,9 @@ async def _read_metrics(watched: _Watched, member: Member) -> None:
         for address in member.group.addresses:
             client = EngineClient(address, watched.policy.access, LOOK_SECONDS, USER_AGENT)
             if page := await read_page(client, "/metrics"):
-                for source in watched.pool.sources:
-                    source.on_metrics(member, address, page)
+                watched.pool.note_metrics(member, address, page)
     except Exception as bug:
         _log.error("Reading metrics failed with an error of ours.", extra={"fields": {"error": describe_bug(bug)}})
-
-
-async def _probe(
-    member: Member,
-    canary: Canary,
-    access: Access,
-    adapter: str | None = None,
-    on_token: Callable[[], None] = lambda: None,
-) -> Result:
-    try:
-        # That an adapter is mute says nothing of the base model.
-        name, speech = adapter or member.group.model_name, SpeechHistory() if adapter else member.file(SpeechHistory)
-        question = canary.for_name(name) if name else canary
-        return await probe(member.group.addresses, question, access, speech, on_token=on_token)
-    except Exception as bug:  # A mistake of ours must convict nobody, and must not stop the other guards' canaries.
-        _log.error("A canary failed with an error of ours.", extra={"fields": {"error": describe_bug(bug)}})
-        return Result(Verdict.INCONCLUSIVE, "an error of ours")
 
 
 def _read(saved: Json | None, guard: str, canaries: Sequence[Canary]) -> Saved:

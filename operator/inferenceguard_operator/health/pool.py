@@ -5,11 +5,15 @@ every mode. Which groups are out of rotation is worked out afresh after each cha
 to the pods.
 """
 
-from collections.abc import Container, Sequence
+import functools
+from collections.abc import Callable, Container, Sequence
+from dataclasses import replace
+from itertools import compress, count
 
 from inferenceguard_filters.contract.policy.health import HealthPolicy
+from inferenceguard_filters.contract.policy.workers import Workers
 from inferenceguard_filters.contract.reports import Ending, Outcome, Traffic
-from inferenceguard_operator.health import machine, rotation
+from inferenceguard_operator.health import machine, ranks, rotation
 from inferenceguard_operator.health.canaries import Canary, Like
 from inferenceguard_operator.health.events import Event, Reason, Restart
 from inferenceguard_operator.health.evidence.adapters import AdapterEvidence
@@ -22,6 +26,7 @@ from inferenceguard_operator.health.evidence.live_traffic import LiveTrafficEvid
 from inferenceguard_operator.health.evidence.losses import LossEvidence
 from inferenceguard_operator.health.evidence.speed import SpeedEvidence, TrafficTotals
 from inferenceguard_operator.health.evidence.spot_checks import SpotCheckEvidence
+from inferenceguard_operator.health.evidence.topology import Topology
 from inferenceguard_operator.health.incidents import Incidents
 from inferenceguard_operator.health.machine import OUT, Finding, Objection, Stage, Standing
 from inferenceguard_operator.health.results import UNREACHABLE, CanaryRun, Result
@@ -34,6 +39,7 @@ from inferenceguard_operator.spec.health import Health, WhenAllFail
 from inferenceguard_operator.workloads.groups import Group
 
 _MAY_RETURN_SECONDS = 600
+_FOR_OTHER_RANKS = Objection("It waits for the other ranks of its group.")
 
 
 class Pool(Roster):
@@ -44,6 +50,7 @@ class Pool(Roster):
         self.adapters, self.losses = AdapterEvidence(self), LossEvidence(self, self.hangs)
         self.contract, self.incidents = ContractEvidence(self), Incidents(self, self.canaries)
         self.spot_checks = SpotCheckEvidence(self, self.canaries)
+        self.topology, self._rank_counts = Topology(self), ranks.RankCounts()
         self.sources: list[Evidence] = [
             self.canaries,
             self.hangs,
@@ -54,13 +61,16 @@ class Pool(Roster):
             self.adapters,
             self.agreement,
             SpeedEvidence(self),
+            self.topology,
             self.incidents,
         ]
         self.events: list[Event] = []
         """For the caller to empty."""
         self.has_news = False
         """Its status may have changed. For the caller to reset."""
-        self._by_address: dict[str, Member] = {}
+        self._by_address: dict[str, list[Member]] = {}
+        self._wholes: dict[str, Group] = {}
+        self._configure_again: Callable[[], None] = lambda: None
         self._waiting: list[Member] = []
         self._restarts = rotation.Restarts()
         self._away_since: dict[Member, float] = {}
@@ -76,12 +86,10 @@ class Pool(Roster):
         groups: Sequence[Group],
         pod_uids: Container[str] = (),
     ) -> None:
-        self.health, self.interval, self.enforce, self.pod_uids = health, seconds(health.interval), enforce, pod_uids
-        known = self.members | self.unlisted
-        self.members = {group.uid: self._member_of(group, known.get(group.uid)) for group in groups}
-        self.unlisted = {uid: one for uid, one in known.items() if uid not in self.members and uid in pod_uids}
-        self.serving = [member for member in self.members.values() if member.group.addresses]
-        self._by_address = {address: member for member in self.serving for address in member.group.addresses}
+        self._configure_again = functools.partial(self.configure, health, enforce, canaries, groups, pod_uids)
+        self.health, self.interval, self.enforce = health, seconds(health.interval), enforce
+        self.pod_uids = ranks.WithRanks(pod_uids)
+        self._enrol(groups)
         for revision in self.canaries.follow(canaries, groups):
             self._accept(revision)
         for member in self.members.values():
@@ -91,6 +99,33 @@ class Pool(Roster):
         for source in self.sources:
             self._hear(source.on_change())
         self._settle()
+
+    def _enrol(self, groups: Sequence[Group]) -> None:
+        """A group's ranks start from its standing. While they cannot be asked they keep their own, and are no peers."""
+        self._wholes, known = {group.uid: group for group in groups}, self.members | self.unlisted
+        self._rank_counts.keep_only(self.pod_uids, ranks.WithRanks(self._wholes))
+        self.members = {
+            group.uid: self._member_of(group, known.get(group.uid) or _heir(known.get(group.whole_uid)))
+            for group in self._rank_counts.split(groups)
+        }
+        gone = self.members.keys() | self._wholes.keys()
+        self.unlisted = {uid: one for uid, one in known.items() if uid not in gone and uid in self.pod_uids}
+        for member in (one for one in self.unlisted.values() if one.group.whole_uid in self._wholes):
+            member.group = replace(member.group, endpoints=())
+        self.serving = [member for member in self.members.values() if member.group.addresses]
+        self.ranks_of, self._by_address = ranks.by_group(self.serving), {}
+        for member in self.serving:
+            for address in member.group.addresses:
+                self._by_address.setdefault(address, []).append(member)
+
+    def on_its_port(self, member: Member) -> list[Member]:
+        """The member, and the ranks that share its port, in their order."""
+        sharing = self._by_address.get(member.group.addresses[0], []) if member.group.shares_port else []
+        return sharing if member in sharing else [member]
+
+    def share_restarts(self, other: "Pool") -> None:
+        """The hourly limit is the guard's."""
+        self._restarts.times = other._restarts.times
 
     def restore(self, saved: Saved) -> None:
         """Follow it with `configure`, which drops what no longer applies."""
@@ -102,6 +137,7 @@ class Pool(Roster):
         self._has_lost_replica = bool(saved.has_lost_replica)
         self.incidents.latest, self.incidents.blames = list(saved.incidents or ()), list(saved.blames or ())
         self.canaries.fails_with_tools = bool(saved.fails_with_tools)
+        self._rank_counts = ranks.RankCounts(saved.ranks)
         self.adapters.restore(saved.bad_adapters or {})
         histories = {
             uid: History(uid=uid) for uid in (*saved.quarantined, *(saved.silent or ()), *(saved.losses or ()))
@@ -111,8 +147,9 @@ class Pool(Roster):
 
     def save(self) -> Saved:
         members = self.members | self.unlisted
+        is_alone = len(ranks.by_group(members.values())) == 1
         return Saved(
-            groups=[_history(one) for one in members.values() if one.standing.strikes or len(members) == 1],
+            groups=[_history(one) for one in members.values() if one.standing.strikes or is_alone],
             quarantined=sorted(uid for uid, one in members.items() if one.is_out),
             silent=sorted(uid for uid, one in members.items() if one.standing.stage is Stage.SILENT) or None,
             losses={uid: one.standing.loss for uid, one in members.items() if one.standing.loss} or None,
@@ -121,10 +158,11 @@ class Pool(Roster):
             all_fail=sorted(self.canaries.all_fail),
             fails_with_tools=self.canaries.fails_with_tools or None,
             bad_adapters=self.adapters.save() or None,
+            ranks=self._rank_counts.shown or None,
             incidents=self.incidents.latest or None,
             blames=self.incidents.blames or None,
             scorers=self.spot_checks.state if self.spot_checks.is_on else None,
-            restarts=self._restarts.times,
+            restarts=list(self._restarts.times),
             revisions=[one.model_copy(deep=True) for one in self.revisions.known.values()],
             acceptances=self.revisions.acceptances,
         )
@@ -170,17 +208,31 @@ class Pool(Roster):
             self._hear(self.spot_checks.on_first_try(member, ending, now))
 
     def note_outcome(self, outcome: Outcome, now: float) -> None:
-        if member := self._by_address.get(outcome.replica):
-            self._now = now
+        """A port's answers are counted for its first rank. The other workers that may have erred are only suspected."""
+        self._now, on_port = now, self._by_address.get(outcome.replica, [])
+        for member in on_port[:1]:
             for source in self.sources:
                 self._hear(source.on_outcome(member, outcome, now))
+        for member in (*on_port[1:], *self._by_address.get(outcome.prefill, ())):
+            self._hear(self.canaries.on_outcome(member, outcome, now))
+
+    def note_metrics(self, member: Member, address: str, page: bytes) -> None:
+        if member not in (on_port := self._by_address.get(address, [])):
+            return
+        if self._rank_counts.note_metrics(self._wholes[member.group.whole_uid], on_port, address, page):
+            self._configure_again()
+            self.note_metrics(self._by_address[address][0], address, page)
+        else:
+            for source in self.sources:
+                source.on_metrics(member, address, page)
+        self.has_news = True
 
     def note_traffic(self, node: str, traffic: Traffic, now: float) -> None:
-        if member := self._by_address.get(traffic.replica):
+        for index, member in enumerate(self._by_address.get(traffic.replica, ())):
             self._now = now
-            for source in self.sources:
+            for source in [self.hangs] if index else self.sources:
                 self._hear(source.on_traffic(member, node, traffic, now))
-        elif not traffic.replica:
+        if not traffic.replica:
             self.hangs.note_unplaced(traffic)
 
     def advance(self, now: float) -> list[Restart]:
@@ -191,6 +243,7 @@ class Pool(Roster):
         for member in self.members.values():
             if member.standing.strikes and (not member.conviction or all(one.clears(member) for one in self.sources)):
                 self._hear([(member, machine.Cleared())])
+        self.has_news, self.topology.has_news = self.has_news or self.topology.has_news, False
         self._note_absences(now)
         self.has_news |= self.spot_checks.catch_up(now)
         self._note_the_shunned()
@@ -216,20 +269,32 @@ class Pool(Roster):
             refuses_tools=Like.TOOLS in refused,
             all_bad=self.acts and bool(staying) and (Like.ALL in failing or all(staying)),
             has_lost_replica=self._has_lost_replica,
-            hung=tuple(sorted(self._hung_addresses())) if self.acts else (),
+            hung=self._hung_addresses() if self.acts else (),
             spot_checks=self.spot_checks.policy,
         )
 
-    def _hung_addresses(self) -> set[str]:
+    @property
+    def workers(self) -> Workers:
+        in_rotation = ranks.flags(self.serving, set(rotation.taking_requests(self)))
+        hung = ranks.flags(self.serving, self._hung() if self.acts else ())
+        partly = {at: tuple(compress(count(), flags)) for at, flags in hung.items() if not all(flags)}
+        return Workers(ranks=in_rotation, hung_ranks=partly)
+
+    def _hung_addresses(self) -> tuple[str, ...]:
+        hung = self._hung()
+        wholly = (address for address, members in self._by_address.items() if hung.issuperset(members))
+        return tuple(sorted(self.losses.dead_addresses.union(wholly)))
+
+    def _hung(self) -> set[Member]:
         """Where requests wait in vain. The last group's are given up only when it has both lost a Pod and stalled."""
-        hung, taking = self.losses.dead_addresses, set(rotation.taking_requests(self))
+        hung, taking = set[Member](), set(rotation.taking_requests(self))
         for member in self.serving:
             if member in taking:
                 is_hung = self.losses.is_down(member) and member.file(Inactivity).has_stalled
             else:
                 is_unresponsive = member.is_convicted_as(Reason.UNRESPONSIVE) and is_silent(member)
                 is_hung = is_unresponsive or self.losses.is_down(member)
-            hung.update(member.group.addresses if is_hung else ())
+            hung.update([member] if is_hung else ())
         return hung
 
     def _note_the_shunned(self) -> None:
@@ -281,7 +346,7 @@ class Pool(Roster):
             (member, finding), before = found, found[0].standing
             if self.adapters.delays(member, finding, self._now):
                 continue
-            self._step(member, finding)
+            self._step(member, self.topology.with_workers(member, finding))
             if member.conviction and not before.conviction:
                 for source in self.sources:
                     self._hear(source.on_conviction(member))
@@ -293,15 +358,21 @@ class Pool(Roster):
         standing, events = machine.step(member.standing, finding, at)
         self.has_news |= standing != member.standing
         member.standing = standing
-        self.events += events
+        is_bystander = isinstance(finding, machine.TakenOut) and not (
+            member.conviction or member.group.quarantine_by_hand
+        )
+        self.events += [] if is_bystander else events  # The Event of the bad rank speaks for its group.
         if isinstance(finding, machine.Admitted) and member.group.addresses:
             self.revision_of(member).has_served = True
 
     def _settle(self) -> None:
         """Draws what follows from the groups' standings: first who passes the gate, and then who is in rotation."""
         peers = [member for member in self.serving if not member.waits]
-        for member in self._waiting:
-            self._step(member, self._at_the_gate(member, peers))
+        for together in ranks.by_group(self._waiting).values():
+            findings = {member: self._at_the_gate(member, peers) for member in together}
+            objection = next((one for one in findings.values() if isinstance(one, Objection)), None)
+            for member, finding in findings.items():
+                self._step(member, finding if isinstance(finding, Objection) or not objection else _FOR_OTHER_RANKS)
         self._waiting = [member for member in self._waiting if member.waits]
         out = set(rotation.to_keep_out(self, self.canaries))
         for member in self.members.values():
@@ -321,6 +392,10 @@ class Pool(Roster):
         if not objections or (is_alone and any(objection.is_answered for objection in objections)):
             return machine.Admitted()
         return max(objections, key=lambda one: (one.is_firm, one.is_answered))
+
+
+def _heir(whole: Member | None) -> Member | None:
+    return whole and Member(Group("", "", ()), whole.standing, whole.has_passed, restarted_at=whole.restarted_at)
 
 
 def _history(member: Member) -> History:

@@ -54,9 +54,19 @@ async def probe(
     on_token: Callable[[], None] = lambda: None,
 ) -> Result:
     """A group passes when every pod that serves passes every repeat."""
+    clients = [EngineClient(address, access, timeout_seconds, USER_AGENT) for address in addresses]
+    return await probe_through(clients, canary, speech, silence_seconds, on_token)
+
+
+async def probe_through(
+    clients: Sequence[EngineClient],
+    canary: Canary,
+    speech: SpeechHistory,
+    silence_seconds: float = _SILENCE_SECONDS,
+    on_token: Callable[[], None] = lambda: None,
+) -> Result:
     worst = PASSED
-    for address in addresses:
-        client = EngineClient(address, access, timeout_seconds, USER_AGENT)
+    for client in clients:
         for _ in range(canary.repeat):
             if canary.few_tokens:
                 result = await _Listener(client, canary, *canary.few_tokens, speech, on_token).ask(silence_seconds)

@@ -17,7 +17,7 @@ _T = TypeVar("_T")
 
 @dataclass(slots=True, eq=False)
 class Member:
-    """One group of a pool."""
+    """One group of a pool, or one data-parallel rank of a group."""
 
     group: Group
     standing: Standing = Standing()
@@ -70,6 +70,8 @@ class Roster:
     """The groups that the Service lists, by UID."""
     serving: list[Member] = field(default_factory=list)
     """Those of them that can be asked something."""
+    ranks_of: dict[str, list[Member]] = field(default_factory=dict)
+    """Those again, by the UID of the whole group. A group without data-parallel ranks is one member."""
     unlisted: dict[str, Member] = field(default_factory=dict)
     """The groups that still exist, though the Service has stopped listing them. They keep their standing."""
     pod_uids: Container[str] = ()
@@ -85,6 +87,10 @@ class Roster:
     def has_unlisted_peers(self) -> bool:
         """A Service's Pods come back in any order, so a bad group that is listed first only seems to be alone."""
         return any(one.group.addresses and one.is_in_rotation for one in self.unlisted.values())
+
+    def whole(self, member: Member) -> list[Member]:
+        """The member, and the other ranks of its group."""
+        return self.ranks_of.get(member.group.whole_uid) or [member]
 
     def revision_of(self, member: Member) -> Revision:
         return self.revisions.known[member.group.revision]

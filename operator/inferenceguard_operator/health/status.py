@@ -1,6 +1,6 @@
 """A pool's health, worded for `status`. It changes only when a finding does, so it costs few writes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from enum import StrEnum
 
 from inferenceguard_filters.contract.jsontext import Json
@@ -13,9 +13,14 @@ from inferenceguard_operator.health.reach import why_unreachable
 from inferenceguard_operator.health.roster import Member
 from inferenceguard_operator.health.view import View
 from inferenceguard_operator.spec.health import HealthAction
+from inferenceguard_operator.workloads.groups import whole_uid
 from inferenceguard_operator.workloads.pods import Gate, GateReason
 
 _SILENT = "It shows no sign of work, but may only be busy. It gets no new requests, and keeps those that it has."
+_GATES_IN_ORDER = (
+    *(GateReason.HELD, GateReason.AWAITING_WORKERS, GateReason.VERIFYING),
+    *(GateReason.ADMITTED, GateReason.QUARANTINED),
+)
 
 
 class ReportedState(StrEnum):
@@ -32,7 +37,7 @@ class ReportedState(StrEnum):
 
 def view(pool: Pool) -> View:
     saved = pool.save().model_dump(mode="json", by_alias=True, exclude_none=True)
-    gates = {member.group.uid: _gate_of(pool, member) for member in pool.serving if member.group.gated}
+    gates = {uid: _gate_of_all(pool, ranks) for uid, ranks in pool.ranks_of.items() if ranks[0].group.gated}
     return View(
         pool.replicas,
         pool.policy,
@@ -40,9 +45,10 @@ def view(pool: Pool) -> View:
         rows(pool),
         saved,
         gates,
-        frozenset(pool.members),
-        frozenset(pool.unlisted),
+        frozenset(map(whole_uid, pool.members)),
+        frozenset(map(whole_uid, pool.unlisted)),
         pool.adapters.holders,
+        pool.workers,
     )
 
 
@@ -58,6 +64,12 @@ def condition(pool: Pool) -> Json:
     """`Healthy`, without the times and the generation."""
     status, reason, message = _overall(pool)
     return {"type": "Healthy", "status": status, "reason": reason, "message": " ".join([message, *_notes(pool)])}
+
+
+def _gate_of_all(pool: Pool, ranks: Sequence[Member]) -> Gate:
+    """It is closed while any rank waits, and then only while all are out."""
+    gates = [_gate_of(pool, member) for member in sorted(ranks, key=lambda one: not one.conviction)]
+    return min(gates, key=lambda gate: _GATES_IN_ORDER.index(GateReason(gate.reason)))
 
 
 def _gate_of(pool: Pool, member: Member) -> Gate:
@@ -85,6 +97,8 @@ def _describe(pool: Pool, member: Member) -> tuple[ReportedState, str, str]:
         case Stage.QUARANTINED | Stage.SET_ASIDE if _is_out(pool, member):
             if conviction and not by_hand:
                 return ReportedState.QUARANTINED, conviction.reason, conviction.evidence
+            if not by_hand and (bad := next((one for one in pool.whole(member) if one.conviction), None)):
+                return ReportedState.QUARANTINED, "GroupQuarantined", f"Its group is out for {bad.group.name}."
             return ReportedState.QUARANTINED, "Annotated", "Its annotation keeps it out of rotation."
         case _ if loss and _is_out(pool, member):
             return ReportedState.QUARANTINED, Reason.POD_LOST, loss.message
@@ -113,7 +127,7 @@ def _describe(pool: Pool, member: Member) -> tuple[ReportedState, str, str]:
 def _is_out(pool: Pool, member: Member) -> bool:
     group = member.group
     if member.is_out:
-        return bool(group.gated) or not pool.attached
+        return all(one.is_out for one in pool.whole(member)) if group.gated else not pool.attached
     has_gate_closed = bool(group.gated) and not group.may_start_in_order
     return _is_left_out_for_its_loss(pool, member) and (has_gate_closed or not pool.attached)
 
@@ -123,6 +137,8 @@ def _is_left_out_for_its_loss(pool: Pool, member: Member) -> bool:
 
 
 def _why_still_in(pool: Pool, member: Member) -> str:
+    if member.is_out and member.group.gated:
+        return "Its gate stays open, since its group cannot be spared. The guard's own Service leaves this rank out."
     if member.is_out or _is_left_out_for_its_loss(pool, member):
         return "It stays in rotation on your gateway, which cannot quarantine. The guard's own Service leaves it out."
     by_hand = member.group.quarantine_by_hand

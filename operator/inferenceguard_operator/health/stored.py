@@ -9,6 +9,8 @@ from pydantic.alias_generators import to_camel
 from inferenceguard_operator.health.events import Reason
 from inferenceguard_operator.health.stored_traffic import LiveRecord
 
+MAX_INCIDENTS = 10
+
 
 class _Stored(BaseModel):
     model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True, extra="ignore", allow_inf_nan=False)
@@ -135,6 +137,8 @@ class Saved(_Stored):
     """Every replica fails with tools, and one has done so on several questions that it answers without them."""
     bad_adapters: dict[str, list[str]] | None = None
     """The UIDs of the groups on which each adapter fails, by its name."""
+    ranks: dict[str, int] | None = None
+    """How many a Pod's metrics show, where its flags do not."""
     incidents: list[Incident] | None = None
     blames: list[Blame] | None = None
     scorers: Scorers | None = None

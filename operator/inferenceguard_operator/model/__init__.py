@@ -61,7 +61,7 @@ def _with_a_last_resort(guarded: Guarded) -> Guarded:
 
 
 def _with_suspect_nodes(guards: Sequence[Guarded], health: Mapping[str, View]) -> list[Guarded]:
-    blames = {key: list(map(Blame.model_validate, view.saved.get("blames", ()))) for key, view in health.items()}
+    blames = {key: list(map(Blame.model_validate, view.of_all_roles("blames"))) for key, view in health.items()}
     found = nodes.suspects(blames)
     return [replace(one, suspect_nodes=tuple(own)) if (own := found.get(one.resource.key)) else one for one in guards]
 
@@ -69,9 +69,13 @@ def _with_suspect_nodes(guards: Sequence[Guarded], health: Mapping[str, View]) -
 def _with_health(guarded: Guarded, view: View | None) -> Guarded:
     if guarded.plan is None or view is None:
         return guarded
-    allowed = set(view.replicas)
+    allowed, ready = set(view.replicas), {one.address for one in guarded.replicas if one.in_rotation}
+    roles = {name: getattr(view.workers, name) for name in ("prefillers", "encoders")}
+    workers = view.workers.model_copy(
+        update={name: tuple(filter(ready.__contains__, addresses)) for name, addresses in roles.items() if addresses}
+    )
     replicas = tuple(one if one.address in allowed else replace(one, in_rotation=False) for one in guarded.replicas)
     in_rotation = tuple(sorted({one.address for one in replicas if one.in_rotation}))
     holders = guarded.plan.policy.holders | dict(view.holders)
-    plan = guarded.plan.with_policy(replicas=in_rotation, health=view.policy, holders=holders)
+    plan = guarded.plan.with_policy(replicas=in_rotation, health=view.policy, holders=holders, workers=workers)
     return replace(guarded, replicas=replicas, health=view, plan=plan)

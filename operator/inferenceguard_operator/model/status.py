@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from inferenceguard_filters.contract.jsontext import Json
+from inferenceguard_operator.health.stored import MAX_INCIDENTS
 from inferenceguard_operator.model import attached
 from inferenceguard_operator.model.claims import JUST_NOW
 from inferenceguard_operator.model.delivery import Delivery
@@ -68,7 +69,8 @@ def derive(guarded: Guarded, delivery: Delivery, refusals: Mapping[tuple[str, st
         status["attachedRoutes"] = list(policy.routes)
     if guarded.health:
         status |= {"replicas": guarded.health.rows, "health": guarded.health.saved}
-        status["history"] = [_incident(one) for one in reversed(guarded.health.saved.get("incidents", ()))]
+        incidents = sorted(guarded.health.of_all_roles("incidents"), key=lambda one: one["at"])[-MAX_INCIDENTS:]
+        status["history"] = [_incident(one) for one in reversed(incidents)]
         status["suspectNodes"] = [
             {"node": one.node, "groups": one.groups, "pods": list(one.pods), "time": timestamp(one.at)}
             for one in guarded.suspect_nodes

@@ -39,7 +39,9 @@ class Claim(Part):
 
 class GroupHealth(Part):
     group: str
-    """The Pod, or the group of Pods, that makes one replica."""
+    """The Pod, or the group of Pods, that makes one replica. A data-parallel rank has its own row: POD/rank-N."""
+    role: str | None = None
+    """prefill or encode, for a worker that takes no callers."""
     nodes: list[str] = []
     """Where its Pods run."""
     state: str

@@ -20,6 +20,19 @@ class Role(StrEnum):
         return self not in (Role.PREFILL, Role.ENCODE)
 
 
+class Wiring(NamedTuple):
+    """What a Pod's command says of how it must be asked."""
+
+    bootstrap_port: int = 0
+    """Set for an SGLang worker with no sidecar. Each request names this port of the prefill worker."""
+    is_dynamo: bool = False
+    """Dynamo's frontend names the worker only when it is asked to."""
+
+    def takes_rank_header(self, role: Role) -> bool:
+        """SGLang's decode worker works out the prefill rank for itself."""
+        return not (self.bootstrap_port and role is Role.PREFILL)
+
+
 class Endpoint(NamedTuple):
     address: str
     """`IP:port`."""
@@ -29,3 +42,4 @@ class Endpoint(NamedTuple):
     role: Role = Role.WHOLE
     shares_port: bool = False
     """Other ranks have the same address, so it takes a header to reach this one."""
+    wiring: Wiring = Wiring()

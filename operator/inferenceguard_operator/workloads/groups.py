@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from inferenceguard_operator.workloads.endpoints import Endpoint, Role
+from inferenceguard_operator.workloads.endpoints import Endpoint, Role, Wiring
 from inferenceguard_operator.workloads.multi_node import UNKNOWN_SIZE
 from inferenceguard_operator.workloads.offer import Offer
 from inferenceguard_operator.workloads.pods import ACCEPT, GateReason, Pod
+from inferenceguard_operator.workloads.roles import LLM_D_ROLE, wiring_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,6 +82,14 @@ class Group:
     may_start_in_order: bool = False
     """Its controller may replace no worker while its first Pod is not Ready."""
 
+    @property
+    def whole_uid(self) -> str:
+        return whole_uid(self.uid)
+
+    @property
+    def shares_port(self) -> bool:
+        return any(endpoint.shares_port for endpoint in self.endpoints)
+
     @cached_property
     def addresses(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(endpoint.address for endpoint in self.endpoints))
@@ -93,6 +102,11 @@ class Group:
     @property
     def title(self) -> str:
         return f"{self.name} (on {', '.join(self.nodes)})" if self.nodes else self.name
+
+
+def whole_uid(uid: str) -> str:
+    """Health cuts a group into its data-parallel ranks, each with the group's UID, a slash and its own name."""
+    return uid.partition("/")[0]
 
 
 class Members:
@@ -145,11 +159,14 @@ def _group(members: list[Pod], by_pod: Mapping[str, Sequence[Replica]]) -> Group
 
 
 def _endpoints(pod: Pod, ports: Sequence[Replica]) -> Iterator[Endpoint]:
+    wiring = Wiring() if pod.role is Role.WHOLE else wiring_of(pod.packed_spec, has_sidecar=LLM_D_ROLE in pod.labels)
     for index, replica in enumerate(ports):
         if not replica.can_be_probed:
             continue
-        if replica.ranks > 1:
-            yield from (Endpoint(replica.address, pod.name, rank, pod.role, True) for rank in range(replica.ranks))
+        if replica.ranks > 1 and wiring.takes_rank_header(pod.role):
+            yield from (
+                Endpoint(replica.address, pod.name, rank, pod.role, True, wiring) for rank in range(replica.ranks)
+            )
         else:
             is_a_rank = len(ports) > 1 or pod.layout.each_serves
-            yield Endpoint(replica.address, pod.name, index if is_a_rank else None, pod.role)
+            yield Endpoint(replica.address, pod.name, index if is_a_rank else None, pod.role, False, wiring)

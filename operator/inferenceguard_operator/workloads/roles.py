@@ -1,33 +1,57 @@
 """What a Pod's labels and commands say of its part in an answer."""
 
+import functools
 import re
+from collections.abc import Iterator
+
+import orjson
 
 from inferenceguard_filters.contract.jsontext import Json, as_object
-from inferenceguard_operator.workloads.endpoints import Role
+from inferenceguard_operator.workloads.endpoints import Role, Wiring
 from inferenceguard_operator.workloads.launch import Launch, launches
 
-_LABELS = ("llm-d.ai/role", "disaggregatedset.x-k8s.io/role")
+LLM_D_ROLE, _SET_ROLE = "llm-d.ai/role", "disaggregatedset.x-k8s.io/role"
 _NAMED = {"decode": Role.DECODE, "prefill": Role.PREFILL, "encode-prefill": Role.PREFILL, "encode": Role.ENCODE}
 _ROUTERS = re.compile(r"sglang[_-]router(\.launch_router)?|smg(\.launch_router)?|vllm[_-]router|dynamo\.frontend")
 _ROUTER_IMAGES = re.compile(r"(^|/)(smg|sgl-model-gateway|(sglang|vllm|lmstack)-router)([:@]|$)")
+_MODE = "--disaggregation-mode"
+_BOOTSTRAP_PORT = 8998
 _MAY_HAVE_A_ROLE = re.compile(r"disaggregation|router|smg|frontend")
 """Every Pod of the cluster is read, so only the few that match are parsed."""
 
 
 def role_of(pod: Json) -> Role:
-    labels = as_object(pod["metadata"].get("labels"))
-    if label := next(filter(None, map(labels.get, _LABELS)), None):
+    labels, containers = as_object(pod["metadata"].get("labels")), pod["spec"]["containers"]
+    if label := labels.get(LLM_D_ROLE):
         return _NAMED.get(label, Role.WHOLE)
-    if labels.get("ray.io/serve") == "true":  # Its port is a proxy's, which forwards to any Pod of the cluster.
+    for launch in _launches(containers):
+        if any(map(_ROUTERS.fullmatch, _programs(launch))):
+            return Role.ROUTER
+        if role := _NAMED.get(launch.text(_MODE) or ""):
+            return role
+    # The port of a Ray Pod is a proxy's, which forwards to any Pod of the cluster.
+    if labels.get("ray.io/serve") == "true" or (containers and _ROUTER_IMAGES.search(containers[0].get("image", ""))):
         return Role.ROUTER
-    containers = pod["spec"]["containers"]
-    if containers and _ROUTER_IMAGES.search(containers[0].get("image", "")):
-        return Role.ROUTER
-    parsed = (one for one in containers if _MAY_HAVE_A_ROLE.search(str([one.get("command"), one.get("args")])))
-    return next(filter(None, (_by_command(launch) for one in parsed for launch in launches(one))), Role.WHOLE)
+    return _NAMED.get(labels.get(_SET_ROLE, ""), Role.WHOLE)
 
 
-def _by_command(launch: Launch) -> Role | None:
-    if any(_ROUTERS.fullmatch(word.rpartition("/")[2]) for word in launch.words[:4]):
-        return Role.ROUTER
-    return _NAMED.get(launch.text("--disaggregation-mode") or "")
+@functools.lru_cache(maxsize=256)
+def wiring_of(packed_spec: bytes, *, has_sidecar: bool) -> Wiring:
+    for launch in _launches(orjson.loads(packed_spec)["containers"]):
+        if "dynamo.frontend" in _programs(launch):
+            return Wiring(is_dynamo=True)
+        if launch.text(_MODE) in _NAMED and not has_sidecar:
+            port = launch.text("--disaggregation-bootstrap-port") or ""
+            return Wiring(int(port) if port.isdecimal() and len(port) < 6 else _BOOTSTRAP_PORT)
+    return Wiring()
+
+
+def _launches(containers: list[Json]) -> Iterator[Launch]:
+    for container in containers:
+        if _MAY_HAVE_A_ROLE.search(str([container.get("command"), container.get("args")])):
+            yield from launches(container)
+
+
+def _programs(launch: Launch) -> list[str]:
+    """The program may follow `exec python3 -m`."""
+    return [word.rpartition("/")[2] for word in launch.words[:4]]

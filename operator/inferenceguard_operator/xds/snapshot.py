@@ -53,7 +53,8 @@ def backends(plans: Sequence[Plan], processors: Sequence[Address]) -> Config:
 def policy_snapshot(policies: Sequence[Policy]) -> Snapshot:
     bare = {one.name: one.model_dump_json(exclude={"replicas"}).encode() for one in policies}
     endpoints = (
-        Endpoints(guard=one.name, replicas=one.replicas, pods=one.pods, holders=one.holders) for one in policies
+        Endpoints(guard=one.name, replicas=one.replicas, pods=one.pods, holders=one.holders, workers=one.workers)
+        for one in policies
     )
     by_guard = {one.guard: one.model_dump_json(exclude_defaults=True).encode() for one in endpoints}
     return {POLICY_TYPE_URL: Resources.of(bare), ENDPOINTS_TYPE_URL: Resources.of(by_guard)}

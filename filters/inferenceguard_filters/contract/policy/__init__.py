@@ -8,6 +8,7 @@ from inferenceguard_filters.contract.policy.health import HealthPolicy
 from inferenceguard_filters.contract.policy.model import BudgetPolicy, ModelPolicy
 from inferenceguard_filters.contract.policy.quotas import QuotaPolicy
 from inferenceguard_filters.contract.policy.responses import ResponsePolicy
+from inferenceguard_filters.contract.policy.workers import Workers
 
 
 class Policy(Frozen):
@@ -30,6 +31,8 @@ class Policy(Frozen):
     """The name of each replica's Pod. It changes with the replicas, so it is sent with them."""
     holders: dict[str, tuple[str, ...]] = Field(default={}, exclude=True)
     """For each model name that only some replicas serve, such as a LoRA adapter's, those replicas."""
+    workers: Workers = Field(default=Workers(), exclude=True)
+    """They are sent with the replicas too."""
     api_key: str | None = Field(default=None, repr=False)
     """For our own questions to the engine, never for a client's request."""
     tls: Tls | None = None

@@ -25,6 +25,7 @@ from inferenceguard_operator.health.events import Reason
 from inferenceguard_operator.health.evidence.base import Evidence, Findings
 from inferenceguard_operator.health.evidence.canaries import CanaryEvidence, Streaks
 from inferenceguard_operator.health.machine import FellSilent, Guilty, Spoke, Stage
+from inferenceguard_operator.health.ranks import OwnCounters
 from inferenceguard_operator.health.results import PASSED, TOO_SLOW, CanaryRun, Verdict
 from inferenceguard_operator.health.roster import Member, Roster
 
@@ -178,6 +179,10 @@ class HangEvidence(Evidence):
         quiet.canaries[canary.key] = _Debt(since, canary in self._short_canaries())
         quiet.since = min(quiet.since, now)
 
+    def note_excused(self, member: Member, canary: Canary) -> None:
+        """From now on the canary may be waiting for another worker."""
+        member.file(Inactivity).canaries.pop(canary.key, None)
+
     def note_counters(self, member: Member, counters: bytes, now: float) -> bool:
         """Returns whether they have moved."""
         if has_moved := member.file(Inactivity).counters_moved(counters, now):
@@ -218,7 +223,8 @@ class HangEvidence(Evidence):
 
     def on_traffic(self, member: Member, node: str, traffic: Traffic, now: float) -> Findings:
         # Another processor, or a canary, may have seen later work.
-        if traffic.worked and now - traffic.quiet_seconds >= member.file(Inactivity).worked_at:
+        vouches = not (member.group.shares_port and member.file(OwnCounters).exist)
+        if traffic.worked and vouches and now - traffic.quiet_seconds >= member.file(Inactivity).worked_at:
             self.note_work(member, now - traffic.quiet_seconds)
         member.file(Inactivity).note_callers(traffic, now)
         period, waits = int(now // _WAIT_MEMORY_SECONDS), self._longest_waits
@@ -261,7 +267,8 @@ class HangEvidence(Evidence):
         peers = [one for one in self._roster.serving if one is not member and not one.conviction]
         peers.sort(key=lambda peer: -peer.file(Inactivity).worked_at)
         peers_quiet_seconds = now - peers[0].file(Inactivity).worked_at if peers else math.inf
-        alone = len(self._roster.serving) == 1
+        # The ranks of a mixture of experts hang together, and are then no peers of one another.
+        alone = len(self._roster.ranks_of) == 1 and all(one.file(Inactivity).has_stalled for one in peers)
         is_too_long = quiet.is_too_long(now, max(self._longest_waits.values(), default=0), alone=alone)
         is_hung = is_too_long and not quiet.is_explained(now)
         if is_hung and (peers_quiet_seconds <= _WITNESS_SECONDS or (alone and member.has_passed)):
