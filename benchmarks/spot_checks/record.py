@@ -30,7 +30,8 @@ from rigs.llama import SERVED_NAME
 from rigs.real import vllm
 
 SOUND, EIGHT_BITS = "Sound", "Sound, 8-bit weights"
-FOREIGN, OVERWRITTEN = "One request in ten answered from another's prompt", "KV blocks overwritten"
+FOREIGN = "One request in ten answered from another's prompt"
+OVERWRITTEN, OFTEN_OVERWRITTEN = "A KV block overwritten at every fourth step", "A KV block overwritten at every step"
 HALF_LOST, FOUR_BITS, JUNK = "Half of the prompt lost", "4-bit weights", "A junk token, 2% of the time"
 CALLERS = 48
 FLAGS = ("--max-num-seqs", CALLERS, "--kv-cache-memory-bytes", 400_000_000)
@@ -38,14 +39,15 @@ _NEWLINE_TOKEN = 198
 _SABOTAGE = {
     FOREIGN: ("swap_prompts", 10),
     OVERWRITTEN: ("overwrite_blocks", 4),
+    OFTEN_OVERWRITTEN: ("overwrite_blocks", 1),
     HALF_LOST: ("lose_half_of_each_prompt", _NEWLINE_TOKEN),
     JUNK: ("pick_junk", 0.02),
 }
 _WEIGHTS = {EIGHT_BITS: damage.EIGHT_BITS, FOUR_BITS: damage.FAULTS[FOUR_BITS], SOUND: lambda _: None}
-_PROBED = (SOUND, *_SABOTAGE, FOUR_BITS)
+_PROBED = (SOUND, FOREIGN, OVERWRITTEN, HALF_LOST, JUNK, FOUR_BITS, OFTEN_OVERWRITTEN)
 BATCHES = (
     *((SOUND, 200), (FOREIGN, 200), (OVERWRITTEN, 150), (HALF_LOST, 50), (FOUR_BITS, 100), (JUNK, 100)),
-    *((EIGHT_BITS, 200), (FOREIGN, 200), *[(SOUND, 200)] * 9),
+    *((EIGHT_BITS, 200), (FOREIGN, 200), (SOUND, 200), (OFTEN_OVERWRITTEN, 120), *[(SOUND, 200)] * 8),
 )
 """In this order, a run that is cut short has some of each."""
 TUNED_ON = 2

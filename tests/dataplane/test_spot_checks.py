@@ -53,7 +53,8 @@ def alarms(running):
     return [line for line in running.log_lines() if "surprise" in line]
 
 
-@pytest.mark.parametrize("kind", ["vLLM", pytest.param("SGLang", marks=pytest.mark.thorough)])
+@pytest.mark.thorough
+@pytest.mark.parametrize("kind", ["vLLM", "SGLang"])
 def test_a_replica_that_answers_other_prompts_is_named_by_its_peers_and_taken_out(shared, kind):
     running, bad = guard_with(shared, kind, mode="Enforce"), shared.engines[1]
     bad.behaviour = scoring.but_for_canaries(engine.chat_reply(scoring.FOREIGN))
@@ -61,11 +62,11 @@ def test_a_replica_that_answers_other_prompts_is_named_by_its_peers_and_taken_ou
     def is_out():
         for number in range(6):
             running.ask(question(f"Why do tides change at quay {number}?"), headers={"x-request-id": "find-me"})
-        return running.metric("inferenceguard_bad_group_info", reason="WorseThanPeers", state="Quarantined")
+        return running.metric("inferenceguard_groups", state="Quarantined")
 
     wait_until(is_out, "the quarantine", timeout=120)
     assert running.metric("inferenceguard_bad_group_info") == 1
-    assert running.metric("inferenceguard_bad_group_info", group=bad.address) == 1
+    assert running.metric("inferenceguard_bad_group_info", group=bad.address, reason="WorseThanPeers") == 1
     assert (alarms(running)[-1]["replica"], alarms(running)[-1]["request_id"]) == (bad.address, "find-me")
     assert not any(word in running.program.output() for word in ("quay", "Sourdough"))
     foreign = scoring.tokens_of("Sourdough")[0]
@@ -74,7 +75,7 @@ def test_a_replica_that_answers_other_prompts_is_named_by_its_peers_and_taken_ou
     assert len(set(salts)) == len(salts) > 10
 
 
-def test_the_ways_of_one_check(shared):
+def test_a_damaged_scorer_is_outvoted_reasoning_is_scored_and_skips_are_counted(shared):
     running = guard_with(shared)
 
     # A scorer that is itself damaged finds every answer unlikely, and is outvoted.
@@ -107,6 +108,7 @@ def test_the_ways_of_one_check(shared):
     assert len(scored()) == count
 
 
+@pytest.mark.thorough
 def test_an_answer_waits_for_no_scorer_and_one_that_hangs_up_stops_the_checks(shared):
     running, release = guard_with(shared), threading.Event()
     for replica in running.engines:

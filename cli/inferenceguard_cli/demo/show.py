@@ -75,6 +75,8 @@ async def _set_stage(stack: contextlib.AsyncExitStack, document: Json) -> Stage:
 async def _await_quarantine(stage: Stage, scene: Scene) -> bool:
     """Canaries start only here: in the other scenes the replicas change their ways at every request."""
     serving, bad = asyncio.create_task(stage.gateway.serve()), str(stage.pool[0].address)
+    if scene.has_spot_checks:
+        print("   Sending a few hundred requests.", flush=True)
     try:
         async with asyncio.timeout(_QUARANTINE_PATIENCE_SECONDS):
             while any(bad in one.policy.replicas for one in stage.gateway.model.plans.values()):
