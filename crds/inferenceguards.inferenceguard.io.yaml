@@ -791,8 +791,12 @@ spec:
                   type: object
                   properties:
                     group:
-                      description: The Pod, or the group of Pods, that makes one replica.
+                      description: 'The Pod, or the group of Pods, that makes one replica. A data-parallel rank has its own
+                        row: POD/rank-N.'
                       type: string
+                    role:
+                      type: string
+                      description: prefill or encode, for a worker that takes no callers.
                     nodes:
                       description: Where its Pods run.
                       type: array

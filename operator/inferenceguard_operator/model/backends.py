@@ -53,14 +53,13 @@ class Backends:
         for namespace, _, found in objects.slices.items():
             self._slices[namespace, found.service].append(found)
 
-    def fleet(self, guard: Guard, ranks: Mapping[str, int] | None = None) -> Fleet | Problem:
-        """`ranks` is how many the engines have shown, by the Pod's UID."""
+    def fleet(self, guard: Guard) -> Fleet | Problem:
         namespace, backend = guard.metadata.namespace, guard.spec.backend
         if backend.service:
             listed = self._behind_service(namespace, backend.name, backend.service.port)
         else:
             listed = self._in_pool(namespace, backend.name)
-        return listed if isinstance(listed, Problem) else self._fleet_of(guard, listed, ranks or {})
+        return listed if isinstance(listed, Problem) else self._fleet_of(guard, listed)
 
     def picker(self, guard: Guard) -> tuple[Picker | None, Problem | None]:
         """One that cannot be found counts as down, so that the pool's `failureMode` decides."""
@@ -115,13 +114,13 @@ class Backends:
         pods = filter(pool.selects, self._objects.pods.within(namespace))
         return [Listed(pod, pool.ports_of(pod), pod.is_ready) for pod in pods]
 
-    def _fleet_of(self, guard: Guard, listed: Iterable[Listed], ranks: Mapping[str, int]) -> Fleet:
+    def _fleet_of(self, guard: Guard, listed: Iterable[Listed]) -> Fleet:
         """While a Pod moves between EndpointSlices it is listed twice, and the entry that is ready counts."""
         namespace = guard.metadata.namespace
         found = [one for one in listed if one.pod.ip and not one.pod.is_ending]
         found.sort(key=lambda one: (f"{one.pod.ip}:", one.ports, one.pod.name, one.is_ready))
         replicas = {
-            (pod.name, port): self._replica(guard, pod, port, is_ready, _ranks_on_a_port(pod, ports, ranks))
+            (pod.name, port): self._replica(guard, pod, port, is_ready, _ranks_on_a_port(pod, ports))
             for pod, ports, is_ready in found
             for port in sorted(ports)
             if pod.takes_requests
@@ -167,10 +166,10 @@ def _with_ranks_ports(pod: Pod, port: int) -> tuple[int, ...]:
     return tuple(range(port, min(port + count, _MAX_PORT + 1)))
 
 
-def _ranks_on_a_port(pod: Pod, ports: tuple[int, ...], shown: Mapping[str, int]) -> int:
+def _ranks_on_a_port(pod: Pod, ports: tuple[int, ...]) -> int:
     if len(ports) > 1 or pod.layout.has_port_per_rank or pod.role is Role.ROUTER:
         return 1
-    return shown.get(pod.uid, pod.layout.ranks)
+    return pod.layout.ranks
 
 
 def tokenizer_source(name: str, settings: Settings) -> str | None:

@@ -130,7 +130,9 @@ def _routes(plan: Plan) -> Iterator[Json]:
 
 
 def offered(plan: Plan) -> tuple[str, ...]:
-    return plan.policy.replicas
+    """The picker chooses the prefill and encode workers from the same offer."""
+    workers = plan.policy.workers
+    return (*plan.policy.replicas, *(workers.prefillers or ()), *workers.encoders)
 
 
 def picker_cluster(guard: str) -> Json:
