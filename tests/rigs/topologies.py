@@ -92,7 +92,7 @@ class Fleet(World):
     def __init__(self, **settings):
         super().__init__(Settings(**settings))
         self.behaviours, self.addresses, self.warnings, self._pods = {}, {}, [], []
-        self.evicted = []
+        self.evicted, self._conversations = [], itertools.count()
 
     def add(self, name, behaviour, command="", labels=None, gated=False):
         """The first letter of its name is its revision. A list of behaviours has one for each port."""
@@ -130,6 +130,24 @@ class Fleet(World):
             guard="team/llama", replica=self.addresses[name], request_id="r", attempt=1, code="empty_response", **fields
         )
         self._controller.health.monitor.note(Report(node="n", policy_version="", outcomes=(outcome,)))
+        return self
+
+    def compare_callers(self, bad, rounds):
+        """Each Pod answers 100 new conversations of two tenants a round, and that one fails a fifth of them."""
+        for _ in range(rounds):
+            traffic, outcomes = [], []
+            for name, address in self.addresses.items():
+                place = {"guard": "team/llama", "replica": address}
+                asked = {tenant: [f"{next(self._conversations):x}" for _ in range(50)] for tenant in (1, 2)}
+                traffic.append(Traffic(**place, requests=100, worked=True, traits={"asked": asked}))
+                outcomes += [
+                    Outcome(**place, request_id=one, attempt=1, code="empty_response", conversation=one, tenant=tenant)
+                    for tenant, conversations in asked.items()
+                    for one in conversations[: 10 * (name == bad)]
+                ]
+            self._controller.health.monitor.note(Report(node="n", policy_version="", traffic=traffic))
+            self._controller.health.monitor.note(Report(node="n", policy_version="", outcomes=outcomes))
+            self.wait(5)
         return self
 
     def serve_callers(self, name, seconds):

@@ -51,12 +51,13 @@ class Pool(Roster):
         self.contract, self.incidents = ContractEvidence(self), Incidents(self, self.canaries)
         self.spot_checks = SpotCheckEvidence(self, self.canaries)
         self.topology, self._rank_counts = Topology(self), ranks.RankCounts()
+        self._live_traffic = LiveTrafficEvidence(self)
         self.sources: list[Evidence] = [
             self.canaries,
             self.hangs,
             self.losses,
             self.contract,
-            LiveTrafficEvidence(self),
+            self._live_traffic,
             self.spot_checks,
             self.adapters,
             self.agreement,
@@ -208,13 +209,16 @@ class Pool(Roster):
             self._hear(self.spot_checks.on_first_try(member, ending, now))
 
     def note_outcome(self, outcome: Outcome, now: float) -> None:
-        """A port's answers are counted for its first rank. The other workers that may have erred are only suspected."""
-        self._now, on_port = now, self._by_address.get(outcome.replica, [])
+        """A port's answers are counted for one rank. The other workers that may have erred are only suspected."""
+        self._now, on_port = now, self._serving_first(outcome.replica)
         for member in on_port[:1]:
             for source in self.sources:
                 self._hear(source.on_outcome(member, outcome, now))
         for member in (*on_port[1:], *self._by_address.get(outcome.prefill, ())):
             self._hear(self.canaries.on_outcome(member, outcome, now))
+
+    def _serving_first(self, address: str) -> list[Member]:
+        return sorted(self._by_address.get(address, ()), key=lambda one: not one.is_in_rotation)
 
     def note_metrics(self, member: Member, address: str, page: bytes) -> None:
         if member not in (on_port := self._by_address.get(address, [])):
@@ -228,7 +232,7 @@ class Pool(Roster):
         self.has_news = True
 
     def note_traffic(self, node: str, traffic: Traffic, now: float) -> None:
-        for index, member in enumerate(self._by_address.get(traffic.replica, ())):
+        for index, member in enumerate(self._serving_first(traffic.replica)):
             self._now = now
             for source in [self.hangs] if index else self.sources:
                 self._hear(source.on_traffic(member, node, traffic, now))
@@ -344,12 +348,16 @@ class Pool(Roster):
                 self.events.append(found)
                 continue
             (member, finding), before = found, found[0].standing
+            if ranks.awaits_canaries(member, finding, self.on_its_port(member), self.canaries.failing, self._now):
+                continue
             if self.adapters.delays(member, finding, self._now):
                 continue
             self._step(member, self.topology.with_workers(member, finding))
             if member.conviction and not before.conviction:
                 for source in self.sources:
                     self._hear(source.on_conviction(member))
+                for rank in (one for one in self.on_its_port(member) if one is not member):
+                    self._hear(self._live_traffic.on_conviction(rank))  # The port's faults so far were this rank's.
             if member.standing != before:
                 self._settle()
 

@@ -4,23 +4,34 @@ A sound rank must not vouch for a bad one. So a rank that shares its port is ask
 counters show that it works. Which rank gave a live answer is not known there.
 """
 
+import math
 import re
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from inferenceguard_operator.health.events import Reason
+from inferenceguard_operator.health.machine import Finding, Guilty
 from inferenceguard_operator.health.roster import Member
 from inferenceguard_operator.workloads.endpoints import Endpoint, Role
 from inferenceguard_operator.workloads.groups import Group, whole_uid
 from inferenceguard_operator.workloads.multi_node import MAX_RANKS
 
 _RANKED_LINE = re.compile(rb'^(vllm|sglang):\w+\{(?:.*,)?(?:engine|dp_rank)="(\d{1,9})".*', re.M)
+_CANARIES_SECONDS = 15
+_ACCUSATION_SECONDS = 3600
+_FOUND_BY_ASKING = (Reason.CANARY_FAILED, Reason.UNRESPONSIVE, Reason.DISAGREES)
 
 
 @dataclass(slots=True)
 class OwnCounters:
     exist: bool = False
     """The engine's metrics tell this rank from the others on its port."""
+
+
+@dataclass(slots=True)
+class _Accused:
+    since: float = -math.inf
 
 
 @dataclass(frozen=True)
@@ -79,6 +90,23 @@ class RankCounts:
                 yield endpoint._replace(rank=0 if len(group.addresses) > 1 else None, shares_port=False)
             elif not endpoint.rank:
                 yield from (endpoint._replace(rank=rank, shares_port=True) for rank in range(count))
+
+
+def is_of_whole_port(member: Member, reason: Reason) -> bool:
+    """What live traffic shows may be the fault of any rank behind the port."""
+    return member.group.shares_port and reason not in _FOUND_BY_ASKING
+
+
+def awaits_canaries(
+    member: Member, finding: Finding, on_port: Sequence[Member], failing: Callable[[Member], object], now: float
+) -> bool:
+    """Before live traffic takes out a whole port, the canaries get time to show which of its ranks is at fault."""
+    if not (isinstance(finding, Guilty) and is_of_whole_port(member, finding.reason)) or member.conviction:
+        return False
+    accused = member.file(_Accused)
+    is_stale = now - accused.since > _ACCUSATION_SECONDS
+    accused.since = now if is_stale or any(one.conviction or failing(one) for one in on_port) else accused.since
+    return now - accused.since < _CANARIES_SECONDS
 
 
 def by_group(members: Iterable[Member]) -> dict[str, list[Member]]:

@@ -65,10 +65,9 @@ def _needs_its_group_out(roster: Roster, member: Member) -> bool:
 
 
 def _may_be_another_ranks(member: Member) -> bool:
-    """An annotation tells against a whole group, and live traffic against a whole port."""
+    """An annotation tells against a whole group."""
     conviction = member.conviction
-    is_its_own = conviction is not None and (conviction.canary or conviction.reason is Reason.DISAGREES)
-    return bool(member.group.quarantine_by_hand) or (member.group.shares_port and not is_its_own)
+    return bool(member.group.quarantine_by_hand or (conviction and ranks.is_of_whole_port(member, conviction.reason)))
 
 
 def taking_requests(roster: Roster) -> list[Member]:

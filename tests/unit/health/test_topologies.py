@@ -77,6 +77,20 @@ def test_each_ranks_port_gets_traffic_and_a_bad_one_loses_only_its_own(fleet):
     assert (fleet.wait(65).bad, fleet.policy.replicas) == ({"a1/rank-1": OUT}, ("10.0.0.1:8000",))
 
 
+@pytest.mark.parametrize(
+    ("rank_1", "blamed"),
+    [
+        pytest.param(healthy, {"a1/rank-0": ("Quarantined", "WorseThanPeers"), "a1/rank-1": BYSTANDER}, id="no-rank"),
+        pytest.param(null_content, {"a1/rank-1": OUT}, id="one-rank"),
+    ],
+)
+def test_live_faults_take_out_the_whole_port_unless_canaries_find_the_rank(fleet, rank_1, blamed):
+    ranks, _ = [fleet.add(name, Ranks(), TWO_RANKS) for name in ("a1", "a2")]
+    fleet.start(**ONE_CANARY)
+    ranks.behaviours[1] = rank_1
+    assert fleet.compare_callers("a1", rounds=6).bad == blamed
+
+
 def test_a_sound_rank_does_not_vouch_for_a_frozen_one(fleet):
     ranks = fleet.add("a1", Ranks(), TWO_RANKS)
     fleet.start(**ONE_CANARY)

@@ -162,7 +162,7 @@ class SpotCheckEvidence(Evidence):
         return "a replica has yet to show that it survives one"
 
     def _may_score(self, member: Member) -> bool:
-        is_in_doubt = member.conviction or member.group.uid in self.state.watched
+        is_in_doubt = any(one.conviction or one.group.uid in self.state.watched for one in self._roster.whole(member))
         return self.safety.first_try(member.group.revision).is_safe and not is_in_doubt
 
     def _is_suspect(self, member: Member) -> bool:

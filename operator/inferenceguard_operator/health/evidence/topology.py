@@ -77,6 +77,9 @@ class Topology(Evidence):
         if unpaired := next((one for one in serving if one.file(Pairing).obstacle), None):
             why = unpaired.file(Pairing).obstacle
             yield f"No canary has crossed the transfer of the cache with {unpaired.group.name} ({why})."
+        endpoints = (endpoint for member in serving for endpoint in member.group.endpoints)
+        if any(one.role is Role.DECODE and one.wiring.bootstrap_port for one in endpoints):
+            yield "These workers answer only through SGLang's router, so send callers to that and not to this guard."
         shared = [one for one in serving if one.group.shares_port and one.has_passed]
         if blind := next((one for one in shared if not one.file(ranks.OwnCounters).exist), None):
             yield f"{blind.group.name} has no metrics of its own, so while other ranks work it may hang unseen."
