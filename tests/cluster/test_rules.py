@@ -25,6 +25,10 @@ EDGES = {
     "must be at most 1h": ({"responses": {"idleTimeout": "60m"}}, {"responses": {"idleTimeout": "1h1ms"}}),
     "must be at least 100ms": ({"health": {"interval": "100ms"}}, {"health": {"interval": "99ms"}}),
     "must be a number of groups": ({"health": {"maxQuarantined": "100%"}}, {"health": {"maxQuarantined": 0}}),
+    "must be a percentage above 0": (
+        {"health": {"spotChecks": {"share": "0.001%"}}},
+        {"health": {"spotChecks": {"share": "0.0%"}}},
+    ),
     "each key must be": ({"responses": {"checks": {"stalled": "Off"}}}, {"responses": {"checks": {"stall": "Off"}}}),
     "minOutputTokens": ({"budget": {"maxOutputTokens": 16}}, {"budget": {"maxOutputTokens": 15}}),
     "each quota needs": ({"quotas": [QUOTA, QUOTA | {"name": "other"}]}, {"quotas": [QUOTA, QUOTA]}),
