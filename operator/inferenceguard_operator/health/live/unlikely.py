@@ -18,6 +18,7 @@ from inferenceguard_operator.health.roster import Member, Roster
 
 _REMEMBERED_CHECKS = 5000
 """For each tenant."""
+_SUSPICIOUS_ODDS = 3
 _QUIET_CHECKS = 100
 _ODDS_TO_END = 0.1
 """A spell ends after so many checks with nothing unlikely, or when the odds have fallen to this."""
@@ -30,6 +31,8 @@ class Spell:
     peers: Rates = field(default_factory=Rates)
     quiet_checks: float = 0
     has_news: bool = False
+    has_credit: bool = False
+    """So far, it tells against the group."""
     finding: Guilty | None = None
 
 
@@ -42,7 +45,12 @@ class Checks:
 
     @property
     def is_suspect(self) -> bool:
-        return bool(self.spell and self.spell.own.total(Trait.UNLIKELY))
+        return bool(self.spell and self.spell.has_credit)
+
+    @property
+    def usual(self) -> list[Rates]:
+        """All of its checks but those of a spell that tells against it."""
+        return [self.past, self.spell.own] if self.spell and not self.is_suspect else [self.past]
 
 
 class CheckComparison:
@@ -74,7 +82,8 @@ class CheckComparison:
 
     def _judge(self, member: Member, spell: Spell, now: float) -> Iterator[tuple[Member, Guilty] | Event]:
         checks, kin, group = member.file(Checks), self._kin(member), member.group
-        past = Rates.sum_of(one.file(Checks).past for one in kin)
+        others = (one.file(Checks) for one in kin if one is not member)
+        past = Rates.sum_of([checks.past, *(table for one in others for table in one.usual)])
         against_past = Comparison(UNLIKELY, spell.own, past)
         if spell.quiet_checks >= _QUIET_CHECKS or not against_past.score.reaches(_ODDS_TO_END):
             checks.spell = None
@@ -83,6 +92,7 @@ class CheckComparison:
             else:
                 checks.past = Rates.sum_of((checks.past, spell.own))
             return
+        spell.has_credit = against_past.score.reaches(_SUSPICIOUS_ODDS)
         is_one = self._tenants.is_one(now)
         if not against_past.score.is_decisive(ODDS, has_one_tenant=is_one, discount=DISCOUNT_FOR_THE_REST):
             return
