@@ -6,6 +6,7 @@ import threading
 
 import pytest
 
+from inferenceguard_filters.contract.policy.quotas import shown_digest
 from rigs import engine, scoring
 from rigs.client import question
 from rigs.gateway import gateway
@@ -24,14 +25,14 @@ def shared():
         yield running
 
 
-def guard_with(running, kind="vLLM", **spot_checks):
+def guard_with(running, kind="vLLM", spec=None, **spot_checks):
     """A guard under a new name has no history. Returns once an answer has been checked."""
     for replica in running.engines:
         replica.reset()
     settings = {"share": "100%", "tokensPerMinute": 10**6, "maxPromptTokens": 64} | spot_checks
     health = {"interval": "1s", "canaries": [{"name": "answer"}], "agreement": "Off", "action": "Quarantine"}
     whole = {"model": {"engine": kind}, "health": health | {"spotChecks": settings}}
-    running.configure(whole, name=f"guard-{next(_names)}")
+    running.configure(whole | (spec or {}), name=f"guard-{next(_names)}")
     until_counted(running, "likely")
     for replica in running.engines:
         replica.probes.clear()
@@ -130,3 +131,14 @@ def test_the_tokens_a_minute_are_a_bound(shared):
         1,
         12,
     )
+
+
+def test_a_stream_that_could_resume_is_checked_and_its_quota_pays_only_for_the_answer(shared):
+    quota = {"name": "teams", "key": {"header": "x-team"}, "tokens": 10**6, "per": "1h"}
+    running = guard_with(shared, spec={"responses": {"resume": True}, "quotas": [quota]})
+    for replica in running.engines:
+        replica.behaviour = scoring.but_for_canaries(engine.chat_stream(engine.GOOD_TOKENS, usage=(6, 7)))
+    until_counted(running, "likely", question(stream=True), headers={"x-team": "blue"})
+    tokens, requests = (f"inferenceguard_team_{name}_total" for name in ("tokens", "requests"))
+    team = shown_digest("blue")
+    assert running.metric(tokens, team=team) == 13 * running.metric(requests, team=team) > 0
