@@ -54,7 +54,7 @@ def with_text(api: str, body: Json, text: str) -> Json:
 
 def with_limits(body: Json, tokens: int, limit: int | None) -> Json:
     """The fields that allow for the `tokens` that have gone out. At most `limit` more are wanted."""
-    changes = {}
+    changes: Json = {}
     if limit is not None:
         changes |= dict.fromkeys([name for name in _LIMITS if body.get(name) is not None] or ["max_tokens"], limit)
     if least := as_count(body.get("min_tokens")):

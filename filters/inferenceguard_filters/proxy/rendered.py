@@ -41,7 +41,7 @@ async def _in_its_own_way(reader: Reader, request: Json, seam: Seam) -> tuple[Js
 
 async def _parses_an_open_thought(reader: Reader, request: Json) -> bool:
     """Has the engine add two tokens to a thought of ours, and looks whether they come as reasoning."""
-    chat = {name: request[name] for name in ("chat_template_kwargs", "reasoning_effort") if name in request}
+    chat: Json = {name: request[name] for name in ("chat_template_kwargs", "reasoning_effort") if name in request}
     chat |= {"messages": thoughts.SAMPLE[:1], "stream": True, "max_tokens": 2, "temperature": 0}
     try:
         changes, _ = await _in_its_own_way(reader, chat, Seam(reasoning="The user has said"))

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 from inferenceguard_filters.programs.addresses import Address
 from inferenceguard_operator.model.guarded import Problem
-from inferenceguard_operator.model.objects import SECRET_LABEL, Objects, Slice
+from inferenceguard_operator.model.objects import Objects, Slice
 from inferenceguard_operator.model.pools import serves_tls
+from inferenceguard_operator.model.secrets import secret_value
 from inferenceguard_operator.plan import Picker, PickerServer
 from inferenceguard_operator.settings import Settings
 from inferenceguard_operator.spec import FailurePolicy, Guard, Mode
@@ -134,13 +135,9 @@ class Backends:
     def api_key(self, guard: Guard) -> str | Problem | None:
         if (wanted := guard.spec.backend.api_key_secret_ref) is None:
             return None
-        secret = self._objects.secrets.get(guard.metadata.namespace, wanted.name)
-        if secret is None:
-            where = f"{wanted.name} in {guard.metadata.namespace}"
-            return Problem("SecretNotFound", f"There is no Secret {where} with the label {SECRET_LABEL}=true.")
-        if wanted.key not in secret:
-            return Problem("SecretNotFound", f"The Secret {wanted.name} has no key {wanted.key}.")
-        if not _API_KEY.fullmatch(key := secret[wanted.key].strip()) and not self._objects.settings.is_local:
+        if isinstance(value := secret_value(self._objects, guard.metadata.namespace, wanted), Problem):
+            return value
+        if not _API_KEY.fullmatch(key := value.strip()) and not self._objects.settings.is_local:
             return Problem("Invalid", f"{wanted.key} in the Secret {wanted.name} must be one word of printable ASCII.")
         return key.decode()
 
