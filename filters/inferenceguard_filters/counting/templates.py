@@ -13,12 +13,15 @@ import jinja2
 from jinja2 import nodes
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
+from jinja2.runtime import LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_filters.engines.conversation import Conversation
 
 _END_MARK = "CONTINUE_FINAL_MESSAGE_TAG "
+_LOOP_COUNTERS = frozenset(("first", "last", "index", "index0"))
+_DICT_ATTRIBUTES = frozenset(dir(dict))
 
 
 class _Generation(Extension):
@@ -50,6 +53,14 @@ class Environment(ImmutableSandboxedEnvironment):
             "raise_exception": _raise_exception,
             "strftime_now": lambda form: datetime.now().strftime(form),
         }
+
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        """Templates look these up for every message. The sandbox's tests of them cost more than all the rest."""
+        if type(obj) is LoopContext and attribute in _LOOP_COUNTERS:
+            return getattr(obj, attribute)
+        if type(obj) is dict and attribute in obj and attribute not in _DICT_ATTRIBUTES:
+            return obj[attribute]
+        return super().getattr(obj, attribute)
 
 
 class Template:

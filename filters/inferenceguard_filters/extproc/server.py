@@ -1,5 +1,6 @@
 """The gRPC server. Envoy opens one stream for each attempt at a request."""
 
+import asyncio
 from typing import Any
 
 import grpc
@@ -58,7 +59,7 @@ def create_server(state: ProcessorState, handovers: Handovers | None) -> grpc.ai
             await context.abort(grpc.StatusCode.INTERNAL, "internal error")
         finally:
             link.close()
-            exchange.close()
+            asyncio.get_running_loop().call_soon(exchange.close)  # Envoy may be waiting for the stream's end.
 
     method: Any = grpc.stream_stream_rpc_method_handler(process, request_deserializer=ProcessingRequest.FromString)
     service = grpc.method_handlers_generic_handler("envoy.service.ext_proc.v3.ExternalProcessor", {"Process": method})

@@ -76,6 +76,7 @@ def _serve(listen: Address, arguments: argparse.Namespace) -> None:
 
     from inferenceguard_filters.processor import program
     from inferenceguard_filters.processor.control import ControlPlane
+    from inferenceguard_filters.programs import allocator
 
     settings = program.ProcessorSettings(
         listen=str(listen),
@@ -86,6 +87,7 @@ def _serve(listen: Address, arguments: argparse.Namespace) -> None:
         attached_listen=str(arguments.attached_listen) if arguments.attached_listen else None,
         attached_tls_folder=arguments.attached_tls_folder,
     )
+    allocator.keep_some_memory()
     uvloop.run(program.serve(settings))
 
 

@@ -1,7 +1,6 @@
 """A child process's side of the pool. It reads jobs on stdin and answers on stdout, within limits of its own."""
 
 import contextlib
-import ctypes
 import os
 import pickle
 import resource
@@ -12,6 +11,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
+from inferenceguard_filters.programs import allocator
 from inferenceguard_filters.programs.tether import die_with_parent
 from inferenceguard_filters.workers.protocol import HEADER, Unfinished, frame
 
@@ -27,6 +27,7 @@ class _OutOfTime(BaseException):
 
 def serve(answer: Callable[[Any, bytes], tuple[object, bytes]]) -> None:
     die_with_parent()
+    allocator.keep_some_memory()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group, and the processor drains first.
     signal.signal(signal.SIGPROF, _out_of_time)
     jobs, answers = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
@@ -45,7 +46,7 @@ def serve(answer: Callable[[Any, bytes], tuple[object, bytes]]) -> None:
         answers.flush()
         if payload_bytes > _TIDY_AFTER_BYTES or seconds > _TIDY_AFTER_SECONDS:
             del message, payload
-            _give_back_memory()
+            allocator.give_back_memory()
 
 
 def expect(seconds: float) -> None:
@@ -72,12 +73,6 @@ def limit_memory() -> None:
         resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))
     with contextlib.suppress(OSError):  # If the container runs out first, the kernel should spare the processor.
         Path("/proc/self/oom_score_adj").write_text("1000")
-
-
-def _give_back_memory() -> None:
-    """glibc keeps what parsing a vocabulary or a large body has freed."""
-    with contextlib.suppress(AttributeError, OSError):
-        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _out_of_time(*_: object) -> NoReturn:
