@@ -1,15 +1,8 @@
-"""What a gateway adds to a request, beside LiteLLM and sglang-router: `python benchmarks/cost`.
-
-Every gateway stands before the same scripted engine. InferenceGuard has every check enforced, LiteLLM has its context
-checks on, and sglang-router judges nothing. The quota is a large one, in Valkey. Latency is the median of requests sent
-one at a time, less the engine's own. CPU is that of all a gateway's processes, Envoy included, over 32 streams of 300
-tokens at 50 tokens a second. A shared machine's speed drifts from minute to minute, so the gateways take turns at each
-measure, and a cell is the median of the rounds.
-"""
+"""What a gateway adds to a request, beside other gateways: `python benchmarks/cost`. README.md has the method."""
 
 import argparse
 import contextlib
-import statistics
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -20,16 +13,21 @@ import measures
 import report
 import targets
 
+from rigs import conda
+from rigs.llm_d import private_network
 from rigs.load_engine import load_engine
 from rigs.smollm import tokenizer_folder
 from rigs.valkey import Valkey
 
+_PICKER = "Envoy with llm-d's picker"
+_SHORT_REQUESTS, _TURNS = 80, 15
 
-def one_round(gateways: dict[str, targets.Target], direct: targets.Target, history: list[dict]) -> report.Results:
+
+def one_run(gateways: dict[str, targets.Target], direct: targets.Target, history: list[dict]) -> report.Results:
     kinds = (
-        (measures.short_requests, 150),
-        (lambda: measures.short_requests(usage=False), 150),
-        (lambda: measures.next_turns(history), 25),
+        (measures.short_requests, _SHORT_REQUESTS),
+        (lambda: measures.short_requests(usage=False), _SHORT_REQUESTS),
+        (lambda: measures.next_turns(history), _TURNS),
     )
     rows: dict[str, list[float]] = {label: [] for label in gateways}
     for requests, count in kinds:
@@ -40,40 +38,49 @@ def one_round(gateways: dict[str, targets.Target], direct: targets.Target, histo
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", type=Path, default=Path("build/peers"), help="the peers' virtual environment")
     parser.add_argument("--out", type=Path, default=Path("build"), help="the folder for cost.md and cost.svg")
-    parser.add_argument("--only", default="", help="only targets whose name contains this")
-    parser.add_argument("--rounds", type=int, default=7, help="the median round is reported")
+    parser.add_argument("--only", nargs="+", default=[""], help="only targets whose name contains one of these")
+    parser.add_argument("--runs", type=int, default=5, help="each cell is their median; default: 5")
     arguments = parser.parse_args()
-    tokenizer = tokenizer_folder()
-    history = measures.conversation(tokenizer)
-    with (
-        tempfile.TemporaryDirectory() as name,
-        load_engine(folder := Path(name)) as (_, engine),
-        Valkey(folder) as valkey,
-        contextlib.ExitStack() as stack,
-    ):
-        direct = targets.Target(engine, None)
-        starters = {
-            "InferenceGuard": lambda: targets.guard(engine, tokenizer),
-            "InferenceGuard, FirstOutput": lambda: targets.guard(engine, tokenizer, "FirstOutput"),
-            "InferenceGuard, resume": lambda: targets.guard(engine, tokenizer, resume=True),
-            "InferenceGuard, a quota": lambda: targets.guard(engine, tokenizer, store=valkey),
-            "LiteLLM": lambda: targets.litellm(engine, targets.install_peers(arguments.peers), folder),
-            "sglang-router": lambda: targets.sglang_router(engine, targets.install_peers(arguments.peers), folder),
-        }
-        gateways = {label: stack.enter_context(start()) for label, start in starters.items() if arguments.only in label}
-        rounds = [one_round(gateways, direct, history) for _ in range(arguments.rounds)]
+    starters = {
+        "InferenceGuard": lambda: targets.guard(engine, tokenizer),
+        "InferenceGuard, FirstOutput": lambda: targets.guard(engine, tokenizer, "FirstOutput"),
+        "InferenceGuard, resume": lambda: targets.guard(engine, tokenizer, resume=True),
+        "InferenceGuard, a quota": lambda: targets.guard(engine, tokenizer, store=valkey),
+        "LiteLLM": lambda: targets.litellm(engine, arguments.peers, folder),
+        _PICKER: lambda: targets.envoy_with_picker(engine),
+        "SMG": lambda: targets.smg(engine, arguments.peers, folder),
+        "Envoy alone": lambda: targets.envoy_alone(engine),
+    }
+    labels = [label for label in starters if any(part in label for part in arguments.only)]
+    if _PICKER in labels and not shutil.which("epp"):
+        print("The picker is left out, since `epp` is not on PATH. See tests/controllers/README.md.", file=sys.stderr)
+        labels.remove(_PICKER)
+    if not labels:
+        parser.error(f"--only matches none of: {'; '.join(starters)}")
+    if {"LiteLLM", "SMG"}.intersection(labels):
+        targets.install_peers(arguments.peers)
+    conda.program("valkey-server")  # Nothing can be fetched from inside the private network.
+    history = measures.conversation(tokenizer := tokenizer_folder())
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        if _PICKER in labels:
+            stack.enter_context(private_network())
+        valkey = stack.enter_context(Valkey(folder))
+        _, engine = stack.enter_context(load_engine(folder))
+        direct = targets.Target(engine)
+        gateways = {label: stack.enter_context(starters[label]()) for label in labels}
+        runs = [one_run(gateways, direct, history) for _ in range(arguments.runs)]
         short = measures.median_ms(direct, measures.short_requests(), 400)
         turn = measures.median_ms(direct, measures.next_turns(history), 50)
-    columns = {label: zip(*(one[label] for one in rounds), strict=True) for label in gateways}
-    results = {label: tuple(map(statistics.median, cells)) for label, cells in columns.items()}
-    text = f"{report.table(results)}\n\nThe engine alone takes {short:.2f} ms and {turn:.1f} ms.\n"
+    parts = [report.table(report.medians(runs)), f"The engine alone takes {short:.2f} ms and {turn:.1f} ms."]
+    parts += [report.times_below("LiteLLM", runs)] if "LiteLLM" in labels else []
+    print(text := "\n\n".join(parts))
     arguments.out.mkdir(parents=True, exist_ok=True)
-    (arguments.out / "cost.md").write_text(text)
-    report.plot(results, arguments.out / "cost.svg")
-    print(text)
+    (arguments.out / "cost.md").write_text(text + "\n")
+    report.plot(report.medians(runs), arguments.out / "cost.svg")
 
 
 main()

@@ -21,8 +21,8 @@ from rigs.client import CHAT, question
 
 CONVERSATION_TOKENS = 85_000
 STREAMS = 32
-"""A processor that watches no more than this never sheds a stream, so every chunk is judged."""
-STREAM_TOKENS = 300
+"""A processor that watches no more than this neither batches nor sheds, so every token is judged as one chunk."""
+STREAM_TOKENS = 150
 _HEADERS = {"content-type": "application/json", "authorization": f"Bearer {API_KEY}"}
 
 
@@ -77,7 +77,7 @@ def processes(pid: int) -> list[psutil.Process]:
 
 
 def cpu_seconds(target: Target) -> float:
-    return sum(sum(process.cpu_times()[:2]) for process in processes(target.pid)) if target.pid else 0
+    return sum(sum(process.cpu_times()[:2]) for pid in target.pids for process in processes(pid))
 
 
 async def _stream(url: str) -> None:

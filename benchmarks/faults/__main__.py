@@ -5,8 +5,8 @@ clients check every answer by hash, and one request in ten is empty from every r
 refused, cut or corrupted, if an empty one passes without being counted, or if Envoy stops. The processor is replaced by
 the same version: scripts/test-cluster upgrades whole pods under live streams.
 
---soak repeats the config changes, the resetting and flapping replicas and the rude clients. overload.py has the method
-of --overload.
+--soak repeats the config changes, the resetting and flapping replicas and the rude clients. README.md has the method
+of --overload and --rate.
 """
 
 import argparse
@@ -14,7 +14,7 @@ import asyncio
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[2] / "tests"))
@@ -22,6 +22,7 @@ sys.path.append(str(Path(__file__).parents[2] / "tests"))
 import load
 import overload
 import scenes
+import throughput
 from stage import Stage, staged
 
 _PROGRAMS = ("envoy", "processor", "operator")
@@ -75,10 +76,10 @@ def soak(stage: Stage, minutes: float) -> bool:
     return is_sound(total, may_fail_open=False)
 
 
-def overloads(names: list[str]) -> bool:
-    print(_row(*overload.COLUMNS), _row(*["---"] * len(overload.COLUMNS)), sep="\n")
+def overloads(columns: Sequence[str], rows: Iterable[tuple[tuple[object, ...], bool]]) -> bool:
+    print(_row(*columns), _row("---", *["--:"] * (len(columns) - 1)), sep="\n")
     sound = True
-    for cells, unharmed in overload.rows(names):
+    for cells, unharmed in rows:
         print(_row(*cells), flush=True)
         sound &= unharmed
     return sound
@@ -91,12 +92,17 @@ def _row(*cells: object) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--seconds", type=float, default=10, help="the length of each fault; default: 10")
-    parser.add_argument("--only", default="", help="only faults whose name contains this")
+    parser.add_argument("--only", default="", help="only faults, or cases of --rate, whose name contains this")
     parser.add_argument("--soak", type=float, metavar="MINUTES", help="watch memory instead")
     parser.add_argument("--overload", nargs="*", metavar="BURST", help="send these bursts instead; default: all")
+    parser.add_argument("--rate", type=int, metavar="TOKENS", help="stream this many tokens a second instead")
     arguments = parser.parse_args()
+    if arguments.rate:
+        sound = overloads(("Case", *throughput.COLUMNS), throughput.rows(arguments.rate, arguments.only))
+        sys.exit(0 if sound else "A stream's text was wrong.")
     if arguments.overload is not None:
-        sys.exit(0 if overloads(arguments.overload) else "A burst harmed a caller, or passed a quota.")
+        sound = overloads(overload.COLUMNS, overload.rows(arguments.overload))
+        sys.exit(0 if sound else "A burst harmed a caller, or passed a quota.")
     with staged() as stage:
         scenes.cut_off_hub(stage)
         sound = soak(stage, arguments.soak) if arguments.soak else faults(stage, arguments.seconds, arguments.only)

@@ -1,6 +1,7 @@
-"""A stand-in engine that is cheap enough for load, as a program: `load_engine.py PORT`.
+"""A stand-in engine that is cheap enough for load, as a program: `load_engine.py PORT OWNER`.
 
 The answer depends only on the request's `user` and `max_tokens`, so a client can check every byte of it.
+It runs to that limit, unless `metadata.tokens` is a length to stop at. It takes `stream_interval` as vLLM does.
 Having no tokenizer, it reports the request's own `prompt_tokens` as usage, and no usage without it.
 A `user` that starts with "doomed" gets an empty answer, and one that starts with "looping" ends in a loop.
 POST /mode/NAME makes the engine misbehave from then on.
@@ -11,6 +12,7 @@ import contextlib
 import functools
 import json
 import sys
+import time
 import zlib
 
 from aiohttp import web
@@ -24,9 +26,10 @@ def words(seed, count):
     return [" " + _WORDS[zlib.crc32(f"{seed}:{index}".encode()) % len(_WORDS)] for index in range(count)]
 
 
-def frames(tokens):
+def frames(tokens, interval=1):
     yield _frame({"role": "assistant", "content": ""})
-    yield from map(_token_frame, tokens)
+    yield from map(_token_frame, tokens[:1])
+    yield from (_token_frame("".join(tokens[start : start + interval])) for start in range(1, len(tokens), interval))
     yield _frame({}, "stop")
     yield b"data: [DONE]\n\n"
 
@@ -36,7 +39,7 @@ def _frame(delta, finish=None):
     return f"data: {json.dumps(_HEAD | {'object': 'chat.completion.chunk', 'choices': [choice]})}\n\n".encode()
 
 
-@functools.cache
+@functools.lru_cache(maxsize=64)
 def _token_frame(token):
     return _frame({"content": token})
 
@@ -55,12 +58,20 @@ def expected(request):
 class _Engine:
     mode = "healthy"
 
+    def __init__(self, owner):
+        self.owner = owner
+
     async def set_mode(self, http):
         self.mode = http.match_info["name"]
         return web.Response()
 
     async def models(self, _):
-        return web.json_response({"object": "list", "data": [{"id": "demo", "object": "model"}]})
+        return web.json_response(
+            {"object": "list", "data": [{"id": "demo", "object": "model", "owned_by": self.owner}]}
+        )
+
+    async def version(self, _):
+        return web.json_response({"version": "0.32.0"})
 
     async def tokenize(self, http):
         """Its tokens are words, which would contradict a guard's tokenizer. So only a resume is told of them."""
@@ -82,6 +93,7 @@ class _Engine:
             http.transport.abort()
         empty = self.mode == "empty" or str(request.get("user")).startswith("doomed")
         limit = request.get("max_tokens") or request.get("max_completion_tokens") or 8
+        limit = int(request.get("metadata", {}).get("tokens", limit))
         if http.headers.get("user-agent") == "inferenceguard-canary":
             limit = 14  # As long as a real model's list of the days of the week.
         begun = len(request["messages"][-1]["content"].split()) if request.get("continue_final_message") else 0
@@ -93,32 +105,37 @@ class _Engine:
             body = document(tokens, request.get("prompt_tokens", 0))
             return web.Response(body=body, content_type="application/json")
         response = web.StreamResponse(headers={"content-type": "text/event-stream"})
+        interval, due = request.get("stream_interval", 1), time.monotonic()
+        step_seconds, unsent = 1 / request.get("tokens_per_second", TOKENS_PER_SECOND), len(tokens)
         with contextlib.suppress(ConnectionError):
             await response.prepare(http)
-            for number, frame in enumerate(frames(tokens)):
+            for number, frame in enumerate(frames(tokens, interval)):
                 if number == dies_at:
                     await response.write(frame[:60])
                     http.transport.close()
                     break
                 await response.write(frame)
-                await asyncio.sleep(1 / request.get("tokens_per_second", TOKENS_PER_SECOND))
+                steps = max(min(interval, unsent), 1) if number else 1
+                unsent, due = unsent - steps, due + steps * step_seconds  # A late write does not slow the rest.
+                await asyncio.sleep(due - time.monotonic())
         return response
 
 
 @contextlib.contextmanager
-def load_engine(folder, port=None):
-    """Yields the running program and its URL."""
+def load_engine(folder, port=None, owner="tests"):
+    """Yields the running program and its URL. With the `owner` "vllm", a guard takes it for that engine."""
     from rigs.processes import answers, free_port, running
 
     url = f"http://127.0.0.1:{(port := port or free_port())}"
-    with running([sys.executable, "-P", __file__, port], folder / f"engine-{port}.log") as program:
+    with running([sys.executable, "-P", __file__, port, owner], folder / f"engine-{port}.log") as program:
         program.wait_until(lambda: answers(f"{url}/health"), "the engine")
         yield program, url
 
 
-def main(port):
-    engine, app = _Engine(), web.Application(client_max_size=64 << 20)
+def main(port, owner):
+    engine, app = _Engine(owner), web.Application(client_max_size=64 << 20)
     app.router.add_get("/v1/models", engine.models)
+    app.router.add_get("/version", engine.version)
     app.router.add_get("/health", engine.models)
     app.router.add_post("/v1/chat/completions", engine.chat)
     app.router.add_post("/v1/embeddings", engine.embeddings)
@@ -130,4 +147,4 @@ def main(port):
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]))
+    main(int(sys.argv[1]), sys.argv[2])
