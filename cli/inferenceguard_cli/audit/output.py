@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import yaml
 
+from inferenceguard_cli import larger_chunks
 from inferenceguard_cli.audit import remedies
 from inferenceguard_cli.audit.report import AuditReport, Check, CheckResult
 from inferenceguard_cli.audit.server import Server
@@ -34,6 +35,8 @@ def _lines(report: AuditReport) -> Iterator[str]:
         for check in (check for check in report.checks if check.server is server):
             result = check.result.upper() if check.result is CheckResult.FAILED else check.result
             yield f"  {check.name:<12} {result:<8} {check.detail}"
+        if advice := larger_chunks.advice(model.engine, model.engine_version):
+            yield f"  {advice}"
     for check in report.failures:
         yield f"\nTo see {check.name} fail:\n  {remedies.curl(check)}\nTo mend it:\n  {remedies.fix(check)}"
     if report.failures:
@@ -63,4 +66,5 @@ def _server(server: Server) -> Json:
         "advertised_window_tokens": server.model.context_length,
         "found_window_tokens": server.window,
         "spent_tokens": server.spent_tokens,
+        "advice": larger_chunks.advice(server.model.engine, server.model.engine_version),
     }

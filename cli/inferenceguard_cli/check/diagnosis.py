@@ -7,7 +7,9 @@ from enum import StrEnum
 
 from cryptography import x509
 
+from inferenceguard_cli import larger_chunks
 from inferenceguard_filters.contract.jsontext import Json
+from inferenceguard_filters.contract.policy.model import Engine
 from inferenceguard_filters.programs.exit_status import describe_exit
 from inferenceguard_filters.programs.problems import UserError
 from inferenceguard_operator.attach.status import CONTROLLER_NAME
@@ -165,10 +167,18 @@ async def _guards(api: Api, settings: Settings) -> AsyncIterator[Finding]:
             yield Level.WARN, f"{name}: {suspect['groups']} groups have gone bad on the node {suspect['node']}."
         for finding in _attachments(name, status):
             yield finding
+        is_gate_only = any(one["reason"] == "GateOnly" for one in status["conditions"])
         if not unmet and not guard["spec"].get("targetRefs"):
-            is_gate_only = any(one["reason"] == "GateOnly" for one in status["conditions"])
             where = "the readiness gate" if is_gate_only else status.get("address", "the shared address")
             yield Level.OK, f"{name} is in force at {where}."
+        if not is_gate_only and (advice := _advice_on_chunks(guard["spec"], status.get("discovered", {}))):
+            yield Level.OK, f"{name}: {advice}"
+
+
+def _advice_on_chunks(spec: Json, discovered: Json) -> str | None:
+    named = spec.get("model", {}).get("engine") or discovered.get("engine")
+    engine = next((one for one in Engine if one == named), None)  # The operator may be of a newer version.
+    return larger_chunks.advice(engine, discovered.get("engineVersion"))
 
 
 async def _gates(api: Api, settings: Settings) -> AsyncIterator[Finding]:

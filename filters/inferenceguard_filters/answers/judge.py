@@ -15,8 +15,8 @@ from inferenceguard_filters.contract.errors import Code, Fault
 from inferenceguard_filters.contract.policy.responses import Action
 from inferenceguard_filters.detectors import DETECTORS
 from inferenceguard_filters.detectors.base import STRIDE_PIECES, TINY_BUDGET_TOKENS, Detector, Slip, Suspicion
-from inferenceguard_filters.detectors.token_loop import could_be_loop
-from inferenceguard_filters.dialects.answer import Answer, TooManyPartsError
+from inferenceguard_filters.detectors.token_loop import could_be_loop, is_nan_unit
+from inferenceguard_filters.dialects.answer import Answer, Prose, TooManyPartsError
 from inferenceguard_filters.dialects.base import Dialect, read_error
 from inferenceguard_filters.dialects.facts import Facts
 from inferenceguard_filters.dialects.update import EngineError, Update
@@ -192,16 +192,22 @@ class Judge:
             self.fault, self.done = fault, True
 
     def _has_begun(self) -> bool:
-        waits = self._waits_for_loops and self.suspicion is None and not self.done
         # A load test forces tokens that may decode to nothing. Holding them would spoil its time to first token.
         is_forced = self._facts.expects.forced_tokens > TINY_BUDGET_TOKENS
         return any(
             choice.calls
             or choice.other
             or (is_forced and choice.silent_events > 1)
-            or any(not text.blank and not (waits and could_be_loop(text)) for text in (choice.text, choice.reasoning))
+            or any(not text.blank and not self._waits_on(text) for text in (choice.text, choice.reasoning))
             for choice in self.answer.touched
         )
+
+    def _waits_on(self, text: Prose) -> bool:
+        if not self._waits_for_loops or self.suspicion or self.done:
+            return False
+        if self._facts.tokens_per_chunk > 1 and text.pieces == 1:  # The second piece is several tokens away.
+            return is_nan_unit(text.last_piece)
+        return could_be_loop(text)
 
 
 def _is_broken_json(data: bytes) -> bool:

@@ -80,8 +80,8 @@ class AnswerMachine:
 
     @property
     def is_counting(self) -> bool:
-        """The answer is no longer judged, but its token counts may be still to come."""
-        return bool(self.judge and self.judge.unjudged and self.judge.tally)
+        """The answer is no longer judged, but is followed for its token counts or its size. One that is shed is not."""
+        return self._metered and self.judge is not None and self.judge.unjudged not in (None, "overload")
 
     def start(self) -> Actions:
         """The request is on its way to the engine."""

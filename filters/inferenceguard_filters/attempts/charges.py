@@ -2,10 +2,12 @@
 
 from inferenceguard_filters.answers.judge import Judge
 from inferenceguard_filters.attempts.arrival import Arrival
+from inferenceguard_filters.attempts.extent import Extent
 from inferenceguard_filters.attempts.state import ProcessorState
 from inferenceguard_filters.budget.admission import OverloadedError
 from inferenceguard_filters.contract.policy.model import Engine
 from inferenceguard_filters.dialects.answer import Answer, Choice, Prose
+from inferenceguard_filters.dialects.facts import Facts
 from inferenceguard_filters.quotas.claims import Ticket
 
 _CHARS_PER_TOKEN = 4
@@ -14,9 +16,19 @@ _CLOSING_BYTES = 4096
 
 
 async def tokens_used(
-    state: ProcessorState, arrival: Arrival, prompt: int | bytes, ticket: Ticket, judge: Judge | None
+    state: ProcessorState,
+    arrival: Arrival,
+    facts: Facts,
+    prompt: int | bytes,
+    ticket: Ticket,
+    judge: Judge | None,
+    extent: Extent,
+    usual_tokens: int = 0,
 ) -> int:
-    """With no `judge`, the caller left before any answer, and pays for the prompt."""
+    """With no `judge`, the caller left before any answer, and pays for the prompt.
+
+    `usual_tokens` stands in for the length of an answer whose end nobody saw.
+    """
     if ticket.background_tokens and not (judge and judge.answer.finished):  # The work goes on where we cannot see it.
         return ticket.background_tokens
     if judge is None:
@@ -29,15 +41,20 @@ async def tokens_used(
         usage, unread_bytes = tally.usage, tally.received - (judge.good_bytes if answer.chars else 0)
         is_final = not answer.streamed or tally.received - tally.counted_at < _CLOSING_BYTES
     else:
-        return reserved
+        usage, is_final, unread_bytes = answer.usage, False, 0
     trusted = arrival.policy.model.engine is not Engine.NEMO  # Its usage counts words.
     read = (trusted and usage.prompt_tokens) or await _prompt_tokens(state, arrival, prompt)
     if trusted and usage.completion_tokens is not None and is_final:
         return read + usage.completion_tokens
     if trusted and usage.prompt_tokens and not answer.streamed:  # As for embeddings, which have no output to count.
         unread_bytes = 0
-    counted = read + await _output_tokens(state, arrival, answer)
-    return max(counted, min(counted + unread_bytes, reserved))  # A token has at least one byte.
+    written = await _output_tokens(state, arrival, answer)
+    if tally or not judge.unjudged:
+        return read + max(written, min(written + unread_bytes, reserved - read))  # A token has at least one byte.
+    # It was shed, or cannot be decoded, so only its size tells. With no limit of its own it may outrun its reservation.
+    likely = max(written + extent.unread_tokens(written, streamed=facts.expects.stream), usual_tokens)
+    limit = (facts.max_tokens or facts.context_length or likely) * facts.expects.choices
+    return read + max(written, min(likely, limit if extent.has_rate else reserved - read))
 
 
 async def _prompt_tokens(state: ProcessorState, arrival: Arrival, prompt: int | bytes) -> int:

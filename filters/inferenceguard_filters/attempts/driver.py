@@ -79,10 +79,13 @@ class AnswerDriver:
         self.handle(s.Head(status, *content, end, from_engine))
 
     def chunk(self, data: bytes, end: bool) -> None:
+        ledger = self._ledger
+        ledger.extent.received += len(data)
         self.handle(s.Chunk(data, end))
         judge = self.machine.judge
         is_under_way = self.machine.phase is Phase.RELEASED and judge and judge.begun
-        if is_under_way and self._transport.can_be_shed and self._state.load.sheds(metered=self._ledger.metered):
+        can_go = self._transport.can_be_shed and (not ledger.metered or ledger.extent.has_rate)
+        if is_under_way and can_go and self._state.load.sheds(metered=ledger.metered):
             self.handle(s.Overloaded())
 
     def handle(self, event: s.Event) -> None:

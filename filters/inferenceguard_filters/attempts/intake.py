@@ -9,13 +9,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from inferenceguard_filters import dialects
-from inferenceguard_filters.attempts import crashes, evidence
+from inferenceguard_filters.attempts import batching, crashes, evidence
 from inferenceguard_filters.attempts.arrival import Arrival
 from inferenceguard_filters.attempts.fallback import diverted, falls_back
 from inferenceguard_filters.attempts.ledger import Ledger
 from inferenceguard_filters.attempts.request_queue import QueuedRequest
 from inferenceguard_filters.attempts.retries import replica_for
 from inferenceguard_filters.attempts.state import ProcessorState
+from inferenceguard_filters.budget import compression
 from inferenceguard_filters.budget.admission import Admission, OverloadedError
 from inferenceguard_filters.budget.assessment import USUAL_WINDOW
 from inferenceguard_filters.contract import wire
@@ -127,11 +128,27 @@ class Intake:
         rules = _answer_rules(policy, admission, reservation.ticket)
         if named := self._arrival.headers.get(wire.OBSERVE):
             rules = rules.turned_down(named)
+        new_body = admission.clamped_body if clamped_to else renamed
+        if (tokens := self._tokens_per_chunk(facts, rules, body)) > 1:
+            facts = facts.model_copy(update={"tokens_per_chunk": tokens})
+            new_body = batching.with_interval(new_body or body, tokens)
+            self._state.telemetry.batched.labels(policy.name, "engine").inc()
         prompt = admission.prompt_guess if admission.counted else body
         ledger = Ledger(self._state, self._arrival, facts, rules, headers, reservation.ticket, prompt, len(body))
         ledger.counted = self._counted
         ledger.drawn = self._state.spot_checks.draw(self._arrival, renamed or body)
-        return ledger, admission.clamped_body if clamped_to else renamed
+        return ledger, new_body
+
+    def _tokens_per_chunk(self, facts: Facts, rules: ResponsePolicy, body: bytes) -> int:
+        policy, arrival = self._policy, self._arrival
+        if not (facts.may_batch and self._state.load.is_filling and policy.enforce):
+            return 1
+        # The proxy makes its own batches, and the two waits would add up.
+        is_read_by_chunk = rules.watch is Watch.WHOLE_STREAM and not (rules.resume and arrival.can_retry)
+        if not is_read_by_chunk or len(body) > batching.MAX_BODY_BYTES or compression.may_be_compressed(body):
+            return 1
+        replicas = [arrival.replica] if arrival.replica else [*policy.replicas, ""]
+        return batching.tokens_per_chunk(self._state.meters.paces(policy.name, replicas, facts.api))
 
     async def _choose_replica(self, facts: Facts) -> None:
         arrival, known = self._arrival, self._state.crashes

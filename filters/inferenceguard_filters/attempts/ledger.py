@@ -1,6 +1,7 @@
 """The books of one attempt: its metrics, its log lines, its charge, and what the control plane hears of it."""
 
 import asyncio
+import math
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -8,11 +9,13 @@ from dataclasses import replace
 from inferenceguard_filters.answers.judge import Judge
 from inferenceguard_filters.attempts import evidence
 from inferenceguard_filters.attempts.arrival import Arrival
+from inferenceguard_filters.attempts.batching import Stopwatch
 from inferenceguard_filters.attempts.charges import tokens_used
+from inferenceguard_filters.attempts.extent import Extent
 from inferenceguard_filters.attempts.retries import RetryRules
 from inferenceguard_filters.attempts.spot_checks import Drawn, Finished
 from inferenceguard_filters.attempts.state import ProcessorState
-from inferenceguard_filters.attempts.traffic import Meter
+from inferenceguard_filters.attempts.traffic import SLOWEST_SECONDS_PER_TOKEN, Meter
 from inferenceguard_filters.contract import wire
 from inferenceguard_filters.contract.errors import Code, Fault
 from inferenceguard_filters.contract.policy.responses import Action, ResponsePolicy, Watch
@@ -59,6 +62,7 @@ class Ledger:
         self.last_fault: Code | None = None
         self._crash_check: asyncio.Future[None] | None = None
         self.busy_seconds = 0.0
+        self.extent, self._stopwatch = Extent(), Stopwatch()
         self._state, self._policy, self._unsettled, self._prompt = state, arrival.policy, ticket, prompt
         self._started = time.monotonic()
         self._began_after: float | None = None
@@ -120,8 +124,15 @@ class Ledger:
 
     def output(self, judge: Judge | None) -> None:
         self._note_work()
-        if self._began_after is None and judge and judge.answer.streamed:
+        if not (judge and judge.answer.streamed):
+            return
+        if self._began_after is None:
             self._began_after = time.monotonic() - self._started
+        self.extent.note_output(judge.answer.pieces)
+        if self.facts.may_batch:
+            pace = self._meter.paces[self.facts.api]
+            pace.reasons = pace.reasons or any(choice.reasoning.chars for choice in judge.answer.touched)
+            self._stopwatch.lap(pace, judge.answer.pieces * self.facts.tokens_per_chunk)
 
     def _note_work(self) -> None:
         if self._state.meters.note_work(self._meter):
@@ -193,8 +204,30 @@ class Ledger:
         else:
             self._charge(debt, None)
 
-    def _charge(self, ticket: Ticket, judge: Judge | None) -> None:
-        used = tokens_used(self._state, self.arrival, self._prompt, ticket, judge)
+    def charge_when_over(self, judge: Judge) -> bool:
+        """For a stream that goes on unseen. Returns whether Envoy must say how large it was.
+
+        The reservation stands until it does. Another gateway cannot, so there the replica's usual length is charged.
+        """
+        receipt, ticket, self._unsettled = self.receipt, self._unsettled, None
+        if ticket is None:
+            return False
+
+        def charge(sent_bytes: int | None) -> None:
+            self.extent.received = max(self.extent.received, sent_bytes or 0)
+            self._charge(ticket, judge, round(self._meter.usual_tokens) if sent_bytes is None else 0)
+
+        if receipt:
+            longest_seconds = (self.facts.max_tokens or math.inf) * SLOWEST_SECONDS_PER_TOKEN
+            self._state.departures.when_over(receipt, charge, min(longest_seconds, self.rules.timeout_seconds))
+        else:
+            charge(None)
+        return bool(receipt)
+
+    def _charge(self, ticket: Ticket, judge: Judge | None, usual_tokens: int = 0) -> None:
+        used = tokens_used(
+            self._state, self.arrival, self.facts, self._prompt, ticket, judge, self.extent, usual_tokens
+        )
         self._state.accounts.settle(self.arrival.payer.name, ticket, used)
 
     def hand_on(self, replica: str, facts: Facts, body: bytes) -> "Ledger":
@@ -270,7 +303,10 @@ class Ledger:
         meter.longest_wait_seconds = max(meter.longest_wait_seconds, self._began_after or seconds)
         if judge.done:
             meter.answers, meter.answer_seconds = meter.answers + 1, meter.answer_seconds + seconds
-            tokens = judge.answer.usage.completion_tokens or (judge.answer.pieces if judge.answer.streamed else 0)
+            answer = judge.answer
+            meter.note_length(answer.usage.completion_tokens or max(answer.pieces, answer.chars // _BYTES_PER_TOKEN))
+            has_token_pieces = answer.streamed and self.facts.tokens_per_chunk == 1
+            tokens = answer.usage.completion_tokens or (answer.pieces if has_token_pieces else 0)
             if tokens >= _MIN_TIMED_TOKENS:
                 meter.time_tokens((seconds - (self._began_after or 0)) / tokens)
 

@@ -1,7 +1,7 @@
-"""Notices when the processor falls behind, and says how many streams to stop watching.
+"""Notices when the processor fills up and when it falls behind, and says how many streams to stop watching.
 
 Watching streams that have begun well is nearly all of a busy processor's work, and the least important part of it. So
-that is what gives way: admission, quotas and the first output of each answer never do.
+that is what gives way, first to larger pieces and then to shedding. Admission, quotas and the first output never do.
 """
 
 import asyncio
@@ -18,6 +18,8 @@ _FULL_CPU = 0.9
 _FULL_LAG_SECONDS = 0.025
 _FULL_QUEUE_SECONDS = 0.1
 
+_FILLING_LEVEL = 0.25
+"""It is low, because an engine can be asked for larger chunks only before a stream begins."""
 _PATIENCE_TICKS = 4
 _SHED_SHARE = 0.15
 _FEW_STREAMS = 32
@@ -40,6 +42,11 @@ class Load:
         """New requests are queueing inside gRPC, which hands them over in the order that they came."""
         return self._queue_seconds >= _FULL_QUEUE_SECONDS
 
+    @property
+    def is_filling(self) -> bool:
+        """Streams should be judged in larger pieces."""
+        return self.streams > _FEW_STREAMS and self.level >= _FILLING_LEVEL
+
     def arrived(self, queue_seconds: float) -> None:
         self._queue_seconds = queue_seconds
         self._arrivals += 1
@@ -58,8 +65,8 @@ class Load:
     def sheds(self, *, metered: bool) -> bool:
         """Whether to let go of the stream at hand.
 
-        One that is `metered` by a quota is then charged all that it reserved, so it goes only if that is still needed
-        after the others have had time to go.
+        One that is `metered` by a quota is then charged by an estimate, so it goes only if that is still needed after
+        the others have had time to go.
         """
         if not self._to_shed or (metered and self._behind_ticks < 2 * _PATIENCE_TICKS):
             return False

@@ -76,6 +76,7 @@ class ProcessorState:
         if self._giving_up:
             self._giving_up.cancel()
         await self.spot_checks.close()
+        self.departures.close()
         await self.accounts.close()
         await self.admitter.close()
 

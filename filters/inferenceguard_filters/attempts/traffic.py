@@ -2,11 +2,12 @@
 
 import math
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from inferenceguard_filters.attempts.batching import Pace
 from inferenceguard_filters.contract.policy.responses import ResponsePolicy
 from inferenceguard_filters.contract.reports import Ending, Traffic
 from inferenceguard_filters.contract.traits import Trait
@@ -16,7 +17,7 @@ _MAX_SAMPLES = 8
 _MAX_COMPARED = 2000
 """Attempts between two reports. It bounds what is kept while the control plane is away."""
 SLOWEST_PREFILL_TOKENS_PER_SECOND = 25
-_SLOWEST_SECONDS_PER_TOKEN = 1
+SLOWEST_SECONDS_PER_TOKEN = 1
 _FORGET_SECONDS = 120
 _LONG_QUIET_SECONDS = 10
 """The control plane may be about to hold the replica back, so it is told at once when such a silence ends."""
@@ -24,6 +25,7 @@ _GIVE_UP_QUIET_SECONDS = 2
 """No stream that still flows is given up, whatever the control plane has heard of its replica."""
 _GIVE_UP_AT_ONCE = 32
 """Their retries must fit in Envoy's budget."""
+_LENGTH_WEIGHT = 0.05
 _FAILURE_WEIGHT = 0.1
 _FAILURE_HALF_LIFE_SECONDS = 10
 _FULL_RATE = 0.25
@@ -42,7 +44,7 @@ def _unseen_seconds(attempt: OpenAttempt) -> float:
     expects, tokens = attempt.facts.expects, attempt.facts.max_tokens
     if expects.stream and expects.tools is Tools.NONE and not expects.hides_reasoning:
         return 0
-    writing = tokens * expects.choices * _SLOWEST_SECONDS_PER_TOKEN if tokens and tokens > 0 else math.inf
+    writing = tokens * expects.choices * SLOWEST_SECONDS_PER_TOKEN if tokens and tokens > 0 else math.inf
     return min(writing, attempt.rules.timeout_seconds)
 
 
@@ -64,6 +66,10 @@ class Meter:
     given_up: set[OpenAttempt] = field(default_factory=set)
     """Those that are still open only observe a stall, or already have their whole answer."""
     used_at: float = 0
+    paces: defaultdict[str, Pace] = field(default_factory=lambda: defaultdict(Pace))
+    """By API."""
+    usual_tokens: float = 0
+    """The mean length of its recent answers."""
     quiet_since: float = 0
     """When it last worked, or else when the oldest of an unbroken run of attempts began."""
     _failure_rate: float = 0
@@ -86,6 +92,9 @@ class Meter:
 
     def time_tokens(self, seconds_each: float) -> None:
         self.token_seconds = [*self.token_seconds[1 - _MAX_SAMPLES :], seconds_each]
+
+    def note_length(self, tokens: int) -> None:
+        self.usual_tokens += (_LENGTH_WEIGHT if self.usual_tokens else 1) * (tokens - self.usual_tokens)
 
     def failure_rate(self, now: float) -> float:
         return self._failure_rate * math.pow(0.5, (now - self._failure_rate_at) / _FAILURE_HALF_LIFE_SECONDS)
@@ -160,6 +169,9 @@ class Meters:
         """
         meters = (self._meters.get((guard, one)) or Meter() for one in (replica, ""))
         return max(one.unseen_seconds + one.longest_prompt_tokens / SLOWEST_PREFILL_TOKENS_PER_SECOND for one in meters)
+
+    def paces(self, guard: str, replicas: Iterable[str], api: str) -> list[Pace]:
+        return [meter.paces[api] for replica in replicas if (meter := self._meters.get((guard, replica)))]
 
     def give_up(self, guard: str, replica: str) -> None:
         """Call it again and again for as long as the replica is hung."""

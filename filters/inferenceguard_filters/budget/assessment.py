@@ -104,6 +104,7 @@ def assess(request: Request, budget: Budget, counts: Sequence[Count], doubted_to
         model=as_text(request.body.get("model"))[:MAX_NAME_CHARS],
         has_side_effects=has_side_effects(request.api, request.body),
         follows_on=bool(request.body.get("previous_response_id")),
+        may_batch=request.expects.stream and profile.may_batch(request.api, request.body),
         max_tokens=budget.output.wanted if budget.output else None,
         prompt_tokens=longest.low if comparable and exact else None,
         prompt_at_least=max(longest.low, request.expects.prompt.words) or None if comparable and not exact else None,

@@ -79,6 +79,8 @@ VERDICT_KEY = "verdict"
 """In that namespace, the code of a traced attempt's fault."""
 RECEIPT_KEY = "receipt"
 """In that namespace, the name of an attempt's reservation. Envoy quotes it back if the caller leaves."""
+SHED_KEY = "shed"
+"""In that namespace, a mark that the processor has left the stream, so Envoy must quote the receipt at its end."""
 NAME_THE_MODEL = PREFIX + "name-the-model"
 """gRPC metadata on a stream that only asks which model a compressed request names."""
 

@@ -81,6 +81,10 @@ class Facts(Frozen):
     has_side_effects: bool = False
     follows_on: bool = False
     """It names a stored response."""
+    may_batch: bool = False
+    """The engine would write the same text, and begin it as soon, if it were asked for several tokens a chunk."""
+    tokens_per_chunk: int = 1
+    """What we have asked it for. A replica of an older version may ignore that."""
     max_tokens: int | None = None
     """As the engine got it, so after any clamp."""
     prompt_tokens: int | None = None

@@ -19,6 +19,20 @@ from inferenceguard_filters.engines.conversation import (
 Question = tuple[str, Json]
 """A route of the engine's that counts tokens, and the body to send it."""
 
+_SAFE_TO_BATCH = frozenset(
+    (
+        *("model", "messages", "prompt", "n", "stream", "stream_options", "max_tokens", "max_completion_tokens"),
+        *("temperature", "top_p", "top_k", "min_p", "seed", "min_tokens", "ignore_eos", "logit_bias"),
+        *("frequency_penalty", "presence_penalty", "repetition_penalty", "response_format", "structured_outputs"),
+        *("user", "metadata", "store", "priority", "request_id", "cache_salt", "prompt_cache_key"),
+    )
+)
+"""Fields that choose tokens or label a request, and have no say in how tokens become events.
+
+Tools and reasoning bring in parsers, some of which lose text in larger chunks. A stop string makes the engine hold back
+its first characters, which would then wait for a whole chunk.
+"""
+
 
 class Prefill(Enum):
     """What an engine does with the last message of a chat that it is asked to continue."""
@@ -69,6 +83,11 @@ class Profile(ABC):
     """The APIs on which it can go on with a text that another replica began."""
     prefill: Prefill = Prefill.APPENDED
 
+    batches: tuple[str, ...] = ()
+    """The APIs on which a request's `stream_interval` gets several tokens a chunk."""
+    batching_flag: str | None = None
+    """The server's own setting that does so for every request."""
+
     recorded: bool = True
     """False for versions older than those whose handling of unusual messages is known."""
     tool_form: ToolForm = ToolForm.KNOWN_KEYS
@@ -86,6 +105,11 @@ class Profile(ABC):
     can_count: bool = False
     """It has a route that counts tokens."""
     chat_count_route: str = "/tokenize"
+
+    def may_batch(self, api: str, body: Json) -> bool:
+        if api not in self.batches or "stream_interval" in body or body.get("n") not in (None, 1):
+            return False
+        return all(body[name] in (None, []) for name in body.keys() - _SAFE_TO_BATCH)
 
     def template_name(self, body: Json, names: list[str]) -> str:
         """Which of a tokenizer's chat templates it uses."""

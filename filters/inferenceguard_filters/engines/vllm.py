@@ -48,6 +48,7 @@ _OLDEST = Vllm(
     Engine.VLLM,
     default_output={"completions": 16},
     serves_long_embeddings=True,
+    batching_flag="--stream-interval 5",
     continues=("chat", "completions"),
     prefill=Prefill.TEMPLATED,
     recorded=False,
@@ -56,7 +57,7 @@ _OLDEST = Vllm(
 )
 # An unknown version gets the newest rendering, but no promise that an overflow is served.
 PROFILE = replace(_OLDEST, since=(0, 30), recorded=True, can_count=True, tool_form=ToolForm.KNOWN_KEYS)
-_V32 = replace(PROFILE, since=(0, 32), serves_with_room=1, serves_above_window=False)
+_V32 = replace(PROFILE, since=(0, 32), serves_with_room=1, serves_above_window=False, batches=("chat", "completions"))
 VERSIONS = (_OLDEST, PROFILE, replace(_V32, continues=(*PROFILE.continues, "responses")))
 
 

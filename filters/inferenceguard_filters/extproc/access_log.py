@@ -7,10 +7,11 @@ a stream open, which would hold up a processor that is stopping.
 
 import asyncio
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import grpc
+import orjson
 from google.protobuf.empty_pb2 import Empty
 from google.protobuf.unknown_fields import UnknownFieldSet
 
@@ -18,6 +19,7 @@ from inferenceguard_filters.attempts.departures import worker_of
 from inferenceguard_filters.attempts.state import ProcessorState
 from inferenceguard_filters.contract import wire
 from inferenceguard_filters.contract.errors import Code
+from inferenceguard_filters.contract.jsontext import as_count
 from inferenceguard_filters.contract.policy.responses import Action
 from inferenceguard_filters.contract.reports import Outcome
 
@@ -27,7 +29,7 @@ _CATCH_UP_SECONDS = 0.5
 # request id that is not UTF-8.
 _RECORDS, _ATTRIBUTES, _KEY, _VALUE = (1, 2, 2), (6,), (1,), (2, 1)
 _SERVICE = "opentelemetry.proto.collector.logs.v1.LogsService"
-_CALLERS_LEFT = "CallersLeft"
+_DEPARTED = "Departed"
 """A method of our own, by which one worker passes receipts to another."""
 _PASS_ON_SECONDS = 10
 
@@ -35,34 +37,34 @@ _PASS_ON_SECONDS = 10
 def service(state: ProcessorState) -> grpc.GenericRpcHandler:
     async def export(batch: bytes, _: Any) -> bytes:
         await asyncio.sleep(_CATCH_UP_SECONDS)
-        receipts = []
+        receipts: dict[str, int] = {}
         for record in _fields(batch, _RECORDS):
             fields = {_text(one, _KEY): _text(one, _VALUE) for one in _fields(record, _ATTRIBUTES)}
             if cluster := fields.get("empty_cluster"):
                 state.telemetry.demand.labels(cluster.partition("/")[2]).inc()
             elif receipt := fields.get(wire.RECEIPT_KEY):
-                receipts.append(receipt)
+                receipts[receipt] = as_count(fields.get("sent_bytes")) or 0
             else:
                 _count_hang_up(state, fields)
         await asyncio.gather(*(_pass_on(worker, receipts) for worker in set(map(worker_of, receipts))))
         return b""
 
-    async def callers_left(receipts: bytes, _: Any) -> bytes:
-        for receipt in receipts.decode().split():
-            state.departures.caller_left(receipt)
+    async def departed(receipts: bytes, _: Any) -> bytes:
+        for receipt, sent_bytes in orjson.loads(receipts).items():
+            state.departures.ended(receipt, sent_bytes)
         return b""
 
-    methods = {"Export": export, _CALLERS_LEFT: callers_left}
+    methods = {"Export": export, _DEPARTED: departed}
     handlers: Any = {name: grpc.unary_unary_rpc_method_handler(method) for name, method in methods.items()}
     return grpc.method_handlers_generic_handler(_SERVICE, handlers)
 
 
-async def _pass_on(worker: str, receipts: Sequence[str]) -> None:
+async def _pass_on(worker: str, receipts: Mapping[str, int]) -> None:
     """The worker may be this one. One that has gone has forgotten its receipts."""
     with contextlib.suppress(grpc.aio.BaseError):
         async with grpc.aio.insecure_channel(worker, options=[("grpc.enable_http_proxy", 0)]) as channel:
-            call: Any = channel.unary_unary(f"/{_SERVICE}/{_CALLERS_LEFT}")
-            await call(" ".join(receipts).encode(), timeout=_PASS_ON_SECONDS)
+            call: Any = channel.unary_unary(f"/{_SERVICE}/{_DEPARTED}")
+            await call(orjson.dumps(receipts), timeout=_PASS_ON_SECONDS)
 
 
 def _fields(message: bytes, path: tuple[int, ...]) -> list[bytes]:

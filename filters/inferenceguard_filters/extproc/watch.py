@@ -3,12 +3,14 @@
 from collections.abc import Mapping, Sequence
 
 from inferenceguard_filters.answers import signals as s
+from inferenceguard_filters.answers.judge import Judge
 from inferenceguard_filters.answers.machine import Phase
 from inferenceguard_filters.attempts.driver import AnswerDriver
 from inferenceguard_filters.attempts.ledger import Ledger
 from inferenceguard_filters.attempts.state import ProcessorState
 from inferenceguard_filters.contract import wire
 from inferenceguard_filters.contract.errors import Fault
+from inferenceguard_filters.contract.jsontext import as_count
 from inferenceguard_filters.extproc import messages
 from inferenceguard_filters.extproc.bodies import Body
 from inferenceguard_filters.extproc.link import Link
@@ -32,6 +34,8 @@ class AnswerWatch:
         self._is_traced = ledger.arrival.can_retry and wire.TRACED in ledger.arrival.headers
         self._traced_fault: str | None = None
         """The last code that a reply has carried to the attempt's span."""
+        self._unread_bytes: int | None = None
+        """Envoy tells of a body's end in a message of its own. With its length we need not wait for that."""
         self._driver = AnswerDriver(state, ledger, self)
         self._machine = self._driver.machine
         self._driver.start()
@@ -46,13 +50,20 @@ class AnswerWatch:
         if phase == "response_body":
             data, end = message.response_body.body, message.response_body.end_of_stream
             self._body.arrived(data, end)
+            if self._unread_bytes is not None:
+                self._unread_bytes -= len(data)
+                end = end or self._unread_bytes == 0
             self._driver.chunk(data, end)
+            if (judge := self._machine.judge) and judge.unjudged == "overload":
+                self._leave_shed(judge)
         elif phase == "response_headers":
             headers, self._head_waits = messages.headers_of(message.response_headers), True
             if not self._ledger.replica:
                 self._driver.follow(messages.attribute(message, wire.UPSTREAM_ATTRIBUTE))
             self._driver.head(int(headers.get(":status", 0)), headers, message.response_headers.end_of_stream)
             self._must_stay &= self._machine.phase is Phase.LET_GO
+            if self._ledger.arrival.can_retry:
+                self._unread_bytes = as_count(headers.get("content-length"))
         else:
             self._driver.handle(s.Trailers())
             self._replies += [] if self._can_leave or self._was_cut else [messages.RESPONSE_TRAILERS_OK]
@@ -91,6 +102,11 @@ class AnswerWatch:
     def wake(self) -> None:
         self._link.send_later(self._take_replies())
 
+    def _leave_shed(self, judge: Judge) -> None:
+        """The reply to the chunk at hand is our last, so it asks Envoy to log the stream's size at its end."""
+        if self._ledger.charge_when_over(judge):
+            self._replies[-1] = messages.with_notes(self._replies[-1], {wire.SHED_KEY: "1"})
+
     @property
     def _can_leave(self) -> bool:
         return self._body.can_leave and not self._must_stay
@@ -98,7 +114,8 @@ class AnswerWatch:
     @property
     def _is_leaving(self) -> bool:
         """Leaving tells Envoy to send on all that waits, in fewer messages than answering each."""
-        return self._can_leave and self.finished and not (self._ledger.added_headers or self._owes_verdict)
+        owes_more = self._ledger.added_headers or self._owes_verdict or self._ledger.metered
+        return self._can_leave and self.finished and not owes_more
 
     @property
     def _owes_verdict(self) -> bool:

@@ -12,6 +12,7 @@ import aiohttp
 
 from inferenceguard_filters.answers import signals as s
 from inferenceguard_filters.answers.machine import Phase
+from inferenceguard_filters.attempts import batching
 from inferenceguard_filters.attempts.driver import AnswerDriver
 from inferenceguard_filters.attempts.ledger import Ledger
 from inferenceguard_filters.attempts.state import ProcessorState
@@ -26,6 +27,8 @@ UNREACHABLE = Fault(Code.NO_HEALTHY_REPLICA, "No model server can be reached.", 
 """In the words of Envoy's own error, on which it also ejects the replica."""
 HOP_HEADERS = frozenset(("connection", "keep-alive", "transfer-encoding", "content-length", "content-encoding"))
 _MAX_ERROR_BYTES = 4096
+_LARGE_PIECE_BYTES = 16 << 10
+"""A stream that yields this much at once gains nothing by waiting, and might fill its socket."""
 _BROKEN = (aiohttp.ClientError, OSError)
 
 
@@ -38,7 +41,8 @@ class Leg:
         self.machine = self.driver.machine
         self.fault: Fault | None = None
         """Why the leg did not finish the answer."""
-        self._caller = caller
+        self._state, self._caller = state, caller
+        self._has_waited = False
         self._interruption = asyncio.timeout(None)
         self._waiting: list[bytes] = []
         self._released: list[bytes] = []
@@ -107,6 +111,22 @@ class Leg:
             self._waiting.append(data := await _next_bytes(response.content))
             self.driver.chunk(data, not data)
             await self._send()
+            if self._state.load.is_filling and len(data) < _LARGE_PIECE_BYTES:
+                await self._let_tokens_gather(response)
+
+    async def _let_tokens_gather(self, response: aiohttp.ClientResponse) -> None:
+        """They gather in the kernel, where they wake nobody. A response that has ended has no connection."""
+        judge, transport = self.machine.judge, response.connection and response.connection.transport
+        if self.fault or not (judge and judge.begun and transport) or judge.answer.finished:
+            return
+        if not self._has_waited:
+            self._has_waited = True
+            self._state.telemetry.batched.labels(self.ledger.arrival.policy.name, "proxy").inc()
+        transport.pause_reading()
+        try:
+            await asyncio.sleep(batching.seconds_until_next_read(asyncio.get_running_loop().time()))
+        finally:
+            transport.resume_reading()
 
     async def _send(self) -> None:
         if not self._released:

@@ -84,6 +84,7 @@ class Telemetry:
         self.requests = self._counter("requests", "Requests that reached the guard.", "api")
         self.rescues = self._counter("rescues", "Good answers that came from a retry.")
         self.resumes = self._counter("resumes", "What became of streams that a guard would resume.", "result")
+        self.batched = self._counter("batched", "Streams that were judged in larger pieces, under load.", "by")
         self.demand = self._counter("demand", "Requests that found the guard with no replica.")
         self._fallbacks = self._counter("fallbacks", "Requests that went on to the guard's fallback.")
         self.clamps = self._counter("clamps", "Requests whose output limit was lowered.", "enforced")
@@ -275,6 +276,8 @@ class Telemetry:
         for outcome in SpotResult if policy.health.spot_checks else ():
             self.spot_checks.labels(guard, outcome)
             self.spot_check_tokens.labels(guard)
+        for by in ("engine", "proxy"):
+            self.batched.labels(guard, by)
         for api in DIALECTS:
             self.requests.labels(guard, api)
         for code in (*_REFUSALS, *(_QUOTA_REFUSALS if policy.quotas else ())):

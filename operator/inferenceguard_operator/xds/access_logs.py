@@ -26,13 +26,17 @@ def hang_up_logs() -> list[Json]:
     return [log | {"filter": HANG_UP} for log in (to_stderr, to_processor)]
 
 
-def caller_left_log() -> Json:
-    """Only for an attempt that a quota pays for, which is one that has a receipt."""
-    receipt = {"filter": wire.METADATA_NAMESPACE, "path": [{"key": wire.RECEIPT_KEY}], "value": {"present_match": True}}
-    has_receipt = {"metadata_filter": {"matcher": receipt, "match_if_key_not_found": False}}
-    when = {"and_filter": {"filters": [{"response_flag_filter": {"flags": ["DC"]}}, has_receipt]}}
-    fields = {wire.RECEIPT_KEY: f"%DYNAMIC_METADATA({wire.METADATA_NAMESPACE}:{wire.RECEIPT_KEY})%"}
-    return _to_processor("callers-who-left", fields) | {"filter": when}
+def departure_log() -> Json:
+    """The end of an attempt that its caller or the processor has left, if a quota pays for it and gave it a receipt."""
+    was_left = {"or_filter": {"filters": [{"response_flag_filter": {"flags": ["DC"]}}, _has_note(wire.SHED_KEY)]}}
+    when = {"and_filter": {"filters": [_has_note(wire.RECEIPT_KEY), was_left]}}
+    receipt = f"%DYNAMIC_METADATA({wire.METADATA_NAMESPACE}:{wire.RECEIPT_KEY})%"
+    return _to_processor("departures", {wire.RECEIPT_KEY: receipt, "sent_bytes": "%BYTES_SENT%"}) | {"filter": when}
+
+
+def _has_note(key: str) -> Json:
+    matcher = {"filter": wire.METADATA_NAMESPACE, "path": [{"key": key}], "value": {"present_match": True}}
+    return {"metadata_filter": {"matcher": matcher, "match_if_key_not_found": False}}
 
 
 def demand_log() -> Json:

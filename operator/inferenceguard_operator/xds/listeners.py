@@ -7,7 +7,7 @@ from inferenceguard_filters.contract import wire
 from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_filters.programs.addresses import Address
 from inferenceguard_operator.xds import filters, routing, tls
-from inferenceguard_operator.xds.access_logs import caller_left_log, demand_log, hang_up_logs
+from inferenceguard_operator.xds.access_logs import demand_log, departure_log, hang_up_logs
 from inferenceguard_operator.xds.clusters import (
     ADS,
     ATTEMPT_LISTENER,
@@ -108,7 +108,7 @@ def _attempt_listener(name: str, routes: list[Json], ext_proc: Json, before_rout
         },
         http_filters=[filters.KEEP_NAMES, filters.WHOLE_REQUEST, ext_proc, *before_router, filters.ROUTER],
         local_reply_config=local_reply_config(behind_router=True),
-        access_log=[*hang_up_logs(), caller_left_log()],
+        access_log=[*hang_up_logs(), departure_log()],
     )
     original_dst = extension("envoy.filters.listener.original_dst", "filters.listener.original_dst.v3.OriginalDst")
     return listener | {"name": name, "listener_filters": [original_dst]}
