@@ -1283,7 +1283,7 @@ listeners:
           typed_config:
             '@type': type.googleapis.com/envoy.extensions.access_loggers.open_telemetry.v3.OpenTelemetryAccessLogConfig
             common_config:
-              log_name: callers-who-left
+              log_name: departures
               grpc_service:
                 envoy_grpc:
                   cluster_name: processors-2
@@ -1294,12 +1294,12 @@ listeners:
               - key: receipt
                 value:
                   string_value: '%DYNAMIC_METADATA(inferenceguard:receipt)%'
+              - key: sent_bytes
+                value:
+                  string_value: '%BYTES_SENT%'
           filter:
             and_filter:
               filters:
-              - response_flag_filter:
-                  flags:
-                  - DC
               - metadata_filter:
                   matcher:
                     filter: inferenceguard
@@ -1308,6 +1308,19 @@ listeners:
                     value:
                       present_match: true
                   match_if_key_not_found: false
+              - or_filter:
+                  filters:
+                  - response_flag_filter:
+                      flags:
+                      - DC
+                  - metadata_filter:
+                      matcher:
+                        filter: inferenceguard
+                        path:
+                        - key: shed
+                        value:
+                          present_match: true
+                      match_if_key_not_found: false
   listener_filters:
   - name: envoy.filters.listener.original_dst
     typed_config:
