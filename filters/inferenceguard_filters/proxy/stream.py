@@ -18,7 +18,8 @@ from inferenceguard_filters.engine_client import dial
 from inferenceguard_filters.engines import profile_for
 from inferenceguard_filters.proxy.caller import Caller, CallerLeftError
 from inferenceguard_filters.proxy.leg import HOP_HEADERS, UNREACHABLE, Leg
-from inferenceguard_filters.proxy.sequel import Sequel, UnmeasuredError, sequel_to
+from inferenceguard_filters.proxy.reader import UnmeasuredError
+from inferenceguard_filters.proxy.sequel import Sequel, sequel_to
 from inferenceguard_filters.proxy.splice import SeamError
 from inferenceguard_filters.proxy.transcript import CHOICES_APIS, Transcript
 
@@ -74,6 +75,8 @@ class Stream:
             headers = [(name, host if name.lower() == "host" else value) for name, value in headers]
         origin, options = dial(leg.ledger.replica, access)
         url, options = URL(origin + request.raw_path, encoded=True), options | {"allow_redirects": False}
+        if access.tls:
+            options["timeout"] = aiohttp.ClientTimeout(total=None, sock_connect=wire.TLS_CONNECT_SECONDS)
         try:
             await leg.run(self._session.request(request.method, url, data=body, headers=headers, **options))
         finally:

@@ -3,11 +3,13 @@
 from collections.abc import Mapping
 from typing import Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 from inferenceguard_operator.health.events import Reason
 from inferenceguard_operator.health.stored_traffic import LiveRecord
+
+MAX_INCIDENTS = 10
 
 
 class _Stored(BaseModel):
@@ -105,6 +107,17 @@ class Blame(_AboutGroup):
     """The UID of a sound group of the same revision, on other nodes."""
 
 
+class Scorers(_Stored):
+    """What only the leader hears, and every operator replica must tell the processors about spot checks."""
+
+    processors: int = Field(default=1, ge=1)
+    """How many share the guard's tokens."""
+    suspects: list[str] = []
+    """UIDs."""
+    watched: list[str] = []
+    """The UIDs of the groups that have yet to show that they survived scoring."""
+
+
 class Saved(_Stored):
     groups: list[History] = []
     quarantined: list[str] = []
@@ -124,8 +137,11 @@ class Saved(_Stored):
     """Every replica fails with tools, and one has done so on several questions that it answers without them."""
     bad_adapters: dict[str, list[str]] | None = None
     """The UIDs of the groups on which each adapter fails, by its name."""
+    ranks: dict[str, int] | None = None
+    """How many a Pod's metrics show, where its flags do not."""
     incidents: list[Incident] | None = None
     blames: list[Blame] | None = None
+    scorers: Scorers | None = None
 
     def rekeyed(self, keys: Mapping[str, str]) -> Self:
         """For what the first release stored, whose keys changed with the model. Those of other models are dropped."""
