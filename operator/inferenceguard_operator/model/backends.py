@@ -3,14 +3,15 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from inferenceguard_filters.programs.addresses import Address
 from inferenceguard_operator.model.guarded import Problem
-from inferenceguard_operator.model.objects import SECRET_LABEL, Objects, Slice
+from inferenceguard_operator.model.objects import Objects, Slice
 from inferenceguard_operator.model.pools import serves_tls
+from inferenceguard_operator.model.secrets import secret_value
 from inferenceguard_operator.plan import Picker, PickerServer
 from inferenceguard_operator.settings import Settings
 from inferenceguard_operator.spec import FailurePolicy, Guard, Mode
@@ -53,14 +54,13 @@ class Backends:
         for namespace, _, found in objects.slices.items():
             self._slices[namespace, found.service].append(found)
 
-    def fleet(self, guard: Guard, ranks: Mapping[str, int] | None = None) -> Fleet | Problem:
-        """`ranks` is how many the engines have shown, by the Pod's UID."""
+    def fleet(self, guard: Guard) -> Fleet | Problem:
         namespace, backend = guard.metadata.namespace, guard.spec.backend
         if backend.service:
             listed = self._behind_service(namespace, backend.name, backend.service.port)
         else:
             listed = self._in_pool(namespace, backend.name)
-        return listed if isinstance(listed, Problem) else self._fleet_of(guard, listed, ranks or {})
+        return listed if isinstance(listed, Problem) else self._fleet_of(guard, listed)
 
     def picker(self, guard: Guard) -> tuple[Picker | None, Problem | None]:
         """One that cannot be found counts as down, so that the pool's `failureMode` decides."""
@@ -115,13 +115,13 @@ class Backends:
         pods = filter(pool.selects, self._objects.pods.within(namespace))
         return [Listed(pod, pool.ports_of(pod), pod.is_ready) for pod in pods]
 
-    def _fleet_of(self, guard: Guard, listed: Iterable[Listed], ranks: Mapping[str, int]) -> Fleet:
+    def _fleet_of(self, guard: Guard, listed: Iterable[Listed]) -> Fleet:
         """While a Pod moves between EndpointSlices it is listed twice, and the entry that is ready counts."""
         namespace = guard.metadata.namespace
         found = [one for one in listed if one.pod.ip and not one.pod.is_ending]
         found.sort(key=lambda one: (f"{one.pod.ip}:", one.ports, one.pod.name, one.is_ready))
         replicas = {
-            (pod.name, port): self._replica(guard, pod, port, is_ready, _ranks_on_a_port(pod, ports, ranks))
+            (pod.name, port): self._replica(guard, pod, port, is_ready, _ranks_on_a_port(pod, ports))
             for pod, ports, is_ready in found
             for port in sorted(ports)
             if pod.takes_requests
@@ -135,13 +135,9 @@ class Backends:
     def api_key(self, guard: Guard) -> str | Problem | None:
         if (wanted := guard.spec.backend.api_key_secret_ref) is None:
             return None
-        secret = self._objects.secrets.get(guard.metadata.namespace, wanted.name)
-        if secret is None:
-            where = f"{wanted.name} in {guard.metadata.namespace}"
-            return Problem("SecretNotFound", f"There is no Secret {where} with the label {SECRET_LABEL}=true.")
-        if wanted.key not in secret:
-            return Problem("SecretNotFound", f"The Secret {wanted.name} has no key {wanted.key}.")
-        if not _API_KEY.fullmatch(key := secret[wanted.key].strip()) and not self._objects.settings.is_local:
+        if isinstance(value := secret_value(self._objects, guard.metadata.namespace, wanted), Problem):
+            return value
+        if not _API_KEY.fullmatch(key := value.strip()) and not self._objects.settings.is_local:
             return Problem("Invalid", f"{wanted.key} in the Secret {wanted.name} must be one word of printable ASCII.")
         return key.decode()
 
@@ -167,10 +163,10 @@ def _with_ranks_ports(pod: Pod, port: int) -> tuple[int, ...]:
     return tuple(range(port, min(port + count, _MAX_PORT + 1)))
 
 
-def _ranks_on_a_port(pod: Pod, ports: tuple[int, ...], shown: Mapping[str, int]) -> int:
+def _ranks_on_a_port(pod: Pod, ports: tuple[int, ...]) -> int:
     if len(ports) > 1 or pod.layout.has_port_per_rank or pod.role is Role.ROUTER:
         return 1
-    return shown.get(pod.uid, pod.layout.ranks)
+    return pod.layout.ranks
 
 
 def tokenizer_source(name: str, settings: Settings) -> str | None:
