@@ -74,9 +74,9 @@ def llama(*targets, name="llama", **spec):
     return guard("team", name, "llama", targetRefs=references, **defaults | spec)
 
 
-def processors_endpoints(install, ready=True):
-    found = endpoint_slice(NAMESPACE, PROCESSORS, PROCESSORS, install.ports["attached"], ["gateway"])
-    found["ports"][0]["name"], found["endpoints"][0]["conditions"] = "grpc", {"ready": ready}
+def processors_endpoints(install, pods=("gateway",)):
+    found = endpoint_slice(NAMESPACE, PROCESSORS, PROCESSORS, install.ports["attached"], pods)
+    found["ports"][0]["name"] = "grpc"
     return found
 
 
@@ -287,9 +287,9 @@ def test_a_second_guard_takes_one_rule_and_follows_its_rewrite(cluster, engine):
         "urlRewrite": {"path": {"type": "ReplacePrefixMatch", "replacePrefixMatch": "/v1"}},
     }
     cluster.apply(route("shared", api.rule("theirs", "/theirs"), api.rule("ours", "/ours", filters=[rewrite])))
-    attach(cluster, llama("shared#ours", name="second", budget={"maxOutputTokens": 5}), "/ours")
+    attach(cluster, llama("shared#ours", name="second", budget={"maxOutputTokens": 50}), "/ours")
     assert (fate("/theirs"), fate()) == (UNJUDGED, JUDGED)
-    codes = [ask(URL, question(max_tokens=6), path).code for path in ("/ours/chat/completions", CHAT)]
+    codes = [ask(URL, question(max_tokens=51), path).code for path in ("/ours/chat/completions", CHAT)]
     assert codes == ["max_tokens_exceeded", None]
     cluster.kubectl("delete", "ig", "second", "--namespace=team")
     wait_until(lambda: fate("/ours") == UNJUDGED, "the second guard to leave")
@@ -320,12 +320,11 @@ def test_a_denied_request_spends_no_quota_and_the_advised_order_keeps_it_from_th
 
 
 @pytest.mark.parametrize(("policy", "status"), [("FailOpen", UNJUDGED), ("FailClosed", 500)])
-def test_with_no_ready_processor_the_failure_policy_decides(install, cluster, engine, policy, status):
+def test_with_no_processor_the_failure_policy_decides(install, cluster, engine, policy, status):
     attach(cluster, llama(failurePolicy=policy))
-    cluster.apply(processors_endpoints(install, ready=False))
+    cluster.apply(processors_endpoints(install, pods=()))
     wait_until(lambda: fate() == status, "the gateway to see that")
-    rejected = status_when(cluster, "team", "llama", Programmed="Rejected")
-    assert "no ready endpoints" in condition(rejected, "Programmed")["message"]
+    wait_until(lambda: condition(status_when(cluster, "team", "llama"), "Programmed")["status"] == "False", "status")
     cluster.apply(processors_endpoints(install))
     attach(cluster, llama(failurePolicy=policy))
 

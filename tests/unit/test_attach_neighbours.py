@@ -77,7 +77,7 @@ FILTER = "envoy.filters.http."
         ({}, "SecurityPolicy edge/p or BackendTrafficPolicy team/p"),
         ({"after": f"{FILTER}rbac"}, "BackendTrafficPolicy team/p"),
         ({"after": f"{FILTER}ratelimit"}, "SecurityPolicy edge/p or BackendTrafficPolicy team/p"),  # There is none.
-        ({"before": f"{FILTER}router"}, None),
+        ({"after": f"{FILTER}local_ratelimit"}, None),
     ],
 )
 def test_the_policies_that_deny_a_request_only_after_the_guard_are_named(place, too_late):
@@ -94,6 +94,7 @@ def test_the_policies_that_deny_a_request_only_after_the_guard_are_named(place, 
     ]
     said = attached([gateway_class, main, client_policy(), route(), *theirs]).ancestors[0]["conditions"][-1]["message"]
     assert f"before {too_late} can deny it" in said if too_late else "deny" not in said
+    assert (f"after: {FILTER}local_ratelimit}}]" in said) == bool(too_late)
 
 
 def test_envoy_gateway_waits_longer_than_a_request_waits_for_its_turn():

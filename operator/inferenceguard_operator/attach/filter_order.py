@@ -12,7 +12,7 @@ from inferenceguard_operator.attach.cluster import GATEWAY_CLASS, Cluster, Kind,
 SECURITY_POLICY = Kind("gateway.envoyproxy.io", "v1alpha1", "SecurityPolicy", "securitypolicies")
 PROXY = Kind("gateway.envoyproxy.io", "v1alpha1", "EnvoyProxy", "envoyproxies")
 
-_EXT_PROC, _ROUTER = "envoy.filters.http.ext_proc", "envoy.filters.http.router"
+_EXT_PROC = "envoy.filters.http.ext_proc"
 _DENIERS = {
     "envoy.filters.http.rbac": ("authorization",),
     "envoy.filters.http.local_ratelimit": ("rateLimit", "local"),
@@ -25,11 +25,11 @@ def limits(cluster: Cluster, binding: Binding, traffic_policies: Sequence[Json])
     """This is only advice, so a kind that cannot be listed does not hold the guard up."""
     policies = [*binding.under(cluster.last_seen(SECURITY_POLICY)), *traffic_policies]
     deniers = {name: one for name, field in _DENIERS.items() for one in policies if dig(one, "spec", *field)}
-    order = _reordered([_EXT_PROC, *deniers, _ROUTER], _proxy(cluster, binding.gateway))
-    if late := dict.fromkeys(title(deniers[name]) for name in order[order.index(_EXT_PROC) :] if name in deniers):
+    order = _reordered([_EXT_PROC, *deniers], _proxy(cluster, binding.gateway))
+    if late := dict.fromkeys(title(deniers[name]) for name in order[order.index(_EXT_PROC) + 1 :]):
         yield (
             f"A request is counted, and briefly holds quota, before {' or '.join(late)} can deny it. In the Gateway's "
-            f"EnvoyProxy, set filterOrder: [{{name: {_EXT_PROC}, before: {_ROUTER}}}]."
+            f"EnvoyProxy, set filterOrder: [{{name: {_EXT_PROC}, after: {order[-1]}}}]."
         )
 
 
