@@ -52,7 +52,8 @@ class _Caller:
 class Groups:
     """A group's name is a letter, which is also its leader's name and address. Its worker's name has a 1 added."""
 
-    def __init__(self, names="ab", *, counters=True, gated=False, **health):
+    def __init__(self, names="ab", *, counters=True, gated=False, ranks=1, **health):
+        self._ranks = ranks
         self._loop, self._health = VirtualLoop(), Health.model_validate({"agreement": "Off"} | health)
         self.engines, self.pods = {name: Engine(counters) for name in names}, {}
         self.events, self.restarts, self._meters = [], [], Meters(self._loop.time)
@@ -138,7 +139,7 @@ class Groups:
         """The Service selects only the leaders."""
         pods = list(map(read_pod, self.pods.values()))
         leaders = [one for one in pods if one.takes_requests and not one.is_ending]
-        listed = [Replica(one.name, one, one.is_ready, one.is_ready, one.has_gate) for one in leaders]
+        listed = [Replica(one.name, one, one.is_ready, one.is_ready, one.has_gate, self._ranks) for one in leaders]
         groups, uids = Members(pods).groups(leaders, listed), {one.uid for one in pods if not one.is_ending}
         self.view = self._monitor.watch(_POLICY, self._health, groups, saved, pod_uids=uids)
         self._monitor.note_pods(_POLICY.name, {one.uid: one.presence for one in pods})

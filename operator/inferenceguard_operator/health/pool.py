@@ -369,7 +369,8 @@ class Pool(Roster):
         is_bystander = isinstance(finding, machine.TakenOut) and not (
             member.conviction or member.group.quarantine_by_hand
         )
-        self.events += [] if is_bystander else events  # The Event of the bad rank speaks for its group.
+        is_repeat = isinstance(finding, machine.LostPod | machine.Rejoined) and member is not self.whole(member)[0]
+        self.events += [] if is_bystander or is_repeat else events  # One rank's Event speaks for its group.
         if isinstance(finding, machine.Admitted) and member.group.addresses:
             self.revision_of(member).has_served = True
 

@@ -62,6 +62,12 @@ def test_a_group_returns_when_its_worker_runs_and_it_has_passed_a_canary(make):
     assert (groups.hung, groups.told) == ("", ["PodLost", "Recovered"])
 
 
+def test_all_the_ranks_of_a_group_go_out_and_return_with_one_event(make):
+    groups = make(ranks=2).call("ab").stick("a").change("a1", RESTARTED).wait(0.5)
+    assert (groups.rotation, groups.hung) == ("b", "a")
+    assert (groups.stick("a", False).wait(20).rotation, groups.told) == ("ab", ["PodLost", "Recovered"])
+
+
 def test_a_missing_worker_is_waited_for_by_the_next_operator_too(make):
     groups = make().remove("a1").wait(5).new_operator().wait(20)
     assert groups.rotation == "b"
