@@ -16,6 +16,7 @@ from inferenceguard_filters.attempts.ledger import Ledger
 from inferenceguard_filters.attempts.request_queue import QueuedRequest
 from inferenceguard_filters.attempts.retries import replica_for
 from inferenceguard_filters.attempts.state import ProcessorState
+from inferenceguard_filters.attempts.steering import unsteerable
 from inferenceguard_filters.budget import compression
 from inferenceguard_filters.budget.admission import Admission, OverloadedError
 from inferenceguard_filters.budget.assessment import USUAL_WINDOW
@@ -155,8 +156,9 @@ class Intake:
         if await known.is_culprit(arrival):
             self._refuse(crashes.REFUSAL, facts.api)
         if self._policy.enforce:
-            await known.wait_if_suspect(arrival, replica_for(arrival, facts.model, known.dead))
-            self._arrival = replace(arrival, replica=replica_for(arrival, facts.model, known.dead))
+            avoided = unsteerable(self._policy, facts.api)
+            await known.wait_if_suspect(arrival, replica_for(arrival, facts.model, {*known.dead, *avoided}))
+            self._arrival = replace(arrival, replica=replica_for(arrival, facts.model, {*known.dead, *avoided}))
 
     async def _admit(self, body: bytes, slack: int | None) -> Admission:
         policy, dialect, caller = self._policy, self._arrival.dialect, self._arrival.caller

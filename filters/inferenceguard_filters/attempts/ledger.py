@@ -15,12 +15,14 @@ from inferenceguard_filters.attempts.extent import Extent
 from inferenceguard_filters.attempts.retries import RetryRules
 from inferenceguard_filters.attempts.spot_checks import Drawn, Finished
 from inferenceguard_filters.attempts.state import ProcessorState
-from inferenceguard_filters.attempts.traffic import SLOWEST_SECONDS_PER_TOKEN, Meter
+from inferenceguard_filters.attempts.steering import steering_for
+from inferenceguard_filters.attempts.traffic import SLOWEST_SECONDS_PER_TOKEN, Meter, unseen_seconds
 from inferenceguard_filters.contract import wire
 from inferenceguard_filters.contract.errors import Code, Fault
 from inferenceguard_filters.contract.policy.responses import Action, ResponsePolicy, Watch
 from inferenceguard_filters.contract.reports import Outcome
 from inferenceguard_filters.contract.traits import Trait, bucket_of
+from inferenceguard_filters.contract.worker_headers import ROUTED_TO
 from inferenceguard_filters.detectors import behaviour
 from inferenceguard_filters.detectors.engine_error import FAILURE_STATUSES
 from inferenceguard_filters.dialects.facts import Facts, Tools
@@ -29,6 +31,7 @@ from inferenceguard_filters.quotas.claims import Ticket
 _BROKEN_STATUSES = (500, 502)
 _BYTES_PER_TOKEN = 4
 _CONVERSATION_CHARS = 16
+_MAX_WORKER_CHARS = 160
 _MIN_TIMED_TOKENS = 16
 """In a shorter answer, the wait for the first token and the network's bursts would hide the replica's speed."""
 
@@ -56,7 +59,8 @@ class Ledger:
         self.drawn: Drawn | None = None
         """Set if its answer is to have a spot check."""
         self.metered = ticket is not None
-        self.retries = RetryRules(arrival, facts, state.meters)
+        self.steering = steering_for(arrival, facts.api)
+        self.retries = RetryRules(arrival, facts, state.meters, self.steering)
         self.unfinished: list[asyncio.Future[None]] = []
         """A failure's refund and its check for a crash. They must be done before Envoy or the caller hears of it."""
         self.last_fault: Code | None = None
@@ -64,7 +68,8 @@ class Ledger:
         self.busy_seconds = 0.0
         self.extent, self._stopwatch = Extent(), Stopwatch()
         self._state, self._policy, self._unsettled, self._prompt = state, arrival.policy, ticket, prompt
-        self._started = time.monotonic()
+        self._started = self.heard_at = time.monotonic()
+        self._worker = ""
         self._began_after: float | None = None
         self._first_fault: Code | None = None
         self.prompt_tokens = min(body_bytes // _BYTES_PER_TOKEN, self._policy.model.context_length or body_bytes)
@@ -83,6 +88,11 @@ class Ledger:
         # The proxy would drop the bytes of a header that are not UTF-8.
         can_pass = arrival.can_retry and not any("\ufffd" in value for value in arrival.headers.values())
         return enforced and can_pass and self.facts.expects.stream and self.retries.may_repeat and not arrival.searches
+
+    @property
+    def may_be_given_up_in_doubt(self) -> bool:
+        """A sound worker may be writing it unseen, so the caller must lose nothing but time."""
+        return not unseen_seconds(self) or self.retries.can_start_again
 
     def open(self, replica: str) -> None:
         """An address from another gateway may be no replica's, and is empty until the answer begins."""
@@ -115,6 +125,7 @@ class Ledger:
 
     def status(self, status: int, headers: Mapping[str, str]) -> None:
         self.retries.note_head(status, headers)
+        self._worker = headers.get(ROUTED_TO, "")[:_MAX_WORKER_CHARS]
         self._fate_is_known = self.retries.was_turned_away or 300 <= status < 500
         if status != 200 and (status not in _BROKEN_STATUSES or wire.ERROR in headers):
             self._note(Trait.TURNED_AWAY)
@@ -123,6 +134,7 @@ class Ledger:
         self._meter.note_status(failed=status in FAILURE_STATUSES, now=self._state.meters.clock())
 
     def output(self, judge: Judge | None) -> None:
+        self.heard_at = time.monotonic()
         self._note_work()
         if not (judge and judge.answer.streamed):
             return
@@ -143,6 +155,9 @@ class Ledger:
         details = evidence.of_caller(self.arrival, self.facts.model) | evidence.of_answer(fault, self.facts, answer)
         details |= {
             "pod": self._policy.pods.get(self.replica),
+            "rank": self.steering.rank,
+            "prefill": self._policy.pods.get(self.steering.prefill),
+            "worker": self._worker or None,
             "first_output_seconds": self._began_after and round(self._began_after, 3),
             "seconds": round(time.monotonic() - self._started, 3),
             "excerpt": telemetry.excerpt(guard, fault, evidence.last_choice(answer)),
@@ -232,7 +247,9 @@ class Ledger:
 
     def hand_on(self, replica: str, facts: Facts, body: bytes) -> "Ledger":
         """The books of the attempt that goes on from this one. Its prompt holds this output, so it pays for both."""
-        arrival = replace(self.arrival, replica=replica, attempt=self.attempt + 1)
+        workers = self._state.policies.get(self._policy.name, self._policy).workers
+        policy = self._policy.model_copy(update={"workers": workers})
+        arrival = replace(self.arrival, policy=policy, replica=replica, attempt=self.attempt + 1)
         ticket, self._unsettled = self._unsettled, None
         ledger = Ledger(self._state, arrival, facts, self.rules, {}, ticket, body if ticket else 0, len(body))
         ledger.counted = self.counted
@@ -321,5 +338,7 @@ class Ledger:
                 conversation=self._conversation,
                 tenant=tenant,
                 model=self.model,
+                prefill=self.steering.prefill if self.steering.prefill in self._policy.pods else "",
+                worker=self._worker,
             )
         )

@@ -19,6 +19,7 @@ from inferenceguard_filters.answers.judge import Judge
 from inferenceguard_filters.attempts.traffic import Meters
 from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_filters.contract.policy import Policy
+from inferenceguard_filters.contract.worker_headers import RANK
 from inferenceguard_filters.dialects import DIALECTS
 from inferenceguard_filters.dialects.answer import Answer
 from inferenceguard_filters.dialects.facts import Facts
@@ -78,7 +79,9 @@ class Liveness:
         pulse = self.pulse(policy.name, replica)
         if pulse.check is None or (pulse.check.done() and time.monotonic() - pulse.checked_at >= self._fresh_seconds):
             address = replica if is_known else random.choice(policy.replicas)
-            client = EngineClient(address, policy.access, self._timeout_seconds, USER_AGENT)
+            ranks = policy.workers.ranks.get(address, ())
+            sound_rank = {} if all(ranks) else {RANK: str(ranks.index(True))}
+            client = EngineClient(address, policy.access, self._timeout_seconds, USER_AGENT, sound_rank)
             pulse.check, pulse.checked_at = asyncio.create_task(_check(client, policy, pulse)), time.monotonic()
         working = await asyncio.shield(pulse.check)
         if working is None and not pulse.counters:

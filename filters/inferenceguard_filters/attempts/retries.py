@@ -8,6 +8,7 @@ from collections.abc import Container, Mapping
 
 from inferenceguard_filters.attempts import fallback
 from inferenceguard_filters.attempts.arrival import Arrival
+from inferenceguard_filters.attempts.steering import Steering
 from inferenceguard_filters.attempts.traffic import Meters
 from inferenceguard_filters.contract import wire
 from inferenceguard_filters.contract.errors import Fault
@@ -20,9 +21,12 @@ _DO_NOT_RETRY = {wire.SHOULD_RETRY: "false"}
 class RetryRules:
     """For one attempt."""
 
-    def __init__(self, arrival: Arrival, facts: Facts, meters: Meters) -> None:
+    def __init__(self, arrival: Arrival, facts: Facts, meters: Meters, steering: Steering) -> None:
         self._arrival, self._has_side_effects, self._meters = arrival, facts.has_side_effects, meters
         self._peers = [one for one in arrival.policy.replicas_for(facts.model) if one != arrival.replica]
+        other_ranks = sum(arrival.policy.workers.ranks.get(arrival.replica, ())) - (steering.rank is not None)
+        self._has_other_workers = bool(steering.prefill) or other_ranks > 0
+        """The same replica may do better with another of its ranks, or without that prefill worker."""
         self._status, self._engine_forbids = 0, False
 
     def note_head(self, status: int, headers: Mapping[str, str]) -> None:
@@ -38,11 +42,15 @@ class RetryRules:
     def may_repeat(self) -> bool:
         return not self._engine_forbids and (self.was_turned_away or not self._has_side_effects)
 
+    @property
+    def can_start_again(self) -> bool:
+        return self.may_repeat and self._has_retry_left and not self._arrival.searches
+
     def for_fault(self, fault: Fault) -> dict[str, str]:
         """The headers of our own error. The caller's SDK should retry only where Envoy has not."""
         if not self.may_repeat:
             return dict(_DO_NOT_RETRY)
-        could_help = fault.by_chance or (fault.blames_replica and bool(self._peers))
+        could_help = fault.by_chance or (fault.blames_replica and (bool(self._peers) or self._has_other_workers))
         is_final = self._arrival.is_retry or not (could_help or fault.status in _REFUSALS)
         # A search has found its replica once one answers 200, and no other could serve the request.
         asks_envoy = could_help and self._has_retry_left and not self._arrival.searches
@@ -53,6 +61,7 @@ class RetryRules:
         if not self.may_repeat:
             return dict(_DO_NOT_RETRY)
         has_room = self._has_retry_left and self._meters.has_room(self._arrival.policy.name, self._peers)
+        has_room |= self._has_retry_left and self._has_other_workers and not self.was_turned_away
         return {wire.RETRY: "1"} if has_room or self._arrival.searches else {}
 
     def falls_back(self, fault: Fault) -> bool:

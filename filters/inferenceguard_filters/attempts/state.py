@@ -47,7 +47,7 @@ class ProcessorState:
     def apply(self, version: str, policies: list[Policy]) -> None:
         if self._giving_up:
             self._giving_up.cancel()
-        hung = [(policy.name, replica) for policy in policies for replica in policy.health.hung]
+        hung = [policy for policy in policies if policy.health.hung or policy.workers.has_hung]
         self._giving_up = asyncio.create_task(self._give_up_on(hung)) if hung else None
         self.policies, self.version = {policy.name: policy for policy in policies}, version
         self.policy_for_route.cache_clear()
@@ -65,11 +65,13 @@ class ProcessorState:
         states = (self.admitter.state(policy) for policy in self.policies.values())
         return self.version is not None and all(state.reason != "Loading" for state in states)
 
-    async def _give_up_on(self, hung: list[tuple[str, str]]) -> None:
+    async def _give_up_on(self, policies: list[Policy]) -> None:
         """It goes on, since a request may have been on its way to the replica when the news came."""
         while True:
-            for guard, replica in hung:
-                self.meters.give_up(guard, replica)
+            for policy in policies:
+                for replica in policy.health.hung:
+                    self.meters.give_up(policy.name, replica)
+                self.meters.give_up_on_workers(policy)
             await asyncio.sleep(_GIVE_UP_EVERY_SECONDS)
 
     async def close(self) -> None:

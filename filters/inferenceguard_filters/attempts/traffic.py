@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from inferenceguard_filters.attempts.batching import Pace
+from inferenceguard_filters.attempts.steering import Steering
+from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_filters.contract.policy.responses import ResponsePolicy
 from inferenceguard_filters.contract.reports import Ending, Traffic
 from inferenceguard_filters.contract.traits import Trait
@@ -23,6 +25,8 @@ _LONG_QUIET_SECONDS = 10
 """The control plane may be about to hold the replica back, so it is told at once when such a silence ends."""
 _GIVE_UP_QUIET_SECONDS = 2
 """No stream that still flows is given up, whatever the control plane has heard of its replica."""
+_WORKER_QUIET_SECONDS = 60
+"""The replica's other ranks or prefill workers may be serving the request, so it must itself have been silent."""
 _GIVE_UP_AT_ONCE = 32
 """Their retries must fit in Envoy's budget."""
 _LENGTH_WEIGHT = 0.05
@@ -37,9 +41,15 @@ class OpenAttempt(Protocol):
     facts: Facts
     rules: ResponsePolicy
     give_up: Callable[[], None]
+    steering: Steering
+    heard_at: float
+    """When it last gave output, or else began."""
+
+    @property
+    def may_be_given_up_in_doubt(self) -> bool: ...
 
 
-def _unseen_seconds(attempt: OpenAttempt) -> float:
+def unseen_seconds(attempt: OpenAttempt) -> float:
     """How long a sound replica could write its answer with nothing to show. Engines hold tool calls back, too."""
     expects, tokens = attempt.facts.expects, attempt.facts.max_tokens
     if expects.stream and expects.tools is Tools.NONE and not expects.hides_reasoning:
@@ -77,7 +87,7 @@ class Meter:
 
     @property
     def unseen_seconds(self) -> float:
-        return max(map(_unseen_seconds, self.open), default=0)
+        return max(map(unseen_seconds, self.open), default=0)
 
     @property
     def longest_prompt_tokens(self) -> int:
@@ -86,6 +96,12 @@ class Meter:
     @property
     def takes_traits(self) -> bool:
         return self.requests <= _MAX_COMPARED
+
+    def give_up(self, waiting: set[OpenAttempt]) -> None:
+        attempts = list(waiting - self.given_up)[:_GIVE_UP_AT_ONCE]
+        self.given_up = self.open & {*self.given_up, *attempts}
+        for attempt in attempts:
+            attempt.give_up()
 
     def note_trait(self, trait: Trait, tenant: int, conversation: str) -> None:
         self.traits.setdefault(trait, {}).setdefault(tenant, []).append(conversation)
@@ -177,10 +193,15 @@ class Meters:
         """Call it again and again for as long as the replica is hung."""
         meter = self._meters.get((guard, replica))
         if meter and self.clock() - meter.quiet_since >= _GIVE_UP_QUIET_SECONDS:
-            attempts = list(meter.open - meter.given_up)[:_GIVE_UP_AT_ONCE]
-            meter.given_up = meter.open & {*meter.given_up, *attempts}
-            for attempt in attempts:
-                attempt.give_up()
+            meter.give_up(meter.open)
+
+    def give_up_on_workers(self, policy: Policy) -> None:
+        """Likewise, for as long as a rank or a prefill worker is hung."""
+        long_ago = self.clock() - _WORKER_QUIET_SECONDS
+        for replica in policy.replicas:
+            if meter := self._meters.get((policy.name, replica)):
+                silent = (one for one in meter.open if one.heard_at <= long_ago and one.may_be_given_up_in_doubt)
+                meter.give_up({one for one in silent if one.steering.may_meet_hung(replica, policy.workers)})
 
     def report(self) -> tuple[Traffic, ...]:
         """Of the replicas that have had an attempt open since the last report."""

@@ -54,7 +54,10 @@ class Attempt(Exchange):
                 return messages.with_notes(reply, notes | {wire.DIAL_KEY: handover.address})
             self._state.telemetry.resumes.labels(ledger.arrival.policy.name, "no_room").inc()
         notes |= {wire.RECEIPT_KEY: ledger.receipt} if ledger.receipt else {}
-        return messages.with_notes(await super()._send_on(ledger, size, new_body), notes)
+        given = ledger.arrival.headers
+        changed = {name: value for name, value in ledger.steering.headers.items() if value != given.get(name, "")}
+        reply = messages.with_request_headers(await super()._send_on(ledger, size, new_body), changed)
+        return messages.with_notes(reply, notes)
 
     def _notes_for_envoy(self, ledger: Ledger) -> dict[str, str]:
         assert self.arrival

@@ -40,6 +40,15 @@ def request_body(replacement: bytes | None, headers: Mapping[str, str] | None = 
     return proceed("request_body", headers, replacement) if headers else _REQUEST_BODY_OK
 
 
+def with_request_headers(reply: Reply, headers: Mapping[str, str]) -> Reply:
+    """Adds to the answer to a request's body. A header with an empty value is removed."""
+    if not headers:
+        return reply
+    mutation = _mutation({name: value for name, value in headers.items() if value})
+    mutation["remove_headers"] = [name for name, value in headers.items() if not value]
+    return reply + _reply(request_body={"response": {"header_mutation": mutation}})
+
+
 def with_notes(reply: Reply, notes: Mapping[str, str]) -> Reply:
     """Adds metadata for Envoy's own use. Joining two messages merges them."""
     return reply + _reply(dynamic_metadata={wire.METADATA_NAMESPACE: notes}) if notes else reply

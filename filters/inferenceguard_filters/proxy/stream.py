@@ -13,6 +13,7 @@ from inferenceguard_filters.attempts.state import ProcessorState
 from inferenceguard_filters.contract import wire
 from inferenceguard_filters.contract.errors import Fault
 from inferenceguard_filters.contract.policy import Policy
+from inferenceguard_filters.contract.worker_headers import PREFILLER, RANK
 from inferenceguard_filters.dialects import DIALECTS
 from inferenceguard_filters.engine_client import dial
 from inferenceguard_filters.engines import profile_for
@@ -24,7 +25,7 @@ from inferenceguard_filters.proxy.splice import SeamError
 from inferenceguard_filters.proxy.transcript import CHOICES_APIS, Transcript
 
 _EVENT_STREAM_APIS = (*CHOICES_APIS, "messages", "responses")
-_NOT_PASSED_ON = (HOP_HEADERS - {"content-encoding"}) | {wire.HANDOVER, "accept-encoding", "expect"}
+_NOT_PASSED_ON = (HOP_HEADERS - {"content-encoding"}) | {wire.HANDOVER, RANK, PREFILLER, "accept-encoding", "expect"}
 _MAX_REPLICAS_ASKED = 16
 
 
@@ -70,6 +71,7 @@ class Stream:
     async def _run_leg(self, body: bytes) -> None:
         leg, request = self._leg, self._request
         headers = [(name, value) for name, value in request.headers.items() if name.lower() not in _NOT_PASSED_ON]
+        headers += [(name, value) for name, value in leg.ledger.steering.headers.items() if value]
         access = self._current_policy.access
         if access.tls and (host := access.tls.hosts.get(leg.ledger.replica)):
             headers = [(name, host if name.lower() == "host" else value) for name, value in headers]
