@@ -329,9 +329,12 @@ def test_with_no_processor_the_failure_policy_decides(install, cluster, engine, 
     attach(cluster, llama(failurePolicy=policy))
 
 
-def test_deleting_a_guard_fails_no_request(cluster, engine):
+def test_deleting_a_guard_that_only_observes_fails_no_request(cluster, engine):
+    """The gateway resets its open calls to the processors at once, which would cut an answer that is being enforced."""
+    attach(cluster, llama(failurePolicy="FailOpen"))
+    cluster.apply(llama(failurePolicy="FailOpen", mode="Observe"))
+    wait_until(lambda: fate() == UNJUDGED, "the guard to observe")
     with steady_requests():
-        attach(cluster, llama(failurePolicy="FailOpen"))
         cluster.kubectl("delete", "ig", "llama", "--namespace=team")
         wait_until(lambda: not made_here(cluster), "its objects to go")
         wait_until(lambda: "ext_proc" not in json.dumps(config_in_force()["listener"]), "its filter to go")
