@@ -11,7 +11,7 @@ import hashlib
 import re
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 from inferenceguard_filters.attempts import culprits
 from inferenceguard_filters.attempts.arrival import Arrival
@@ -64,7 +64,7 @@ class Crashes:
         self._taken_until: dict[str, float] = {}
 
     @property
-    def dead(self) -> Container[str]:
+    def dead(self) -> Collection[str]:
         """The replicas that have just died."""
         if self._dead_since:
             self._dead_since = {one: at for one, at in self._dead_since.items() if time.time() - at < _DEAD_SECONDS}

@@ -14,6 +14,7 @@ from rigs.real import vllm
 from rigs.real.environments import python_with
 
 _SABOTAGE = ("--worker-extension-cls", "fleet_sabotage.FleetSabotage")
+_PRELOAD = Path(__file__).with_name("for_nixl")
 _NIXL = {"kv_connector": "NixlConnector", "kv_role": "kv_both", "kv_buffer_device": "cpu"}
 
 
@@ -29,7 +30,7 @@ def disaggregated() -> contextlib.AbstractContextManager[list[str]]:
 
     def environment() -> dict[str, str]:
         return {
-            "PYTHONPATH": os.pathsep.join((vllm.ENVIRONMENT["PYTHONPATH"], str(nixl))),
+            "PYTHONPATH": os.pathsep.join((vllm.ENVIRONMENT["PYTHONPATH"], str(_PRELOAD), str(nixl))),
             "UCX_TLS": "tcp",
             "UCX_NET_DEVICES": "lo",
             "VLLM_NIXL_SIDE_CHANNEL_HOST": "127.0.0.1",
