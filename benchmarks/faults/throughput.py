@@ -67,7 +67,7 @@ def rows(rate: int, only: str) -> Iterator[tuple[tuple[object, ...], bool]]:
     with (
         tempfile.TemporaryDirectory() as folder,
         load_engine(Path(folder), owner="vllm") as (_, engine),
-        gateway(engine, spec=guard) as running,
+        gateway(engine) as running,
     ):
         for name, (responses, fields) in _CASES.items():
             if only not in name:

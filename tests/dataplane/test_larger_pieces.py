@@ -7,9 +7,14 @@ import zlib
 
 import pytest
 
+from inferenceguard_filters.contract.policy.model import ModelPolicy
+from inferenceguard_operator.plan import plan_for
+from inferenceguard_operator.spec import Guard
+from rigs.attached import GUARD, attached_processor
 from rigs.client import CHAT, question
 from rigs.engine import Engine, Reply, chat_reply, chat_stream, chunk, json_reply, stream_reply
-from rigs.gateway import gateway, merged
+from rigs.foreign_envoy import foreign_gateway, serving
+from rigs.gateway import Gateway, gateway, guard_document, merged
 from rigs.pressure import Pressure
 from rigs.processes import wait_until
 
@@ -132,3 +137,25 @@ def test_an_answer_that_cannot_be_decoded_is_charged_by_its_size(running, encodi
     running.engine.play(Reply(pieces, kind, chunked=stream, gap_seconds=0, headers={"content-encoding": encoding}))
     with charge_of(running, len(TOKENS), within=0.5):
         assert running.ask(STREAM | {"stream": stream}).status == 200
+
+
+@pytest.mark.thorough
+def test_on_another_gateway_chunks_are_larger_too_and_a_shed_stream_is_charged_the_usual_length(tmp_path, monkeypatch):
+    pressure = Pressure(tmp_path)
+    for name, value in pressure.env.items():
+        monkeypatch.setenv(name, value)
+    with attached_processor() as processor, Engine() as engine:
+        foreign = foreign_gateway("istio", processor.address, [engine.address], fail_closed=True)
+        learned = ModelPolicy(engine="vLLM", engine_version="0.32.0")
+        policy = plan_for(Guard.model_validate(guard_document(SPEC)), learned, [engine.address]).policy
+        processor.publish([policy.model_copy(update={"name": GUARD, "routes": tuple(foreign.route_patterns)})])
+        with serving(foreign) as url:
+            theirs = Gateway(url, f"http://{processor.metrics}/metrics", None, None)
+            theirs.engine = engine
+            engine.play(reply := chat_stream(TOKENS, usage=(PROMPT_TOKENS, len(TOKENS)), gap_seconds=0.003))
+            assert theirs.ask(STREAM).body == reply.body
+            with charge_of(theirs, len(TOKENS), within=0.05), pressure.shedding():
+                assert theirs.ask(STREAM).body == reply.body
+            assert theirs.metric("inferenceguard_unjudged_total", reason="overload") == 1
+            with pressure.filling():
+                assert interval_asked(theirs) > 1
