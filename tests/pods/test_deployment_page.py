@@ -1,7 +1,5 @@
 """docs/deployment.md, followed from top to bottom."""
 
-import json
-
 import pytest
 
 from rigs.client import ask, question
@@ -10,7 +8,6 @@ from rigs.manual import TEAM, add_deployment, reading, stand_in
 from rigs.processes import wait_until
 
 GUARDED = f"http://llama-guarded.{TEAM}.svc:8000"
-BREAK = [{"op": "add", "path": "/spec/template/spec/containers/0/command/-", "value": "--behaviour=garbage"}]
 
 
 @pytest.mark.timeout(1500)
@@ -29,7 +26,7 @@ def test_each_step_does_what_the_page_says(cluster, tmp_path):
         assert "x-inferenceguard-error: context_length_exceeded" in reader.follow("4. Enforce")
 
         reader.follow("5. Protect")
-        cluster.kubectl("patch", "deployment/llama", "--namespace", TEAM, "--type=json", "-p", json.dumps(BREAK))
+        reader.break_next_revision("deployment/llama", "/spec/template")
         assert status_when(cluster, TEAM, "llama", timeout=300, Healthy="ReplicasHeld")["readyReplicas"] == 2
         cluster.kubectl("rollout", "undo", "deployment/llama", "--namespace", TEAM)
         status_when(cluster, TEAM, "llama", timeout=300, Healthy="ReplicasHealthy")

@@ -4,6 +4,7 @@ Two things differ from a reader's run. The node has no network, so the lines tha
 command line are left out: it has both already. And `helm install` gets further values, to fit the node.
 """
 
+import json
 import re
 import shlex
 from contextlib import contextmanager
@@ -31,11 +32,16 @@ class Reader:
         (section,) = (one for one in self._sections if one.startswith(heading))
         blocks = re.findall(r"^```sh\n(.*?)^```", section, re.DOTALL | re.MULTILINE)
         assert blocks, f"{heading} has no commands"
-        return self.run(_NEEDS_NETWORK.sub("", "".join(blocks)))
+        return self._run(_NEEDS_NETWORK.sub("", "".join(blocks)))
 
-    def run(self, commands):
+    def _run(self, commands):
         script = f"cd {shlex.quote(str(REPOSITORY))}\n. {self._functions}\n{commands}\ndeclare -f >{self._functions}"
         return output_of(["bash", "-eo", "pipefail", "-c", script], env=self._cluster.environment(), timeout=900)
+
+    def break_next_revision(self, workload, template):
+        """`template` is the JSON path of a stand-in's pod template."""
+        change = {"op": "add", "path": f"{template}/spec/containers/0/command/-", "value": "--behaviour=garbage"}
+        self._cluster.kubectl("patch", workload, "--namespace", TEAM, "--type=json", "-p", json.dumps([change]))
 
 
 @contextmanager

@@ -15,8 +15,6 @@ from rigs.processes import wait_until
 
 PORT = 30000
 GUARDED = f"http://deepseek-guarded.{TEAM}.svc:{PORT}"
-COMMAND = "/spec/leaderWorkerTemplate/leaderTemplate/spec/containers/0/command/-"
-BREAK = [{"op": "add", "path": COMMAND, "value": "--behaviour=garbage"}]
 
 
 def leader_worker_set(cluster):
@@ -78,6 +76,6 @@ def test_each_step_does_what_the_page_says(tmp_path):
 
         reader.follow("4. Protect")
         wait_until(lambda: len(ready(cluster)) == 4 and all(gates(cluster).values()), "the gated groups", 400)
-        cluster.kubectl("patch", "lws/deepseek", "--namespace", TEAM, "--type=json", "-p", json.dumps(BREAK))
+        reader.break_next_revision("lws/deepseek", "/spec/leaderWorkerTemplate/leaderTemplate")
         assert status_when(cluster, TEAM, "deepseek", timeout=300, Healthy="ReplicasHeld")["readyReplicas"] == 1
         assert [gates(cluster)[name] for name in ("deepseek-0", "deepseek-1")] == ["Admitted", "Held"]
