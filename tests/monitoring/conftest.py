@@ -15,6 +15,7 @@ from rigs.collector import collector
 from rigs.engine import GOOD_TOKENS, Engine, Reply, answer_with, empty, healthy, json_reply
 from rigs.install import Operator, installed
 from rigs.manifests import guard, status_when
+from rigs.pools import install_pools, pool, pool_guard
 from rigs.processes import wait_until
 from rigs.prometheus import EVERYTHING, Prometheus, prometheus, scrape_jobs
 from rigs.smollm import tokenizer_folder
@@ -61,8 +62,7 @@ def install(tmp_path_factory, spans):
             cluster.kubectl("create", *(f"--filename={Path(folder, f'{_GROUP}_{plural}.yaml')}" for plural in _KINDS))
         else:
             cluster.apply(*(_minimal_crd(*names) for names in _KINDS.items()))
-        cluster.kubectl("wait", "crd", "--all", "--for=jsonpath={.status.storedVersions}", "--timeout=120s")
-        cluster.kubectl("wait", "crd", "--all", "--for=condition=Established", "--timeout=120s")
+        install_pools(cluster)  # It waits for every CRD.
         with installed(cluster, tmp_path_factory.mktemp("install"), *EVERYTHING, tracing) as install:
             yield install
 
@@ -117,7 +117,12 @@ def _apply_guards(install, good, bad):
         "health": {"action": "Report", "interval": "2s", "canaries": [canary]},
         "quotas": [{"name": "teams", "key": {"header": "x-team"}, "tokens": 1_000_000, "per": "1h"}],
     }
-    install.cluster.apply(guard(space, "llama", **spec), guard(space, "no-service", responses={"resume": True}))
+    # The second has a pool with no Pods, and no Service for its picker.
+    empty_pool = (
+        pool(space, "no-service", [8000], "picker"),
+        pool_guard(space, "no-service", responses={"resume": True}),
+    )
+    install.cluster.apply(guard(space, "llama", **spec), *empty_pool)
     statuses = (
         status_when(install.cluster, space, "llama", 180, Programmed="Programmed", Counting="Exact"),
         status_when(install.cluster, space, "no-service", Programmed="PartiallyProgrammed"),

@@ -98,6 +98,18 @@ groups:
       summary: The processor in {{ $labels.pod }} does not answer, so requests pass unjudged.
       runbook_url: docs/troubleshooting.md#inferenceguardfailingopen
 
+  - alert: InferenceGuardPickerDown
+    # A guard that has left its picker keeps an empty cluster, so only one with ready Pods counts.
+    expr: |
+      count by (namespace, envoy_cluster_name) (
+        envoy_cluster_membership_healthy{envoy_cluster_name=~"picker/.+"} == 0 and envoy_cluster_membership_total > 0
+      )
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: The gateway gets no answer from {{ $labels.envoy_cluster_name }}, though its Pods are Ready.
+      runbook_url: docs/troubleshooting.md#inferenceguardpickerdown
+
   - alert: InferenceGuardUnjudged
     # Not the reasons that a caller's own request, or a choice in the spec, explains.
     expr: |

@@ -188,6 +188,23 @@ tests:
         summary: The processor in one does not answer, so requests pass unjudged.
         runbook_url: docs/troubleshooting.md#inferenceguardfailingopen
 
+- name: a picker is ready and does not answer; one that a guard has left is let go
+  interval: 1m
+  input_series:
+  - {series: 'envoy_cluster_membership_healthy{envoy_cluster_name="picker/a/llama"}', values: 1 0x10}
+  - {series: 'envoy_cluster_membership_total{envoy_cluster_name="picker/a/llama"}', values: 1x11}
+  - {series: 'envoy_cluster_membership_healthy{envoy_cluster_name="picker/a/left"}', values: 0x11}
+  - {series: 'envoy_cluster_membership_total{envoy_cluster_name="picker/a/left"}', values: 0x11}
+  alert_rule_test:
+  - {eval_time: 5m, alertname: InferenceGuardPickerDown}
+  - eval_time: 8m
+    alertname: InferenceGuardPickerDown
+    exp_alerts:
+    - exp_labels: {severity: warning, envoy_cluster_name: picker/a/llama}
+      exp_annotations:
+        summary: The gateway gets no answer from picker/a/llama, though its Pods are Ready.
+        runbook_url: docs/troubleshooting.md#inferenceguardpickerdown
+
 - name: checks are skipped for a reason of ours
   interval: 1m
   input_series:
