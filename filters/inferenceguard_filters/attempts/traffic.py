@@ -2,11 +2,14 @@
 
 import math
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from inferenceguard_filters.attempts.batching import Pace
+from inferenceguard_filters.attempts.steering import Steering
+from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_filters.contract.policy.responses import ResponsePolicy
 from inferenceguard_filters.contract.reports import Ending, Traffic
 from inferenceguard_filters.contract.traits import Trait
@@ -16,14 +19,17 @@ _MAX_SAMPLES = 8
 _MAX_COMPARED = 2000
 """Attempts between two reports. It bounds what is kept while the control plane is away."""
 SLOWEST_PREFILL_TOKENS_PER_SECOND = 25
-_SLOWEST_SECONDS_PER_TOKEN = 1
+SLOWEST_SECONDS_PER_TOKEN = 1
 _FORGET_SECONDS = 120
 _LONG_QUIET_SECONDS = 10
 """The control plane may be about to hold the replica back, so it is told at once when such a silence ends."""
 _GIVE_UP_QUIET_SECONDS = 2
 """No stream that still flows is given up, whatever the control plane has heard of its replica."""
+_WORKER_QUIET_SECONDS = 60
+"""The replica's other ranks or prefill workers may be serving the request, so it must itself have been silent."""
 _GIVE_UP_AT_ONCE = 32
 """Their retries must fit in Envoy's budget."""
+_LENGTH_WEIGHT = 0.05
 _FAILURE_WEIGHT = 0.1
 _FAILURE_HALF_LIFE_SECONDS = 10
 _FULL_RATE = 0.25
@@ -35,14 +41,20 @@ class OpenAttempt(Protocol):
     facts: Facts
     rules: ResponsePolicy
     give_up: Callable[[], None]
+    steering: Steering
+    heard_at: float
+    """When it last gave output, or else began."""
+
+    @property
+    def may_be_given_up_in_doubt(self) -> bool: ...
 
 
-def _unseen_seconds(attempt: OpenAttempt) -> float:
+def unseen_seconds(attempt: OpenAttempt) -> float:
     """How long a sound replica could write its answer with nothing to show. Engines hold tool calls back, too."""
     expects, tokens = attempt.facts.expects, attempt.facts.max_tokens
     if expects.stream and expects.tools is Tools.NONE and not expects.hides_reasoning:
         return 0
-    writing = tokens * expects.choices * _SLOWEST_SECONDS_PER_TOKEN if tokens and tokens > 0 else math.inf
+    writing = tokens * expects.choices * SLOWEST_SECONDS_PER_TOKEN if tokens and tokens > 0 else math.inf
     return min(writing, attempt.rules.timeout_seconds)
 
 
@@ -64,6 +76,10 @@ class Meter:
     given_up: set[OpenAttempt] = field(default_factory=set)
     """Those that are still open only observe a stall, or already have their whole answer."""
     used_at: float = 0
+    paces: defaultdict[str, Pace] = field(default_factory=lambda: defaultdict(Pace))
+    """By API."""
+    usual_tokens: float = 0
+    """The mean length of its recent answers."""
     quiet_since: float = 0
     """When it last worked, or else when the oldest of an unbroken run of attempts began."""
     _failure_rate: float = 0
@@ -71,7 +87,7 @@ class Meter:
 
     @property
     def unseen_seconds(self) -> float:
-        return max(map(_unseen_seconds, self.open), default=0)
+        return max(map(unseen_seconds, self.open), default=0)
 
     @property
     def longest_prompt_tokens(self) -> int:
@@ -81,11 +97,20 @@ class Meter:
     def takes_traits(self) -> bool:
         return self.requests <= _MAX_COMPARED
 
+    def give_up(self, waiting: set[OpenAttempt]) -> None:
+        attempts = list(waiting - self.given_up)[:_GIVE_UP_AT_ONCE]
+        self.given_up = self.open & {*self.given_up, *attempts}
+        for attempt in attempts:
+            attempt.give_up()
+
     def note_trait(self, trait: Trait, tenant: int, conversation: str) -> None:
         self.traits.setdefault(trait, {}).setdefault(tenant, []).append(conversation)
 
     def time_tokens(self, seconds_each: float) -> None:
         self.token_seconds = [*self.token_seconds[1 - _MAX_SAMPLES :], seconds_each]
+
+    def note_length(self, tokens: int) -> None:
+        self.usual_tokens += (_LENGTH_WEIGHT if self.usual_tokens else 1) * (tokens - self.usual_tokens)
 
     def failure_rate(self, now: float) -> float:
         return self._failure_rate * math.pow(0.5, (now - self._failure_rate_at) / _FAILURE_HALF_LIFE_SECONDS)
@@ -161,14 +186,22 @@ class Meters:
         meters = (self._meters.get((guard, one)) or Meter() for one in (replica, ""))
         return max(one.unseen_seconds + one.longest_prompt_tokens / SLOWEST_PREFILL_TOKENS_PER_SECOND for one in meters)
 
+    def paces(self, guard: str, replicas: Iterable[str], api: str) -> list[Pace]:
+        return [meter.paces[api] for replica in replicas if (meter := self._meters.get((guard, replica)))]
+
     def give_up(self, guard: str, replica: str) -> None:
         """Call it again and again for as long as the replica is hung."""
         meter = self._meters.get((guard, replica))
         if meter and self.clock() - meter.quiet_since >= _GIVE_UP_QUIET_SECONDS:
-            attempts = list(meter.open - meter.given_up)[:_GIVE_UP_AT_ONCE]
-            meter.given_up = meter.open & {*meter.given_up, *attempts}
-            for attempt in attempts:
-                attempt.give_up()
+            meter.give_up(meter.open)
+
+    def give_up_on_workers(self, policy: Policy) -> None:
+        """Likewise, for as long as a rank or a prefill worker is hung."""
+        long_ago = self.clock() - _WORKER_QUIET_SECONDS
+        for replica in policy.replicas:
+            if meter := self._meters.get((policy.name, replica)):
+                silent = (one for one in meter.open if one.heard_at <= long_ago and one.may_be_given_up_in_doubt)
+                meter.give_up({one for one in silent if one.steering.may_meet_hung(replica, policy.workers)})
 
     def report(self) -> tuple[Traffic, ...]:
         """Of the replicas that have had an attempt open since the last report."""

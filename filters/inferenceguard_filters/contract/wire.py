@@ -79,6 +79,8 @@ VERDICT_KEY = "verdict"
 """In that namespace, the code of a traced attempt's fault."""
 RECEIPT_KEY = "receipt"
 """In that namespace, the name of an attempt's reservation. Envoy quotes it back if the caller leaves."""
+SHED_KEY = "shed"
+"""In that namespace, a mark that the processor has left the stream, so Envoy must quote the receipt at its end."""
 NAME_THE_MODEL = PREFIX + "name-the-model"
 """gRPC metadata on a stream that only asks which model a compressed request names."""
 
@@ -98,6 +100,8 @@ BUFFER_BYTES = 4 << 20
 MAX_WAIT_SECONDS = 30
 """The longest that a request waits for its turn. It is then refused, and never passed unchecked."""
 RETRY_AFTER_SECONDS = 2
+TLS_CONNECT_SECONDS = 10
+"""Longer than for plain HTTP. The kernel takes a connection for a busy engine, but only the engine can shake hands."""
 MESSAGE_TIMEOUT_SECONDS = 2
 """How long another gateway waits for a reply. It may have no other way to notice a processor that is paused."""
 BUSY_TIMEOUT_SECONDS = 60
