@@ -33,6 +33,10 @@ EDGES = {
     "minOutputTokens": ({"budget": {"maxOutputTokens": 16}}, {"budget": {"maxOutputTokens": 15}}),
     "each quota needs": ({"quotas": [QUOTA, QUOTA | {"name": "other"}]}, {"quotas": [QUOTA, QUOTA]}),
     "give toolCall or matches": (expecting(matches="a"), expecting(matches="a", toolCall="a")),
+    "give one of service": (
+        {"backend": {"service": None, "inferencePool": {"name": "a"}}},
+        {"backend": {"inferencePool": {"name": "a"}}},
+    ),
     "give targetRefs or hostnames": (
         {"hostnames": [], "targetRefs": [{"name": "a"}]},
         {"hostnames": ["a"], "targetRefs": [{"name": "a"}]},

@@ -11,6 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 from inferenceguard_filters.contract import wire
+from inferenceguard_filters.contract.policy.workers import Workers
 from inferenceguard_filters.programs.addresses import Address
 from inferenceguard_operator import plan as plans
 from rigs.attached import attached_processor
@@ -22,6 +23,7 @@ from rigs.processes import wait_until
 
 QUOTA = {"quotas": [{"name": "team", "key": {"header": "x-team"}, "tokens": 10**6, "per": "1h"}]}
 PREFILLER = "x-prefiller-host-port"
+PREFILLERS = ("127.0.0.7:8000", "127.0.0.8:8000")
 RESPONSES = "/v1/responses"
 OUTPUT = [chunk({"content": token}) for token in GOOD_TOKENS]
 LARGE = question(padding="tide " * 4_000_000)
@@ -43,6 +45,7 @@ def _stage():
             picked(plan("twice", pool, {"responses": {"retries": 2}}), picker.address),
             picked(plan("holed", [a, nobody]), picker.address),
             picked(plan("tuned", pool).with_policy(holders={"sql/v1": (b.address, c.address)}), picker.address),
+            picked(plan("split", pool).with_policy(workers=Workers(prefillers=PREFILLERS)), picker.address),
             picked(plan("resuming", pool, {"responses": {"resume": True}}), picker.address),
             picked(plan("backed", [a], fallback=big), picker.address),
             plan("upfront", [spare], fallback=picked(plan("behind", pool), picker.address)),
@@ -151,6 +154,15 @@ def test_only_an_adapters_holders_are_offered_and_tried(stage):
     assert sorted(stage.picker.asked[0].offered) == sorted([stage.b.address, stage.c.address])
     assert counts(stage) == [0, 1, 1, 0]
     assert ask(stage.urls["tuned"], b'{"model": "a\r\nb", "messages": []}').cut is False
+
+
+def test_prefill_workers_are_offered_but_get_no_caller_and_a_retry_has_another(stage):
+    first, second = PREFILLERS
+    stage.picker.play(Choice([second, stage.a, stage.b], {PREFILLER: first}))
+    stage.a.play(empty)
+    assert ask(stage.urls["split"], question()).status == 200
+    assert set(stage.picker.asked[0].offered) == {*PREFILLERS, *(engine.address for engine in stage.pool)}
+    assert [engine.received[0].headers[PREFILLER] for engine in (stage.a, stage.b)] == [first, second]
 
 
 def test_it_is_not_asked_about_what_it_cannot_place(stage):

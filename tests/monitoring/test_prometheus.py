@@ -13,7 +13,7 @@ from rigs.prometheus import alerts, dashboard
 
 PANELS = json.loads((CHART / "files" / "dashboard.json").read_text())["panels"]
 QUERIES = [(panel["title"], target["expr"]) for panel in PANELS for target in panel.get("targets", ())]
-METRIC = re.compile(r"(?<![\w\"])(?:inferenceguard|envoy|gen_ai)_\w+")
+METRIC = re.compile(r"(?<![\w\"])(?!envoy_cluster_name)(?:inferenceguard|envoy|gen_ai)_\w+")
 # The run has no event for these panels, so their series must be there, and may be at zero.
 QUIET = {"Bad answers let through", "Fallbacks and demand", "Resumes", "Open attempts by group"}
 QUIET |= {"Slow and hung groups", "Groups at the gate", "Shed and turned away"}

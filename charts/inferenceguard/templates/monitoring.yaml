@@ -33,7 +33,7 @@ spec:
     interval: {{ $monitors.interval }}
     # Unfiltered, Envoy has hundreds of series for each guard.
     params:
-      filter: ['ext_proc\..*(failure_mode_allowed|message_timeouts)$|^http\.public\.downstream_rq_([2-5]xx|active)$|^cluster\.guard/.*\.upstream_cx_none_healthy$|^cluster\.replicas\.upstream_cx_destroy_remote_with_active_rq$|^cluster\.picker/.*\.membership_(healthy|total)$|^cluster\.picking\.upstream_rq_retry$|^server\.memory_allocated$']
+      filter: ['ext_proc\.(attempt|compressed_model)\.(failure_mode_allowed|message_timeouts)$|^http\.public\.downstream_rq_([2-5]xx|active)$|^cluster\.guard/.*\.upstream_cx_none_healthy$|^cluster\.replicas\.upstream_cx_destroy_remote_with_active_rq$|^cluster\.picker/.*\.membership_(healthy|total)$|^cluster\.picking\.upstream_rq_retry$|^server\.memory_allocated$']
   {{- end }}
 {{- end }}
 {{- end }}

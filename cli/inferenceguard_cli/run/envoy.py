@@ -26,7 +26,7 @@ _MAX_PAUSE_SECONDS = 10
 _DRAIN_POLL_SECONDS = 0.2
 """A drain may last minutes, and at each look Envoy goes through all its statistics."""
 _METRICS = (
-    r"ext_proc\..*(failure_mode_allowed|message_timeouts)$|public\.downstream_rq_[2-5]xx$"
+    r"ext_proc\.(attempt|compressed_model)\.(failure_mode_allowed|message_timeouts)$|public\.downstream_rq_[2-5]xx$"
     r"|^cluster\.replicas\.upstream_cx_destroy_remote_with_active_rq$"
     r"|^cluster\.picker/.*\.membership_healthy$|^cluster\.picking\.upstream_rq_retry$"
 )
