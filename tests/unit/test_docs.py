@@ -18,6 +18,7 @@ ROOT = Path(__file__).parents[2]
 FOLDERS = ("benchmarks", "charts", "cli", "docs", "examples", "filters", "operator", "scripts", "tests")
 PAGES = sorted([*ROOT.glob("*.md"), *(page for folder in FOLDERS for page in (ROOT / folder).rglob("*.md"))])
 MAX_WORDS = 24_000
+UNCOUNTED = ("CHANGELOG.md", "docs/resource.md", "benchmarks/", "tests/data/")
 VALUES = json.loads((ROOT / "charts/inferenceguard/values.schema.json").read_text())
 SPEC_FIELDS = crd.schema()["properties"]["spec"]["properties"].keys()
 BACKEND = {"service": {"name": "llama", "port": 8000}}
@@ -113,9 +114,9 @@ def test_the_pages_that_the_product_names_exist():
 
 
 def test_the_manual_stays_short_enough_to_read():
-    """Words are counted as `wc -w` counts them. A method, or a table for maintainers, belongs beside its code."""
-    texts = [page.read_text() for page in (ROOT / "README.md", *(ROOT / "docs").rglob("*.md"))]
-    assert sum(len(text.split()) for text in texts if "Written by scripts/generate" not in text) <= MAX_WORDS
+    """Words are counted as `wc -w` counts them, on every hand-written page, in whichever folder it lies."""
+    pages = [page for page in PAGES if not str(page.relative_to(ROOT)).startswith(UNCOUNTED)]
+    assert sum(len(page.read_text().split()) for page in pages) <= MAX_WORDS
 
 
 @pytest.mark.parametrize("text", list(blocks("yaml")))

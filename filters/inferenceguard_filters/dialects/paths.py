@@ -1,4 +1,7 @@
-"""The engines' routes that are open to callers but are in no dialect. README.md says where the list comes from.
+"""The engines' routes that are open to callers but are in no dialect.
+
+The list comes from the sources of vLLM 0.35.0, SGLang 1.0.1, transformers 5.19.0, Ollama, llama.cpp, TGI, DJL Serving,
+NeMo Export-Deploy, TensorRT-LLM and KServe.
 
 A route that is in neither place is closed, so an admin route that an engine adds later is closed too. Each value is a
 regular expression that Python and Envoy read alike.

@@ -1,4 +1,9 @@
-"""What each engine's file fills in. README.md says how each value is known."""
+"""What each engine's file fills in.
+
+Each value is read from the engine's source, for vLLM from 0.12, and SGLang 0.5.9 to 0.5.23 and 1.0.1. What fits on
+llama.cpp is read from its documentation. TensorRT-LLM's values come from single files of no one release, and are the
+least certain.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping

@@ -1,4 +1,10 @@
--- Every change to quota counters. README.md gives the key layout.
+-- Every change to quota counters.
+--
+-- A key is inferenceguard:v1:{NAMESPACE}:QUOTA:DIGEST:PART. The parts outlive an upgrade, so their form is fixed:
+--   spent           An integer, the tokens charged in this period. It expires when the period ends.
+--   reserved        An integer, the sum of the open reservations. It expires with the last lease.
+--   leases          A sorted set of TICKET:TOKENS, scored by expiry in milliseconds.
+--   settled:TICKET  An integer, one request's charge, so that a repeat is ignored. It expires after 60 s.
 --
 -- KEYS: the mark that the ticket leaves when it is settled, then spent, reserved and leases, for each claim in turn.
 -- ARGV: operation, lease in ms, the mark's life in ms, a number (reserve: 1 to force; settle: the tokens to charge),
