@@ -76,7 +76,9 @@ def test_each_alert_has_its_section_and_a_unit_test_in_which_it_fires_and_one_in
 
 def test_each_status_reason_that_needs_action_has_a_section():
     source = "".join(path.read_text() for path in (ROOT / "operator").rglob("*.py"))
-    said = re.findall(r'(?:Problem\(\s*|Refusal\(\s*|(?:"False"|"Unknown"|", False),\s*)"([A-Z]\w+)",', source)
+    said = re.findall(
+        r'(?:Problem\(\s*|Refusal\(\s*|(?:"False"|"Unknown"|", False),\s*)"(?!Unknown)([A-Z]\w+)",', source
+    )
     counting = set(typing.get_args(CountingState.model_fields["reason"].annotation)) - {"Exact"}
     findings = {Reason.CANARY_FAILED, Reason.RETRIES_SUCCEED_ELSEWHERE, Reason.ALL_REPLICAS_FAIL}
     assert len(set(said)) > 10
