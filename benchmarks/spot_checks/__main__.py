@@ -66,11 +66,13 @@ def report(found, trials):
     sound = found[record.SOUND] + found[record.EIGHT_BITS]
     print("| Answers | Checked | Unlikely | Logged | Its own checks | The pool's | Its own, with no history |")
     print("|---|--:|--:|--:|--:|--:|--:|")
-    for kind, scores in found.items():
+    for kind, scores in sorted(found.items()):
         counts = [len(scores), *(sum(one >= bar for one in scores) for bar in (UNLIKELY, FAR_BEYOND))]
         if not kind.startswith(record.SOUND):
             warm, cold = ([checks_to_name(sound, scores, past, n) for n in range(trials)] for past in (_HISTORY, 0))
             counts += [*map(spread, zip(*warm, strict=True)), spread(own for own, _ in cold)]
+        else:
+            counts += [""] * 3
         print(f"| {kind} | {' | '.join(map(str, counts))} |", flush=True)
     runs = [checks_to_name(sound, found[record.EIGHT_BITS], 0, seed, _SOUND_CHECKS) for seed in range(trials)]
     alarms = sum(own < math.inf for own, _ in runs)

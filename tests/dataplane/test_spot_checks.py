@@ -85,6 +85,12 @@ def test_a_damaged_scorer_is_outvoted_reasoning_is_scored_and_skips_are_counted(
     until_counted(running, "likely")
     assert running.metric(CHECKS, result="unlikely") == 0
 
+    # One that gives nonsense does not stop the others' checks.
+    running.engines[0].on_scoring = lambda _: engine.json_reply({"choices": []})
+    until_counted(running, "failed")
+    checked = running.metric(CHECKS, result="likely")
+    wait_until(lambda: running.ask(question()) and running.metric(CHECKS, result="likely") > checked, "one", timeout=25)
+
     # Reasoning is scored behind the mark with which the model opens it.
     for replica in running.engines:
         replica.reset()

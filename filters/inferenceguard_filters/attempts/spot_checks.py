@@ -142,8 +142,9 @@ class SpotChecks:
             try:
                 opinions.append(surprise_of(await scorer.odds(prompt, answer), subject.settings))
             except NotScoredError as error:
-                self._rations[policy.name].rest(self._meters.clock())
-                self._meters.of(policy.name, scorer.client.address).failed_scorings.add(error.ending)
+                if not error.is_harmless:
+                    self._rations[policy.name].rest(self._meters.clock())
+                    self._meters.of(policy.name, scorer.client.address).failed_scorings.add(error.ending)
                 raise SkippedError(SpotResult.FAILED) from None
             if opinions[-1] < UNLIKELY:
                 break

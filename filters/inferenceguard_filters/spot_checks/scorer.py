@@ -30,8 +30,9 @@ _THOUGHT_OPENING = re.compile(r"(\s*(<\|channel\|?>[a-z]+|<[^<>\s]{1,32}>|\[[A-Z
 
 
 class NotScoredError(Exception):
-    def __init__(self, ending: Ending) -> None:
-        self.ending = ending
+    def __init__(self, ending: Ending, *, is_harmless: bool = False) -> None:
+        """It `is_harmless` if the reply shows that the engine is neither overloaded nor dying."""
+        self.ending, self.is_harmless = ending, is_harmless
 
 
 @dataclass(frozen=True)
@@ -86,8 +87,10 @@ class Scorer:
         end, size = bytearray(), 0
         try:
             async with self.client.ask(*question) as response:
+                if response.status in _BUSY_STATUSES:
+                    raise NotScoredError(Ending.UNANSWERED)
                 if response.status != 200:
-                    raise NotScoredError(Ending.UNANSWERED if response.status in _BUSY_STATUSES else Ending.REFUSED)
+                    raise NotScoredError(Ending.REFUSED, is_harmless=response.status < 500)
                 while size < _MAX_REPLY_BYTES and (chunk := await response.chunk()):
                     end += chunk
                     size += len(chunk)
@@ -95,7 +98,7 @@ class Scorer:
         except NoAnswer as error:
             raise NotScoredError(Ending.UNANSWERED if isinstance(error, TimedOut) else Ending.DROPPED) from None
         if (odds := self.scoring.odds(bytes(end), answer)) is None:
-            raise NotScoredError(Ending.REFUSED)
+            raise NotScoredError(Ending.REFUSED, is_harmless=True)
         return odds
 
     async def _ask(self, path: str, body: Json) -> Json:

@@ -128,5 +128,7 @@ class Sabotage:
 
 
 def _rewrite_prompts(scheduled, rewrite):
+    """These stand for faults of the cache, which a request to score a prompt does not read."""
     for request in scheduled.scheduled_new_reqs:
-        request.prompt_token_ids = rewrite(list(request.prompt_token_ids))
+        if request.sampling_params.prompt_logprobs is None:
+            request.prompt_token_ids = rewrite(list(request.prompt_token_ids))
