@@ -99,7 +99,7 @@ def is_told_to_wait(seen):
 
 
 def test_past_a_guards_open_requests_its_callers_are_told_to_wait_and_other_guards_are_not(monkeypatch):
-    monkeypatch.setitem(clusters._GUARD_LIMITS, "max_requests", 1)
+    monkeypatch.setitem(clusters.GUARD_LIMITS, "max_requests", 1)
     done = threading.Event()
     with Engine(chat_stream([*GOOD_TOKENS, lambda: done.wait(60)])) as slow, Engine() as other:
         tenants = tenant("a/slow", [slow], {"*": ("demo",)}), tenant("b/other", [other], {"*": ("other",)})
