@@ -22,6 +22,7 @@ from inferenceguard_operator.xds.filters import ROUTER
 from inferenceguard_operator.xds.protos import extension, socket_address
 from rigs.controllers import controller
 from rigs.foreign_envoy import Foreign, serving
+from rigs.picker import picker_filter
 from rigs.processes import Running, free_port, output_of, running
 
 DEFAULT_SCORERS = {"queue-scorer": 2, "kv-cache-utilization-scorer": 2, "prefix-cache-scorer": 3}
@@ -130,20 +131,12 @@ def _configuration(listing, plugins):
 @contextmanager
 def picker_alone(picker):
     """Yields the URL of an Envoy that is set up as in llm-d's standalone chart: it dials whom the picker names."""
-    modes = {"header_mode": "SEND", "body_mode": "FULL_DUPLEX_STREAMED", "trailer_mode": "SEND"}
-    ask = extension(
-        "envoy.filters.http.ext_proc",
-        "filters.http.ext_proc.v3.ExternalProcessor",
-        grpc_service={"envoy_grpc": {"cluster_name": "picker"}},
-        processing_mode={f"{way}_{part}": mode for way in ("request", "response") for part, mode in modes.items()},
-        message_timeout="1000s",
-    )
     route = {"match": {"prefix": "/"}, "route": {"cluster": "replicas", "timeout": "0s"}}
     manager = extension(
         "envoy.filters.network.http_connection_manager",
         "filters.network.http_connection_manager.v3.HttpConnectionManager",
         stat_prefix="http",
-        http_filters=[ask, ROUTER],
+        http_filters=[picker_filter(), ROUTER],
         route_config={"virtual_hosts": [{"name": "all", "domains": ["*"], "routes": [route]}]},
     )
     replicas = {

@@ -109,16 +109,20 @@ def _piece(phase, body, is_last):
     return messages.ProcessingResponse(**{phase: {"response": {"body_mutation": mutation}}})
 
 
-@contextmanager
-def picker():
-    """One that changes nothing. Yields its filter, and its address for a cluster named picker."""
+def picker_filter():
+    """As other gateways have it, for a cluster named picker."""
     modes = {"header_mode": "SEND", "body_mode": "FULL_DUPLEX_STREAMED", "trailer_mode": "SEND"}
-    http_filter = extension(
+    return extension(
         "envoy.filters.http.ext_proc",
         "filters.http.ext_proc.v3.ExternalProcessor",
         grpc_service={"envoy_grpc": {"cluster_name": "picker"}},
         processing_mode={f"{way}_{part}": mode for way in ("request", "response") for part, mode in modes.items()},
         message_timeout="1000s",
     )
+
+
+@contextmanager
+def picker():
+    """One that changes nothing. Yields its filter, and its address for a cluster named picker."""
     with Picker() as running:
-        yield http_filter, running.address
+        yield picker_filter(), running.address
