@@ -37,7 +37,7 @@ def traits_between(before: Reading, after: Reading) -> dict[Trait, float]:
     finished = sum(grown.get(name, 0) for name in _FINISHED)
     if not finished or min(grown.values()) < 0:
         return {}
-    traits = {}
+    traits: dict[Trait, float] = {}
     if _CORRUPTED in grown:
         traits |= {Trait.ENGINE_FINISHED: finished, Trait.NAN_LOGITS: grown[_CORRUPTED]}
     # SGLang shows zero when it does not speculate.
