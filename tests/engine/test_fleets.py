@@ -22,7 +22,7 @@ from rigs.real import started, vllm, vllm_fleets
 from rigs.real.scenes import CAPITAL, request_for
 from rigs.sidecar import PREFILLER, Sidecar
 
-pytestmark = pytest.mark.vllm
+pytestmark = [pytest.mark.vllm, pytest.mark.fleet]
 REQUEST = request_for("chat", CAPITAL, 17)
 ON_RANKS = pytest.mark.parametrize("fleet", ["vllm-ranks"], indirect=True)
 ONE_CANARY = {"canaries": [{"name": "answer"}]}

@@ -6,7 +6,7 @@ from rigs.real import lost_node, started
 from rigs.real.lost_node import DIRECT, ERROR, GUARDED, RESUMING, TIMED_OUT, WHOLE
 from rigs.real.vllm_nodes import TwoNodes
 
-pytestmark = [pytest.mark.vllm, pytest.mark.minutes]
+pytestmark = [pytest.mark.vllm, pytest.mark.fleet]
 
 
 @pytest.fixture(scope="module")

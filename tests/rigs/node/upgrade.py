@@ -74,6 +74,7 @@ def installed(cluster, release, folder):
         _install(cluster, release, valkey)
         yield
         cluster.helm("uninstall", RELEASE, "--namespace", NAMESPACE, "--no-hooks")
+        cluster.kubectl("delete", "secret", "quota-store", "--namespace", NAMESPACE)
 
 
 def _install(cluster, release, valkey):
