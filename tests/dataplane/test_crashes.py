@@ -1,6 +1,7 @@
 """A request that kills its replica costs at most two, and the requests that were beside it come to no harm."""
 
 import contextlib
+import gzip
 import json
 import socket
 import threading
@@ -48,6 +49,21 @@ class LikeVllm(Mortal):
 class InMidStream(Mortal):
     def _die(self):
         return chat_stream([*GOOD_TOKENS, super()._die], gap_seconds=0.02)
+
+
+class Unhurried(Mortal):
+    """It takes a moment to die, in which more copies can reach it."""
+
+    def _die(self):
+        threading.Event().wait(0.2)
+        return super()._die()
+
+
+class AfterItsHead(Unhurried):
+    """Envoy retries this hang-up without waiting for the processor."""
+
+    def _die(self):
+        return chat_stream([super()._die], gap_seconds=0.02)
 
 
 @pytest.fixture(scope="module")
@@ -104,6 +120,46 @@ def test_with_many_retries_one_sending_costs_two_replicas(pool):
     url, engines = pool(spec={"responses": {"retries": 5}})
     assert ask(url, POISON).code == "request_crashes_engine"
     assert sum(engine.is_dead for engine in engines) == 2
+
+
+@pytest.mark.parametrize(
+    ("kind", "responses"),
+    [(Unhurried, {}), (Unhurried, {"retries": 5}), (Unhurried, {"resume": True}), (AfterItsHead, {})],
+    ids=["default", "many-retries", "resume", "after-its-head"],
+)
+def test_copies_that_are_out_together_cost_two_replicas(pool, kind, responses):
+    url, engines = pool(kind, {"routing": "Affinity", "responses": responses})
+
+    def send(number):
+        threading.Event().wait(0.02 * number)
+        return ask(url, POISON).code
+
+    with ThreadPoolExecutor(4) as callers:
+        codes = set(callers.map(send, range(4)))
+    assert sum(engine.is_dead for engine in engines) == 2
+    assert codes <= {"incomplete_response", "request_crashes_engine"}
+
+
+def test_another_user_or_form_of_delivery_makes_no_new_request(processor, pool):
+    url, engines = pool(spec={"responses": {"retries": 0}})
+    for variant in ({}, {"stream": False}, {"user": "bob"}):
+        ask(url, POISON | variant)
+        deaths_known(processor, engines)
+    seen = ask(url, gzip.compress(json.dumps(POISON).encode()), headers={"content-encoding": "gzip"})
+    assert (sum(engine.is_dead for engine in engines), seen.code) == (2, "request_crashes_engine")
+
+
+def test_a_suspect_goes_on_from_a_replica_that_turns_it_away(processor, pool):
+    url, engines = pool(spec={"responses": {"retries": 0}}, size=3)
+    ask(url, POISON)
+    deaths_known(processor, engines)
+    alive = [engine for engine in engines if not engine.is_dead]
+    for engine in alive:
+        engine.play(json_reply({"error": "busy"}, 503))
+    for _ in alive:
+        ask(url, POISON)
+        wait_until(processor.xds.answered, "the failure to be passed on")
+    assert [len(engine.received) for engine in alive] == [1, 1]
 
 
 def test_requests_that_were_beside_it_are_not_refused(processor, pool):

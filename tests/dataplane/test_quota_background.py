@@ -1,6 +1,8 @@
 """A background response goes on after its HTTP answer, and is charged all that it may use."""
 
 import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -12,7 +14,12 @@ ASK = {"model": "demo", "input": "What moves the tides?", "background": True}
 QUEUED = {"id": "resp_1", "object": "response", "status": "queued", "output": [], "usage": None}
 TEXT = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "The moon."}]}
 DONE = QUEUED | {"status": "completed", "output": [TEXT], "usage": {"input_tokens": 36, "output_tokens": 4}}
-SPEC = {"quotas": [{"name": "background", "key": {"header": "x-team"}, "tokens": QUOTA, "per": "1h"}]}
+OVERRIDES = {"small": WINDOW - 1, "one-job": WINDOW + 100}
+SPEC = {
+    "quotas": [
+        {"name": "background", "key": {"header": "x-team"}, "tokens": QUOTA, "per": "1h", "overrides": OVERRIDES}
+    ]
+}
 
 pytestmark = pytest.mark.spec(SPEC)
 
@@ -38,6 +45,27 @@ def test_the_quota_holds(single, team, limit, served):
     for _ in range(served):
         assert charged(single, lambda: single.ask(ASK | limit, PATH, team)) >= limit.get("max_output_tokens", WINDOW)
     assert single.ask(ASK | limit, PATH, team).code == "quota_exceeded"
+
+
+def test_work_that_may_use_more_than_the_whole_quota_is_refused(single):
+    single.engines[0].play(json_reply(QUEUED))
+    seen = single.ask(ASK, PATH, {"x-team": "small"})
+    assert (seen.status, seen.code, single.engines[0].received) == (400, "quota_exceeded", [])
+    assert "Set max_output_tokens" in seen.json["error"]["message"]
+    assert charged(single, lambda: single.ask(ASK | {"max_output_tokens": 100}, PATH, {"x-team": "small"})) < WINDOW
+
+
+def test_a_caller_behind_such_work_is_told_to_wait_for_the_next_period(single):
+    engine, release, team = single.engines[0], threading.Event(), {"x-team": "one-job"}
+    engine.play(lambda _: release.wait(60) and json_reply(QUEUED))
+    with ThreadPoolExecutor(1) as pool:
+        first = pool.submit(charged, single, lambda: single.ask(ASK, PATH, team))
+        try:
+            single.program.wait_until(lambda: engine.received, "the first request")
+            seen = single.ask(ASK | {"background": False, "max_output_tokens": 500}, PATH, team)
+        finally:
+            release.set()
+    assert (first.result(), seen.status, int(seen.headers["retry-after"]) > 3000) == (WINDOW, 429, True)
 
 
 def test_a_request_that_we_cannot_read_is_charged_the_window(single, team):

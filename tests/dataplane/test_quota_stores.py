@@ -7,7 +7,7 @@ import pytest
 from inferenceguard_filters.processor.quota_store import open_store
 from inferenceguard_filters.programs.problems import UserError
 from inferenceguard_filters.quotas import memory
-from inferenceguard_filters.quotas.claims import Claim, Ticket
+from inferenceguard_filters.quotas.claims import BACKGROUND_MARK, Claim, Ticket
 from inferenceguard_filters.quotas.store import StoreError
 from inferenceguard_filters.quotas.valkey import ValkeyStore
 from rigs.gateway import COMMAND
@@ -54,6 +54,14 @@ async def test_a_reservation_gives_way_to_its_charge(store):
     await store.settle(ticket("a", 60), 25)
     await store.reserve(ticket("c", 90), force=True)
     assert await books(store) == [(25, 90)]
+
+
+async def test_a_refusal_says_how_much_is_reserved_for_background_work(store):
+    for name, tokens in (("plain", 30), (BACKGROUND_MARK + "a", 20), (BACKGROUND_MARK + "b", 40)):
+        await store.reserve(ticket(name, tokens), force=False)
+    await store.settle(ticket(BACKGROUND_MARK + "a", 20), 20)
+    (balance,) = await store.reserve(ticket("late", 50), force=False)
+    assert (balance.spent, balance.reserved, balance.background) == (20, 70, 40)
 
 
 async def test_a_charge_that_comes_twice_counts_once(store):

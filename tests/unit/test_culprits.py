@@ -1,8 +1,9 @@
 import pytest
 
-from inferenceguard_filters.attempts.culprits import crashes_of, is_culprit
+from inferenceguard_filters.attempts.culprits import crashes_of, is_culprit, trial_replica
 from inferenceguard_filters.contract.reports import FATE_SECONDS, Fate, latest_fates
 from inferenceguard_filters.dialects.effects import has_side_effects
+from inferenceguard_filters.dialects.identity import work_digest
 
 A, B, C, A_AGAIN, ANSWERED = ("a", 0), ("b", 1), ("c", 2), ("a", 300), ("", 0.5)
 
@@ -22,6 +23,8 @@ def fates(request, *deaths):
         pytest.param({"x": [(A, 0.1), (B, 0.3)]}, "x", id="two-deaths"),
         pytest.param({"x": [(A, 0.1), (A_AGAIN, 0.1)]}, "x", id="a-lone-replica-twice"),
         pytest.param({"x": [(A, 0.1), (ANSWERED, None), (B, 0.1)]}, "", id="answered-in-between"),
+        pytest.param({"x": [(A, 0.1), (("c", 0.5), None), (B, 0.1)]}, "x", id="turned-away-in-between"),
+        pytest.param({"x": [(A, 1), (A, 20), (B, 20), (B, 1)]}, "x", id="the-oldest-copies-count"),
         pytest.param({"x": [(A, 40), (B, 2)]}, "", id="two-unrelated-deaths"),
         pytest.param({"x": [(A, 0.1), (B, 0.1)], "y": [(A, 9), (B, 0.1)]}, "x", id="an-older-bystander"),
         pytest.param({"x": [(A, 20), (B, 21)], "y": [(A, 3), (B, 21)]}, "x", id="a-younger-bystander"),
@@ -32,6 +35,23 @@ def fates(request, *deaths):
 def test_who_is_blamed(lives, culprits):
     crashes = {request: crashes_of(fates(request, *deaths)) for request, deaths in lives.items()}
     assert "".join(request for request in lives if is_culprit(request, crashes)) == culprits
+
+
+def test_a_suspect_keeps_to_one_replica_until_that_dies_or_fails_it():
+    own = fates("x", (A, 1))
+    first = trial_replica(own, own, "abcd")
+    assert first == trial_replica(own, own, "dcba") != "a"
+    assert trial_replica(own, own + fates("y", ((first, 2), None)), "abcd") == first
+    for news in (fates("y", ((first, 2), 1)), fates("x", ((first, 2), None))):
+        assert trial_replica(own, own + news, "abcd") not in ("a", first, None)
+    assert trial_replica(own, own, "a") is None
+
+
+@pytest.mark.parametrize("prompt", ["Why?", "\ud83d"], ids=["text", "half-a-surrogate-pair"])
+def test_only_what_the_engine_computes_makes_a_new_request(prompt):
+    body = {"prompt": prompt, "seed": 1}
+    assert work_digest(body) == work_digest({"stream": True, "seed": 1, "user": "ann", "prompt": prompt, "n": None})
+    assert len(set(map(work_digest, [body, body | {"seed": 2}, body | {"prompt": prompt + "!"}]))) == 3
 
 
 def test_a_death_is_forgotten_and_one_heard_twice_counts_once():

@@ -1,14 +1,13 @@
 """Keeps a request that crashes an engine from being carried to replica after replica.
 
 When an attempt breaks off, its replica is asked whether it is alive. If it is not, the request is a suspect. Suspects
-are sent again one at a time, so that the next death points at one of them, and the culprit is then refused. Each
-processor tells the control plane what it has seen, and hears what the others have.
+are sent again one at a time, so that the next death points at one of them, and the culprit is then refused. All copies
+of a suspect go to one replica. Each processor tells the control plane what it has seen, and hears what the others have.
 """
 
 import asyncio
 import contextlib
 import hashlib
-import re
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterable
@@ -30,20 +29,19 @@ REFUSAL = Fault(
 
 _CHECK_SECONDS = 0.5
 _CHECK_GAP_SECONDS = 0.1
-_DEAD_SECONDS = 30
-"""A replica that was found dead is taken to be so for this long, unless it answers someone."""
+_CONNECT_SECONDS = 0.1
+_NEWS_SECONDS = 0.3
+"""By this long after a death, every processor should have heard which requests were open."""
+_FRESH_SECONDS = 5
 _YOUNG_SECONDS = 2
 """A suspect that was no older when its replica died has the next one to itself, for a little longer than that."""
 _MAX_WAIT_SECONDS = 3
-_MODEL = re.compile(rb'"model"\s*:\s*"[^"]*"')
 
 
-def digest_of(arrival: Arrival, body: bytes) -> str:
+def digest_of(arrival: Arrival, model: str, work: bytes) -> str:
     """Names a request. A fallback gives it another `model`, so that is left out where the guard has one."""
-    model = _MODEL.search(body) if arrival.fallback or arrival.origin else None
-    start, end = model.span() if model else (0, 0)
-    digest = hashlib.sha256(memoryview(body)[:start])
-    digest.update(memoryview(body)[end:])
+    digest = hashlib.sha256(work)
+    digest.update(b"" if arrival.fallback or arrival.origin else model.encode(errors="replace"))
     return digest.hexdigest()[:32]
 
 
@@ -54,6 +52,8 @@ class Crashes:
         self._fates: dict[str, list[Fate]] = {}
         self._crashes: dict[str, dict[str, culprits.Crashes]] = {}
         """By guard and request."""
+        self._last_deaths: dict[str, dict[str, float]] = {}
+        """By guard and replica, whichever processor saw them."""
         self._waiting: dict[str, list[Fate]] = {}
         """By replica, the attempts that broke off since its last check began."""
         self._checks: dict[str, asyncio.Task[None]] = {}
@@ -65,10 +65,16 @@ class Crashes:
 
     @property
     def dead(self) -> Collection[str]:
-        """The replicas that have just died."""
+        """The replicas that we have just seen die, and that have answered nobody since."""
         if self._dead_since:
-            self._dead_since = {one: at for one, at in self._dead_since.items() if time.time() - at < _DEAD_SECONDS}
+            since = time.time() - culprits.DEAD_SECONDS
+            self._dead_since = {one: at for one, at in self._dead_since.items() if at > since}
         return self._dead_since
+
+    def reported_dead(self, arrival: Arrival) -> set[str]:
+        """By any processor, and lately. They may be back."""
+        deaths = self._last_deaths.get(arrival.first_guard, {})
+        return {one for one, at in deaths.items() if time.time() - at < culprits.DEAD_SECONDS}
 
     def hear(self, news: reports.Fates) -> None:
         """From the control plane, which tells all processors at once, our own reports included."""
@@ -87,10 +93,37 @@ class Crashes:
             self._checks[replica] = asyncio.create_task(self._check(client))
         return self._unchecked.setdefault(request, asyncio.get_running_loop().create_future())
 
+    def failed(self, arrival: Arrival, replica: str) -> asyncio.Future[None] | None:
+        """A suspect must not stay bound to a replica that cannot serve it. Its error should wait for the result."""
+        if arrival.can_retry and arrival.policy.enforce and self.trial_replica(arrival, [replica]):
+            return asyncio.create_task(self._pass_over(arrival, replica))
+        return None
+
     def answered(self, arrival: Arrival, replica: str) -> None:
         self._dead_since.pop(replica, None)
         if self._crashes_of(arrival):
             self._note([Fate(guard=arrival.first_guard, request=arrival.digest, at=time.time())])
+
+    def trial_replica(self, arrival: Arrival, replicas: Iterable[str]) -> str | None:
+        """Which of these a suspect must go to. None for any other request."""
+        crashes = self._crashes_of(arrival)
+        if not crashes or time.time() - crashes[-1].at > reports.FATE_SECONDS:
+            return None
+        return culprits.trial_replica(crashes, self._fates[arrival.first_guard], replicas)
+
+    async def catch_up(self, arrival: Arrival) -> None:
+        """Envoy retries some hang-ups, and each refused connection, before we can have heard of the death behind it."""
+        guard, replica = arrival.first_guard, "".join(arrival.chosen_before[-1:])
+        if replica not in arrival.policy.replicas:
+            return
+
+        def age() -> float:
+            return time.time() - self._last_deaths.get(guard, {}).get(replica, 0)
+
+        if age() > _FRESH_SECONDS and await _refuses_connections(replica) and age() > _FRESH_SECONDS:
+            self._note([Fate(guard=guard, request="", replica=replica, at=time.time(), died_after_seconds=0)])
+        if age() < _NEWS_SECONDS:
+            await asyncio.sleep(_NEWS_SECONDS - max(age(), 0))
 
     async def is_culprit(self, arrival: Arrival) -> bool:
         if unchecked := self._unchecked.get(arrival.digest):
@@ -118,7 +151,11 @@ class Crashes:
         by_request = defaultdict[str, list[Fate]](list)
         for fate in self._fates[guard]:
             by_request[fate.request].append(fate)
+        by_request.pop("", None)
         self._crashes[guard] = {request: culprits.crashes_of(own) for request, own in by_request.items()}
+        self._last_deaths[guard] = {
+            fate.replica: fate.at for fate in self._fates[guard] if fate.died_after_seconds is not None
+        }
 
     def _crashes_of(self, arrival: Arrival) -> culprits.Crashes:
         return self._crashes.get(arrival.first_guard, {}).get(arrival.digest, ())
@@ -130,9 +167,7 @@ class Crashes:
                 # What was sent to it after its death did not kill it.
                 died_at = self._dead_since.setdefault(replica, fates[0].at)
                 if suspects := [fate for fate in fates if fate.at - (fate.died_after_seconds or 0) <= died_at]:
-                    self._note(suspects)
-                    with contextlib.suppress(TimeoutError):
-                        await asyncio.wait_for(self._heard.wait(), _CHECK_SECONDS)
+                    await self._tell_all(suspects)
             else:
                 self._dead_since.pop(replica, None)
             for fate in fates:
@@ -141,12 +176,34 @@ class Crashes:
             await asyncio.sleep(_CHECK_GAP_SECONDS)
         del self._checks[replica]
 
+    async def _pass_over(self, arrival: Arrival, replica: str) -> None:
+        await asyncio.sleep(_NEWS_SECONDS)  # If a copy has killed it, that must be known before any goes on.
+        if not await self.is_culprit(arrival) and self.trial_replica(arrival, [replica]):
+            fate = Fate(guard=arrival.first_guard, request=arrival.digest, replica=replica, at=time.time())
+            await self._tell_all([fate])
+
+    async def _tell_all(self, fates: list[Fate]) -> None:
+        self._note(fates)
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._heard.wait(), _CHECK_SECONDS)
+
     def _note(self, fates: list[Fate]) -> None:
         for guard in {fate.guard for fate in fates}:
             self._learn(guard, (fate for fate in fates if fate.guard == guard))
         self.unreported += fates
         self._heard.clear()
         self._on_news()
+
+
+async def _refuses_connections(replica: str) -> bool:
+    """Unlike /health, it costs a sound engine nothing, and a retry only a round trip."""
+    host, _, port = replica.rpartition(":")
+    try:
+        _, writer = await asyncio.wait_for(asyncio.open_connection(host.strip("[]"), port), _CONNECT_SECONDS)
+    except OSError as error:
+        return isinstance(error, ConnectionRefusedError)
+    writer.close()
+    return False
 
 
 async def _is_dead(client: EngineClient) -> bool:

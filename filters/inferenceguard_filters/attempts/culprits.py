@@ -4,11 +4,14 @@ Many requests are open when a replica dies, and all of them are retried. What ma
 as long to kill the second replica as it took to kill the first.
 """
 
+import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 
 from inferenceguard_filters.contract.reports import Fate
 
 _SAME_CRASH_SECONDS = 5
+DEAD_SECONDS = 30
+"""A replica that was found dead is taken to be so for this long."""
 _NOISE_SECONDS = 0.5
 _MAX_MISMATCH = 0.7
 _CLEAR_LEAD = 0.1
@@ -18,14 +21,31 @@ Crashes = Sequence[Fate]
 
 
 def crashes_of(fates: Iterable[Fate]) -> list[Fate]:
-    """An answer clears a request of the deaths before it. Copies that died together count once."""
+    """An answer clears a request of the deaths before it. Of copies that died together, the first to be sent counts."""
     crashes: list[Fate] = []
     for fate in sorted(fates, key=lambda fate: fate.at):
-        if fate.died_after_seconds is None:
+        if not fate.replica:
             crashes = []
-        elif not any(_is_same_crash(fate, earlier) for earlier in crashes):
-            crashes.append(fate)
+        elif fate.died_after_seconds is not None:
+            copies = [earlier for earlier in crashes if _is_same_crash(fate, earlier)]
+            crashes = [earlier for earlier in crashes if earlier not in copies]
+            crashes.append(max([*copies, fate], key=lambda copy: copy.died_after_seconds or 0))
     return crashes
+
+
+def trial_replica(crashes: Crashes, fates: Iterable[Fate], replicas: Iterable[str]) -> str | None:
+    """The one replica for all copies of a suspect. It rests only on what all processors are told, so they agree.
+
+    It is none that has died since shortly before the suspect's last crash, and none on which the suspect has failed.
+    """
+    last = crashes[-1]
+    unfit = {
+        fate.replica
+        for fate in fates
+        if fate.at > last.at - DEAD_SECONDS and (fate.died_after_seconds is not None or fate.request == last.request)
+    }
+    fit = (replica for replica in replicas if replica not in unfit)
+    return min(fit, key=lambda replica: hashlib.sha256(f"{last.request} {replica}".encode()).digest(), default=None)
 
 
 def is_culprit(request: str, crashes_by_request: Mapping[str, Crashes]) -> bool:

@@ -111,7 +111,8 @@ class Intake:
         self._model = facts.model
         # Envoy cannot read a compressed body, so it takes any such request for a search.
         searches = self._arrival.searches and (facts.follows_on or admission.facts is None)
-        self._arrival = replace(self._arrival, searches=searches, digest=crashes.digest_of(self._arrival, body))
+        digest = crashes.digest_of(self._arrival, facts.model, admission.work_digest or body)
+        self._arrival = replace(self._arrival, searches=searches, digest=digest)
         unhealthy = policy.health.refusal(offers_tools=facts.expects.tools is not Tools.NONE)
         self._refuse(admission.fault or unhealthy, facts.api)
         await self._choose_replica(facts)
@@ -153,12 +154,24 @@ class Intake:
 
     async def _choose_replica(self, facts: Facts) -> None:
         arrival, known = self._arrival, self._state.crashes
-        if await known.is_culprit(arrival):
+        if self._policy.enforce and arrival.is_retry:
+            await known.catch_up(arrival)
+        is_culprit = await known.is_culprit(arrival)
+        if self._policy.enforce and not is_culprit:
+            await known.wait_if_suspect(arrival, self._best_replica(facts))
+            is_culprit = await known.is_culprit(arrival)  # A copy may have killed that replica meanwhile.
+            self._arrival = replace(arrival, replica=self._best_replica(facts))
+        if is_culprit:
             self._refuse(crashes.REFUSAL, facts.api)
-        if self._policy.enforce:
-            avoided = unsteerable(self._policy, facts.api)
-            await known.wait_if_suspect(arrival, replica_for(arrival, facts.model, {*known.dead, *avoided}))
-            self._arrival = replace(arrival, replica=replica_for(arrival, facts.model, {*known.dead, *avoided}))
+
+    def _best_replica(self, facts: Facts) -> str:
+        arrival, known = self._arrival, self._state.crashes
+        if not arrival.can_retry or arrival.searches:
+            return arrival.replica
+        avoided = unsteerable(self._policy, facts.api)
+        fit = (one for one in self._policy.replicas_for(facts.model) if one not in avoided)
+        doubted = known.reported_dead(arrival) if arrival.is_retry else ()
+        return known.trial_replica(arrival, fit) or replica_for(arrival, facts.model, {*known.dead, *avoided}, doubted)
 
     async def _admit(self, body: bytes, slack: int | None) -> Admission:
         policy, dialect, caller = self._policy, self._arrival.dialect, self._arrival.caller
@@ -221,6 +234,7 @@ def _with_background(demand: Demand, admission: Admission, facts: Facts, window:
     """Background work with no limit may fill the window."""
     output = demand.asked_tokens or demand.ceiling_tokens or max(0, window - demand.prompt_tokens)
     if admission.background:
-        return replace(demand, ceiling_tokens=output, background_tokens=demand.prompt_tokens + output)
+        total = demand.prompt_tokens + output
+        return replace(demand, ceiling_tokens=output, background_tokens=total, is_background=True)
     may_be_background = admission.unjudged == "unreadable" and facts.api == "responses"
     return replace(demand, background_tokens=window) if may_be_background else demand

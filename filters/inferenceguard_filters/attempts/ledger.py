@@ -192,7 +192,7 @@ class Ledger:
         """A failed attempt is free."""
         ticket, self._unsettled = self._unsettled, None
         self.unfinished += [self._state.accounts.settle(self.arrival.payer.name, ticket, 0)] if ticket else []
-        self.unfinished += [self._crash_check] if self._crash_check else []
+        self.unfinished += filter(None, (self._crash_check, self._state.crashes.failed(self.arrival, self.replica)))
 
     @property
     def receipt(self) -> str:

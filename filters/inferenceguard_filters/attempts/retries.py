@@ -76,20 +76,25 @@ class RetryRules:
         return self._arrival.can_retry and self._arrival.attempt <= self._arrival.policy.responses.retries
 
 
-def replica_for(arrival: Arrival, model: str, dead: Container[str]) -> str:
+def replica_for(arrival: Arrival, model: str, dead: Container[str], doubted: Container[str]) -> str:
     """The replica that Envoy chose, unless it has had this request already, lacks the model, or has just died.
 
     Envoy's bound on load can leave it no choice but the replica that has just failed: one that fails at once has no
     load. Another worker may have handled the earlier attempts, so each of their places is worked out again here.
+
+    A retry may be the last, so it also goes round the `doubted` replicas while there are others.
     """
     candidates = arrival.policy.replicas_for(model)
-    if not (arrival.can_retry and candidates) or arrival.searches:
+    if not candidates:
         return arrival.replica
     tried: list[str] = []
     for chosen in (*arrival.chosen_before, arrival.replica):
-        if chosen in tried or chosen in dead or (model in arrival.policy.holders and chosen not in candidates):
+        lacks_model = model in arrival.policy.holders and chosen not in candidates
+        if chosen in tried or chosen in dead or lacks_model or (tried and chosen in doubted):
             start = zlib.crc32(arrival.request_id.encode(errors="replace")) % len(candidates)
-            others = (*candidates[start:], *candidates[:start])
+            others = [*candidates[start:], *candidates[:start]]
+            if tried:
+                others.sort(key=lambda one: one in doubted)
             chosen = next((one for one in others if one not in tried and one not in dead), chosen)
         tried.append(chosen)
     return tried[-1]

@@ -15,6 +15,7 @@ from inferenceguard_filters.contract.jsontext import as_count, as_text
 from inferenceguard_filters.dialects.base import Dialect
 from inferenceguard_filters.dialects.effects import has_side_effects
 from inferenceguard_filters.dialects.facts import Facts
+from inferenceguard_filters.dialects.identity import work_digest
 from inferenceguard_filters.dialects.request import UNBOUNDED, Chat, Count, Path, Prompt, Request, Text, TokenIds
 from inferenceguard_filters.engines.conversation import kept_texts
 
@@ -49,6 +50,8 @@ class Admission:
     """How many outputs the request asks for: its prompts times `n`. Zero for embeddings."""
     background: bool = False
     """The engine may answer at once with an id, and go on working where we cannot see it."""
+    work_digest: bytes = b""
+    """Equal for requests that ask for the same work. It is made here, where the body has been parsed."""
     comparable: bool = False
     """The count that the answer reports should equal ours."""
     settled: bool = False
@@ -123,6 +126,7 @@ def assess(request: Request, budget: Budget, counts: Sequence[Count], doubted_to
         longest_prompt=longest,
         samples=len(counts) * request.choices if request.generates else 0,
         background=request.api == "responses" and bool(request.body.get("background")),
+        work_digest=work_digest(request.body),
         comparable=comparable,
         settled=exact or budget.surely_fits(longest.high),
     )

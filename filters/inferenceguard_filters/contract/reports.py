@@ -94,15 +94,16 @@ class Traffic(Frozen):
 
 
 class Fate(Frozen):
-    """A request was open on a replica when that died, or it was answered after all."""
+    """A request was open on a replica when that died. Or it then failed on one that lived, or was answered."""
 
     guard: str
     request: str
-    """A digest of its body."""
+    """A digest of what it asks for. Empty for a replica that was found dead."""
     at: float
     replica: str = ""
+    """Empty if it was answered."""
     died_after_seconds: float | None = None
-    """From when the request was sent. None if it was answered."""
+    """From when the request was sent. None if no replica died."""
 
 
 class Fates(Frozen):

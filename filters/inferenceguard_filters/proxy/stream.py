@@ -118,20 +118,24 @@ class Stream:
         """Runs the next leg. False if there is to be none."""
         if not ((fault.blames_replica or fault.by_chance) and self._leg.ledger.retries.may_repeat):
             return False
-        if await self._state.crashes.is_culprit(self._first.arrival):
-            raise SeamError("the request crashes the engine")
+        await self._stop_if_culprit()
         found = await self._find_sequel(body) if self._retries_left > 0 else None
         if found is None:
             self._note("exhausted", "The stream cannot be resumed: no retry or no replica is left.")
             return False
         self._retries_left -= 1
         await self._state.crashes.wait_if_suspect(self._first.arrival, found[0])
+        await self._stop_if_culprit()
         (replica, sequel), broken = found, self._leg
         ledger = broken.ledger.hand_on(replica, sequel.facts, sequel.body)
         self._leg = Leg(self._state, ledger, self._caller, sequel.splice)
         broken.driver.close_books()
         await self._run_leg(sequel.body)
         return True
+
+    async def _stop_if_culprit(self) -> None:
+        if await self._state.crashes.is_culprit(self._first.arrival):
+            raise SeamError("the request crashes the engine")
 
     async def _find_sequel(self, body: bytes) -> tuple[str, Sequel] | None:
         while replica := self._next_replica():
@@ -148,8 +152,10 @@ class Stream:
             for one in policy.replicas_for(self._first.facts.model)
             if one not in self._asked and one not in policy.health.hung
         ]
+        if not others or len(self._asked) >= _MAX_REPLICAS_ASKED:
+            return None
         roomy = [one for one in others if self._state.meters.has_room(policy.name, [one])]
-        return random.choice(roomy or others) if others and len(self._asked) < _MAX_REPLICAS_ASKED else None
+        return self._state.crashes.trial_replica(self._first.arrival, others) or random.choice(roomy or others)
 
     def _fail(self, fault: Fault) -> bytes:
         if not self._sent.has_output:

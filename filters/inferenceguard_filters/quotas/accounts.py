@@ -56,7 +56,8 @@ class Accounts:
         wanted, fault = claims.claims_for(policy, headers, demand)
         if fault and policy.enforce:
             return Reservation(None, fault)
-        ticket = Ticket(secrets.token_hex(8), wanted, demand.background_tokens)
+        mark = claims.BACKGROUND_MARK if demand.is_background else ""
+        ticket = Ticket(mark + secrets.token_hex(8), wanted, demand.background_tokens)
         self._check_rested(ticket)
         try:
             balances = await self._guarded(ticket, self._store.reserve(ticket, force=not policy.enforce))

@@ -11,6 +11,8 @@ from inferenceguard_filters.contract.policy.quotas import QuotaPolicy, key_diges
 
 OPEN_ENDED_TOKENS = 1024
 """Reserved for an answer with no limit. Reserving the whole window would let one such request lock a team out."""
+BACKGROUND_MARK = "background-"
+"""Begins the id of a ticket for background work. The stores know by it that the reservation will be spent in full."""
 _NO_KEY = "shared"
 _LONGEST_SDK_WAIT_SECONDS = 60
 """Anthropic's SDK would sleep through any `retry-after`, even a day's, rather than raise."""
@@ -27,6 +29,8 @@ class Demand:
     """For a request with no limit: the one that we wrote into it, or the room that background work may fill."""
     background_tokens: int | None = None
     """For work that goes on after its HTTP answer: the most that its prompt and output may take together."""
+    is_background: bool = False
+    """It surely is such work. A request that cannot be read only may be."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +68,8 @@ class Balance:
     spent: int
     reserved: int
     resets_in_seconds: float
+    background: int = 0
+    """The part of `reserved` that is for background work. A store need count it only where it can lengthen a wait."""
 
     def fits(self, claim: Claim) -> bool:
         return self.spent + self.reserved + claim.tokens <= claim.limit
@@ -128,6 +134,12 @@ def _allowance(demand: Demand, limit: int) -> int:
 
 
 def _never_fits(quota: QuotaPolicy, limit: int, demand: Demand) -> Fault | None:
+    if demand.is_background and (demand.background_tokens or 0) > limit:
+        message = (
+            f"The request can never fit the quota {quota.name}: background work is charged all that it may use, which "
+            f"is {demand.background_tokens} tokens, and the whole quota is {limit}. Set max_output_tokens, or lower it."
+        )
+        return Fault(Code.QUOTA_EXCEEDED, message, 400)
     at_least = (demand.prompt_tokens if demand.prompt_is_exact else 1) + (demand.asked_tokens or 0)
     if at_least <= limit:
         return None
@@ -147,8 +159,9 @@ def _left(claim: Claim, balance: Balance) -> int:
 
 
 def _wait_seconds(claim: Claim, balance: Balance) -> int:
-    """If only reservations are in the way, room may come as soon as one of them settles."""
-    return 1 if balance.spent + claim.tokens <= claim.limit else max(1, math.ceil(balance.resets_in_seconds))
+    """If only reservations are in the way, room may come as soon as one settles, unless it is for background work."""
+    may_fit_soon = balance.spent + balance.background + claim.tokens <= claim.limit
+    return 1 if may_fit_soon else max(1, math.ceil(balance.resets_in_seconds))
 
 
 def _headers(claim: Claim, balance: Balance, left: int) -> dict[str, str]:

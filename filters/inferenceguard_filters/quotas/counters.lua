@@ -46,6 +46,15 @@ local function open_window(claim)
   end
 end
 
+-- The pattern holds BACKGROUND_MARK of claims.py.
+local function reserved_for_background(claim)
+  local sum = 0
+  for _, lease in ipairs(redis.call('ZRANGE', claim.leases, 0, -1)) do
+    sum = sum + (string.match(lease, '^background%-.*:(%d+)$') or 0)
+  end
+  return sum
+end
+
 if operation == 'renew' then
   for _, claim in ipairs(claims) do
     if redis.call('ZSCORE', claim.leases, claim.lease) then extend(claim) end
@@ -70,8 +79,10 @@ for i, claim in ipairs(claims) do
   open_window(claim)
   local spent = tonumber(redis.call('GET', claim.spent))
   local reserved = tonumber(redis.call('GET', claim.reserved) or 0)
-  balances[i] = {spent, reserved, redis.call('PTTL', claim.spent)}
-  fits = fits and spent + reserved + claim.tokens <= claim.limit
+  local short_by = spent + reserved + claim.tokens - claim.limit
+  local background = short_by > 0 and short_by <= reserved and reserved_for_background(claim) or 0
+  balances[i] = {spent, reserved, redis.call('PTTL', claim.spent), background}
+  fits = fits and short_by <= 0
 end
 if (fits or number == '1') and redis.call('EXISTS', mark) == 0 then
   for _, claim in ipairs(claims) do

@@ -6,7 +6,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from inferenceguard_filters.quotas.claims import Balance, Claim, Ticket
+from inferenceguard_filters.quotas.claims import BACKGROUND_MARK, Balance, Claim, Ticket
 from inferenceguard_filters.quotas.store import LEASE_SECONDS, SETTLED_SECONDS, TIMEOUT_SECONDS
 
 MAX_COUNTERS = 100_000
@@ -17,6 +17,7 @@ class _Counter:
     limit: int = 1
     spent: int = 0
     reserved: int = 0
+    background: int = 0
     resets_at: float = 0
     leases: OrderedDict[str, tuple[int, float]] = field(default_factory=OrderedDict)
     """Tokens and expiry by ticket, the soonest to lapse first."""
@@ -24,15 +25,19 @@ class _Counter:
     def lease(self, ticket: str, tokens: int, now: float) -> None:
         self.end_lease(ticket)
         self.leases[ticket] = (tokens, now + LEASE_SECONDS)
-        self.reserved += tokens
+        self._add(ticket, tokens)
 
     def end_lease(self, ticket: str) -> None:
-        self.reserved -= self.leases.pop(ticket, (0, 0))[0]
+        self._add(ticket, -self.leases.pop(ticket, (0, 0))[0])
+
+    def _add(self, ticket: str, tokens: int) -> None:
+        self.reserved += tokens
+        self.background += tokens if ticket.startswith(BACKGROUND_MARK) else 0
 
     def balance(self, now: float) -> Balance:
         while self.leases and (oldest := next(iter(self.leases.items())))[1][1] <= now:
             self.end_lease(oldest[0])
-        return Balance(self.spent, self.reserved, self.resets_at - now)
+        return Balance(self.spent, self.reserved, self.resets_at - now, self.background)
 
 
 class MemoryStore:

@@ -39,7 +39,7 @@ class ValkeyStore:
 
     async def reserve(self, ticket: Ticket, *, force: bool) -> list[Balance]:
         rows = await self._run("reserve", [ticket], int(force))
-        return [Balance(spent, reserved, resets_in_ms / 1000) for spent, reserved, resets_in_ms in rows]
+        return [Balance(spent, reserved, left_ms / 1000, background) for spent, reserved, left_ms, background in rows]
 
     async def renew(self, tickets: Sequence[Ticket]) -> None:
         by_namespace = defaultdict(list)
