@@ -128,6 +128,25 @@ def test_a_hang_up_is_retried_only_where_that_is_enforced_and_harmless(stage, gu
     assert (ask(stage.urls[guard], question(), path).code, attempts(stage)) == ("incomplete_response", sent)
 
 
+@pytest.mark.parametrize(
+    ("guard", "path", "asked", "status", "advice"),
+    [
+        ("pair", "/v1/videos", question(), 500, "false"),
+        ("pair", "/v1/meshes?seed=1", question(), 504, "false"),
+        ("pair", RESPONSES, MCP, 504, "false"),
+        ("pair", RESPONSES, MCP | {"tools": []}, 504, None),
+        *(("pair", "/v1/videos", question(), status, None) for status in (200, 429, 503)),
+        ("pair", "/tokenize", question(), 500, None),
+        ("observed", "/v1/videos", question(), 500, None),
+    ],
+)
+def test_an_sdk_is_told_not_to_repeat_a_job_that_may_have_run(stage, guard, path, asked, status, advice):
+    for engine in stage.pair:
+        engine.play(json_reply({}, status))
+    seen = ask(stage.urls[guard], asked, path)
+    assert (seen.status, seen.headers.get("x-should-retry"), attempts(stage)) == (status, advice, 1)
+
+
 @pytest.mark.parametrize("guard", ["pair", "resuming", "backed"])
 def test_an_engine_that_forbids_a_retry_is_obeyed(stage, guard):
     for engine in stage.pair:

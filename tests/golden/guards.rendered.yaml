@@ -573,6 +573,121 @@ listeners:
             - '*'
             routes:
             - match:
+                safe_regex:
+                  regex: (?:/openai)?(?:(/v1)?/responses|/v1/messages|/v1/videos(/generations)?|/v1/meshes|/(open|close)_session|/v1/chat/completions/control)/?
+                headers:
+                - name: x-inferenceguard-judge
+                  string_match:
+                    exact: open
+                - name: :method
+                  string_match:
+                    safe_regex:
+                      regex: POST|PUT
+              route:
+                timeout: 0s
+                cluster: replicas
+              request_headers_to_add:
+              - header:
+                  key: authorization
+                  value: '%REQ(x-inferenceguard-swapped-authorization)%'
+                append_action: OVERWRITE_IF_EXISTS_OR_ADD
+              - header:
+                  key: x-api-key
+                  value: '%REQ(x-inferenceguard-swapped-x-api-key)%'
+                append_action: OVERWRITE_IF_EXISTS_OR_ADD
+              - header:
+                  key: api-key
+                  value: '%REQ(x-inferenceguard-swapped-api-key)%'
+                append_action: OVERWRITE_IF_EXISTS_OR_ADD
+              typed_per_filter_config:
+                inferenceguard.attempt:
+                  '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExtProcPerRoute
+                  overrides:
+                    failure_mode_allow: true
+              response_headers_to_add:
+              - header:
+                  key: x-should-retry
+                  value: '%CEL(response.code >= 500 && response.code != 503 && ''repeat'' in metadata.filter_metadata[''inferenceguard'']
+                    && !(''harmless'' in metadata.filter_metadata[''inferenceguard'']) ? ''false'' : '''')%'
+                append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - match:
+                safe_regex:
+                  regex: (?:/openai)?(?:(/v1)?/responses|/v1/messages|/v1/videos(/generations)?|/v1/meshes|/(open|close)_session|/v1/chat/completions/control)/?
+                headers:
+                - name: x-inferenceguard-judge
+                  string_match:
+                    exact: closed
+                - name: :method
+                  string_match:
+                    safe_regex:
+                      regex: POST|PUT
+              route:
+                timeout: 0s
+                cluster: replicas
+              request_headers_to_add:
+              - header:
+                  key: authorization
+                  value: '%REQ(x-inferenceguard-swapped-authorization)%'
+                append_action: OVERWRITE_IF_EXISTS_OR_ADD
+              - header:
+                  key: x-api-key
+                  value: '%REQ(x-inferenceguard-swapped-x-api-key)%'
+                append_action: OVERWRITE_IF_EXISTS_OR_ADD
+              - header:
+                  key: api-key
+                  value: '%REQ(x-inferenceguard-swapped-api-key)%'
+                append_action: OVERWRITE_IF_EXISTS_OR_ADD
+              typed_per_filter_config:
+                inferenceguard.attempt:
+                  '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExtProcPerRoute
+                  overrides:
+                    failure_mode_allow: false
+              response_headers_to_add:
+              - header:
+                  key: x-should-retry
+                  value: '%CEL(response.code >= 500 && response.code != 503 && ''repeat'' in metadata.filter_metadata[''inferenceguard'']
+                    && !(''harmless'' in metadata.filter_metadata[''inferenceguard'']) ? ''false'' : '''')%'
+                append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - match:
+                safe_regex:
+                  regex: (?:/openai)?(?:(/v1)?/responses|/v1/messages|/v1/videos(/generations)?|/v1/meshes|/(open|close)_session|/v1/chat/completions/control)/?
+                headers:
+                - name: x-inferenceguard-judge
+                  string_match:
+                    exact: 'off'
+                - name: :method
+                  string_match:
+                    safe_regex:
+                      regex: POST|PUT
+              route:
+                timeout: 0s
+                upgrade_configs:
+                - upgrade_type: websocket
+                cluster: replicas
+              request_headers_to_add:
+              - header:
+                  key: authorization
+                  value: '%REQ(x-inferenceguard-swapped-authorization)%'
+                append_action: OVERWRITE_IF_EXISTS_OR_ADD
+              - header:
+                  key: x-api-key
+                  value: '%REQ(x-inferenceguard-swapped-x-api-key)%'
+                append_action: OVERWRITE_IF_EXISTS_OR_ADD
+              - header:
+                  key: api-key
+                  value: '%REQ(x-inferenceguard-swapped-api-key)%'
+                append_action: OVERWRITE_IF_EXISTS_OR_ADD
+              typed_per_filter_config:
+                inferenceguard.attempt:
+                  '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExtProcPerRoute
+                  disabled: true
+              response_headers_to_add:
+              - header:
+                  key: x-should-retry
+                  value: '%CEL(response.code >= 500 && response.code != 503 && ''repeat'' in metadata.filter_metadata[''inferenceguard'']
+                    && !(''harmless'' in metadata.filter_metadata[''inferenceguard'']) ? ''false'' : '''')%'
+                append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - match:
                 prefix: /
                 headers:
                 - name: x-inferenceguard-judge

@@ -5,6 +5,7 @@ from typing import Any
 
 from inferenceguard_filters.contract import wire
 from inferenceguard_filters.contract.jsontext import Json
+from inferenceguard_filters.dialects import paths
 from inferenceguard_filters.programs.addresses import Address
 from inferenceguard_operator.xds import filters, routing, tls
 from inferenceguard_operator.xds.access_logs import demand_log, departure_log, hang_up_logs
@@ -19,6 +20,7 @@ from inferenceguard_operator.xds.clusters import (
 )
 from inferenceguard_operator.xds.local_replies import local_reply_config
 from inferenceguard_operator.xds.protos import extension, set_header, socket_address
+from inferenceguard_operator.xds.routes import WRITES, matching
 
 PUBLIC = "public"
 WEBSOCKET = {"upgrade_type": "websocket"}
@@ -130,11 +132,25 @@ def routes_named(name: str) -> Json:
 
 
 def _attempt_routes(**target: str) -> list[Json]:
-    return [
+    routes = [
         _attempt_route("open", filters.ext_proc_on(fail_closed=False), **target),
         _attempt_route("closed", filters.ext_proc_on(fail_closed=True), **target),
         _attempt_route("off", filters.ext_proc_off(), upgrade_configs=[WEBSOCKET], **target),
     ]
+    return [*map(_for_paths_that_act, routes), *routes]
+
+
+def _for_paths_that_act(route: Json) -> Json:
+    """It keeps an SDK from repeating work that may have run, even where no processor has read the request."""
+    notes = f"metadata.filter_metadata['{wire.METADATA_NAMESPACE}']"
+    may_have_run = "response.code >= 500 && response.code != 503"
+    must_not_repeat = f"'repeat' in {notes} && !('{wire.HARMLESS_KEY}' in {notes})"
+    advice = f"%CEL({may_have_run} && {must_not_repeat} ? 'false' : '')%"
+    acts = matching(paths.MAY_ACT, WRITES)
+    return route | {
+        "match": acts | {"headers": [*route["match"]["headers"], *acts["headers"]]},
+        "response_headers_to_add": [set_header(wire.SHOULD_RETRY, advice)],
+    }
 
 
 def _attempt_route(judge: str, ext_proc: Json, **settings: Any) -> Json:
