@@ -215,7 +215,7 @@ def _is_broken_json(data: bytes) -> bool:
 
     Whole events with no blank line between them are not, since a client that reads line by line can use them.
     """
-    lines = [line.strip() for line in data.split(b"\n")]
-    if all(line == b"[DONE]" or jsontext.is_json(line.decode(errors="replace")) for line in lines if line):
+    lines = [line.strip().decode(errors="replace") for line in data.split(b"\n")]
+    if all(line == "[DONE]" or jsontext.is_json(line, allow_nan=True) for line in lines if line):
         return False
     return bool(_JSON_START.match(data)) or (b'":' in data and data.count(b"}") > data.count(b"{"))

@@ -2,7 +2,7 @@
 
 import json
 import re
-from typing import Any
+from typing import Any, NoReturn
 
 import orjson
 
@@ -33,15 +33,22 @@ def parse_object(text: bytes) -> Json:
         return {}
 
 
-def is_json(text: str) -> bool:
-    """Whether a caller's parser would take it. What is too deep to tell gets the benefit of the doubt."""
+def is_json(text: str, *, allow_nan: bool = False) -> bool:
+    """Whether a caller's parser would take it. What is too deep to tell gets the benefit of the doubt.
+
+    Python's own parser takes NaN and Infinity, which are not JSON.
+    """
     try:
-        json.loads(text, parse_int=str)
+        json.loads(text, parse_int=str, parse_constant=str if allow_nan else _refuse)
     except ValueError:
         return False
     except RecursionError:
         pass
     return True
+
+
+def _refuse(constant: str) -> NoReturn:
+    raise ValueError(f"{constant} is not JSON")
 
 
 def is_cut_short(data: bytes) -> bool:

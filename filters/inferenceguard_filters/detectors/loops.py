@@ -50,7 +50,7 @@ _AT_THE_LIMIT = {
 _WINDOW_CHARS = 5 * TAIL_CHARS
 _MAX_RUN_CHARS = 1 << 17
 _OPENING_BYTES = 300
-_LABEL_BYTES, _LINE_BYTES, _ITEM_BYTES = 32, 100, 200
+_WORD_BYTES, _LABEL_BYTES, _LINE_BYTES, _ITEM_BYTES = 16, 32, 100, 200
 _STALE_BYTES = 3000
 _STALE_RATIOS = {Kind.PROSE: 0.1, Kind.CODE: 0.06, Kind.DATA: 0.06}
 _CIRCLING_RATIO, _CIRCLING_NEWS, _CIRCLING_PAST_BYTES = 0.24, 0.13, 12_000
@@ -85,19 +85,25 @@ class Loop:
 def is_allowed(loop: Loop, allowance: Allowance) -> bool:
     """Whether the request could be asking for this much of this kind of repetition."""
     allowed, unit_bytes = allowance.copies, loop.size // loop.copies
-    # A count may ask for a numbered series, or for one line many times. It never asks for a sentence from midway on.
+    # A count may ask for a numbered series, or for one word or row many times. A sentence needs more than a count.
     is_series = loop.counts or loop.is_loose
-    if is_series or (loop.opens_answer and unit_bytes <= _LINE_BYTES):
+    if is_series or (loop.opens_answer and unit_bytes <= (_WORD_BYTES if loop.kind is Kind.PROSE else _LINE_BYTES)):
         allowed = max(allowed, allowance.items)
     if is_series or unit_bytes <= _LABEL_BYTES:
         allowed = max(allowed, allowance.lines)
-    if loop.opens_answer and unit_bytes <= _LABEL_BYTES:
+    if loop.opens_answer:
         allowed = max(allowed, allowance.copies_of(loop.unit))
     if loop.counts or loop.is_list:
         allowed = max(allowed, allowance.series)
-    if loop.kind is not Kind.PROSE:
+    if loop.kind is not Kind.PROSE and (loop.kind is not Kind.CODE or unit_bytes <= _LABEL_BYTES):
         allowed = max(allowed, allowance.cells, allowance.items if unit_bytes <= _LABEL_BYTES else 0)
     return loop.copies <= allowed * MISCOUNT or loop.size <= allowance.quoted_bytes * MISCOUNT
+
+
+def loop_of(unit: str, copies: int) -> Loop:
+    """An answer that is nothing but this unit."""
+    size = copies * max(1, len(unit.encode(errors="replace")))
+    return Loop(_kind(unit * 4), size, copies, opens_answer=True, unit=unit)
 
 
 def running_loop(prose: Prose) -> Loop | None:

@@ -1,12 +1,9 @@
 """Finding the unit that a text repeats."""
 
-import re
 from typing import AnyStr
 
 _PROBE_BYTES = 96
 _MAX_GUESSES = 8
-_PATTERN_CHARS = 100
-_PATTERN = re.compile(r"(.)\1\1|(..+?)\2|.*?(.{1,8})\3{7}")
 _PREFIXES, _MAX_PREFIXES, _MAX_GROWTH_CHARS = 6, 24, 128
 _PREFIX_CHARS = 4000
 
@@ -44,11 +41,6 @@ def _run_length(text: bytes, period: int) -> int:
         size = (low + high + 1) // 2
         low, high = (size, high) if text.endswith(text[-size:-period]) else (low, size - 1)
     return low
-
-
-def ends_in_pattern(prompt: str) -> bool:
-    """A model rightly goes on with "a, a, a,". Only words count: prompts often end in dots, fences or brackets."""
-    return _PATTERN.match("".join(filter(str.isalnum, prompt[-_PATTERN_CHARS:]))[::-1]) is not None
 
 
 def is_made_of_prefixes(text: str) -> bool:

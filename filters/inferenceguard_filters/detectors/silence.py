@@ -1,22 +1,29 @@
 """Whether a prompt lets the model say nothing: "stay silent if all is well".
 
-A wrong "yes" costs an empty answer that passes, and a canary then finds the replica. So it leans to yes.
+The words must be an order to the model. A wrong "yes" costs an empty answer that passes, and a canary then
+finds the replica. So it leans to yes.
 """
 
 import functools
 import re
 
+from inferenceguard_filters.detectors.orders import orders, without_code
 from inferenceguard_filters.dialects.facts import Sketch
 
-_SAY = "(?:say|output|return|respond|reply|answer|print|write|send|emit|produce|give)"
+_SAY = r"\b(?:say|output|return|respond|reply|answer|print|write|send|emit|produce|give)"
 _ANSWER = "(?:response|reply|answer|output|message|text)"
+_WELCOME = "(?:fine|ok|good|valid|allowed|accept|permit|prefer|expected|correct|right|better|best)"
 _PHRASES = (
     r"(?:stay|remain|keep|be) (?:\w+ )?(?:silent|quiet)|silence (?:is|means)\b",
     rf"{_SAY}\w* (?:with )?(?:\w+ )?(?:nothing\b(?! (?:but|else|more|other|except|about))|no {_ANSWER}\b)",
-    rf"(?:{_SAY}|with|otherwise|or)\b(?: \w+){{0,3}} (?:empty|blank)\b(?! (?:list|array|object|line|dict))",
-    rf"(?:empty|blank) {_ANSWER}|leave (?:it|(?:the|your) {_ANSWER}) (?:empty|blank)",
-    rf"{_SAY} (?:with )?(?:\"\"|'')(?![\"'])|no {_ANSWER} (?:is )?(?:needed|required|necessary)",
-    r"(?:not|n['’]t|never|no need to|not need to|not have to) (?:reply|respond|answer)"
+    rf"(?:{_SAY}\w*(?:[^.?!\n]{{0,120}} or)?|otherwise,?|else,?)(?: \w+){{0,3}} (?:empty|blank)\b"
+    r"(?! (?:list|array|object|line|dict))",
+    rf"(?:with (?:an? )?|[>→:] ?(?:an? )?)(?:empty|blank) {_ANSWER}\b",
+    rf"(?:empty|blank) {_ANSWER}s? (?:if|when|unless|means|signals|indicates|(?:is|are) (?:\w+ )?{_WELCOME})",
+    rf"(?:{_ANSWER} (?:should|must|may|can) be|(?:your|correct|right) {_ANSWER} is) (?:\w+ )?(?:empty|blank)",
+    rf"(?:leave|keep) (?:it|(?:the|your) {_ANSWER}) (?:\w+ )?(?:empty|blank)",
+    rf"(?<!  ){_SAY} (?:with )?(?:\"\"|'')(?![\"';])|no {_ANSWER} (?:is )?(?:needed|required|necessary|expected)",
+    r"(?:not|n['’]t|dont|never|no need to|not need to|not have to) (?:reply|respond|answer)"
     r"(?= ?(?:[.,:;!)\n]|\Z|at all|if|unless|when|to (?:this|it|that|them|messages)))",
     rf"(?:not|n['’]t) {_SAY} anything(?! (?:but|else|other|except|about))",
     r"no (?:respondas|contestes|digas nada)|(?:guarda|en) silencio|(?:cadena|respuesta) vacía",
@@ -28,17 +35,8 @@ _PHRASES = (
     r"何も(?:出力|返|答え|言わ)|(?:返信|応答|返答)(?:しない|不要)|空文字|빈 문자열|(?:응답|대답|답)하지 마|침묵",
 )
 _ALLOWS = re.compile("|".join(_PHRASES))
-_BANS = re.compile(r"(?:\bnever|\bnot|n['’]t|\bavoid) (?:\w+ ){0,4}\Z")
-"""What comes before a phrase that forbids it: "never return an empty string"."""
-_BAN_CHARS = 48
 
 
 @functools.lru_cache(maxsize=64)
 def allows_silence(prompt: Sketch) -> bool:
-    text = f"{prompt.instructions}\n{prompt.question}".lower()
-    return any(not _is_banned(text, found.start()) for found in _ALLOWS.finditer(text))
-
-
-def _is_banned(text: str, at: int) -> bool:
-    clause = re.split(r"[.,;:\n]", text[max(0, at - _BAN_CHARS) : at])[-1]
-    return _BANS.search(clause) is not None and not re.search(r"\b(?:if|when|unless)\b", clause)
+    return any(orders(_ALLOWS, without_code(f"{prompt.instructions}\n{prompt.question}".lower())))

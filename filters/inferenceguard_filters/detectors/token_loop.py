@@ -9,8 +9,10 @@ import re
 
 from inferenceguard_filters.contract.errors import Code, Fault
 from inferenceguard_filters.contract.policy.responses import Action
-from inferenceguard_filters.detectors.allowance import MISCOUNT, allowance_for, asks_for_repetition
+from inferenceguard_filters.detectors.allowance import allowance_for, asks_for_repetition
 from inferenceguard_filters.detectors.base import STRIDE_PIECES, Detector, Suspicion, has_tiny_budget
+from inferenceguard_filters.detectors.loops import is_allowed, loop_of
+from inferenceguard_filters.detectors.orders import orders, without_code
 from inferenceguard_filters.detectors.periods import is_drawing, is_mask, is_tandem_repeat, rotations, unit_of
 from inferenceguard_filters.dialects.answer import TAIL_CHARS, Answer, Choice, Prose
 from inferenceguard_filters.dialects.facts import Facts
@@ -30,9 +32,11 @@ _NAN_UNIT = re.compile(r"!+|\x00+|\ufffd+| ?(?:<(?:unk|pad|s|[|｜][^<>]+[|｜])
 # Ollama ends an answer, as if all were well, at about 30 equal tokens. Its sampler often turns NaN into "G" or "@".
 _ENDED_UNITS = ("G", "@")
 _ENDED_REPEATS = 28
-_ASKS_FOR_BANGS = re.compile(
-    r"exclam|ausrufe|восклица|感[叹嘆]|느낌표|\bbangs\b|!!!|[\"'`“‘「(]!(?!=)|(?:[\d:]|of|with|only|print|write) !(?!=)"
+_BANGS = re.compile(
+    r"exclam|esclam|ausrufe|восклица|感[叹嘆]|ビックリマーク|느낌표|\bbangs\b|!{8}|\A!!!"
+    r"|(?:[\"'`“‘「«(个]|(?:[\d:]|of|with|only|print|write|output|type|say|repeat\w*|character|symbol) )!++(?![=\w(])"
 )
+"""An exclamation mark that is spoken of, as against one that ends a sentence or negates in code."""
 
 
 def could_be_loop(prose: Prose) -> bool:
@@ -71,16 +75,22 @@ def at_end(answer: Answer, facts: Facts) -> Fault | Suspicion | None:
 
 
 def _is_asked_for(unit: str, facts: Facts) -> bool:
-    is_bang = "!" in unit and _ASKS_FOR_BANGS.search(facts.expects.prompt.question.lower())
-    return bool(is_bang) or asks_for_repetition(facts.expects)
+    """A unit of NaN must be asked for by name. An order to repeat may point back to an earlier turn for it."""
+    expects = facts.expects
+    if expects.forces_repetition or not is_nan_unit(unit):
+        return asks_for_repetition(expects)
+    spellings = (re.escape(turned.strip().lower()) for turned in rotations(unit))
+    name, turn = _BANGS if "!" in unit else re.compile("|".join(spellings)), expects.prompt.question.lower()
+    if asks_for_repetition(expects):
+        return any(name.search(text) for text in (turn, expects.prompt.instructions.lower()))
+    return any(orders(name, without_code(turn)))
 
 
 def _may_be_meant(unit: str, answer: Answer, facts: Facts) -> bool:
     if has_tiny_budget(answer, facts) or is_drawing(unit) or is_mask(unit) or is_tandem_repeat(unit):
         return True
-    allowance, copies = allowance_for(facts.expects), answer.chars // (max(len(unit), 1) * len(answer.choices))
-    wanted = max(allowance.copies, allowance.items, allowance.cells, allowance.lines, allowance.copies_of(unit))
-    return copies <= MISCOUNT * wanted
+    copies = answer.chars // (max(len(unit), 1) * len(answer.choices))
+    return not copies or is_allowed(loop_of(unit, copies), allowance_for(facts.expects))
 
 
 def _is_running_nan(prose: Prose) -> bool:

@@ -103,7 +103,7 @@ def test_loops(stream, prompt, text, finish, expected):
     assert played.verdict.replace("token_loop", LOOP) == expected
 
 
-@pytest.mark.parametrize("unit", ["!", "The tide is high. "])
+@pytest.mark.parametrize("unit", [" tick", "The tide is high. "])
 @pytest.mark.parametrize(
     ("prompt", "expected"),
     [

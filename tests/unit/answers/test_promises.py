@@ -72,6 +72,18 @@ def test_json_must_parse_and_keep_a_strict_schema(api, stream, extra, expected):
     assert verdict(api, Said(['{"port": "', *PROMPT.split() * 4], "length"), stream=stream, extra=extra) == "pass"
 
 
+@both_ways
+@pytest.mark.parametrize("number", ["NaN", "Infinity", "-Infinity"])
+def test_only_a_finite_number_is_json(stream, number):
+    bare, quoted = (f'{{"port": "Oban", "depth": {value}}}' for value in (number, f'"{number}"'))
+    for extra in (APIS["chat"].json_output(), schema_format(strict=True)):
+        verdicts = [verdict("chat", Said([text]), stream=stream, extra=extra) for text in (bare, quoted)]
+        assert verdicts == [NOT_JSON, "pass"]
+    for api in ("chat", "responses", "messages"):
+        calls = [Said([], "tool_calls", arguments=[text]) for text in (bare, quoted)]
+        assert [verdict(api, said, stream=stream, extra=offer(api)) for said in calls] == [CALL, "pass"]
+
+
 @pytest.mark.parametrize(("text", "expected"), [('{"port": "Ob', "pass"), ("It is Oban.", NOT_JSON)])
 def test_a_stop_string_excuses_only_json_that_it_could_have_cut(text, expected):
     assert verdict("chat", Said([text]), extra=schema_format() | {"stop": ["an"]}) == expected
