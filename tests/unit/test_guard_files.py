@@ -47,7 +47,10 @@ def test_a_file_as_people_save_it(content):
         (GUARD + "  responses: {timeout: 5 min}\n", "must be a duration such as"),
         (GUARD.replace("port: 8000}", "port: 8000}, extraPaths: [tokenize]"), "must be a path that starts with /"),
         (GUARD + "  responses: {idleTimeout: 30}\n", "needs its unit, such as 30s"),
-        (GUARD + "  responses: {checks: {token_loop: Off}}\n", 'put "Off" in quotes'),
+        (GUARD + "  responses: {checks: {token_loop: Off}}\n", 'checks.token_loop: put "Off" in quotes'),
+        (GUARD + "  health: {agreement: Off}\n", 'spec.health.agreement: put "Off" in quotes'),
+        (GUARD + "  mode: Off\n", "should be 'Enforce' or 'Observe'"),
+        (GUARD + "    names: [no]\n", "spec.model.names[0] must be text. Put it in quotes"),
         (GUARD + "  responses: {checks: {loop: Observe}}\n", "'loop' is not a check"),
         (GUARD + "\tmode: Observe\n", "not valid YAML: line 8"),
         *((f"kind: !!{tagged}", "does not fit its !!tag") for tagged in ("timestamp soon", "bool maybe", 'int ""')),
@@ -63,6 +66,22 @@ def test_a_bad_file_is_refused_with_the_cause(text, message):
     with pytest.raises(UserError, match=r"^guard\.yaml") as raised:
         files.parse_guards(text.encode(), "guard.yaml")
     assert message in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("bad", "message"),
+    [
+        (GUARD.replace("llama", "coder") + "  mdoe: Observe\n", "document 3, guard 'coder': spec.mdoe is not a field"),
+        (GUARD.replace("InferenceGuard", "Guard"), "document 3, guard 'llama': kind: should be 'InferenceGuard'"),
+        (GUARD.replace("name: llama, labels", "labels"), "document 3: metadata.name is required"),
+        (GUARD.replace("{name: llama, labels: {team: a}}", "llama"), "document 3: metadata must be a mapping"),
+    ],
+    ids=["field", "kind", "no-name", "no-metadata"],
+)
+def test_among_several_guards_the_bad_one_is_named(bad, message):
+    with pytest.raises(UserError) as raised:
+        files.parse_guards(f"---\n{GUARD}---\nkind: Service\n---\n{bad}---\n{GUARD}".encode(), "guards.yaml")
+    assert str(raised.value).startswith(f"guards.yaml: {message}")
 
 
 def test_a_file_over_the_size_limit_is_refused(tmp_path):

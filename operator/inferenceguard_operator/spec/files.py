@@ -47,13 +47,13 @@ def read_guards(path: Path) -> list[Guard]:
 def parse_guards(content: bytes, source: str, default_backend: dict[str, Any] | None = None) -> list[Guard]:
     """Other kinds in the file are passed over, so a manifest may hold the Deployment and the Service too."""
     try:
-        documents = [_without_nulls(document) for document in _documents(content) if _is_ours(document)]
-        for document in documents:
+        documents = {at: _without_nulls(one) for at, one in enumerate(_documents(content), 1) if _is_ours(one)}
+        for document in documents.values():
             if default_backend and isinstance(spec := document.setdefault("spec", {}), dict):
                 backend = spec.get("backend", {})
                 lacks_target = isinstance(backend, dict) and "inferencePool" not in backend
                 spec["backend"] = default_backend | backend if lacks_target else backend
-        guards = [validate(document) for document in documents]
+        guards = [_one_of_several(at, one) if len(documents) > 1 else validate(one) for at, one in documents.items()]
     except UserError as error:
         raise UserError(f"{source}: {error}") from None
     if not guards:
@@ -65,6 +65,15 @@ def distinct(guards: list[Guard]) -> list[Guard]:
     if twice := [key for key, count in Counter(guard.key for guard in guards).items() if count > 1]:
         raise UserError(f"The file holds {twice[0]} twice. Rename or remove one.")
     return guards
+
+
+def _one_of_several(number: int, document: dict[str, Any]) -> Guard:
+    try:
+        return validate(document)
+    except UserError as error:
+        name = metadata.get("name") if isinstance(metadata := document.get("metadata"), dict) else None
+        named = f", guard {name!r:.70}" if isinstance(name, str) else ""
+        raise UserError(f"document {number}{named}: {error}") from None
 
 
 def _documents(content: bytes) -> list[Any]:

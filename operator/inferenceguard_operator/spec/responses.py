@@ -13,11 +13,9 @@ MAX_HOLD_SECONDS = 3600
 
 def _are_known(checks: Any) -> bool:
     """It raises its own errors, which can name the key at fault."""
-    for code, action in checks.items() if isinstance(checks, dict) else ():
+    for code in checks if isinstance(checks, dict) else ():
         if code not in DEFAULT_CHECKS:
             raise ValueError(f"{code!r} is not a check; use one of {', '.join(DEFAULT_CHECKS)}")
-        if action is False:
-            raise ValueError(f'{code}: put "Off" in quotes, or YAML reads it as false')
     return True
 
 

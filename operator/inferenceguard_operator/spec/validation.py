@@ -31,6 +31,10 @@ def _explain(problem: ErrorDetails) -> str:
             return f"{place} is not a field: {hint}"
         case "missing":
             return f"{place} is required"
+        case "enum" if problem["input"] is False and "'Off'" in problem["ctx"]["expected"]:
+            return f'{place}: put "Off" in quotes, or YAML reads it as false'
+        case "string_type" if isinstance(problem["input"], bool):
+            return f"{place} must be text. Put it in quotes, or YAML reads words such as on and no as true or false"
         case "string_type" if isinstance(problem["input"], int | float):
             return f"{place} must be text. A duration needs its unit, such as 30s, and other numbers need quotes"
         case "model_type":
