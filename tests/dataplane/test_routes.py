@@ -69,6 +69,7 @@ def _cluster():
         tenants = {
             "demo": tenant("a/demo", [first], names, ("/custom/*", "/exact", "/dir/"), model=djl),
             "other": tenant("a/other", [second], {"*": ("other",)}),
+            "nameless": tenant("a/nameless", [], {"*": ()}),  # It changes nobody else's errors.
             "pool": tenant("a/pool", [first, second, third], {"pool.example": ("pool",), "*.wild.example": ("pool",)}),
             "quota": tenant("a/quota", [first], {"*": ("quota",)}, ("/infill",), quotas=[QUOTA]),
             "ceiling": tenant("a/ceiling", [first], {"*": ("ceiling",)}, budget=BudgetPolicy(max_output_tokens=64)),

@@ -67,7 +67,7 @@ class Publisher:
         self.xds.publish(policies | self._serialised(snapshot.backends(plans, self.settings.processors)))
 
     def _frontends(self, tenants: Sequence[shared.Tenant]) -> snapshot.Config:
-        return shared.frontends(tenants, self.settings.gateway)
+        return shared.frontends(tenants, self.settings.gateway, is_local=self.settings.is_local)
 
     def _send_frontends(self, frontends: snapshot.Snapshot) -> None:
         self.xds.publish(frontends)

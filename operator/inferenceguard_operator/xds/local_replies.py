@@ -16,7 +16,7 @@ _DO_NOT_RETRY = set_header(wire.SHOULD_RETRY, "false")
 _MAY_ACT = {"name": ":path", "string_match": {"safe_regex": {"regex": rf"{paths.MAY_ACT}(\?.*)?"}}}
 _CANNOT_ACT = {"header_filter": {"header": _MAY_ACT | {"invert_match": True}}}
 _PICKER_LOST = "The pool's endpoint picker stopped answering after a replica had been sent the request."
-_RETRY_AFTER = set_header("retry-after", "5")
+RETRY_AFTER = set_header("retry-after", "5")
 
 
 def local_reply_config(*, behind_router: bool) -> Json:
@@ -50,7 +50,7 @@ def local_reply_config(*, behind_router: bool) -> Json:
             _mapper(_details("request_payload_too_large"), Code.REQUEST_TOO_LARGE, 413, too_large),
             _mapper(_status("EQ", 431), Code.REQUEST_TOO_LARGE, 431, too_many),
             *(retries if behind_router else ()),
-            _mapper(unreachable, *no_replica, [*retry, _RETRY_AFTER]),
+            _mapper(unreachable, *no_replica, [*retry, RETRY_AFTER]),
             _mapper(HANG_UP, *hang_up),
             {"filter": _status("GE", 0), "headers_to_add": _CORS},
         ]
@@ -65,7 +65,7 @@ def picking_reply_config() -> Json:
     mappers = [
         _mapper(may_have_acted, Code.GUARD_UNAVAILABLE, 503, _PICKER_LOST, [_DO_NOT_RETRY]),
         _redirect(failed, Code.GUARD_UNAVAILABLE),
-        _mapper(failed, *error, [set_header(wire.RETRY, "1"), _RETRY_AFTER]),
+        _mapper(failed, *error, [set_header(wire.RETRY, "1"), RETRY_AFTER]),
     ]
     return {"mappers": [*mappers, *local_reply_config(behind_router=False)["mappers"]]}
 

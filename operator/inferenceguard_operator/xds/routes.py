@@ -225,8 +225,8 @@ def _route(plan: Plan, match: Json, judge: str = "off", **settings: object) -> J
     }
 
 
-def refusal(match: Json, code: Code, message: str) -> Json:
-    route = direct(match, 404, error_body(code, 404, message))
+def refusal(match: Json, code: Code, message: str, status: int = 404) -> Json:
+    route = direct(match, status, error_body(code, status, message))
     route["response_headers_to_add"].append(set_header(wire.ERROR, code))
     return route
 

@@ -20,15 +20,19 @@ from inferenceguard_filters.programs.addresses import Address
 from inferenceguard_operator.plan import Plan
 from inferenceguard_operator.xds import filters, listeners, picking, protos, routes
 from inferenceguard_operator.xds.clusters import cluster_name
+from inferenceguard_operator.xds.local_replies import RETRY_AFTER
 from inferenceguard_operator.xds.snapshot import Config
 
 ANY_HOST = "*"
 _MAX_MODEL_LIST_BYTES = 64 << 20
 _NO_SUCH_MODEL = "No model of that name is served at this host. GET /v1/models lists them."
-_NO_MODEL_NAMED = (
-    "Several guards share this host, and this request names no model to choose one by. "
-    "Send it to the guard's own Service, or give the guard a hostname."
+_NAMES_UNKNOWN = (
+    "No model of that name is known at this host yet, but one guard's servers have not said what they serve. "
+    "Try again once they are up, or set that guard's model.names."
 )
+_NO_MODEL_NAMED = "Several guards share this host, and this request names no model to choose one by."
+_USE_ITS_SERVICE = "Send it to the guard's own Service, or give the guard a hostname."
+_USE_A_HOSTNAME = "Give the guard a name of its own in spec.hostnames, and send that name in the Host header."
 _SAFE_IN_A_SEGMENT = "!$&'()*+,;=:@"
 
 
@@ -50,8 +54,8 @@ def covers(pattern: str, host: str) -> bool:
     return pattern in (host, ANY_HOST) or (pattern.startswith("*.") and host.endswith(pattern[1:]))
 
 
-def frontends(tenants: Sequence[Tenant], listen: Address) -> Config:
-    """`tenants` come oldest first."""
+def frontends(tenants: Sequence[Tenant], listen: Address, *, is_local: bool = False) -> Config:
+    """`tenants` come oldest first. `is_local` is as in Settings."""
     own = {cluster_name(tenant.plan.policy.name): tenant for tenant in tenants}
     plans = {plan.policy.name: plan for one in tenants for plan in (one.plan.fallback, one.plan) if plan}
     return {
@@ -64,7 +68,7 @@ def frontends(tenants: Sequence[Tenant], listen: Address) -> Config:
         ],
         protos.ROUTES: [
             picking.route_table(list(plans.values())),  # First, so that no route leads to it before it is ready.
-            _shared_table(tenants),
+            _shared_table(tenants, is_local),
             *(
                 routes.route_config(name, [routes.virtual_host(name, (), routes.guard_routes(tenant.plan))])
                 for name, tenant in own.items()
@@ -73,7 +77,7 @@ def frontends(tenants: Sequence[Tenant], listen: Address) -> Config:
     }
 
 
-def _shared_table(tenants: Sequence[Tenant]) -> Json:
+def _shared_table(tenants: Sequence[Tenant], is_local: bool) -> Json:
     by_host: defaultdict[str, list[Tenant]] = defaultdict(list)
     for tenant in tenants:
         for host in tenant.claims:
@@ -83,7 +87,7 @@ def _shared_table(tenants: Sequence[Tenant]) -> Json:
     if list(hosts) == list(sole) == [ANY_HOST]:
         virtual_host = routes.virtual_host(listeners.PUBLIC, (), routes.guard_routes(sole[ANY_HOST].plan))
     else:
-        virtual_host = routes.virtual_host(listeners.PUBLIC, (), list(_routes(tenants, hosts, sole)))
+        virtual_host = routes.virtual_host(listeners.PUBLIC, (), list(_routes(tenants, hosts, sole, is_local)))
         virtual_host["typed_per_filter_config"] = dict.fromkeys(filters.MODEL_FILTERS, filters.enabled())
     table = routes.route_config(listeners.PUBLIC, [virtual_host])
     return table | {"max_direct_response_body_size_bytes": _MAX_MODEL_LIST_BYTES}
@@ -112,7 +116,9 @@ def _oldest_claim_first(tenants: Sequence[Tenant]) -> list[tuple[Tenant, str]]:
     return sorted(claims, key=lambda claim: claim[0].seniority[claim[1]])
 
 
-def _routes(tenants: Sequence[Tenant], hosts: Mapping[str, list[Tenant]], sole: Mapping[str, Tenant]) -> Iterator[Json]:
+def _routes(
+    tenants: Sequence[Tenant], hosts: Mapping[str, list[Tenant]], sole: Mapping[str, Tenant], is_local: bool
+) -> Iterator[Json]:
     for host, found in hosts.items():
         if host != ANY_HOST:
             yield from (route for tenant in found for route in _by_model(tenant, host))
@@ -122,9 +128,13 @@ def _routes(tenants: Sequence[Tenant], hosts: Mapping[str, list[Tenant]], sole: 
             yield from _by_model(tenant, host)
         elif not host.startswith("*") and sole.get(host) is tenant:
             yield from (_on(host, route) for route in routes.guard_routes(tenant.plan))
+    # On a cluster, one tenant's outage must neither show in the errors that others get, nor have their slips retried.
+    nameless = {host for tenant in tenants for host, names in tenant.claims.items() if is_local and not names}
+    advice = _USE_A_HOSTNAME if is_local else _USE_ITS_SERVICE
     for host, found in ({**hosts} | {ANY_HOST: hosts.get(ANY_HOST, [])}).items():
         if host not in sole:
-            yield from (_on(host, route) for route in _unmatched(host, found))
+            knows_all = not any(covers(pattern, host) for pattern in nameless)
+            yield from (_on(host, route) for route in _unmatched(host, found, advice, knows_all))
         elif host.startswith("*"):
             yield from (_on(host, route) for route in routes.guard_routes(sole[host].plan))
 
@@ -138,7 +148,7 @@ def _by_model(tenant: Tenant, host: str) -> Iterator[Json]:
         yield _on(host, route | {"match": route["match"] | {"dynamic_metadata": tests}})
 
 
-def _unmatched(host: str, tenants: Sequence[Tenant]) -> Iterator[Json]:
+def _unmatched(host: str, tenants: Sequence[Tenant], advice: str, knows_all: bool) -> Iterator[Json]:
     """Where several guards share a host, the gateway itself answers the requests that are about all of them."""
     names = sorted(name for tenant in tenants for name in tenant.claims[host])
     models = [{"id": name, "object": "model", "created": 0, "owned_by": "inferenceguard"} for name in names]
@@ -151,12 +161,20 @@ def _unmatched(host: str, tenants: Sequence[Tenant]) -> Iterator[Json]:
             yield routes.direct(match, 200, json.dumps(model))
     yield _preflight()
     for pattern in (dialects.routed_paths(None), paths.UNJUDGED_WRITES):
-        yield routes.refusal(routes.matching(pattern, routes.WRITES), Code.MODEL_NOT_FOUND, _NO_SUCH_MODEL)
-    of_a_model = routes.matching(paths.any_of("/v1/models/.+"), routes.READS)
-    yield routes.refusal(of_a_model, Code.MODEL_NOT_FOUND, _NO_SUCH_MODEL)
+        yield _unknown_model(routes.matching(pattern, routes.WRITES), knows_all)
+    yield _unknown_model(routes.matching(paths.any_of("/v1/models/.+"), routes.READS), knows_all)
     of_one_guard = "|".join((paths.DESCRIPTIONS, paths.STORED, paths.CANCEL, paths.REALTIME))
-    yield routes.refusal(routes.matching(of_one_guard, ".*"), Code.MODEL_NOT_FOUND, _NO_MODEL_NAMED)
+    yield routes.refusal(routes.matching(of_one_guard, ".*"), Code.MODEL_NOT_FOUND, f"{_NO_MODEL_NAMED} {advice}")
     yield routes.no_such_path()
+
+
+def _unknown_model(match: Json, knows_all: bool) -> Json:
+    """Until every guard's names are known, the model may well be one of theirs. SDKs retry a 503, and never a 404."""
+    if knows_all:
+        return routes.refusal(match, Code.MODEL_NOT_FOUND, _NO_SUCH_MODEL)
+    route = routes.refusal(match, Code.NO_HEALTHY_REPLICA, _NAMES_UNKNOWN, 503)
+    route["response_headers_to_add"].append(RETRY_AFTER)
+    return route
 
 
 def _page(path: str, content: Json) -> Json:
