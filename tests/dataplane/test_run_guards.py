@@ -1,17 +1,20 @@
 """`inferenceguard run` with several guards, and with upstreams that die."""
 
 import json
+import shutil
 import subprocess
+import threading
 from types import SimpleNamespace
 
 import psutil
 import pytest
 
 from rigs.client import question
-from rigs.engine import Engine, empty, healthy
+from rigs.engine import Engine, empty, healthy, json_reply
 from rigs.gateway import COMMAND, gateway, guard_document
 from rigs.processes import free_port, wait_until
 from rigs.replicas import Replica
+from rigs.smollm import tokenizer_folder
 
 FALLBACK = "x-inferenceguard-fallback"
 
@@ -82,6 +85,16 @@ def test_the_host_chooses_between_guards_of_one_model(stage):
     assert (len(stage.small.received), len(stage.large.received)) == (0, 1)
 
 
+def test_a_request_that_names_no_model_gets_advice_that_works(stage):
+    stored = {"method": "GET", "path": "/v1/responses/resp_1"}
+    stage.large.pages[stored["path"]] = reply = json_reply({"id": "resp_1"})
+    message = stage.ask(**stored).json["error"]["message"]
+    assert "spec.hostnames" in message
+    assert "Service" not in message
+    stage.running.write(text_of(SMALL, guard("large", hostnames=["large.test"])))
+    assert stage.ask(**stored, headers={"host": "large.test"}).body == reply.body
+
+
 def test_a_name_that_two_guards_claim_goes_to_the_first(stage):
     stage.running.write(text_of(LARGE, guard("small", model={"names": ["large"]})))
     assert stage.ask(question(model="large")).status == 200
@@ -106,6 +119,48 @@ def test_a_guard_whose_servers_are_down_falls_back_until_one_is_up(tmp_path):
         with Engine(address=("127.0.0.1", port)) as small:
             wait_until(lambda: FALLBACK not in running.ask(question(model="small")).headers, "its own server")
             assert len(small.received) == 1
+
+
+def test_no_model_is_said_to_be_missing_until_every_guard_has_names():
+    port = free_port()
+    with Engine() as early, gateway(f"late=http://127.0.0.1:{port}", f"early={early.url}", use_file=False) as running:
+        assert running.ask(question()).status == 200
+        for seen in (running.ask(question(model="b")), running.ask(method="GET", path="/v1/models/b")):
+            assert (seen.status, seen.code, seen.headers["retry-after"]) == (503, "no_healthy_replica", "5")
+            assert "have not said what they serve" in seen.json["error"]["message"]
+        with Engine(address=("127.0.0.1", port), models=[{"id": "b"}]):
+            wait_until(lambda: running.ask(question(model="b")).status == 200, "its name to be learned")
+            assert running.ask(question(model="c")).code == "model_not_found"
+
+
+@pytest.mark.thorough
+def test_tokenizers_that_have_failed_are_tried_again_after_an_edit_and_delay_none(tmp_path):
+    def guards(**spec):
+        models = {name: {"names": [name], "tokenizer": None} for name in ("small", "large")}
+        return text_of(*(guard(name, model=model, **spec) for name, model in models.items()))
+
+    def engine(name, root):
+        return Engine(models=[{"id": name, "owned_by": "vllm", "root": root}])
+
+    (file := tmp_path / "guards.yaml").write_text(guards())
+    folder, asked, over = tmp_path / "tokenizer", threading.Event(), threading.Event()
+    with Engine() as hub, engine("small", str(folder)) as small, engine("large", "team/model") as large:
+        env = {"HF_ENDPOINT": hub.url, "HF_HOME": str(tmp_path), "HF_HUB_OFFLINE": "0", "HF_TOKEN": ""}
+        with gateway(
+            f"small={small.url}", f"large={large.url}", use_file=False, flags=["-f", file], env=env
+        ) as running:
+            running.file, long = file, question(" tide" * 5000, model="small")
+            assert running.ask(long).status == 200
+            shutil.copytree(tokenizer_folder(), folder)
+            hub.pages["/api/models/team/model/revision/main"] = lambda _: asked.set() or (over.wait(120) and healthy(_))
+            try:
+                running.write(guards(routing="Affinity"))
+                assert asked.wait(60)
+                wait_until(lambda: running.ask(long).code == "context_length_exceeded", "the folder to be used")
+                running.write(guards(mode="Observe"))
+                assert running.ask(long).status == 200
+            finally:
+                over.set()
 
 
 def test_an_upstream_that_dies_is_not_healthy_and_serves_as_soon_as_it_is_back():

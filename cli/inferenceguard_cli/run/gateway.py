@@ -35,6 +35,9 @@ _FILE_POLL_SECONDS = 0.25
 _REFRESH_SECONDS = 15
 _SCHEME_ADVICE = "Check its port and scheme: llm-d's needs https://, unless it has --secure-serving=false."
 
+_Source = tuple[str | None, str | None]
+"""A tokenizer and a template."""
+
 
 class Gateway:
     def __init__(
@@ -43,8 +46,9 @@ class Gateway:
         self.envoy = envoy
         self._options, self._source, self._publisher, self._processors = options, source, publisher, processors
         self._controller = Controller(source, publisher, DiscoveryLoop(self._discover, _REFRESH_SECONDS), lambda: True)
-        self._tried: dict[tuple[str | None, str | None], str | None] = {}
-        """By tokenizer and template: why they did not load, or None if they did."""
+        self._tried: dict[_Source, str | None] = {}
+        """Why each did not load, or None if it did."""
+        self._reloaded = asyncio.Event()
         self._refused = False
         """Whether an edit has failed since the last reload. If so, even unchanged guards are reloaded."""
         self._said: set[str] = set()
@@ -98,7 +102,7 @@ class Gateway:
             *(self.envoy.keep_running(), self._processors.keep_running()),
             *(controller.publish_for_ever(), controller.health.run_while_leading()),
             *(upstream.follow(source.changed) for upstream in source.upstreams.values()),
-            *(self._follow_file(), self._follow_model()),
+            *(self._follow_file(), self._follow_model(), self._retry_tokenizers()),
         )
         tasks = [asyncio.create_task(job) for job in jobs]
         try:
@@ -160,10 +164,13 @@ class Gateway:
     async def _reload(self, guards: Sequence[Guard]) -> None:
         if guards == self._source.guards and not self._refused:
             return
-        live = [(plan.policy.model.tokenizer, plan.policy.model.chat_template) for plan in self.model.plans.values()]
-        self._tried = {source: None for source in live if self._tried.get(source, "") is None}
+        wanted = self._with_their_models(guards)
+        # What is known of the tokenizers in force stands, but for a failure that would have this edit refused.
+        required = {_source_of(guard, learned) for guard, learned in wanted if _requires_tokenizer(guard)}
+        known = {_source_of(*one) for one in self._with_their_models(self.guards)} & self._tried.keys()
+        self._tried = {one: self._tried[one] for one in known if not (self._tried[one] and one in required)}
         self._said.clear()
-        await self._try_tokenizers(self._with_their_models(guards))
+        await self._try_tokenizers(wanted)
         self._source.guards = guards
         await self._publish_and_discover()
         await self._controller.publish()
@@ -171,6 +178,16 @@ class Gateway:
         self._warn_of(self.model)
         self._refused = False
         _log.info("Reloaded %s.", self._options.file)
+        self._reloaded.set()
+
+    async def _retry_tokenizers(self) -> None:
+        """Those that failed get another try after each reload. One at a time leaves room for an edit that needs one."""
+        while await self._reloaded.wait():
+            self._reloaded.clear()
+            for source, one in {_source_of(*one): one for one in self._with_their_models(self.guards)}.items():
+                if self._tried.get(source):
+                    with contextlib.suppress(UserError):
+                        await self._try_tokenizers([one], again=True)
 
     async def _publish_and_discover(self) -> None:
         await self._controller.publish()
@@ -188,18 +205,19 @@ class Gateway:
         models = {key: learned.model for key, learned in self._controller.discovery.learned.items()}
         return [(guard, models.get(guard.key, ModelPolicy())) for guard in guards]
 
-    async def _try_tokenizers(self, guards: Sequence[tuple[Guard, ModelPolicy]]) -> None:
+    async def _try_tokenizers(self, guards: Sequence[tuple[Guard, ModelPolicy]], *, again: bool = False) -> None:
         """One that the user named must load. One that the engine named is done without."""
         policies = [plan_for(guard, learned, ()).policy for guard, learned in guards]
-        sources = [(policy.model.tokenizer, policy.model.chat_template) for policy in policies]
-        problems = dict(self._tried)
+        sources = [_source_of(*one) for one in guards]
+        problems = {} if again else dict(self._tried)
         if new := {source: policy for source, policy in zip(sources, policies, strict=True) if source not in problems}:
-            problems |= zip(new, await self._publisher.try_out(list(new.values())), strict=True)
-            self._tried |= {source: problems[source] for source in new}
+            outcomes = await self._publisher.try_out(list(new.values()))
+            self._tried |= zip(new, outcomes, strict=True)
+            problems |= self._tried  # A retry may have ended meanwhile.
         for (guard, _), source in zip(guards, sources, strict=True):
             if not (problem := problems[source]):
                 self._source.unusable_tokenizers.discard(source[0])
-            elif guard.spec.model.tokenizer or guard.spec.model.chat_template:
+            elif _requires_tokenizer(guard):
                 raise UserError(problem)
             else:
                 self._source.unusable_tokenizers.add(source[0])
@@ -216,3 +234,12 @@ class Gateway:
         if message not in self._said:
             self._said.add(message)
             _log.warning(message)
+
+
+def _source_of(guard: Guard, learned: ModelPolicy) -> _Source:
+    model = plan_for(guard, learned, ()).policy.model
+    return model.tokenizer, model.chat_template
+
+
+def _requires_tokenizer(guard: Guard) -> bool:
+    return bool(guard.spec.model.tokenizer or guard.spec.model.chat_template)

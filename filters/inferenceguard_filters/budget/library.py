@@ -16,6 +16,8 @@ from inferenceguard_filters.workers.queue import WorkQueue
 
 _LOAD_SECONDS = 120
 _LOADS_AT_ONCE = 4
+_RETRIES_AT_ONCE = 2
+"""Of those loads. A new tokenizer must not wait behind ones that keep failing."""
 _FIRST_RETRY_SECONDS = 5.0
 _LAST_RETRY_SECONDS = 300.0
 _GRACE_SECONDS = 5
@@ -48,6 +50,7 @@ class Library:
         self._tokenizers: dict[Source, tuple[Tokenizer, asyncio.Task[None]]] = {}
         self._vocabularies: dict[Load, asyncio.Task[bytes | WorkerError]] = {}
         self._loaders = asyncio.Semaphore(_LOADS_AT_ONCE)
+        self._retries = asyncio.Semaphore(_RETRIES_AT_ONCE)
 
     def get(self, source: Source) -> Tokenizer:
         if source not in self._tokenizers:
@@ -72,7 +75,8 @@ class Library:
         delay = _FIRST_RETRY_SECONDS
         while tokenizer.source.tokenizer:
             try:
-                await self._set_up(tokenizer)
+                async with self._retries if tokenizer.problem else contextlib.nullcontext():
+                    await self._set_up(tokenizer)
             except WorkerError as error:
                 tokenizer.problem = f"Cannot count with the tokenizer {tokenizer.source.tokenizer}: {error}."
             tokenizer.tried.set()

@@ -1,15 +1,19 @@
+import asyncio
 import json
 import re
 import shutil
 import socket
 import subprocess
 import sys
+from contextlib import AsyncExitStack, nullcontext
 
 import pytest
 from tokenizers import Tokenizer, processors
 
+from inferenceguard_filters.budget import library
 from inferenceguard_filters.counting import loader
-from inferenceguard_filters.counting.vocabulary import LoadError
+from inferenceguard_filters.counting.vocabulary import LoadError, Source
+from inferenceguard_filters.workers.process import WorkerError
 from rigs.client import CHAT, question
 from rigs.counting import admitting, counts, policy, stub, until
 from rigs.smollm import tokenizer_folder
@@ -122,6 +126,27 @@ async def test_a_failed_load_is_tried_again(tmp_path):
         assert admitter.state(guard).reason == "TokenizerFailed"
         _copy(tmp_path)
         await until(lambda: admitter.state(guard).reason == "Exact")
+
+
+async def test_a_new_tokenizer_does_not_wait_behind_those_that_keep_failing(monkeypatch):
+    seen = []
+
+    async def fail_and_then_hang(_, load):
+        seen.append(load)
+        if seen.count(load) > 1:
+            await asyncio.Event().wait()
+        raise WorkerError("the hub is down")
+
+    monkeypatch.setattr(library, "started", lambda _: nullcontext())
+    monkeypatch.setattr(library, "exchange", fail_and_then_hang)
+    monkeypatch.setattr(library, "_FIRST_RETRY_SECONDS", 0)
+    *failing, new = (Source.of(policy(tokenizer=f"team/model-{number}").model) for number in range(10))
+    async with AsyncExitStack() as stack, asyncio.timeout(30):
+        stack.push_async_callback((tokenizers := library.Library(lambda: None)).close)
+        await asyncio.gather(*(tokenizers.get(source).tried.wait() for source in failing))
+        await until(lambda: len(seen) > len(failing))
+        await tokenizers.get(new).tried.wait()
+    assert len(set(seen)) == 10
 
 
 def test_neither_the_processor_nor_a_counting_process_imports_transformers():
