@@ -184,7 +184,7 @@ def test_a_deleted_guard_takes_its_objects_with_it(cluster, flavour):
     status_when(cluster, flavour, "brief", Programmed="Programmed")
     assert len(made(cluster, f"{flavour}/brief")) == len(ORDER[flavour])
     cluster.kubectl("delete", "ig", "brief", "--namespace", flavour)
-    wait_until(lambda: not made(cluster, f"{flavour}/brief"), "its objects to go")
+    wait_until(lambda: not made(cluster, f"{flavour}/brief"), "its objects to go, after any drain", 150)
     assert len(made(cluster, f"{flavour}/llama")) == len(ORDER[flavour])
 
 

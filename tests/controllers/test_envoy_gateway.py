@@ -63,9 +63,10 @@ def gateway(*more_listeners):
     return gateway_class, main
 
 
-def envoy_proxy(**spec):
+def envoy_proxy(drain="3s", **spec):
     """Envoy closes what is left on a replaced listener after the drain, so a short one shows any needless change."""
-    return theirs("EnvoyProxy", f"{CONTROLLERS_NAMESPACE}/edge", concurrency=1, shutdown={"drainTimeout": "3s"}, **spec)
+    shutdown = {"drainTimeout": drain}
+    return theirs("EnvoyProxy", f"{CONTROLLERS_NAMESPACE}/edge", concurrency=1, shutdown=shutdown, **spec)
 
 
 def llama(*targets, name="llama", **spec):
@@ -329,13 +330,34 @@ def test_with_no_processor_the_failure_policy_decides(install, cluster, engine, 
     attach(cluster, llama(failurePolicy=policy))
 
 
-def test_deleting_a_guard_that_only_observes_fails_no_request(cluster, engine):
-    """The gateway resets its open calls to the processors at once, which would cut an answer that is being enforced."""
+def test_removing_one_of_two_targets_fails_no_answer(cluster, engine):
+    """The other target keeps the gateway's cluster for the processors, so there is nothing to wait for."""
+    cluster.apply(new(api.client_policy()))
+    attach(cluster, llama("llama", "other", failurePolicy="FailOpen"), UNGUARDED_PREFIX)
+    with steady_requests(), open_stream(engine):
+        cluster.apply(llama("other", failurePolicy="FailOpen"))
+        wait_until(lambda: fate() == UNJUDGED, "the route to be left")
+
+
+@pytest.mark.parametrize("leave", [("delete",), ("patch", "--type=merge", '--patch={"spec":{"targetRefs":null}}')])
+def test_a_guard_that_is_deleted_or_left_with_no_target_fails_no_answer(cluster, engine, leave):
+    """The gateway resets its open calls to the processors as soon as the policy goes."""
+    cluster.apply(new(api.client_policy()), envoy_proxy("15s"))
     attach(cluster, llama(failurePolicy="FailOpen"))
-    cluster.apply(llama(failurePolicy="FailOpen", mode="Observe"))
-    wait_until(lambda: fate() == UNJUDGED, "the guard to observe")
+    with steady_requests():
+        with open_stream(engine):
+            cluster.kubectl(*leave, "ig", "llama", "--namespace=team")
+            wait_until(lambda: fate() == UNJUDGED, "new requests to pass")
+            time.sleep(5)
+        wait_until(lambda: not made_here(cluster), "its objects to go")
+        wait_until(lambda: "ext_proc" not in json.dumps(config_in_force()["listener"]), "its filter to go")
+    assert fate() == UNJUDGED
+
+
+def test_deleting_a_guard_that_fails_closed_refuses_no_request(cluster, engine):
+    cluster.apply(new(api.client_policy()), envoy_proxy())
+    attach(cluster, llama())
     with steady_requests():
         cluster.kubectl("delete", "ig", "llama", "--namespace=team")
         wait_until(lambda: not made_here(cluster), "its objects to go")
         wait_until(lambda: "ext_proc" not in json.dumps(config_in_force()["listener"]), "its filter to go")
-    assert fate() == UNJUDGED

@@ -100,6 +100,13 @@ def test_a_route_that_rewrites_its_paths_is_judged(theirs):
     assert [ask(theirs.url, question(), path).code for path in paths] == ["empty_response"] * 3
 
 
+def test_a_route_that_its_guard_is_leaving_passes(theirs):
+    theirs.processor.configure(None, [theirs.engine.address], theirs.routes, passed=theirs.routes)
+    theirs.engine.play(empty)
+    is_known_by_route = bool(theirs.routes)
+    assert ask(theirs.url, question(stream=True)).status == (200 if is_known_by_route else 502)
+
+
 def test_a_path_in_no_known_api_passes_and_is_counted(theirs):
     def counted():
         page = ask(f"http://{theirs.processor.metrics}", None, "/metrics", method="GET").body.decode()

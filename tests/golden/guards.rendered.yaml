@@ -53,6 +53,7 @@ policies:
     has_lost_replica: false
   quotas: []
   routes: []
+  passed_routes: []
   rewrites: {}
   replicas:
   - 192.0.2.1:8000
@@ -109,6 +110,7 @@ policies:
     has_lost_replica: false
   quotas: []
   routes: []
+  passed_routes: []
   rewrites: {}
   replicas:
   - 192.0.2.1:8000

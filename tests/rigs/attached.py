@@ -31,11 +31,12 @@ class Processor:
     program: object = None
     reports: list = field(default_factory=list)
 
-    def configure(self, spec, replicas, routes, rewrites=None):
+    def configure(self, spec, replicas, routes, rewrites=None, passed=()):
         """Returns once the processor has the policy and has loaded its tokenizer."""
         document = guard_document(spec) | {"metadata": dict(zip(("namespace", "name"), GUARD.split("/"), strict=True))}
         policy = plan_for(Guard.model_validate(document), ModelPolicy(), replicas).policy
-        self.publish([policy.model_copy(update={"routes": tuple(routes), "rewrites": rewrites or {}})])
+        attached = {"routes": tuple(routes), "passed_routes": tuple(passed), "rewrites": rewrites or {}}
+        self.publish([policy.model_copy(update=attached)])
 
     def publish(self, policies):
         snapshot = policy_snapshot(policies)

@@ -268,6 +268,7 @@ def _xds(publisher):
     for name, raw in sent[POLICY_TYPE_URL].by_name.items():
         policy = Policy.model_validate_json(raw)
         facts = {"tokenizer": policy.model.tokenizer, "apiKey": policy.api_key, "routes": list(policy.routes)}
+        facts["passed"] = list(policy.passed_routes)
         guards[name] = {"endpoints": sorted(set(endpoints[f"guard/{name}"]))} | {k: v for k, v in facts.items() if v}
         guards[name] |= {} if policy.enforce else {"enforce": False}
     (table,) = (one for one in config[protos.ROUTES] if one["name"] == "public")

@@ -34,6 +34,8 @@ class Attached(Exchange):
         # Envoy Gateway has no field that allows it, so its Envoy would only log a warning for each slow first token.
         self._link.may_ask_for_time = not route.startswith(_ENVOY_GATEWAY_ROUTES)
         policy = self._state.policies.get(self._guard) if self._guard else self._state.policy_for_route(route)
+        if policy and any(re.fullmatch(one, route) for one in policy.passed_routes):
+            return []
         path = engine_path(headers.get(":path", ""), policy.rewrites if policy else {})
         dialect = dialects.for_path(path)
         if dialect is None:

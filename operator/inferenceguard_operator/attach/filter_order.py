@@ -25,7 +25,7 @@ def limits(cluster: Cluster, binding: Binding, traffic_policies: Sequence[Json])
     """This is only advice, so a kind that cannot be listed does not hold the guard up."""
     policies = [*binding.under(cluster.last_seen(SECURITY_POLICY)), *traffic_policies]
     deniers = {name: one for name, field in _DENIERS.items() for one in policies if dig(one, "spec", *field)}
-    order = _reordered([_EXT_PROC, *deniers], _proxy(cluster, binding.gateway))
+    order = _reordered([_EXT_PROC, *deniers], proxy_of(cluster, binding.gateway))
     if late := dict.fromkeys(title(deniers[name]) for name in order[order.index(_EXT_PROC) + 1 :]):
         yield (
             f"A request is counted, and briefly holds quota, before {' or '.join(late)} can deny it. In the Gateway's "
@@ -42,9 +42,10 @@ def _reordered(order: list[str], proxy: Json | None) -> list[str]:
     return order
 
 
-def _proxy(cluster: Cluster, gateway: Json) -> Json | None:
+def proxy_of(cluster: Cluster, gateway: Json) -> Json | None:
     """The Gateway's own, or else its class's."""
-    gateway_class = cluster.get(GATEWAY_CLASS, "", dig(gateway, "spec", "gatewayClassName"))
+    class_name = dig(gateway, "spec", "gatewayClassName")
+    gateway_class = next((one for one in cluster.last_seen(GATEWAY_CLASS) if name_of(one) == class_name), None)
     shared = dig(gateway_class, "spec", "parametersRef")
     own = dig(gateway, "spec", "infrastructure", "parametersRef", "name")
     wanted = (namespace_of(gateway), own) if own else (dig(shared, "namespace"), dig(shared, "name"))

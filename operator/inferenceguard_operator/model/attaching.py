@@ -17,6 +17,7 @@ from inferenceguard_filters.contract.policy.responses import Action, ResponsePol
 from inferenceguard_filters.detectors import DEFAULT_CHECKS
 from inferenceguard_operator.attach import CREATED, Attachment, Cluster, Kind, UnlistedError, attach, changes
 from inferenceguard_operator.attach.base import GatewayPods
+from inferenceguard_operator.attach.draining import Drain, drain
 from inferenceguard_operator.attach.network_policy import Callers
 from inferenceguard_operator.attach.translators import kind_of
 from inferenceguard_operator.model import attached
@@ -55,10 +56,11 @@ class AttachmentRecord:
     outcome: Attachment | UnlistedError = _NOTHING
     puts: tuple[changes.Put, ...] = ()
     callers: Mapping[GatewayPods, float] = field(default_factory=dict)
+    drain: Drain = Drain()
 
     @property
     def times(self) -> tuple[float, ...]:
-        return self.until, *self.routes.values(), *self.callers.values()
+        return self.until, self.drain.next_end, *self.routes.values(), *self.callers.values()
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,9 @@ class Attachments:
     @property
     def callers(self) -> Callers:
         known = frozenset(pods for one in self.records.values() for pods in one.callers)
-        return Callers(known, not any(isinstance(one.outcome, UnlistedError) for one in self.records.values()))
+        # An operator that starts during a drain does not know whom the last one let in.
+        unsure = (isinstance(one.outcome, UnlistedError) or one.drain.held for one in self.records.values())
+        return Callers(known, not any(unsure))
 
 
 @dataclass(frozen=True)
@@ -109,9 +113,14 @@ def apply(
     for key, record in records.items():
         guarded, missing_crd, settled = live.get(key), _missing_crd(record, before.gateways), False
         if isinstance(record.outcome, Attachment):
-            unwanted = changes.surplus(record.outcome.objects, present.get(key, ()))
-            due.append(Changes(key, () if missing_crd else record.puts, changes.removable(unwanted, cluster), ready))
-            settled = not (record.puts or unwanted or (guarded and blind))
+            wanted, made = record.outcome.objects, present.get(key, ())
+            lingers = bool(record.routes.keys() - record.outcome.route_patterns)
+            draining = Drain() if stop else drain(record.drain, wanted, made, cluster, now, lingers)
+            record = replace(record, drain=draining)
+            unwanted = changes.surplus((*wanted, *draining.held), made)
+            puts = () if missing_crd else draining.amend(record.puts)
+            due.append(Changes(key, puts, changes.removable(unwanted, cluster), ready))
+            settled = not (record.puts or unwanted or draining.held or (guarded and blind))
         records[key] = _aged(record, guarded, taken, settled, now)
         if guarded:
             live[key] = _reported(replace(guarded, plan=records[key].plan), record, stop, missing_crd, ready)
@@ -152,7 +161,7 @@ def _translated(
         outcome = attach(guarded.plan, targets, body, processor, cluster, timestamp(now))
         return replace(record, inputs=inputs, outcome=outcome, puts=changes.puts(outcome.objects, cluster))
     except UnlistedError as error:
-        return replace(record, inputs=inputs, outcome=error, puts=())
+        return replace(record, inputs=inputs, outcome=error, puts=(), drain=record.drain.paused)
 
 
 def _aged(
@@ -175,7 +184,7 @@ def _aged(
     routes = {pattern: every[pattern] for pattern in sorted(every) if every[pattern] > now}
     plan = guarded.plan if guarded and guarded.plan else record.plan
     until = math.inf if guarded and guarded.attaches else expiry(record.until)
-    plan = plan.with_policy(routes=tuple(routes), rewrites=rewrites)
+    plan = plan.with_policy(routes=tuple(routes), passed_routes=record.drain.route_patterns, rewrites=rewrites)
     return replace(record, plan=plan, routes=routes, until=until, callers=callers)
 
 

@@ -23,6 +23,8 @@ class Policy(Frozen):
     quotas: tuple[QuotaPolicy, ...] = ()
     routes: tuple[str, ...] = ()
     """Regular expressions for the names of this guard's routes on other gateways."""
+    passed_routes: tuple[str, ...] = ()
+    """The same for routes that it is leaving. Their new requests pass unseen, so that its open calls can drain."""
     rewrites: dict[str, str] = {}
     """The path prefixes that those routes rewrite, each with what the engine gets in its place."""
     replicas: tuple[str, ...] = ()

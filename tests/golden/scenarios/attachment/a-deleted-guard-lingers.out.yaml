@@ -22,13 +22,23 @@ xds:
     endpoints: ['10.0.0.1:8000']
     routes: ['httproute/team/chat/rule/(?:\d+)/match/-?\d+/.*']
 ---
+attached: [ReferenceGrant in inferenceguard, EnvoyExtensionPolicy in team on chat]
 xds:
   team/llama:
     endpoints: ['10.0.0.1:8000']
     routes: ['httproute/team/chat/rule/(?:\d+)/match/-?\d+/.*']
+    passed: ['httproute/team/chat/rule/(?:\d+)/match/-?\d+/.*']
+---
+attached: [ReferenceGrant in inferenceguard, EnvoyExtensionPolicy in team on chat]
+xds:
+  team/llama:
+    endpoints: ['10.0.0.1:8000']
+    routes: ['httproute/team/chat/rule/(?:\d+)/match/-?\d+/.*']
+    passed: ['httproute/team/chat/rule/(?:\d+)/match/-?\d+/.*']
 ---
 xds:
   team/llama:
     endpoints: ['10.0.0.1:8000']
     routes: ['httproute/team/chat/rule/(?:\d+)/match/-?\d+/.*']
+    passed: ['httproute/team/chat/rule/(?:\d+)/match/-?\d+/.*']
 --- {}

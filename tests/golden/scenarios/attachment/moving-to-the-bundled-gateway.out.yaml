@@ -36,10 +36,33 @@ status:
     contextLength: 4096
     replicas: [llama-a Unverified]
 services: {team/llama-guarded: {port: 8000, targetPort: 20297}}
+attached: [ReferenceGrant in inferenceguard, EnvoyExtensionPolicy in team on chat]
 xds:
   team/llama:
     endpoints: ['10.0.0.1:8000']
     routes: ['httproute/team/chat/rule/(?:\d+)/match/-?\d+/.*']
+    passed: ['httproute/team/chat/rule/(?:\d+)/match/-?\d+/.*']
+  shared port: ['any host, any model -> team/llama']
+---
+status:
+  team/llama:
+    Accepted: True, Accepted
+    Programmed: True, Programmed
+    Counting: True, Exact
+    Healthy: Unknown, NoCanaryPassed
+    Ready: True, Ready
+    address: http://llama-guarded.team.svc:8000
+    gatewayPort: 20297
+    claims: [{hostname: '*', models: [llama], since: '2026-01-01T00:00:12Z'}]
+    readyReplicas: 1
+    contextLength: 4096
+    replicas: [llama-a Unverified]
+services: {team/llama-guarded: {port: 8000, targetPort: 20297}}
+xds:
+  team/llama:
+    endpoints: ['10.0.0.1:8000']
+    routes: ['httproute/team/chat/rule/(?:\d+)/match/-?\d+/.*']
+    passed: ['httproute/team/chat/rule/(?:\d+)/match/-?\d+/.*']
   shared port: ['any host, any model -> team/llama']
 ---
 status:

@@ -1,4 +1,4 @@
-# They are removed, and their route passes unjudged meanwhile.
+# They are drained, and their route passes unjudged meanwhile.
 settings: {attach: true}
 use: [llama, processors, route, envoy-gateway]
 apply:
