@@ -31,6 +31,7 @@ _REPORT_SECONDS = 5
 class Engine:
     def __init__(self, has_counters):
         self.is_stuck, self.tokens, self.has_counters = False, 0, has_counters
+        self.answers_pages = True
         self.stops_at = lambda request, piece: False
         """It gets stuck before the first piece of a canary's answer for which this is true."""
 
@@ -42,17 +43,18 @@ class Engine:
 
 
 class _Caller:
-    """It has one endless stream open."""
+    """It has one endless request open."""
 
-    def __init__(self, prompt_tokens):
-        self.facts = Facts(api="chat", expects=DIALECTS["chat"].read_request(question(stream=True)).expects)
+    def __init__(self, prompt_tokens, stream):
+        self.facts = Facts(api="chat", expects=DIALECTS["chat"].read_request(question(stream=stream)).expects)
         self.prompt_tokens, self.rules = prompt_tokens, _POLICY.responses
 
 
 class Groups:
     """A group's name is a letter, which is also its leader's name and address. Its worker's name has a 1 added."""
 
-    def __init__(self, names="ab", *, counters=True, gated=False, ranks=1, **health):
+    def __init__(self, names="ab", *, counters=True, gated=False, ranks=1, engine=None, **health):
+        self._policy = _POLICY.model_copy(update={"model": ModelPolicy(names=("demo",), engine=engine)})
         self._ranks = ranks
         self._loop, self._health = VirtualLoop(), Health.model_validate({"agreement": "Off"} | health)
         self.engines, self.pods = {name: Engine(counters) for name in names}, {}
@@ -87,15 +89,21 @@ class Groups:
         del self.pods[name]
         return self._tell()
 
-    def call(self, names, prompt_tokens=100):
+    def call(self, names, prompt_tokens=100, stream=True):
         for name in names:
-            self._loop.create_task(self._stream(name, _Caller(prompt_tokens)))
+            self._loop.create_task(self._stream(name, _Caller(prompt_tokens, stream)))
         return self
 
     def stick(self, names, is_stuck=True):
         for name in names:
             self.engines[name].is_stuck = is_stuck
         return self
+
+    def freeze(self, names, is_frozen=True):
+        """Its HTTP server stops too."""
+        for name in names:
+            self.engines[name].answers_pages = not is_frozen
+        return self.stick(names, is_frozen)
 
     def wait(self, seconds):
         self.seconds_until(lambda: False, seconds)
@@ -141,7 +149,7 @@ class Groups:
         leaders = [one for one in pods if one.takes_requests and not one.is_ending]
         listed = [Replica(one.name, one, one.is_ready, one.is_ready, one.has_gate, self._ranks) for one in leaders]
         groups, uids = Members(pods).groups(leaders, listed), {one.uid for one in pods if not one.is_ending}
-        self.view = self._monitor.watch(_POLICY, self._health, groups, saved, pod_uids=uids)
+        self.view = self._monitor.watch(self._policy, self._health, groups, saved, pod_uids=uids)
         self._monitor.note_pods(_POLICY.name, {one.uid: one.presence for one in pods})
         return self
 
@@ -164,6 +172,9 @@ class Groups:
         """In place of aiohttp's."""
         engine, path = self.engines[urlsplit(url).hostname], urlsplit(url).path
         deadline = self._loop.time() + timeout.total
+        async with asyncio.timeout_at(deadline):
+            while not engine.answers_pages:
+                await asyncio.sleep(0.25)
         if method == "GET":
             pieces, status, kind = [b"vllm:generation_tokens_total %d\n" % engine.tokens], 200, "text/plain"
             status = 200 if engine.has_counters and path == "/metrics" else 404

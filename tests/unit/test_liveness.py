@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import socket
 import time
 from unittest.mock import Mock
 
@@ -102,6 +103,16 @@ async def test_or_if_it_has_work_that_shows_nothing(expects, max_tokens, prompt_
         pulse = liveness.pulse("a/b", engine.address)
         pulse.created_at -= 400
         assert await liveness.check(policy_for(engine), engine.address, trusted=True) is working
+
+
+@pytest.mark.parametrize(("kind", "working"), [("vLLM", None), ("Generic", True)])
+async def test_a_server_that_answers_nothing_gets_that_time_only_if_it_may_block_while_it_works(kind, working):
+    with socket.create_server(("127.0.0.1", 0)) as frozen:
+        engine, meters = Mock(address=f"127.0.0.1:{frozen.getsockname()[1]}"), Meters()
+        unstreamed = Mock(facts=Facts(api="chat"), rules=ResponsePolicy(), prompt_tokens=9)
+        meters.start("a/b", engine.address).open.add(unstreamed)
+        liveness = Liveness(timeout_seconds=0.1, meters=meters)
+        assert await liveness.check(policy_for(engine, kind), engine.address, trusted=True) is working
 
 
 async def test_ollama_is_asked_for_no_generation_because_it_would_wait_behind_the_stream():

@@ -3,6 +3,7 @@
 The best sign is its answer to a tiny request. A replica that is full cannot answer in time, so any other sign of work
 counts too: output on another stream, token counters that move, or the engine's own word. An engine without counters has
 none of these while it reads a prompt or writes an answer that is not streamed, so it gets the time that those may take.
+A server that has frozen shows no counters either, and gets no such time.
 """
 
 import asyncio
@@ -24,8 +25,8 @@ from inferenceguard_filters.dialects import DIALECTS
 from inferenceguard_filters.dialects.answer import Answer
 from inferenceguard_filters.dialects.facts import Facts
 from inferenceguard_filters.dialects.update import Finish
-from inferenceguard_filters.engine_client import MAX_ANSWER_BYTES, EngineClient, NoAnswer
-from inferenceguard_filters.engines import profile_for
+from inferenceguard_filters.engine_client import MAX_ANSWER_BYTES, EngineClient, NoAnswer, TimedOut
+from inferenceguard_filters.engines import Profile, profile_for
 
 USER_AGENT = "inferenceguard-probe"
 _TIMEOUT_SECONDS = 20
@@ -48,6 +49,7 @@ class Pulse:
 
     output_at: float = -math.inf
     counters: bytes = b""
+    is_frozen: bool = False
     check: asyncio.Task[bool | None] | None = None
     checked_at: float = 0
     created_at: float = field(default_factory=time.monotonic)
@@ -84,7 +86,7 @@ class Liveness:
             client = EngineClient(address, policy.access, self._timeout_seconds, USER_AGENT, sound_rank)
             pulse.check, pulse.checked_at = asyncio.create_task(_check(client, policy, pulse)), time.monotonic()
         working = await asyncio.shield(pulse.check)
-        if working is None and not pulse.counters:
+        if working is None and not (pulse.counters or pulse.is_frozen):
             silent_seconds = time.monotonic() - max(pulse.output_at, pulse.created_at)
             working = silent_seconds < self._meters.unseen_seconds(policy.name, replica) or None
         return working if is_known or working else None
@@ -94,7 +96,8 @@ async def _check(client: EngineClient, policy: Policy, pulse: Pulse) -> bool | N
     profile = profile_for(policy.model.engine, policy.model.engine_version)
     if profile.takes_probes and (working := await _generates(client, policy)) is not None:
         return working
-    counters_before, pulse.counters = pulse.counters, await read_counters(client)
+    counters_before = pulse.counters
+    pulse.counters, pulse.is_frozen = await asyncio.gather(read_counters(client), is_frozen(client, profile))
     counters_moved = bool(counters_before and pulse.counters and counters_before != pulse.counters)
     if counters_moved or pulse.output_at > pulse.checked_at - _FRESH_SECONDS:
         return True
@@ -104,6 +107,17 @@ async def _check(client: EngineClient, policy: Policy, pulse: Pulse) -> bool | N
 async def read_counters(client: EngineClient) -> bytes:
     """The lines of its metrics that change while it works. Empty if it has none."""
     return b"\n".join(_WORK_COUNTER.findall(await read_page(client, "/metrics") or b""))
+
+
+async def is_frozen(client: EngineClient, profile: Profile) -> bool:
+    """It leaves its cheapest page unanswered, though its engine answers however busy it is. Any status will do."""
+    if profile.answers_while_busy:
+        try:
+            async with client.ask("/v1/models"):
+                return False
+        except NoAnswer as failure:
+            return isinstance(failure, TimedOut)
+    return False
 
 
 async def says_it_works(client: EngineClient, policy: Policy) -> bool:

@@ -11,6 +11,7 @@ PROFILE = Generic(
     serves_long_embeddings=True,
     takes_own_window=True,
     busy_route="/api/ps",
+    answers_while_busy=True,
     takes_probes=False,
     uses_chat_template=False,
     tokenizer_as_file=True,

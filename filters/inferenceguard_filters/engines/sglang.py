@@ -73,6 +73,7 @@ _OLDEST = SGLang(
     prompt_reserve=7,
     default_output={"completions": 16, "sglang_generate": 128},
     busy_route="/health_generate",
+    answers_while_busy=True,
     batching_flag="--stream-interval 5",
     continues=("chat", "completions"),
     recorded=False,

@@ -18,5 +18,10 @@ class Tgi(Generic):
 
 
 PROFILE = Tgi(
-    Engine.TGI, serves_with_room=1024, tokenizer_as_file=True, can_count=True, chat_count_route="/chat_tokenize"
+    Engine.TGI,
+    serves_with_room=1024,
+    tokenizer_as_file=True,
+    can_count=True,
+    chat_count_route="/chat_tokenize",
+    answers_while_busy=True,
 )

@@ -95,6 +95,7 @@ def _offer(replica: Replica, found: Discovered) -> Offer:
         longest_prompt=model.max_prompt_tokens,
         slack=_MEMORY_SLACK if model.engine is Engine.SGLANG else 0,
         apis=found.apis.get(replica.revision, {}),
+        engine=model.engine,
         speculates=model.speculates,
         is_current=replica.address in found.answered,
         trouble=trouble,

@@ -45,7 +45,7 @@ class Result(NamedTuple):
     @property
     def unanswered(self) -> bool:
         """The replica said nothing, or turned the canary away. It is busy, or it is hung."""
-        return self == TIMED_OUT or self in map(of_status, _BUSY_STATUSES)
+        return self in _UNANSWERED
 
 
 class CanaryRun(NamedTuple):
@@ -72,6 +72,9 @@ def of_status(status: int) -> Result:
     if status in _BROKEN_STATUSES:
         return Result(Verdict.BROKEN, f"status {status}")
     return Result(Verdict.REFUSED if status in _REFUSED_STATUSES else Verdict.INCONCLUSIVE, f"status {status}")
+
+
+_UNANSWERED = frozenset((TIMED_OUT, *map(of_status, _BUSY_STATUSES)))
 
 
 def of_answer(canary: Canary, judge: Judge) -> Result:

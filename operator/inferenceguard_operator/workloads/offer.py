@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from inferenceguard_filters.contract.policy.model import Engine
+
 
 class Trouble(NamedTuple):
     """Why a replica could not be asked, or understood."""
@@ -31,6 +33,7 @@ class Offer:
     """From the guard's spec. Callers rely on no more than this."""
     apis: Mapping[str, bool] = field(default_factory=dict, hash=False)
     """Whether its revision serves each path. One that is missing is not known."""
+    engine: Engine | None = None
     speculates: bool = False
     is_current: bool = False
     """It answered when it was last asked. If not, the rest is its answer from before."""

@@ -214,3 +214,60 @@ def test_a_hung_group_gets_no_requests_back_for_lack_of_room_to_quarantine_it(ma
     groups = make("abc").call("abc").stick("ab").wait(17)
     assert groups.seconds_until(lambda: groups.rotation != "c", 100) == NEVER
     assert (groups.hung, groups.told.count("Quarantined")) == ("ab", 1)
+
+
+def test_the_log_tells_when_a_silence_begins_and_ends(make, caplog):
+    caplog.set_level("INFO", "inferenceguard_operator")
+    make().call("ab").stick("a").wait(40).stick("a", False).wait(5)
+    lines = [(one.levelname, one.fields["reason"], one.fields["group"]) for one in caplog.records]
+    assert lines == [("WARNING", "Silent", "llm-a"), ("INFO", "Silent", "llm-a")]
+
+
+# A server that answers nothing at all.
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"engine": "vLLM"}, {"engine": "vLLM", "ranks": 2}, {"engine": "SGLang", "counters": False}],
+    ids=["counters", "ranks", "no-counters"],
+)
+def test_a_frozen_server_is_convicted_in_90_seconds_though_an_unstreamed_answer_waits(options, make):
+    groups = make(**options).call("ab").wait(5).freeze("a").call("a", stream=False)
+    assert groups.wait(17).rotation == "b"
+    assert 70 <= groups.seconds_until(lambda: groups.hung == "a") <= 75
+    assert "answered nothing at all" in groups.events[0].message
+    assert groups.freeze("a", False).seconds_until(lambda: groups.rotation == "ab", 260) < 200
+
+
+@pytest.mark.parametrize("offset", [0, 20, 35])
+def test_or_within_105_seconds_if_it_has_no_callers(offset, make):
+    groups = make(engine="vLLM").wait(offset).freeze("a")
+    assert groups.seconds_until(lambda: groups.hung == "a") <= 105
+
+
+def test_or_after_180_seconds_if_it_is_alone(make):
+    groups = make("a", engine="vLLM").call("a", stream=False).wait(5).freeze("a")
+    assert 175 <= groups.seconds_until(lambda: groups.told == ["Unresponsive"]) <= 185
+
+
+@pytest.mark.parametrize(
+    ("options", "work"),
+    [
+        pytest.param({"counters": False, "engine": "vLLM"}, Groups.stick, id="it-has-no-metrics"),
+        pytest.param({"counters": False}, Groups.freeze, id="its-server-blocks-while-it-works"),
+        pytest.param({}, Groups.freeze, id="it-blocks-and-has-counters-between-answers"),
+        pytest.param({"engine": "llama.cpp"}, Groups.freeze, id="queued-requests-hold-all-its-threads"),
+    ],
+)
+def test_a_long_unstreamed_answer_comes_to_no_harm_when(options, work, make):
+    groups = work(make(**options).call("b"), "a").call("a", stream=False)
+    assert groups.seconds_until(lambda: groups.hung or groups.told, 400) == NEVER
+    assert work(groups, "a", False).wait(1).rotation == "ab"
+
+
+@pytest.mark.parametrize(("names", "busy"), [("ab", "b"), ("a", "")], ids=["a-peer-has-callers", "alone"])
+def test_nobody_seems_frozen_when_a_firewall_drops_our_own_packets(names, busy, make):
+    groups = make(names, engine="vLLM").call(busy)
+    for engine in groups.engines.values():
+        engine.answers_pages = False
+    assert groups.seconds_until(lambda: groups.rotation != names or groups.told, 300) == NEVER

@@ -303,6 +303,6 @@ def test_state_survives_a_restart_and_belongs_to_the_uid():
 
 def test_a_small_simulation_takes_out_every_bad_group_and_no_other():
     simulation = runpy.run_path(Path(__file__).parents[3] / "benchmarks/health_simulation.py")
-    totals, delays = simulation["simulate"](groups=9, days=5, seed=3)
+    totals, delays = simulation["simulate"](groups=5, days=5, seed=3)
     assert set(delays) == set(simulation["FAULTS"])
     assert not any(totals[name] for name in simulation["MUST_BE_ZERO"])

@@ -11,6 +11,7 @@ stops that clock. The longer it owes, the more is done:
 
 Reading a long prompt can show no sign, so the time to a conviction grows with the prompts that wait. An engine without
 counters also shows nothing while it writes an answer that is not streamed, and is not convicted until that is overdue.
+A server that has *frozen*, and answers no page at all, is judged as one whose counters stand still.
 """
 
 import math
@@ -74,6 +75,7 @@ class Inactivity:
     unseen_seconds: float = 0
     counters: bytes = b""
     """The engine's last reading of them. Empty if it has none."""
+    is_frozen: bool = False
     still_since: float = math.inf
     still_until: float = -math.inf
     looked_at: float = -math.inf
@@ -96,8 +98,13 @@ class Inactivity:
         return min((debt.since for debt in self.canaries.values() if debt.is_short), default=math.inf)
 
     @property
+    def would_show_work(self) -> bool:
+        """If it were working, its counters would move, or its server would at least answer."""
+        return bool(self.counters) or self.is_frozen
+
+    @property
     def still_seconds(self) -> float:
-        return self.still_until - self.still_since if self.counters else 0
+        return self.still_until - self.still_since if self.would_show_work else 0
 
     def afresh(self, at: float, *, worked: bool) -> "Inactivity":
         """Canaries that are still open are owed anew."""
@@ -113,16 +120,20 @@ class Inactivity:
         self.unseen_seconds = max(self.unseen_seconds, traffic.unseen_seconds)
 
     def counters_moved(self, counters: bytes, now: float) -> bool:
-        before, self.counters = self.counters, counters
+        before, self.counters, self.is_frozen = self.counters, counters, False
         self.still_since, self.still_until = self.still_since if before == counters else now, now
         return bool(before and counters) and before != counters
 
+    def note_frozen(self, asked_at: float, now: float) -> None:
+        self.still_since = self.still_since if self.is_frozen else max(asked_at, self.worked_at)
+        self.counters, self.is_frozen, self.still_until = b"", True, now
+
     def seems_idle(self, now: float) -> bool:
         """Without counters only callers can tell, since an engine's other callers may go round the guard."""
-        return self.still_seconds >= _STALL_PROOF_SECONDS if self.counters else self.callers_since <= now
+        return self.still_seconds >= _STALL_PROOF_SECONDS if self.would_show_work else self.callers_since <= now
 
     def is_stalled(self, now: float, *, can_ask: bool) -> bool:
-        has_ignored_us = now - self.unanswered_since >= _STALL_PROOF_SECONDS if can_ask else bool(self.counters)
+        has_ignored_us = now - self.unanswered_since >= _STALL_PROOF_SECONDS if can_ask else self.would_show_work
         return now - self.owes_since >= _STALL_SECONDS and self.seems_idle(now) and has_ignored_us
 
     def is_too_long(self, now: float, longest_wait_seconds: float, *, alone: bool) -> bool:
@@ -137,17 +148,18 @@ class Inactivity:
             one_step = max(min(reading, _PATIENCE_SECONDS), self.prompt_tokens / _PREFILL_TOKENS_PER_SECOND)
             return now - self.since >= _PATIENCE_SECONDS * (1 + alone) and not 0 <= callers_waited < one_step
         patience = min(max(_PATIENCE_SECONDS, reading, 2 * longest_wait_seconds), _MAX_PATIENCE_SECONDS)
-        return not (alone or self.counters) and callers_waited >= patience
+        return not (alone or self.would_show_work) and callers_waited >= patience
 
     def is_explained(self, now: float) -> bool:
         """A request that came just before the group stopped getting new ones still gets all of its time."""
         reading = self.prompt_tokens / SLOWEST_PREFILL_TOKENS_PER_SECOND
         patience = max(_PATIENCE_SECONDS, reading) + self.unseen_seconds
-        return bool(self.unseen_seconds) and not self.counters and now - self.callers_since < patience
+        return bool(self.unseen_seconds) and not self.would_show_work and now - self.callers_since < patience
 
     def evidence(self, now: float) -> str:
         counters = ", and its own counters stood still" if self.counters else ""
-        return f"For {now - self.since:.0f} s it answered no canary and sent no caller a token{counters}."
+        sign = ", and its server answered nothing at all" if self.is_frozen else counters
+        return f"For {now - self.since:.0f} s it answered no canary and sent no caller a token{sign}."
 
 
 def is_silent(member: Member) -> bool:
