@@ -124,6 +124,8 @@ def test_an_answer_waits_for_no_scorer_and_one_that_hangs_up_stops_the_checks(sh
         wait_until(lambda: running.ask(question()) and any(one.scorings for one in running.engines), "a scoring")
         assert {running.ask(question()).body for _ in range(6)} == {engine.chat_reply("".join(engine.GOOD_TOKENS)).body}
         assert sum(len(one.scorings) for one in running.engines) == 1
+        until_counted(running, "busy")
+        assert running.metric(CHECKS, result="over_budget") == 0
     finally:
         release.set()
     wait_until(lambda: any(line.get("reason") == "ProbeStopped" for line in running.log_lines()), "the stop")

@@ -1,4 +1,4 @@
-"""The processor's side of a spot check, short of the network."""
+"""The processor's side of a spot check, with no Envoy."""
 
 import json
 import math
@@ -12,13 +12,16 @@ from inferenceguard_filters.contract.policy.model import Engine, ModelPolicy
 from inferenceguard_filters.contract.spot_results import SkippedError
 from inferenceguard_filters.dialects.answer import Answer
 from inferenceguard_filters.dialects.update import Delta, Update, Usage
+from inferenceguard_filters.engine_client import EngineClient
 from inferenceguard_filters.engines.scoring import CANDIDATES, SCORING, TokenOdds
 from inferenceguard_filters.spot_checks.ration import Ration, chance
+from inferenceguard_filters.spot_checks.scorer import Scorer
 from inferenceguard_filters.spot_checks.subject import subject_of
 from inferenceguard_filters.spot_checks.surprise import FAR_BEYOND, UNLIKELY, surprise_of
 from inferenceguard_operator.discovery.pod import engine_settings
 from rigs.client import question
-from rigs.scoring import vllm_reply
+from rigs.engine import Reply
+from rigs.scoring import ScoringReplica, vllm_reply
 
 VLLM, SGLANG = ModelPolicy(engine=Engine.VLLM), ModelPolicy(engine=Engine.SGLANG, adapters=("tuned",))
 IMAGE = [{"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}]
@@ -157,3 +160,26 @@ def test_tokens_are_bounded_by_the_minute_and_a_suspects_go_first():
             spent += 100
     assert 6000 <= spent <= 6000 + 600 + 100
     assert [ration.has_tokens(rules(("a",)), 615, for_suspect=one) for one in (True, False)] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("kind", "ranks", "header", "field"),
+    [
+        (Engine.VLLM, (False, True), "1", None),
+        (Engine.SGLANG, (False, True), "1", 1),
+        (Engine.SGLANG, (True, True), None, None),
+    ],
+)
+async def test_a_port_with_a_bad_rank_is_asked_on_a_sound_one(kind, ranks, header, field):
+    with ScoringReplica() as replica:
+        await Scorer(EngineClient(replica.address), SCORING[kind], {}, ranks).odds([1, 2], [3, 4])
+    (asked,) = replica.probes
+    assert (asked.headers.get("x-data-parallel-rank"), asked.json.get("routed_dp_rank")) == (header, field)
+
+
+@pytest.mark.parametrize(("ranks", "has_a_queue"), [((False, True), False), ((True, False), True), ((), True)])
+async def test_the_queue_of_a_rank_that_is_out_stops_no_check(ranks, has_a_queue):
+    page = b'vllm:num_requests_waiting{engine="0"} 3.0\nvllm:num_requests_waiting{engine="1"} 0.0\n'
+    with ScoringReplica() as replica:
+        replica.pages["/metrics"] = Reply([page], "text/plain")
+        assert await Scorer(EngineClient(replica.address), SCORING[Engine.VLLM], {}, ranks).has_a_queue() is has_a_queue

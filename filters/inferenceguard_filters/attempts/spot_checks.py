@@ -71,7 +71,7 @@ class SpotChecks:
         if len(body) > rules.max_prompt_tokens * _BYTES_PER_TOKEN:
             self._count(arrival, SpotResult.LONG_PROMPT)
         elif len(self._kept) >= _MAX_KEPT or len(body) + sum(len(one.body) for one in self._kept) > _MAX_KEPT_BYTES:
-            self._count(arrival, SpotResult.OVER_BUDGET)
+            self._count(arrival, SpotResult.BUSY)
         else:
             self._kept.add(drawn := Drawn(arrival, body))
             return drawn
@@ -116,9 +116,9 @@ class SpotChecks:
         own, now, is_suspect = self._rations[policy.name], self._meters.clock(), finished.replica in rules.suspects
         scorers = _scorers_for(policy, rules, finished)
         is_full = not all(self._meters.has_room(policy.name, [one]) for one in (finished.replica, *scorers))
-        if is_full or self._load.level >= _BUSY_LOAD:
+        if is_full or self._load.level >= _BUSY_LOAD or not own.has_room(now, for_suspect=is_suspect):
             raise SkippedError(SpotResult.BUSY)
-        if not (own.has_room(now, for_suspect=is_suspect) and own.has_tokens(rules, now, for_suspect=is_suspect)):
+        if not own.has_tokens(rules, now, for_suspect=is_suspect):
             raise SkippedError(SpotResult.OVER_BUDGET)
         own.open += 1
         try:
@@ -131,7 +131,8 @@ class SpotChecks:
     ) -> float:
         """The lower of two opinions. The second is asked for only if the first is against the answer."""
         clients = (EngineClient(one, policy.access, TIMEOUT_SECONDS, USER_AGENT) for one in addresses)
-        scorers = [Scorer(client, SCORING[policy.model.engine], subject.model) for client in clients]
+        scoring, ranks = SCORING[policy.model.engine], policy.workers.ranks
+        scorers = [Scorer(client, scoring, subject.model, ranks.get(client.address, ())) for client in clients]
         if await scorers[0].has_a_queue():
             raise SkippedError(SpotResult.BUSY)
         prompt, answer = await scorers[0].tokens_in(subject, rules.max_prompt_tokens)

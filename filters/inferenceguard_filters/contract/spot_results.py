@@ -23,7 +23,9 @@ class SpotResult(StrEnum):
     # It would cost too much.
     LONG_PROMPT = "long_prompt"
     BUSY = "busy"
+    """The replicas or the processor are, or an earlier check is still open or has just failed."""
     OVER_BUDGET = "over_budget"
+    """`tokensPerMinute` is spent."""
 
     NO_SCORER = "no_scorer"
     FAILED = "failed"

@@ -45,6 +45,10 @@ class Scoring(ABC):
     def question(self, model: Json, tokens: Sequence[int], scored: int, salt: str) -> Question:
         """About the last `scored` of the `tokens`. `model` holds the field that names the model, if there is one."""
 
+    def pin(self, rank: int) -> Json:
+        """The fields that give the question to one data-parallel rank, where the header is not enough."""
+        return {}
+
     def odds(self, reply_end: bytes, tokens: Sequence[int]) -> list[TokenOdds] | None:
         """Of these tokens, with which the text ended. None if the reply does not give them all."""
         try:
@@ -91,6 +95,9 @@ class _SGLang(Scoring):
             "return_text_in_logprobs": True,
             "extra_key": salt,
         }
+
+    def pin(self, rank: int) -> Json:
+        return {"routed_dp_rank": rank}
 
     def _read(self, reply_end: bytes, tokens: Sequence[int]) -> Iterable[_Position]:
         found = jsontext.parse(reply_end)["meta_info"]

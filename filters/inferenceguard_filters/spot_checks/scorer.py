@@ -4,13 +4,15 @@ import contextlib
 import re
 import secrets
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from inferenceguard_filters.contract.jsontext import Json, as_list, as_object, as_objects, as_text
 from inferenceguard_filters.contract.reports import Ending
 from inferenceguard_filters.contract.spot_results import SkippedError, SpotResult
+from inferenceguard_filters.contract.worker_headers import RANK
 from inferenceguard_filters.engine_client import EngineClient, NoAnswer, TimedOut
 from inferenceguard_filters.engines.base import Question
+from inferenceguard_filters.engines.rank_metrics import counters_by_rank
 from inferenceguard_filters.engines.scoring import Scoring, TokenOdds
 from inferenceguard_filters.spot_checks.subject import Subject
 
@@ -41,13 +43,28 @@ class Scorer:
     scoring: Scoring
     model: Json
     """The field that names the model, if there is one."""
+    ranks: Sequence[bool] = ()
+    """Whether each data-parallel rank behind its port is in rotation."""
+
+    @property
+    def _rank(self) -> int | None:
+        """The one to ask. While all are sound, the engine chooses."""
+        return None if all(self.ranks) else self.ranks.index(True)
+
+    @property
+    def _pinned(self) -> EngineClient:
+        if self._rank is None:
+            return self.client
+        return replace(self.client, headers={**self.client.headers, RANK: str(self._rank)})
 
     async def has_a_queue(self) -> bool:
-        """By its own metrics, if it has any."""
+        """By its own metrics, if it has any. The queue of a rank that is out may never empty."""
         with contextlib.suppress(NoAnswer):
             async with self.client.ask("/metrics") as response:
-                waiting = rb"(?m)^%b(\{.*\})? 0*[1-9]" % self.scoring.queue_metric
-                return bool(re.search(waiting, await response.read()))
+                queues = b"\n".join(re.findall(rb"(?m)^%b[{ ].*" % self.scoring.queue_metric, await response.read()))
+                if self._rank is not None:
+                    queues = counters_by_rank(queues, len(self.ranks))[self._rank]
+                return bool(re.search(rb"(?m)^%b(\{.*\})? 0*[1-9]" % self.scoring.queue_metric, queues))
         return False
 
     async def tokens_in(self, subject: Subject, max_prompt_tokens: int) -> tuple[list[int], list[int]]:
@@ -83,10 +100,11 @@ class Scorer:
 
     async def odds(self, prompt: Sequence[int], answer: Sequence[int]) -> list[TokenOdds]:
         """Raises NotScoredError. This is the request that could exhaust an engine's memory."""
-        question = self.scoring.question(self.model, [*prompt, *answer], len(answer), secrets.token_hex(16))
+        path, body = self.scoring.question(self.model, [*prompt, *answer], len(answer), secrets.token_hex(16))
+        body |= {} if self._rank is None else self.scoring.pin(self._rank)
         end, size = bytearray(), 0
         try:
-            async with self.client.ask(*question) as response:
+            async with self._pinned.ask(path, body) as response:
                 if response.status in _BUSY_STATUSES:
                     raise NotScoredError(Ending.UNANSWERED)
                 if response.status != 200:
@@ -103,7 +121,7 @@ class Scorer:
 
     async def _ask(self, path: str, body: Json) -> Json:
         try:
-            async with self.client.ask(path, self.model | body) as response:
+            async with self._pinned.ask(path, self.model | body) as response:
                 return as_object(await response.json()) if response.status == 200 else {}
         except NoAnswer:
             return {}

@@ -18,6 +18,7 @@ from inferenceguard_filters.contract.jsontext import Json, as_object
 from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_filters.contract.reports import Ending, Report
 from inferenceguard_filters.engine_client import EngineClient
+from inferenceguard_filters.engines.rank_metrics import counters_by_rank
 from inferenceguard_filters.spot_checks import scorer
 from inferenceguard_filters.telemetry.logs import describe_bug
 from inferenceguard_operator.health import comparisons, metrics, ranks, roles, samples, status
@@ -234,7 +235,8 @@ class Monitor(Collector):
         try:
             for address in group.addresses[:1]:
                 client = EngineClient(address, policy.access, scorer.TIMEOUT_SECONDS, scorer.USER_AGENT)
-                ending = await try_scoring(client, model, watched.pool.spot_checks.max_prompt_tokens)
+                sound = watched.pool.workers.ranks.get(address, ())
+                ending = await try_scoring(client, model, watched.pool.spot_checks.max_prompt_tokens, sound)
         except Exception as bug:
             _log.error("A spot check failed with an error of ours.", extra={"fields": {"error": describe_bug(bug)}})
         watched.pool.note_first_scoring(group.uid, ending, self._clock())
@@ -342,7 +344,7 @@ class Monitor(Collector):
         try:
             counters = b"".join(await asyncio.gather(*map(read_counters, clients)))
             on_port = watched.pool.on_its_port(member)
-            readings = zip(on_port, ranks.counters_by_rank(counters, len(on_port)), strict=True)
+            readings = zip(on_port, counters_by_rank(counters, len(on_port)), strict=True)
             still = [one for one, own in readings if not hangs.note_counters(one, own, self._clock())]
             # The engine's own word is for any of its ranks.
             still = [one for one in still if len(on_port) == 1 or not one.file(ranks.OwnCounters).exist]

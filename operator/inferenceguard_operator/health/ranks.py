@@ -5,11 +5,11 @@ counters show that it works. Which rank gave a live answer is not known there.
 """
 
 import math
-import re
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from inferenceguard_filters.engines.rank_metrics import RANKED_LINE
 from inferenceguard_operator.health.events import Reason
 from inferenceguard_operator.health.machine import Finding, Guilty
 from inferenceguard_operator.health.roster import Member
@@ -17,7 +17,6 @@ from inferenceguard_operator.workloads.endpoints import Endpoint, Role
 from inferenceguard_operator.workloads.groups import Group, whole_uid
 from inferenceguard_operator.workloads.multi_node import MAX_RANKS
 
-_RANKED_LINE = re.compile(rb'^(vllm|sglang):\w+\{(?:.*,)?(?:engine|dp_rank)="(\d{1,9})".*', re.M)
 _CANARIES_SECONDS = 15
 _ACCUSATION_SECONDS = 3600
 _FOUND_BY_ASKING = (Reason.CANARY_FAILED, Reason.UNRESPONSIVE, Reason.DISAGREES)
@@ -58,7 +57,7 @@ class RankCounts:
         """`group` is the whole of it. Returns whether its ranks have changed."""
         first = next(one for one in group.endpoints if one.address == address)
         has_more_ports = any(one.pod == first.pod and one.address != address for one in group.endpoints)
-        lines = _RANKED_LINE.findall(page)
+        lines = RANKED_LINE.findall(page)
         if not lines or has_more_ports or first.role is Role.ROUTER or not first.wiring.takes_rank_header(first.role):
             return False
         labels = {int(label) for _, label in lines}
@@ -123,14 +122,3 @@ def flags(members: Iterable[Member], taking: Container[Member]) -> dict[str, tup
     for member in (one for one in members if one.group.shares_port):
         found[member.group.addresses[0]].append(member in taking)
     return {address: tuple(ranks) for address, ranks in found.items() if any(ranks)}
-
-
-def counters_by_rank(counters: bytes, ranks: int) -> list[bytes]:
-    """Each rank's lines of the engine's counters. If some rank has none, each gets them all.
-
-    The label counts the ranks of the whole group, and the header only those behind one port.
-    """
-    lines = defaultdict(list)
-    for found in _RANKED_LINE.finditer(counters) if ranks > 1 else ():
-        lines[int(found[2])].append(found[0])
-    return [b"\n".join(lines[label]) for label in sorted(lines)] if len(lines) == ranks else [counters] * ranks

@@ -5,8 +5,9 @@ import pytest
 from inferenceguard_filters.contract.policy.model import Engine
 from inferenceguard_filters.contract.reports import Ending, Traffic
 from inferenceguard_operator.health import status
-from inferenceguard_operator.health.results import UNREACHABLE
+from inferenceguard_operator.health.results import UNREACHABLE, Result, Verdict
 from inferenceguard_operator.spec.health import Health
+from inferenceguard_operator.workloads.endpoints import Endpoint
 from rigs.spot_checks import Checker, checked_pool, try_scoring
 
 PEERS, REVISION, UNLIKELY = "WorseThanPeers", "WorseThanLastRevision", "UnlikelyAnswers"
@@ -35,6 +36,68 @@ def test_enforce_takes_out_a_group_with_one_unlikely_answer_in_ten():
     rates["a1"] = 0.1
     checker.check(600, until=lambda: rollout.warnings, per_tick=5)
     assert (rollout.ready, rollout.warnings) == ("a0 a2", [PEERS, "Quarantined"])
+
+
+def with_two_ranks_each(*names, **options):
+    rollout, rates = checked_pool(*names, **options), {}
+    for name in names:
+        rollout.change(name, endpoints=tuple(Endpoint(name, name, rank, shares_port=True) for rank in range(2)))
+    try_scoring(rollout.wait(2))
+    return rollout.wait(12), Checker(rollout, lambda name, _: name in rates).check(100, per_tick=5), rates
+
+
+def break_rank(rollout, name):
+    rollout.answers[name] = lambda _: Result(Verdict.BROKEN, "token_loop")
+    return rollout.wait(90)
+
+
+def test_a_sound_rank_scores_and_a_bad_group_that_the_limit_keeps_in_is_named():
+    rollout, checker, rates = with_two_ranks_each("a0", "a1")
+    assert scorers(break_rank(rollout, "a0/rank-1")) == ["a0", "a1"]
+    rates["a1"] = 1
+    checker.check(120, until=lambda: rollout.pool.serving[2].conviction)
+    assert (rollout.ready, states(rollout)[2], scorers(rollout)) == ("a0 a1", ("Failing", PEERS), ["a0"])
+    assert "maxQuarantined is reached" in status.rows(rollout.pool)[2]["message"]
+
+
+def test_a_port_does_not_score_while_its_bad_rank_stays_in_rotation():
+    rollout, _, _ = with_two_ranks_each("a0", "a1", action="Report")
+    assert scorers(break_rank(rollout, "a0/rank-1")) == ["a1"]
+
+
+def test_evidence_against_a_port_outlasts_the_wait_for_its_canaries():
+    rollout, checker, rates = with_two_ranks_each("a0", "a1")
+    rates["a1"] = 1
+    checker.check(60, until=lambda: rollout.warnings)
+    assert (rollout.ready, rollout.warnings) == ("a0 a1", [PEERS])
+    rollout.wait(20)
+    assert checker.check(2).rollout.ready == "a0"
+
+
+def test_a_sound_rank_is_not_blamed_for_the_unlikely_answers_of_one_that_canaries_find():
+    rollout, checker, rates = with_two_ranks_each("a0", "a1")
+    rates["a1"] = 1
+    checker.check(60, until=lambda: rollout.warnings)
+    assert [state for state, _ in states(break_rank(rollout, "a1/rank-1"))] == ["Healthy"] * 3 + ["Quarantined"]
+
+
+def test_a_group_whose_peers_get_no_checks_is_still_named():
+    rollout, checker, rates = with_two_ranks_each("a0")
+    rates["a0"] = 1
+    checker.check(30)
+    assert states(rollout)[0] == ("Failing", UNLIKELY)
+
+
+@pytest.mark.parametrize(
+    ("names", "reason", "others"),
+    [(("a0", "a1"), PEERS, "its peers at the same time"), (("a0",), UNLIKELY, "its revision before")],
+)
+def test_the_evidence_counts_no_answer_of_the_fault_on_the_other_side(names, reason, others):
+    rollout, checker, rates = with_history(*names, tenants=1, usual=0)
+    rates["a0"] = 1
+    checker.check(100, until=lambda: rollout.told(reason))
+    expected = f"100.0% of checked answers were unlikely, against 0.0% for the same callers on {others}."
+    assert rollout.told(reason)[0].endswith(expected)
 
 
 def test_report_names_it_once_keeps_it_in_and_tells_when_it_is_over():
@@ -130,6 +193,12 @@ def test_another_engine_gets_a_note():
     rollout = checked_pool("a0", engine=Engine.TGI)
     assert (rollout.pool.policy.spot_checks, try_scoring(rollout)) == (None, None)
     assert "only vLLM and SGLang" in rollout.condition["message"]
+
+
+@pytest.mark.parametrize(("tokens", "has_note"), [(10, True), (20_000, False)])
+def test_a_budget_smaller_than_one_check_gets_a_note(tokens, has_note):
+    rollout = checked_pool("a0", spotChecks={"tokensPerMinute": tokens})
+    assert ("may read 2,118 tokens, and tokensPerMinute is only" in rollout.condition["message"]) is has_note
 
 
 def test_every_operator_replica_gives_the_leaders_suspects_and_shares_of_the_tokens():

@@ -18,7 +18,7 @@ from inferenceguard_operator.health.live.faults import FaultQueue
 from inferenceguard_operator.health.live.peers import Manner, PeerComparison
 from inferenceguard_operator.health.live.tenants import Once, Tenants
 from inferenceguard_operator.health.live.trials import Trials, worse
-from inferenceguard_operator.health.live.unlikely import CheckComparison
+from inferenceguard_operator.health.live.unlikely import CheckComparison, Checks
 from inferenceguard_operator.health.machine import Objection
 from inferenceguard_operator.health.roster import Member, Roster
 
@@ -103,6 +103,7 @@ class LiveTrafficEvidence(Evidence):
 
     def on_conviction(self, member: Member) -> Findings:
         self._peers.forget_faults(member)
+        member.file(Checks).spell = None
         return ()
 
     def objections(self, member: Member, peers: Sequence[Member]) -> Iterator[Objection]:

@@ -6,7 +6,7 @@ text of ours, of the greatest length allowed, and must pass a canary afterwards.
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from inferenceguard_filters.contract.policy.health import Kin, SpotCheckPolicy
@@ -15,6 +15,7 @@ from inferenceguard_filters.contract.reports import Ending, Traffic
 from inferenceguard_filters.engine_client import EngineClient
 from inferenceguard_filters.engines.scoring import SCORING
 from inferenceguard_filters.spot_checks.scorer import ADDED_TOKENS, SCORED_TOKENS, NotScoredError, Scorer
+from inferenceguard_operator.health import ranks
 from inferenceguard_operator.health.canaries import filler, naming
 from inferenceguard_operator.health.evidence.agreement import Sampling
 from inferenceguard_operator.health.evidence.base import Evidence, Findings, Remark
@@ -95,7 +96,6 @@ class SpotCheckEvidence(Evidence):
         return self.safety.note_canary(member, run)
 
     def on_conviction(self, member: Member) -> Findings:
-        member.file(Checks).spell = None
         return self.safety.review() if self.is_on else ()
 
     def on_traffic(self, member: Member, node: str, traffic: Traffic, now: float) -> Findings:
@@ -140,8 +140,13 @@ class SpotCheckEvidence(Evidence):
         return Remark(found.reason, found.evidence, is_bad=True) if found else None
 
     def notes(self) -> Iterator[str]:
-        if self._roster.health.spot_checks is None:
+        if (spec := self._roster.health.spot_checks) is None:
             return
+        if spec.tokens_per_minute < (longest := self.max_prompt_tokens + ADDED_TOKENS):
+            yield (
+                f"One spot check may read {longest:,} tokens, and tokensPerMinute is only {spec.tokens_per_minute:,}, "
+                "so checks may be minutes or hours apart. Raise it."
+            )
         if self.model.engine not in SCORING:
             yield "There are no spot checks, because only vLLM and SGLang are known to score a text."
         elif not self._canaries.in_use:
@@ -162,8 +167,14 @@ class SpotCheckEvidence(Evidence):
         return "a replica has yet to show that it survives one"
 
     def _may_score(self, member: Member) -> bool:
-        is_in_doubt = any(one.conviction or one.group.uid in self.state.watched for one in self._roster.whole(member))
+        is_in_doubt = any(map(self._puts_its_group_in_doubt, self._roster.whole(member)))
         return self.safety.first_try(member.group.revision).is_safe and not is_in_doubt
+
+    def _puts_its_group_in_doubt(self, member: Member) -> bool:
+        """A rank that is out for a fault of its own does not, since questions are pinned to the others."""
+        if member.conviction:
+            return not member.is_out or ranks.is_of_whole_port(member, member.conviction.reason)
+        return member.group.uid in self.state.watched
 
     def _is_suspect(self, member: Member) -> bool:
         """It is on probation, or some source has begun to find against it."""
@@ -172,9 +183,11 @@ class SpotCheckEvidence(Evidence):
         return member.is_in_rotation and bool(has_slipped or member.standing.strikes or self._canaries.failing(member))
 
 
-async def try_scoring(client: EngineClient, model: ModelPolicy, prompt_tokens: int) -> Ending:
-    """The largest request that a spot check could make."""
-    scorer = Scorer(client, SCORING[model.engine], naming(model))
+async def try_scoring(
+    client: EngineClient, model: ModelPolicy, prompt_tokens: int, sound: Sequence[bool] = ()
+) -> Ending:
+    """The largest request that a spot check could make. `sound` says which ranks behind the port may get it."""
+    scorer = Scorer(client, SCORING[model.engine], naming(model), sound)
     if await scorer.has_a_queue():
         return Ending.UNANSWERED
     if not (text := await scorer.tokens_of_text(filler(512))):
