@@ -7,6 +7,7 @@ from inferenceguard_filters.attempts.liveness import is_frozen, read_counters, s
 from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_filters.engine_client import EngineClient
 from inferenceguard_filters.engines import profile_for
+from inferenceguard_filters.engines.rank_metrics import counters_by_rank
 from inferenceguard_operator.health import ranks
 from inferenceguard_operator.health.evidence.hangs import LOOK_SECONDS, Inactivity
 from inferenceguard_operator.health.pool import Pool
@@ -23,7 +24,7 @@ async def look(policy: Policy, pool: Pool, member: Member, clock: Callable[[], f
             rank.file(Inactivity).note_frozen(asked_at, clock())
         return
     on_port = pool.on_its_port(member)
-    readings = zip(on_port, ranks.counters_by_rank(b"".join(pages), len(on_port)), strict=True)
+    readings = zip(on_port, counters_by_rank(b"".join(pages), len(on_port)), strict=True)
     still = [one for one, own in readings if not hangs.note_counters(one, own, clock())]
     # The engine's own word is for any of its ranks.
     still = [one for one in still if len(on_port) == 1 or not one.file(ranks.OwnCounters).exist]

@@ -13,15 +13,14 @@ from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 from pydantic import ValidationError
 
-from inferenceguard_filters.attempts.liveness import read_counters, read_page, says_it_works
+from inferenceguard_filters.attempts.liveness import read_page
 from inferenceguard_filters.contract.jsontext import Json, as_object
 from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_filters.contract.reports import Ending, Report
 from inferenceguard_filters.engine_client import EngineClient
-from inferenceguard_filters.engines.rank_metrics import counters_by_rank
 from inferenceguard_filters.spot_checks import scorer
 from inferenceguard_filters.telemetry.logs import describe_bug
-from inferenceguard_operator.health import comparisons, metrics, ranks, roles, samples, status
+from inferenceguard_operator.health import comparisons, metrics, roles, samples, status
 from inferenceguard_operator.health.asking import Asker
 from inferenceguard_operator.health.cache_canary import CachedPrompts
 from inferenceguard_operator.health.canaries import (
@@ -37,6 +36,8 @@ from inferenceguard_operator.health.events import Event, Restart
 from inferenceguard_operator.health.evidence.agreement import Sampling
 from inferenceguard_operator.health.evidence.hangs import LOOK_SECONDS, Inactivity
 from inferenceguard_operator.health.evidence.spot_checks import try_scoring
+from inferenceguard_operator.health.looks import look
+from inferenceguard_operator.health.machine import Stage
 from inferenceguard_operator.health.pool import Pool
 from inferenceguard_operator.health.probe import USER_AGENT
 from inferenceguard_operator.health.results import CanaryRun
@@ -87,6 +88,8 @@ class _Watched:
     """The groups on which an adapter is being checked, likewise alongside."""
     looking: set[Member] = field(default_factory=set)
     """Those whose counters are being read."""
+    silent: set[Member] = field(default_factory=set)
+    """Those that the log has called so."""
     is_scoring: bool = False
     """A group is having its first try at a spot check."""
     view: View | None = None
@@ -339,18 +342,8 @@ class Monitor(Collector):
                 tasks.create_task(self._run_canary(watched, member, canary))
 
     async def _look(self, watched: _Watched, member: Member) -> None:
-        policy, hangs = watched.policy, watched.pool.hangs
-        clients = [EngineClient(one, policy.access, LOOK_SECONDS, USER_AGENT) for one in member.group.addresses]
         try:
-            counters = b"".join(await asyncio.gather(*map(read_counters, clients)))
-            on_port = watched.pool.on_its_port(member)
-            readings = zip(on_port, counters_by_rank(counters, len(on_port)), strict=True)
-            still = [one for one, own in readings if not hangs.note_counters(one, own, self._clock())]
-            # The engine's own word is for any of its ranks.
-            still = [one for one in still if len(on_port) == 1 or not one.file(ranks.OwnCounters).exist]
-            if still and any(await asyncio.gather(*(says_it_works(client, policy) for client in clients))):
-                for one in still:
-                    hangs.note_work(one, self._clock())
+            await look(watched.policy, watched.pool, member, self._clock)
         finally:
             watched.looking.discard(member)
 
@@ -360,6 +353,8 @@ class Monitor(Collector):
             events, has_news = events + pool.events, has_news or pool.has_news
             pool.events, pool.has_news = [], False
         if events or has_news:
+            for one in watched.all:
+                _log_silences(name, one)
             before, watched.view = watched.view, watched.joined_view()
             if watched.view != before:
                 self.on_change(name)
@@ -371,6 +366,19 @@ class Monitor(Collector):
             self.on_event(name, event)
         for restart in restarts:
             self.on_restart(name, restart)
+
+
+def _log_silences(guard: str, watched: _Watched) -> None:
+    """They make no Events, since every long prefill would. A silence that ends in a conviction is told of by that."""
+    pool, before = watched.pool, watched.silent
+    watched.silent = {member for member in pool.serving if member.standing.stage is Stage.SILENT}
+    for member in before ^ watched.silent:
+        title, extra = member.group.title, {"fields": {"guard": guard, "reason": "Silent", "group": member.group.name}}
+        if member in watched.silent:
+            effect = " It gets no new requests, and keeps those that it has." if pool.acts else ""
+            _log.warning("%s shows no sign of work, but may only be busy.%s", title, effect, extra=extra)
+        elif member.standing.stage is Stage.SERVING:
+            _log.info("%s is no longer silent.", title, extra=extra)
 
 
 def _waiting(watched: _Watched, now: float) -> list[Member]:
