@@ -35,6 +35,44 @@ def test_render_has_the_route_to_a_fallback(tmp_path, capsys):
     assert "name: fallback/a/small" in capsys.readouterr().out
 
 
+def rendered(document, tmp_path, capsys):
+    (file := tmp_path / "guard.yaml").write_text(yaml.safe_dump(document))
+    assert main(["render", "-f", str(file), "--upstream", "192.0.2.1:8000", "-o", "json"]) == 0
+    printed = capsys.readouterr()
+    return json.loads(printed.out), printed.err
+
+
+@pytest.mark.parametrize(
+    ("tls", "name", "authorities"),
+    [
+        ({}, "llama.a.svc", "<the system's authorities>"),
+        ({"caSecretRef": {"name": "ca"}, "serverName": "my.engine"}, "my.engine", "<ca.crt in the Secret ca>"),
+    ],
+)
+def test_render_shows_tls_to_the_replicas(tls, name, authorities, tmp_path, capsys):
+    document = guard("a", "llama", backend={"service": {"name": "llama", "port": 8000}, "tls": tls})
+    config, _ = rendered(document, tmp_path, capsys)
+    (context,) = [one["transport_socket"]["typed_config"] for one in config["clusters"] if one["name"] == "a/llama"]
+    trusted = context["common_tls_context"]["validation_context"]["trusted_ca"]
+    assert (context["sni"], trusted) == (name, {"inline_string": authorities})
+    assert "attempt-tls" in json.dumps(config["endpoints"])
+
+
+def test_render_shows_a_pools_picker_and_says_what_it_assumed(tmp_path, capsys):
+    document = guard("a", "llama") | {"spec": {"backend": {"inferencePool": {"name": "pool"}}}}
+    config, remarks = rendered(document, tmp_path, capsys)
+    for section in ("clusters", "endpoints", "routes"):
+        assert '"picker/a/llama"' in json.dumps(config[section])
+    assert "<the picker's Pod>" in json.dumps(config["endpoints"])
+    assert "a/llama: No InferencePool is read, so its picker is a placeholder" in remarks
+
+
+@pytest.mark.parametrize(("engine", "is_idle"), [("Ollama", True), ("vLLM", False)])
+def test_render_notes_a_setting_that_can_have_no_effect(engine, is_idle, tmp_path, capsys):
+    _, remarks = rendered(guard("a", "llama", model={"engine": engine}, responses={"resume": True}), tmp_path, capsys)
+    assert ("a/llama: responses.resume has no effect" in remarks) is is_idle
+
+
 def test_render_prints_the_snippet_for_an_envoy_configured_by_hand(tmp_path, capsys):
     (file := tmp_path / "guard.yaml").write_text(yaml.safe_dump(guard("a", "llama", failurePolicy="FailClosed")))
     assert main(["render", "-f", str(file), "--snippet"]) == 0

@@ -4,7 +4,8 @@
     kubectl get ig -A -o yaml | inferenceguard render -f - --only routes
     inferenceguard render -f guard.yaml --snippet
 
-It asks no engine: what a guard leaves out comes from its status, if the file has one.
+It asks no engine: what a guard leaves out comes from its status, if the file has one. What only a cluster
+knows, such as a Secret's certificates or a picker's address, is a <placeholder>.
 """
 
 import argparse
@@ -39,9 +40,9 @@ def execute(arguments: argparse.Namespace) -> None:
     if arguments.snippet:
         print(as_text(snippets(guards, arguments.processor), arguments.output), end="")
         return
-    config, problems = render(distinct(guards), arguments.upstream)
-    for problem in problems:
-        print(f"inferenceguard: {problem}", file=sys.stderr)
+    config, remarks = render(distinct(guards), arguments.upstream)
+    for remark in remarks:
+        print(f"inferenceguard: {remark}", file=sys.stderr)
     print(as_text({section: config[section] for section in arguments.only or _SECTIONS}, arguments.output), end="")
 
 

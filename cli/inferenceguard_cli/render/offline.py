@@ -1,30 +1,36 @@
 """The operator's translation, fed from a file, for `inferenceguard render`."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import yaml
 from pydantic import ValidationError
 
 from inferenceguard_filters.contract.jsontext import Json
+from inferenceguard_filters.contract.policy.access import Tls
 from inferenceguard_filters.contract.policy.model import ModelPolicy
 from inferenceguard_filters.programs.addresses import Address
 from inferenceguard_filters.programs.problems import UserError
 from inferenceguard_operator.attach import envoy_snippet
-from inferenceguard_operator.model import fallbacks
+from inferenceguard_operator.model import fallbacks, idle_settings
 from inferenceguard_operator.model.claims import place_on_gateway
 from inferenceguard_operator.model.guarded import Guarded
 from inferenceguard_operator.model.learned import recall
 from inferenceguard_operator.model.objects import Resource
-from inferenceguard_operator.plan import plan_for
+from inferenceguard_operator.model.tls import usual_server_name
+from inferenceguard_operator.plan import Picker, PickerServer, plan_for
 from inferenceguard_operator.settings import Settings
 from inferenceguard_operator.spec import Guard
 from inferenceguard_operator.spec.status import Status
 from inferenceguard_operator.xds import protos, shared, snapshot
 
+_SOME_PICKER = Picker((PickerServer(Address("<the picker's Pod>", 9002), uses_tls=True),))
+_POOL_NOT_READ = "No InferencePool is read, so its picker is a placeholder, with TLS and the failureMode FailClose."
+
 
 def render(guards: Sequence[Guard], replicas: Sequence[str]) -> tuple[dict[str, list[Json]], list[str]]:
-    """The config by section, and what would keep a guard from being accepted."""
+    """The config by section, and what would keep a guard from being accepted, or a setting from taking effect."""
     model, settings = list(place_on_gateway(fallbacks.link([_guarded(one, replicas) for one in guards]))), Settings()
     tenants = [guarded.tenant for guarded in model if guarded.tenant]
     plans = [tenant.plan for tenant in tenants]
@@ -36,7 +42,7 @@ def render(guards: Sequence[Guard], replicas: Sequence[str]) -> tuple[dict[str, 
         "listeners": envoy[protos.LISTENER],
         "routes": envoy[protos.ROUTES],
     }
-    return config, [f"{guarded.resource.key}: {problem.message}" for guarded in model for problem in guarded.problems]
+    return config, [f"{guarded.resource.key}: {remark}" for guarded in model for remark in _remarks(guarded)]
 
 
 def snippets(guards: Sequence[Guard], processor: Address) -> Json:
@@ -61,4 +67,20 @@ def _guarded(guard: Guard, replicas: Sequence[str]) -> Guarded:
         raise UserError(f"The status of {guard.key} is not one that this version writes. Remove it.") from None
     resource = Resource(guard.metadata.namespace, guard.metadata.name, guard.key, "", 1, "", status, guard, None)
     learned = recall(guard, status, None)
-    return Guarded(resource, plan=plan_for(guard, learned.model if learned else ModelPolicy(), replicas))
+    plan = plan_for(guard, learned.model if learned else ModelPolicy(), replicas).with_policy(tls=_tls(guard))
+    plan = replace(plan, picker=_SOME_PICKER if guard.spec.backend.inference_pool else None)
+    return Guarded(resource, notes=tuple(idle_settings.notes(guard.spec, plan.policy.model)), plan=plan)
+
+
+def _tls(guard: Guard) -> Tls | None:
+    if (wanted := guard.spec.backend.tls) is None:
+        return None
+    secret = wanted.ca_secret_ref
+    authorities = f"<{secret.key} in the Secret {secret.name}>" if secret else "<the system's authorities>"
+    return Tls(authorities=authorities, server_name=wanted.server_name or usual_server_name(guard))
+
+
+def _remarks(guarded: Guarded) -> Iterator[str]:
+    yield from (*(problem.message for problem in guarded.problems), *guarded.notes)
+    if guarded.plan and guarded.plan.picker:
+        yield _POOL_NOT_READ

@@ -17,12 +17,16 @@ def resolve_tls(guard: Guard, objects: Objects) -> tuple[Tls | None, Problem | N
     if (wanted := backend.tls) is None:
         return None, None
     hosts = dict(objects.hosts.get(guard.key, {}))
-    name = wanted.server_name or ("" if objects.settings.is_local else f"{backend.name}.{namespace}.svc")
+    name = wanted.server_name or ("" if objects.settings.is_local else usual_server_name(guard))
     found = _authorities(objects, namespace, wanted.ca_secret_ref) if wanted.ca_secret_ref else None
     if isinstance(found, Problem):
         problem = found._replace(message=f"{found.message} {_NOBODY_IS_TRUSTED}")
         return Tls(authorities="", server_name=name, hosts=hosts), problem
     return Tls(authorities=found, server_name=name, hosts=hosts), None
+
+
+def usual_server_name(guard: Guard) -> str:
+    return f"{guard.spec.backend.name}.{guard.metadata.namespace}.svc"
 
 
 def _authorities(objects: Objects, namespace: str, wanted: SecretKeyRef) -> str | Problem:
