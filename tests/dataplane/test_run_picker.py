@@ -67,6 +67,7 @@ def test_the_wrong_scheme_is_named_and_the_guards_failure_policy_decides(tls):
     ("flag", "message"),
     [
         ("grpc://127.0.0.1:9002", "only http:// and https://"),
+        ("127.0.0.1:9002", "--picker 127.0.0.1:9002 needs https://"),
         ("other=https://127.0.0.1:9002", "No guard uses --picker"),
     ],
 )

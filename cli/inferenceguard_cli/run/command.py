@@ -21,6 +21,7 @@ from pathlib import Path
 from inferenceguard_filters.processor import quota_store
 from inferenceguard_filters.programs.addresses import Address
 from inferenceguard_filters.programs.commands import whole_number
+from inferenceguard_filters.programs.problems import UserError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -45,10 +46,12 @@ async def execute(arguments: argparse.Namespace) -> None:
     from inferenceguard_cli.upstreams import api_key, parse_upstream, read_authorities
     from inferenceguard_filters.telemetry import logs
 
-    given = map(_named, arguments.upstream)
+    given, pickers = map(_named, arguments.upstream), [_named(one) for one in arguments.picker]
+    if bare := [url for _, url in pickers if "://" not in url]:  # Unlike engines, pickers have TLS by default.
+        raise UserError(f"--picker {bare[0]} needs https://, as llm-d's does by default, or else http://.")
     options = Options(
         upstreams=tuple(dict.fromkeys((name, parse_upstream(url)) for name, url in given)),
-        pickers=tuple((name, parse_upstream(url, "--picker")) for name, url in map(_named, arguments.picker)),
+        pickers=tuple((name, parse_upstream(url, "--picker")) for name, url in pickers),
         listen=arguments.listen,
         file=arguments.file,
         tokenizer=arguments.tokenizer,
