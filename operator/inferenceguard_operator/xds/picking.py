@@ -76,7 +76,9 @@ def _ask() -> Json:
         forward_rules={"disallowed_headers": {"patterns": [{"prefix": wire.PREFIX}]}},
         mutation_rules={"disallow_expression": {"regex": f"(?i){wire.PREFIX}.*|:path|:status"}},
         route_cache_action="RETAIN",
-        message_timeout=f"{wire.MAX_MESSAGE_TIMEOUT_SECONDS}s",  # It may keep a request in its queue.
+        # It may keep a request in its queue. A shorter time would bound nothing: Envoy starts no such timer for a
+        # full-duplex body, and stops the listener's request_timeout as soon as the request has arrived.
+        message_timeout=f"{wire.MAX_MESSAGE_TIMEOUT_SECONDS}s",
     )
     return ask | {"disabled": True}
 
