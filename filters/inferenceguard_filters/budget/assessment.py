@@ -114,6 +114,7 @@ def assess(request: Request, budget: Budget, counts: Sequence[Count], doubted_to
         doubted_prompt_tokens=doubted_tokens if comparable else None,
         context_length=request.own_window or budget.context_length,
         engine_cuts_prompts=profile.cuts_prompts,
+        cutting_is_allowed=budget.serves_overflow,
     )
     tokenized = (count for count in counts if count.exact or count.guess or count.doubt)
     return Admission(

@@ -30,7 +30,8 @@ def during(answer: Answer, facts: Facts) -> Fault | None:
         cause = f"The engine read {read} tokens of the prompt, which is all that it has room for."
     else:
         return None
-    kind = Fault if _is_at_an_edge(read, facts) or _is_short_of_the_words(read, facts) else Slip
+    is_certain = _is_at_an_edge(read, facts) or _is_short_of_the_words(read, facts)
+    kind = Fault if is_certain and not facts.cutting_is_allowed else Slip
     return kind(Code.PROMPT_TRUNCATED, f"{cause} Raise the engine's limit, or send less.")
 
 

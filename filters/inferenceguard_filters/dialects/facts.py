@@ -97,3 +97,5 @@ class Facts(Frozen):
     """The window that applies to this request."""
     engine_cuts_prompts: bool = False
     """The engine is known to cut prompts silently, and to report how much it then read."""
+    cutting_is_allowed: bool = False
+    """The engine's owner has told it to cut what does not fit, so a cut prompt breaks no promise."""

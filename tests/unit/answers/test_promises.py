@@ -214,6 +214,11 @@ def test_a_prompt_that_was_cut(words, read, expected):
     assert verdict("chat", said, prompt="tide " * words, prompt_tokens=3000) == expected
 
 
+def test_a_cut_that_the_engines_owner_allows_is_only_observed():
+    said = Said(["The moon."], prompt_tokens=2048)
+    assert verdict("chat", said, prompt_tokens=3000, cutting_is_allowed=True) == "observed"
+
+
 @both_ways
 @pytest.mark.parametrize("role", ["system", "user"])
 @table(
