@@ -21,8 +21,7 @@ _FULL_QUEUE_SECONDS = 0.1
 _FILLING_LEVEL = 0.25
 """It is low, because an engine can be asked for larger chunks only before a stream begins."""
 _PATIENCE_TICKS = 4
-_FIRST_SHED_SHARE, _MAX_SHED_SHARE = 0.01, 0.15
-"""Of the streams, in one tick. The share doubles while shedding does not help, so a brief hitch costs few streams."""
+_SHED_SHARE = 0.15
 _FEW_STREAMS = 32
 """So few are never the reason for falling behind."""
 
@@ -37,7 +36,6 @@ class Load:
         self._arrivals = 0
         self._behind_ticks = 0
         self._to_shed = 0
-        self._shed_share = _FIRST_SHED_SHARE
 
     @property
     def backed_up(self) -> bool:
@@ -61,9 +59,8 @@ class Load:
         self.level += _SMOOTHING * (min(now, _MAX_LEVEL) - self.level)
         is_behind = self.level >= 1 and self.streams > _FEW_STREAMS
         self._behind_ticks = self._behind_ticks + 1 if is_behind else 0
-        self._shed_share = self._shed_share if is_behind else _FIRST_SHED_SHARE
         must_shed = now >= 1 and self._behind_ticks >= _PATIENCE_TICKS
-        self._to_shed = math.ceil(self.streams * self._shed_share) if must_shed else 0
+        self._to_shed = math.ceil(self.streams * _SHED_SHARE) if must_shed else 0
 
     def sheds(self, *, metered: bool) -> bool:
         """Whether to let go of the stream at hand.
@@ -74,8 +71,6 @@ class Load:
         if not self._to_shed or (metered and self._behind_ticks < 2 * _PATIENCE_TICKS):
             return False
         self._to_shed -= 1
-        if not self._to_shed:
-            self._shed_share = min(2 * self._shed_share, _MAX_SHED_SHARE)
         return True
 
     async def follow(self) -> None:
