@@ -105,6 +105,7 @@ def _server(url: str, password: str | None) -> redis.Redis:
         # Callers set the deadlines. The client's own would cost a task for each command.
         timeout=None,
         socket_timeout=None,
+        socket_connect_timeout=None,
         # It must not resend a command whose reply was lost: a reservation would count twice.
         # The errors listed close the connection, so that after a failover the next one finds the new primary.
         retry=Retry(NoBackoff(), 0, (redis.ConnectionError, redis.TimeoutError, redis.ReadOnlyError)),
