@@ -1,5 +1,6 @@
 """What a request's headers tell, before its body is read, and where the request goes."""
 
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -28,6 +29,11 @@ class Arrival:
     """Only one replica can serve it, and Envoy asks each in turn."""
     digest: str = ""
     """Of the body, once that has been read."""
+
+    @property
+    def spread(self) -> int:
+        """Spreads requests evenly over a list of choices. It is the same for each attempt, in every worker."""
+        return zlib.crc32(self.request_id.encode(errors="replace"))
 
     @property
     def first_guard(self) -> str:

@@ -3,7 +3,6 @@
 Envoy retries an answer that has the header `wire.RETRY`, and the OpenAI and Anthropic SDKs obey `wire.SHOULD_RETRY`.
 """
 
-import zlib
 from collections.abc import Container, Mapping
 
 from inferenceguard_filters.attempts import fallback
@@ -91,7 +90,7 @@ def replica_for(arrival: Arrival, model: str, dead: Container[str], doubted: Con
     for chosen in (*arrival.chosen_before, arrival.replica):
         lacks_model = model in arrival.policy.holders and chosen not in candidates
         if chosen in tried or chosen in dead or lacks_model or (tried and chosen in doubted):
-            start = zlib.crc32(arrival.request_id.encode(errors="replace")) % len(candidates)
+            start = arrival.spread % len(candidates)
             others = [*candidates[start:], *candidates[:start]]
             if tried:
                 others.sort(key=lambda one: one in doubted)

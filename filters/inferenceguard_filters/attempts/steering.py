@@ -1,6 +1,5 @@
 """Which data-parallel rank and which prefill worker an attempt gets. While all is well, neither is our choice."""
 
-import zlib
 from typing import NamedTuple
 
 from inferenceguard_filters.attempts.arrival import Arrival
@@ -36,16 +35,15 @@ def steering_for(arrival: Arrival, api: str) -> Steering:
     given = Steering(rank, headers.get(PREFILLER, ""))
     if not (arrival.can_retry and policy.enforce):
         return given
-    spread = zlib.crc32(arrival.request_id.encode(errors="replace"))
     ranks = policy.workers.ranks.get(arrival.replica, ())
     sound = [one for one, is_sound in enumerate(ranks) if is_sound]
     if sound and not all(ranks) and api in _PINNED_APIS and rank not in sound:
         # llm-d's sidecar would pass the header on to a prefill worker that may have no such rank.
-        return Steering(sound[(spread + arrival.attempt) % len(sound)])
+        return Steering(sound[(arrival.spread + arrival.attempt) % len(sound)])
     prefillers = policy.workers.prefillers
     if not given.prefill or prefillers is None:
         return given
-    start = spread % max(len(prefillers), 1)
+    start = arrival.spread % max(len(prefillers), 1)
     in_turn = sorted((*prefillers[start:], *prefillers[:start]), key=lambda one: one != given.prefill)
     untried = in_turn[arrival.attempt - 1 if arrival.is_retry else 0 :]
     return Steering(rank, untried[0] if untried else "")
