@@ -3,13 +3,9 @@
 The operator has the chart's own RBAC. Traffic passes an Envoy that gets all of its config from that controller.
 """
 
-import json
-import os
 import threading
 import time
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import pytest
 import yaml
@@ -19,45 +15,45 @@ from rigs import cases
 from rigs import gateway_api as api
 from rigs.apiserver import api_server
 from rigs.client import CHAT, ask, question
-from rigs.engine import GOOD_TOKENS, Engine, chat_reply, chat_stream, empty, healthy
+from rigs.engine import GOOD_TOKENS, chat_reply, chat_stream
+from rigs.envoy_gateway import ENVOY, envoy_gateway_controller, its_envoy
 from rigs.envoy_gateway import NAMESPACE as CONTROLLERS_NAMESPACE
-from rigs.envoy_gateway import URL, config_in_force, envoy_gateway_controller, its_envoy
 from rigs.foreign_envoy import RECORDING, UNGUARDED_PREFIX
-from rigs.gateway import guard_document
 from rigs.gateway_crds import holds
-from rigs.install import NAMESPACE, RELEASE, Operator, installed
-from rigs.manifests import condition, endpoint_slice, guard, status_when
+from rigs.install import NAMESPACE
+from rigs.manifests import condition, status_when
 from rigs.private_network import private_network
 from rigs.processes import wait_until
+from rigs.real_gateway import (
+    CASES,
+    JUDGED,
+    NO_TIMEOUT,
+    PROCESSORS,
+    UNJUDGED,
+    assert_as_recorded,
+    by_user,
+    llama,
+    new,
+    open_gateway,
+    processors_endpoints,
+    route,
+    team_with_a_model,
+)
+from rigs.steady import steady_requests
 
 CONTROLLER = "example.com/renamed"
 GROUP = "gateway.envoyproxy.io"
-PROCESSORS = f"{RELEASE}-processor"
-NO_TIMEOUT = {"request": "0s"}
-JUDGED, UNJUDGED = 502, 200
+URL, fate, attach, open_stream = ENVOY.url, ENVOY.fate, ENVOY.attach, ENVOY.open_stream
 
 pytestmark = pytest.mark.timeout(900)
-
-
-def new(thing):
-    thing["metadata"].pop("creationTimestamp")
-    thing.pop("status", None)
-    return thing
 
 
 def theirs(kind, key, **spec):
     return new(api.thing(f"{GROUP}/v1alpha1", kind, key, spec))
 
 
-def route(name, *rules):
-    for one in rules:
-        one["backendRefs"][0]["name"] = "llama"
-    return new(api.route(f"team/{name}", rules))
-
-
 def gateway(*more_listeners):
-    listeners = [one | {"allowedRoutes": {"namespaces": {"from": "All"}}} for one in (api.HTTP, *more_listeners)]
-    gateway_class, main = map(new, api.gateway("edge", listeners=listeners))
+    gateway_class, main = open_gateway(*more_listeners)
     proxy = {"group": GROUP, "kind": "EnvoyProxy", "namespace": CONTROLLERS_NAMESPACE, "name": "edge"}
     gateway_class["spec"] = {"controllerName": CONTROLLER, "parametersRef": proxy}
     return gateway_class, main
@@ -69,61 +65,26 @@ def envoy_proxy(drain="3s", **spec):
     return theirs("EnvoyProxy", f"{CONTROLLERS_NAMESPACE}/edge", concurrency=1, shutdown=shutdown, **spec)
 
 
-def llama(*targets, name="llama", **spec):
-    references = [api.target("HTTPRoute", *one.split("#")) for one in targets or ["llama"]]
-    defaults = {"model": guard_document()["spec"]["model"], "health": {"canaries": []}, "failurePolicy": "FailClosed"}
-    return guard("team", name, "llama", targetRefs=references, **defaults | spec)
-
-
-def processors_endpoints(install, pods=("gateway",)):
-    found = endpoint_slice(NAMESPACE, PROCESSORS, PROCESSORS, install.ports["attached"], pods)
-    found["ports"][0]["name"] = "grpc"
-    return found
-
-
-def by_user(request):
-    return empty(request) if request.json.get("user") == "unlucky" else healthy(request)
-
-
 @pytest.fixture(scope="module")
-def _network():
-    with private_network():
-        yield
-
-
-@pytest.fixture(scope="module")
-def _engine(_network):
-    with Engine(address=("0.0.0.0", 0)) as engine:
-        yield engine
-
-
-@pytest.fixture
-def engine(_engine):
-    _engine.play(by_user)
-    return _engine
-
-
-@pytest.fixture(scope="module")
-def install(tmp_path_factory, _engine):
+def install(tmp_path_factory):
     folder = tmp_path_factory.mktemp
     with (
+        private_network(),
         api_server() as cluster,
         envoy_gateway_controller(cluster, folder("controller"), CONTROLLER),
-        installed(cluster, folder("install"), "--set=attach.enabled=true") as install,
+        team_with_a_model(cluster, folder("install")) as install,
     ):
-        operator = install.start_operator(Operator())
-        install.send_reviews_to(operator)
-        install.start_gateway(operator, attached_host="192.0.2.1")
-        for namespace in ("edge", "team"):
-            install.create_namespace(namespace)
-        install.serve("team", "llama", _engine)
         routes = route("llama", api.rule(timeouts=NO_TIMEOUT)), route("other", api.rule(path=UNGUARDED_PREFIX))
-        cluster.apply(processors_endpoints(install), envoy_proxy(), *gateway(), *routes)
+        cluster.apply(envoy_proxy(), *gateway(), *routes)
         with its_envoy(cluster, folder("envoy")) as install.their_envoy:
             wait_until(lambda: ask(URL, question()).status == 200, "the team's own route to work", 180)
             yield install
-        assert "forbidden" not in operator.program.output(), "the chart's RBAC is missing a right"
-        assert "Traceback" not in operator.program.output()
+
+
+@pytest.fixture
+def engine(install):
+    install.engine.play(by_user)
+    return install.engine
 
 
 @pytest.fixture
@@ -131,57 +92,8 @@ def cluster(install):
     return install.cluster
 
 
-def fate(prefix=""):
-    """Of a request that the engine answers with nothing."""
-    return ask(URL, question(user="unlucky", stream=True), prefix + CHAT).status
-
-
-def attach(cluster, resource, prefix=""):
-    cluster.apply(resource)
-    status = status_when(cluster, "team", resource["metadata"]["name"], 120, Programmed="Programmed", Counting="Exact")
-    wait_until(lambda: fate(prefix) == JUDGED, "the gateway to call the guard")
-    fails_open = resource["spec"]["failurePolicy"] == "FailOpen"
-    wait_until(lambda: ("failure_mode_allow" in json.dumps(config_in_force()["listener"])) == fails_open, "its policy")
-    return status
-
-
 def limits(cluster):
     return condition(status_when(cluster, "team", "llama")["ancestors"][0], "Limited")["message"]
-
-
-@contextmanager
-def steady_requests():
-    stop, statuses = threading.Event(), Counter()
-
-    def call():
-        while not stop.wait(0.05):
-            statuses[ask(URL, question()).status] += 1
-
-    with ThreadPoolExecutor(1) as pool:
-        calling = pool.submit(call)
-        try:
-            yield
-        finally:
-            stop.set()
-    calling.result()
-    assert statuses.keys() == {200}, statuses
-
-
-@contextmanager
-def open_stream(engine):
-    """It must arrive whole, however long it is held."""
-    begun, go_on = threading.Event(), threading.Event()
-    reply = chat_stream([*GOOD_TOKENS, lambda: go_on.wait(300), " Yes."])
-    engine.play(lambda request: reply if request.json.get("user") == "patient" else by_user(request))
-    with ThreadPoolExecutor(1) as pool:
-        request = question(user="patient", stream=True)
-        asking = pool.submit(ask, URL, request, on_piece=lambda _: begun.set(), timeout=300)
-        try:
-            assert begun.wait(60)
-            yield
-        finally:
-            go_on.set()
-    assert (asking.result().cut, asking.result().body) == (False, reply.body)
 
 
 def test_the_default_buffer_is_refused(cluster, engine):
@@ -210,7 +122,7 @@ def test_a_policy_that_the_gateway_rejects_raises_no_buffer(cluster):
 
 def test_attaching_fails_no_request_and_guards_only_the_target(cluster, engine):
     """It fails open at first, since the gateway may use the filter a moment before it knows the processors."""
-    with steady_requests():
+    with steady_requests(URL, pause=0.05):
         attach(cluster, llama(failurePolicy="FailOpen"))
         attach(cluster, llama())
     assert fate(UNGUARDED_PREFIX) == UNJUDGED
@@ -219,16 +131,13 @@ def test_attaching_fails_no_request_and_guards_only_the_target(cluster, engine):
 
 
 def test_the_quick_tests_run_on_what_the_controller_makes(cluster):
-    """With INFERENCEGUARD_RECORD=1, this writes the recording again."""
     wanted = api.attached([*api.ready("envoy-gateway"), api.route()], fail_closed=True).objects[-1]["spec"]
     (policy,) = cluster.get("envoyextensionpolicies", namespace="team")
     wanted["extProc"][0]["backendRefs"] = policy["spec"]["extProc"][0]["backendRefs"]
     assert holds(policy["spec"], wanted)
-    config = {"policy": wanted, **config_in_force()}
+    config = {"policy": wanted, **ENVOY.config_in_force()}
     config["clusters"] = {name: one for name, one in config["clusters"].items() if "/team/" in name}
-    if os.environ.get("INFERENCEGUARD_RECORD"):
-        RECORDING.write_text(json.dumps(config, indent=1, sort_keys=True) + "\n")
-    assert config == json.loads(RECORDING.read_text())
+    assert_as_recorded(config, RECORDING)
 
 
 def test_port_9003_is_open_to_the_gateways_pods(cluster):
@@ -238,11 +147,7 @@ def test_port_9003_is_open_to_the_gateways_pods(cluster):
     assert any(peer["podSelector"]["matchLabels"].items() <= labels.items() for peer in rule["from"])
 
 
-@pytest.mark.parametrize(
-    "case",
-    [case for case in cases.load("core", "field") if not case.keys() & {"peer", "spec"}],
-    ids=lambda case: case["id"],
-)
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["id"])
 def test_case(install, engine, case):
     cases.play(case, URL, engine, retries=False)
 
@@ -334,7 +239,7 @@ def test_removing_one_of_two_targets_fails_no_answer(cluster, engine):
     """The other target keeps the gateway's cluster for the processors, so there is nothing to wait for."""
     cluster.apply(new(api.client_policy()))
     attach(cluster, llama("llama", "other", failurePolicy="FailOpen"), UNGUARDED_PREFIX)
-    with steady_requests(), open_stream(engine):
+    with steady_requests(URL, pause=0.05), open_stream(engine):
         cluster.apply(llama("other", failurePolicy="FailOpen"))
         wait_until(lambda: fate() == UNJUDGED, "the route to be left")
 
@@ -344,20 +249,20 @@ def test_a_guard_that_is_deleted_or_left_with_no_target_fails_no_answer(cluster,
     """The gateway resets its open calls to the processors as soon as the policy goes."""
     cluster.apply(new(api.client_policy()), envoy_proxy("15s"))
     attach(cluster, llama(failurePolicy="FailOpen"))
-    with steady_requests():
+    with steady_requests(URL, pause=0.05):
         with open_stream(engine):
             cluster.kubectl(*leave, "ig", "llama", "--namespace=team")
             wait_until(lambda: fate() == UNJUDGED, "new requests to pass")
             time.sleep(5)
         wait_until(lambda: not made_here(cluster), "its objects to go")
-        wait_until(lambda: "ext_proc" not in json.dumps(config_in_force()["listener"]), "its filter to go")
+        wait_until(lambda: not ENVOY.listener_has("ext_proc"), "its filter to go")
     assert fate() == UNJUDGED
 
 
 def test_deleting_a_guard_that_fails_closed_refuses_no_request(cluster, engine):
     cluster.apply(new(api.client_policy()), envoy_proxy())
     attach(cluster, llama())
-    with steady_requests():
+    with steady_requests(URL, pause=0.05):
         cluster.kubectl("delete", "ig", "llama", "--namespace=team")
         wait_until(lambda: not made_here(cluster), "its objects to go")
-        wait_until(lambda: "ext_proc" not in json.dumps(config_in_force()["listener"]), "its filter to go")
+        wait_until(lambda: not ENVOY.listener_has("ext_proc"), "its filter to go")

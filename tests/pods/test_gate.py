@@ -1,18 +1,15 @@
 """The readiness gate under the real controllers and kubelet, behind a plain Service, with no gateway pods."""
 
-import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import pytest
 
 from inferenceguard_operator.workloads.pods import GATE
-from rigs.client import ask, question
-from rigs.engine import GOOD_TOKENS
 from rigs.install import CHART, COMMAND, NAMESPACE, RELEASE
 from rigs.manifests import condition, guard, service, status_when
 from rigs.node.release import create_team, engine_pod, image_flag, pods, value_flags
 from rigs.processes import output_of, wait_until
+from rigs.steady import steady_requests
 
 TEAM = "team-g"
 KINDS = ("Deployment", "StatefulSet")
@@ -60,25 +57,6 @@ def gates(cluster, name):
     }
 
 
-@contextmanager
-def only_good_answers(url):
-    stop, answers = threading.Event(), []
-
-    def call():
-        while not stop.wait(0.1):
-            seen = ask(url, question())
-            answers.append(seen.json["choices"][0]["message"]["content"] if seen.status == 200 else seen.status)
-
-    with ThreadPoolExecutor(1) as pool:
-        calling = pool.submit(call)
-        try:
-            yield
-        finally:
-            stop.set()
-    calling.result()
-    assert set(answers) == {"".join(GOOD_TOKENS)}
-
-
 def live_through_rollouts(cluster, kind):
     name = kind.lower()
     cluster.apply(service(TEAM, name, selector={"app": name}), guard(TEAM, name, health={"interval": "2s"}))
@@ -88,7 +66,7 @@ def live_through_rollouts(cluster, kind):
     roll(cluster, kind, "--port=8000")
     finish(cluster, name)
 
-    with only_good_answers(f"http://{name}.{TEAM}.svc:8000"):
+    with steady_requests(f"http://{name}.{TEAM}.svc:8000"):
         roll(cluster, kind, "--behaviour=garbage")
         status_when(cluster, TEAM, name, timeout=180, Healthy="ReplicasHeld")
         events = (

@@ -6,6 +6,7 @@ from rigs.install import CHART, NAMESPACE, RELEASE
 from rigs.node.release import SHARED, envoy_gateway, has_left, image_flag, live_streams, pods
 from rigs.node.upgrade import (
     LLAMA,
+    POOL,
     RESUMING,
     TEAM,
     assert_an_edit_takes_effect,
@@ -14,10 +15,10 @@ from rigs.node.upgrade import (
     installed,
     is_led_by,
     lasting_state,
-    steady_requests,
 )
 from rigs.processes import wait_until
 from rigs.released import LATEST
+from rigs.steady import steady_requests
 
 pytestmark = pytest.mark.timeout(1800)
 
@@ -39,7 +40,10 @@ def test_a_rollback_cuts_no_stream_and_keeps_guards_convictions_and_counters(clu
     assert sorted(before["pool replicas"].values()) == ["Healthy", "Quarantined"]
     gateway = (f"deployment/{RELEASE}-gateway", "--namespace", NAMESPACE)
     with envoy_gateway(cluster, TEAM) as theirs:
-        with steady_requests(), live_streams(cluster, TEAM, [LLAMA, SHARED, RESUMING, theirs]):
+        with (
+            steady_requests(LLAMA, POOL, max_tokens=20),
+            live_streams(cluster, TEAM, [LLAMA, SHARED, RESUMING, theirs]),
+        ):
             # The pause makes the mixed state last: the checkout's Envoy and processor, under released operators.
             cluster.kubectl("rollout", "pause", *gateway)
             cluster.helm("rollback", RELEASE, "--namespace", NAMESPACE)

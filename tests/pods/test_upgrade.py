@@ -15,6 +15,7 @@ from rigs.node.release import (
 )
 from rigs.node.upgrade import (
     LLAMA,
+    POOL,
     RESUMING,
     SPECS,
     TEAM,
@@ -24,10 +25,10 @@ from rigs.node.upgrade import (
     installed,
     is_led_by,
     lasting_state,
-    steady_requests,
 )
 from rigs.processes import wait_until
 from rigs.released import LATEST, field_paths, released_source, spec_and_status_schema
+from rigs.steady import steady_requests
 
 pytestmark = pytest.mark.timeout(1200)
 
@@ -61,7 +62,10 @@ def test_an_upgrade_cuts_no_stream_and_keeps_guards_convictions_and_counters(clu
     gateway = (f"deployment/{RELEASE}-gateway", "--namespace", NAMESPACE)
     with envoy_gateway(cluster, TEAM) as theirs:
         assert_guards_hold(theirs)
-        with steady_requests(), live_streams(cluster, TEAM, [LLAMA, SHARED, RESUMING, theirs] * 2):
+        with (
+            steady_requests(LLAMA, POOL, max_tokens=20),
+            live_streams(cluster, TEAM, [LLAMA, SHARED, RESUMING, theirs] * 2),
+        ):
             # The pause makes the mixed state last: the released Envoy and processor, under new operators.
             cluster.kubectl("rollout", "pause", *gateway)
             values = ("--reset-then-reuse-values", image_flag(cluster.product_image))

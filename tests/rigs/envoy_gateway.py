@@ -4,17 +4,15 @@ import base64
 import json
 import shutil
 import socket
-import urllib.request
 from contextlib import contextmanager
 
 from inferenceguard_cli.run.envoy import find_envoy
 from rigs.controllers import controller, source
 from rigs.processes import answers, output_of, running, wait_until
+from rigs.real_gateway import TheirEnvoy
 
 NAMESPACE = "envoy-gateway-system"
-URL = "http://127.0.0.1:10080"
-"""Where its Envoy has a Gateway's port 80."""
-_ADMIN = "http://127.0.0.1:19000"
+ENVOY = TheirEnvoy("http://127.0.0.1:10080", admin="http://127.0.0.1:19000")
 
 
 @contextmanager
@@ -73,24 +71,8 @@ def its_envoy(cluster, folder):
         (folder / name).write_text(moved(text))
     command = [find_envoy(), *map(moved, pod["containers"][0]["args"]), "--disable-hot-restart"]
     with running(command, folder / "log", grace_seconds=0) as envoy:
-        envoy.wait_until(lambda: answers(f"{_ADMIN}/ready"), "Envoy to be ready", 180)
+        envoy.wait_until(lambda: answers(f"{ENVOY.admin}/ready"), "Envoy to be ready", 180)
         yield envoy
-
-
-def config_in_force():
-    """The Gateway's listener and routes, and the clusters by name, as Envoy has them."""
-
-    def dump(resource, *path):
-        with urllib.request.urlopen(f"{_ADMIN}/config_dump?resource={resource}", timeout=30) as response:
-            found = json.load(response).get("configs", [])
-        for key in path:
-            found = [one[key] for one in found if key in one]
-        return [{key: value for key, value in one.items() if key != "@type"} for one in found]
-
-    (listener,) = (one for one in dump("dynamic_listeners", "active_state", "listener") if "ready" not in one["name"])
-    (routes,) = dump("dynamic_route_configs", "route_config")
-    clusters = {one["name"]: one for one in dump("dynamic_active_clusters", "cluster")}
-    return {"listener": listener, "routes": routes, "clusters": clusters}
 
 
 def _mount(secret, folder):

@@ -1,8 +1,5 @@
 """A release on the one-node cluster, with guards that use every field, and what its upgrade must keep."""
 
-import threading
-from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import yaml
@@ -149,27 +146,6 @@ def assert_an_edit_takes_effect(cluster, limit):
     cluster.apply(guard(TEAM, "pool", routing=None, **SPECS["pool"], budget={"maxOutputTokens": limit}))
     status_when(cluster, TEAM, "pool", 120, Programmed="Programmed")
     assert [ask(POOL, question(max_tokens=limit + over)).code for over in (0, 1)] == [None, "max_tokens_exceeded"]
-
-
-@contextmanager
-def steady_requests():
-    """Every one must succeed, each on a new connection."""
-    stop, outcomes = threading.Event(), Counter()
-
-    def call():
-        while not stop.wait(0.1):
-            for url in (LLAMA, POOL):
-                seen = ask(url, question(max_tokens=20))
-                outcomes[url, seen.status, seen.code] += 1
-
-    with ThreadPoolExecutor(1) as pool:
-        calling = pool.submit(call)
-        try:
-            yield
-        finally:
-            stop.set()
-    calling.result()
-    assert outcomes.keys() == {(LLAMA, 200, None), (POOL, 200, None)}, outcomes
 
 
 def is_led_by(cluster, image):
