@@ -41,6 +41,19 @@ _HARMONY = re.compile(
     r"(?:<\|start\|>assistant)?<\|channel\|>\w+<\|message\|>|analysis[A-Z].*assistantfinal", re.DOTALL
 )
 _ABOUT_CALLS = re.compile(r"(?:tool|function)[ _▁-]?call|markup|<function|<\||\braw\b|chat template", re.IGNORECASE)
+_ABOUT_FORM = re.compile(
+    r"\b(?:examples?(?!\.\w)|(?<!\.)json|payload|syntax|(?:what|which|the) format|looks? like|would (?:you )?(?:call|send)"
+    r"|(?:not|without|\w+n['’]t) (?:\w+ )?(?:run|call|execut|invok)(?:e|n?ing)?)\b"
+    r"|beispiel|e[jx]empl[eo]|esempio|пример|[示范範举舉]例|例[子えを]|예[시를제]",
+    re.IGNORECASE,
+)
+_ANNOUNCES_A_CALL = re.compile(
+    r"\b(?:let me|let['’]s|i['’]ll|i will|i need to|going to) (?!.{0,40}\b(?:show|give|write|illustrate)\b)",
+    re.IGNORECASE,
+)
+_LEAD_CHARS = 300
+_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"?')
+_PROSE_AFTER_CALL = re.compile(r"(?:[}\]]|\n```)[.,]?\s{1,8}[^\W\d_](?![\w.:-]{0,80}[{(])")
 _WORD = re.compile(r"[\w-]+")
 _CALL_ENDS = (">", "}", "]", ")")
 
@@ -48,7 +61,7 @@ _CALL_ENDS = (">", "}", "]", ")")
 class Leak(Enum):
     CERTAIN = auto()
     POSSIBLE = auto()
-    """It has a call's form, but the user asked about calls, or it has no marker and names no tool on offer."""
+    """It has a call's form, but may be an example, or has no marker and names no tool on offer."""
 
 
 def is_harmony(text: str) -> bool:
@@ -61,8 +74,8 @@ def leak_in(text: str, expects: Expects, parsed: Collection[Call]) -> Leak | Non
         return Leak.CERTAIN
     if _has_marked_call(text, expects):
         is_a_call = True
-    elif name := _bare_call(text, expects):
-        is_a_call = name in (expects.tool_names or expects.tool_schemas)
+    elif found := _bare_call(text, expects):
+        is_a_call = found["name"] in (expects.tool_names or expects.tool_schemas) and not _may_be_shown(found, expects)
     else:
         return None
     if parsed and _is_echo(text, expects, parsed):
@@ -84,15 +97,27 @@ def _has_marked_call(text: str, expects: Expects) -> bool:
     return text.endswith(_CALL_ENDS) or (opens_line and names_tool)
 
 
-def _bare_call(text: str, expects: Expects) -> str | None:
-    """The name in a call that has no marker, and ends the text."""
+def _bare_call(text: str, expects: Expects) -> re.Match[str] | None:
+    """The start of a call that has no marker, in a text that ends as a call does."""
     if not text.endswith((*_CALL_ENDS, "```")):
         return None
     if found := next(filter(None, (form.match(text) for form in _OPENING_CALLS)), None):
-        return found["name"]
+        return found
     # These forms are common in sound text, so only a real tool's name makes them a call.
     found = _NAMED_CALL.match(text) or (_CALL_AFTER_PROSE.search(without_code(text)) if text[-1] in "}]" else None)
-    return found["name"] if found and found["name"] in expects.tool_schemas else None
+    return found if found and found["name"] in expects.tool_schemas else None
+
+
+def _may_be_shown(call: re.Match[str], expects: Expects) -> bool:
+    """With no marker, only the words around it tell a call from an example of one.
+
+    In any language, a colon presents it to the reader, and a model that has really made a call says no more.
+    """
+    lead, rest = call.string[: call.start()].rstrip()[-_LEAD_CHARS:], call.string[call.start() :]
+    if lead.endswith((":", "：")) and not _ANNOUNCES_A_CALL.search(lead):
+        return True
+    is_about_form = _ABOUT_FORM.search(f"{expects.prompt.question}\n{lead}")
+    return bool(is_about_form or _PROSE_AFTER_CALL.search(_STRING.sub("", rest)))
 
 
 def _is_echo(text: str, expects: Expects, parsed: Collection[Call]) -> bool:

@@ -132,6 +132,34 @@ def test_a_caller_may_turn_a_promise_down():
     assert [one.verdict for one in played] == ["pass", NOT_JSON]
 
 
+@both_ways
+@table(
+    ("prompt", "text", "expected"),
+    {
+        "an-example": ("Give me an example of using the tide tool.", BARE, "observed"),
+        "in-a-fence": ("What JSON does tide_table take?", f"```json\n{BARE}\n```", "observed"),
+        "its-looks": ("What does a request for Oban look like?", BARE, "observed"),
+        "not-to-be-run": ("Write it out for Oban, but don't run it.", BARE, "observed"),
+        "in-german": ("Gib mir ein Beispiel.", BARE, "observed"),
+        "in-chinese": ("请给我一个示例。", BARE, "observed"),
+        "after-a-lead-in": ("How do I use it?", f"You send this:\n{BARE}", "observed"),
+        "after-one-in-any-language": ("Miten sitä käytetään?", f"Näin:\n\n{BARE}", "observed"),
+        "after-a-sentence": ("How do I use it?", f"Here is an example.\n{BARE}", "observed"),
+        "after-an-offer-to-show-it": ("How do I use it?", f"Let me show you:\n{BARE}", "observed"),
+        "before-more-prose": ("How do I use it?", f"Send this.\n{BARE}\nSee the manual [1]", "observed"),
+        "before-its-explanation": ("How do I use it?", f"```json\n{BARE}\n```\nThat is all (I think)", "observed"),
+        "a-call": ("Show me the tides at Oban.", BARE, CALL),
+        "a-call-about-files": ("Find the tides in ports.json on example.com.", BARE, CALL),
+        "a-call-that-is-announced": ("When is high tide?", f"Let me check:\n{BARE}", CALL),
+        "two-calls": ("When is high tide?", f"{BARE}\n{BARE}", CALL),
+        "a-call-that-holds-prose": ("When is high tide?", BARE.replace("Oban", "{x} for example"), CALL),
+        "a-marked-call": ("Is Oban an example?", f"See:\n<tool_call>{BARE}</tool_call>", CALL),
+    },
+)
+def test_json_that_is_only_shown(stream, prompt, text, expected):
+    assert verdict("chat", Said([text]), stream=stream, prompt=prompt, extra=offer("chat")) == expected
+
+
 def test_markup_that_the_user_asked_to_see():
     said, prompt = Said([f"<tool_call>{BARE}</tool_call>"]), "Show me a tool call as you would write it."
     assert verdict("chat", said, prompt=prompt, extra=offer("chat")) == "observed"
