@@ -15,7 +15,8 @@ from inferenceguard_filters.contract.policy.model import Engine
 from inferenceguard_filters.engines import profile_for
 from rigs.client import CHAT, question
 from rigs.engine import chunk
-from rigs.judging import answer_to
+from rigs.judging import answer_to, play
+from rigs.wires import DONE
 
 STREAM = question(stream=True, max_tokens=500)
 
@@ -105,6 +106,23 @@ def test_a_batched_run_of_nan_is_caught_before_anything_is_sent():
         if not played.fault:
             played.feed(chunk({"content": piece}))
     assert (played.fault.code, played.sent) == ("token_loop", b"")
+
+
+@pytest.mark.parametrize(
+    ("tokens_in_a_chunk", "empty_chunks", "expected"),
+    [
+        pytest.param(5, 5, "incomplete_response", id="25-tokens"),
+        pytest.param(5, 4, "pass", id="perhaps-only-16"),
+        pytest.param(1, 16, "pass", id="a-replica-that-ignores-the-field"),
+        pytest.param(1, 17, "incomplete_response", id="and-loses-17"),
+    ],
+)
+def test_an_empty_chunk_counts_for_all_of_its_tokens(tokens_in_a_chunk, empty_chunks, expected):
+    shown = ["".join(f" wave{row}{column}" for column in range(tokens_in_a_chunk)) for row in range(40)]
+    request = STREAM | {"max_tokens": (len(shown) + empty_chunks) * tokens_in_a_chunk}
+    chunks = [chunk({"content": text}) for text in (*shown, *[""] * (empty_chunks - 1))]
+    answer = answer_to(CHAT, request, "text/event-stream", tokens_per_chunk=5)
+    assert play(answer, [*chunks, chunk({"content": ""}, "length"), DONE]).verdict == expected
 
 
 def test_reads_share_a_few_ticks_and_none_waits_too_long():

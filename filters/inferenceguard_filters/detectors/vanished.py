@@ -43,7 +43,7 @@ def _may_be_healthy(choice: Choice, answer: Answer, facts: Facts) -> bool:
     # With only reasoning to show, the checks for an empty answer and for exhausted reasoning decide.
     if not choice.usable or _may_be_a_held_call(choice, facts):
         return True
-    if choice.silent_events > TINY_BUDGET_TOKENS:
+    if _silent_tokens(choice, answer, facts) > TINY_BUDGET_TOKENS:
         return False  # The silence came after the answer had begun, and reasoning comes before it.
     # Without the engine's count we rely on the budget, which a prompt of unknown length may have cut down.
     knows_tokens = answer.usage.completion_tokens is not None or (facts.prompt_tokens and facts.context_length)
@@ -56,7 +56,17 @@ def _unseen_tokens(choice: Choice, answer: Answer, facts: Facts) -> int:
     if spent is None:
         spent = min(allowed_tokens(answer, facts) or 0, _LOWEST_CAP_TOKENS) if facts.max_tokens else 0
     parts = (choice.text, choice.reasoning, *(call.arguments for call in choice.calls.values()))
-    return max(spent - sum(map(_most_tokens_in, parts)), choice.silent_events)
+    return max(spent - sum(map(_most_tokens_in, parts)), _silent_tokens(choice, answer, facts))
+
+
+def _silent_tokens(choice: Choice, answer: Answer, facts: Facts) -> int:
+    """Those in the empty chunks at its end. The last chunk may hold only one.
+
+    A replica may ignore that we asked for several tokens a chunk. If it did not, it took far fewer chunks than tokens.
+    """
+    spent = tokens_per_choice(answer, facts) or allowed_tokens(answer, facts) or 0
+    is_batched = 2 * spent > 3 * (answer.pieces + choice.silent_events)
+    return choice.silent_events and 1 + (choice.silent_events - 1) * (facts.tokens_per_chunk if is_batched else 1)
 
 
 def _most_tokens_in(prose: Prose) -> int:
