@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from rigs.engine import GOOD_TOKENS, event, json_reply, stream_reply
+from rigs.engine import GOOD_TOKENS, Reply, event, json_reply, stream_reply
 
 PATH = "/v1/responses"
 WINDOW, QUOTA = 4096, 20_000
@@ -68,18 +68,51 @@ def test_a_caller_behind_such_work_is_told_to_wait_for_the_next_period(single):
     assert (first.result(), seen.status, int(seen.headers["retry-after"]) > 3000) == (WINDOW, 429, True)
 
 
-def test_a_request_that_we_cannot_read_is_charged_the_window(single, team):
+@pytest.mark.parametrize("body", [json.dumps(ASK).encode("utf-16"), b"?"], ids=["utf-16", "no-json"])
+def test_work_that_we_cannot_read_is_charged_the_window(single, team, body):
     single.engines[0].play(json_reply(QUEUED))
-    assert charged(single, lambda: single.ask(json.dumps(ASK).encode("utf-16"), PATH, team)) == WINDOW
+    assert charged(single, lambda: single.ask(body, PATH, team)) == WINDOW
 
 
-def test_leaving_its_stream_does_not_end_the_work(single, team):
+def charged_for_leaving(gateway, team, request):
     def hang_up(_):
         raise ConnectionAbortedError
 
     deltas = [event({"type": "response.output_text.delta", "delta": token}) for token in GOOD_TOKENS]
-    single.engines[0].play(stream_reply(deltas, then="hang"))
-    assert charged(single, lambda: single.ask(ASK | {"stream": True}, PATH, team, on_piece=hang_up)) == WINDOW
+    gateway.engines[0].play(stream_reply(deltas, then="hang"))
+    return charged(gateway, lambda: gateway.ask(request, PATH, team, on_piece=hang_up))
+
+
+def test_leaving_its_stream_does_not_end_the_work(single, team):
+    assert charged_for_leaving(single, team, ASK | {"stream": True}) == WINDOW
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        pytest.param(json.dumps(ASK | {"stream": True, "background": False}).encode("utf-16"), id="utf-16"),
+        pytest.param({"model": "demo", "stream": True, "prompt": {"id": "pmpt_1"}}, id="no-input"),
+    ],
+)
+def test_other_requests_that_we_cannot_read_pay_for_what_they_used(single, team, body):
+    assert charged_for_leaving(single, team, body) < 100
+
+
+FORGED = {"tools": [{"parameters": {"input_tokens": 1, "output_tokens": 1}}]}
+COMPLETED = {"type": "response.completed", "response": DONE | {"padding": "A" * (5 << 20)}}
+
+
+@pytest.mark.parametrize(
+    ("reply", "tokens"),
+    [
+        pytest.param(lambda: Reply([json.dumps(DONE).encode()], "text/plain"), 40, id="done"),
+        pytest.param(lambda: stream_reply([event({"response": QUEUED}), event(COMPLETED)]), 40, id="streamed"),
+        pytest.param(lambda: Reply([json.dumps(QUEUED | FORGED).encode()], "text/plain"), WINDOW, id="queued"),
+    ],
+)
+def test_an_answer_that_is_not_judged_shows_whether_the_work_is_over(single, team, reply, tokens):
+    single.engines[0].play(reply())
+    assert charged(single, lambda: single.ask(ASK, PATH, team)) == tokens
 
 
 def test_an_engine_that_answers_in_full_is_charged_its_usage(single, team):

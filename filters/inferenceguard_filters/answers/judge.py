@@ -81,7 +81,7 @@ class Judge:
 
     def feed(self, chunk: bytes, end: bool = False) -> None:
         if self.tally:
-            self.tally.feed(chunk)
+            self.tally.feed(chunk, end)
         if self.done:
             return
         try:

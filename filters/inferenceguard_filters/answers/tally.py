@@ -14,6 +14,7 @@ _CACHED_PROMPT = (b"cache_read_input_tokens", b"cache_creation_input_tokens")
 """Messages leaves these out of its `input_tokens`."""
 _OUTPUT = (b"completion_tokens", b"output_tokens", b"eval_count", b"generated_tokens")
 _COUNT = re.compile(rb'"(%b)"\s{0,8}:\s{0,8}(\d{1,12})(?=\D)' % b"|".join((*_PROMPT, *_CACHED_PROMPT, *_OUTPUT)))
+_PENDING = re.compile(rb'"status"\s{0,8}:\s{0,8}"(?:queued|in_progress)"')
 _OVERLAP_BYTES = 64
 
 
@@ -22,14 +23,18 @@ class Tally:
         self.received = 0
         self.counted_at = 0
         """The offset of the latest count."""
+        self.has_ended = False
+        self.is_pending = False
+        """Some part of it says that a response is still being written, as every stream of Responses does at first."""
         self._counts: Counter[bytes] = Counter()
         self._first_byte = self._tail = b""
 
-    def feed(self, chunk: bytes) -> None:
-        self.received += len(chunk)
+    def feed(self, chunk: bytes, end: bool = False) -> None:
+        self.received, self.has_ended = self.received + len(chunk), self.has_ended or end
         self._first_byte = self._first_byte or chunk.lstrip()[:1]
         text, start = self._tail + chunk, len(self._tail)
         self._tail = text[-_OVERLAP_BYTES:]
+        self.is_pending = self.is_pending or _PENDING.search(text) is not None
         if b'_tokens"' not in text and b'eval_count"' not in text:
             return
         for found in _COUNT.finditer(text):

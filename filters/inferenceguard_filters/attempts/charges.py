@@ -29,7 +29,7 @@ async def tokens_used(
 
     `usual_tokens` stands in for the length of an answer whose end nobody saw.
     """
-    if ticket.background_tokens and not (judge and judge.answer.finished):  # The work goes on where we cannot see it.
+    if ticket.background_tokens and not (judge and _is_over(judge)):  # The work goes on where we cannot see it.
         return ticket.background_tokens
     if judge is None:
         return await _prompt_tokens(state, arrival, prompt)
@@ -39,7 +39,7 @@ async def tokens_used(
         usage, is_final, unread_bytes = answer.usage, judge.done or answer.finished, 0
     elif tally:
         usage, unread_bytes = tally.usage, tally.received - (judge.good_bytes if answer.chars else 0)
-        is_final = not answer.streamed or tally.received - tally.counted_at < _CLOSING_BYTES
+        is_final = not answer.streamed or tally.has_ended or tally.received - tally.counted_at < _CLOSING_BYTES
     else:
         usage, is_final, unread_bytes = answer.usage, False, 0
     trusted = arrival.policy.model.engine is not Engine.NEMO  # Its usage counts words.
@@ -55,6 +55,13 @@ async def tokens_used(
     likely = max(written + extent.unread_tokens(written, streamed=facts.expects.stream), usual_tokens)
     limit = (facts.max_tokens or facts.context_length or likely) * facts.expects.choices
     return read + max(written, min(likely, limit if extent.has_rate else reserved - read))
+
+
+def _is_over(judge: Judge) -> bool:
+    """Counts alone do not show it, since a caller can have some echoed in the answer that only queues the work."""
+    if judge.answer.finished or not (judge.unjudged and (tally := judge.tally)):
+        return judge.answer.finished
+    return tally.has_ended and tally.usage.completion_tokens is not None and (judge.sse or not tally.is_pending)
 
 
 async def _prompt_tokens(state: ProcessorState, arrival: Arrival, prompt: int | bytes) -> int:

@@ -186,7 +186,7 @@ class Intake:
             return Reservation(None)
         try:
             window = self._policy.model.context_length or USUAL_WINDOW
-            demand = _with_background(_demand(admission, facts, clamped_to), admission, facts, window)
+            demand = _with_background(_demand(admission, facts, clamped_to), admission, window)
             return await self._state.accounts.reserve(self._arrival.payer, self._arrival.headers, demand)
         except StoreError:
             self._passes_unchecked("quota", "store_unavailable", our_failure=True)
@@ -230,11 +230,10 @@ def _demand(admission: Admission, facts: Facts, clamped_to: int | None) -> Deman
     return Demand(*prompt, asked_tokens=(clamped_to or facts.max_tokens or 0) * admission.samples)
 
 
-def _with_background(demand: Demand, admission: Admission, facts: Facts, window: int) -> Demand:
+def _with_background(demand: Demand, admission: Admission, window: int) -> Demand:
     """Background work with no limit may fill the window."""
     output = demand.asked_tokens or demand.ceiling_tokens or max(0, window - demand.prompt_tokens)
     if admission.background:
         total = demand.prompt_tokens + output
         return replace(demand, ceiling_tokens=output, background_tokens=total, is_background=True)
-    may_be_background = admission.unjudged == "unreadable" and facts.api == "responses"
-    return replace(demand, background_tokens=window) if may_be_background else demand
+    return replace(demand, background_tokens=window) if admission.may_be_background else demand

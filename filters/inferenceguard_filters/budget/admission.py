@@ -115,7 +115,7 @@ class Admitter:
                 shape = shape_of(request.prompts[0])
                 early = _without_counting(guard, request, shape)
             except (ValueError, RecursionError):
-                return unread(len(raw), "unreadable")
+                return assessment.unreadable(dialect.name, raw)
             if early and not _counts_anyway(guard, early, count_above):
                 return _finished(guard, raw, early)
         job = Assess(dialect.name, guard.budget, count_above=count_above)

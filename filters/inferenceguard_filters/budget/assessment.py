@@ -3,6 +3,7 @@
 The event loop runs this on small bodies, and the counting processes on all others.
 """
 
+import json
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +12,7 @@ from inferenceguard_filters.budget import clamp
 from inferenceguard_filters.budget.fit import Budget, Clamp
 from inferenceguard_filters.contract import jsontext
 from inferenceguard_filters.contract.errors import Fault
-from inferenceguard_filters.contract.jsontext import as_count, as_text
+from inferenceguard_filters.contract.jsontext import as_count, as_object, as_text
 from inferenceguard_filters.dialects.base import Dialect
 from inferenceguard_filters.dialects.effects import has_side_effects
 from inferenceguard_filters.dialects.facts import Facts
@@ -50,6 +51,8 @@ class Admission:
     """How many outputs the request asks for: its prompts times `n`. Zero for embeddings."""
     background: bool = False
     """The engine may answer at once with an id, and go on working where we cannot see it."""
+    may_be_background: bool = False
+    """It cannot be read, and does not show that it is not."""
     work_digest: bytes = b""
     """Equal for requests that ask for the same work. It is made here, where the body has been parsed."""
     comparable: bool = False
@@ -90,6 +93,15 @@ def bounded(request: Request, budget: Budget, bound: Callable[[Chat | Text], int
 def unread(size: int, reason: str | None, fault: Fault | None = None) -> Admission:
     """For a body of `size` bytes of which nothing else is known."""
     return Admission(None, fault, prompt_estimate=size, prompt_guess=size // 4, unjudged=reason)
+
+
+def unreadable(api: str, raw: bytes) -> Admission:
+    """An engine may still take it: Python's own parser reads UTF-16, and Responses needs no `input`."""
+    try:
+        may_be_background = api == "responses" and bool(as_object(json.loads(raw)).get("background"))
+    except (ValueError, RecursionError):
+        may_be_background = True
+    return replace(unread(len(raw), "unreadable"), may_be_background=may_be_background)
 
 
 def assess(request: Request, budget: Budget, counts: Sequence[Count], doubted_tokens: int | None = None) -> Admission:

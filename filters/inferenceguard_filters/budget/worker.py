@@ -64,7 +64,7 @@ class Worker:
         except compression.TooLargeError:
             return (assessment.unread(compression.MAX_INFLATED_BYTES, None, compression.TOO_LARGE), None, ""), b""
         except (ValueError, RecursionError):
-            return (assessment.unread(len(raw), "unreadable"), None, ""), b""
+            return (assessment.unreadable(job.api, raw), None, ""), b""
         # The event loop makes the edits, and it must neither compress nor make thousands.
         if len(admission.edits) > (0 if codec else _MAX_EDITS):
             edited = clamp.apply(raw, admission.edits)
