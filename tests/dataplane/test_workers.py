@@ -45,6 +45,7 @@ def _stage():
             ranked("beside", [a, b], (True, False)),
             ranked("resuming", [a, b], (False, True), RESUME),
             paired("pairs", (ONE, TWO)),
+            paired("counted", (ONE, TWO)),
             paired("pairs-resuming", (ONE, TWO), RESUME),
             paired("pairs-observed", (ONE, TWO), OBSERVE),
             paired("one-prefiller", (ONE,)),
@@ -127,6 +128,20 @@ def test_the_picker_is_offered_prefill_workers_and_a_fault_records_both_of_its_w
     assert (outcome.replica, outcome.prefill) == (stage.a.address, TWO)
     (line,) = [json.loads(line) for line in stage.processor.program.output().splitlines() if '"both"' in line]
     assert (line["pod"], line["prefill"]) == ("decode", "two")
+
+
+def test_a_prefill_worker_is_credited_with_each_first_attempt_whose_prompt_it_read(stage):
+    def asked():
+        traffic = [one for report in stage.processor.reports for one in report.traffic if one.guard.endswith("counted")]
+        tables = [(prefill, traits["asked"]) for one in traffic for prefill, traits in one.prefills.items()]
+        return sorted(prefill for prefill, table in tables for row in table.values() for _ in row)
+
+    stage.a.play(lambda request: (empty if request.headers.get(PREFILLER) == TWO else healthy)(request))
+    for picked in (TWO, ONE, ONE):
+        stage.picker.play(Choice([stage.a], {PREFILLER: picked}))
+        assert ask(stage.urls["counted"], question()).status == 200
+    wait_until(lambda: len(asked()) >= 3, "the reports")
+    assert (asked(), got(stage.a, PREFILLER)) == ([ONE, ONE, TWO], [TWO, ONE, ONE, ONE])
 
 
 def test_a_fault_records_the_worker_that_a_router_names(stage):

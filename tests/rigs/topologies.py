@@ -7,6 +7,7 @@ import asyncio
 import contextlib
 import itertools
 import json
+import random
 from types import SimpleNamespace
 from unittest import mock
 from urllib.parse import urlsplit
@@ -92,7 +93,8 @@ class Fleet(World):
     def __init__(self, **settings):
         super().__init__(Settings(**settings))
         self.behaviours, self.addresses, self.warnings, self._pods = {}, {}, [], []
-        self.evicted, self._conversations = [], itertools.count()
+        self._gone = set()
+        self.evicted, self._conversations, self._random = [], itertools.count(), random.Random(0)
 
     def add(self, name, behaviour, command="", labels=None, gated=False):
         """The first letter of its name is its revision. A list of behaviours has one for each port."""
@@ -110,13 +112,19 @@ class Fleet(World):
         self._pods.append({"kind": "Pod", "metadata": metadata, "spec": spec, "status": status})
         return behaviour
 
+    def remove(self, *names):
+        """From the Service, as the Pods that have just been added join it."""
+        self._gone.update(names)
+        return self
+
     def start(self, **health):
         guard = {"kind": "InferenceGuard", "metadata": {"name": "llama"}, "spec": {"health": health}}
         self._pods += [{"kind": "Service", "metadata": {"name": "llama"}}, guard]
         return self.wait(10)
 
     def wait(self, seconds):
-        ends = [{"addresses": [at.partition(":")[0]], "targetRef": {"name": n}} for n, at in self.addresses.items()]
+        listed = {name: at.partition(":")[0] for name, at in self.addresses.items() if name not in self._gone}
+        ends = [{"addresses": [ip], "targetRef": {"name": name}} for name, ip in listed.items()]
         metadata = {"name": "llama", "labels": {"kubernetes.io/service-name": "llama"}}
         new, self._pods = self._pods, []
         objects = [*new, {"kind": "EndpointSlice", "metadata": metadata, "endpoints": ends}] if new else []
@@ -148,6 +156,32 @@ class Fleet(World):
             self._controller.health.monitor.note(Report(node="n", policy_version="", traffic=traffic))
             self._controller.health.monitor.note(Report(node="n", policy_version="", outcomes=outcomes))
             self.wait(5)
+        return self
+
+    def compare_pairs(self, pairs, bad, rounds):
+        """Each round, a pair (prefill, decode) answers so many conversations of each of two tenants.
+
+        A tenth fail where `bad` names one of the two.
+        """
+        for _ in range(rounds):
+            traffic, outcomes = [], []
+            for pair, count in pairs.items():
+                prefill, decode = (self.addresses[name] for name in pair)
+                place = {"guard": "team/llama", "replica": decode}
+                asked = {tenant: [f"{next(self._conversations):x}" for _ in range(count)] for tenant in (1, 2)}
+                traits = {"asked": asked}
+                traffic.append(Traffic(**place, worked=True, traits=traits, prefills={prefill: traits}))
+                fault = place | {"attempt": 1, "code": "empty_response", "prefill": prefill}
+                outcomes += [
+                    Outcome(**fault, request_id=one, conversation=one, tenant=tenant)
+                    for tenant, conversations in asked.items()
+                    for one in conversations[: count // 10 * any(name in bad for name in pair)]
+                ]
+            self._random.shuffle(outcomes)
+            self._controller.health.monitor.note(
+                Report(node="n", policy_version="", traffic=traffic, outcomes=outcomes)
+            )
+            self.wait(1)
         return self
 
     def serve_callers(self, name, seconds):

@@ -60,6 +60,8 @@ class Ledger:
         """Set if its answer is to have a spot check."""
         self.metered = ticket is not None
         self.steering = steering_for(arrival, facts.api)
+        self._prefill = self.steering.prefill if self.steering.prefill in arrival.policy.pods else ""
+        """Only a worker of this guard's is reported."""
         self.retries = RetryRules(arrival, facts, state.meters, self.steering)
         self.unfinished: list[asyncio.Future[None]] = []
         """A failure's refund and its check for a crash. They must be done before Envoy or the caller hears of it."""
@@ -119,7 +121,7 @@ class Ledger:
 
     def _note(self, trait: Trait) -> None:
         if self._tenant is not None:
-            self._meter.note_trait(trait, self._tenant, self._conversation)
+            self._meter.note_trait(trait, self._tenant, self._conversation, self._prefill)
         if trait is Trait.TURNED_AWAY:
             self._tenant = None
 
@@ -338,7 +340,7 @@ class Ledger:
                 conversation=self._conversation,
                 tenant=tenant,
                 model=self.model,
-                prefill=self.steering.prefill if self.steering.prefill in self._policy.pods else "",
+                prefill=self._prefill,
                 worker=self._worker,
             )
         )

@@ -11,7 +11,7 @@ from inferenceguard_filters.attempts.batching import Pace
 from inferenceguard_filters.attempts.steering import Steering
 from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_filters.contract.policy.responses import ResponsePolicy
-from inferenceguard_filters.contract.reports import Ending, Traffic
+from inferenceguard_filters.contract.reports import Ending, Traffic, Traits
 from inferenceguard_filters.contract.traits import Trait
 from inferenceguard_filters.dialects.facts import Facts, Tools
 
@@ -70,7 +70,8 @@ class Meter:
     longest_wait_seconds: float = 0
     token_seconds: list[float] = field(default_factory=list)
     models: Counter[str] = field(default_factory=Counter)
-    traits: dict[str, dict[int, list[str]]] = field(default_factory=dict)
+    traits: Traits = field(default_factory=dict)
+    prefills: dict[str, Traits] = field(default_factory=dict)
     failed_scorings: set[Ending] = field(default_factory=set)
     open: set[OpenAttempt] = field(default_factory=set)
     given_up: set[OpenAttempt] = field(default_factory=set)
@@ -103,8 +104,10 @@ class Meter:
         for attempt in attempts:
             attempt.give_up()
 
-    def note_trait(self, trait: Trait, tenant: int, conversation: str) -> None:
+    def note_trait(self, trait: Trait, tenant: int, conversation: str, prefill: str = "") -> None:
         self.traits.setdefault(trait, {}).setdefault(tenant, []).append(conversation)
+        if prefill and trait in (Trait.ASKED, Trait.TURNED_AWAY):
+            self.prefills.setdefault(prefill, {}).setdefault(trait, {}).setdefault(tenant, []).append(conversation)
 
     def time_tokens(self, seconds_each: float) -> None:
         self.token_seconds = [*self.token_seconds[1 - _MAX_SAMPLES :], seconds_each]
@@ -136,9 +139,10 @@ class Meter:
             unseen_seconds=self.unseen_seconds,
             models=self.models,
             traits=self.traits,
+            prefills=self.prefills,
             failed_scorings=frozenset(self.failed_scorings),
         )
-        self.models, self.traits, self.failed_scorings = Counter(), {}, set()
+        self.models, self.traits, self.prefills, self.failed_scorings = Counter(), {}, {}, set()
         self.requests = self.faults = self.answers = 0
         self.answer_seconds, self.worked, self.longest_wait_seconds, self.token_seconds = 0, False, 0, []
         return report

@@ -19,6 +19,9 @@ MAX_FATES = 1000
 SERVICE = "inferenceguard.v1alpha1.Reports"
 METHOD = "Send"
 
+Traits = dict[str, dict[int, list[str]]]
+"""By `Trait` and tenant's bucket, the `Outcome.conversation` of each first attempt."""
+
 
 class Endpoints(Frozen):
     guard: str
@@ -87,8 +90,10 @@ class Traffic(Frozen):
     """The longest that a request in flight could keep the replica busy with nothing to show, if unstreamed."""
     models: dict[str, int] = {}
     """Attempts, by the listed name that they asked for."""
-    traits: dict[str, dict[int, list[str]]] = {}
-    """By `Trait` and tenant's bucket, the `Outcome.conversation` of each first attempt. Faults come as outcomes."""
+    traits: Traits = {}
+    """Faults come as outcomes."""
+    prefills: dict[str, Traits] = {}
+    """By prefill worker, the attempts whose prompt it read: those that were asked, and those that were turned away."""
     failed_scorings: frozenset[Ending] = frozenset()
     """How the spot checks ended that it was asked to score, and did not."""
 

@@ -209,13 +209,19 @@ class Pool(Roster):
             self._hear(self.spot_checks.on_first_try(member, ending, now))
 
     def note_outcome(self, outcome: Outcome, now: float) -> None:
-        """A port's answers are counted for one rank. The other workers that may have erred are only suspected."""
+        """A port's answers are counted for one rank, and its other ranks are only suspected."""
         self._now, on_port = now, self._serving_first(outcome.replica)
         for member in on_port[:1]:
             for source in self.sources:
                 self._hear(source.on_outcome(member, outcome, now))
         for member in (*on_port[1:], *self._by_address.get(outcome.prefill, ())):
             self._hear(self.canaries.on_outcome(member, outcome, now))
+        for member in self._prefill_worker_at(outcome.prefill):
+            self._hear(self._live_traffic.on_outcome(member, outcome, now))
+
+    def _prefill_worker_at(self, address: str) -> list[Member]:
+        """One at most. A worker that takes callers too is compared by its own callers alone."""
+        return [one for one in self._serving_first(address)[:1] if not one.group.role.takes_callers]
 
     def _serving_first(self, address: str) -> list[Member]:
         return sorted(self._by_address.get(address, ()), key=lambda one: not one.is_in_rotation)
@@ -236,6 +242,9 @@ class Pool(Roster):
             self._now = now
             for source in [self.hangs] if index else self.sources:
                 self._hear(source.on_traffic(member, node, traffic, now))
+        for prefill, traits in traffic.prefills.items():
+            for member in self._prefill_worker_at(prefill):
+                self._live_traffic.on_prefills(member, traffic.replica, traits, now)
         if not traffic.replica:
             self.hangs.note_unplaced(traffic)
 

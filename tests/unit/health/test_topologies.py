@@ -22,10 +22,10 @@ def fleet():
 
 
 def disaggregated(fleet, *names, is_sglang=False, gated=False):
-    """A name that starts with p is a prefill worker's."""
+    """A name that starts with p or q is a prefill worker's."""
     workers = {}
     for name in names:
-        role = "prefill" if name[0] == "p" else "decode"
+        role = "prefill" if name[0] in "pq" else "decode"
         labels = {} if is_sglang else {"llm-d.ai/role": role}
         command = f"python -m sglang.launch_server --disaggregation-mode {role}" if is_sglang else ""
         workers[name] = fleet.add(name, Worker(fleet.behaviours, is_sglang), command, labels, gated)
@@ -178,6 +178,52 @@ def test_a_live_fault_casts_suspicion_on_its_prefill_worker_and_the_evidence_nam
     workers["p2"].paired = null_content
     assert fleet.report_fault("d1", prefill=fleet.addresses["p2"]).wait(5).bad == {"p2": OUT}
     assert fleet.status["history"][0]["message"].endswith("It was paired with d1.")
+
+
+EVENLY = {(prefill, decode): 30 for prefill in ("p1", "p2") for decode in ("d1", "d2")}
+MOSTLY_FIXED = {("p1", "d1"): 90, ("p1", "d2"): 10, ("p2", "d1"): 10, ("p2", "d2"): 90}
+
+
+@pytest.mark.parametrize(
+    ("pairs", "culprit", "is_found"),
+    [
+        pytest.param(EVENLY, "p1", True, id="a-prefill-worker"),
+        pytest.param(EVENLY, "d1", True, id="a-decode-worker"),
+        pytest.param({("p1", "d1"): 30, ("p2", "d1"): 30}, "p1", True, id="before-one-decode-worker"),
+        pytest.param(MOSTLY_FIXED, "p1", True, id="not-its-usual-decode-worker"),
+        pytest.param(MOSTLY_FIXED, "d1", True, id="not-its-usual-prefill-worker"),
+        pytest.param({("p1", "d1"): 50, ("p2", "d2"): 50}, "p1", False, id="neither-of-two-that-are-never-apart"),
+    ],
+)
+def test_live_faults_convict_the_worker_that_is_worse_than_its_peers_and_not_its_partner(
+    fleet, pairs, culprit, is_found
+):
+    disaggregated(fleet, *sorted({name for pair in pairs for name in pair}))
+    fleet.start(**ONE_CANARY)
+    for _ in range(20):
+        if fleet.compare_pairs(pairs, [culprit], rounds=1).bad:
+            break
+    assert fleet.bad == ({culprit: ("Quarantined", "WorseThanPeers")} if is_found else {})
+
+
+@pytest.mark.parametrize(
+    ("new", "bad", "worse"),
+    [
+        pytest.param(("q1", "q2"), ("q1", "q2"), True, id="a-bad-prefill-revision"),
+        pytest.param(("q1", "q2"), ("d1",), False, id="a-bad-decode-worker"),
+        pytest.param(("e1", "e2"), ("e1", "e2"), True, id="a-bad-decode-revision"),
+        pytest.param(("e1", "e2"), ("p1",), False, id="a-bad-prefill-worker"),
+    ],
+)
+def test_a_revision_answers_for_its_live_faults_and_not_for_one_bad_partner(fleet, new, bad, worse):
+    disaggregated(fleet, "p1", "p2", "d1", "d2")
+    fleet.start(**ONE_CANARY).compare_pairs(EVENLY, (), rounds=10)
+    successors = dict(zip(("p1", "p2") if "q1" in new else ("d1", "d2"), new, strict=True))
+    disaggregated(fleet, *new)
+    fleet.remove(*successors).wait(10)
+    pairs = {tuple(successors.get(name, name) for name in pair): count for pair, count in EVENLY.items()}
+    reasons = {reason for reason, _ in fleet.compare_pairs(pairs, bad, rounds=4).warnings}
+    assert reasons == ({"WorseThanLastRevision"} if worse else {"WorseThanPeers", "Quarantined"})
 
 
 def test_the_only_decode_worker_stays_and_its_fault_is_not_laid_on_the_prefill_workers(fleet):

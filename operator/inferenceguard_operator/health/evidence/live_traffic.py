@@ -8,14 +8,16 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 
-from inferenceguard_filters.contract.reports import Outcome, Traffic
+from inferenceguard_filters.contract.reports import Outcome, Traffic, Traits
 from inferenceguard_filters.contract.traits import Trait
 from inferenceguard_operator.health.events import Reason
 from inferenceguard_operator.health.evidence.base import Evidence, Findings, Remark
 from inferenceguard_operator.health.live import engine_counters
 from inferenceguard_operator.health.live.faults import FaultQueue
 from inferenceguard_operator.health.live.peers import Manner, PeerComparison
+from inferenceguard_operator.health.live.spread import Partners
 from inferenceguard_operator.health.live.tenants import Once, Tenants
 from inferenceguard_operator.health.live.trials import Trials, worse
 from inferenceguard_operator.health.live.unlikely import CheckComparison, Checks
@@ -36,6 +38,7 @@ class Counted:
     traits: Once = field(default_factory=lambda: Once(1024))
     faults: Once = field(default_factory=lambda: Once(256))
     """Apart, so that a busy group still remembers a conversation that fails once an hour."""
+    pairs: Once = field(default_factory=lambda: Once(1024))
     readings: dict[str, engine_counters.Reading] = field(default_factory=dict)
     """By address."""
 
@@ -43,13 +46,15 @@ class Counted:
 class LiveTrafficEvidence(Evidence):
     def __init__(self, roster: Roster) -> None:
         super().__init__(roster)
-        self._tenants = Tenants()
-        self._peers, self._trials = PeerComparison(roster, self._tenants), Trials(roster, self._tenants)
+        self._tenants, self._partners = Tenants(), Partners()
+        self._peers = PeerComparison(roster, self._tenants, self._partners)
+        self._trials = Trials(roster, self._tenants)
         self._faults, self._checks = FaultQueue(), CheckComparison(roster, self._tenants)
         self._now, self._looked_at = 0.0, -math.inf
 
     def on_change(self) -> Findings:
         self._tenants.keep_only(self._roster.serving)
+        self._partners.keep_only(self._roster.serving)
         self._trials.on_change()
         return ()
 
@@ -61,12 +66,31 @@ class LiveTrafficEvidence(Evidence):
         return ()
 
     def on_traffic(self, member: Member, node: str, traffic: Traffic, now: float) -> Findings:
+        self._count_traits(member, traffic.traits, now)
+        for prefill, traits in traffic.prefills.items():
+            self._note_partner(member, prefill, traits)
+        return ()
+
+    def on_prefills(self, member: Member, decode: str, traits: Traits, now: float) -> None:
+        """Of the prompts that a prefill worker has read for the decode worker at that address."""
+        self._count_traits(member, traits, now)
+        self._note_partner(member, decode, traits)
+
+    def _count_traits(self, member: Member, traits: Traits, now: float) -> None:
         once = member.file(Counted).traits
-        for trait in (one for one in traffic.traits if one in _TRAITS):
-            for tenant, conversations in traffic.traits[trait].items():
+        for trait in (one for one in traits if one in _TRAITS):
+            for tenant, conversations in traits[trait].items():
                 if count := sum(once.is_new(one, trait) for one in conversations):
                     self._count(member, trait, self._tenants.row_of(tenant, now), count, now)
-        return ()
+
+    def _note_partner(self, member: Member, partner: str, traits: Traits) -> None:
+        once = member.file(Counted).pairs
+        self._trials.note_partner(member, partner)
+        for trait, sign in _TAKEN.items():
+            conversations = chain.from_iterable(traits.get(trait, {}).values())
+            self._partners.note(
+                partner, member, sign * sum(once.is_new(one, (trait, partner)) for one in conversations)
+            )
 
     def on_metrics(self, member: Member, address: str, page: bytes) -> None:
         counted, reading = member.file(Counted), engine_counters.read(page)
@@ -90,11 +114,13 @@ class LiveTrafficEvidence(Evidence):
     def on_tick(self, now: float) -> Findings:
         self._now = now
         self._tenants.catch_up(now)
-        for (member, tenant, code, _, _), fails_elsewhere in self._faults.due(now):
+        self._partners.catch_up(now)
+        for fault, fails_elsewhere in self._faults.due(now):
+            member = fault.member
             if member.is_in_rotation and self._roster.members.get(member.group.uid) is member:
-                self._count(member, Trait.FAULT, tenant, 1, now)
-                self._trials.on_fault(member, tenant, now)
-                yield from () if fails_elsewhere else self._peers.on_fault(member, tenant, code, now)
+                self._count(member, Trait.FAULT, fault.tenant, 1, now)
+                self._trials.on_fault(fault, now)
+                yield from () if fails_elsewhere else self._peers.on_fault(fault, now)
         if now - self._looked_at >= _LOOK_SECONDS:
             self._looked_at = now
             yield from self._trials.on_look(now)

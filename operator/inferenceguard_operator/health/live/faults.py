@@ -20,6 +20,8 @@ class LiveFault(NamedTuple):
     request: int
     """A hash, since a client chooses its request id."""
     at: float
+    partner: str
+    """The address of the worker of the other role that took part, if one did."""
 
 
 class FaultQueue:
@@ -35,7 +37,8 @@ class FaultQueue:
         self._failed_again_at = -math.inf
 
     def add(self, member: Member, tenant: int, outcome: Outcome, now: float) -> None:
-        self._waiting.append(LiveFault(member, tenant, outcome.code or "", _request(outcome), now))
+        partner = outcome.replica if outcome.prefill in member.group.addresses else outcome.prefill
+        self._waiting.append(LiveFault(member, tenant, outcome.code or "", _request(outcome), now, partner))
 
     def add_retry(self, member: Member, outcome: Outcome, now: float) -> None:
         self._failed_again[_request(outcome)], self._failed_again_at = member, now

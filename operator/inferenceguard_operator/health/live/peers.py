@@ -1,14 +1,21 @@
-"""Compares each group with its peers: its faults one by one as they come, and its behaviour now and then."""
+"""Compares each group with its peers: its faults one by one as they come, and its behaviour now and then.
+
+A fault of a prefill and a decode worker counts for both, each among its own role. A worker is expected to meet a
+partner's faults as often as it has that partner's requests, so a bad partner does not tell against it.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from inferenceguard_filters.contract.traits import Trait
 from inferenceguard_operator.health.events import Event, Reason
+from inferenceguard_operator.health.live.faults import LiveFault
 from inferenceguard_operator.health.live.rates import Rates, changes
 from inferenceguard_operator.health.live.sequential import DISCOUNT_FOR_THE_REST, ODDS, Score
-from inferenceguard_operator.health.live.tenants import Fading, Tenants, share_of
+from inferenceguard_operator.health.live.spread import Partners, share_of
+from inferenceguard_operator.health.live.tenants import Fading, Tenants
 from inferenceguard_operator.health.machine import Guilty
 from inferenceguard_operator.health.roster import Member, Roster
 
@@ -42,19 +49,20 @@ class Manner:
 
 
 class PeerComparison:
-    def __init__(self, roster: Roster, tenants: Tenants) -> None:
-        self._roster, self._tenants = roster, tenants
+    def __init__(self, roster: Roster, tenants: Tenants, partners: Partners) -> None:
+        self._roster, self._tenants, self._partners = roster, tenants, partners
         self._compared: set[Member] = set()
         self._compared_since = -math.inf
 
-    def on_fault(self, failed: Member, tenant: int, code: str, now: float) -> Iterator[tuple[Member, Guilty]]:
+    def on_fault(self, fault: LiveFault, now: float) -> Iterator[tuple[Member, Guilty]]:
+        failed, code = fault.member, fault.code
         pool = [one for one in self._roster.serving if one.is_in_rotation and self._are_alike(one, failed)]
         noise = {one: one.file(AgainstPeers).noise.at(now) for one in pool if not one.conviction}
         sound = sorted(noise, key=noise.__getitem__)
         own = failed.file(AgainstPeers)
-        self._weigh(failed, tenant, pool, sound, "of_all")
+        self._weigh(fault, pool, sound, "of_all")
         if len(pool) > 2:
-            self._weigh(failed, tenant, pool, sound[: len(pool) // 2], "of_the_better_half")
+            self._weigh(fault, pool, sound[: len(pool) // 2], "of_the_better_half")
         own.faults += 1
         if not failed.conviction:
             own.noise.add(1, now)
@@ -72,15 +80,20 @@ class PeerComparison:
         first, second = map(self._roster.revision_of, (one, other))
         return first is second or not (first.is_accepted or second.is_accepted)
 
-    def _weigh(self, failed: Member, tenant: int, pool: Sequence[Member], peers: Sequence[Member], which: str) -> None:
+    def _weigh(self, fault: LiveFault, pool: Sequence[Member], peers: Sequence[Member], which: str) -> None:
         """A fault tells against its own group, and for each group that is compared with that one."""
-        by_peers, standard = self._tenants.taken_by(tenant, peers), set(peers)
+        failed, tenant, standard = fault.member, fault.tenant, set(peers)
+        spreads = [partial(self._tenants.taken_by, tenant), partial(self._partners.taken_by, fault.partner)]
+        by_peers = [taken_by(peers) for taken_by in spreads]
         for member in pool:
             books = member.file(AgainstPeers)
             score: Score = getattr(books, which)
             if member is failed or (score and failed in standard):
-                taken, is_extra = self._tenants.taken_by(tenant, (member,)), member not in standard
-                share = share_of(taken, by_peers + taken * is_extra, 1 / (len(peers) + is_extra))
+                is_extra, own = member not in standard, (taken_by((member,)) for taken_by in spreads)
+                share = max(
+                    share_of(taken, theirs + taken * is_extra, 1 / (len(peers) + is_extra))
+                    for taken, theirs in zip(own, by_peers, strict=True)
+                )
                 score.add(tenant, member is failed, member is not failed, share)
                 score.forget_credit()
                 books.faults *= bool(books.of_all or books.of_the_better_half)

@@ -2,11 +2,10 @@
 
 import math
 from collections import OrderedDict, defaultdict
-from collections.abc import Collection, Hashable
+from collections.abc import Hashable
 
-from inferenceguard_operator.health.roster import Member
+from inferenceguard_operator.health.live.spread import Spread
 
-_REMEMBERED_CONVERSATIONS = 256
 _HALF_LIFE_SECONDS = 3600
 _FEWEST_OF_OTHER_TENANTS = 5
 _MAX_OWN_ROWS = 64
@@ -46,14 +45,12 @@ class Once:
         return bool(is_new)
 
 
-class Tenants:
+class Tenants(Spread[int]):
     def __init__(self) -> None:
+        super().__init__()
         self._seen_at: OrderedDict[int, float] = OrderedDict()
         """Of the tenants that have a row of their own, the idlest first."""
         self._sizes: defaultdict[int, Fading] = defaultdict(Fading)
-        self._spread: defaultdict[int, dict[Member, float]] = defaultdict(dict)
-        """How each tenant's latest conversations fell on the groups."""
-        self._new: defaultdict[int, defaultdict[Member, float]] = defaultdict(lambda: defaultdict(float))
 
     def row_of(self, bucket: int, now: float) -> int:
         """The tenant as which it is counted. Callers choose their keys, so beyond a number they share a few rows."""
@@ -62,7 +59,7 @@ class Tenants:
             idlest, seen_at = next(iter(self._seen_at.items()))
             if now - seen_at < _IDLE_SECONDS:
                 return bucket % _SHARED_ROWS
-            for books in (self._seen_at, self._sizes, self._spread):
+            for books in (self._seen_at, self._sizes, self._taken):
                 books.pop(idlest, None)
         self._seen_at[row] = now
         self._seen_at.move_to_end(row)
@@ -71,40 +68,10 @@ class Tenants:
     def is_active(self, tenant: int) -> bool:
         return tenant < _SHARED_ROWS or tenant in self._seen_at
 
-    def note(self, tenant: int, member: Member, conversations: float) -> None:
-        """A negative number takes back those that were turned away."""
-        self._new[tenant][member] += conversations
-
-    def catch_up(self, now: float) -> None:
-        """A report names one group after another, so they are all taken in together."""
-        for tenant, new in self._new.items():
-            size = max(0, sum(new.values()))
-            self._sizes[tenant].add(size, now)
-            kept = math.exp(-size / _REMEMBERED_CONVERSATIONS)
-            spread = {member: count * kept for member, count in self._spread[tenant].items()}
-            spread |= {member: spread.get(member, 0) + count for member, count in new.items()}
-            self._spread[tenant] = {member: count for member, count in spread.items() if count > 0.01}
-        self._new.clear()
-
-    def keep_only(self, members: Collection[Member]) -> None:
-        for spread in self._spread.values():
-            for member in spread.keys() - members:
-                del spread[member]
-
-    def taken_by(self, tenant: int, members: Collection[Member]) -> float:
-        spread = self._spread[tenant]
-        return sum(spread.get(member, 0) for member in members)
+    def _on_more(self, source: int, conversations: float, now: float) -> None:
+        self._sizes[source].add(conversations, now)
 
     def is_one(self, now: float) -> bool:
         """Nobody could bear out the largest tenant. That is so behind a gateway that has one key for all."""
         sizes = sorted(size.at(now) for size in self._sizes.values())
         return sum(sizes[:-1]) < _FEWEST_OF_OTHER_TENANTS
-
-
-def share_of(taken: float, taken_by_all: float, even_share: float) -> float:
-    """One side's share of a tenant's requests: an even one, unless it has had more than chance would give it.
-
-    Too high a share only slows the test. The request that is being judged is left out.
-    """
-    own, total = max(0, taken - 1), taken_by_all - 1
-    return max(even_share, (own - math.sqrt(own * max(0, 1 - own / total))) / total) if total > 0 else even_share

@@ -5,14 +5,17 @@ serve, the new ones must also be doing worse than those are now.
 """
 
 import math
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from inferenceguard_filters.contract.traits import Trait
 from inferenceguard_operator.health.events import Event, Reason
+from inferenceguard_operator.health.live.faults import LiveFault
 from inferenceguard_operator.health.live.rates import FAULTS, UNLIKELY, Comparison, Measure, Rates, changes
 from inferenceguard_operator.health.live.sequential import ODDS, ODDS_SIDE_BY_SIDE_IN_CHECKS, Score
-from inferenceguard_operator.health.live.tenants import Tenants, share_of
+from inferenceguard_operator.health.live.spread import share_of
+from inferenceguard_operator.health.live.tenants import Tenants
 from inferenceguard_operator.health.roster import Member, Roster
 from inferenceguard_operator.health.stored import Revision
 from inferenceguard_operator.health.stored_traffic import LiveRecord
@@ -33,6 +36,11 @@ _ADVICE = "Roll back, or accept the revision."
 
 class OnTrial(Rates):
     """One group's counts, since its revision's trial began."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.faults_with: defaultdict[str, Counter[int]] = defaultdict(Counter)
+        """For each worker of the other role that it has served with, their faults by tenant."""
 
 
 @dataclass
@@ -107,7 +115,13 @@ class Trials:
                 newer.checks_alongside.add(trait, tenant, count)
                 newer.checks_alongside.forget_idle(self._tenants.is_active)
 
-    def on_fault(self, failed: Member, tenant: int, now: float) -> None:
+    def note_partner(self, member: Member, partner: str) -> None:
+        member.file(OnTrial).faults_with.setdefault(partner, Counter())
+
+    def on_fault(self, fault: LiveFault, now: float) -> None:
+        failed, tenant = fault.member, fault.tenant
+        if fault.partner:
+            failed.file(OnTrial).faults_with[fault.partner][tenant] += 1
         self._books_of(self._roster.revision_of(failed)).has_new_faults = True
         for revision, last in self._on_trial(now):
             new, old = self._serving(revision), self._serving(last)
@@ -175,9 +189,10 @@ class Trials:
         whole = Comparison(measure, Rates.sum_of(tables), baseline)
         if not whole.score.is_decisive(ODDS, has_one_tenant=self._tenants.is_one(now)):
             return None
-        # One bad machine is no fault of the revision.
-        others = Comparison(measure, Rates.sum_of(tables[:-1]), baseline)
-        if len(tables) > 1 and not others.score.reaches(_ODDS_WITHOUT_THE_WORST_GROUP):
+        # One bad machine is no fault of the revision, whether it is of its own role or of the other.
+        rests = [Rates.sum_of(tables[:-1])] if len(tables) > 1 else []
+        rests += _without_the_worst_partner(tables) if measure is FAULTS else []
+        if not all(Comparison(measure, one, baseline).score.reaches(_ODDS_WITHOUT_THE_WORST_GROUP) for one in rests):
             return None
         return f"The revision {revision.name} is worse than the last: {whole.evidence(last.name)}"
 
@@ -229,6 +244,19 @@ class Trials:
             _amend(revision, counts=books.baseline.rounded())
             books.is_saved, books.saved_at = True, math.inf
             books.next_save = max(books.next_save, 2 * books.conversations)
+
+
+def _without_the_worst_partner(tables: Sequence[OnTrial]) -> Iterator[Rates]:
+    """Their sum, less the faults that they had with that partner. Nothing, unless they have had several."""
+    by_partner: defaultdict[str, Counter[int]] = defaultdict(Counter)
+    for table in tables:
+        for partner, faults in table.faults_with.items():
+            by_partner[partner].update(faults)
+    if len(by_partner) > 1:
+        rest = Rates.sum_of(tables)
+        for tenant, count in max(by_partner.values(), key=Counter.total).items():
+            rest.add(Trait.FAULT, tenant, -min(count, rest.counts[Trait.FAULT].get(tenant, 0)))
+        yield rest
 
 
 def worse(revision: Revision) -> str | None:
