@@ -85,14 +85,17 @@ class Install:
             for port, here in ((18000, operator.xds_port), (9900, self.ports["admin"]), (9901, self.ports["probes"])):
                 text = text.replace(f'"port_value": {port}\n', f'"port_value": {here}\n')
             (self.folder / name).write_text(text)
-        flags = [f"--control-plane=localhost:{operator.xds_port}", f"--tls-folder={tls}", "--drain-seconds=0"]
-        flags += [f"--listen=127.0.0.1:{self.ports['processor']}", f"--metrics=127.0.0.1:{free_port()}"]
-        flags += [f"--attached-listen={attached_host}:{self.ports['attached']}"]
-        command, offline = [*COMMAND, "processor", *flags], {"HF_HUB_OFFLINE": "1"}
-        self.processor = self.stack.enter_context(running(command, self.folder / "processor.log", env=offline))
+        self.start_processor(operator, attached_host)
         command = [find_envoy(), "-c", self.folder / "envoy.json", "--concurrency", 1, "--disable-hot-restart"]
         envoy = self.stack.enter_context(running([*command, "-l", "warn"], self.folder / "envoy.log"))
         envoy.wait_until(lambda: answers(f"http://127.0.0.1:{self.ports['probes']}/judging"), "the gateway", 180)
+
+    def start_processor(self, operator, attached_host, *flags):
+        flags += (f"--control-plane=localhost:{operator.xds_port}", f"--tls-folder={self.folder / 'tls'}")
+        flags += (f"--listen=127.0.0.1:{self.ports['processor']}", f"--metrics=127.0.0.1:{free_port()}")
+        flags += (f"--attached-listen={attached_host}:{self.ports['attached']}", "--drain-seconds=0")
+        command, offline = [*COMMAND, "processor", *flags], {"HF_HUB_OFFLINE": "1"}
+        self.processor = self.stack.enter_context(running(command, self.folder / "processor.log", env=offline))
 
     def admin(self, path):
         with urllib.request.urlopen(f"http://127.0.0.1:{self.ports['admin']}{path}", timeout=30) as response:

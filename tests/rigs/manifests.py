@@ -34,7 +34,7 @@ def endpoint_slice(namespace, name, service, port, pods):
     Nothing dials them: the operator takes each Pod's own address.
     """
     endpoints = [
-        {"addresses": [f"192.0.2.{number}"], "targetRef": {"kind": "Pod", "name": name}}
+        {"addresses": [f"192.0.2.{number}"], "targetRef": {"kind": "Pod", "namespace": namespace, "name": name}}
         for number, name in enumerate(pods, 1)
     ]
     return {

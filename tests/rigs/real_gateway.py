@@ -14,7 +14,7 @@ from rigs.client import CHAT, ask, question
 from rigs.engine import GOOD_TOKENS, Engine, chat_stream, empty, healthy
 from rigs.gateway import guard_document
 from rigs.install import NAMESPACE, RELEASE, Operator, installed
-from rigs.manifests import endpoint_slice, guard, status_when
+from rigs.manifests import endpoint_slice, guard, pod, status_when
 from rigs.processes import wait_until
 
 PROCESSORS = f"{RELEASE}-processor"
@@ -72,11 +72,11 @@ def team_with_a_model(cluster, folder):
         operator = install.start_operator(Operator())
         install.send_reviews_to(operator)
         install.start_gateway(operator, attached_host="192.0.2.1")
-        for namespace in ("edge", "team"):
+        for namespace in (NAMESPACE, "edge", "team"):
             install.create_namespace(namespace)
         install.serve("team", "llama", engine)
-        cluster.apply(processors_endpoints(install))
-        install.engine = engine
+        cluster.apply(pod(NAMESPACE, "gateway"), processors_endpoints(install))
+        install.engine, install.operators = engine, [operator]
         yield install
         assert "forbidden" not in operator.program.output(), "the chart's RBAC is missing a right"
         assert "Traceback" not in operator.program.output()
