@@ -121,9 +121,8 @@ def test_a_policy_that_the_gateway_rejects_raises_no_buffer(cluster):
 
 
 def test_attaching_fails_no_request_and_guards_only_the_target(cluster, engine):
-    """It fails open at first, since the gateway may use the filter a moment before it knows the processors."""
-    with steady_requests(URL, pause=0.05):
-        attach(cluster, llama(failurePolicy="FailOpen"))
+    """It fails closed, and the gateway may use a filter a moment before it knows the processors."""
+    with steady_requests(URL, pause=0.001):
         attach(cluster, llama())
     assert fate(UNGUARDED_PREFIX) == UNJUDGED
     (policy,) = cluster.get("envoyextensionpolicies", namespace="team")

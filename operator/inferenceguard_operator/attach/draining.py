@@ -26,6 +26,7 @@ from inferenceguard_operator.attach.cluster import (
     namespace_of,
     title,
 )
+from inferenceguard_operator.attach.easing import harmless
 from inferenceguard_operator.attach.envoy_gateway import EXTENSION_POLICY, TRANSLATOR
 from inferenceguard_operator.attach.filter_order import proxy_of
 from inferenceguard_operator.attach.parents import listeners_of, parent_key
@@ -86,7 +87,7 @@ def drain(
     if not (policy and open_ends):
         return Drain(ends, tuple(patterns))
 
-    held = _with_targets(successor or _failing_open(policy), [*kept.values(), *(leaving[one] for one in open_ends)])
+    held = _with_targets(successor or harmless(policy), [*kept.values(), *(leaving[one] for one in open_ends)])
     grants = (one for one in present if one["kind"] == REFERENCE_GRANT.name)
     puts = () if changes.is_in_place(held, policy) else (changes.Put(held, policy),)
     return Drain(ends, tuple(patterns), min(open_ends.values()), (*grants, held), puts)
@@ -99,12 +100,6 @@ def _targets(policy: Json | None) -> dict[_Target, Json]:
 
 def _with_targets(policy: Json, references: list[Json]) -> Json:
     return policy | {"spec": policy["spec"] | {"targetRefs": references}}
-
-
-def _failing_open(policy: Json) -> Json:
-    """With no guard behind it, it must refuse nothing, even if the operator and the processors go away."""
-    ext_proc = [one | {"failOpen": True} for one in as_objects(policy["spec"].get("extProc"))]
-    return policy | {"spec": policy["spec"] | {"extProc": ext_proc}}
 
 
 def _bindings(target: _Target, cluster: Cluster) -> Iterator[Binding]:

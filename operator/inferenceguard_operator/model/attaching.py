@@ -18,6 +18,7 @@ from inferenceguard_filters.detectors import DEFAULT_CHECKS
 from inferenceguard_operator.attach import CREATED, Attachment, Cluster, Kind, UnlistedError, attach, changes
 from inferenceguard_operator.attach.base import GatewayPods
 from inferenceguard_operator.attach.draining import Drain, drain
+from inferenceguard_operator.attach.easing import eased
 from inferenceguard_operator.attach.network_policy import Callers
 from inferenceguard_operator.attach.translators import kind_of
 from inferenceguard_operator.model import attached
@@ -57,10 +58,11 @@ class AttachmentRecord:
     puts: tuple[changes.Put, ...] = ()
     callers: Mapping[GatewayPods, float] = field(default_factory=dict)
     drain: Drain = Drain()
+    eased_until: float = math.inf
 
     @property
     def times(self) -> tuple[float, ...]:
-        return self.until, self.drain.next_end, *self.routes.values(), *self.callers.values()
+        return self.until, self.drain.next_end, self.eased_until, *self.routes.values(), *self.callers.values()
 
 
 @dataclass(frozen=True)
@@ -116,9 +118,9 @@ def apply(
             wanted, made = record.outcome.objects, present.get(key, ())
             lingers = bool(record.routes.keys() - record.outcome.route_patterns)
             draining = Drain() if stop else drain(record.drain, wanted, made, cluster, now, lingers)
-            record = replace(record, drain=draining)
             unwanted = changes.surplus((*wanted, *draining.held), made)
-            puts = () if missing_crd else draining.amend(record.puts)
+            puts, eased_until = eased(() if missing_crd else draining.amend(record.puts), now)
+            record = replace(record, drain=draining, eased_until=eased_until)
             due.append(Changes(key, puts, changes.removable(unwanted, cluster), ready))
             settled = not (record.puts or unwanted or draining.held or (guarded and blind))
         records[key] = _aged(record, guarded, taken, settled, now)
@@ -161,7 +163,7 @@ def _translated(
         outcome = attach(guarded.plan, targets, body, processor, cluster, timestamp(now))
         return replace(record, inputs=inputs, outcome=outcome, puts=changes.puts(outcome.objects, cluster))
     except UnlistedError as error:
-        return replace(record, inputs=inputs, outcome=error, puts=(), drain=record.drain.paused)
+        return replace(record, inputs=inputs, outcome=error, puts=(), drain=record.drain.paused, eased_until=math.inf)
 
 
 def _aged(
