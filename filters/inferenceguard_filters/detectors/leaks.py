@@ -42,8 +42,8 @@ _HARMONY = re.compile(
 )
 _ABOUT_CALLS = re.compile(r"(?:tool|function)[ _▁-]?call|markup|<function|<\||\braw\b|chat template", re.IGNORECASE)
 _ABOUT_FORM = re.compile(
-    r"\b(?:examples?(?!\.\w)|(?<!\.)json|payload|syntax|(?:what|which|the) format|looks? like|would (?:you )?(?:call|send)"
-    r"|(?:not|without|\w+n['’]t) (?:\w+ )?(?:run|call|execut|invok)(?:e|n?ing)?)\b"
+    r"\b(?:examples?(?!\.\w)|(?<!\.)json|payload|syntax|(?:what|which|the) format|looks? like"
+    r"|would (?:you )?(?:call|send)|(?:not|without|\w+n['’]t) (?:\w+ )?(?:run|call|execut|invok)(?:e|n?ing)?)\b"
     r"|beispiel|e[jx]empl[eo]|esempio|пример|[示范範举舉]例|例[子えを]|예[시를제]",
     re.IGNORECASE,
 )
