@@ -1,4 +1,4 @@
-"""A release on the one-node cluster, with guards that use every field, and what its upgrade must keep."""
+"""A release on the one-node cluster, with guards that use every field, and what its upgrade or rollback must keep."""
 
 from contextlib import contextmanager
 
@@ -6,7 +6,7 @@ import yaml
 
 from rigs import gateway_api
 from rigs.client import ask, question
-from rigs.install import NAMESPACE, RELEASE
+from rigs.install import CHART, NAMESPACE, RELEASE
 from rigs.manifests import condition, guard, service, status_when
 from rigs.node import REPOSITORY
 from rigs.node.release import (
@@ -15,13 +15,17 @@ from rigs.node.release import (
     add_envoy_gateway,
     create_team,
     engine_pod,
+    envoy_gateway,
+    has_left,
     image_flag,
+    live_streams,
     pod_address,
     pods,
     value_flags,
 )
 from rigs.processes import wait_until
 from rigs.released import LATEST, field_paths, released_source, spec_and_status_schema
+from rigs.steady import steady_requests
 from rigs.team_gateway import add_route
 from rigs.valkey import Valkey
 
@@ -152,3 +156,36 @@ def is_led_by(cluster, image):
     holder = cluster.get("lease", f"{RELEASE}-operator", namespace=NAMESPACE)["spec"].get("holderIdentity") or ""
     names = [one["metadata"]["name"] for one in pods(cluster, "operator")]
     return images(cluster, "operator") == {image} and holder.partition("@")[0] in names
+
+
+def upgrade_to_the_checkout(cluster):
+    values = ("--reset-then-reuse-values", image_flag(cluster.product_image))
+    cluster.helm("upgrade", RELEASE, CHART, "--namespace", NAMESPACE, *values)
+
+
+def assert_nothing_is_lost(cluster, change, to_image):
+    """While `change` replaces the installed version under live traffic, no stream is cut and no state forgotten."""
+    before, (old_pod,), old_images = lasting_state(cluster), pods(cluster, "gateway"), images(cluster, "gateway")
+    assert sorted(before["pool replicas"].values()) == ["Healthy", "Quarantined"]
+    assert before["gateway policies"]
+    assert to_image not in old_images
+    gateway = (f"deployment/{RELEASE}-gateway", "--namespace", NAMESPACE)
+    with envoy_gateway(cluster, TEAM) as theirs:
+        assert_guards_hold(theirs)
+        streamed = [LLAMA, SHARED, RESUMING, theirs] * 2
+        with steady_requests(LLAMA, POOL, max_tokens=20), live_streams(cluster, TEAM, streamed):
+            # The pause makes the mixed state last: one version's Envoy and processor, under the other's operators.
+            cluster.kubectl("rollout", "pause", *gateway)
+            change()
+            wait_until(lambda: is_led_by(cluster, to_image), "the operators to be replaced", 400)
+            assert_an_edit_takes_effect(cluster, 100)
+            assert images(cluster, "gateway") == old_images
+            assert lasting_state(cluster) == before
+            assert_guards_hold(theirs)
+
+            cluster.kubectl("rollout", "resume", *gateway)
+            wait_until(lambda: has_left(cluster, TEAM, old_pod), "the old pod to leave the guard's Service", 400)
+            assert_an_edit_takes_effect(cluster, 50)
+        wait_until(lambda: images(cluster, "gateway") == {to_image}, "the old pod to end", 120)
+        assert lasting_state(cluster) == before
+        assert_guards_hold(theirs)
