@@ -59,6 +59,14 @@ class Unhurried(Mortal):
         return super()._die()
 
 
+class Slow(Mortal):
+    """It works on the poison for some seconds, as on a long prompt."""
+
+    def _die(self):
+        threading.Event().wait(2.2)
+        return super()._die()
+
+
 class AfterItsHead(Unhurried):
     """Envoy retries this hang-up without waiting for the processor."""
 
@@ -176,6 +184,18 @@ def test_requests_that_were_beside_it_are_not_refused(processor, pool):
     assert sum(engine.is_dead for engine in engines) == 2
     assert ask(url, POISON).code == "request_crashes_engine"
     assert {ask(url, request).status for request in bystanders} == {200}
+
+
+@pytest.mark.thorough
+def test_requests_that_were_sent_with_it_cost_no_third_replica(processor, pool):
+    url, engines = pool(Slow, {"responses": {"retries": 5}}, size=3)
+    bystanders = [question(f"Why {number}?") for number in range(11)]
+    with ThreadPoolExecutor(12) as callers:
+        poison, *others = (callers.submit(ask, url, request) for request in (POISON, *bystanders))
+        assert poison.result().code == "request_crashes_engine"
+        engines[0].release.set()
+        assert {one.result().status for one in others} == {200}
+    assert sum(engine.is_dead for engine in engines) == 2
 
 
 def test_replicas_that_were_dead_already_or_that_only_hang_up_accuse_nobody(processor):

@@ -1,6 +1,12 @@
 import pytest
 
-from inferenceguard_filters.attempts.culprits import crashes_of, is_culprit, trial_replica
+from inferenceguard_filters.attempts.culprits import (
+    crashes_by_request,
+    crashes_of,
+    delay_seconds,
+    is_culprit,
+    trial_replica,
+)
 from inferenceguard_filters.contract.reports import FATE_SECONDS, Fate, latest_fates
 from inferenceguard_filters.dialects.effects import has_side_effects
 from inferenceguard_filters.dialects.identity import work_digest
@@ -25,7 +31,9 @@ def fates(request, *deaths):
         pytest.param({"x": [(A, 0.1), (ANSWERED, None), (B, 0.1)]}, "", id="answered-in-between"),
         pytest.param({"x": [(A, 0.1), (("c", 0.5), None), (B, 0.1)]}, "x", id="turned-away-in-between"),
         pytest.param({"x": [(A, 1), (A, 20), (B, 20), (B, 1)]}, "x", id="the-oldest-copies-count"),
-        pytest.param({"x": [(A, 40), (B, 2)]}, "", id="two-unrelated-deaths"),
+        pytest.param({"x": [(A, 40), (B, 2)]}, "x", id="nothing-else-explains-them"),
+        pytest.param({"x": [(A, 40), (B, 2)], "y": [(A, 1), (ANSWERED, None)]}, "x", id="the-other-was-cleared"),
+        pytest.param({"x": [(A, 40), (B, 2)], "y": [(A, 1)], "z": [(B, 1)]}, "", id="two-unrelated-deaths"),
         pytest.param({"x": [(A, 0.1), (B, 0.1)], "y": [(A, 9), (B, 0.1)]}, "x", id="an-older-bystander"),
         pytest.param({"x": [(A, 20), (B, 21)], "y": [(A, 3), (B, 21)]}, "x", id="a-younger-bystander"),
         pytest.param({"x": [(A, 1), (B, 1)], "y": [(A, 1), (B, 1)]}, "", id="a-tie"),
@@ -35,6 +43,24 @@ def fates(request, *deaths):
 def test_who_is_blamed(lives, culprits):
     crashes = {request: crashes_of(fates(request, *deaths)) for request, deaths in lives.items()}
     assert "".join(request for request in lives if is_culprit(request, crashes)) == culprits
+
+
+@pytest.mark.parametrize("age", [0.05, 1, 3, 10])
+@pytest.mark.parametrize("poison", "wxyz")
+def test_suspects_that_were_sent_together_are_told_apart_by_the_second_death(poison, age):
+    first = [fate for request in "wxyz" for fate in fates(request, (A, age))]
+    sent_at = {fate.request: delay_seconds(fate, first, "b", "b") for fate in first}
+    died_at = sent_at[poison] + age
+    second = [fate for request, at in sent_at.items() if at < died_at for fate in fates(request, (B, died_at - at))]
+    suspects = crashes_by_request(first + second)
+    assert [request for request in "wxyz" if is_culprit(request, suspects)] == [poison]
+
+
+def test_a_suspect_waits_only_for_those_of_its_age_that_go_to_its_replica():
+    (young,), (old,) = fates("x", (A, 1)), fates("y", (A, 9))
+    assert [delay_seconds(one, [young, old], "b", "b") for one in (young, old)] == [0, 0]
+    (twin,), theirs = fates("z", (A, 1)), trial_replica([young], [young], "bc")
+    assert [one for one in "bc" if delay_seconds(twin, [young, twin], one, "bc")] == [theirs]
 
 
 def test_a_suspect_keeps_to_one_replica_until_that_dies_or_fails_it():

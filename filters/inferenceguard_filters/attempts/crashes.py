@@ -9,7 +9,7 @@ import asyncio
 import contextlib
 import hashlib
 import time
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable, Collection, Iterable
 
 from inferenceguard_filters.attempts import culprits
@@ -133,26 +133,31 @@ class Crashes:
         self._learn(arrival.first_guard, ())  # It forgets what is too old.
         return culprits.is_culprit(arrival.digest, self._crashes[arrival.first_guard])
 
-    async def wait_if_suspect(self, arrival: Arrival, replica: str) -> None:
-        """Returns once no other suspect has this replica to itself, or after a few seconds."""
+    async def wait_if_suspect(self, arrival: Arrival, replica: str) -> bool:
+        """Waits a few seconds at most for its turn at this replica. For any other request it returns False at once."""
         if not (crashes := self._crashes_of(arrival)):
-            return
+            return False
         age, give_up_at = crashes[-1].died_after_seconds or 0, time.monotonic() + _MAX_WAIT_SECONDS
         await asyncio.sleep(min(age, _YOUNG_SECONDS) / 10)  # The youngest is the likeliest, so it goes first.
         while (wait := min(self._taken_until.get(replica, 0), give_up_at) - time.monotonic()) > 0:
             await asyncio.sleep(wait)
-        now = time.monotonic()
+        now, delay = time.monotonic(), min(self._delay(arrival, crashes[-1], replica), _MAX_WAIT_SECONDS)
         self._taken_until = {one: until for one, until in self._taken_until.items() if until > now}
         if age <= _YOUNG_SECONDS:
-            self._taken_until[replica] = now + 1.5 * age + 0.25
+            self._taken_until[replica] = now + delay + 1.5 * age + 0.25
+        await asyncio.sleep(delay)
+        return True
+
+    def _delay(self, arrival: Arrival, own: Fate, replica: str) -> float:
+        """It rests on what all processors are told, so it also keeps apart the suspects that different ones hold."""
+        dead = self.reported_dead(arrival)
+        others = [one for one in arrival.policy.replicas if one not in dead and arrival.can_retry]
+        last_crashes = (crashes[-1] for crashes in self._crashes[arrival.first_guard].values() if crashes)
+        return culprits.delay_seconds(own, last_crashes, replica, others)
 
     def _learn(self, guard: str, fates: Iterable[Fate]) -> None:
         self._fates[guard] = reports.latest_fates([*self._fates.get(guard, ()), *fates], time.time())
-        by_request = defaultdict[str, list[Fate]](list)
-        for fate in self._fates[guard]:
-            by_request[fate.request].append(fate)
-        by_request.pop("", None)
-        self._crashes[guard] = {request: culprits.crashes_of(own) for request, own in by_request.items()}
+        self._crashes[guard] = culprits.crashes_by_request(self._fates[guard])
         self._last_deaths[guard] = {
             fate.replica: fate.at for fate in self._fates[guard] if fate.died_after_seconds is not None
         }

@@ -1,10 +1,12 @@
 """Which of the requests that were open when replicas died is the one that kills them. It is pure.
 
 Many requests are open when a replica dies, and all of them are retried. What marks the culprit is that it takes about
-as long to kill the second replica as it took to kill the first.
+as long to kill the second replica as it took to kill the first. Requests that were sent together would all fit that,
+so they are sent again some time apart.
 """
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from inferenceguard_filters.contract.reports import Fate
@@ -15,6 +17,8 @@ DEAD_SECONDS = 30
 _NOISE_SECONDS = 0.5
 _MAX_MISMATCH = 0.7
 _CLEAR_LEAD = 0.1
+_GAP_SECONDS, _GAP_SHARE = 0.25, 0.2
+"""Of a suspect's age. Together they give the culprit about twice the lead that it needs."""
 
 Crashes = Sequence[Fate]
 """One request's deaths, the oldest first."""
@@ -33,6 +37,13 @@ def crashes_of(fates: Iterable[Fate]) -> list[Fate]:
     return crashes
 
 
+def crashes_by_request(fates: Iterable[Fate]) -> dict[str, Crashes]:
+    by_request = defaultdict[str, list[Fate]](list)
+    for fate in fates:
+        by_request[fate.request].append(fate)
+    return {request: crashes_of(own) for request, own in by_request.items() if request}
+
+
 def trial_replica(crashes: Crashes, fates: Iterable[Fate], replicas: Iterable[str]) -> str | None:
     """The one replica for all copies of a suspect. It rests only on what all processors are told, so they agree.
 
@@ -45,21 +56,50 @@ def trial_replica(crashes: Crashes, fates: Iterable[Fate], replicas: Iterable[st
         if fate.at > last.at - DEAD_SECONDS and (fate.died_after_seconds is not None or fate.request == last.request)
     }
     fit = (replica for replica in replicas if replica not in unfit)
-    return min(fit, key=lambda replica: hashlib.sha256(f"{last.request} {replica}".encode()).digest(), default=None)
+    return min(fit, key=lambda replica: _lot(last.request, replica), default=None)
 
 
-def is_culprit(request: str, crashes_by_request: Mapping[str, Crashes]) -> bool:
+def delay_seconds(own: Fate, last_crashes: Iterable[Fate], replica: str, others: Sequence[str]) -> float:
+    """How long a suspect waits, so that if it kills `replica`, it does so at a time that fits no other suspect there.
+
+    The youngest is the likeliest, so it goes first. `others` are the replicas to which a suspect may go instead.
+    """
+    ahead = (
+        fate
+        for fate in last_crashes
+        if _is_same_crash(own, fate)
+        and _turn(fate) < _turn(own)
+        and all(_lot(fate.request, replica) <= _lot(fate.request, other) for other in others)
+    )
+    free_at = 0.0
+    for age, _ in sorted(map(_turn, ahead)):
+        free_at = max(free_at, age) + _GAP_SECONDS + _GAP_SHARE * age
+    return max(0, free_at - (own.died_after_seconds or 0))
+
+
+def is_culprit(request: str, suspects: Mapping[str, Crashes]) -> bool:
     """Where two requests explain two deaths equally well, neither is blamed until there is a third."""
-    own = crashes_by_request.get(request, ())
+    own = suspects.get(request, ())
     if len(own) < 2:
         return False
-    rivals = (
-        theirs
-        for other, theirs in crashes_by_request.items()
-        if other != request and all(any(_is_same_crash(mine, one) for one in theirs) for mine in own)
-    )
+    others = [theirs for other, theirs in suspects.items() if other != request]
+    if not any(_was_in(theirs, mine) for theirs in others for mine in own):
+        return True  # Nothing else explains either death, and some crashes come at no fixed time.
+    rivals = (theirs for theirs in others if all(_was_in(theirs, mine) for mine in own))
     lead = min(map(_mismatch, rivals), default=float("inf")) - _mismatch(own)
     return lead > -_CLEAR_LEAD if len(own) > 2 else lead > _CLEAR_LEAD and _mismatch(own) <= _MAX_MISMATCH
+
+
+def _lot(request: str, replica: str) -> bytes:
+    return hashlib.sha256(f"{request} {replica}".encode()).digest()
+
+
+def _turn(crash: Fate) -> tuple[float, str]:
+    return crash.died_after_seconds or 0, crash.request
+
+
+def _was_in(crashes: Crashes, crash: Fate) -> bool:
+    return any(_is_same_crash(crash, one) for one in crashes)
 
 
 def _is_same_crash(one: Fate, other: Fate) -> bool:

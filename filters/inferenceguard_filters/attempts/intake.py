@@ -158,9 +158,10 @@ class Intake:
             await known.catch_up(arrival)
         is_culprit = await known.is_culprit(arrival)
         if self._policy.enforce and not is_culprit:
-            await known.wait_if_suspect(arrival, self._best_replica(facts))
-            is_culprit = await known.is_culprit(arrival)  # A copy may have killed that replica meanwhile.
-            self._arrival = replace(arrival, replica=self._best_replica(facts))
+            replica = self._best_replica(facts)
+            if await known.wait_if_suspect(arrival, replica):  # A copy may have killed that replica meanwhile.
+                is_culprit, replica = await known.is_culprit(arrival), self._best_replica(facts)
+            self._arrival = replace(arrival, replica=replica)
         if is_culprit:
             self._refuse(crashes.REFUSAL, facts.api)
 
