@@ -132,6 +132,21 @@ def test_an_answer_waits_for_no_scorer_and_one_that_hangs_up_stops_the_checks(sh
     until_counted(running, "no_scorer")
 
 
+@pytest.mark.thorough
+def test_a_scorer_that_has_frozen_is_asked_to_score_nothing_and_the_others_go_on(shared):
+    running, frozen, release = guard_with(shared), shared.engines[0], threading.Event()
+    frozen.before_spot_check = lambda: release.wait(120)
+    try:
+        wait_until(lambda: running.ask(question()) and frozen.kept_waiting, "it to be chosen")
+        checked = running.metric(CHECKS, result="likely")
+        wait_until(
+            lambda: running.ask(question()) and running.metric(CHECKS, result="likely") > checked + 9, "more", 50
+        )
+        assert not any(map(scoring.is_scoring, frozen.kept_waiting))
+    finally:
+        release.set()
+
+
 def test_the_tokens_a_minute_are_a_bound(shared):
     running = guard_with(shared, tokensPerMinute=1)
     until_counted(running, "over_budget")

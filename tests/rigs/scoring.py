@@ -5,6 +5,7 @@ import math
 import re
 import zlib
 
+from inferenceguard_filters.spot_checks.scorer import USER_AGENT
 from rigs import engine, replicas
 
 _CANDIDATES = 20
@@ -22,7 +23,10 @@ def is_scoring(request):
 
 
 class ScoringReplica(replicas.Replica):
-    """A token is likely if it is in the prompt, or among the `known` words. `on_scoring` may answer in its place."""
+    """A token is likely if it is in the prompt, or among the `known` words. `on_scoring` may answer in its place.
+
+    `before_spot_check` holds up each of a check's requests that needs the engine itself, and not only its server.
+    """
 
     def __init__(self):
         super().__init__()
@@ -32,6 +36,7 @@ class ScoringReplica(replicas.Replica):
         self.behaviour = replicas.healthy
         self.pages.pop("/metrics", None)
         self.known, self.on_scoring, self.opening = "".join(engine.GOOD_TOKENS), None, ""
+        self.before_spot_check, self.kept_waiting = None, []
 
     @property
     def scorings(self):
@@ -42,6 +47,9 @@ class ScoringReplica(replicas.Replica):
         if request.path == "/tokenize":
             said = body["prompt"] if "prompt" in body else " ".join(one["content"] for one in body["messages"])
             return engine.json_reply({"tokens": tokens_of(said) + [_ASSISTANT] * ("messages" in body)})
+        if self.before_spot_check and request.headers.get("user-agent") == USER_AGENT:
+            self.kept_waiting.append(request)
+            self.before_spot_check()
         if is_scoring(request):
             return self.on_scoring(request) if self.on_scoring else self._score(body)
         if isinstance(body.get("prompt"), list):

@@ -5,10 +5,11 @@ scorer agrees: another peer, or else its own replica, with the cache bypassed.
 """
 
 import asyncio
+import contextlib
 import random
 import weakref
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from inferenceguard_filters.attempts import evidence
@@ -35,6 +36,7 @@ _BYTES_PER_TOKEN = 16
 _MAX_KEPT_BYTES = 16 << 20
 _MAX_KEPT = 512
 _BUSY_LOAD = 0.8
+_PROMPTLY_SECONDS = 10
 
 
 @dataclass(eq=False)
@@ -114,7 +116,10 @@ class SpotChecks:
         self, policy: Policy, rules: SpotCheckPolicy, finished: Finished, subject: Subject
     ) -> float:
         own, now, is_suspect = self._rations[policy.name], self._meters.clock(), finished.replica in rules.suspects
-        scorers = _scorers_for(policy, rules, finished)
+        passed_over = own.passed_over(now)
+        available = [one for one in policy.replicas_for(finished.model) if one not in passed_over]
+        if not (scorers := ration.scorers_for(rules, finished.replica, available)):
+            raise SkippedError(SpotResult.NO_SCORER)
         is_full = not all(self._meters.has_room(policy.name, [one]) for one in (finished.replica, *scorers))
         if is_full or self._load.level >= _BUSY_LOAD or not own.has_room(now, for_suspect=is_suspect):
             raise SkippedError(SpotResult.BUSY)
@@ -133,11 +138,15 @@ class SpotChecks:
         clients = (EngineClient(one, policy.access, TIMEOUT_SECONDS, USER_AGENT) for one in addresses)
         scoring, ranks = SCORING[policy.model.engine], policy.workers.ranks
         scorers = [Scorer(client, scoring, subject.model, ranks.get(client.address, ())) for client in clients]
-        if await scorers[0].has_a_queue():
-            raise SkippedError(SpotResult.BUSY)
-        prompt, answer = await scorers[0].tokens_in(subject, rules.max_prompt_tokens)
+        async with self._promptly(policy, scorers[0]):
+            if await scorers[0].has_a_queue():
+                raise SkippedError(SpotResult.BUSY)
+            prompt, answer = await scorers[0].tokens_in(subject, rules.max_prompt_tokens)
         opinions = []
         for scorer in scorers:
+            async with self._promptly(policy, scorer):
+                if not await scorer.generates(prompt):
+                    raise TimeoutError
             self._rations[policy.name].spend(len(prompt) + len(answer))
             self._telemetry.spot_check_tokens.labels(policy.name).inc(len(prompt) + len(answer))
             try:
@@ -150,6 +159,16 @@ class SpotChecks:
             if opinions[-1] < UNLIKELY:
                 break
         return min(opinions)
+
+    @contextlib.asynccontextmanager
+    async def _promptly(self, policy: Policy, scorer: Scorer) -> AsyncIterator[None]:
+        """For the small questions that come before scoring. Every other check waits for them."""
+        try:
+            async with asyncio.timeout(_PROMPTLY_SECONDS):
+                yield
+        except TimeoutError:
+            self._rations[policy.name].pass_over(scorer.client.address, self._meters.clock())
+            raise SkippedError(SpotResult.FAILED) from None
 
     def _tell(self, arrival: Arrival, finished: Finished, surprise: float) -> None:
         policy, is_unlikely = arrival.policy, surprise >= UNLIKELY
@@ -165,14 +184,3 @@ class SpotChecks:
     def _count(self, arrival: Arrival, result: SpotResult) -> None:
         if arrival.policy.name in self._policies:
             self._telemetry.spot_checks.labels(arrival.policy.name, result).inc()
-
-
-def _scorers_for(policy: Policy, rules: SpotCheckPolicy, finished: Finished) -> list[str]:
-    """At most two, in the order in which to ask them. A lone peer could be the one that is wrong."""
-    holders = policy.replicas_for(finished.model)
-    able = [one for one in rules.kin_of(finished.replica).scorers if one in holders]
-    peers = [one for one in able if one != finished.replica]
-    chosen = [*random.sample(peers, min(2, len(peers))), *(one for one in able if one == finished.replica)][:2]
-    if len(chosen) < 2 and finished.replica not in chosen:
-        raise SkippedError(SpotResult.NO_SCORER)
-    return chosen

@@ -67,6 +67,10 @@ class Scorer:
                 return bool(re.search(rb"(?m)^%b(\{.*\})? 0*[1-9]" % self.scoring.queue_metric, queues))
         return False
 
+    async def generates(self, prompt: Sequence[int]) -> bool:
+        """A server may answer while its engine is frozen. This asks for one token, which harms no engine."""
+        return bool(await self._ask("/v1/completions", {"prompt": prompt[-1:], "max_tokens": 1, "temperature": 0}))
+
     async def tokens_in(self, subject: Subject, max_prompt_tokens: int) -> tuple[list[int], list[int]]:
         """The tokens that lead up to those to be scored, and those. Raises SkippedError."""
         prompt, start = await self.tokens_of(subject.prompt), subject.start

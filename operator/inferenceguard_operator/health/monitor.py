@@ -23,6 +23,7 @@ from inferenceguard_filters.telemetry.logs import describe_bug
 from inferenceguard_operator.health import comparisons, metrics, roles, samples, status
 from inferenceguard_operator.health.asking import Asker
 from inferenceguard_operator.health.cache_canary import CachedPrompts
+from inferenceguard_operator.health.caller_crashes import CallerCrashes
 from inferenceguard_operator.health.canaries import (
     ADAPTER,
     CACHE,
@@ -114,6 +115,8 @@ class Monitor(Collector):
         self.on_restart: Callable[[str, Restart], None] = lambda guard, restart: None
         self._clock = clock
         self._guards: dict[str, _Watched] = {}
+        self._caller_crashes = CallerCrashes()
+        """One for all guards, since a request that falls back is reported under the guard that it was sent to."""
         self._running = False
 
     def watch(
@@ -143,7 +146,7 @@ class Monitor(Collector):
             # An encode worker answers none of our questions, so it is asked none, and never waits at its gate.
             pool, one.policy, one.is_paused = one.pool, policy, paused or key is Role.ENCODE
             pool.attached, pool.speculates = attached, policy.model.speculates
-            pool.spot_checks.model = policy.model
+            pool.spot_checks.model, pool.caller_crashes = policy.model, self._caller_crashes
             pool.adapters.follow(policy.model, policy.holders)
             if follows:
                 pool.restore(_read(stored.get(key, {}) if key else saved, policy.name, canaries))
@@ -173,6 +176,7 @@ class Monitor(Collector):
     def note(self, report: Report) -> None:
         """A report counts only where `run` runs, so it must reach the leader."""
         now, guards = self._clock(), self._guards if self._running else {}
+        self._caller_crashes.note(report.fates, now)
         for outcome in report.outcomes:
             for watched in guards[outcome.guard].all if outcome.guard in guards else ():
                 watched.pool.note_outcome(outcome, now)

@@ -5,6 +5,7 @@ from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from inferenceguard_operator.health.caller_crashes import CallerCrashes
 from inferenceguard_operator.health.events import Reason
 from inferenceguard_operator.health.machine import AT_THE_GATE, OUT, Stage, Standing
 from inferenceguard_operator.health.revisions import Revisions
@@ -77,6 +78,7 @@ class Roster:
     pod_uids: Container[str] = ()
     """Of the Pods that exist, whether or not the Service lists them."""
     revisions: Revisions = field(default_factory=Revisions)
+    caller_crashes: CallerCrashes = field(default_factory=CallerCrashes)
 
     @property
     def acts(self) -> bool:

@@ -7,7 +7,7 @@ import pytest
 from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_filters.contract.policy.access import Access
 from inferenceguard_filters.contract.policy.model import ModelPolicy
-from inferenceguard_filters.contract.reports import Traffic
+from inferenceguard_filters.contract.reports import Fate, Report, Traffic
 from inferenceguard_filters.engine_client import EngineClient
 from inferenceguard_operator.discovery import discover_model, engine_settings
 from inferenceguard_operator.health import Monitor
@@ -46,6 +46,40 @@ def test_a_death_stops_the_probe_for_that_revision_only(death, restarts, sample)
     assert (rollout.restart_the_operator().wait(7200, 30).rounds, len(rollout.told("ProbeStopped"))) == (1, 1)
     assert "Agreement is not checked on the revision a, because a replica failed" in rollout.condition["message"]
     assert rollout.add("b1").wait(100).rounds == 2
+
+
+def kill(rollout, *replicas):
+    """As the processors report one request that was open at each of these deaths."""
+    died = (Fate(guard="g", request="x", replica=one, at=rollout.now, died_after_seconds=1) for one in replicas)
+    rollout.pool.caller_crashes.note(list(died), rollout.now)
+
+
+@pytest.mark.parametrize("death", DEATHS)
+@pytest.mark.parametrize(
+    ("killed", "seconds_ago", "is_stopped"),
+    [
+        pytest.param(("a1", "a2"), 0, False, id="by-a-request-that-kills-another"),
+        pytest.param(("a1",), 0, True, id="a-request-was-only-open"),
+        pytest.param(("a2", "a3"), 0, True, id="it-killed-others"),
+        pytest.param(("a1", "a2"), 63, True, id="it-did-so-earlier"),
+    ],
+)
+def test_a_death_by_a_callers_request_stops_nothing(death, killed, seconds_ago, is_stopped):
+    rollout = fleet("a1", "a2", "a3").wait(65 - seconds_ago)
+    kill(rollout, *killed)
+    DEATHS[death](rollout.wait(seconds_ago))
+    rollout.wait(20).answers.clear()
+    assert (len(rollout.wait(200).told("ProbeStopped")), rollout.rounds == 1) == (is_stopped, is_stopped)
+
+
+def test_a_stop_is_lifted_when_a_request_is_sent_again_and_kills_a_second_group():
+    rollout = fleet("a1", "a2", "a3").wait(65)
+    kill(rollout, "a1")
+    DEATHS["recreated"](rollout)
+    assert (len(rollout.wait(120).told("ProbeStopped")), rollout.rounds) == (1, 1)
+    kill(rollout, "a2")
+    assert rollout.wait(100).rounds == 4
+    assert "died of a caller's request" in rollout.told("Recovered")[0]
 
 
 def test_a_dropped_connection_stops_it_at_any_time_until_the_revision_is_accepted():
@@ -120,6 +154,14 @@ async def test_vllm_with_mistrals_tokenizer_gives_a_sample():
     with replicas.Replica(mistral) as replica:
         sample = await take(EngineClient(replica.address, timeout_seconds=60), ModelPolicy(engine="vLLM"), False)
     assert [len(odds) for odds in sample.odds] == [2] * 12
+
+
+def test_the_monitor_hears_of_callers_crashes_under_any_guard():
+    monitor = Monitor(clock=lambda: 1000)
+    monitor.watch(Policy(name="g"), Health(), [group_at("a1")])
+    died = [Fate(guard="other", request="x", replica=one, at=1000, died_after_seconds=1) for one in ("a1", "b1")]
+    monitor.note(Report(node="n", policy_version="", fates=died))
+    assert monitor._guards["g"].pool.caller_crashes.explain(["a1"], 1000)
 
 
 async def test_the_monitor_crashes_one_replica_of_three():

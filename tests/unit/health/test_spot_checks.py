@@ -4,6 +4,7 @@ import pytest
 
 from inferenceguard_filters.contract.policy.model import Engine
 from inferenceguard_filters.contract.reports import Ending, Traffic
+from inferenceguard_filters.spot_checks import ration
 from inferenceguard_operator.health import status
 from inferenceguard_operator.health.results import UNREACHABLE, Result, Verdict
 from inferenceguard_operator.spec.health import Health
@@ -36,6 +37,19 @@ def test_enforce_takes_out_a_group_with_one_unlikely_answer_in_ten():
     rates["a1"] = 0.1
     checker.check(600, until=lambda: rollout.warnings, per_tick=5)
     assert (rollout.ready, rollout.warnings) == ("a0 a2", [PEERS, "Quarantined"])
+
+
+@pytest.mark.parametrize("names", [("a0", "a1"), ("a0", "a1", "a2")])
+def test_a_convicted_group_that_stays_in_rotation_is_still_checked_and_so_stays_convicted(names):
+    rollout, checker, rates = with_history(*names, action="Report")
+    try_scoring(rollout)
+    rates["a1"] = 1
+    checker.check(300, until=lambda: rollout.pool.members["a1"].conviction)
+    rules = rollout.wait(12).pool.policy.spot_checks
+    assert sorted(ration.scorers_for(rules, "a1", names)) == [one for one in names if one != "a1"]
+    for _ in range(30):
+        checker.check(60)
+    assert (states(rollout)[1], rollout.told("Recovered")) == (("Failing", PEERS), [])
 
 
 def with_two_ranks_each(*names, **options):

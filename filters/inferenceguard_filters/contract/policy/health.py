@@ -10,6 +10,8 @@ class Kin(Frozen):
     replicas: tuple[str, ...] = ()
     scorers: tuple[str, ...] = ()
     """Those of them that may be asked to score an answer."""
+    convicted: tuple[str, ...] = ()
+    """Those that have been found worse than their peers, and could not be taken out."""
 
 
 class SpotCheckPolicy(Frozen):

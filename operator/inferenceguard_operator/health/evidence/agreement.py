@@ -98,19 +98,23 @@ class AgreementEvidence(Evidence):
         self._last = {name: sample for name, sample in self._last.items() if name in self._roster.revisions.known}
         for member in () if self.is_on else self._roster.members.values():
             member.files.pop(Sampling, None)
-        yield from self.safety.review()
+        self.safety.review()
         if not self._roster.enforce or self._roster.health.agreement is Agreement.OFF:
             self.safety.call_off()
+        return ()
 
     def on_canary(self, member: Member, run: CanaryRun) -> Findings:
-        return self.safety.note_canary(member, run)
+        self.safety.note_canary(member, run)
+        return ()
 
     def on_conviction(self, member: Member) -> Findings:
-        return self.safety.review()
+        self.safety.review()
+        return ()
 
     def on_tick(self, now: float) -> Findings:
+        yield from self.safety.on_tick(now)
         lapsed = () if self.is_enforced else self._roster.members.values()
-        return [(member, Withdrawn()) for member in lapsed if member.is_convicted_as(Reason.DISAGREES)]
+        yield from [(member, Withdrawn()) for member in lapsed if member.is_convicted_as(Reason.DISAGREES)]
 
     def due(self, now: float) -> Iterator[tuple[Member, Missing | None]]:
         """The groups to sample now, each with the reason why it must not be, if there is one."""
@@ -128,7 +132,7 @@ class AgreementEvidence(Evidence):
             return
         ending = _ENDINGS.get(sample) if isinstance(sample, Missing) else Ending.ANSWERED
         if ending and not self._canaries.model_embeds:
-            yield from self.safety.note_probe(member, ending, now)
+            self.safety.note_probe(member, ending, now)
         events, own = list(self._compare(member, sample, sent_at, now)), member.file(Sampling)
         if (
             own.disagreement

@@ -17,11 +17,13 @@ from inferenceguard_filters.engines.scoring import SCORING
 from inferenceguard_filters.spot_checks.scorer import ADDED_TOKENS, SCORED_TOKENS, NotScoredError, Scorer
 from inferenceguard_operator.health import ranks
 from inferenceguard_operator.health.canaries import filler, naming
+from inferenceguard_operator.health.events import Reason
 from inferenceguard_operator.health.evidence.agreement import Sampling
 from inferenceguard_operator.health.evidence.base import Evidence, Findings, Remark
 from inferenceguard_operator.health.evidence.canaries import CanaryEvidence
 from inferenceguard_operator.health.live.peers import AgainstPeers
 from inferenceguard_operator.health.live.unlikely import Checks
+from inferenceguard_operator.health.machine import Stage
 from inferenceguard_operator.health.probe_safety import ProbeSafety
 from inferenceguard_operator.health.results import CanaryRun
 from inferenceguard_operator.health.roster import Member, Roster
@@ -48,6 +50,7 @@ class SpotCheckEvidence(Evidence):
         """The latest of each revision."""
         self._heard_at: dict[str, float] = {}
         """By processor."""
+        self._has_news = False
 
     @property
     def is_on(self) -> bool:
@@ -71,7 +74,11 @@ class SpotCheckEvidence(Evidence):
             tokens_per_minute=spec.tokens_per_minute / self.state.processors,
             max_prompt_tokens=self.max_prompt_tokens,
             revisions=tuple(
-                Kin(replicas=_addresses(kin), scorers=_addresses([one for one in kin if self._may_score(one)]))
+                Kin(
+                    replicas=_addresses(kin),
+                    scorers=_addresses([one for one in kin if self._may_score(one)]),
+                    convicted=_addresses([one for one in kin if one.is_convicted_as(Reason.WORSE_THAN_PEERS)]),
+                )
                 for kin in by_revision.values()
             ),
             suspects=_addresses([one for one in self._roster.serving if one.group.uid in self.state.suspects]),
@@ -90,22 +97,33 @@ class SpotCheckEvidence(Evidence):
         self._tries = {name: one for name, one in self._tries.items() if name in self._roster.revisions.known}
         for member in () if self.is_on else self._roster.members.values():
             member.files.pop(Checks, None)
-        return self.safety.review() if self.is_on else ()
+        return self._review()
 
     def on_canary(self, member: Member, run: CanaryRun) -> Findings:
-        return self.safety.note_canary(member, run)
+        self.safety.note_canary(member, run)
+        return ()
 
     def on_conviction(self, member: Member) -> Findings:
-        return self.safety.review() if self.is_on else ()
+        return self._review()
+
+    def _review(self) -> Findings:
+        if self.is_on:
+            self.safety.review()
+        return ()
+
+    def on_tick(self, now: float) -> Findings:
+        return self.safety.on_tick(now)
 
     def on_traffic(self, member: Member, node: str, traffic: Traffic, now: float) -> Findings:
         if self.is_on:
             self._heard_at[node] = now
             for ending in traffic.failed_scorings:
-                yield from self.safety.note_probe(member, ending, now)
+                self._has_news = True
+                self.safety.note_probe(member, ending, now)
+        return ()
 
     def catch_up(self, now: float) -> bool:
-        """Whether `state` has changed."""
+        """Whether `policy` may have changed."""
         if not self.is_on:
             return False
         self._heard_at = {node: at for node, at in self._heard_at.items() if now - at < _PROCESSOR_SECONDS}
@@ -116,7 +134,8 @@ class SpotCheckEvidence(Evidence):
             watched=[one.group.uid for one in serving if self.safety.watches(one)],
         )
         before, self.state = self.state, state
-        return state != before
+        has_news, self._has_news = self._has_news, False
+        return has_news or state != before
 
     def first_try_due(self, now: float) -> Member | None:
         """The group that is to score our text now. The caller must tell `on_first_try` how that ended."""
@@ -133,7 +152,9 @@ class SpotCheckEvidence(Evidence):
         self._tries[member.group.revision] = _Try(now + self._roster.interval * intervals, ending is Ending.REFUSED)
         # An engine that refuses has done none of the work, which leaves open whether it would survive it.
         ending = Ending.UNANSWERED if ending is Ending.REFUSED else ending
-        return self.safety.note_probe(member, ending, now) if self.is_on else ()
+        if self.is_on:
+            self.safety.note_probe(member, ending, now)
+        return ()
 
     def remark(self, member: Member) -> Remark | None:
         found = (spell := member.file(Checks).spell) and spell.finding
@@ -174,7 +195,8 @@ class SpotCheckEvidence(Evidence):
         """A rank that is out for a fault of its own does not, since questions are pinned to the others."""
         if member.conviction:
             return not member.is_out or ranks.is_of_whole_port(member, member.conviction.reason)
-        return member.group.uid in self.state.watched
+        is_silent = member.standing.stage is Stage.SILENT
+        return is_silent or member.standing.loss is not None or member.group.uid in self.state.watched
 
     def _is_suspect(self, member: Member) -> bool:
         """It is on probation, or some source has begun to find against it."""
