@@ -67,13 +67,15 @@ def rights(cluster, namespace, user=OPERATOR):
     }
 
 
-def test_outside_its_namespaces_the_operator_has_only_its_own_objects_and_gateway_classes(cluster):
+def test_outside_its_namespaces_the_operator_has_only_its_own_objects_nodes_and_gateway_classes(cluster):
     anyones = rights(cluster, "kube-system", f"system:serviceaccount:{NAMESPACE}:{RELEASE}-gateway")
     assert rights(cluster, "kube-system") - anyones == {
         ("get", "clusterroles", f"{RELEASE}-operator"),
         ("get", "clusterroles", f"{RELEASE}-attach"),
         ("get", "validatingwebhookconfigurations", RELEASE),
         ("patch", "validatingwebhookconfigurations", RELEASE),
+        ("list", "nodes", None),
+        ("watch", "nodes", None),
         ("list", "gatewayclasses", None),
         ("watch", "gatewayclasses", None),
     }

@@ -1,5 +1,6 @@
 """A group loses a worker, as a real API server tells it, and its leader goes on taking requests and answers none."""
 
+import asyncio
 import json
 import threading
 import time
@@ -8,6 +9,9 @@ from contextlib import ExitStack
 
 import pytest
 
+from inferenceguard_filters.processor.tasks import cancel_and_wait
+from inferenceguard_operator.kube import node_watch
+from inferenceguard_operator.kube.api import Api
 from inferenceguard_operator.workloads.pods import read_pod
 from inferenceguard_operator.workloads.presence import EngineState
 from rigs import manifests, replicas, worker_pods
@@ -15,6 +19,7 @@ from rigs.apiserver import api_server
 from rigs.client import ask, question
 from rigs.engine import GOOD_TOKENS, chat_stream, chunk, stream_reply
 from rigs.fleet import Fleet
+from rigs.install import RELEASE, Operator, installed
 from rigs.processes import wait_until
 
 RESUMING = {"model": {"engine": "vLLM"}, "responses": {"resume": True}}
@@ -23,6 +28,13 @@ SENT_BEFORE_THE_LOSS = 3
 
 def delete(fleet, pod):
     fleet.cluster.kubectl("delete", "pod", pod, "-n", fleet.space, "--wait=false")
+
+
+def set_nodes(cluster, ready, *names):
+    for name in names:
+        cluster.apply({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}})
+    change = json.dumps({"status": {"conditions": [{"type": "Ready", "status": ready}]}})
+    cluster.kubectl("patch", "nodes", *names, "--subresource=status", "-p", change)
 
 
 def restart_as_the_controller_does(fleet):
@@ -37,13 +49,16 @@ LOSSES = {
     "is-deleted": lambda fleet: delete(fleet, "big-0-2"),
     "takes-its-leader-along": restart_as_the_controller_does,
     "loses-its-node": lambda fleet: fleet.set_pod_status("big-0-2", worker_pods.NODE_LOST),
+    "loses-its-node-and-looks-ready": lambda fleet: fleet.cluster.kubectl("delete", "node", "gpu-02"),
 }
 
 
 @pytest.fixture
 def fleet(install, team):
     with ExitStack() as stack:
+        set_nodes(install.cluster, "True", "gpu-02")
         yield Fleet(install, team(), stack)
+        install.cluster.kubectl("delete", "nodes", "--all")
 
 
 def continuing(request):
@@ -98,6 +113,61 @@ def test_workers_that_are_not_ready_or_have_no_probe_are_no_loss(fleet):
     fleet.set_pod_status("big-1-1", worker_pods.RUNNING)
     fleet.set_pod_status("big-2-1", worker_pods.EXITED)  # Once this is seen, the others have been.
     fleet.wait_for("Healthy", "Healthy", "Quarantined")
+
+
+@pytest.mark.thorough
+def test_a_node_counts_as_lost_only_while_the_operator_can_see_that_it_is(tmp_path):
+    """Every Pod looks Ready throughout, and all but two are on Nodes that have no object."""
+
+    def notes():
+        return " ".join(fleet.status().get("notes", ()))
+
+    with api_server() as cluster, installed(cluster, tmp_path) as install, ExitStack() as stack:
+        role = cluster.get("clusterrole", f"{RELEASE}-operator")
+        role["metadata"] = {"name": role["metadata"]["name"]}
+        cluster.apply(role | {"rules": [one for one in role["rules"] if one["resources"] != ["nodes"]]})
+        set_nodes(cluster, "True", "gpu-01")
+        set_nodes(cluster, "Unknown", "gpu-11")
+        install.start_gateway(install.start_operator(Operator()))
+        fleet = Fleet(install, install.create_namespace("models"), stack, size=2)
+        fleet.start(3, canaries=[{"name": "answer"}])
+        assert "cannot list Nodes" in notes()
+        cluster.apply(role)
+        row = fleet.wait_for("Healthy", "Quarantined", "Healthy")["replicas"][1]
+        assert (row["reason"], "node of the pod big-1-1" in row["message"]) == ("PodLost", True)
+        assert "Nodes" not in notes()
+        set_nodes(cluster, "True", "gpu-11")
+        cluster.kubectl("delete", "node", "gpu-01")
+        fleet.wait_for("Quarantined", "Healthy", "Healthy")
+        set_nodes(cluster, "True", "gpu-01")
+        fleet.wait_for("Healthy", "Healthy", "Healthy")
+
+
+@pytest.mark.thorough
+async def test_a_watch_that_loses_its_right_calls_no_node_lost(cluster, monkeypatch):
+    async def until(lost, has_problem):
+        while ((nodes := watch.state_of(["up", "down", "gone"])).lost, bool(nodes.problem)) != (lost, has_problem):
+            await asyncio.sleep(0.05)
+
+    grant = ("create", "clusterrolebinding", "nodes", "--clusterrole=nodes", "--serviceaccount=default:nodes")
+    cluster.kubectl("create", "serviceaccount", "nodes")
+    cluster.kubectl("create", "clusterrole", "nodes", "--resource=nodes", "--verb=list,watch")
+    cluster.kubectl(*grant)
+    set_nodes(cluster, "True", "up", "gone")
+    set_nodes(cluster, "False", "down")
+    monkeypatch.setenv("KUBECONFIG", str(cluster.kubeconfig_for("default", "nodes")))
+    monkeypatch.setattr("inferenceguard_operator.kube.api._WATCH_SECONDS", 1)  # Rights are checked as a watch starts.
+    monkeypatch.setattr(node_watch, "_PAGE_SIZE", 2)
+    async with Api.connected() as client, asyncio.timeout(120):
+        task = asyncio.create_task((watch := node_watch.NodeWatch(client, "default", lambda: None)).run())
+        await until({"down"}, False)
+        cluster.kubectl("delete", "clusterrolebinding", "nodes")
+        await until(set(), True)
+        cluster.kubectl("delete", "node", "gone")
+        cluster.kubectl(*grant)
+        await until({"down", "gone"}, False)
+        await cancel_and_wait([task])
+    cluster.kubectl("delete", "nodes", "--all")
 
 
 @pytest.mark.thorough

@@ -17,7 +17,7 @@ from inferenceguard_filters.processor.tasks import cancel_and_wait
 from inferenceguard_operator.health import Monitor, monitor
 from inferenceguard_operator.spec.health import Health
 from inferenceguard_operator.workloads.groups import Members, Replica
-from inferenceguard_operator.workloads.pods import GATE, read_pod
+from inferenceguard_operator.workloads.pods import GATE, presences_of, read_pod
 from rigs import replicas, worker_pods
 from rigs.client import question
 from rigs.engine import Received
@@ -61,7 +61,7 @@ class Groups:
         self.events, self.restarts, self._meters = [], [], Meters(self._loop.time)
         for name in names:
             self.pods |= {name: pod(name, gated), f"{name}1": pod(f"{name}1")}
-        self._leading = None
+        self._leading, self._lost_nodes = None, ()
         self.new_operator()
         self._loop.create_task(self._report())
         self.wait(30)
@@ -87,6 +87,11 @@ class Groups:
 
     def remove(self, name):
         del self.pods[name]
+        return self._tell()
+
+    def lose_nodes(self, *names):
+        """Each Pod is on a Node of its own name. The Pods' status stays as it was."""
+        self._lost_nodes = names
         return self._tell()
 
     def call(self, names, prompt_tokens=100, stream=True):
@@ -150,7 +155,7 @@ class Groups:
         listed = [Replica(one.name, one, one.is_ready, one.is_ready, one.has_gate, self._ranks) for one in leaders]
         groups, uids = Members(pods).groups(leaders, listed), {one.uid for one in pods if not one.is_ending}
         self.view = self._monitor.watch(self._policy, self._health, groups, saved, pod_uids=uids)
-        self._monitor.note_pods(_POLICY.name, {one.uid: one.presence for one in pods})
+        self._monitor.note_pods(_POLICY.name, presences_of(pods, self._lost_nodes))
         return self
 
     async def _stream(self, name, caller):
@@ -200,4 +205,5 @@ def pod(name, gated=False):
     owners = [{"kind": "StatefulSet", "name": "llm", "controller": True}]
     metadata = {"name": name, "uid": name, "labels": labels, "annotations": {f"{_LWS}size": "2"}}
     spec = {"containers": [{"name": "engine"}, {"name": "logs"}], "readinessGates": [{"conditionType": GATE}] * gated}
+    spec["nodeName"] = name
     return {"metadata": metadata | {"ownerReferences": owners}, "spec": spec, "status": worker_pods.RUNNING}

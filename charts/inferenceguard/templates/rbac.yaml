@@ -19,6 +19,10 @@ rules:
 {{- if not $named }}
 {{ include "inferenceguard.guardRules" (list . true) }}
 {{- end }}
+# A Node shows that it is lost before its Pods do. Without this right, the operator goes by the Pods alone.
+- apiGroups: [""]
+  resources: [nodes]
+  verbs: [list, watch]
 # This role owns the EndpointSlices and Secrets that the operator makes, so an uninstall removes them.
 - apiGroups: [rbac.authorization.k8s.io]
   resources: [clusterroles]

@@ -1,12 +1,14 @@
 """A Kubernetes cluster as the source of the model's objects."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from inferenceguard_operator.controller.loops import ObjectSource
 from inferenceguard_operator.kube.api import Api
 from inferenceguard_operator.kube.cache import Cache, Store
 from inferenceguard_operator.kube.gateway_watches import GatewayWatches
+from inferenceguard_operator.kube.node_watch import NodeWatch
 from inferenceguard_operator.kube.pool_watches import PoolWatches
 from inferenceguard_operator.model import Model
 from inferenceguard_operator.model.attaching import Gateways
@@ -21,6 +23,7 @@ class ClusterSource(ObjectSource):
         self.cache = Cache(settings)
         self.gateway_watches = GatewayWatches(api, settings, self.changed.set)
         self.pool_watches = PoolWatches(api, self.cache, settings, self.changed.set)
+        self.node_watch = NodeWatch(api, settings.namespace, self.changed.set)
         self._home = settings.namespace
         self._guarded_namespaces: set[str] = set()
 
@@ -29,7 +32,10 @@ class ClusterSource(ObjectSource):
             self.changed.set()
 
     def objects(self, learned: Mapping[str, Learned]) -> Objects:
-        return self.cache.objects(learned)
+        objects = self.cache.objects(learned)
+        namespaces = {namespace for namespace, _, _ in objects.guards.items()}
+        in_use = (pod.node for namespace in namespaces for pod in objects.pods.within(namespace) if pod.node)
+        return replace(objects, nodes=self.node_watch.state_of(in_use))
 
     def gateways(self) -> Gateways:
         return self.gateway_watches.seen()

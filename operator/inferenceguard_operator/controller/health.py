@@ -14,9 +14,9 @@ from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_operator.health import Event, Group, Monitor, Restart, View
 from inferenceguard_operator.health.status import ReportedState
 from inferenceguard_operator.model.guarded import Guarded
-from inferenceguard_operator.model.objects import Index, Resource
+from inferenceguard_operator.model.objects import Objects, Resource
 from inferenceguard_operator.spec.health import HealthAction
-from inferenceguard_operator.workloads.pods import Pod
+from inferenceguard_operator.workloads.pods import presences_of
 
 _LEADING_POLL_SECONDS = 0.1
 _MAX_UNSENT_EVENTS = 1000
@@ -42,14 +42,15 @@ class HealthLoop:
         self._restarts: dict[tuple[str, str], Restart] = {}
         """By guard and group."""
 
-    def follow(self, guards: Sequence[Guarded], pods: Index[Pod]) -> dict[str, View]:
+    def follow(self, guards: Sequence[Guarded], objects: Objects) -> dict[str, View]:
         """Tells the monitor what has changed, and returns each guard's health."""
         self._resources = {guarded.resource.key: guarded.resource for guarded in guards if guarded.plan}
         for key in self._inputs.keys() - self._resources.keys():
             del self._inputs[key], self._views[key]
         self.monitor.keep_only(self._resources)
+        pods, lost_nodes = objects.pods, objects.nodes.lost
         uids_in = functools.cache(lambda namespace: {pod.uid for pod in pods.within(namespace) if not pod.is_ending})
-        presences_in = functools.cache(lambda namespace: {pod.uid: pod.presence for pod in pods.within(namespace)})
+        presences_in = functools.cache(lambda namespace: presences_of(pods.within(namespace), lost_nodes))
         for guarded, policy in ((one, one.plan.policy) for one in guards if one.plan):
             key, saved = guarded.resource.key, guarded.resource.status.get("health")
             spec, groups, namespace = guarded.health_spec, guarded.groups, guarded.resource.namespace

@@ -109,7 +109,7 @@ class Controller:
         self._source.changed.clear()
         objects = self._source.objects(self.discovery.learned)
         attachments = replace(self.model.attachments, gateways=self._source.gateways())
-        model = build(objects, self.health.follow(resolve_all(objects), objects.pods), attachments, self.clock())
+        model = build(objects, self.health.follow(resolve_all(objects), objects), attachments, self.clock())
         self._source.narrow_to(model)
         return model
 

@@ -87,6 +87,7 @@ class _Operator:
         await self._watches.filled()
         async with asyncio.TaskGroup() as tasks, contextlib.AsyncExitStack() as servers:
             tasks.create_task(self._source.pool_watches.run())
+            tasks.create_task(self._source.node_watch.run())
             if self._source.names_a_pool:
                 await self._source.pool_watches.filled()
             if self._settings.attach:

@@ -19,6 +19,7 @@ _TIMEOUT = aiohttp.ClientTimeout(total=30, connect=10)
 _WATCH_SECONDS = 600
 _WATCH_TIMEOUT = aiohttp.ClientTimeout(connect=10, sock_read=150)
 """A live watch gets a bookmark about once a minute."""
+PAGE_SIZE = 500
 _METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 
 
@@ -92,9 +93,9 @@ class Api:
                 raise
             return None
 
-    async def pages(self, path: str, accept: str = "*/*", **query: str) -> AsyncIterator[Json]:
+    async def pages(self, path: str, accept: str = "*/*", size: int = PAGE_SIZE, **query: str) -> AsyncIterator[Json]:
         while True:
-            page = await self.call("GET", path, None, accept, limit="500", **query)
+            page = await self.call("GET", path, None, accept, limit=str(size), **query)
             yield page
             if not page["metadata"].get("continue"):
                 return

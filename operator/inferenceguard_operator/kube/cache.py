@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from inferenceguard_filters.contract.jsontext import Json
+from inferenceguard_operator.kube.api import PAGE_SIZE
 from inferenceguard_operator.model import objects, pools
 from inferenceguard_operator.model.learned import Learned
 from inferenceguard_operator.model.objects import Index, Objects
@@ -29,9 +30,16 @@ class _Entry(NamedTuple, Generic[T]):
 class Store(Generic[T]):
     """The objects of one kind."""
 
-    def __init__(self, api_version: str, plural: str, read: Callable[[Json, T | None], T], labels: str = "") -> None:
+    def __init__(
+        self,
+        api_version: str,
+        plural: str,
+        read: Callable[[Json, T | None], T],
+        labels: str = "",
+        page_size: int = PAGE_SIZE,
+    ) -> None:
         """`read` gets an object's body, and what it last made of that object."""
-        self.api_version, self.plural, self.labels = api_version, plural, labels
+        self.api_version, self.plural, self.labels, self.page_size = api_version, plural, labels, page_size
         self._read = read
         self._entries: dict[str, _Entry[T]] = {}
         self._index: Index[T] | None = None

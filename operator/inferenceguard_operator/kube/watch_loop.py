@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from inferenceguard_filters.contract.jsontext import Json
-from inferenceguard_operator.kube.api import Api, ApiError, path
+from inferenceguard_operator.kube.api import PAGE_SIZE, Api, ApiError, path
 from inferenceguard_operator.kube.cache import Store
 
 _log = logging.getLogger(__name__)
@@ -30,6 +30,7 @@ class Scope:
     plural: str
     namespace: str | None = None
     labels: str = ""
+    page_size: int = PAGE_SIZE
 
     @property
     def path(self) -> str:
@@ -51,7 +52,7 @@ async def listing(api: Api, scope: Scope, home: str) -> AsyncIterator[Json]:
     """
     for is_repeat in (False, True):
         try:
-            async for page in api.pages(scope.path, labelSelector=scope.labels):
+            async for page in api.pages(scope.path, size=scope.page_size, labelSelector=scope.labels):
                 yield page
             return
         except ApiError as error:
@@ -75,7 +76,7 @@ class WatchLoop:
         self.known = asyncio.Event()
         """Set once the store has been filled, or the namespace has been found closed to us."""
         self._api, self._store, self._home, self._on_change = api, store, home, on_change
-        self._scope = Scope(store.api_version, store.plural, namespace, store.labels)
+        self._scope = Scope(store.api_version, store.plural, namespace, store.labels, store.page_size)
         self._shut_out = False
 
     async def run(self, before_retry: Callable[[], Awaitable[None]] | None = None) -> None:

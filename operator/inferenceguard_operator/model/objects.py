@@ -73,6 +73,16 @@ class Slice:
     endpoints: tuple[Endpoint, ...]
 
 
+@dataclass(frozen=True, slots=True)
+class Nodes:
+    """What is known of those that have the Pods of guarded namespaces."""
+
+    lost: frozenset[str] = frozenset()
+    """They are not ready, or have been deleted."""
+    problem: str = ""
+    """Why they cannot be listed."""
+
+
 class Index(Generic[T]):
     """The objects of one kind. Of two with the same namespace and name, the later is kept."""
 
@@ -108,6 +118,7 @@ class Objects:
     pools: Index[InferencePool] = field(default_factory=Index)
     pool_problems: Mapping[str | None, str] = field(default_factory=dict)
     """Why pools cannot be listed, by namespace. None stands for every namespace."""
+    nodes: Nodes = Nodes()
 
     def selector_of(self, guard: Guard) -> Mapping[str, str]:
         """The labels of its backend's Pods. Empty if the backend is missing, or does not go by labels."""

@@ -2,7 +2,7 @@
 
 import re
 import zlib
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
@@ -141,6 +141,11 @@ def read_pod(body: Json) -> Pod:
         awaits_only_the_gate=met >= {"ContainersReady", *gates} - {GATE},
         can_be_held=takes_requests and not kinds.is_ray_head(body),
     )
+
+
+def presences_of(pods: Iterable[Pod], lost_nodes: Collection[str]) -> dict[str, Presence]:
+    """By UID."""
+    return {pod.uid: pod.presence.without_its_node() if pod.node in lost_nodes else pod.presence for pod in pods}
 
 
 def _flag(text: str | None) -> bool | None:

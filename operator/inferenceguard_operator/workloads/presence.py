@@ -26,6 +26,11 @@ class Presence(NamedTuple):
     state: EngineState = EngineState.RUNNING
     restarts: int = 0
 
+    def without_its_node(self) -> "Presence":
+        """The Node may show that before the Pod does."""
+        is_up = self.state in (EngineState.RUNNING, EngineState.ENDING)
+        return self._replace(state=EngineState.NODE_LOST) if is_up else self
+
 
 def presence_of(pod: Json, *, serves: bool) -> Presence:
     status, names = pod.get("status", {}), _engine_containers(pod)

@@ -7,7 +7,7 @@ import pytest
 from inferenceguard_operator.workloads.pods import GATE, read_pod
 from inferenceguard_operator.workloads.presence import EngineState
 from rigs import worker_pods
-from rigs.virtual_groups import Groups, pod
+from rigs.virtual_groups import Engine, Groups, pod
 from rigs.worker_pods import EXITED, NODE_LOST, NOT_READY, RESTARTED, RUNNING
 
 DELETED = {"deletionTimestamp": "2026-01-01T00:00:00Z"}
@@ -91,6 +91,27 @@ def test_a_worker_that_is_being_deleted_may_finish_even_a_long_prefill(make):
 def test_a_node_that_is_not_ready_costs_open_requests_only_if_they_have_stalled(lost, stuck, hung, make):
     groups = make().call("ab").stick(stuck).wait(40).change(lost, NODE_LOST).wait(0.5)
     assert (groups.rotation, groups.hung) == ("b", hung)
+
+
+@pytest.mark.parametrize("lost", ["a1", "a"], ids=["the-workers", "the-leaders"])
+def test_a_group_whose_pods_look_ready_is_out_for_as_long_as_a_node_is_lost(lost, make):
+    groups = make().call("ab").lose_nodes(lost).wait(0.5)
+    assert (groups.rotation, groups.row("a")["reason"]) == ("b", "PodLost")
+    assert groups.seconds_until(lambda: groups.rotation != "b" or groups.hung, 70) == NEVER
+    assert groups.lose_nodes().seconds_until(lambda: groups.rotation == "ab") < 5
+    assert groups.told == ["PodLost", "Recovered"]
+
+
+def test_so_is_a_replica_of_one_pod_and_its_requests_are_given_up_once_they_have_stalled(make):
+    groups = make("b").change("a", annotations={}).call("b")
+    groups.engines["a"] = Engine(has_counters=True)
+    assert groups.wait(30).call("a").stick("a").lose_nodes("a").wait(0.5).rotation == "b"
+    assert 13 <= groups.seconds_until(lambda: groups.hung == "a") <= 16
+
+
+def test_when_every_node_seems_lost_every_group_goes_on_serving(make):
+    groups = make().call("ab").lose_nodes("a", "a1", "b", "b1").wait(120)
+    assert (groups.rotation, groups.hung) == ("ab", "")
 
 
 def test_requests_are_given_up_though_the_controller_deletes_the_leader_before_we_hear_of_the_worker(make):

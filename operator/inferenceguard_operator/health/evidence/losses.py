@@ -4,7 +4,8 @@ A group that has lost a Pod gets no new requests. It returns when its workers al
 since, because a rank that has restarted seldom finds its way back to the old leader.
 
 Its open requests are given up when the loss is *fatal*: an engine has stopped. A Pod that is being deleted may still
-finish them. A node that is not ready may only have lost its kubelet, so there the group must have stalled too.
+finish them. A node that is not ready, or deleted, may only have lost its kubelet, so there the group must have
+stalled too.
 
 A controller may answer a loss by deleting the leader, which then holds its requests until its grace period is over. So
 a group is followed for as long as its leader exists, even when it is no longer one of the pool's.
@@ -27,7 +28,7 @@ _LINGER_SECONDS = 30
 _MESSAGES = {
     EngineState.EXITED: "The engine in the pod {} has exited.",
     EngineState.ENDING: "The pod {} is being deleted.",
-    EngineState.NODE_LOST: "The node of the pod {} is not ready.",
+    EngineState.NODE_LOST: "The node of the pod {} is not ready, or has been deleted.",
 }
 _MAY_HOLD_REQUESTS = (EngineState.RUNNING, EngineState.ENDING, EngineState.NODE_LOST)
 
@@ -120,8 +121,9 @@ class LossEvidence(Evidence):
                     lineup.is_dead |= loss.is_fatal or pod.state is EngineState.NODE_LOST
                 else:  # A leader that exits closes its connections by itself.
                     lineup.is_dead |= loss.is_fatal and not pod.serves and lineup.may_hold_requests
-                # Where no Pod is left to serve, readiness has taken the group out already.
-                if is_listed and (not pod.serves or (is_serving and len(before | pods) > 1)):
+                # Where no Pod is left to serve, readiness takes the group out, unless it is the Node that knows.
+                may_look_ready = len(before | pods) > 1 or pod.state is EngineState.NODE_LOST
+                if is_listed and (not pod.serves or (is_serving and may_look_ready)):
                     yield member, LostPod(loss)
             if member.standing.loss:
                 self._hangs.ask_now(member)
@@ -136,7 +138,10 @@ class LossEvidence(Evidence):
         """With no canary to ask, it is tried with callers again after an interval."""
         if (lineup := self._lineups.get(member)) is None:
             return False
-        workers = [pod for uid in member.group.pods if (pod := lineup.pods.get(uid)) and not pod.serves]
+        pods = [pod for uid in member.group.pods if (pod := lineup.pods.get(uid))]
+        if any(pod.state is EngineState.NODE_LOST for pod in pods):
+            return False
+        workers = [pod for pod in pods if not pod.serves]
         # An operator that has taken over since the loss never saw how many there were, but may know the group's size.
         is_short = len(workers) < lineup.workers or (member.group.is_whole is False and not member.group.each_serves)
         if is_short or any(pod.state is not EngineState.RUNNING for pod in workers):
