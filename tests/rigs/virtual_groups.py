@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+from dataclasses import replace
 from types import SimpleNamespace
 from unittest import mock
 from urllib.parse import urlsplit
@@ -17,6 +18,7 @@ from inferenceguard_filters.processor.tasks import cancel_and_wait
 from inferenceguard_operator.health import Monitor, monitor
 from inferenceguard_operator.spec.health import Health
 from inferenceguard_operator.workloads.groups import Members, Replica
+from inferenceguard_operator.workloads.offer import Offer
 from inferenceguard_operator.workloads.pods import GATE, presences_of, read_pod
 from rigs import replicas, worker_pods
 from rigs.client import question
@@ -32,6 +34,8 @@ class Engine:
     def __init__(self, has_counters):
         self.is_stuck, self.tokens, self.has_counters = False, 0, has_counters
         self.answers_pages = True
+        self.without_threads = 0
+        """As in llama.cpp, each new connection gets a thread for one of these requests, and waits in its place."""
         self.stops_at = lambda request, piece: False
         """It gets stuck before the first piece of a canary's answer for which this is true."""
 
@@ -53,9 +57,9 @@ class _Caller:
 class Groups:
     """A group's name is a letter, which is also its leader's name and address. Its worker's name has a 1 added."""
 
-    def __init__(self, names="ab", *, counters=True, gated=False, ranks=1, engine=None, **health):
+    def __init__(self, names="ab", *, counters=True, gated=False, ranks=1, engine=None, adds_threads=False, **health):
         self._policy = _POLICY.model_copy(update={"model": ModelPolicy(names=("demo",), engine=engine)})
-        self._ranks = ranks
+        self._ranks, self._offer = ranks, Offer(adds_threads=adds_threads)
         self._loop, self._health = VirtualLoop(), Health.model_validate({"agreement": "Off"} | health)
         self.engines, self.pods = {name: Engine(counters) for name in names}, {}
         self.events, self.restarts, self._meters = [], [], Meters(self._loop.time)
@@ -154,6 +158,7 @@ class Groups:
         leaders = [one for one in pods if one.takes_requests and not one.is_ending]
         listed = [Replica(one.name, one, one.is_ready, one.is_ready, one.has_gate, self._ranks) for one in leaders]
         groups, uids = Members(pods).groups(leaders, listed), {one.uid for one in pods if not one.is_ending}
+        groups = [replace(group, offer=self._offer) for group in groups]
         self.view = self._monitor.watch(self._policy, self._health, groups, saved, pod_uids=uids)
         self._monitor.note_pods(_POLICY.name, presences_of(pods, self._lost_nodes))
         return self
@@ -177,8 +182,9 @@ class Groups:
         """In place of aiohttp's."""
         engine, path = self.engines[urlsplit(url).hostname], urlsplit(url).path
         deadline = self._loop.time() + timeout.total
+        is_in_line, engine.without_threads = engine.without_threads > 0, engine.without_threads - 1
         async with asyncio.timeout_at(deadline):
-            while not engine.answers_pages:
+            while not engine.answers_pages or (is_in_line and engine.without_threads >= 0):
                 await asyncio.sleep(0.25)
         if method == "GET":
             pieces, status, kind = [b"vllm:generation_tokens_total %d\n" % engine.tokens], 200, "text/plain"

@@ -8,12 +8,15 @@ from unittest.mock import Mock
 
 import pytest
 
-from inferenceguard_filters.attempts.liveness import Liveness
+from inferenceguard_filters.attempts.liveness import Liveness, is_frozen
 from inferenceguard_filters.attempts.traffic import Meters
 from inferenceguard_filters.contract.policy import Policy
+from inferenceguard_filters.contract.policy.access import Access
 from inferenceguard_filters.contract.policy.model import ModelPolicy
 from inferenceguard_filters.contract.policy.responses import ResponsePolicy
 from inferenceguard_filters.dialects.facts import Expects, Facts
+from inferenceguard_filters.engine_client import EngineClient
+from inferenceguard_filters.engines import profile_for
 from rigs.engine import Engine, Reply, chat_reply, json_reply
 
 FULL = Reply([], chunked=True, then="hang")
@@ -105,7 +108,7 @@ async def test_or_if_it_has_work_that_shows_nothing(expects, max_tokens, prompt_
         assert await liveness.check(policy_for(engine), engine.address, trusted=True) is working
 
 
-@pytest.mark.parametrize(("kind", "working"), [("vLLM", None), ("Generic", True)])
+@pytest.mark.parametrize(("kind", "working"), [("vLLM", None), ("NeMo", None), ("Generic", True)])
 async def test_a_server_that_answers_nothing_gets_that_time_only_if_it_may_block_while_it_works(kind, working):
     with socket.create_server(("127.0.0.1", 0)) as frozen:
         engine, meters = Mock(address=f"127.0.0.1:{frozen.getsockname()[1]}"), Meters()
@@ -113,6 +116,15 @@ async def test_a_server_that_answers_nothing_gets_that_time_only_if_it_may_block
         meters.start("a/b", engine.address).open.add(unstreamed)
         liveness = Liveness(timeout_seconds=0.1, meters=meters)
         assert await liveness.check(policy_for(engine, kind), engine.address, trusted=True) is working
+
+
+async def test_nemo_is_not_frozen_while_its_ray_proxy_answers():
+    with Engine() as engine:
+        engine.pages["/-/healthz"] = Reply([b"success"])
+        for page in ("/llm/v1/models", "/llm/-/healthz"):
+            engine.pages[page] = lambda _: time.sleep(3) or Reply([])
+        client = EngineClient(engine.address, Access(path_prefix="/llm"), timeout_seconds=2)
+        assert not await is_frozen(client, profile_for("NeMo"))
 
 
 async def test_ollama_is_asked_for_no_generation_because_it_would_wait_behind_the_stream():

@@ -13,7 +13,7 @@ import random
 import re
 import time
 import weakref
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from inferenceguard_filters.answers.framing import Framer
 from inferenceguard_filters.answers.judge import Judge
@@ -32,6 +32,8 @@ USER_AGENT = "inferenceguard-probe"
 _TIMEOUT_SECONDS = 20
 _FRESH_SECONDS = 15
 """One check serves every silent stream of its replica that asks within this time."""
+_CONNECTIONS_TO_CATCH_UP = 16
+"""The operator looks about eight times before it convicts, which frees some 150 requests."""
 _PROMPT = "1, 2, 3, 4,"
 _QUESTIONS: dict[str, tuple[str, Json]] = {
     "completions": ("/v1/completions", {"prompt": _PROMPT}),
@@ -109,15 +111,25 @@ async def read_counters(client: EngineClient) -> bytes:
     return b"\n".join(_WORK_COUNTER.findall(await read_page(client, "/metrics") or b""))
 
 
-async def is_frozen(client: EngineClient, profile: Profile) -> bool:
-    """It leaves its cheapest page unanswered, though its engine answers however busy it is. Any status will do."""
-    if profile.answers_while_busy:
-        try:
-            async with client.ask("/v1/models"):
-                return False
-        except NoAnswer as failure:
-            return isinstance(failure, TimedOut)
-    return False
+async def is_frozen(client: EngineClient, profile: Profile, *, adds_threads: bool = False) -> bool:
+    """It leaves a page unanswered that it would answer however busy it was. Any status will do."""
+    if route := profile.answers_while_busy:
+        return await _ignores(client, route)
+    if not (adds_threads and await _ignores(client, "/v1/models")):
+        return False
+    # After a burst, llama.cpp has requests that got no thread. Each new connection starts a thread, but that goes to
+    # the oldest of them, so a sound server answers only once there have been enough.
+    return all(await asyncio.gather(*(_ignores(client, "/v1/models") for _ in range(_CONNECTIONS_TO_CATCH_UP))))
+
+
+async def _ignores(client: EngineClient, route: str) -> bool:
+    if not route.startswith("/v1/"):  # Under the API's prefix, the server's own page would go to the model.
+        client = replace(client, access=replace(client.access, path_prefix=""))
+    try:
+        async with client.ask(route):
+            return False
+    except NoAnswer as failure:
+        return isinstance(failure, TimedOut)
 
 
 async def says_it_works(client: EngineClient, policy: Policy) -> bool:

@@ -82,8 +82,11 @@ class Profile(ABC):
     """Its `usage` gives the tokens of the whole prompt."""
     busy_route: str | None = None
     """A GET that answers 200 while the engine works, even when it has no room for another request."""
-    answers_while_busy: bool = False
-    """Its HTTP server never waits for its model. Others may block, or spend all their threads on queued requests."""
+    answers_while_busy: str | None = None
+    """A GET that its server answers without the model, in a process or thread that no request can hold up.
+
+    Other servers may block while they work, or spend all their threads on queued requests, and then seem frozen.
+    """
     takes_probes: bool = True
     """False where a request of ours would wait behind the caller's, or make the engine reload its model."""
     continues: tuple[str, ...] = ()

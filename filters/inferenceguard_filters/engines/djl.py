@@ -8,5 +8,5 @@ PROFILE = Generic(
     cuts_prompts=True,
     serves_long_embeddings=True,
     own_renderers=vllm.OWN_RENDERERS,
-    answers_while_busy=True,
+    answers_while_busy="/v1/models",
 )

@@ -15,6 +15,9 @@ PROFILE = NeMo(
     default_output={"chat": 512, "completions": 256},
     limit_fields=("max_tokens",),
     reports_tokens=False,
+    # Ray Serve's proxy answers this itself. NeMo's own pages wait in line with requests, and its Hugging Face back end
+    # blocks them while it generates. Its server for Triton has no such page, and says so at once.
+    answers_while_busy="/-/healthz",
     bare_jinja=True,
     adds_special_tokens=False,
 )

@@ -5,6 +5,6 @@ PROFILE = Generic(
     Engine.TENSORRT_LLM,
     serves_with_room=1,
     own_renderers=("gpt_oss",),
-    answers_while_busy=True,
+    answers_while_busy="/v1/models",
     batching_flag="`stream_interval: 5` in the file of --extra_llm_api_options",
 )

@@ -23,5 +23,5 @@ PROFILE = Tgi(
     tokenizer_as_file=True,
     can_count=True,
     chat_count_route="/chat_tokenize",
-    answers_while_busy=True,
+    answers_while_busy="/v1/models",
 )

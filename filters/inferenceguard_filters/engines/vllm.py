@@ -54,7 +54,7 @@ _OLDEST = Vllm(
     recorded=False,
     tool_form=ToolForm.EXTRA_KEYS,
     own_renderers=OWN_RENDERERS,
-    answers_while_busy=True,
+    answers_while_busy="/v1/models",
 )
 # An unknown version gets the newest rendering, but no promise that an overflow is served.
 PROFILE = replace(_OLDEST, since=(0, 30), recorded=True, can_count=True, tool_form=ToolForm.KNOWN_KEYS)

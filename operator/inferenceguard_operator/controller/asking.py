@@ -97,6 +97,7 @@ def _offer(replica: Replica, found: Discovered) -> Offer:
         apis=found.apis.get(replica.revision, {}),
         engine=model.engine,
         speculates=model.speculates,
+        adds_threads=model.adds_threads,
         is_current=replica.address in found.answered,
         trouble=trouble,
     )

@@ -30,6 +30,8 @@ async def _ask(server: Server, known: ModelPolicy) -> ModelPolicy:
         engine_version=untrusted.word(props.get("build_info")),
         context_length=untrusted.tokens(defaults.get("n_ctx")),
         speculates=defaults.get("speculative") is True,
+        # Many builds do not know their number. This field came in April 2026, a month after such threads.
+        adds_threads="media_marker" in props,
         chat_template=untrusted.template(props.get("chat_template")),
     )
 

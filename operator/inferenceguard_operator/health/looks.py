@@ -13,6 +13,7 @@ from inferenceguard_operator.health.evidence.hangs import LOOK_SECONDS, Inactivi
 from inferenceguard_operator.health.pool import Pool
 from inferenceguard_operator.health.probe import USER_AGENT
 from inferenceguard_operator.health.roster import Member
+from inferenceguard_operator.workloads.offer import Offer
 
 
 async def look(policy: Policy, pool: Pool, member: Member, clock: Callable[[], float]) -> None:
@@ -43,9 +44,9 @@ async def _is_its_own_fault(policy: Policy, pool: Pool, member: Member, now: flo
 
 async def _is_frozen(policy: Policy, member: Member) -> bool:
     """A guard's groups need not all run the same engine."""
-    offer = member.group.offer
-    profile = profile_for((offer.engine if offer else None) or policy.model.engine)
-    return all(await asyncio.gather(*(is_frozen(client, profile) for client in _clients(policy, member))))
+    offer, clients = member.group.offer or Offer(), _clients(policy, member)
+    profile = profile_for(offer.engine or policy.model.engine)
+    return all(await asyncio.gather(*(is_frozen(one, profile, adds_threads=offer.adds_threads) for one in clients)))
 
 
 def _clients(policy: Policy, member: Member) -> list[EngineClient]:

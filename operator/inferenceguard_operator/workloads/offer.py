@@ -35,6 +35,7 @@ class Offer:
     """Whether its revision serves each path. One that is missing is not known."""
     engine: Engine | None = None
     speculates: bool = False
+    adds_threads: bool = False
     is_current: bool = False
     """It answered when it was last asked. If not, the rest is its answer from before."""
     trouble: Trouble | None = None

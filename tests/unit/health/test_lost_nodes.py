@@ -249,8 +249,12 @@ def test_the_log_tells_when_a_silence_begins_and_ends(make, caplog):
 
 @pytest.mark.parametrize(
     "options",
-    [{"engine": "vLLM"}, {"engine": "vLLM", "ranks": 2}, {"engine": "SGLang", "counters": False}],
-    ids=["counters", "ranks", "no-counters"],
+    [
+        pytest.param({"engine": "vLLM"}, id="counters"),
+        pytest.param({"engine": "vLLM", "ranks": 2}, id="ranks"),
+        pytest.param({"engine": "NeMo", "counters": False}, id="no-counters"),
+        pytest.param({"engine": "llama.cpp", "counters": False, "adds_threads": True}, id="llama.cpp"),
+    ],
 )
 def test_a_frozen_server_is_convicted_in_90_seconds_though_an_unstreamed_answer_waits(options, make):
     groups = make(**options).call("ab").wait(5).freeze("a").call("a", stream=False)
@@ -277,13 +281,19 @@ def test_or_after_180_seconds_if_it_is_alone(make):
         pytest.param({"counters": False, "engine": "vLLM"}, Groups.stick, id="it-has-no-metrics"),
         pytest.param({"counters": False}, Groups.freeze, id="its-server-blocks-while-it-works"),
         pytest.param({}, Groups.freeze, id="it-blocks-and-has-counters-between-answers"),
-        pytest.param({"engine": "llama.cpp"}, Groups.freeze, id="queued-requests-hold-all-its-threads"),
+        pytest.param({"engine": "llama.cpp"}, Groups.freeze, id="queued-requests-hold-all-of-an-old-builds-threads"),
     ],
 )
 def test_a_long_unstreamed_answer_comes_to_no_harm_when(options, work, make):
     groups = work(make(**options).call("b"), "a").call("a", stream=False)
     assert groups.seconds_until(lambda: groups.hung or groups.told, 400) == NEVER
     assert work(groups, "a", False).wait(1).rotation == "ab"
+
+
+def test_or_when_a_burst_has_left_a_hundred_requests_without_threads(make):
+    groups = make(engine="llama.cpp", counters=False, adds_threads=True).call("b").stick("a").call("a", stream=False)
+    groups.engines["a"].without_threads = 100
+    assert groups.seconds_until(lambda: groups.hung or groups.told, 300) == NEVER
 
 
 @pytest.mark.parametrize(("names", "busy"), [("ab", "b"), ("a", "")], ids=["a-peer-has-callers", "alone"])

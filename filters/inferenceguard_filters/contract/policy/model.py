@@ -46,6 +46,8 @@ class ModelPolicy(Frozen):
     """As in the model's config.json. Left out, it is read from beside the tokenizer."""
     speculates: bool = False
     """Some replica uses speculative decoding, or may."""
+    adds_threads: bool = False
+    """Its server starts a thread for a connection when it has none free."""
     sampling_flags: dict[str, float] | None = None
     """The default sampling settings that the engine's flags put in place of the model's own."""
 
