@@ -7,6 +7,7 @@ import pytest
 
 from inferenceguard_filters.contract.policy.model import Engine
 from inferenceguard_filters.engines import continuation, profile_for
+from inferenceguard_filters.proxy.messages_splice import MessagesSplice
 from inferenceguard_filters.proxy.responses_splice import ResponsesSplice
 from inferenceguard_filters.proxy.splice import Seam, SeamError, Splice
 from rigs.client import question
@@ -129,11 +130,14 @@ def test_the_callers_own_prefill_is_extended():
         (Engine.VLLM, "chat", question(include_reasoning=False)),
         (Engine.VLLM, "chat", {"messages": [PREFILL]}),
         (Engine.VLLM, "completions", {"prompt": [1, 2]}),
+        (Engine.VLLM, "messages", question(tool_choice={"type": "any"})),
+        (Engine.VLLM, "messages", {"messages": [PREFILL]}),
+        (Engine.SGLANG, "messages", question()),
         (Engine.VLLM, "completions", {"prompt": "a", "echo": True}),
     ],
 )
 def test_what_cannot_be_continued(engine, api, body):
-    assert continuation.doubt(profile_for(engine), api, body)
+    assert continuation.doubt(profile_for(engine, "0.32.0"), api, body)
 
 
 def with_usage(delta, prompt, output, **more):
@@ -174,3 +178,91 @@ def test_a_tool_call_may_end_an_open_thought():
     call = {"tool_calls": [{"index": 0, "function": {"name": "f"}}]}
     (only,) = spliced(Seam(reasoning="Hm", must_reason=True), chunk({"content": "\n\n"}) + chunk(call))
     assert only["choices"][0]["delta"] == call
+
+
+# Responses and Messages, whose answers have numbered parts.
+
+OPEN, OVER = Seam(reasoning="Hm", tokens=2, prompt_tokens=12), Seam("Yes", 4, reasoning="Hm", prompt_tokens=12)
+JOINS = [
+    pytest.param(OPEN, ["thought", "text"], [("thought", "Hm+"), ("text", "+")], id="in-the-thought"),
+    pytest.param(OPEN, ["text", "call"], [("thought", "Hm"), ("text", "+"), ("call", "+")], id="at-its-end"),
+    pytest.param(replace(OPEN, must_reason=True), ["call"], [("thought", "Hm"), ("call", "+")], id="before-a-call"),
+    pytest.param(OVER, ["text", "call"], [("thought", "Hm"), ("text", "Yes+"), ("call", "+")], id="in-the-text"),
+    pytest.param(OVER, [], [("thought", "Hm"), ("text", "Yes")], id="at-the-very-end"),
+    pytest.param(replace(OPEN, is_full=True), ["text"], [("thought", "Hm")], id="at-the-limit"),
+]
+ITEMS = {"thought": "reasoning", "text": "message", "call": "function_call"}
+ITEM_DELTAS = {"thought": "reasoning_text", "text": "output_text", "call": "function_call_arguments"}
+BLOCKS = {"thought": "thinking", "text": "text", "call": "tool_use"}
+BLOCK_DELTAS = {"thought": "thinking", "text": "text", "call": "partial_json"}
+
+
+def fed(splice, events):
+    body = splice.feed(b"".join(map(event, events)))
+    out = [json.loads(line[5:]) for line in body.splitlines() if line.startswith(b"data:")]
+    assert [line[7:].decode() for line in body.splitlines() if line.startswith(b"event:")] == [e["type"] for e in out]
+    return out
+
+
+def rest_of_a_response(seam, parts, prompt_tokens=12):
+    events, items = [], [{"type": ITEMS[part], "id": "new", "content": [{"text": "+"}]} for part in parts]
+    for index, (part, item) in enumerate(zip(parts, items, strict=True)):
+        added, done = ({"type": f"response.output_item.{step}", "item": item} for step in ("added", "done"))
+        delta = {"type": f"response.{ITEM_DELTAS[part]}.delta", "delta": "+"}
+        events += [one | {"output_index": index} for one in (added, delta, done)]
+    response = {"output": items, "usage": {"input_tokens": prompt_tokens, "output_tokens": 1}}
+    splice = ResponsesSplice({}, seam, {"item_id": "open"}, "first")
+    return fed(splice, [*events, {"type": "response.completed", "response": response}])
+
+
+def rest_of_a_message(seam, parts, prompt_tokens=12):
+    usage = {"input_tokens": 1, "cache_read_input_tokens": prompt_tokens - 1}
+    events = [{"type": "message_start", "message": {"id": "new", "usage": usage}}]
+    for index, part in enumerate(parts):
+        deltas = [{BLOCK_DELTAS[part]: "+"}, *[{"signature": "x"}] * (part == "thought")]
+        start = {"type": "content_block_start", "content_block": {"type": BLOCKS[part]}}
+        block = [start, *({"type": "content_block_delta", "delta": one} for one in deltas)]
+        events += [one | {"index": index} for one in (*block, {"type": "content_block_stop"})]
+    ending = {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": usage | {"output_tokens": 1}}
+    return fed(MessagesSplice(seam), [*events, ending])
+
+
+@pytest.mark.parametrize(("seam", "parts", "whole"), JOINS)
+def test_a_response_that_reasons_ends_with_all_of_its_items(seam, parts, whole):
+    *events, last = rest_of_a_response(seam, parts)
+    items = last["response"]["output"]
+    assert [(one["type"], one["content"][0]["text"]) for one in items] == [(ITEMS[kind], text) for kind, text in whole]
+    assert [one["id"] for one in items[: seam.open_part + 1]] == ["first"] * seam.open_part + ["open"]
+    closed = [(one["output_index"], one["item"]) for one in events if one["type"].endswith("item.done")]
+    assert closed == [*enumerate(items)][seam.open_part :]
+
+
+@pytest.mark.parametrize(("seam", "parts", "whole"), JOINS)
+def test_a_message_has_each_block_once_and_its_thinking_is_signed(seam, parts, whole):
+    *events, last = rest_of_a_message(seam, parts)
+    texts = [*filter(None, (seam.reasoning, seam.text))]
+    for one in events:
+        texts += [""] * (one["type"] == "content_block_start")
+        assert one["index"] == len(texts) - 1
+        texts[-1] += one.get("delta", {}).get(BLOCK_DELTAS[whole[one["index"]][0]], "")
+    assert texts == [text for _, text in whole]
+    assert [one["index"] for one in events if one["type"].endswith("stop")] == [*range(seam.open_part, len(whole))]
+    assert sum(bool(one.get("delta", {}).get("signature")) for one in events) == (not seam.text)
+    usage = {"input_tokens": 0, "cache_read_input_tokens": 12 - seam.tokens}
+    assert last["usage"] == usage | {"output_tokens": seam.tokens + (not seam.is_full)}
+    assert last["delta"]["stop_reason"] == ("max_tokens" if seam.is_full else "end_turn")
+
+
+@pytest.mark.parametrize("rest", [rest_of_a_response, rest_of_a_message])
+@pytest.mark.parametrize(
+    ("seam", "parts", "prompt_tokens"),
+    [
+        pytest.param(OPEN, ["thought"], 10, id="it-began-again"),
+        pytest.param(OVER, ["thought"], 12, id="text-taken-for-reasoning"),
+        pytest.param(replace(OPEN, must_reason=True), ["text"], 12, id="reasoning-taken-for-text"),
+        pytest.param(replace(OVER, stops=["s+"]), ["text"], 12, id="a-stop-string"),
+    ],
+)
+def test_parts_that_may_not_follow_are_refused(rest, seam, parts, prompt_tokens):
+    with pytest.raises(SeamError):
+        rest(seam, parts, prompt_tokens)

@@ -14,6 +14,7 @@ from inferenceguard_filters.dialects.expectations import text_of
 from inferenceguard_filters.dialects.request import Chat, Request, limits_in
 from inferenceguard_filters.dialects.update import Delta, EngineError, Finish, ToolCall, Update, Usage
 
+_MAX_ID_CHARS = 256
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed", "response.cancelled")
 
 
@@ -55,7 +56,10 @@ class Responses(Dialect):
             case "function_call_arguments.done":
                 return _check_arguments(as_text(event.get("arguments")), index, so_far)
             case "output_item.added":
-                return Update([_read_item(as_object(event.get("item")) | {"arguments": ""}, index)])
+                item = as_object(event.get("item")) | {"arguments": ""}
+                return Update(
+                    [_read_item(item, index)], block=None if index else as_text(item.get("id"))[:_MAX_ID_CHARS]
+                )
             case "output_item.done" if not so_far.usable:  # Some servers send whole items and no deltas.
                 item = as_object(event.get("item"))
                 return (

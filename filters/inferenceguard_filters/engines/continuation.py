@@ -1,5 +1,8 @@
 """How to ask an engine to go on with a text, and when its answer could not be trusted to."""
 
+import json
+from dataclasses import replace
+
 from inferenceguard_filters.contract.jsontext import Json, as_count, as_list, as_object, as_objects, as_text
 from inferenceguard_filters.dialects import DIALECTS, as_chat
 from inferenceguard_filters.dialects.request import Chat, Text
@@ -22,18 +25,18 @@ def doubt(profile: Profile, api: str, body: Json) -> str:
         return f"a {profile.engine} engine is not known to continue a text on this API"
     if max(as_count(body.get("n")) or 1, as_count(body.get("best_of")) or 1) > 1:
         return "the request asks for several answers"
-    if has_grammar(body):
+    if has_grammar(in_chat_form(api, body).body):
         return "a grammar would start again from its beginning"
     if name := next((name for name in _ABOUT_THE_PROMPT if body.get(name)), None):
         return f"the request sets {name}"
     if api == "completions":
         return _completion_doubt(body)
-    return (api == "responses" and _responses_doubt(body)) or _chat_doubt(_as_chat(api, body))
+    return (api == "responses" and _responses_doubt(body)) or _chat_doubt(in_chat_form(api, body).body)
 
 
 def needs_rendered_prompt(profile: Profile, api: str, reasoning: str, text: str) -> bool:
     """Whether the text alone, as a prefill, would not give the model what it had."""
-    if reasoning or (api == "chat" and profile.prefill is Prefill.COMPOSED):
+    if reasoning or api == "messages" or (api == "chat" and profile.prefill is Prefill.COMPOSED):
         return True
     # With no parser the thought is in the text, and a template may drop it from there.
     return is_templated(profile, api) and any(mark in text for mark in _THOUGHT_MARKS)
@@ -62,8 +65,8 @@ def with_limits(body: Json, tokens: int, limit: int | None) -> Json:
     return changes
 
 
-def stop_strings(body: Json) -> tuple[str, ...]:
-    stop = body.get("stop")
+def stop_strings(api: str, body: Json) -> tuple[str, ...]:
+    stop = in_chat_form(api, body).body.get("stop")
     return tuple(filter(None, map(as_text, as_list(stop) or [stop])))
 
 
@@ -75,11 +78,24 @@ def is_templated(profile: Profile, api: str) -> bool:
 def question(profile: Profile, api: str, body: Json, text: str) -> Question | None:
     """Asks for the tokens of a short prompt that ends as this request's does, followed by `text`."""
     if is_templated(profile, api):
-        body = _as_chat(api, body)
+        body = in_chat_form(api, body).body
         short = body | {"messages": [{"role": "user", "content": "Hello"}, *filter(_is_prefill, body["messages"][-1:])]}
         short |= with_prefill(short, text) if text else {}
         return profile.question_about_chat(Chat(short), short)
     return profile.question_about_text(Text((_prompt(body)[-_LEAD_CHARS:] or "\n") + text))
+
+
+def in_chat_form(api: str, body: Json) -> Chat:
+    """As the engine's chat routes would take the same request."""
+    if api == "responses":
+        chat = as_chat.from_responses(body)
+        return replace(chat, body=chat.body | {"add_special_tokens": True})
+    if api != "messages":
+        return Chat(body)
+    chat = as_chat.from_messages(body)
+    for call in (call for message in chat.body["messages"] for call in message.get("tool_calls", ())):
+        call["function"]["arguments"] = json.dumps(call["function"]["arguments"])
+    return chat
 
 
 def has_grammar(body: Json) -> bool:
@@ -108,10 +124,6 @@ def _responses_doubt(body: Json) -> str:
         return "the request is truncated, or runs in the background"
     wants_logprobs = body.get("top_logprobs") or "message.output_text.logprobs" in as_list(body.get("include"))
     return "the closing events would lack the earlier logprobs" if wants_logprobs else ""
-
-
-def _as_chat(api: str, body: Json) -> Json:
-    return as_chat.from_responses(body).body if api == "responses" else body
 
 
 def _completion_doubt(body: Json) -> str:

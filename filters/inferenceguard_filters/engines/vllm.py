@@ -59,7 +59,7 @@ _OLDEST = Vllm(
 # An unknown version gets the newest rendering, but no promise that an overflow is served.
 PROFILE = replace(_OLDEST, since=(0, 30), recorded=True, can_count=True, tool_form=ToolForm.KNOWN_KEYS)
 _V32 = replace(PROFILE, since=(0, 32), serves_with_room=1, serves_above_window=False, batches=("chat", "completions"))
-VERSIONS = (_OLDEST, PROFILE, replace(_V32, continues=(*PROFILE.continues, "responses")))
+VERSIONS = (_OLDEST, PROFILE, replace(_V32, continues=(*PROFILE.continues, "responses", "messages")))
 
 
 def conversation(chat: Chat, template: Template, tool_form: ToolForm) -> Conversation:

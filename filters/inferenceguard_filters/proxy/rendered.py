@@ -1,6 +1,6 @@
 """Goes on with a chat from its rendered prompt, so that no template can drop the reasoning that has gone out.
 
-The request stays a chat, so the engine's own parsers still sort the rest into reasoning, text and tool calls. Each
+The request keeps its API, so the engine's own parsers still sort the rest into reasoning, text and tool calls. Each
 engine has its own way to take such a prompt, and each way checks that the model will get what is meant.
 """
 
@@ -32,6 +32,19 @@ async def from_rendered_prompt(reader: Reader, request: Json, seam: Seam) -> tup
     if seam.must_reason and may_be_over and await _parses_an_open_thought(reader, request):
         seam = replace(seam, must_reason=False)
     return changes, seam
+
+
+async def by_its_chat_form(reader: Reader, api: str, request: Json, seam: Seam) -> tuple[Json, Seam]:
+    """The same for Responses and Messages. vLLM makes a chat of each, and takes token ids there too."""
+    chat = continuation.in_chat_form(api, request)
+    if not chat.complete:
+        raise SeamError("the request has parts whose rendering is not known")
+    changes, seam = await from_rendered_prompt(reader, chat.body, seam)
+    # A response gives its prompt's length only at its end. An engine that reads the field refuses an empty list.
+    no_ids = {"input": "Hello", "max_output_tokens": 1, "store": False, "kv_transfer_params": {"prompt_token_ids": []}}
+    if api == "responses" and await reader.ask(("/v1/responses", no_ids)):
+        raise SeamError("the engine takes no rendered prompt on this API")
+    return {"kv_transfer_params": changes["kv_transfer_params"]}, seam
 
 
 async def _in_its_own_way(reader: Reader, request: Json, seam: Seam) -> tuple[Json, Seam]:

@@ -9,13 +9,15 @@ from inferenceguard_filters.attempts.ledger import Ledger
 from inferenceguard_filters.attempts.state import ProcessorState
 from inferenceguard_filters.contract import jsontext
 from inferenceguard_filters.contract.jsontext import Json, as_list, as_object
+from inferenceguard_filters.contract.worker_headers import PREFILLER
 from inferenceguard_filters.dialects.facts import Facts
 from inferenceguard_filters.engine_client import EngineClient
 from inferenceguard_filters.engines import continuation, profile_for
 from inferenceguard_filters.engines.base import Question
+from inferenceguard_filters.proxy.messages_splice import MessagesSplice
 from inferenceguard_filters.proxy.reader import Reader, UnmeasuredError
-from inferenceguard_filters.proxy.rendered import from_rendered_prompt
-from inferenceguard_filters.proxy.responses_splice import ResponsesSplice, stands_in_first_text
+from inferenceguard_filters.proxy.rendered import by_its_chat_form, from_rendered_prompt
+from inferenceguard_filters.proxy.responses_splice import ResponsesSplice
 from inferenceguard_filters.proxy.splice import Seam, SeamError, Splice
 from inferenceguard_filters.proxy.transcript import CHOICES_APIS, Transcript
 
@@ -36,7 +38,8 @@ async def sequel_to(state: ProcessorState, first: Ledger, body: bytes, sent: Tra
     policy, facts = first.arrival.policy, first.facts
     if sent.identity is None:
         return Sequel(body, facts, None)
-    if facts.api not in CHOICES_APIS and not stands_in_first_text(sent.last_event):
+    can_follow = MessagesSplice.can_follow if facts.api == "messages" else ResponsesSplice.can_follow
+    if facts.api not in CHOICES_APIS and not can_follow(sent.last_event, Seam(sent.text, reasoning=sent.reasoning)):
         raise SeamError("this API's events cannot be joined here")
     if not sent.has_output and facts.api in CHOICES_APIS:
         return Sequel(body, facts, Splice(sent.identity, Seam()))
@@ -57,21 +60,33 @@ async def sequel_to(state: ProcessorState, first: Ledger, body: bytes, sent: Tra
     expects = facts.expects.model_copy(update={"may_be_empty": may_be_empty})
     uncounted = dict.fromkeys(("prompt_tokens", "prompt_at_least", "doubted_prompt_tokens"))
     facts = facts.model_copy(update={"expects": expects, "max_tokens": limit, **uncounted})
-    is_choices = facts.api in CHOICES_APIS
-    splice = Splice(sent.identity, seam) if is_choices else ResponsesSplice(sent.identity, seam, sent.last_event)
-    return Sequel(json.dumps(request).encode(), facts, splice)
+    return Sequel(json.dumps(request).encode(), facts, _splice(facts.api, sent.identity, sent, seam))
+
+
+def _splice(api: str, identity: Json, sent: Transcript, seam: Seam) -> Splice:
+    if api == "responses":
+        return ResponsesSplice(identity, seam, sent.last_event, sent.first_item_id)
+    return MessagesSplice(seam) if api == "messages" else Splice(identity, seam)
 
 
 async def _join(
     state: ProcessorState, first: Ledger, reader: Reader, request: Json, sent: Transcript
 ) -> tuple[Json, Seam]:
     """The fields to change in the request, and the seam. A plain prefill is the cheaper way, where it is faithful."""
-    api, seam = first.facts.api, Seam(sent.text, stops=continuation.stop_strings(request), reasoning=sent.reasoning)
+    api = first.facts.api
+    seam = Seam(sent.text, stops=continuation.stop_strings(api, request), reasoning=sent.reasoning)
     is_plain = not continuation.needs_rendered_prompt(reader.profile, api, sent.reasoning, sent.text)
     if is_plain and (measured := await _measure(state, first, reader, request, seam, sent.pieces)):
         return continuation.with_text(api, request, sent.text), measured
+    if api == "completions":
+        raise SeamError("reasoning has gone out, which a completion's prompt cannot hold")
+    if api == "responses" and PREFILLER in first.arrival.headers:
+        raise SeamError("the sidecar of a decode worker would replace the rendered prompt")
     if api != "chat":
-        raise SeamError("the template would not give the model the answer as it wrote it")
+        changes, seam = await by_its_chat_form(reader, api, request, seam)
+        if sent.prompt_tokens not in (None, (seam.prompt_tokens or 0) - seam.tokens):
+            raise SeamError("the engine renders this request in another way than its chat form")
+        return changes, seam
     changes, seam = await from_rendered_prompt(reader, request, seam)
     if "stream_options" in changes:
         running = bool(sent.last_event.get("usage"))

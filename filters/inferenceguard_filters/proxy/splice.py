@@ -32,13 +32,20 @@ class Seam:
     must_reason: bool = False
     """The thought is open, and text that comes first may be more of it, which the engine's parser has mistaken."""
     prompt_tokens: int | None = None
-    """If set, the engine was asked for usage in every event, and its prompt must be this long."""
+    """If set, the engine was given its prompt as token ids, and must say that it is this long."""
     shows_final_usage: bool = True
     shows_running_usage: bool = True
     """Whether the caller's stream has usage in its last event, and in the others."""
 
+    @property
+    def open_part(self) -> int:
+        """On an API that numbers the parts of an answer, the one that the break is in."""
+        return int(bool(self.reasoning and self.text))
+
 
 class Splice:
+    _names_events = False
+
     def __init__(self, identity: Json, seam: Seam) -> None:
         self.unsent_chars = 0
         """How much of the continuation's text has been left out, all of it from the start."""
@@ -67,17 +74,15 @@ class Splice:
     def _event(self, data: bytes) -> bytes:
         if not (event := jsontext.parse_object(data)):
             return b"data: " + data.replace(b"\n", b"\ndata: ") + b"\n\n"
-        return b"".join(map(_framed, self._rewritten(event)))
+        return b"".join(_framed(one, self._names_events) for one in self._rewritten(event))
 
     def _rewritten(self, event: Json) -> list[Json]:
         """What goes out in place of an event. This is for chat and completions."""
         event |= {name: value for name, value in self._identity.items() if name in event}
         choices = as_objects(event.get("choices"))
         usage = as_object(event.get("usage"))
-        if choices and self._expected_prompt_tokens not in (None, usage.get("prompt_tokens")):
-            raise SeamError("the engine did not take the rendered prompt")
         if choices:
-            self._expected_prompt_tokens = None
+            self._check_prompt(usage.get("prompt_tokens"))
         said = [self._rewrite(choice) for choice in choices]
         if usage and not (self._seam.shows_running_usage if choices else self._seam.shows_final_usage):
             del event["usage"]
@@ -94,13 +99,33 @@ class Splice:
             choice |= {"logprobs": None, "finish_reason": choice.get("finish_reason") and "length"}
             return bool(choice["finish_reason"])
         if reasoning := as_text(holder.get("reasoning") or holder.get("reasoning_content")):
-            if self._seam.text:
-                raise SeamError("the engine took the continuation for reasoning")
-            self._mind_stops(reasoning)
-        self._must_reason = self._must_reason and not (reasoning or holder.get("tool_calls"))
+            self._mind_reasoning(reasoning)
+        self._must_reason = self._must_reason and not holder.get("tool_calls")
         if text := as_text(holder.get(key)):
             holder[key] = self._new_text(text)
         return bool(choice.get("finish_reason") or (any(holder.values()) if key == "content" else holder.get(key)))
+
+    def _check_prompt(self, tokens: object) -> None:
+        """Only the first count is looked at."""
+        if self._expected_prompt_tokens not in (None, tokens):
+            raise SeamError("the engine did not take the rendered prompt")
+        self._expected_prompt_tokens = None
+
+    def _new_piece(self, piece: str, *, is_reasoning: bool, is_text: bool, is_joined: bool) -> str:
+        """For an API of numbered parts. Only the part that `is_joined` to the caller's may lose any of its text."""
+        if is_reasoning:
+            self._mind_reasoning(piece)
+        elif is_text and piece and (is_joined or not piece.isspace()):
+            return self._new_text(piece)
+        elif piece and not is_text:  # A tool call.
+            self._must_reason = False
+        return piece
+
+    def _mind_reasoning(self, reasoning: str) -> None:
+        if self._seam.text:
+            raise SeamError("the engine took the continuation for reasoning")
+        self._mind_stops(reasoning)
+        self._must_reason = self._must_reason and not reasoning
 
     def _new_text(self, text: str) -> str:
         if self._must_reason:
@@ -148,7 +173,7 @@ class Splice:
                 holder["reasoning_tokens"] = self._seam.reasoning_tokens + (0 if has_ended else more)
 
 
-def _framed(event: Json) -> bytes:
+def _framed(event: Json, is_named: bool) -> bytes:
     name = as_text(event.get("type"))
-    heading = f"event: {name}\n" if name.startswith("response.") and name.isprintable() else ""
+    heading = f"event: {name}\n" if is_named and name and name.isprintable() else ""
     return f"{heading}data: {json.dumps(event, separators=(',', ':'))}\n\n".encode()

@@ -31,6 +31,10 @@ class Transcript:
         self.doubt = ""
         """Why it cannot be continued. Empty when it can."""
         self.last_event: Json = {}
+        self.first_item_id = ""
+        """Of a response, whose last event names its items again."""
+        self.prompt_tokens: int | None = None
+        """As the first replica counted them, if it has said."""
         self._choices = choices
 
     def note(self, first_data: bytes, last_data: bytes) -> None:
@@ -47,6 +51,8 @@ class Transcript:
         is_plain = not any(choice.calls or choice.other for choice in choices)
         if is_plain and not judge.good_chars:
             return
+        if not self.has_output:
+            self.first_item_id, self.prompt_tokens = next(iter(answer.blocks), ""), answer.usage.prompt_tokens
         self.has_output = True
         finishes = {choice.finish for choice in choices}
         self.is_whole = judge.fault is None and answer.has_finished(self._choices) and Finish.ABORTED not in finishes
@@ -67,7 +73,8 @@ class Transcript:
 def _doubt(choice: Choice, text: str) -> str:
     if choice.calls:
         return "part of a tool call has gone out"
-    if choice.sealed_reasoning or choice.reasoned_after_text:
+    # On Messages, vLLM puts a seal on reasoning that it has shown in full.
+    if (choice.sealed_reasoning and not choice.reasoning.chars) or choice.reasoned_after_text:
         return "reasoning has gone out that is sealed, or that came after text"
     if choice.other:
         return "output other than text has gone out"

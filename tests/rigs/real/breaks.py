@@ -1,4 +1,4 @@
-"""Real replicas whose streams break on request, behind a guard that resumes, as the OpenAI SDK sees them."""
+"""Real replicas whose streams break on request, behind a guard that resumes, as the official SDKs see them."""
 
 import contextlib
 import itertools
@@ -12,6 +12,7 @@ import uuid
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
+import anthropic
 import openai
 
 from rigs.gateway import gateway
@@ -19,7 +20,8 @@ from rigs.llama import SERVED_NAME
 
 TOPICS = ("tides", "rain", "bread", "chess", "volcanoes")
 _WISH = re.compile(rb"x-break-after: (\d+) (\w+)", re.IGNORECASE)
-_INTO_THE_EVENT_BYTES = 60
+_INTO_THE_EVENT_BYTES = 30
+"""The shortest event of the Messages API has 45."""
 
 
 class _Relay(socketserver.BaseRequestHandler):
@@ -66,21 +68,46 @@ class Heard:
     longest_pause_seconds: float
     reasoning: str = ""
     reasoning_tokens: int | None = None
+    shape: list | None = None
+    """Each event's type and the number of its part, on an API that has those."""
 
 
-def _listen_to_a_response(url, topic, max_tokens, headers):
+def _listen_to_a_response(url, topic, max_tokens, headers, extra_body):
     """The SDK's helper builds the answer from the events, and raises if they do not fit together."""
     options = {"model": SERVED_NAME, "max_output_tokens": max_tokens, "temperature": 0, "extra_headers": headers}
     with (
         openai.OpenAI(base_url=f"{url}/v1", api_key="none", max_retries=0) as client,
-        client.responses.stream(input=f"List five facts about {topic}.", **options) as stream,
+        client.responses.stream(input=f"List five facts about {topic}.", extra_body=extra_body, **options) as stream,
     ):
         events, times = zip(*((event, time.monotonic()) for event in stream), strict=True)
     final = events[-1].response
+    thought = "".join(part.text for item in final.output if item.type == "reasoning" for part in item.content)
     assert [event.sequence_number for event in events] == list(range(len(events)))
-    assert final.output_text == "".join(event.delta for event in events if event.type == "response.output_text.delta")
+    for kind, whole in (("output_text", final.output_text), ("reasoning_text", thought)):
+        assert whole == "".join(event.delta for event in events if event.type == f"response.{kind}.delta")
+        assert whole == "".join(event.text for event in events if event.type == f"response.{kind}.done")
+    assert all(one.item_id == final.output[one.output_index].id for one in events if hasattr(one, "item_id"))
     ids, usage = {events[0].response.id, final.id}, (final.usage.input_tokens, final.usage.output_tokens)
-    return Heard(final.output_text, ids, [final.status], usage, _longest_gap(times))
+    reasoning = thought, final.usage.output_tokens_details.reasoning_tokens
+    shape = [(event.type, getattr(event, "output_index", None)) for event in events]
+    return Heard(final.output_text, ids, [final.status], usage, _longest_gap(times), *reasoning, shape)
+
+
+def _listen_to_a_message(url, topic, max_tokens, headers, extra_body):
+    messages = [{"role": "user", "content": f"List five facts about {topic}."}]
+    options = {"extra_headers": headers, "extra_body": {"temperature": 0} | (extra_body or {})}
+    with (
+        anthropic.Anthropic(base_url=url, api_key="none", max_retries=0) as client,
+        client.messages.stream(model=SERVED_NAME, max_tokens=max_tokens, messages=messages, **options) as stream,
+    ):
+        sent = (one for one in stream if one.type.startswith(("message_", "content_block_")))  # The SDK adds others.
+        events, times = zip(*((event, time.monotonic()) for event in sent), strict=True)
+        final = stream.get_final_message()
+    assert all(block.signature for block in final.content if block.type == "thinking")
+    text, thought = ("".join(getattr(block, kind, "") for block in final.content) for kind in ("text", "thinking"))
+    usage = final.usage.input_tokens, final.usage.output_tokens
+    shape = [(one.delta.type, one.index) if one.type == "content_block_delta" else (one.type, None) for one in events]
+    return Heard(text, {final.id}, [final.stop_reason], usage, _longest_gap(times), thought, shape=shape)
 
 
 def _longest_gap(times):
@@ -88,10 +115,10 @@ def _longest_gap(times):
 
 
 def listen(url, api, topic, max_tokens, break_after=None, on_chunk=lambda count: None, extra_body=None):
-    """`api` is "chat", "completions" or "responses". The SDK raises on any error."""
+    """`api` is "chat", "completions", "responses" or "messages". The SDK raises on any error."""
     headers = {} if break_after is None else {"x-break-after": f"{break_after} {uuid.uuid4().hex}"}
-    if api == "responses":
-        return _listen_to_a_response(url, topic, max_tokens, headers)
+    if listener := {"responses": _listen_to_a_response, "messages": _listen_to_a_message}.get(api):
+        return listener(url, topic, max_tokens, headers, extra_body)
     options = {"model": SERVED_NAME, "max_tokens": max_tokens, "temperature": 0, "extra_headers": headers}
     options |= {"stream": True, "stream_options": {"include_usage": True}, "extra_body": extra_body}
     with openai.OpenAI(base_url=f"{url}/v1", api_key="none", max_retries=0) as client:
