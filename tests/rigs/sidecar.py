@@ -1,4 +1,4 @@
-"""A stand-in for llm-d's routing sidecar, which is what a decode Pod's port leads to. It follows the NIXL protocol.
+"""llm-d's routing sidecar, which is what a decode Pod's port leads to, and a stand-in that follows its NIXL protocol.
 
 Given `x-prefiller-host-port`, it has that worker read the prompt, and tells its own engine where to fetch the cache.
 """
@@ -6,11 +6,33 @@ Given `x-prefiller-host-port`, it has that worker read the prompt, and tells its
 import http.client
 import http.server
 import json
+import socket
+import tempfile
 import threading
+from contextlib import contextmanager
+from pathlib import Path
+
+from rigs.controllers import controller
+from rigs.processes import free_port, running
 
 PREFILLER = "x-prefiller-host-port"
 _PAIRED_PATHS = ("/v1/chat/completions", "/v1/completions", "/v1/messages")
 _OWN_HEADERS = (PREFILLER, "host", "content-length", "transfer-encoding", "connection")
+
+
+@contextmanager
+def real_sidecar(engine_port):
+    """Before the decode engine on that port of 127.0.0.1. Yields its own port."""
+    has_only_loopback = [name for _, name in socket.if_nameindex()] == ["lo"]
+    assert has_only_loopback, "The sidecar would listen on every interface. Start it within private_network()."
+    port = free_port()
+    flags = [f"--port={port}", f"--model-server-port={engine_port}", "--secure-proxy=false", "--tracing=false"]
+    with (
+        tempfile.TemporaryDirectory(prefix="sidecar-") as folder,
+        running([controller("pd-sidecar"), *flags], Path(folder, "log"), grace_seconds=1) as program,
+    ):
+        program.wait_until(lambda: socket.create_connection(("127.0.0.1", port)).close() or True, "the sidecar")
+        yield port
 
 
 class Sidecar(http.server.ThreadingHTTPServer):
