@@ -27,6 +27,7 @@ REQUEST = request_for("chat", CAPITAL, 17)
 ON_RANKS = pytest.mark.parametrize("fleet", ["vllm-ranks"], indirect=True)
 ONE_CANARY = {"canaries": [{"name": "answer"}]}
 """The others would keep an engine on a CPU busy for minutes."""
+OWN_CANARY = {"name": "capital", "request": REQUEST | {"max_tokens": 10}, "expect": {"matches": "Paris"}}
 
 
 @pytest.fixture(scope="module")
@@ -100,10 +101,12 @@ def transferred(url):
 
 
 @pytest.mark.parametrize("fleet", ["vllm-pairs"], indirect=True)
-async def test_a_prefill_worker_that_corrupts_only_what_it_hands_on_is_blamed(fleet, record_property):
+@pytest.mark.parametrize("canary", [{"name": "answer"}, OWN_CANARY], ids=["built-in", "own"])
+async def test_a_prefill_worker_that_corrupts_only_what_it_hands_on_is_blamed(fleet, canary, record_property):
+    """The built-in canary needs about a token a second, and a longer run of failures while it has few passes."""
     good, bad, decode = (url.removeprefix("http://") for url in fleet)
     model = ModelPolicy(names=(SERVED_NAME,), context_length=vllm.WINDOW, engine=Engine.VLLM)
-    monitor = Monitor()
+    monitor, health = Monitor(), Health.model_validate({"canaries": [canary], "interval": "20s"})
 
     async def until(**states):
         async with asyncio.timeout(600):
@@ -114,7 +117,7 @@ async def test_a_prefill_worker_that_corrupts_only_what_it_hands_on_is_blamed(fl
     with Sidecar(decode) as sidecar:
         places = {"good": (good, Role.PREFILL), "bad": (bad, Role.PREFILL), "decode": (sidecar.address, Role.DECODE)}
         groups = [Group(name, name, (Endpoint(at, role=role),), role=role) for name, (at, role) in places.items()]
-        monitor.watch(Policy(name="g", model=model), Health.model_validate(ONE_CANARY | {"interval": "20s"}), groups)
+        monitor.watch(Policy(name="g", model=model), health, groups)
         before, running = transferred(f"http://{decode}"), asyncio.create_task(monitor.run())
         try:
             await until(good="Healthy", bad="Healthy", decode="Healthy")

@@ -42,6 +42,7 @@ class Asker:
                 return await self.alone(canary)
             self.pool.hangs.note_excused(self.member, canary)
             clients, speech = self._clients(worker, partner), self.member.file(_SpeechInPairs)
+            speech.right_pieces = self.member.file(SpeechHistory).right_pieces
             return await self._probe(clients, canary, speech, vouches=worker is self.member)
 
         if not (others or self.member.group.role is Role.PREFILL):

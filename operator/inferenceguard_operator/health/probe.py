@@ -4,9 +4,13 @@ A canary leaves a model room to reason, and a replica with NaN logits may fill a
 nothing. So when a built-in canary falls silent, we ask the replica for a few tokens alongside it. The replica is *mute*
 if those show nothing either. Hidden reasoning is silent too, but only in chat: a raw completion has no template to
 start it. Where a server has no raw completions, the replica must have spoken at once before.
+
+A replica with a corrupt cache may fill that room with nonsense, for longer than we wait. So an answer is wrong once it
+is as long as the replica's last right one, and still shows no sign of the question.
 """
 
 import asyncio
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -18,7 +22,7 @@ from inferenceguard_filters.contract.policy.responses import Action
 from inferenceguard_filters.detectors import DEFAULT_CHECKS
 from inferenceguard_filters.engine_client import EngineClient, NoAnswer, TimedOut
 from inferenceguard_operator.health import results
-from inferenceguard_operator.health.canaries import Canary
+from inferenceguard_operator.health.canaries import CACHE, Canary
 from inferenceguard_operator.health.results import PASSED, UNREACHABLE, Result, Verdict
 
 USER_AGENT = "inferenceguard-canary"
@@ -27,6 +31,7 @@ _SILENCE_SECONDS = 2
 _MAX_ANSWER_BYTES = 2 << 20
 _ENOUGH_PIECES = 64
 """A model that rambles on after the right answer is not waited for."""
+_FEWEST_PIECES_OF_NONSENSE = 32
 _ONLY_OBSERVED = (Code.DEGENERATE_OUTPUT, Code.INVALID_TOOL_CALL, Code.INVALID_JSON, Code.PROMPT_TRUNCATED)
 """A canary's own expectation decides these. A small model may give the right answer and then loop."""
 _TURNED_DOWN = {Code.REASONING_EXHAUSTED: Action.OFF, **dict.fromkeys(_ONLY_OBSERVED, Action.OBSERVE)}
@@ -42,6 +47,8 @@ class SpeechHistory:
     speaks_at_once: dict[tuple[str, str], bool] = field(default_factory=dict)
     """Whether its first few tokens of chat showed anything while it was sound. By the question too, so by model."""
     mute: set[str] = field(default_factory=set)
+    right_pieces: dict[str, int] = field(default_factory=dict)
+    """The length of the group's last right answer, by the canary's fingerprint."""
 
 
 async def probe(
@@ -83,8 +90,9 @@ async def probe_through(
 class _Question:
     """One request, and its answer so far."""
 
-    def __init__(self, canary: Canary, on_token: Callable[[], None]) -> None:
+    def __init__(self, canary: Canary, on_token: Callable[[], None], right_pieces: float = math.inf) -> None:
         self._canary, self._on_token = canary, on_token
+        self._on_topic_by = max(right_pieces, _FEWEST_PIECES_OF_NONSENSE)
         self.judge = self._judge_for("")
 
     async def ask(self, client: EngineClient) -> Result:
@@ -104,6 +112,10 @@ class _Question:
                         judge.give_up("too_large")
                     if canary.built_in and results.is_nan_so_far(judge.answer):
                         return Result(Verdict.BROKEN, Code.TOKEN_LOOP)
+                    if judge.answer.pieces >= self._on_topic_by and not judge.done:
+                        self._on_topic_by = math.inf
+                        if nonsense := results.of_nonsense_so_far(canary, judge.answer):
+                            return nonsense
                     if canary.built_in and not canary.tool_call and judge.answer.pieces >= look_at:
                         look_at *= 2
                         if results.miss_in(canary, judge.answer) is None:
@@ -153,12 +165,16 @@ class _Listener:
         return self.client.address, self.chat.fingerprint
 
     async def _ask_unless_mute(self, silence_seconds: float) -> Result | None:
-        question = _Question(self.canary, self.on_token)
+        canary, lengths = self.canary, self.speech.right_pieces
+        question = _Question(canary, self.on_token, lengths.get(canary.fingerprint, math.inf))
         asking = asyncio.create_task(question.ask(self.client))
         listening = asyncio.create_task(self._falls_mute(question, silence_seconds))
         try:
             await asyncio.wait((asking, listening), return_when=asyncio.FIRST_COMPLETED)
-            return None if not asking.done() and listening.result() else await asking
+            result = None if not asking.done() and listening.result() else await asking
+            if result == PASSED and canary.key != CACHE:  # That one never asks the same twice.
+                lengths[canary.fingerprint] = question.judge.answer.pieces
+            return result
         finally:
             asking.cancel()
             listening.cancel()

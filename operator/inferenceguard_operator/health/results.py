@@ -9,8 +9,9 @@ import regex  # type: ignore[import-untyped]
 from inferenceguard_filters.answers.judge import Judge
 from inferenceguard_filters.contract import jsontext
 from inferenceguard_filters.contract.errors import Code
+from inferenceguard_filters.detectors.periods import unit_of
 from inferenceguard_filters.detectors.reasoning_exhausted import ran_out_reasoning
-from inferenceguard_filters.detectors.token_loop import is_nan_unit
+from inferenceguard_filters.detectors.token_loop import MAX_UNIT_CHARS, is_nan_unit
 from inferenceguard_filters.dialects.answer import Answer, Choice
 from inferenceguard_filters.dialects.update import Finish
 from inferenceguard_operator.health.canaries import ON_TOPIC, Canary, Like
@@ -112,6 +113,14 @@ def is_nan_so_far(answer: Answer) -> bool:
     """None of our own questions is answered with a run of "!" or "<unk>", so a few such tokens settle it."""
     latest = (choice.latest for choice in answer.touched)
     return any(prose.streak >= _NAN_TOKENS and is_nan_unit(prose.last_piece) for prose in latest)
+
+
+def of_nonsense_so_far(canary: Canary, answer: Answer) -> Result | None:
+    """The failure, if an unfinished answer to a question of ours has nothing to do with it."""
+    if miss_in(canary, answer) != OFF_TOPIC.reason:
+        return None
+    is_loop = any(unit_of(choice.latest.tail().lstrip(), MAX_UNIT_CHARS) for choice in answer.choices.values())
+    return Result(Verdict.BROKEN, Code.TOKEN_LOOP) if is_loop else OFF_TOPIC
 
 
 def spent_its_budget(answer: Answer) -> bool:

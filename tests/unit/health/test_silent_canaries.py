@@ -102,3 +102,25 @@ async def test_hidden_reasoning_that_reaches_the_limit_is_held_against_nobody(sc
 async def test_eight_tokens_of_nan_settle_it(scripted, token):
     loop = stream_reply([chunk({"content": token})] * 8, then="hang")
     assert await scripted.ask(loop, WORDS, raw(token * 4)) == ("broken", "token_loop")
+
+
+NONSENSE = [f" law {number}" for number in range(40)]
+
+
+@pytest.mark.parametrize(
+    ("last_right", "now", "expected"),
+    [
+        pytest.param(DAYS, NONSENSE, ("wrong", "an answer about something else"), id="nonsense"),
+        pytest.param(DAYS, [" and"] * 40, ("broken", "token_loop"), id="a-loop"),
+        pytest.param(DAYS, ["The days of the week", *NONSENSE, *DAYS], ("passed", ""), id="long-winded"),
+        pytest.param([*NONSENSE, *DAYS], [*NONSENSE, *DAYS], ("passed", ""), id="it-always-begins-so"),
+        pytest.param(None, [*NONSENSE, *DAYS], ("passed", ""), id="it-has-no-past"),
+    ],
+)
+async def test_nonsense_that_goes_on_past_the_last_right_answer_is_not_waited_for(scripted, last_right, now, expected):
+    if last_right:
+        assert (await scripted.ask(chat_stream(last_right), WORDS, raw(" Tuesday"))).verdict == "passed"
+    endless = stream_reply([chunk({"content": piece}) for piece in now], then="hang")
+    assert (
+        await scripted.ask(chat_stream(now) if expected[0] == "passed" else endless, WORDS, raw(" Tuesday")) == expected
+    )
