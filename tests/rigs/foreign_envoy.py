@@ -16,7 +16,7 @@ from pathlib import Path
 from inferenceguard_cli.run.envoy import find_envoy
 from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_filters.programs.addresses import Address
-from inferenceguard_operator.attach import envoy_snippet
+from inferenceguard_operator.attach import ProcessorService, envoy_snippet
 from inferenceguard_operator.plan import Plan
 from inferenceguard_operator.xds.protos import extension, socket_address, typed
 from rigs import gateway_api as api
@@ -26,6 +26,7 @@ FLAVOURS = (*api.CONTROLLERS, "by-hand")
 UNGUARDED_PREFIX = "/unguarded"
 """A second route to the same replicas, which the guard does not target."""
 RECORDING = Path(__file__).parents[1] / "data" / "gateways" / "envoy-gateway.json"
+ISTIO_RECORDING = RECORDING.with_name("istio.json")
 
 _EXT_PROC = "filters.http.ext_proc.v3.ExternalProcessor"
 _ROUTER = extension("envoy.filters.http.router", "filters.http.router.v3.Router")
@@ -154,6 +155,13 @@ def _kgateway(specs, routes, processor):
         ],
         "cluster": _cluster("processor", [processor], http2=True),
     }
+
+
+def istio_patches():
+    """Those of the guard that was recorded."""
+    service = ProcessorService("inferenceguard-processor", "inferenceguard", 9003)
+    (envoy_filter,) = api.attached([*api.ready("istio"), api.route()], processor=service, fail_closed=True).objects
+    return envoy_filter["spec"]["configPatches"]
 
 
 def _istio(specs, routes, processor):
