@@ -20,7 +20,7 @@ def stage():
     [("freeze", "Unresponsive"), ("cut", "Unresponsive"), pytest.param("kill", "PodLost", id="killed")],
 )
 def test_with_resume_no_caller_sees_an_error(fault, reason, stage):
-    outcome = lost_node.play(*stage, fault)
+    lost_node.report(fault, outcome := lost_node.play(*stage, fault))
     assert (outcome.leader_health, reason in outcome.reasons) == (200, True)
     assert outcome.tally(DIRECT, live=True) == {WHOLE: 1, TIMED_OUT: 1}
     assert outcome.tally(DIRECT, live=False) == {WHOLE: 6, TIMED_OUT: 6}

@@ -1,6 +1,7 @@
 """Groups of four pods with LeaderWorkerSet's labels. The Service selects them all, as a careless one would."""
 
 import json
+from collections import Counter
 
 from rigs import manifests, replicas
 from rigs.client import ask, question
@@ -17,12 +18,12 @@ class Fleet:
         self.followers = stack.enter_context(replicas.Replica(replicas.follower))
         self.leaders = {}
 
-    def start(self, groups, spec=None, **health):
+    def start(self, groups, spec=None, timeout=60, **health):
         self.cluster.apply(manifests.service(self.space, "big"))
         self.add(*range(groups))
         self.cluster.apply(guard(self.space, "big", health=health, **spec or {}))
         self.url = f"http://127.0.0.1:{self.status(Programmed='Programmed')['gatewayPort']}"
-        self.wait_for(*["Healthy"] * groups)
+        self.wait_for(*["Healthy"] * groups, timeout=timeout)
 
     def add(self, *groups):
         pods, slices = [], []
@@ -55,15 +56,27 @@ class Fleet:
     def status(self, **reasons):
         return status_when(self.cluster, self.space, "big", **reasons)
 
-    def wait_for(self, *states):
+    def wait_for(self, *states, timeout=60):
         """Until status says so, and Envoy has just the groups that it leaves in."""
-        wait_until(lambda: tuple(row["state"] for row in self.status().get("replicas", ())) == states, str(states))
+        wait_until(lambda: self._states() == states, str(states), timeout)
         kept = {group for group, state in zip(self.leaders, states, strict=True) if state in ("Healthy", "Failing")}
         wait_until(lambda: self.in_rotation() == kept, f"Envoy to have groups {kept}")
         return self.status()
 
+    def _states(self):
+        return tuple(row["state"] for row in self.status().get("replicas", ()))
+
+    def _envoys_lines(self):
+        return [line for line in self.install.admin("/clusters").splitlines() if f"/{self.space}/big::" in line]
+
+    def requests_sent(self):
+        """By group, for those in rotation."""
+        counts = [line.rpartition("::rq_total::") for line in self._envoys_lines() if line.startswith("guard/")]
+        groups = {leader.address: group for group, leader in self.leaders.items()}
+        return Counter({groups[one]: int(sent) for host, _, sent in counts for one in groups if host.endswith(one)})
+
     def in_rotation(self):
-        lines = [line for line in self.install.admin("/clusters").splitlines() if f"/{self.space}/big::" in line]
+        lines = self._envoys_lines()
         return {group for group, leader in self.leaders.items() if any(f"{leader.address}::" in one for one in lines)}
 
     def events(self, reason):

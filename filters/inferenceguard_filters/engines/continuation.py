@@ -7,6 +7,7 @@ from inferenceguard_filters.contract.jsontext import Json, as_count, as_list, as
 from inferenceguard_filters.dialects import DIALECTS, as_chat
 from inferenceguard_filters.dialects.request import Chat, Text
 from inferenceguard_filters.engines.base import Prefill, Profile, Question
+from inferenceguard_filters.engines.conversation import part_text
 
 _GRAMMARS = ("structured_outputs", "structural_tag", "grammar", "json_schema", "regex", "ebnf")
 _ABOUT_THE_PROMPT = (
@@ -89,13 +90,23 @@ def in_chat_form(api: str, body: Json) -> Chat:
     """As the engine's chat routes would take the same request."""
     if api == "responses":
         chat = as_chat.from_responses(body)
-        return replace(chat, body=chat.body | {"add_special_tokens": True})
+        messages = [*map(_with_chat_parts, chat.body["messages"])]
+        return replace(chat, body=chat.body | {"messages": messages, "add_special_tokens": True})
     if api != "messages":
         return Chat(body)
     chat = as_chat.from_messages(body)
     for call in (call for message in chat.body["messages"] for call in message.get("tool_calls", ())):
         call["function"]["arguments"] = json.dumps(call["function"]["arguments"])
     return chat
+
+
+def _with_chat_parts(message: Json) -> Json:
+    """The chat routes refuse the names that Responses has for a text."""
+    if not isinstance(parts := message.get("content"), list):
+        return message
+    texts = (part_text(as_object(part)) for part in parts)
+    named = [part if text is None else {"type": "text", "text": text} for part, text in zip(parts, texts, strict=True)]
+    return message | {"content": named}
 
 
 def has_grammar(body: Json) -> bool:

@@ -13,7 +13,7 @@ from inferenceguard_operator.health.view import View
 from inferenceguard_operator.model import attaching, claims, fallbacks, services
 from inferenceguard_operator.model.attaching import Attachments, Changes
 from inferenceguard_operator.model.guarded import Guarded
-from inferenceguard_operator.model.objects import Objects
+from inferenceguard_operator.model.objects import Nodes, Objects
 from inferenceguard_operator.model.resolving import resolve_all
 from inferenceguard_operator.plan import Plan
 from inferenceguard_operator.xds.shared import Tenant
@@ -44,7 +44,7 @@ class Model:
 def build(objects: Objects, health: Mapping[str, View], attachments: Attachments, now: float) -> Model:
     """`health` is by guard, and `now` is in seconds since the epoch."""
     guards = [_with_health(guarded, health.get(guarded.resource.key)) for guarded in resolve_all(objects)]
-    guards = _with_suspect_nodes(guards, health)
+    guards = [_with_blindness_noted(guarded, objects.nodes) for guarded in _with_suspect_nodes(guards, health)]
     guards, attachments, changes = attaching.apply(guards, objects, attachments, now)
     if objects.settings.is_local:
         guards = list(claims.place_on_gateway([*map(_with_a_last_resort, fallbacks.link(guards))], has_services=False))
@@ -58,6 +58,13 @@ def _with_a_last_resort(guarded: Guarded) -> Guarded:
     if not (plan := guarded.plan) or plan.policy.replicas or plan.fallback:
         return guarded
     return replace(guarded, plan=plan.with_policy(replicas=tuple(one.address for one in guarded.replicas)))
+
+
+def _with_blindness_noted(guarded: Guarded, seen: Nodes) -> Guarded:
+    if not (seen.problem and any(group.nodes for group in guarded.groups)):
+        return guarded
+    note = f"The operator cannot list Nodes, so a deleted one is found only by its group's silence: {seen.problem}"
+    return replace(guarded, notes=(*guarded.notes, note))
 
 
 def _with_suspect_nodes(guards: Sequence[Guarded], health: Mapping[str, View]) -> list[Guarded]:

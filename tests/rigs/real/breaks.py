@@ -75,9 +75,12 @@ class Heard:
 def _listen_to_a_response(url, topic, max_tokens, headers, extra_body):
     """The SDK's helper builds the answer from the events, and raises if they do not fit together."""
     options = {"model": SERVED_NAME, "max_output_tokens": max_tokens, "temperature": 0, "extra_headers": headers}
+    part = {"type": "input_text", "text": f"List five facts about {topic}."}
     with (
         openai.OpenAI(base_url=f"{url}/v1", api_key="none", max_retries=0) as client,
-        client.responses.stream(input=f"List five facts about {topic}.", extra_body=extra_body, **options) as stream,
+        client.responses.stream(
+            input=[{"role": "user", "content": [part]}], extra_body=extra_body, **options
+        ) as stream,
     ):
         events, times = zip(*((event, time.monotonic()) for event in stream), strict=True)
     final = events[-1].response

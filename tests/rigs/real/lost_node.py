@@ -3,6 +3,8 @@
 import contextlib
 import itertools
 import math
+import os
+import sys
 import tempfile
 import threading
 import time
@@ -29,6 +31,7 @@ WHOLE, ERROR, TIMED_OUT = "whole", "error", "timed out"
 PATIENCE_SECONDS = 120
 _NEW_REQUESTS, _GAP_SECONDS = 12, 3
 _LIVE_TOKENS, _NEW_TOKENS = 48, 4
+_SLOW_SECONDS = 30
 _spaces = itertools.count()
 
 
@@ -82,12 +85,46 @@ def play(install, groups, fault, *, await_return=False):
         return outcome
 
 
+def report(fault: str, outcome: Outcome) -> None:
+    print(f"\n{fault}: new requests avoid the group after {outcome.avoided_at:.1f} s.")
+    print(f"  The load average is {os.getloadavg()[1]:.0f}, over the last 5 minutes, on {os.cpu_count()} cores.")
+    print(f"  Its leader's /health then says {outcome.leader_health}.")
+    if outcome.pod_status_at:
+        print(f"  Its worker's Pod shows the exit after {outcome.pod_status_at:.1f} s.")
+    print("  Its reason in status:", ", ".join(f"{reason} at {at:.0f} s" for reason, at in outcome.reasons.items()))
+    if outcome.returned_after_seconds:
+        print(f"  It is back in rotation {outcome.returned_after_seconds:.0f} s after the fault's end.")
+    if outcome.calls:
+        print(f"\n| Route | Live streams | New requests | Of those, waited over {_SLOW_SECONDS} s | Longest wait |")
+        print("|---|---|---|--:|--:|")
+    for route, calls in outcome.calls.items():
+        tallies = (outcome.tally(route, live=live).most_common() for live in (True, False))
+        seen = " | ".join(", ".join(f"{count} {name}" for name, count in tally) for tally in tallies)
+        slow = sum(call.sent_at > 0 and call.longest_wait_seconds > _SLOW_SECONDS for call in calls)
+        print(f"| {route} | {seen} | {slow} | {max(call.longest_wait_seconds for call in calls):.0f} s |")
+    sys.stdout.flush()
+
+
 def _guarded(install, groups, stack, resume):
-    """It has one canary of the eight, which together would keep two cores busy."""
+    """It has default settings, and a hostname, since two guards serve the same model."""
     fleet = Fleet(install, install.create_namespace(f"lost-node-{next(_spaces)}"), stack, size=2, engines=groups)
-    spec = {"responses": {"resume": resume}, "hostnames": [f"{fleet.space}.example"]}
-    fleet.start(2, spec, canaries=[{"name": "answer"}], agreement="Off")
+    spec = {"routing": None, "responses": {"resume": resume}, "hostnames": [f"{fleet.space}.example"]}
+    fleet.start(2, spec, timeout=600)
     return fleet
+
+
+def _one_conversation_on_each(fleet):
+    """Affinity chooses a group by the prompt, so prompts are tried until each group has had one."""
+    found, prompts = {}, _prompts("Explain the tides")
+    while len(found) < len(fleet.leaders):
+        before, prompt = fleet.requests_sent(), next(prompts)
+        assert ask(fleet.url, question(prompt, model=SERVED_NAME, max_tokens=1), timeout=300).status == 200
+        found |= dict.fromkeys(fleet.requests_sent() - before, prompt)
+    return list(found.values())
+
+
+def _prompts(start):
+    return (f"{start} to a student who is {age} years old." for age in itertools.count(10))
 
 
 class _Scene:
@@ -98,17 +135,19 @@ class _Scene:
         self._began = math.inf
 
     def play(self, fault):
+        guarded = [*map(_one_conversation_on_each, self._fleets)] if self._calls else [(), ()]
+        live, new = zip(ROUTES, (guarded[0], *guarded), strict=True), _prompts("Explain the rain")
         with ThreadPoolExecutor(64) as pool:
-            under_way = [self._call(pool, route, _LIVE_TOKENS) for route in self._calls for _ in range(2)]
+            under_way = [self._call(pool, route, one, _LIVE_TOKENS) for route, prompts in live for one in prompts]
             assert all(event.wait(PATIENCE_SECONDS) for event in under_way), "a stream never got under way"
             with getattr(self._group, fault)():
                 self._began = time.monotonic()
                 watchers = [pool.submit(one) for one in (self._watch_envoy, self._watch_status)]
                 watchers += [pool.submit(self._act_as_kubelet)] if fault == "killed" else []
-                for _ in range(_NEW_REQUESTS if self._calls else 0):
+                for prompt in itertools.islice(new, _NEW_REQUESTS if self._calls else 0):
                     time.sleep(_GAP_SECONDS)
                     for route in self._calls:
-                        self._call(pool, route, _NEW_TOKENS)
+                        self._call(pool, route, prompt, _NEW_TOKENS)
                 for route, calls in self._calls.items():
                     results = (call.result() for call in calls)
                     self._outcome.calls[route] = [Call(sent_at - self._began, *rest) for sent_at, *rest in results]
@@ -116,10 +155,9 @@ class _Scene:
                     watcher.result()
         return self._outcome
 
-    def _call(self, pool, route, tokens):
+    def _call(self, pool, route, prompt, tokens):
         under_way = threading.Event()
-        self._calls[route].append(pool.submit(_stream, next(self._clients[route]), tokens, under_way))
-        time.sleep(0.1)  # So that Envoy takes the groups in turn.
+        self._calls[route].append(pool.submit(_stream, next(self._clients[route]), prompt, tokens, under_way))
         return under_way
 
     @property
@@ -148,12 +186,12 @@ def _client(url):
     return openai.OpenAI(base_url=f"{url}/v1", api_key="none", max_retries=0, timeout=PATIENCE_SECONDS)
 
 
-def _stream(client, tokens, under_way):
+def _stream(client, prompt, tokens, under_way):
     """A stream is whole if it has one id, one ending, and as many tokens as were asked for."""
     times, chunks = [time.monotonic()], []
     options = {"max_tokens": tokens, "temperature": 0, "stream": True, "stream_options": {"include_usage": True}}
     try:
-        for chunk in client.chat.completions.create(**question("Explain the tides.", model=SERVED_NAME), **options):
+        for chunk in client.chat.completions.create(**question(prompt, model=SERVED_NAME), **options):
             chunks.append(chunk)
             times.append(time.monotonic())
             if len(chunks) == 4:
