@@ -170,7 +170,7 @@ def test_a_guard_leaves_when_it_would_do_harm_and_returns(cluster, flavour):
     status = status_when(cluster, flavour, "llama", Accepted=cause, Programmed="NotAccepted")
     assert wording in condition(status, "Accepted")["message"]
     assert wording in condition(status["ancestors"][0], "Accepted")["message"]
-    wait_until(lambda: not made(cluster, key), "its objects to go")
+    wait_until(lambda: not made(cluster, key), "its objects to go, after any drain", 150)
 
     add_gateway(cluster, flavour)
     add_route(cluster, flavour, flavour, "llama")
@@ -268,5 +268,5 @@ def test_with_no_processor_nothing_new_is_attached_but_a_guard_can_still_fail_op
 
 def test_a_crd_may_be_removed(install, cluster):
     cluster.kubectl("delete", "crd", "httproutes.gateway.networking.k8s.io")
-    wait_until(lambda: not made(cluster), "every guard to leave its lost route")
+    wait_until(lambda: not made(cluster), "every guard to leave its lost route", 150)
     assert "Traceback" not in install.operators[0].program.output()

@@ -103,13 +103,15 @@ def test_route_patterns_match_the_guards_routes_only(objects, claim, name, ours)
 
 
 @pytest.mark.parametrize(
-    ("backend", "anchor"), [("Service", "envoy.filters.http.router"), ("InferencePool", "envoy.filters.http.ext_proc")]
+    ("backend", "anchors"),
+    [("Service", ["router"]), ("InferencePool", ["ext_proc", "router", *["inferenceguard-marker"] * 2])],
 )
-def test_istio_goes_before_the_picker_and_onto_rules_by_name(backend, anchor):
-    insertion, *merges = patches(attached([*ISTIO, route(rules=[rule("chat"), rule(backend=backend)])]))
-    assert insertion["patch"]["operation"] == "INSERT_BEFORE"
-    assert insertion["match"]["listener"]["filterChain"]["filter"]["subFilter"]["name"] == anchor
-    assert [one["match"]["routeConfiguration"]["vhost"]["route"]["name"] for one in merges] == ["chat", "team.llama.1"]
+def test_istio_goes_before_the_picker_and_onto_rules_by_name(backend, anchors):
+    *placing, first, second = patches(attached([*ISTIO, route(rules=[rule("chat"), rule(backend=backend)])]))
+    names = [one["match"]["listener"]["filterChain"]["filter"]["subFilter"]["name"] for one in placing]
+    assert [name.removeprefix("envoy.filters.http.") for name in names] == anchors
+    routes = [one["match"]["routeConfiguration"]["vhost"]["route"]["name"] for one in (first, second)]
+    assert routes == ["chat", "team.llama.1"]
 
 
 SELECTS_LLM = [{"kind": "HTTPRoute", "matchExpressions": [{"key": "app", "operator": "In", "values": ["llm"]}]}]

@@ -1,4 +1,4 @@
-"""What stays of Envoy Gateway's policy once its guard has left a target."""
+"""What stays of a gateway's policy once its guard has left a target."""
 
 import math
 import re
@@ -47,6 +47,19 @@ def test_a_policy_with_no_guard_fails_open_and_goes_when_its_time_is_up():
     assert (later.held, later.puts, later.next_end) == ((grant, put.wanted), (), 70)
     over = drained([grant, put.wanted], before=later, now=70)
     assert (over.held, over.next_end, passes(over, "llama")) == ((), math.inf, True)
+
+
+def test_istios_filter_loses_its_patches_at_once_and_goes_when_its_time_is_up():
+    (envoy_filter,) = attached([*ready("istio"), route()]).objects
+    first = drained([envoy_filter])
+    (put,) = first.puts
+    assert (put.wanted["spec"]["configPatches"], put.widens) == ([], False)
+
+    later = drained([put.wanted], before=first, now=54)
+    assert (later.held, later.puts, later.next_end) == ((put.wanted,), (), 55)
+    over = drained([put.wanted], before=later, now=55)
+    assert (over.held, over.next_end, drained([put.wanted], before=over, now=56).held) == ((), math.inf, ())
+    assert drain(later, [envoy_filter], [put.wanted], Cluster([]), 54, lingers=False) == Drain(), "its guard is back"
 
 
 def test_a_target_drains_only_if_its_gateway_has_no_other():

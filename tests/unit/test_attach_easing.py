@@ -21,8 +21,8 @@ def stored(objects):
     return [one | {"metadata": one["metadata"] | {"creationTimestamp": NOW}} for one in objects]
 
 
-def written(objects, present, seconds):
-    puts, next_time = eased(changes.puts(objects, Cluster(stored(present))), START + seconds)
+def written(objects, present, seconds, fail_closed=True):
+    puts, next_time = eased(changes.puts(objects, Cluster(stored(present))), fail_closed, START + seconds)
     return [put.wanted for put in puts], next_time - START
 
 
@@ -35,12 +35,20 @@ def test_envoy_gateways_policy_fails_open_for_its_first_seconds():
     assert written(closed, first, -3600) == ([closed[-1]], math.inf), "the API server's clock is ahead"
 
 
-def test_a_policy_that_fails_closed_already_is_never_opened():
-    wider = wanted("envoy-gateway", "llama", "near")
-    assert written(wider, wanted("envoy-gateway"), 1) == ([wider[-1]], math.inf)
+def test_istios_filter_at_first_only_names_the_processors():
+    closed = wanted("istio")
+    first, _ = written(closed, [], 0)
+    assert (first[0]["spec"]["configPatches"], first[0]["metadata"]) == ([], closed[0]["metadata"])
+    assert [written(closed, first, seconds) for seconds in (1, 5)] == [([], 5), (list(closed), math.inf)]
+
+
+@pytest.mark.parametrize("flavour", ["envoy-gateway", "istio"])
+def test_a_policy_that_fails_closed_already_is_never_opened(flavour):
+    wider = wanted(flavour, "llama", "near")
+    assert written(wider, wanted(flavour), 1) == ([wider[-1]], math.inf)
 
 
 @pytest.mark.parametrize("flavour", ["envoy-gateway", "istio", "kgateway"])
 def test_a_guard_that_fails_open_is_written_at_once(flavour):
     objects = wanted(flavour, fail_closed=False)
-    assert written(objects, [], 0) == (list(objects), math.inf)
+    assert written(objects, [], 0, fail_closed=False) == (list(objects), math.inf)

@@ -1,8 +1,11 @@
-"""Keeps Envoy Gateway's policy on a target that its guard has left, until the answers under way have ended.
+"""Keeps a gateway's way to the processors after its guard has left, until the answers under way have ended.
 
-That gateway has a cluster for the processors only while the policy is on one of its routes. Envoy resets the open calls
-of a cluster that is removed, and an answer that is being judged cannot go on without its call. So the policy stays for
-the Gateway's own drain time, and the processors pass the target's new requests without holding a call.
+Envoy Gateway has a cluster for the processors only while our policy is on one of its routes. Envoy resets the open
+calls of a cluster that is removed, and an answer that is being judged cannot go on without its call. So the policy
+stays for the Gateway's own drain time, and the processors pass the target's new requests without holding a call.
+
+Istio can be set to do the same, and the NetworkPolicy must not close early either. There the EnvoyFilter stays, with no
+patches, so new requests make no call.
 
 Nothing is stored: a new operator finds the policy, and starts the drain again.
 """
@@ -29,10 +32,13 @@ from inferenceguard_operator.attach.cluster import (
 from inferenceguard_operator.attach.easing import harmless
 from inferenceguard_operator.attach.envoy_gateway import EXTENSION_POLICY, TRANSLATOR
 from inferenceguard_operator.attach.filter_order import proxy_of
+from inferenceguard_operator.attach.istio import ENVOY_FILTER
 from inferenceguard_operator.attach.parents import listeners_of, parent_key
 from inferenceguard_operator.spec.base import seconds
 
 _DEFAULT_DRAIN_TIMEOUT = "60s"
+_ISTIO_DRAIN_SECONDS = 45 + 10
+"""The default of `drainDuration`, and time to notice. The operator has no right to read the mesh's config."""
 _MAX_DRAIN_SECONDS = 3600
 _NOTICE_SECONDS = 10
 """For the processors to learn that they are to pass new requests."""
@@ -51,6 +57,8 @@ class Drain:
     held: tuple[Json, ...] = ()
     """The objects that stay meanwhile, as they are to be."""
     puts: tuple[changes.Put, ...] = ()
+    filter_ends: Mapping[str, float] = field(default_factory=dict)
+    """By an EnvoyFilter's title."""
 
     @property
     def paused(self) -> "Drain":
@@ -67,6 +75,22 @@ def drain(
     before: Drain, wanted: Sequence[Json], present: Sequence[Json], cluster: Cluster, now: float, lingers: bool
 ) -> Drain:
     """`wanted` and `present` are one guard's objects. It `lingers` while the processors know a route that it left."""
+    found = _of_policy(before, wanted, present, cluster, now, lingers)
+    left = [one for one in changes.surplus(wanted, present) if one["kind"] == ENVOY_FILTER.name]
+    ends = {title(one): before.filter_ends.get(title(one), now + _ISTIO_DRAIN_SECONDS) for one in left}
+    staying = [changes.Put(harmless(one), one) for one in left if ends[title(one)] > now]
+    return replace(
+        found,
+        next_end=min([found.next_end, *(end for end in ends.values() if end > now)]),
+        held=(*found.held, *(put.wanted for put in staying)),
+        puts=(*found.puts, *(put for put in staying if dig(put.current, "spec", "configPatches"))),
+        filter_ends=ends,
+    )
+
+
+def _of_policy(
+    before: Drain, wanted: Sequence[Json], present: Sequence[Json], cluster: Cluster, now: float, lingers: bool
+) -> Drain:
     policy = next((one for one in present if one["kind"] == EXTENSION_POLICY.name), None)
     successor = next((one for one in wanted if policy and title(one) == title(policy)), None)
     kept = _targets(successor)

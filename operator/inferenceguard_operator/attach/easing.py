@@ -1,7 +1,7 @@
 """Has a new policy that fails closed start in a form that refuses nothing.
 
-A gateway learns of the processors from our policy, and its Envoy may use the filter a moment before it has their
-endpoints. The requests of that moment would be refused. Eased in, they pass unjudged, as did all those before them.
+A gateway may learn of the processors from our policy, and its Envoy then uses the filter a moment before it has
+their endpoints. The requests of that moment would be refused. Eased in, they pass unjudged, like those before them.
 """
 
 import math
@@ -12,23 +12,26 @@ from inferenceguard_filters.contract.jsontext import Json, as_objects, as_text
 from inferenceguard_operator.attach.changes import Put, is_in_place
 from inferenceguard_operator.attach.cluster import dig
 from inferenceguard_operator.attach.envoy_gateway import EXTENSION_POLICY
+from inferenceguard_operator.attach.istio import ENVOY_FILTER
 
 EASING_SECONDS = 5
 
 
 def harmless(thing: Json) -> Json:
     """It keeps the processors known to the gateway, and refuses nothing even if they are gone."""
+    if thing["kind"] == ENVOY_FILTER.name:
+        return thing | {"spec": thing["spec"] | {"configPatches": []}}
     if thing["kind"] != EXTENSION_POLICY.name:
         return thing
     ext_proc = [one | {"failOpen": True} for one in as_objects(thing["spec"].get("extProc"))]
     return thing | {"spec": thing["spec"] | {"extProc": ext_proc}}
 
 
-def eased(puts: Sequence[Put], now: float) -> tuple[tuple[Put, ...], float]:
+def eased(puts: Sequence[Put], fails_closed: bool, now: float) -> tuple[tuple[Put, ...], float]:
     """The writes to make for now, and when the first of the others is due."""
     due, next_time = [], math.inf
     for put in puts:
-        first_form = harmless(put.wanted)
+        first_form = harmless(put.wanted) if fails_closed else put.wanted
         if put.current is None:
             due.append(Put(first_form, None))
         elif first_form != put.wanted and (end := _end_of_easing(put.current, now)) > now:

@@ -12,7 +12,7 @@ _CLUSTER = "inferenceguard"
 _SKIP = {"action": extension("skip", "filters.common.matcher.action.v3.SkipFilter")}
 
 
-def http_filter(policy: Policy, cluster_name: str) -> Json:
+def http_filter(policy: Policy, cluster_name: str, authority: str = _CLUSTER) -> Json:
     """Skipped unless the route has `route_settings`.
 
     A filter that is `disabled` would be left out by the first route that matches. This one looks at the route when its
@@ -21,19 +21,18 @@ def http_filter(policy: Policy, cluster_name: str) -> Json:
     return extension(
         _filter_name(policy),
         "common.matching.v3.ExtensionWithMatcher",
-        extension_config=_ext_proc(policy, cluster_name),
+        extension_config=_ext_proc(policy, cluster_name, authority),
         xds_matcher={"on_no_match": _SKIP},
     )
 
 
-def _ext_proc(policy: Policy, cluster_name: str) -> Json:
+def _ext_proc(policy: Policy, cluster_name: str, authority: str) -> Json:
     return extension(
         _filter_name(policy),
         "filters.http.ext_proc.v3.ExternalProcessor",
         stat_prefix="inferenceguard",
         grpc_service={
-            # Istio's cluster names are not valid as an authority.
-            "envoy_grpc": {"cluster_name": cluster_name, "authority": "inferenceguard"},
+            "envoy_grpc": {"cluster_name": cluster_name, "authority": authority},
             "initial_metadata": [{"key": wire.GUARD, "value": policy.name}],
         },
         failure_mode_allow=not policy.fail_closed,

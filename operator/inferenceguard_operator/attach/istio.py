@@ -24,6 +24,9 @@ ENVOY_FILTER = Kind("networking.istio.io", "v1alpha3", "EnvoyFilter", "envoyfilt
 
 _PICKER, _ROUTER = "envoy.filters.http.ext_proc", "envoy.filters.http.router"
 _CONNECTION_MANAGER = "envoy.filters.network.http_connection_manager"
+_MARKER = "inferenceguard-marker"
+_SERVICES_ANNOTATION = "envoyfilter.istio.io/referenced-services"
+"""With PILOT_FILTER_GATEWAY_CLUSTER_CONFIG, a gateway knows only its routes' Services and those named here."""
 _PRIORITY = 1000
 """Applied after other EnvoyFilters, so that the filter comes after a body-based router with the same anchor."""
 
@@ -36,22 +39,40 @@ def _objects(job: Job, bindings: Sequence[Binding]) -> list[Json]:
 
 
 def _envoy_filter(job: Job, namespace: str, gateway: str, bindings: list[Binding]) -> Json:
-    # The picker's filter exists only on a Gateway with a pool, and a patch whose anchor is missing does nothing.
-    anchor = _PICKER if any(binding.has_backend("InferencePool") for binding in bindings) else _ROUTER
-    place = {"listener": {"filterChain": {"filter": {"name": _CONNECTION_MANAGER, "subFilter": {"name": anchor}}}}}
-    http_filter = envoy.http_filter(job.policy, f"outbound|{job.processor.port}||{job.processor.host}")
-    patches = [_patch("HTTP_FILTER", place, "INSERT_BEFORE", http_filter)]
+    service = job.processor
+    # Under a DestinationRule with TLS, Istio expects the authority in the processors' certificate.
+    authority = f"{service.name}.{service.namespace}.svc"
+    http_filter = envoy.http_filter(job.policy, f"outbound|{service.port}||{service.host}", authority)
+    patches = _insertion(http_filter, any(binding.has_backend("InferencePool") for binding in bindings))
     for name in dict.fromkeys(name for binding in bindings for name in _route_names(binding)):
         route = {"routeConfiguration": {"vhost": {"route": {"name": name}}}}
         own, namesakes = _named(job, bindings, name)
         only_if = predicates.taken_by(own, namesakes) if own and namesakes else None
         patches.append(_patch("HTTP_ROUTE", route, "MERGE", envoy.route_settings(job.policy, only_if)))
     spec = {"targetRefs": [{"group": GATEWAY_API, "kind": "Gateway", "name": gateway}], "configPatches": patches}
-    return job.make(ENVOY_FILTER, spec | {"priority": _PRIORITY}, namespace, [gateway])
+    made = job.make(ENVOY_FILTER, spec | {"priority": _PRIORITY}, namespace, [gateway])
+    made["metadata"]["annotations"][_SERVICES_ANNOTATION] = f"{service.namespace}/{service.host}"
+    return made
 
 
-def _patch(subject: str, match: Json, operation: str, value: Json) -> Json:
-    patch = {"operation": operation, "value": value}
+def _insertion(http_filter: Json, before_picker: bool) -> list[Json]:
+    """A patch whose anchor is missing does nothing, and the picker's filter is there only while Istio knows a pool.
+
+    So both places get a marker, the filter goes before the first marker, and the markers are removed.
+    """
+    if not before_picker:
+        return [_patch("HTTP_FILTER", _at(_ROUTER), "INSERT_BEFORE", http_filter)]
+    marks = (_patch("HTTP_FILTER", _at(anchor), "INSERT_BEFORE", {"name": _MARKER}) for anchor in (_PICKER, _ROUTER))
+    insertion = _patch("HTTP_FILTER", _at(_MARKER), "INSERT_BEFORE", http_filter)
+    return [*marks, insertion, _patch("HTTP_FILTER", _at(_MARKER), "REMOVE")]
+
+
+def _at(name: str) -> Json:
+    return {"listener": {"filterChain": {"filter": {"name": _CONNECTION_MANAGER, "subFilter": {"name": name}}}}}
+
+
+def _patch(subject: str, match: Json, operation: str, value: Json | None = None) -> Json:
+    patch = {"operation": operation} | ({"value": value} if value else {})
     return {"applyTo": subject, "match": {"context": "GATEWAY"} | match, "patch": patch}
 
 

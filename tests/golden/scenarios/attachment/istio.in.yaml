@@ -1,3 +1,6 @@
-# Istio takes an EnvoyFilter beside the Gateway.
+# Istio takes an EnvoyFilter beside the Gateway. It stays for a drain after its guard has gone.
 settings: {attach: true}
-use: [llama, processors, route, istio, attached-guard]
+steps:
+- use: [llama, processors, route, istio, attached-guard]
+- delete: [InferenceGuard team/llama]
+- wait: 60

@@ -18,3 +18,7 @@ status:
 services: {team/llama-guarded: {port: 8000, targetPort: 20297}}
 attached: [EnvoyFilter in edge on main]
 xds: {team/llama: {endpoints: ['10.0.0.1:8000']}}
+---
+attached: [EnvoyFilter in edge on main]
+xds: {team/llama: {endpoints: ['10.0.0.1:8000']}}
+--- {xds: {team/llama: {endpoints: ['10.0.0.1:8000']}}}
