@@ -1,8 +1,8 @@
 """Real Envoy, configured as each gateway translates our objects. No gateway's controller runs.
 
-Envoy Gateway's listener, routes and clusters are those that its v1.9.0 really made, as tests/controllers recorded them.
-For Istio 86c9f01 (pilot/pkg/networking/core) and kgateway 48460f7 (pkg/kgateway), we follow the source, and model only
-what bears on the filter: route names, filter settings, buffers and timeouts.
+The listeners, routes and clusters of Envoy Gateway and Istio are those that they really made, as tests/controllers
+recorded them. For kgateway 48460f7 (pkg/kgateway), we follow the source, and model only what bears on the filter: route
+names, filter settings, buffers and timeouts.
 """
 
 import json
@@ -165,16 +165,29 @@ def istio_patches():
 
 
 def _istio(specs, routes, processor):
-    insertion, *merges = specs["EnvoyFilter"]["configPatches"]
-    assert insertion["match"]["listener"]["filterChain"]["filter"]["subFilter"]["name"] == _ROUTER["name"]
+    """Istio passes our patches on as they are. All around them is from the recording, whose first route has none."""
+    recorded, (insertion, *merges) = json.loads(ISTIO_RECORDING.read_text()), specs["EnvoyFilter"]["configPatches"]
+    assert recorded["patches"] == istio_patches(), "our patches have changed, so record them with tests/controllers"
+    assert insertion["match"] == recorded["patches"][0]["match"], "only the place before the router is recorded"
+    listener, (host,) = recorded["listener"], recorded["routes"]["virtual_hosts"]
+    (manager,) = listener["filter_chains"][0]["filters"]
+    *its_own, _ours, _router = manager["typed_config"]["http_filters"]
     merged = {one["match"]["routeConfiguration"]["vhost"]["route"]["name"]: one["patch"]["value"] for one in merges}
-    plain = [_route(one, one["spec"]["rules"][0].get("name", "{namespace}.{name}.0"), "0s") for one in routes]
+    like = host["routes"][0]
+
+    def copy_for(route):
+        own = _route(route, route["spec"]["rules"][0].get("name", "{namespace}.{name}.0"), like["route"]["timeout"])
+        return like | own | {"route": like["route"] | own["route"]} | merged.get(own["name"], {})
+
     service = api.PROCESSOR
-    cluster_name = f"outbound|{service.port}||{service.name}.{service.namespace}.svc.cluster.local"
+    (processors,) = (one for name, one in recorded["clusters"].items() if name != like["route"]["cluster"])
     return {
-        "filters": [insertion["patch"]["value"]],
-        "routes": [one | merged.get(one["name"], {}) for one in plain],
-        "cluster": _cluster(cluster_name, [processor], http2=True),
+        "filters": [*its_own, insertion["patch"]["value"]],
+        "routes": list(map(copy_for, routes)),
+        "cluster": _without_discovery(processors) | _cluster(f"outbound|{service.port}||{service.host}", [processor]),
+        "engine_settings": _without_discovery(recorded["clusters"][like["route"]["cluster"]]),
+        "listener_settings": _without(listener, "filter_chains"),
+        "http_settings": _without(manager["typed_config"], "@type", "rds"),
     }
 
 
