@@ -9,7 +9,7 @@ _HINT = "See tests/controllers/README.md."
 
 
 def controller(name: str) -> str:
-    """The path of `lws-manager`, `envoy-gateway` or `epp`."""
+    """The path of one of the README's programs."""
     found = shutil.which(name)
     assert found, f"{name} is not on PATH. {_HINT}"
     return found
