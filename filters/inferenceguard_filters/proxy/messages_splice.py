@@ -58,7 +58,7 @@ class MessagesSplice(Splice):
             return []
         self._is_open = False
         seal = {"type": "content_block_delta", "delta": {"type": "signature_delta", "signature": self._signature}}
-        events = [*([] if self._seam.text else [seal]), {"type": "content_block_stop"}]
+        events: list[Json] = [*([] if self._seam.text else [seal]), {"type": "content_block_stop"}]
         return [event | {"index": self._index} for event in events]
 
     def _ending(self, event: Json) -> Json:
