@@ -14,6 +14,7 @@ policies:
     reserved_tokens: 0
     truncates: false
     speculates: false
+    adds_threads: false
   budget:
     on_overflow: Auto
     min_output_tokens: 16
@@ -71,6 +72,7 @@ policies:
     reserved_tokens: 0
     truncates: false
     speculates: false
+    adds_threads: false
   budget:
     on_overflow: Auto
     min_output_tokens: 16
