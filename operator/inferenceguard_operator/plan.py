@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from inferenceguard_filters.contract.errors import Code
 from inferenceguard_filters.contract.policy import Policy
+from inferenceguard_filters.contract.policy.access import Tls
 from inferenceguard_filters.contract.policy.model import BudgetPolicy, ModelPolicy
 from inferenceguard_filters.contract.policy.quotas import QuotaPolicy, override_digest
 from inferenceguard_filters.contract.policy.responses import Action, ResponsePolicy, Watch
@@ -23,6 +24,8 @@ _CREDENTIAL_HEADER = re.compile("auth|key|token|secret|cookie|password", re.IGNO
 class PickerServer(NamedTuple):
     address: Address
     uses_tls: bool
+    verified_as: Tls | None = None
+    """The authorities and the name of its certificate. Without them any is taken, as llm-d makes its own."""
 
 
 class Picker(NamedTuple):
@@ -32,6 +35,8 @@ class Picker(NamedTuple):
     """Those that are ready."""
     fails_open: bool = False
     """While it is down, the guard chooses. Otherwise requests get a 503."""
+    timeout_seconds: float = 65
+    """For its choice. By default llm-d's flow control queues a request for up to 60 s, and then refuses it."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,11 @@ class Plan:
     @property
     def is_down(self) -> bool:
         return not self.policy.replicas or self.policy.health.all_bad
+
+    def with_picker(self, picker: Picker | None, spec: Spec) -> "Plan":
+        if picker and (timeout := spec.responses.picker_timeout):
+            picker = picker._replace(timeout_seconds=seconds(timeout))
+        return replace(self, picker=picker)
 
     def with_policy(self, **fields: object) -> "Plan":
         return replace(self, policy=self.policy.model_copy(update=fields))

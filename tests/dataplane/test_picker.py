@@ -3,6 +3,7 @@
 import json
 import socket
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
@@ -12,8 +13,10 @@ import pytest
 
 from inferenceguard_filters.contract import wire
 from inferenceguard_filters.contract.policy.workers import Workers
+from inferenceguard_filters.extproc.picker_silence import BRIEF_SECONDS
 from inferenceguard_filters.programs.addresses import Address
 from inferenceguard_operator import plan as plans
+from rigs.any_route import connect
 from rigs.attached import attached_processor
 from rigs.client import ask, question
 from rigs.engine import GOOD_TOKENS, Engine, chat_stream, chunk, empty, healthy, json_reply, stream_reply
@@ -29,8 +32,10 @@ OUTPUT = [chunk({"content": token}) for token in GOOD_TOKENS]
 LARGE = question(padding="tide " * 4_000_000)
 
 
-def picked(base, address, fails_open=False):
-    return replace(base, picker=plans.Picker((plans.PickerServer(Address.parse(address), False),), fails_open))
+def picked(base, address, fails_open=False, **settings):
+    return replace(
+        base, picker=plans.Picker((plans.PickerServer(Address.parse(address), False),), fails_open, **settings)
+    )
 
 
 @pytest.fixture(scope="module")
@@ -55,6 +60,10 @@ def _stage():
             picked(plan("stranded", pool, fallback=big), nobody),
             picked(plan("hung", pool), "{}:{}".format(*silent.getsockname()), fails_open=True),
             picked(plan("frail", pool), frail.address, fails_open=True),
+            picked(plan("frail-closed", pool), frail.address),
+            picked(plan("frail-resuming", pool, {"responses": {"resume": True}}), frail.address, fails_open=True),
+            picked(plan("hasty-open", pool), picker.address, fails_open=True, timeout_seconds=1),
+            picked(plan("hasty-closed", pool), picker.address, timeout_seconds=1),
         ]
         processor = stack.enter_context(attached_processor())
         urls = stack.enter_context(serving(processor, *guards))
@@ -80,6 +89,7 @@ def test_each_request_goes_where_the_picker_says_and_arrives_byte_for_byte(stage
         seen = list(callers.map(lambda n: ask(stage.urls["pool"], question(seed=n, stream=stream)), range(24)))
     assert {(one.status, one.body) for one in seen} == {(200, healthy(stage.a.received[0]).body)}
     assert [{one.json["seed"] % 3 for one in engine.received} for engine in stage.pool] == [{0}, {1}, {2}]
+    wait_until(lambda: not any(asked.is_open for asked in stage.picker.asked), "the picker's copies")
     for asked in stage.picker.asked:
         assert sorted(asked.offered) == sorted(engine.address for engine in stage.pool)
         assert (asked.served, asked.answer) == (stage.pool[asked.json["seed"] % 3].address, seen[0].body)
@@ -137,6 +147,7 @@ def test_its_refusal_reaches_the_caller(stage, guard):
     stage.picker.play(Choice(status=429, body=b"saturated", headers={"retry-after": "7", wire.RETRY: "1"}))
     seen = ask(stage.urls[guard], question())
     assert (seen.status, seen.body, seen.headers["retry-after"]) == (429, b"saturated", "7")
+    assert DESTINATION not in seen.headers
     assert (len(stage.picker.asked), counts(stage)) == (1, [0] * 4)
 
 
@@ -233,19 +244,86 @@ def test_a_large_request_reaches_it_in_pieces_and_is_retried_whole(stage):
     assert stage.b.received[0].json == LARGE
 
 
-def test_when_it_dies_an_open_pool_loses_no_unanswered_request_and_repeats_no_side_effect(stage):
-    died, chat = threading.Event(), question()
-    wait_until(lambda: ask(stage.urls["frail"], chat) and stage.frail.asked, "the picker to be asked")
-    for engine in stage.pool:
-        engine.play(lambda request: died.wait(60) and healthy(request))
+def held_stream(go_on):
+    """A good stream that waits in the middle."""
+    whole = chat_stream(GOOD_TOKENS)
+    return replace(whole, pieces=[*whole.pieces[:3], lambda: go_on.wait(60), *whole.pieces[3:]])
+
+
+@pytest.mark.parametrize("guard", ["frail", "frail-closed", "frail-resuming"])
+def test_when_it_dies_no_request_that_it_has_placed_is_lost_or_repeated(stage, guard):
+    died, begun, url = threading.Event(), threading.Event(), stage.urls[guard]
+    stage.frail.play(Choice([stage.a]))
+    wait_until(lambda: ask(url, question()) and stage.frail.asked, "the picker to be asked")
+    stage.a.play(lambda one: held_stream(died) if one.json.get("stream") else died.wait(60) and healthy(one))
     with ThreadPoolExecutor(2) as callers:
-        harmless = callers.submit(ask, stage.urls["frail"], chat)
-        acting = callers.submit(ask, stage.urls["frail"], {"model": "demo", "input": "Go."}, RESPONSES)
-        wait_until(lambda: sum(counts(stage)) == 2, "both to reach a replica")
+        whole = callers.submit(ask, url, question())
+        stream = callers.submit(ask, url, question(stream=True), on_piece=lambda _: begun.set())
+        wait_until(lambda: len(stage.a.received) == 2 and begun.is_set(), "both to be under way")
         stage.frail.__exit__()
-        assert (acting.result().status, acting.result().headers[wire.SHOULD_RETRY]) == (503, "false")
-        died.set()
-        assert (harmless.result().status, ask(stage.urls["frail"], chat).status, sum(counts(stage))) == (200, 200, 4)
-    stage.frail.play(Choice())
-    stage.frail.__enter__()
-    wait_until(lambda: ask(stage.urls["frail"], chat) and stage.frail.asked, "the picker to be asked again")
+        try:
+            assert ask(url, question(max_tokens=9999)).status == (503 if guard == "frail-closed" else 400)
+        finally:
+            died.set()
+            stage.frail.__enter__()
+    assert (stream.result().body, stream.result().cut) == (chat_stream(GOOD_TOKENS).body, False)
+    assert (whole.result().json["choices"][0]["message"]["content"], len(stage.a.received)) == ("".join(GOOD_TOKENS), 2)
+
+
+@pytest.mark.parametrize("phase", ["response_headers", "response_body"])
+def test_an_answer_does_not_wait_for_it(stage, phase):
+    stage.picker.play(Choice([stage.a], silent_from=phase))
+    assert ask(stage.urls["pool"], question(stream=True)).body == chat_stream(GOOD_TOKENS).body
+
+
+def test_when_it_never_chooses_the_pools_failure_mode_holds(stage):
+    stage.picker.play(Choice([stage.a], silent_from="request_body"))
+    assert ask(stage.urls["hasty-open"], question(stream=True)).body == chat_stream(GOOD_TOKENS).body
+    seen = ask(stage.urls["hasty-closed"], question())
+    assert (seen.status, seen.code, sum(counts(stage)), len(stage.picker.asked)) == (503, "guard_unavailable", 1, 2)
+    wait_until(lambda: not any(one.is_open for one in stage.picker.asked), "both to leave its queue")
+
+
+def test_a_request_may_wait_in_its_queue_and_leaves_it_with_its_caller(stage):
+    stage.picker.play(lambda _: time.sleep(BRIEF_SECONDS + 0.5) or Choice([stage.c]))
+    assert (ask(stage.urls["pool"], question()).status, counts(stage)) == (200, [0, 0, 1, 0])
+    stage.picker.play(Choice(silent_from="request_body"))
+    with connect(stage.urls["pool"]) as connection:
+        connection.sendall(b"POST /v1/chat/completions HTTP/1.1\r\nhost: demo\r\ncontent-length: 2\r\n\r\n{}")
+        wait_until(lambda: stage.picker.asked, "the picker to be asked")
+    wait_until(lambda: not stage.picker.asked[0].is_open, "the request to leave its queue", timeout=30)
+
+
+def test_it_follows_a_stream_to_its_end_and_may_add_headers(stage):
+    go_on = threading.Event()
+    stage.a.play(held_stream(go_on))
+    stage.picker.play(Choice([stage.a], answer_headers={"x-session-token": "a", wire.ERROR: "b"}))
+    with ThreadPoolExecutor(1) as callers:
+        stream = callers.submit(ask, stage.urls["pool"], question(stream=True))
+        wait_until(lambda: stage.picker.asked and stage.picker.asked[0].answer, "the first output")
+        (asked,), was_open = stage.picker.asked, stage.picker.asked[0].is_open
+        go_on.set()
+    wait_until(lambda: not asked.is_open, "the end")
+    seen = stream.result()
+    assert (was_open, asked.answer, seen.headers["x-session-token"], seen.code) == (True, seen.body, "a", None)
+
+
+def test_it_can_evict_a_request_that_it_has_placed(stage):
+    stage.a.play(stream_reply([], then="hang"))
+    stage.picker.play(Choice([stage.a], evicts=lambda: wait_until(lambda: stage.a.received, "the engine")))
+    seen = ask(stage.urls["pool"], question(stream=True))
+    assert (seen.status, seen.body, DESTINATION in seen.headers) == (429, b"evicted", False)
+    wait_until(lambda: stage.a.received[0].cancelled, "the engine to notice")
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_where_it_renames_the_model_the_caller_sees_its_own_name(stage, stream):
+    stage.picker.play(Choice([stage.a], body=json.dumps(question(stream=stream)).encode()))
+    seen = ask(stage.urls["pool"], question(model="a longer alias", stream=stream))
+    expected = healthy(stage.a.received[0]).body.replace(b'"demo"', b'"a longer alias"')
+    assert (seen.body, b"alias" in seen.body) == (expected, True)
+
+
+def test_a_request_with_no_body_is_not_put_to_it(stage):
+    stage.a.play(refusal := json_reply({}, 400)), stage.b.play(refusal), stage.c.play(refusal)
+    assert (ask(stage.urls["pool"], b"").status, stage.picker.asked) == (400, [])

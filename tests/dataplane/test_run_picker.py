@@ -48,6 +48,27 @@ def test_a_picker_over_tls_is_obeyed_and_offered_no_quarantined_replica(tls):
         assert (running.ask(question()).status, len(second.received)) == (200, 1)
 
 
+@pytest.mark.parametrize(
+    ("host", "authority", "flags", "is_asked"),
+    [
+        pytest.param("localhost", ".", (), True, id="verified"),
+        pytest.param("localhost", "other", (), False, id="another-authority"),
+        pytest.param("127.0.0.1", ".", (), False, id="another-name", marks=pytest.mark.thorough),
+        pytest.param("localhost", "other", ("--self-signed-picker",), True, id="waived", marks=pytest.mark.thorough),
+    ],
+)
+def test_with_a_ca_file_only_a_picker_with_the_right_certificate_sees_a_prompt(
+    tls, tmp_path, host, authority, flags, is_asked
+):
+    (tmp_path / "other").mkdir()
+    Authority(tmp_path / "other")
+    with Engine() as engine, Picker(tls=tls) as picker:
+        flags += ("--picker", f"https://{host}:{picker.port}", "--ca-file", str(tmp_path / authority / "ca.crt"))
+        with gateway(engine, flags=flags) as running:
+            assert (running.ask(question()).status, bool(picker.asked)) == (200, is_asked)
+            assert ("certificate may have been refused" in running.program.output()) is not is_asked
+
+
 @pytest.mark.thorough
 def test_the_wrong_scheme_is_named_and_the_guards_failure_policy_decides(tls):
     with (

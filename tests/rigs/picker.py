@@ -1,6 +1,7 @@
 """A stand-in for an InferencePool's endpoint picker. As llm-d's does, it reads the whole request before it answers."""
 
 import json
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -24,6 +25,9 @@ class Asked:
     offered: list | None = None
     served: str | None = None
     answer: bytes = b""
+    pieces: int = 0
+    """How many messages the answer came in."""
+    is_open: bool = True
 
     @property
     def json(self):
@@ -38,6 +42,11 @@ class Choice:
     body: bytes | None = None
     status: int = 0
     """To refuse the request with."""
+    silent_from: str | None = None
+    """The phase from which it reads on, and replies to nothing."""
+    answer_headers: dict = field(default_factory=dict)
+    evicts: Callable[[], object] | None = None
+    """Once this returns, it refuses the request that it has placed."""
 
 
 class Picker(service.ExternalProcessorServicer):
@@ -50,7 +59,7 @@ class Picker(service.ExternalProcessorServicer):
         self.url = f"{'https' if tls else 'http'}://{self.address}"
 
     def __enter__(self):
-        self._server = grpc.server(ThreadPoolExecutor(32))
+        self._server = grpc.server(ThreadPoolExecutor(64))
         service.add_ExternalProcessorServicer_to_server(self, self._server)
         if self._tls:
             self._server.add_secure_port(self.address, grpc.ssl_server_credentials([self._tls]))
@@ -66,31 +75,47 @@ class Picker(service.ExternalProcessorServicer):
         self.script, self.asked = script, []
 
     def Process(self, requests, context):
+        asked, is_silent = Asked({}), False
+        context.add_callback(lambda: setattr(asked, "is_open", False))
+        for phase, choice, reply in self._replies(requests, asked):
+            is_silent |= phase == choice.silent_from
+            if not is_silent:
+                yield reply
+
+    def _replies(self, requests, asked):
+        choice = Choice()
         for request in requests:
             phase, metadata = request.WhichOneof("request"), MessageToDict(request.metadata_context)
             namespaces = metadata.get("filterMetadata", {})
             if phase == "request_headers":
-                asked = Asked({one.key: one.raw_value.decode() for one in request.request_headers.headers.headers})
+                asked.headers = {one.key: one.raw_value.decode() for one in request.request_headers.headers.headers}
                 if request.request_headers.end_of_stream:
-                    yield messages.ProcessingResponse(request_headers={})
+                    yield phase, choice, messages.ProcessingResponse(request_headers={})
             elif phase == "request_body":
                 asked.body += request.request_body.body
                 if request.request_body.end_of_stream:
                     asked.offered = namespaces.get("envoy.lb.subset_hint", {}).get(f"{DESTINATION}-subset")
                     self.asked.append(asked)
-                    yield from _replies(self.script(asked) if callable(self.script) else self.script, asked)
+                    choice = self.script(asked) if callable(self.script) else self.script
+                    yield from ((phase, choice, reply) for reply in _placing(choice, asked))
             elif phase == "response_body":
                 asked.answer += request.response_body.body
-                yield _piece(phase, request.response_body.body, request.response_body.end_of_stream)
+                asked.pieces += 1
+                yield phase, choice, _piece(phase, request.response_body.body, request.response_body.end_of_stream)
             else:
                 asked.served = namespaces.get("envoy.lb", {}).get(f"{DESTINATION}-served")
-                yield messages.ProcessingResponse(**{phase: {}})
+                changes = {"response": {"header_mutation": _setting(choice.answer_headers)}}
+                yield phase, choice, messages.ProcessingResponse(**{phase: changes if "headers" in phase else {}})
 
 
-def _replies(choice, asked):
+def _setting(headers):
+    return {"set_headers": [{"header": {"key": key, "raw_value": text.encode()}} for key, text in headers.items()]}
+
+
+def _placing(choice, asked):
     listed = ",".join(getattr(one, "address", one) for one in choice.endpoints)
     headers = ({DESTINATION: listed} if listed else {}) | choice.headers
-    mutation = {"set_headers": [{"header": {"key": key, "raw_value": text.encode()}} for key, text in headers.items()]}
+    mutation = _setting(headers)
     if choice.status:
         refusal = {"status": {"code": choice.status}, "headers": mutation, "body": choice.body}
         yield messages.ProcessingResponse(immediate_response=refusal)
@@ -102,6 +127,9 @@ def _replies(choice, asked):
     body = choice.body or asked.body
     for start in range(0, len(body), _PIECE_BYTES):
         yield _piece("request_body", body[start : start + _PIECE_BYTES], start + _PIECE_BYTES >= len(body))
+    if choice.evicts:
+        choice.evicts()
+        yield messages.ProcessingResponse(immediate_response={"status": {"code": 429}, "body": b"evicted"})
 
 
 def _piece(phase, body, is_last):

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import yaml
 from pydantic import ValidationError
@@ -22,10 +21,11 @@ from inferenceguard_operator.model.tls import usual_server_name
 from inferenceguard_operator.plan import Picker, PickerServer, plan_for
 from inferenceguard_operator.settings import Settings
 from inferenceguard_operator.spec import Guard
+from inferenceguard_operator.spec.backend import BackendTls
 from inferenceguard_operator.spec.status import Status
 from inferenceguard_operator.xds import protos, shared, snapshot
 
-_SOME_PICKER = Picker((PickerServer(Address("<the picker's Pod>", 9002), uses_tls=True),))
+_SOME_PICKER = Address("<the picker's Pod>", 9002)
 _POOL_NOT_READ = "No InferencePool is read, so its picker is a placeholder, with TLS and the failureMode FailClose."
 
 
@@ -67,17 +67,23 @@ def _guarded(guard: Guard, replicas: Sequence[str]) -> Guarded:
         raise UserError(f"The status of {guard.key} is not one that this version writes. Remove it.") from None
     resource = Resource(guard.metadata.namespace, guard.metadata.name, guard.key, "", 1, "", status, guard, None)
     learned = recall(guard, status, None)
-    plan = plan_for(guard, learned.model if learned else ModelPolicy(), replicas).with_policy(tls=_tls(guard))
-    plan = replace(plan, picker=_SOME_PICKER if guard.spec.backend.inference_pool else None)
+    plan = plan_for(guard, learned.model if learned else ModelPolicy(), replicas)
+    plan = plan.with_policy(tls=_tls(guard.spec.backend.tls, usual_server_name(guard)))
+    plan = plan.with_picker(_picker(guard), guard.spec)
     return Guarded(resource, notes=tuple(idle_settings.notes(guard.spec, plan.policy.model)), plan=plan)
 
 
-def _tls(guard: Guard) -> Tls | None:
-    if (wanted := guard.spec.backend.tls) is None:
+def _picker(guard: Guard) -> Picker | None:
+    tls = _tls(guard.spec.backend.picker_tls, "<the picker's Service>")
+    return Picker((PickerServer(_SOME_PICKER, True, tls),)) if guard.spec.backend.inference_pool else None
+
+
+def _tls(wanted: BackendTls | None, usual_name: str) -> Tls | None:
+    if wanted is None:
         return None
     secret = wanted.ca_secret_ref
     authorities = f"<{secret.key} in the Secret {secret.name}>" if secret else "<the system's authorities>"
-    return Tls(authorities=authorities, server_name=wanted.server_name or usual_server_name(guard))
+    return Tls(authorities=authorities, server_name=wanted.server_name or usual_name)
 
 
 def _remarks(guarded: Guarded) -> Iterator[str]:

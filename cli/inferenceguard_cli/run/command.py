@@ -10,8 +10,9 @@ NAME is that of a guard, or of its Service. A request's model or host then choos
 Whatever the flags and the file leave out is asked of the engine. If it needs an API key for that, put the key in
 INFERENCEGUARD_API_KEY. The file is reloaded when it changes.
 
-An endpoint picker chooses among the upstreams, which it must know by the same IP and port. Its certificate is not
-verified. While it is down, requests go round it, unless the guard's failurePolicy is FailClosed.
+An endpoint picker chooses among the upstreams, which it must know by the same IP and port. Its certificate is
+verified if --ca-file is given, or the guard has backend.pickerTls. While it is down, requests go round it, unless the
+guard's failurePolicy is FailClosed.
 """
 
 import argparse
@@ -30,6 +31,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--upstream", action="append", required=True, metavar="[NAME=]URL", help="a replica; repeat for more")
     add("--picker", action="append", default=[], metavar="[NAME=]URL", help="an endpoint picker, such as llm-d's")
     add("--ca-file", type=Path, metavar="FILE", help="the authorities of https:// servers; default: the system's")
+    add("--self-signed-picker", action="store_true", help="use --ca-file for the upstreams only")
     add("--listen", type=Address.parse, default="127.0.0.1:8080", metavar="HOST:PORT", help="default: %(default)s")
     add("--tokenizer", metavar="ID", help="a Hugging Face id, with an optional @revision, or a folder")
     add("--context-length", type=tokens, metavar="TOKENS", help="the engine's limit on prompt plus output")
@@ -52,6 +54,7 @@ async def execute(arguments: argparse.Namespace) -> None:
     options = Options(
         upstreams=tuple(dict.fromkeys((name, parse_upstream(url)) for name, url in given)),
         pickers=tuple((name, parse_upstream(url, "--picker")) for name, url in pickers),
+        self_signed_picker=arguments.self_signed_picker,
         listen=arguments.listen,
         file=arguments.file,
         tokenizer=arguments.tokenizer,

@@ -18,7 +18,7 @@ from inferenceguard_filters.programs.problems import UserError
 from inferenceguard_operator.xds.bootstrap import bootstrap
 from inferenceguard_operator.xds.clusters import PROCESSORS
 from inferenceguard_operator.xds.listeners import PUBLIC
-from inferenceguard_operator.xds.picking import picker_cluster
+from inferenceguard_operator.xds.pickers import stat_name
 
 _log = logging.getLogger(__name__)
 
@@ -87,7 +87,7 @@ class Envoy(Child):
         return await self._ask("GET", "/stats/prometheus", filter=_METRICS)
 
     async def reaches_picker(self, guard: str) -> bool:
-        return bool(await self._stat(f"cluster.{picker_cluster(guard)['alt_stat_name']}.membership_healthy"))
+        return bool(await self._stat(f"cluster.{stat_name(guard)}.membership_healthy"))
 
     async def _await_start_up(self, stat: str, at_least: int) -> None:
         while await self._stat(stat) < at_least:

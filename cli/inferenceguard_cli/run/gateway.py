@@ -34,6 +34,10 @@ _log = logging.getLogger(__name__)
 _FILE_POLL_SECONDS = 0.25
 _REFRESH_SECONDS = 15
 _SCHEME_ADVICE = "Check its port and scheme: llm-d's needs https://, unless it has --secure-serving=false."
+_PICKER_TRUST_ADVICE = (
+    f"Its certificate may have been refused. {TRUST_ADVICE} If it makes its own, as llm-d's does without --cert-path, "
+    "give --self-signed-picker."
+)
 
 _Source = tuple[str | None, str | None]
 """A tokenizer and a template."""
@@ -124,11 +128,12 @@ class Gateway:
         await self._warn_of_mute_pickers()
 
     async def _warn_of_mute_pickers(self) -> None:
-        """One that takes connections and yet fails Envoy's check was most likely given with the wrong scheme."""
+        """One that takes connections and yet fails Envoy's check most likely has the wrong scheme or authority."""
         for guard in self._source.guards:
             urls = [url for url in pickers_of(guard, self._options) if self._source.upstreams[url].is_ready]
             if urls and not await self.envoy.reaches_picker(guard.key):
-                self._warn_once(f"The picker {urls[0]} does not answer in gRPC. {_SCHEME_ADVICE}")
+                advice = _PICKER_TRUST_ADVICE if self._source.picker_tls(guard, urls[0]) else _SCHEME_ADVICE
+                self._warn_once(f"The picker {urls[0]} does not answer in gRPC. {advice}")
 
     async def _follow_model(self) -> None:
         async for model, _ in self._controller.news():

@@ -33,6 +33,7 @@ class Options:
     trace_collector: Address | None = None
     workers: int = 1
     pickers: Sequence[tuple[str | None, Url]] = ()
+    self_signed_picker: bool = False
     authorities: str | None = None
     """Those of https:// servers, in PEM. None stands for the system's."""
 
@@ -64,6 +65,8 @@ def local_guards(options: Options, content: bytes | None) -> list[Guard]:
         if False in schemes and (True in schemes or guard.spec.backend.tls):
             cause = "backend.tls" if guard.spec.backend.tls else "an https:// upstream"
             raise UserError(f"The guard {guard.metadata.name} has {cause}, so all its upstreams must be https://.")
+        if guard.spec.backend.picker_tls and not all(url.is_tls for url in pickers_of(guard, options)):
+            raise UserError(f"The guard {guard.metadata.name} has backend.pickerTls, so its picker must be https://.")
     if (options.tokenizer or options.context_length) and len({upstreams_of(one, options) for one in guards}) > 1:
         raise UserError("--tokenizer and --context-length are for one model. Set each guard's spec.model in a file.")
     return guards

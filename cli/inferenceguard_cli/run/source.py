@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from inferenceguard_cli.run.guards import Options, pickers_of, upstreams_of
 from inferenceguard_cli.upstreams import Upstream, Url
+from inferenceguard_filters.contract.policy.access import Tls
 from inferenceguard_filters.programs.addresses import Address
 from inferenceguard_operator.controller.loops import ObjectSource
 from inferenceguard_operator.model.learned import Learned
@@ -53,14 +54,20 @@ class LocalSource(ObjectSource):
             secrets=Index((one.namespace, _SECRET.name, secret) for one in resources),
             learned={uid: self._usable(one) for uid, one in learned.items()},
             hosts={guard.key: self._hosts(guard) for guard in self.guards},
-            pickers={one.key: self._ready(urls) for one in self.guards if (urls := pickers_of(one, self._options))},
+            pickers={one.key: self._ready_pickers(one) for one in self.guards if pickers_of(one, self._options)},
         )
 
-    def _ready(self, pickers: Sequence[Url]) -> tuple[PickerServer, ...]:
-        found = (self.upstreams[url] for url in pickers)
-        return tuple(
-            {PickerServer(one.address, one.given.is_tls): None for one in found if one.address and one.is_ready}
-        )
+    def picker_tls(self, guard: Guard, url: Url) -> Tls | None:
+        """What its certificate is verified by, if it is."""
+        wanted, authorities = guard.spec.backend.picker_tls, self._options.authorities
+        if not url.is_tls or not (wanted or (authorities and not self._options.self_signed_picker)):
+            return None
+        return Tls(authorities=authorities, server_name=(wanted and wanted.server_name) or url.address.host)
+
+    def _ready_pickers(self, guard: Guard) -> tuple[PickerServer, ...]:
+        found = (self.upstreams[url] for url in pickers_of(guard, self._options))
+        ready = {one.address: one.given for one in found if one.address and one.is_ready}
+        return tuple(PickerServer(at, url.is_tls, self.picker_tls(guard, url)) for at, url in ready.items())
 
     def _hosts(self, guard: Guard) -> dict[str, str]:
         urls = upstreams_of(guard, self._options)

@@ -16,6 +16,7 @@ from inferenceguard_filters.extproc.attempt import Attempt
 from inferenceguard_filters.extproc.exchange import Exchange
 from inferenceguard_filters.extproc.link import Link
 from inferenceguard_filters.extproc.model_name import ModelName
+from inferenceguard_filters.extproc.picking import Pickers, Picking
 
 _EOF = grpc.aio.EOF
 _OPTIONS = (
@@ -32,7 +33,7 @@ _OPTIONS = (
 
 def create_server(state: ProcessorState, handovers: Handovers | None) -> grpc.aio.Server:
     """With no `handovers` it is for other gateways. They get their own, as an attempt filter can convict a replica."""
-    attached = handovers is None
+    attached, pickers = handovers is None, Pickers()
 
     async def process(_: Any, context: Any) -> None:
         link = Link(context)
@@ -42,6 +43,8 @@ def create_server(state: ProcessorState, handovers: Handovers | None) -> grpc.ai
             exchange = Attached(state, link, metadata.get(wire.GUARD, ""))
         elif wire.NAME_THE_MODEL in metadata:
             exchange = ModelName(state, link)
+        elif wire.PICKER in metadata:
+            exchange = Picking(state, link, pickers, metadata)
         else:
             exchange = Attempt(state, link, handovers)
         try:

@@ -85,6 +85,7 @@ class Telemetry:
         self.rescues = self._counter("rescues", "Good answers that came from a retry.")
         self.resumes = self._counter("resumes", "What became of streams that a guard would resume.", "result")
         self.batched = self._counter("batched", "Streams that were judged in larger pieces, under load.", "by")
+        self.picker_gaps = self._counter("picker_gaps", "Requests that a picker did not see through.", "reason")
         self.demand = self._counter("demand", "Requests that found the guard with no replica.")
         self._fallbacks = self._counter("fallbacks", "Requests that went on to the guard's fallback.")
         self.clamps = self._counter("clamps", "Requests whose output limit was lowered.", "enforced")

@@ -12,6 +12,7 @@ from inferenceguard_operator.model.guarded import Problem
 from inferenceguard_operator.model.objects import Objects, Slice
 from inferenceguard_operator.model.pools import serves_tls
 from inferenceguard_operator.model.secrets import secret_value
+from inferenceguard_operator.model.tls import resolve_picker_tls
 from inferenceguard_operator.plan import Picker, PickerServer
 from inferenceguard_operator.settings import Settings
 from inferenceguard_operator.spec import FailurePolicy, Guard, Mode
@@ -77,14 +78,16 @@ class Backends:
         if isinstance(listed, Problem):
             message = f"The endpoint picker of the InferencePool {backend.name} cannot be used. {listed.message}"
             return Picker((), wanted.fails_open), Problem("TargetNotFound", message)
+        if isinstance(tls := resolve_picker_tls(guard, objects, wanted.name), Problem):
+            return Picker((), wanted.fails_open), tls
         service = objects.services.get(namespace, wanted.name)
         is_cleartext = service is not None and wanted.port in service.cleartext_ports
         servers = {
-            PickerServer(Address(pod.ip, ports[0]), serves_tls(pod, is_declared_cleartext=is_cleartext))
+            Address(pod.ip, ports[0]): bool(tls) or serves_tls(pod, is_declared_cleartext=is_cleartext)
             for pod, ports, is_ready in listed
             if is_ready and pod.ip and not pod.is_ending
         }
-        return Picker(tuple(sorted(servers)), wanted.fails_open), None
+        return Picker(tuple(PickerServer(*one, tls) for one in sorted(servers.items())), wanted.fails_open), None
 
     def _behind_service(self, namespace: str, name: str, port: int) -> list[Listed] | Problem:
         """Anyone may write any address into an EndpointSlice, so the address is the Pod's own."""

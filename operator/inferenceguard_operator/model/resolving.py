@@ -68,7 +68,7 @@ def resolve(resource: Resource, objects: Objects, backends: Backends) -> Guarded
         pods=in_rotation, tls=tls
     )
     plan = plan.with_policy(holders=dict(learned.holders)) if learned else plan
-    plan = replace(plan, picker=picker)
+    plan = plan.with_picker(picker, guard.spec)
     offering = [_with_its_offer(group, learned, guard) for group in fleet.groups]
     groups = tuple(_with_their_names(offering, plan.policy.model.names, bool(guard.spec.model.names)))
     health = _possible(guard.spec.health, settings)

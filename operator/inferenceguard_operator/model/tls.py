@@ -1,4 +1,4 @@
-"""Follows `backend.tls` to the authorities and the name by which a guard's replicas are verified."""
+"""Follows `backend.tls` to the authorities and the name by which replicas are verified, and a picker likewise."""
 
 from inferenceguard_filters.contract.policy.access import Tls
 from inferenceguard_filters.programs import trust
@@ -23,6 +23,16 @@ def resolve_tls(guard: Guard, objects: Objects) -> tuple[Tls | None, Problem | N
         problem = found._replace(message=f"{found.message} {_NOBODY_IS_TRUSTED}")
         return Tls(authorities="", server_name=name, hosts=hosts), problem
     return Tls(authorities=found, server_name=name, hosts=hosts), None
+
+
+def resolve_picker_tls(guard: Guard, objects: Objects, service: str) -> Tls | Problem | None:
+    namespace = guard.metadata.namespace
+    if (wanted := guard.spec.backend.picker_tls) is None:
+        return None
+    found = _authorities(objects, namespace, wanted.ca_secret_ref) if wanted.ca_secret_ref else None
+    if isinstance(found, Problem):
+        return found._replace(message=f"{found.message} The endpoint picker counts as down meanwhile.")
+    return Tls(authorities=found, server_name=wanted.server_name or f"{service}.{namespace}.svc")
 
 
 def usual_server_name(guard: Guard) -> str:

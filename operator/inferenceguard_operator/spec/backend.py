@@ -40,6 +40,13 @@ class BackendTls(Part):
     `NAME.NAMESPACE.svc`, after the Service or the pool."""
 
 
+class PickerTls(BackendTls):
+    ca_secret_ref: CaSecretRef | None = None
+    """As in `tls`."""
+    server_name: Name | None = None
+    """Left out, it is `NAME.NAMESPACE.svc`, after the picker's Service."""
+
+
 class Backend(Part):
     service: ServiceRef | None = None
     """The Service in front of the model's replicas."""
@@ -49,6 +56,8 @@ class Backend(Part):
     """The engine's API key, for the guard's own questions to it. It is never added to a client's request."""
     tls: BackendTls | None = None
     """Speak TLS to the replicas, and verify their certificates. `{}` trusts the system's authorities."""
+    picker_tls: PickerTls | None = None
+    """Verify the endpoint picker's certificate. Left out, any is taken, since llm-d's makes its own."""
     extra_paths: list[ExtraPath] = Field(default=[], max_length=32)
     """More engine paths to let through, unjudged. /metrics matches exactly, and /custom/* matches as a prefix."""
 

@@ -73,16 +73,20 @@ def _model_of_a_compressed_body(name: str) -> Json:
         failure_mode_allow=True,
         message_timeout=f"{wire.BUSY_TIMEOUT_SECONDS}s",
     )
-    compressed = {"or_matcher": {"predicate": [_names_a_codec(header) for header in _ENCODING_HEADERS]}}
+    codecs = [has_header(header, "(?i).*(gzip|deflate|zstd|br).*") for header in _ENCODING_HEADERS]
+    return skipped_if({"not_matcher": {"or_matcher": {"predicate": codecs}}}, ext_proc)
+
+
+def skipped_if(predicate: Json, wrapped: Json) -> Json:
     skip = {"action": extension("skip", "filters.common.matcher.action.v3.SkipFilter")}
-    matcher = {"matcher_list": {"matchers": [{"predicate": {"not_matcher": compressed}, "on_match": skip}]}}
-    return extension(name, "common.matching.v3.ExtensionWithMatcher", extension_config=ext_proc, xds_matcher=matcher)
+    matcher = {"matcher_list": {"matchers": [{"predicate": predicate, "on_match": skip}]}}
+    wrapper = "common.matching.v3.ExtensionWithMatcher"
+    return extension(wrapped["name"], wrapper, extension_config=wrapped, xds_matcher=matcher)
 
 
-def _names_a_codec(header: str) -> Json:
-    value = extension(header, "envoy.type.matcher.v3.HttpRequestHeaderMatchInput", header_name=header)
-    codecs = {"safe_regex": {"google_re2": {}, "regex": "(?i).*(gzip|deflate|zstd|br).*"}}
-    return {"single_predicate": {"input": value, "value_match": codecs}}
+def has_header(header: str, regex: str, of: str = "Request") -> Json:
+    value = extension(header, f"envoy.type.matcher.v3.Http{of}HeaderMatchInput", header_name=header)
+    return {"single_predicate": {"input": value, "value_match": {"safe_regex": {"google_re2": {}, "regex": regex}}}}
 
 
 def attempt_filter() -> Json:

@@ -59,7 +59,7 @@ def local_reply_config(*, behind_router: bool) -> Json:
 
 def picking_reply_config() -> Json:
     """A picker's failure asks the public router for a retry, unless a replica may have acted on the request by then."""
-    failed = _details("ext_proc_error")
+    failed = {"or_filter": {"filters": [_details(wire.PICKER_FAILED), _details("ext_proc_error")]}}
     may_have_acted = _all(failed, _has_note(wire.PICKED_KEY), {"header_filter": {"header": _MAY_ACT}})
     error = (Code.GUARD_UNAVAILABLE, 503, "The pool's endpoint picker does not answer. Try again shortly.")
     mappers = [

@@ -30,8 +30,12 @@ local function tell_who_served(response)
   if replica then response:streamInfo():dynamicMetadata():set(BALANCER, DESTINATION_SERVED, replica) end
 end
 
+local function unmark(response)
+  response:headers():remove(DESTINATION)
+end
+
 if SIDE == "before" then
-  envoy_on_request = offer
+  envoy_on_request, envoy_on_response = offer, unmark
 else
   envoy_on_request, envoy_on_response = obey, tell_who_served
 end

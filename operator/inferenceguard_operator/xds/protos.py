@@ -46,6 +46,7 @@ _MODULES = {
     "envoy.extensions.transport_sockets.tls.v3.UpstreamTlsContext": "tls",
     "envoy.extensions.upstreams.http.v3.HttpProtocolOptions": "http_protocol_options",
     "envoy.type.matcher.v3.HttpRequestHeaderMatchInput": "http_inputs",
+    "envoy.type.matcher.v3.HttpResponseHeaderMatchInput": "http_inputs",
 }
 CLUSTER, ENDPOINTS, LISTENER, ROUTES = (_PREFIX + name for name in list(_MODULES)[:4])
 _HOST = _PREFIX + "envoy.config.route.v3.VirtualHost"

@@ -212,6 +212,7 @@ def _route(plan: Plan, match: Json, judge: str = "off", **settings: object) -> J
     # The processor keeps the deadlines. Envoy's own only frees a stream that the processor is not watching.
     name, responses = plan.policy.name, plan.policy.responses
     longest = max(responses.timeout_seconds, responses.first_output_timeout_seconds, responses.idle_timeout_seconds)
+    longest += plan.picker.timeout_seconds if plan.picker else 0
     idle_timeout = f"{math.ceil(longest) + _IDLE_MARGIN_SECONDS}s"
     headers = {wire.JUDGE: judge, wire.GUARD: name}
     if responses.checks.get(Code.INCOMPLETE_RESPONSE, Action.ENFORCE) is Action.ENFORCE:

@@ -18,7 +18,7 @@ from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_filters.dialects import paths
 from inferenceguard_filters.programs.addresses import Address
 from inferenceguard_operator.plan import Plan
-from inferenceguard_operator.xds import filters, listeners, picking, protos, routes
+from inferenceguard_operator.xds import filters, listeners, pickers, picking, protos, routes
 from inferenceguard_operator.xds.clusters import cluster_name
 from inferenceguard_operator.xds.local_replies import RETRY_AFTER
 from inferenceguard_operator.xds.snapshot import Config
@@ -63,11 +63,14 @@ def frontends(tenants: Sequence[Tenant], listen: Address, *, is_local: bool = Fa
             listeners.attempt_listener(),
             *([listeners.tls_attempt_listener()] if any(tenant.plan.policy.tls for tenant in tenants) else []),
             picking.listener(),
+            *([pickers.listener(listen)] if any(plan.picker for plan in plans.values()) else []),
             listeners.public_listener(listen),
             *(listeners.public_listener(Address(listen.host, tenant.port), name) for name, tenant in own.items()),
         ],
         protos.ROUTES: [
-            picking.route_table(list(plans.values())),  # First, so that no route leads to it before it is ready.
+            picking.route_table(
+                list(plans.values()), listen
+            ),  # First, so that no route leads to it before it is ready.
             _shared_table(tenants, is_local),
             *(
                 routes.route_config(name, [routes.virtual_host(name, (), routes.guard_routes(tenant.plan))])

@@ -9,7 +9,7 @@ from inferenceguard_filters.contract.policy import Policy
 from inferenceguard_filters.contract.reports import ENDPOINTS_TYPE_URL, POLICY_TYPE_URL, Endpoints
 from inferenceguard_filters.programs.addresses import Address
 from inferenceguard_operator.plan import Plan
-from inferenceguard_operator.xds import clusters, picking, protos
+from inferenceguard_operator.xds import clusters, pickers, protos
 
 
 @dataclass(frozen=True)
@@ -39,13 +39,13 @@ Config = dict[str, list[Json]]
 def backends(plans: Sequence[Plan], processors: Sequence[Address]) -> Config:
     of_guards = (cluster for plan in plans for cluster in clusters.guard_clusters(plan))
     shared = (clusters.processors_cluster(), clusters.replicas_cluster(), clusters.picking_cluster())
-    pickers = {plan.policy.name: plan.picker for plan in plans if plan.picker}
+    picked = {plan.policy.name: plan.picker for plan in plans if plan.picker}
     return {
-        protos.CLUSTER: [*shared, *of_guards, *map(picking.picker_cluster, pickers)],
+        protos.CLUSTER: [*shared, *of_guards, *(pickers.cluster(*one) for one in picked.items())],
         protos.ENDPOINTS: [
             clusters.processor_endpoints(processors),
             *map(clusters.guard_endpoints, plans),
-            *(picking.picker_endpoints(*one) for one in pickers.items()),
+            *(pickers.endpoints(*one) for one in picked.items()),
         ],
     }
 

@@ -9,12 +9,14 @@ from inferenceguard_filters.programs import trust
 from inferenceguard_operator.xds.protos import extension
 from inferenceguard_operator.xds.routing import lua_filter
 
+_VERSIONS = {"tls_params": {"tls_maximum_protocol_version": "TLSv1_3"}}
+
 
 def host_filter() -> Json:
     return lua_filter("inferenceguard.host", "tls.lua", HOSTS=wire.HOSTS, REPLICA_KEY=wire.REPLICA_KEY)
 
 
-def transport_socket(tls: Tls) -> Json:
+def transport_socket(tls: Tls, **common: object) -> Json:
     """Without a `server_name`, the cluster must have `name_from_host`. The authorities must not be empty."""
     checks: Json = {"trusted_ca": {"inline_string": tls.authorities or trust.system_authorities()}}
     named = {}
@@ -25,11 +27,17 @@ def transport_socket(tls: Tls) -> Json:
     return extension(
         "envoy.transport_sockets.tls",
         "transport_sockets.tls.v3.UpstreamTlsContext",
-        common_tls_context={"tls_params": {"tls_maximum_protocol_version": "TLSv1_3"}, "validation_context": checks},
+        common_tls_context={**_VERSIONS, "validation_context": checks, **common},
         # A resumed session shows no certificate, and Envoy would offer one replica's session to another.
         max_session_keys=0,
         **named,
     )
+
+
+def unverified_transport_socket(**common: object) -> Json:
+    """Never for a replica."""
+    context = "transport_sockets.tls.v3.UpstreamTlsContext"
+    return extension("envoy.transport_sockets.tls", context, common_tls_context=_VERSIONS | common)
 
 
 def name_from_host(tls: Tls) -> Json:

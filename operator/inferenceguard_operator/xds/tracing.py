@@ -8,6 +8,7 @@ from inferenceguard_filters.contract.jsontext import Json
 from inferenceguard_filters.programs.addresses import Address
 from inferenceguard_operator.xds import protos
 from inferenceguard_operator.xds.clusters import PICKING, http_options, load_assignment
+from inferenceguard_operator.xds.pickers import PICKERS
 from inferenceguard_operator.xds.protos import extension, socket_address, typed
 
 COLLECTOR = "trace-collector"
@@ -40,7 +41,9 @@ def traced(config: dict[str, list[Json]], collector: Address | None) -> dict[str
     if collector and protos.CLUSTER in config:
         config[protos.CLUSTER] = [*config[protos.CLUSTER], _cluster(collector)]
     if collector and protos.LISTENER in config:
-        config[protos.LISTENER] = [_with_spans(listener) for listener in config[protos.LISTENER]]
+        config[protos.LISTENER] = [
+            one if one["name"] == PICKERS else _with_spans(one) for one in config[protos.LISTENER]
+        ]
     return config
 
 
