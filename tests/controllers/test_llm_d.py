@@ -1,14 +1,17 @@
 """llm-d's real picker before three replicas, one of which answers empty. `-s` prints the counts."""
 
 import signal
+import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from rigs import engine, replicas
+from rigs.certificates import Authority
 from rigs.client import ask, question
 from rigs.gateway import gateway
 from rigs.llm_d import lose_packets_to, picker_alone, private_network, real_picker
@@ -16,6 +19,8 @@ from rigs.processes import wait_until
 
 CALLERS = 300
 IDLE = b"vllm:num_requests_waiting 0\nvllm:num_requests_running 0\nvllm:kv_cache_usage_perc 0\n"
+BUSY = b"# TYPE vllm:num_requests_waiting gauge\n" + IDLE.replace(b"waiting 0", b"waiting 500")
+VERIFIER = "destination-endpoint-served-verifier"
 SERVED = "x-conformance-test-served-endpoint"
 """The picker's own conformance plugin puts in this header whom it was told served."""
 
@@ -26,9 +31,12 @@ def pool():
         three = [stack.enter_context(replicas.Replica(address=(f"127.0.0.{n}", 0))) for n in (2, 3, 4)]
         for replica in three:
             replica.pages["/metrics"] = engine.Reply([IDLE], "text/plain")
-        addresses, plugins = [one.address for one in three], ["destination-endpoint-served-verifier"]
-        picker = stack.enter_context(real_picker(addresses, plugins))
-        yield SimpleNamespace(replicas=three, bad=three[0], picker=picker)
+        addresses, plugins = [one.address for one in three], [VERIFIER, "inflight-load-producer"]
+
+        def start(more=(), **settings):
+            return stack.enter_context(real_picker(addresses, [*plugins, *more], **settings))
+
+        yield SimpleNamespace(replicas=three, bad=three[0], picker=start(), start=start)
 
 
 def call(url, callers=CALLERS):
@@ -103,3 +111,88 @@ def test_no_caller_fails_when_it_freezes_or_its_node_is_lost(pool):
 
         lose_packets_to(at)
         assert failed(call(running.url, 16)) == 0
+
+
+def reading(picker, name):
+    families = text_string_to_metric_families(picker.scrape())
+    return sum(one.value for family in families for one in family.samples if one.name == name)
+
+
+@contextmanager
+def open_streams(pool, url, count=12):
+    """Each has begun, and goes on when the block ends. They must all arrive whole."""
+    go_on, begun, whole = threading.Event(), set(), engine.chat_stream(engine.GOOD_TOKENS)
+    held = replace(whole, pieces=[*whole.pieces[:3], lambda: go_on.wait(120), *whole.pieces[3:]])
+
+    def other(request):
+        return replicas.healthy(request) if replicas.is_canary(request) else engine.chat_reply("Tides.", usage=(20, 7))
+
+    for replica in pool.replicas:
+        replica.behaviour = lambda request: held if request.json.get("user") else other(request)
+
+    def stream(n):
+        return ask(url, question(f"{n}: and why?", stream=True, user="held"), on_piece=lambda _: begun.add(n))
+
+    with ThreadPoolExecutor(count) as threads:
+        seen = threads.map(stream, range(count))
+        try:
+            wait_until(lambda: len(begun) == count, "the streams to begin")
+            yield
+        finally:
+            go_on.set()
+        assert [(one.body, one.cut) for one in seen] == [(whole.body, False)] * count
+
+
+@pytest.mark.parametrize("resume", [False, True])
+def test_it_counts_each_stream_to_its_end_and_none_is_lost_when_it_dies_or_freezes(pool, resume):
+    spec = {"responses": {"resume": resume, "pickerTimeout": "10s"}, "failurePolicy": "FailClosed"}
+    with gateway(*pool.replicas, spec=spec, flags=("--picker", pool.picker.url)) as running:
+        with open_streams(pool, running.url):
+            wait_until(lambda: reading(pool.picker, "llm_d_epp_inflight_tokens") == 0, "the prompts to be let go")
+            assert reading(pool.picker, "llm_d_epp_inflight_requests") == 12
+        wait_until(lambda: reading(pool.picker, "llm_d_epp_inflight_requests") == 0, "the streams to be let go")
+        assert reading(pool.picker, "llm_d_epp_response_size_bytes_sum") == 12 * len(
+            engine.chat_stream(engine.GOOD_TOKENS).body
+        )
+        assert running.ask(question()).status == 200
+        wait_until(lambda: reading(pool.picker, "llm_d_epp_request_output_tokens_sum") == 7, "the usage")
+
+        with open_streams(pool, running.url):
+            pool.picker.program.process.kill()
+            assert running.ask(question()).code == "guard_unavailable"
+        again = pool.start(port=pool.picker.address.port)
+        wait_until(lambda: SERVED in running.ask(question()).headers, "the new picker to be asked")
+        with open_streams(pool, running.url):
+            again.program.process.send_signal(signal.SIGSTOP)
+        assert running.ask(question()).code == "guard_unavailable"
+        assert running.failed_open() == 0
+
+
+def saturated(pool, **flow_control):
+    """A picker whose flow control queues every request."""
+    for replica in pool.replicas:
+        replica.pages["/metrics"] = engine.Reply([BUSY], "text/plain")
+    return pool.start(featureGates=["flowControl"], flowControl=flow_control)
+
+
+def test_at_default_settings_its_queue_is_waited_for_and_a_picker_that_never_chooses_is_not(pool):
+    """It takes the real 60 s and 65 s, side by side."""
+    sound, endless = saturated(pool), saturated(pool, defaultRequestTTL="0s")
+    with (
+        gateway(*pool.replicas, flags=("--picker", sound.url)) as patient,
+        gateway(*pool.replicas, flags=("--picker", endless.url)) as going_round,
+        ThreadPoolExecutor(2) as threads,
+    ):
+        refused, served = threads.map(lambda one: ask(one.url, question(), timeout=120), (patient, going_round))
+        assert (refused.status in (429, 503), refused.code, failed([served])) == (True, None, 0)
+        print(f"\nAt the end of its own time the picker said {refused.status} {refused.body}.")
+        assert going_round.metric("inferenceguard_picker_gaps_total", reason="timeout") == 1
+        wait_until(lambda: reading(endless, "llm_d_epp_flow_control_queue_size") == 0, "its queue to empty")
+
+
+def test_its_certificate_is_verified_where_it_has_been_given_one(pool, tmp_path):
+    Authority(tmp_path).issue("tls", hosts=["127.0.0.1"])
+    certified = pool.start(flags=[f"--cert-path={tmp_path}"])
+    for picker, is_asked in ((certified, True), (pool.picker, False)):
+        with gateway(*pool.replicas, flags=("--picker", picker.url, "--ca-file", str(tmp_path / "ca.crt"))) as running:
+            assert (SERVED in running.ask(question()).headers) is is_asked

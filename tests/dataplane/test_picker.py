@@ -1,6 +1,7 @@
 """A guard asks its pool's endpoint picker, obeys it, and still retries. The picker here is a stand-in."""
 
 import json
+import signal
 import socket
 import threading
 import time
@@ -75,7 +76,8 @@ def stage(_stage):
     for engine in _stage.engines:
         engine.play(healthy)
     _stage.picker.play(Choice([_stage.a]))
-    return _stage
+    yield _stage
+    assert "error of ours" not in _stage.processor.program.output()  # Envoy would ask the picker itself, and hide it.
 
 
 def counts(stage):
@@ -193,8 +195,9 @@ def test_a_stream_that_breaks_is_resumed_or_ends_as_it_would_without_a_picker(st
     opening = chunk({"role": "assistant", "content": ""})
     stage.a.play(stream_reply([opening, *OUTPUT]))
     assert ask(stage.urls["pool"], question(stream=True)).error_event["error"]["code"] == "incomplete_response"
-    stage.a.play(stream_reply([opening, *OUTPUT], then="reset"))
-    assert ask(stage.urls["pool"], question(stream=True)).cut
+    begun = threading.Event()
+    stage.a.play(stream_reply([opening, *OUTPUT, lambda: begun.wait(60)], then="reset"))
+    assert ask(stage.urls["pool"], question(stream=True), on_piece=lambda _: begun.set()).cut
     stage.a.play(stream_reply([opening], then="reset"))
     seen = ask(stage.urls["resuming"], question(stream=True))
     assert seen.body == chat_stream(GOOD_TOKENS).body
@@ -306,6 +309,34 @@ def test_it_follows_a_stream_to_its_end_and_may_add_headers(stage):
     wait_until(lambda: not asked.is_open, "the end")
     seen = stream.result()
     assert (was_open, asked.answer, seen.headers["x-session-token"], seen.code) == (True, seen.body, "a", None)
+
+
+@pytest.mark.thorough
+def test_a_processor_that_is_behind_sends_it_no_text_but_still_the_start_and_the_end(stage):
+    begin, go_on, begun, process = threading.Event(), threading.Event(), set(), stage.processor.program.process
+    stage.a.play(lambda _: begin.wait(60) and held_stream(go_on))
+
+    def call(number):
+        return ask(stage.urls["pool"], question(stream=True), on_piece=lambda _: begun.add(number)).body
+
+    def stall():
+        process.send_signal(signal.SIGSTOP)
+        time.sleep(0.2)
+        process.send_signal(signal.SIGCONT)
+        time.sleep(0.005)
+
+    with ThreadPoolExecutor(40) as callers:
+        bodies = callers.map(call, range(40))
+        wait_until(lambda: len(stage.a.received) == 40, "all to be placed")
+        for _ in range(6):
+            stall()
+        begin.set()
+        wait_until(lambda: len(begun) == 40 and all(one.pieces for one in stage.picker.asked), "all to begin")
+        were_open = [one.is_open for one in stage.picker.asked]
+        go_on.set()
+        assert (set(bodies), were_open) == ({chat_stream(GOOD_TOKENS).body}, [True] * 40)
+    wait_until(lambda: not any(one.is_open for one in stage.picker.asked), "all to end")
+    assert any(one.answer == b"" for one in stage.picker.asked)
 
 
 def test_it_can_evict_a_request_that_it_has_placed(stage):

@@ -51,7 +51,7 @@ def test_a_picker_over_tls_is_obeyed_and_offered_no_quarantined_replica(tls):
 @pytest.mark.parametrize(
     ("host", "authority", "flags", "is_asked"),
     [
-        pytest.param("localhost", ".", (), True, id="verified"),
+        pytest.param("localhost", ".", (), True, id="verified", marks=pytest.mark.thorough),
         pytest.param("localhost", "other", (), False, id="another-authority"),
         pytest.param("127.0.0.1", ".", (), False, id="another-name", marks=pytest.mark.thorough),
         pytest.param("localhost", "other", ("--self-signed-picker",), True, id="waived", marks=pytest.mark.thorough),

@@ -75,10 +75,10 @@ class RealPicker:
 
 
 @contextmanager
-def real_picker(replicas, plugins=(), flags=()):
+def real_picker(replicas, plugins=(), flags=(), port=None, **settings):
     """It reads `replicas`, each IP:port, from a file, and serves TLS with a certificate that it makes, as by default.
 
-    `plugins` are added to its configuration, each as a type or as a whole entry.
+    `plugins` are added to its configuration, each as a type or as a whole entry, and `settings` beside them.
     """
     endpoints = [
         {"name": f"replica-{number}", "address": host, "port": str(port)}
@@ -87,8 +87,9 @@ def real_picker(replicas, plugins=(), flags=()):
     with tempfile.NamedTemporaryFile("w", suffix=".json") as listing:
         json.dump({"endpoints": endpoints}, listing)
         listing.flush()
-        configuration = json.dumps(_configuration(listing.name, plugins))
-        with _started(["--pool-name=pool", "--config-text", configuration, *flags], {"NAMESPACE": "default"}) as picker:
+        configuration = json.dumps(_configuration(listing.name, plugins) | settings)
+        arguments = ["--pool-name=pool", "--config-text", configuration, *flags]
+        with _started(arguments, {"NAMESPACE": "default"}, port) as picker:
             yield picker
 
 

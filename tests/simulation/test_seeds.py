@@ -19,7 +19,8 @@ def play(run):
     run.play()
     scene = run.scene
     found = "".join(f"\n  {breach}" for breach in breaches(run))
-    return found and f"INFERENCEGUARD_SEEDS={scene.seed} {scene.spec} {scene.faults} {scene.has_fallback=}{found}"
+    drawn = f"{scene.spec} {scene.faults} {scene.has_fallback=} {scene.picker}"
+    return found and f"INFERENCEGUARD_SEEDS={scene.seed} {drawn}{found}"
 
 
 @pytest.mark.parametrize(

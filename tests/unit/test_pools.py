@@ -4,6 +4,7 @@ import itertools
 
 import pytest
 
+from inferenceguard_filters.contract.policy.access import Tls
 from inferenceguard_filters.programs.addresses import Address
 from inferenceguard_operator.kube.cache import Cache
 from inferenceguard_operator.model import resolve_all
@@ -29,9 +30,10 @@ def picker_objects(namespace="team", port=None, **pod):
     return [service, endpoints, running("epp", "192.0.2.9", namespace, "epp", **pod)]
 
 
-def resolved(*objects):
+def resolved(*objects, **spec):
     cache = Cache(Settings())
-    for body in (pool_guard("team", "llama"), *objects):
+    guard = pool_guard("team", "llama")
+    for body in (guard | {"spec": guard["spec"] | spec}, *objects):
         version = str(next(_versions))
         store = getattr(cache, _STORES.get(body["kind"], f"{body['kind'].lower()}s"))
         store.apply(body | {"metadata": body["metadata"] | {"uid": version, "resourceVersion": version}})
@@ -80,6 +82,16 @@ def test_a_picker_that_cannot_be_found_counts_as_down_and_the_status_says_why(ob
     guarded = resolved(*objects, running("llama", "192.0.2.1"))
     assert (guarded.plan.picker, guarded.plan.policy.replicas) == (Picker(), ("192.0.2.1:8000",))
     assert words in " ".join([*(problem.message for problem in guarded.problems), *guarded.notes])
+
+
+def test_a_picker_is_verified_and_timed_as_the_guard_says():
+    backend = {"inferencePool": {"name": "llama"}, "pickerTls": {}}
+    objects = (POOL, *picker_objects(command=["epp"], args=["--secure-serving=false"]))
+    picker = resolved(*objects, backend=backend, responses={"pickerTimeout": "5m"}).plan.picker
+    server = PickerServer(Address("192.0.2.9", 9102), True, Tls(server_name="epp.team.svc"))
+    assert (picker.servers, picker.timeout_seconds) == ((server,), 300)
+    guarded = resolved(*objects, backend=backend | {"pickerTls": {"caSecretRef": {"name": "missing"}}})
+    assert (guarded.plan.picker.servers, "picker counts as down" in guarded.problems[0].message) == ((), True)
 
 
 def test_a_pool_of_grpc_servers_is_refused():

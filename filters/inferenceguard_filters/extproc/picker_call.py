@@ -26,6 +26,7 @@ _OPTIONS = (
 )
 _FULL_DUPLEX = dict.fromkeys(("request_body_mode", "response_body_mode"), "FULL_DUPLEX_STREAMED")
 _BUSY_PAUSE_SECONDS = 0.25
+_GRPC_ERRORS = (grpc.RpcError, grpc.aio.BaseError, asyncio.InvalidStateError)
 
 
 class PickerLostError(Exception):
@@ -91,12 +92,12 @@ class PickerCall:
         """None once the picker has ended the stream in good order."""
         try:
             reply = await self._call.read()
-        except grpc.aio.BaseError:
+        except _GRPC_ERRORS:
             raise PickerLostError from None
         return None if reply is grpc.aio.EOF else reply
 
     async def _write(self) -> None:
-        with contextlib.suppress(grpc.aio.BaseError, asyncio.InvalidStateError):  # The reader learns why.
+        with contextlib.suppress(*_GRPC_ERRORS):  # The reader learns why.
             while self._unsent or self._answer is not None or not self._is_over:
                 if self._unsent:
                     await self._write_next()

@@ -59,7 +59,7 @@ class Picking(Exchange):
         self._call: PickerCall | None = None
         self._task: asyncio.Task[None] | None = None
         self._renaming: Renaming | None = None
-        self._has_chosen = self._holds_head = self._sheds = False
+        self._has_chosen = self._holds_request = self._holds_head = self._sheds = False
         self._head_alarm = link.alarm(self._released_head)
         self._still_open_alarm = link.alarm(self._say_it_is_open)
 
@@ -77,7 +77,7 @@ class Picking(Exchange):
 
     def close(self) -> None:
         self._leave_the_queue()
-        self._holds_head = False
+        self._holds_request = self._holds_head = False
         if self._call and self._task:
             self._call.end()
             # A request that is still in the picker's queue must leave it at once.
@@ -107,7 +107,7 @@ class Picking(Exchange):
         channel, load = self._pickers.channel(self._route[wire.PICKER_SOCKET]), self._state.load
         self._call = call = PickerCall(channel, self._route[wire.PICKER], lambda: load.is_filling or self._is_behind())
         call.ask(self._request_head, message, self._leave_the_queue)
-        self._request_head = None
+        self._request_head, self._holds_request = None, True
         self._link.owes_reply(True)
         self._task = asyncio.create_task(self._listen(channel, call, models_in(message.request_body.body)))
         self._pickers.tasks.add(self._task)
@@ -121,6 +121,7 @@ class Picking(Exchange):
         call.cancel()
         self._call = None
         self._leave_the_queue()
+        self._reply_to_request(messages.request_body(None))  # With no mark on it, so Envoy asks for itself.
         self._link.send_later(self._released_head())
 
     async def _listen(self, channel: Channel, call: PickerCall, models: set[str]) -> None:
@@ -138,18 +139,16 @@ class Picking(Exchange):
         except (PickerLostError, TimeoutError) as error:
             reason = "timeout" if isinstance(error, TimeoutError) else "lost"
             self._state.telemetry.picker_gaps.labels(self._guard, reason).inc()
-            if not self._has_chosen:
-                # An Envoy that is shutting down takes no new connection from us, but can still ask for itself.
-                is_at_fault = reason == "timeout" or channel.reaches_envoy
-                self._reply_to_request(_FAILED.SerializeToString() if is_at_fault else messages.request_body(None))
+            if reason == "timeout" or channel.reaches_envoy:  # One that is shutting down takes no new connection.
+                self._reply_to_request(_FAILED.SerializeToString())
         except Exception as bug:
             self._state.telemetry.bug(self._guard, "", bug)
-            if not self._has_chosen:
-                self._reply_to_request(messages.request_body(None))
 
     def _reply_to_request(self, reply: Reply) -> None:
-        self._link.owes_reply(False)
-        self._link.send_later([reply])
+        if self._holds_request:
+            self._holds_request = False
+            self._link.owes_reply(False)
+            self._link.send_later([reply])
 
     async def _choice(self, call: PickerCall, models: set[str]) -> Reply:
         """Joins the picker's replies to the request into the one that Envoy awaits."""

@@ -80,7 +80,6 @@ def cluster(guard: str, picker: Picker) -> Json:
             for name, transport in transports.items()
         ],
         "health_checks": [_health_check()],
-        "close_connections_on_host_health_failure": True,  # It frees the requests that a frozen picker has.
         "ignore_health_on_host_removal": True,
         "common_lb_config": {"healthy_panic_threshold": {"value": 0}},
         "circuit_breakers": {"thresholds": [clusters.GUARD_LIMITS]},

@@ -9,6 +9,7 @@ REFUSALS = ("429", "503")
 """The replica says that it has done nothing with the request."""
 EARLY_FAULTS = (*REFUSALS, "500", "dead", "hang-up", "hang-up-after-head", "empty", "error-in-200", "nan")
 LATE_FAULTS = ("late-hang-up", "late-error", "late-end")
+PICKER_FAULTS = ("dies", "never-chooses", "silent-in-answers")
 _CALLS = 36
 _KINDS = {"plain": 10, "tools": 2, "batch": 2, "stored": 3, "engine-tools": 2, "video": 1}
 _APIS = {
@@ -42,6 +43,14 @@ class Call:
 
 
 @dataclass(frozen=True)
+class Picking:
+    fault: str | None
+    fails_open: bool
+    choices: int
+    """How many replicas it lists."""
+
+
+@dataclass(frozen=True)
 class Scene:
     seed: int
     spec: dict
@@ -49,6 +58,7 @@ class Scene:
     """One for each replica."""
     has_fallback: bool
     calls: tuple[Call, ...]
+    picker: Picking | None
 
     @property
     def enforces(self):
@@ -73,7 +83,8 @@ def draw(seed):
     chance.shuffle(faults)
     conversations = chance.choice((1, 4, _CALLS))
     calls = tuple(_call(chance, f"{seed}-{number}", conversations) for number in range(_CALLS))
-    return Scene(seed, spec, tuple(faults), has_fallback, calls)
+    picker = Picking(chance.choice((None, *PICKER_FAULTS)), chance.random() < 0.6, chance.choice((1, size)))
+    return Scene(seed, spec, tuple(faults), has_fallback, calls, picker if chance.random() < 0.35 else None)
 
 
 def _fault(chance):

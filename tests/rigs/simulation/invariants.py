@@ -42,7 +42,7 @@ def _arrives_whole_or_with_one_error(run, call, step, seen, visits):
 
 
 def _is_served_by_a_sound_replica(run, call, step, seen, visits):
-    if seen.status == 200:
+    if seen.status == 200 or (_must_wait_for_its_picker(run.scene) and not visits and b"picker" in seen.body):
         return
     if step.endswith("/first"):
         # Only a request that no replica has seen is sent again under Observe, or if the guard does not read it.
@@ -56,6 +56,11 @@ def _is_served_by_a_sound_replica(run, call, step, seen, visits):
     holder_failed = any(visit.replica is first.replica and visit.fault for visit in visits)
     if not first.fault and (seen.status == 404 or not (holder_failed or not run.scene.enforces)):
         yield "lost a stored response"
+
+
+def _must_wait_for_its_picker(scene):
+    picker = scene.picker
+    return picker and picker.fault in ("dies", "never-chooses") and not (picker.fails_open or scene.has_fallback)
 
 
 def _acts_at_most_once(run, call, step, seen, visits):

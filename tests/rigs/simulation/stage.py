@@ -3,18 +3,23 @@
 import contextlib
 import gzip
 import json
+import random
 import time
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from inferenceguard_filters.programs.addresses import Address
+from inferenceguard_operator import plan as plans
 from rigs.any_route import connect
 from rigs.client import Seen, ask
 from rigs.guards import plan, refusing_address, serving
+from rigs.picker import Choice, Picker
 from rigs.simulation.draw import QUOTA_TOKENS, Scene
 from rigs.simulation.pool import CALL_HEADER, MAX_TOKENS, Log, Replica
 from rigs.wires import APIS
 
 _ENGINE_TOOLS = [{"type": "mcp", "server_label": "mail", "server_url": "https://mail.example/mcp"}]
+_PICKER_DIES_AFTER_SECONDS = 0.4
 
 
 @dataclass
@@ -22,12 +27,21 @@ class Run:
     scene: Scene
     log: Log
     url: str
+    picker: Picker | None
     seen: dict[str, Seen] = field(default_factory=dict)
     """By step. A caller that left has none."""
 
     def play(self):
         with ThreadPoolExecutor(len(self.scene.calls)) as callers:
-            list(callers.map(self._call, self.scene.calls))
+            calls = callers.map(self._call, self.scene.calls)
+            if self.picker and self.scene.picker.fault == "dies":
+                time.sleep(_PICKER_DIES_AFTER_SECONDS)
+                self.picker.__exit__()
+            list(calls)
+        if self.picker:  # The charges are read through it.
+            self.picker.play(Choice())
+            if self.scene.picker.fault == "dies":
+                self.picker.__enter__()
 
     def charged(self, team):
         """What the team has spent or still has reserved, from the refusal of a request for all of its quota."""
@@ -81,8 +95,26 @@ def staged(scenes, processor):
     """Yields a Run for each scene, ready to play."""
     with contextlib.ExitStack() as stack:
         logs = {scene.seed: Log(scene.calls) for scene in scenes}
-        urls = stack.enter_context(serving(processor, *(_guard(scene, logs[scene.seed], stack) for scene in scenes)))
-        yield [Run(scene, logs[scene.seed], urls[f"seed-{scene.seed}"]) for scene in scenes]
+        pickers = {scene.seed: stack.enter_context(_picker(scene)) for scene in scenes if scene.picker}
+        guards = (_picked(_guard(one, logs[one.seed], stack), one.picker, pickers.get(one.seed)) for one in scenes)
+        urls = stack.enter_context(serving(processor, *guards))
+        yield [Run(one, logs[one.seed], urls[f"seed-{one.seed}"], pickers.get(one.seed)) for one in scenes]
+
+
+def _picker(scene):
+    def choose(asked):
+        chance = random.Random(f"{scene.seed} {asked.headers.get(CALL_HEADER)}")
+        silent_from = {"never-chooses": "request_body", "silent-in-answers": "response_body"}.get(scene.picker.fault)
+        return Choice(chance.sample(asked.offered, scene.picker.choices), silent_from=silent_from)
+
+    return Picker(choose)
+
+
+def _picked(guard, drawn, picker):
+    if not picker:
+        return guard
+    asks = plans.Picker((plans.PickerServer(Address.parse(picker.address), False),), drawn.fails_open)
+    return replace(guard, picker=asks._replace(timeout_seconds=0.5) if drawn.fault == "never-chooses" else asks)
 
 
 def _guard(scene, log, stack):
