@@ -151,6 +151,33 @@ spec:
                         type: string
                         description: The name that every replica's certificate must bear, which is also sent as SNI. Left
                           out, it is `NAME.NAMESPACE.svc`, after the Service or the pool.
+                  pickerTls:
+                    type: object
+                    description: Verify the endpoint picker's certificate. Left out, any is taken, since llm-d's makes its
+                      own.
+                    properties:
+                      caSecretRef:
+                        required:
+                        - name
+                        type: object
+                        description: As in `tls`.
+                        properties:
+                          name:
+                            description: The Secret's name, in the guard's namespace.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                          key:
+                            default: ca.crt
+                            description: The key within the Secret.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                      serverName:
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                        description: Left out, it is `NAME.NAMESPACE.svc`, after the picker's Service.
                   extraPaths:
                     description: More engine paths to let through, unjudged. /metrics matches exactly, and /custom/* matches
                       as a prefix.
@@ -363,6 +390,17 @@ spec:
                     x-kubernetes-validations:
                     - message: must be longer than zero
                       rule: duration(self) > duration('0s')
+                  pickerTimeout:
+                    maxLength: 32
+                    pattern: ^([0-9]{1,6}(ms|s|m|h)){1,4}$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be longer than zero
+                      rule: duration(self) > duration('0s')
+                    - message: must be at most 1h
+                      rule: duration(self) <= duration('1h')
+                    description: How long an endpoint picker may take to choose. Keep it above the picker's `defaultRequestTTL`.
+                      Left out, 65s.
                   checks:
                     description: Enforce, Observe or "Off", by error code. A code that is left out keeps its default. Left
                       out, `invalid_json`, `invalid_tool_call` and `prompt_truncated` enforce what the API promises, and observe
