@@ -1515,23 +1515,16 @@ listeners:
                 \ 1] = prefix .. endpoint end\n    untaken[endpoint] = nil\n  end\n  headers:remove(DESTINATION)\n  metadata:set(NAMESPACE,\
                 \ PICKED_KEY, table.concat(hosts, \",\"))\nend\n\nlocal function tell_who_served(response)\n  local replica\
                 \ = response:headers():get(SERVED)\n  if replica then response:streamInfo():dynamicMetadata():set(BALANCER,\
-                \ DESTINATION_SERVED, replica) end\nend\n\nif SIDE == \"before\" then\n  envoy_on_request = offer\nelse\n\
-                \  envoy_on_request, envoy_on_response = obey, tell_who_served\nend\n"
-        - name: inferenceguard.picker
+                \ DESTINATION_SERVED, replica) end\nend\n\nlocal function unmark(response)\n  response:headers():remove(DESTINATION)\n\
+                end\n\nif SIDE == \"before\" then\n  envoy_on_request, envoy_on_response = offer, unmark\nelse\n  envoy_on_request,\
+                \ envoy_on_response = obey, tell_who_served\nend\n"
+        - name: inferenceguard.relay
           typed_config:
             '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExternalProcessor
-            stat_prefix: picker
+            stat_prefix: relay
             grpc_service:
               envoy_grpc:
-                cluster_name: picker/nobody
-                authority: picker
-            processing_mode:
-              request_header_mode: SEND
-              request_body_mode: FULL_DUPLEX_STREAMED
-              request_trailer_mode: SEND
-              response_header_mode: SEND
-              response_body_mode: FULL_DUPLEX_STREAMED
-              response_trailer_mode: SEND
+                cluster_name: processors-2
             metadata_options:
               forwarding_namespaces:
                 untyped:
@@ -1548,7 +1541,81 @@ listeners:
               disallow_expression:
                 regex: (?i)x-inferenceguard-.*|:path|:status
             route_cache_action: RETAIN
-            message_timeout: 3600s
+            processing_mode:
+              request_body_mode: BUFFERED
+              response_body_mode: STREAMED
+              response_trailer_mode: SEND
+            allow_mode_override: true
+            failure_mode_allow: true
+            message_timeout: 60s
+            max_message_timeout: 3600s
+          disabled: true
+        - name: inferenceguard.picker
+          typed_config:
+            '@type': type.googleapis.com/envoy.extensions.common.matching.v3.ExtensionWithMatcher
+            extension_config:
+              name: inferenceguard.picker
+              typed_config:
+                '@type': type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExternalProcessor
+                stat_prefix: picker
+                grpc_service:
+                  envoy_grpc:
+                    cluster_name: processors-2
+                metadata_options:
+                  forwarding_namespaces:
+                    untyped:
+                    - envoy.lb
+                    - envoy.lb.subset_hint
+                  receiving_namespaces:
+                    untyped:
+                    - envoy.lb
+                forward_rules:
+                  disallowed_headers:
+                    patterns:
+                    - prefix: x-inferenceguard-
+                mutation_rules:
+                  disallow_expression:
+                    regex: (?i)x-inferenceguard-.*|:path|:status
+                route_cache_action: RETAIN
+                processing_mode:
+                  request_header_mode: SEND
+                  request_body_mode: FULL_DUPLEX_STREAMED
+                  request_trailer_mode: SEND
+                  response_header_mode: SEND
+                  response_body_mode: FULL_DUPLEX_STREAMED
+                  response_trailer_mode: SEND
+                message_timeout: 3600s
+            xds_matcher:
+              matcher_list:
+                matchers:
+                - predicate:
+                    or_matcher:
+                      predicate:
+                      - single_predicate:
+                          input:
+                            name: x-gateway-destination-endpoint
+                            typed_config:
+                              '@type': type.googleapis.com/envoy.type.matcher.v3.HttpRequestHeaderMatchInput
+                              header_name: x-gateway-destination-endpoint
+                          value_match:
+                            safe_regex:
+                              google_re2: {}
+                              regex: .*
+                      - single_predicate:
+                          input:
+                            name: x-gateway-destination-endpoint
+                            typed_config:
+                              '@type': type.googleapis.com/envoy.type.matcher.v3.HttpResponseHeaderMatchInput
+                              header_name: x-gateway-destination-endpoint
+                          value_match:
+                            safe_regex:
+                              google_re2: {}
+                              regex: .*
+                  on_match:
+                    action:
+                      name: skip
+                      typed_config:
+                        '@type': type.googleapis.com/envoy.extensions.filters.common.matcher.action.v3.SkipFilter
           disabled: true
         - name: inferenceguard.obey
           typed_config:
@@ -1573,8 +1640,9 @@ listeners:
                 \ 1] = prefix .. endpoint end\n    untaken[endpoint] = nil\n  end\n  headers:remove(DESTINATION)\n  metadata:set(NAMESPACE,\
                 \ PICKED_KEY, table.concat(hosts, \",\"))\nend\n\nlocal function tell_who_served(response)\n  local replica\
                 \ = response:headers():get(SERVED)\n  if replica then response:streamInfo():dynamicMetadata():set(BALANCER,\
-                \ DESTINATION_SERVED, replica) end\nend\n\nif SIDE == \"before\" then\n  envoy_on_request = offer\nelse\n\
-                \  envoy_on_request, envoy_on_response = obey, tell_who_served\nend\n"
+                \ DESTINATION_SERVED, replica) end\nend\n\nlocal function unmark(response)\n  response:headers():remove(DESTINATION)\n\
+                end\n\nif SIDE == \"before\" then\n  envoy_on_request, envoy_on_response = offer, unmark\nelse\n  envoy_on_request,\
+                \ envoy_on_response = obey, tell_who_served\nend\n"
         - name: envoy.filters.http.router
           typed_config:
             '@type': type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
@@ -1584,11 +1652,18 @@ listeners:
           - filter:
               and_filter:
                 filters:
-                - extension_filter:
-                    name: envoy.access_loggers.extension_filters.cel
-                    typed_config:
-                      '@type': type.googleapis.com/envoy.extensions.access_loggers.filters.cel.v3.ExpressionFilter
-                      expression: response.code_details.startsWith('ext_proc_error')
+                - or_filter:
+                    filters:
+                    - extension_filter:
+                        name: envoy.access_loggers.extension_filters.cel
+                        typed_config:
+                          '@type': type.googleapis.com/envoy.extensions.access_loggers.filters.cel.v3.ExpressionFilter
+                          expression: response.code_details.startsWith('inferenceguard_picker_failed')
+                    - extension_filter:
+                        name: envoy.access_loggers.extension_filters.cel
+                        typed_config:
+                          '@type': type.googleapis.com/envoy.extensions.access_loggers.filters.cel.v3.ExpressionFilter
+                          expression: response.code_details.startsWith('ext_proc_error')
                 - metadata_filter:
                     matcher:
                       filter: inferenceguard
@@ -1632,11 +1707,18 @@ listeners:
           - filter:
               and_filter:
                 filters:
-                - extension_filter:
-                    name: envoy.access_loggers.extension_filters.cel
-                    typed_config:
-                      '@type': type.googleapis.com/envoy.extensions.access_loggers.filters.cel.v3.ExpressionFilter
-                      expression: response.code_details.startsWith('ext_proc_error')
+                - or_filter:
+                    filters:
+                    - extension_filter:
+                        name: envoy.access_loggers.extension_filters.cel
+                        typed_config:
+                          '@type': type.googleapis.com/envoy.extensions.access_loggers.filters.cel.v3.ExpressionFilter
+                          expression: response.code_details.startsWith('inferenceguard_picker_failed')
+                    - extension_filter:
+                        name: envoy.access_loggers.extension_filters.cel
+                        typed_config:
+                          '@type': type.googleapis.com/envoy.extensions.access_loggers.filters.cel.v3.ExpressionFilter
+                          expression: response.code_details.startsWith('ext_proc_error')
                 - metadata_filter:
                     matcher:
                       filter: inferenceguard
@@ -1679,11 +1761,18 @@ listeners:
                 value: '1'
               append_action: OVERWRITE_IF_EXISTS_OR_ADD
           - filter:
-              extension_filter:
-                name: envoy.access_loggers.extension_filters.cel
-                typed_config:
-                  '@type': type.googleapis.com/envoy.extensions.access_loggers.filters.cel.v3.ExpressionFilter
-                  expression: response.code_details.startsWith('ext_proc_error')
+              or_filter:
+                filters:
+                - extension_filter:
+                    name: envoy.access_loggers.extension_filters.cel
+                    typed_config:
+                      '@type': type.googleapis.com/envoy.extensions.access_loggers.filters.cel.v3.ExpressionFilter
+                      expression: response.code_details.startsWith('inferenceguard_picker_failed')
+                - extension_filter:
+                    name: envoy.access_loggers.extension_filters.cel
+                    typed_config:
+                      '@type': type.googleapis.com/envoy.extensions.access_loggers.filters.cel.v3.ExpressionFilter
+                      expression: response.code_details.startsWith('ext_proc_error')
             status_code: 503
             body:
               inline_string: '{"type": "error", "error": {"message": "The pool''s endpoint picker does not answer. Try again
