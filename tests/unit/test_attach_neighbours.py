@@ -29,6 +29,18 @@ LAYOUTS = {
     "an-older-catch-all-comes-first": ([OURS, route("other/x", created=EARLIER)], "llama", "Invalid", True),
     "a-longer-path-that-keeps-its-requests": ([OURS, route("other/x", [rule(path="/x")])], "llama", None, True),
     "anothers-model-under-our-catch-all": ([route(), route("other/x", [by_model("b")])], "llama", "Conflicted", False),
+    "anothers-model-behind-its-own-catch-all": (
+        [route(), route("other/x", [by_model("b", path="/x"), rule(path="/x")])],
+        "llama",
+        None,
+        True,
+    ),
+    "anothers-catch-all-that-ours-comes-before": (
+        [route(created=EARLIER), route("other/x", [by_model("b"), rule()])],
+        "llama",
+        "Conflicted",
+        False,
+    ),
     "our-untargeted-model-rule": ([OURS], "llama#rest", "Conflicted", False),
     "anothers-model-on-another-host": (
         [on_host("a.test", route()), on_host("b.test", route("other/x", [by_model("b")]))],
@@ -66,6 +78,15 @@ def test_a_rejected_client_traffic_policy_raises_no_buffer(about, status, attach
     found = attached([*gateway("envoy-gateway"), policy, route()])
     assert bool(found.objects) is attaches
     assert attaches or "edge/buffers, which the gateway has rejected: multiple http" in found.refusals[0].message
+
+
+@pytest.mark.parametrize(("reason", "programmed"), [("Overridden", "Rejected"), ("Pending", "Programmed")])
+def test_a_policy_that_kgateway_has_overridden_is_not_programmed(reason, programmed):
+    theirs = [*ready("kgateway"), route()]
+    *others, policy = attached(theirs).objects
+    conditions = [{"type": "Accepted", "status": "True"}, {"type": "Attached", "status": "False", "reason": reason}]
+    found = attached([*theirs, *others, policy | {"status": {"ancestors": [{"conditions": conditions}]}}])
+    assert found.ancestors[0]["conditions"][1]["reason"] == programmed
 
 
 FILTER = "envoy.filters.http."

@@ -61,8 +61,9 @@ def rules_of(route: Json) -> list[Json]:
 
 def why_refused(ancestor: Json) -> str | None:
     """What a controller says against a policy, in one entry of its `status.ancestors`."""
-    conditions = as_objects(ancestor.get("conditions"))
-    refusals = (one for one in conditions if (one.get("type"), one.get("status")) == ("Accepted", "False"))
+    # kgateway accepts a policy that another has displaced, and then calls it overridden.
+    against = (one for one in as_objects(ancestor.get("conditions")) if one.get("status") == "False")
+    refusals = (one for one in against if one.get("type") == "Accepted" or one.get("reason") == "Overridden")
     return next((as_text(one.get("message")) for one in refusals), None)
 
 

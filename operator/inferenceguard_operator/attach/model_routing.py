@@ -25,7 +25,9 @@ def refusals(job: Job, binding: Binding) -> Iterator[Refusal]:
     others = [one for one in everyone if not job.targets(one.route, one.rule)]
     firsts = [one for one in own if not _model_header(one)]
     for theirs in filter(_model_header, others):
-        if any(_wins(theirs, one) for one in firsts):
+        # Its requests never get to a target if another rule takes them all before the body is read.
+        shields = [one for one in others if not _model_header(one) and one.covers(theirs)]
+        if any(_wins(theirs, one) and not any(shield.outranks(one) for shield in shields) for one in firsts):
             yield Refusal(
                 "Conflicted",
                 f"{title(theirs.route)} routes by the body's model ({_model_header(theirs)}), and its requests match "
