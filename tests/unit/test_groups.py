@@ -1,5 +1,6 @@
 import pytest
 
+from inferenceguard_operator.workloads.endpoints import Role
 from inferenceguard_operator.workloads.groups import Members, Replica
 from inferenceguard_operator.workloads.pods import read_pod
 
@@ -80,6 +81,23 @@ def test_ray_hosts_are_one_group_and_the_head_is_never_deleted():
     workers, alone = grouped([host(0, "false"), host(1, "true"), head])
     assert (workers.name, workers.addresses, deleted(workers)) == ("c-gpu-x", ("w1:80",), ["w0", "w1"])
     assert (alone.addresses, deleted(alone)) == (("head:80",), [])
+
+
+@pytest.mark.parametrize(
+    ("script", "is_proxy"),
+    [
+        pytest.param("ulimit -n 65536; ray start  --address=head:6379  --block ", True, id="kuberays-own"),
+        pytest.param("pip install x 2>&1 && ulimit -n 65536; ray start --block", True, id="after-a-preparation"),
+        pytest.param("ulimit -n 65536\n$KUBERAY_GEN_RAY_START_CMD\n", True, id="overwritten"),
+        pytest.param("ray start --address=head:6379 && vllm serve m", False, id="an-engine-after-ray"),
+        pytest.param("vllm serve m & ray start --block", False, id="an-engine-beside-ray"),
+        pytest.param("start.sh", False, id="unknown"),
+    ],
+)
+def test_a_ray_worker_that_runs_only_ray_is_a_proxy(script, is_proxy):
+    ray, labels = {"name": "ray", "command": ["bash", "-c", "--"], "args": [script]}, {"ray.io/node-type": "worker"}
+    worker = pod("w", labels=labels, container=ray)
+    assert read_pod(worker).role is (Role.ROUTER if is_proxy else Role.WHOLE)
 
 
 def test_a_bare_pod_is_never_deleted_and_other_pods_are_ignored():

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import orjson
 
-from inferenceguard_filters.contract.jsontext import Json, as_object
+from inferenceguard_filters.contract.jsontext import Json, as_list, as_object
 from inferenceguard_operator.workloads.endpoints import Role, Wiring
 from inferenceguard_operator.workloads.launch import Launch, launches
 
@@ -16,6 +16,9 @@ _ROUTERS = re.compile(r"sglang[_-]router(\.launch_router)?|smg(\.launch_router)?
 _ROUTER_IMAGES = re.compile(r"(^|/)(smg|sgl-model-gateway|(sglang|vllm|lmstack)-router)([:@]|$)")
 _MODE = "--disaggregation-mode"
 _BOOTSTRAP_PORT = 8998
+_STARTS_RAY = re.compile(r"\bray start\b|KUBERAY_GEN_RAY_START_CMD")
+_SEPARATOR = re.compile(r"&&|[;|\n]")
+_BACKGROUND = re.compile(r"(?<![&<>])&(?![&>])")
 _MAY_HAVE_A_ROLE = re.compile(r"disaggregation|router|smg|frontend")
 """Every Pod of the cluster is read, so only the few that match are parsed."""
 
@@ -29,10 +32,25 @@ def role_of(pod: Json) -> Role:
             return Role.ROUTER
         if role := _NAMED.get(launch.text(_MODE) or ""):
             return role
-    # The port of a Ray Pod is a proxy's, which forwards to any Pod of the cluster.
-    if labels.get("ray.io/serve") == "true" or (containers and _ROUTER_IMAGES.search(containers[0].get("image", ""))):
+    if _is_ray_proxy(labels, containers) or (containers and _ROUTER_IMAGES.search(containers[0].get("image", ""))):
         return Role.ROUTER
     return _NAMED.get(labels.get(_SET_ROLE, ""), Role.WHOLE)
+
+
+def _is_ray_proxy(labels: Json, containers: list[Json]) -> bool:
+    """Ray Serve's proxies forward to any Pod of their cluster, and KubeRay labels only those of a RayService.
+
+    Where a worker runs nothing but Ray, its port can only be such a proxy's.
+    """
+    if labels.get("ray.io/node-type") != "worker" or "ray.io/serve" in labels:
+        return labels.get("ray.io/serve") == "true"
+    return any(map(_runs_only_ray, containers[:1]))  # KubeRay takes the first container for Ray's.
+
+
+def _runs_only_ray(container: Json) -> bool:
+    """What comes before the last command has ended by then, unless it was put in the background."""
+    script = " ".join(map(str, as_list(container.get("command")) + as_list(container.get("args"))))
+    return bool(_STARTS_RAY.search(_SEPARATOR.split(script.strip())[-1])) and not _BACKGROUND.search(script)
 
 
 @functools.lru_cache(maxsize=256)
