@@ -2,18 +2,14 @@
 
 import itertools
 import time
-from dataclasses import dataclass
 
 import pytest
 
 from inferenceguard_operator.workloads.pods import GATE
 from rigs import manifests, replicas
-from rigs.apiserver import api_server
-from rigs.cluster import Cluster
-from rigs.install import Operator, installed
-from rigs.kubelet import LWS, NODE, Kubelet
+from rigs.kubelet import LWS, NODE
 from rigs.lws import lws_controller
-from rigs.private_network import private_network
+from rigs.managed_fleet import ManagedFleet, cluster_under
 from rigs.processes import wait_until
 
 GROUPS, SIZE = 3, 3
@@ -21,13 +17,8 @@ each_policy = pytest.mark.parametrize("policy", ["LeaderCreated", "LeaderReady"]
 _numbers = itertools.count(1)
 
 
-@dataclass
-class Fleet:
+class Fleet(ManagedFleet):
     """The LeaderWorkerSet llama, and its guard."""
-
-    cluster: Cluster
-    kubelet: Kubelet
-    space: str
 
     def start(self, policy, health=None, **layout):
         self.policy, self.layout = policy, layout
@@ -65,14 +56,6 @@ class Fleet:
             "spec": spec,
         }
 
-    @property
-    def pods(self):
-        return self.kubelet.pods(self.space)
-
-    def status(self):
-        path = f"/apis/inferenceguard.io/v1alpha1/namespaces/{self.space}/inferenceguards/llama"
-        return self.kubelet.api.get(path).json().get("status", {})
-
     def wait_until_all_serve(self, version="1"):
         def serves(pod):
             is_current = (pod.image, pod.body["spec"]["containers"][0]["env"][-1]["value"]) == ("healthy", version)
@@ -87,31 +70,11 @@ class Fleet:
 
         self.wait_until(all_serve, "every group to serve")
 
-    def wait_until(self, predicate, what):
-        try:
-            return wait_until(predicate, what, 90)
-        except AssertionError as error:
-            pods = {name: (pod.image, pod.is_ready, pod.condition(GATE)) for name, pod in self.pods.items()}
-            raise AssertionError(f"{error}\n{pods}\n{self.status().get('replicas')}") from None
-
-    def events(self, reason):
-        return [one["message"] for one in manifests.events(self.cluster, self.space, reason)]
-
 
 @pytest.fixture(scope="module")
 def _cluster(tmp_path_factory):
-    values = "--set=operator.allowReadinessGate=true,operator.allowRestart=true,gateway.replicas=0"
-    with (
-        private_network(),
-        api_server(controller_manager=True) as cluster,
-        installed(cluster, tmp_path_factory.mktemp("install"), values) as install,
-        lws_controller(cluster, tmp_path_factory.mktemp("lws")),
-        Kubelet(cluster) as kubelet,
-    ):
-        install.send_reviews_to(operator := install.start_operator(Operator()))
-        yield cluster, kubelet
-        assert "forbidden" not in operator.program.output(), "the chart's RBAC is missing a right"
-        assert "Traceback" not in operator.program.output()
+    with cluster_under(lws_controller, tmp_path_factory.mktemp) as (install, kubelet):
+        yield install.cluster, kubelet
 
 
 @pytest.fixture

@@ -35,6 +35,8 @@ def client_of(cluster):
 
 @dataclass
 class Pod:
+    """One of a LeaderWorkerSet."""
+
     body: dict
     ip: str
     since: float = field(default_factory=time.monotonic)
@@ -43,6 +45,8 @@ class Pod:
     unready_since: float | None = None
     ending_since: float | None = None
     is_gone: bool = False
+    has_exited: bool = False
+    """Set this to end its container, which is then not started again."""
 
     @property
     def name(self):
@@ -61,6 +65,18 @@ class Pod:
     def is_leader(self):
         return self.body["metadata"]["labels"][f"{LWS}worker-index"] == "0"
 
+    def listens(self, running):
+        """Given the Pods that run."""
+        size = int(self.body["metadata"]["annotations"][f"{LWS}size"])
+        return self.is_leader and sum(one.group == self.group for one in running) >= size
+
+    @property
+    def passes_its_probe(self):
+        return bool(self.engine) or "readinessProbe" not in self.body["spec"]["containers"][0]
+
+    def new_engine(self):
+        return replicas.Replica(replicas.BEHAVIOURS[self.image], (self.ip, 8000))
+
     @property
     def is_running(self):
         return self.ending_since is None and time.monotonic() > self.since + _START_SECONDS
@@ -76,8 +92,8 @@ class Pod:
 class Kubelet:
     """`lag_seconds` is how long a Pod stays Ready after one of its readiness gates has closed."""
 
-    def __init__(self, cluster):
-        self.api, self.lag_seconds = client_of(cluster), 0
+    def __init__(self, cluster, pod_type=Pod):
+        self.api, self.lag_seconds, self._pod_type = client_of(cluster), 0, pod_type
         self._pods, self._stopped = {}, threading.Event()
         self._addresses = (f"192.0.2.{number}" for number in itertools.cycle(range(1, 254)))
         status = {"conditions": [{"type": "Ready", "status": "True"}]}
@@ -108,7 +124,7 @@ class Kubelet:
             for event in map(json.loads, events.iter_lines()):
                 body = event["object"]
                 if (uid := body["metadata"]["uid"]) not in self._pods:
-                    self._pods[uid] = Pod(body, next(self._addresses))
+                    self._pods[uid] = self._pod_type(body, next(self._addresses))
                 self._pods[uid].body, self._pods[uid].is_gone = body, event["type"] == "DELETED"
 
     def _work(self):
@@ -134,11 +150,10 @@ class Kubelet:
 
     def _run(self, pod):
         spec, metadata = pod.body["spec"], pod.body["metadata"]
-        group = [one for one in list(self._pods.values()) if one.group == pod.group and one.is_running]
-        if pod.is_leader and not pod.engine and len(group) >= int(metadata["annotations"][f"{LWS}size"]):
-            pod.engine = pod.stack.enter_context(replicas.Replica(replicas.BEHAVIOURS[pod.image], (pod.ip, 8000)))
+        if not pod.engine and pod.listens([one for one in list(self._pods.values()) if one.is_running]):
+            pod.engine = pod.stack.enter_context(pod.new_engine())
         (container,) = spec["containers"]
-        containers_ready = bool(pod.engine) or "readinessProbe" not in container
+        containers_ready = pod.passes_its_probe and not pod.has_exited
         gates = [pod.condition(gate["conditionType"]).get("status") for gate in spec.get("readinessGates", ())]
         is_ready = containers_ready and set(gates) <= {"True"}
         pod.unready_since = None if is_ready else pod.unready_since or time.monotonic()
@@ -148,7 +163,8 @@ class Kubelet:
         if any(pod.condition(kind).get("status") != status for kind, status in wanted.items()):
             now = f"{datetime.now(UTC):%FT%TZ}"
             conditions = [{"type": kind, "status": one, "lastTransitionTime": now} for kind, one in wanted.items()]
-            state = {"name": container["name"], "ready": containers_ready, "state": {"running": {}}}
+            life = {"terminated": {"exitCode": 0}} if pod.has_exited else {"running": {}}
+            state = {"name": container["name"], "ready": containers_ready, "state": life}
             status = {"phase": "Running", "podIP": pod.ip, "conditions": conditions, "containerStatuses": [state]}
             self._patch(f"{_path(pod)}/status", {"metadata": {"uid": metadata["uid"]}, "status": status})
 
