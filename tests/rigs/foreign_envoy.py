@@ -1,8 +1,6 @@
 """Real Envoy, configured as each gateway translates our objects. No gateway's controller runs.
 
-The listeners, routes and clusters of Envoy Gateway and Istio are those that they really made, as tests/controllers
-recorded them. For kgateway 48460f7 (pkg/kgateway), we follow the source, and model only what bears on the filter: route
-names, filter settings, buffers and timeouts.
+The listeners, routes and clusters of each gateway are those that it really made, as tests/controllers recorded them.
 """
 
 import json
@@ -27,8 +25,9 @@ UNGUARDED_PREFIX = "/unguarded"
 """A second route to the same replicas, which the guard does not target."""
 RECORDING = Path(__file__).parents[1] / "data" / "gateways" / "envoy-gateway.json"
 ISTIO_RECORDING = RECORDING.with_name("istio.json")
+KGATEWAY_RECORDING = RECORDING.with_name("kgateway.json")
 
-_EXT_PROC = "filters.http.ext_proc.v3.ExternalProcessor"
+_RECORD_AGAIN = "our policy has changed, so record its effect again with tests/controllers"
 _ROUTER = extension("envoy.filters.http.router", "filters.http.router.v3.Router")
 
 
@@ -89,30 +88,48 @@ def serving(foreign):
 
 
 def _envoy_gateway(specs, routes, processor):
-    """The recording has a route with a guard that fails closed, and a route with none. Each of ours copies one."""
     recorded, policy = json.loads(RECORDING.read_text()), specs["EnvoyExtensionPolicy"]
     (settings,), (as_recorded,) = policy["extProc"], recorded["policy"]["extProc"]
-    ours = {key: settings[key] for key in ("backendRefs", "failOpen")}
-    assert settings == as_recorded | ours, "our policy has changed, so record its effect again with tests/controllers"
-    listener, (host,) = recorded["listener"], recorded["routes"]["virtual_hosts"]
-    (manager,) = listener["default_filter_chain"]["filters"]
-    ext_proc, _ = manager["typed_config"]["http_filters"]
-    ext_proc["typed_config"]["failure_mode_allow"] = settings["failOpen"]
+    assert settings == as_recorded | {key: settings[key] for key in ("backendRefs", "failOpen")}, _RECORD_AGAIN
+    (manager,) = recorded["listener"]["default_filter_chain"]["filters"]
+    ext_proc = manager["typed_config"]["http_filters"][0]["typed_config"]
+    ext_proc["failure_mode_allow"] = settings["failOpen"]
+    naming = "/team/[^/]+/", "/{namespace}/{name}/"
+    return _switched_on_by_route(recorded, manager, ext_proc, naming, policy, routes, processor)
+
+
+def _kgateway(specs, routes, processor):
+    recorded, settings = json.loads(KGATEWAY_RECORDING.read_text()), specs["GatewayExtension"]["extProc"]
+    as_recorded = recorded["policy"]["extProc"]
+    assert settings == as_recorded | {key: settings[key] for key in ("grpcService", "failOpen")}, _RECORD_AGAIN
+    (manager,) = recorded["listener"]["filter_chains"][0]["filters"]
+    # It runs ext_proc inside a composite filter, so that a route can switch off every provider at once.
+    _switch, composite, _router = manager["typed_config"]["http_filters"]
+    (matcher,) = composite["typed_config"]["xds_matcher"]["matcher_list"]["matchers"]
+    ext_proc = matcher["on_match"]["action"]["typed_config"]["typed_config"]["typed_config"]
+    ext_proc["failure_mode_allow"] = settings["failOpen"]
+    naming = "httproute-[a-z]+-team-", "httproute-{name}-{namespace}-"
+    return _switched_on_by_route(recorded, manager, ext_proc, naming, specs["TrafficPolicy"], routes, processor)
+
+
+def _switched_on_by_route(recorded, manager, ext_proc, naming, policy, routes, processor):
+    """The recording has a route with a guard and a route with none. Each of ours copies one, renamed by `naming`."""
+    (host,) = recorded["routes"]["virtual_hosts"]
     guarded, unguarded = sorted(host["routes"], key=lambda one: "typed_per_filter_config" not in one)
 
     def copy_for(route):
         is_targeted = api.target("HTTPRoute", route["metadata"]["name"]) in policy["targetRefs"]
         like = guarded if is_targeted else unguarded
-        own = _route(route, re.sub("/team/[^/]+/", "/{namespace}/{name}/", like["name"]), "15s")
+        own = _route(route, re.sub(*naming, like["name"]), "15s")
         return like | own | {"route": like["route"] | own["route"]}
 
-    processors = ext_proc["typed_config"]["grpc_service"]["envoy_grpc"]["cluster_name"]
+    processors = ext_proc["grpc_service"]["envoy_grpc"]["cluster_name"]
     return {
-        "filters": [ext_proc],
+        "filters": manager["typed_config"]["http_filters"][:-1],
         "routes": list(map(copy_for, routes)),
         "cluster": _without_discovery(recorded["clusters"][processors]) | _cluster(processors, [processor]),
         "engine_settings": _without_discovery(recorded["clusters"][guarded["route"]["cluster"]]),
-        "listener_settings": _without(listener, "default_filter_chain"),
+        "listener_settings": _without(recorded["listener"], "default_filter_chain", "filter_chains"),
         "http_settings": _without(manager["typed_config"], "@type", "rds", "access_log"),
     }
 
@@ -123,38 +140,6 @@ def _without_discovery(cluster):
 
 def _without(settings, *keys):
     return {key: value for key, value in settings.items() if key not in keys}
-
-
-def _kgateway(specs, routes, processor):
-    settings, name = specs["GatewayExtension"]["extProc"], "ext_proc/inferenceguard"
-    ext_proc = extension(
-        "envoy.filters.http.ext_proc",
-        _EXT_PROC,
-        grpc_service={"envoy_grpc": {"cluster_name": "processor"}},
-        failure_mode_allow=settings["failOpen"],
-        allow_mode_override=settings["allowProcessingModeOverride"],
-        **{
-            key: settings[key] for key in ("processingMode", "messageTimeout", "maxMessageTimeout", "requestAttributes")
-        },
-    )
-    # kgateway runs ext_proc inside a composite filter, so that a route can switch off every provider at once.
-    action = extension("composite-action", "filters.http.composite.v3.ExecuteFilterAction", typed_config=ext_proc)
-    composite = extension(
-        name,
-        "common.matching.v3.ExtensionWithMatcher",
-        extension_config=extension("composite_ext_proc", "filters.http.composite.v3.Composite"),
-        xds_matcher={"on_no_match": {"action": action}},
-    )
-    enabled = {name: typed("filters.http.ext_proc.v3.ExtProcPerRoute", overrides={})}
-    return {
-        "filters": [composite | {"disabled": True}],
-        "routes": [
-            _route(one, f"listener~80~*-route-{index}-httproute-{{name}}-{{namespace}}-0-0-matcher-0", "15s")
-            | _if_targeted(one, specs["TrafficPolicy"], enabled)
-            for index, one in enumerate(routes)
-        ],
-        "cluster": _cluster("processor", [processor], http2=True),
-    }
 
 
 def istio_patches():
@@ -211,14 +196,10 @@ def _route(route, name, default_timeout):
     }
 
 
-def _if_targeted(route, policy, filter_config):
-    targeted = api.target("HTTPRoute", route["metadata"]["name"]) in policy["targetRefs"]
-    return {"typed_per_filter_config": filter_config} if targeted else {}
-
-
 def _cluster(name, addresses, http2=False):
     endpoints = [{"endpoint": {"address": socket_address(address)}} for address in addresses]
-    cluster = {"name": name, "load_assignment": {"cluster_name": name, "endpoints": [{"lb_endpoints": endpoints}]}}
+    locality = {"lb_endpoints": endpoints, "load_balancing_weight": 1}  # A gateway may balance by locality.
+    cluster = {"name": name, "load_assignment": {"cluster_name": name, "endpoints": [locality]}}
     options = typed("upstreams.http.v3.HttpProtocolOptions", explicit_http_config={"http2_protocol_options": {}})
     protocol = {"envoy.extensions.upstreams.http.v3.HttpProtocolOptions": options}
     return cluster | ({"typed_extension_protocol_options": protocol} if http2 else {})
