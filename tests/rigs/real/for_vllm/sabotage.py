@@ -46,6 +46,8 @@ class Sabotage:
         numbers, last = itertools.count(1), []
 
         def swap(prompt):
+            if len(prompt) == 1:  # A spot check's test for life. Lent to the next request, it would change nothing.
+                return prompt
             other, last[:] = last[-len(prompt) :], prompt
             return prompt if next(numbers) % int(one_in) else prompt[: len(prompt) - len(other)] + other
 
