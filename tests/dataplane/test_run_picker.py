@@ -2,13 +2,15 @@
 
 import signal
 import subprocess
+import threading
+from dataclasses import replace
 
 import pytest
 
 from rigs import replicas
 from rigs.certificates import Authority
 from rigs.client import question
-from rigs.engine import Engine
+from rigs.engine import GOOD_TOKENS, Engine, chat_stream
 from rigs.gateway import COMMAND, gateway
 from rigs.picker import Choice, Picker
 from rigs.processes import wait_until
@@ -43,7 +45,17 @@ def test_a_picker_over_tls_is_obeyed_and_offered_no_quarantined_replica(tls):
         assert (picker.asked[-1].served, second.received) == (third.address, [])
         assert running.metric("envoy_cluster_membership_healthy") == 1
 
-        running.processor().send_signal(signal.SIGKILL)
+        whole, died = chat_stream(GOOD_TOKENS), threading.Event()
+        held = replace(whole, pieces=[*whole.pieces[:3], lambda: died.wait(60), *whole.pieces[3:]])
+        third.behaviour = lambda request: replicas.healthy(request) if replicas.is_canary(request) else held
+
+        def kill_the_processor(_):
+            if not died.is_set():
+                running.processor().send_signal(signal.SIGKILL)
+                died.set()
+
+        seen = running.ask(question(stream=True), on_piece=kill_the_processor)
+        assert (seen.body, seen.cut) == (whole.body, False)
         picker.play(Choice([second]))
         assert (running.ask(question()).status, len(second.received)) == (200, 1)
 
