@@ -56,6 +56,7 @@ class Responses(Dialect):
             case "function_call_arguments.done":
                 return _check_arguments(as_text(event.get("arguments")), index, so_far)
             case "output_item.added":
+                # The first item is noted by its id, which a resumed stream must repeat at its end.
                 item = as_object(event.get("item")) | {"arguments": ""}
                 return Update(
                     [_read_item(item, index)], block=None if index else as_text(item.get("id"))[:_MAX_ID_CHARS]
