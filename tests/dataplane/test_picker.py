@@ -24,6 +24,7 @@ from rigs.engine import GOOD_TOKENS, Engine, chat_stream, chunk, empty, healthy,
 from rigs.guards import plan, refusing_address, serving
 from rigs.picker import DESTINATION, Choice, Picker
 from rigs.processes import wait_until
+from rigs.wires import APIS, Said
 
 QUOTA = {"quotas": [{"name": "team", "key": {"header": "x-team"}, "tokens": 10**6, "per": "1h"}]}
 PREFILLER = "x-prefiller-host-port"
@@ -277,6 +278,15 @@ def test_when_it_dies_no_request_that_it_has_placed_is_lost_or_repeated(stage, g
 def test_an_answer_does_not_wait_for_it(stage, phase):
     stage.picker.play(Choice([stage.a], silent_from=phase))
     assert ask(stage.urls["pool"], question(stream=True)).body == chat_stream(GOOD_TOKENS).body
+
+
+def test_a_hang_up_while_it_has_the_answers_head_invites_no_second_side_effect(stage):
+    begun = APIS["responses"].stream(Said(list(GOOD_TOKENS)))[:-1]
+    stage.a.play(stream_reply([*begun, lambda: wait_until(lambda: stage.picker.asked[0].served, "it")], then="reset"))
+    stage.picker.play(Choice([stage.a], silent_from="response_headers"))
+    seen = ask(stage.urls["pool"], {"model": "demo", "input": "Go.", "stream": True}, RESPONSES)
+    assert seen.cut or (seen.code, seen.headers[wire.SHOULD_RETRY]) == ("incomplete_response", "false")
+    assert sum(counts(stage)) == 1
 
 
 def test_when_it_never_chooses_the_pools_failure_mode_holds(stage):

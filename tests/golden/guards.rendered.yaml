@@ -1707,6 +1707,45 @@ listeners:
           - filter:
               and_filter:
                 filters:
+                - response_flag_filter:
+                    flags:
+                    - UC
+                    - UR
+                    - UPE
+                - header_filter:
+                    header:
+                      name: :path
+                      string_match:
+                        safe_regex:
+                          regex: (?:/openai)?(?:(/v1)?/responses|/v1/messages|/v1/videos(/generations)?|/v1/meshes|/(open|close)_session|/v1/chat/completions/control)/?(\?.*)?
+            status_code: 502
+            body:
+              inline_string: '{"type": "error", "error": {"message": "The model server hung up. (InferenceGuard: incomplete_response)",
+                "type": "server_error", "param": null, "code": "incomplete_response"}}'
+            body_format_override:
+              text_format_source:
+                inline_string: '%LOCAL_REPLY_BODY%'
+              content_type: application/json
+            headers_to_add:
+            - header:
+                key: x-inferenceguard-error
+                value: incomplete_response
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-allow-origin
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: access-control-expose-headers
+                value: '*'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - header:
+                key: x-should-retry
+                value: 'false'
+              append_action: OVERWRITE_IF_EXISTS_OR_ADD
+          - filter:
+              and_filter:
+                filters:
                 - or_filter:
                     filters:
                     - extension_filter:

@@ -60,10 +60,13 @@ def local_reply_config(*, behind_router: bool) -> Json:
 def picking_reply_config() -> Json:
     """A picker's failure asks the public router for a retry, unless a replica may have acted on the request by then."""
     failed = {"or_filter": {"filters": [_details(wire.PICKER_FAILED), _details("ext_proc_error")]}}
-    may_have_acted = _all(failed, _has_note(wire.PICKED_KEY), {"header_filter": {"header": _MAY_ACT}})
+    may_act = {"header_filter": {"header": _MAY_ACT}}
+    may_have_acted = _all(failed, _has_note(wire.PICKED_KEY), may_act)
     error = (Code.GUARD_UNAVAILABLE, 503, "The pool's endpoint picker does not answer. Try again shortly.")
     mappers = [
         _mapper(may_have_acted, Code.GUARD_UNAVAILABLE, 503, _PICKER_LOST, [_DO_NOT_RETRY]),
+        # The replica had begun its answer, whose head was still with the picker.
+        _mapper(_all(HANG_UP, may_act), Code.INCOMPLETE_RESPONSE, 502, HANG_UP_MESSAGE, [_DO_NOT_RETRY]),
         _redirect(failed, Code.GUARD_UNAVAILABLE),
         _mapper(failed, *error, [set_header(wire.RETRY, "1"), RETRY_AFTER]),
     ]

@@ -44,6 +44,8 @@ def _arrives_whole_or_with_one_error(run, call, step, seen, visits):
 def _is_served_by_a_sound_replica(run, call, step, seen, visits):
     if seen.status == 200 or (_must_wait_for_its_picker(run.scene) and not visits and b"picker" in seen.body):
         return
+    if run.scene.picker and visits and visits[-1].fault == "late-hang-up":
+        return  # Output had begun. While its head waits for the picker, the caller gets a 502 in place of a cut.
     if step.endswith("/first"):
         # Only a request that no replica has seen is sent again under Observe, or if the guard does not read it.
         may_stop = visits and (not run.scene.enforces or call.kind == "video")
