@@ -21,6 +21,8 @@ DEFAULT = ResponsePolicy(
 class Played:
     """Carries out a machine's actions, and keeps what the caller would have seen."""
 
+    may_skim, skimmed = True, 0
+
     def __init__(self, facts, policy=STRICT, **options):
         self.machine = AnswerMachine(facts, policy, **options)
         self.actions, self.timers, self.waiting, self._sent = [], {}, deque(), []
@@ -46,6 +48,10 @@ class Played:
         if isinstance(event, signals.Chunk):
             self.waiting.append(event.data)
             self.chunks_read += 1
+            if self.may_skim and not event.end and self.machine.skims(event.data):
+                self.skimmed += 1
+                silence = [self._silence] if signals.Timer.SILENCE in self.timers else []
+                return self._carry_out([*silence, signals.Release(1)])
         return self._carry_out(self.machine.handle(event))
 
     def feed(self, chunk, end=False):
@@ -67,6 +73,8 @@ class Played:
             match action:
                 case signals.SetTimer(timer, seconds):
                     self.timers[timer] = seconds
+                    if timer is signals.Timer.SILENCE:
+                        self._silence = action
                 case signals.Progress():
                     pass
                 case signals.Release(count):

@@ -62,6 +62,10 @@ class Framer:
             return [(chunk[5:].strip(), self._offset, False)]
         return [event for line in lines if (event := self._piece(line))]
 
+    def skip(self, size: int) -> None:
+        """So many bytes of whole events were read elsewhere."""
+        self._offset += size
+
     def close(self) -> Event:
         """Whatever was left without its line ending."""
         rest = bytes(self._partial)

@@ -41,6 +41,11 @@ class Holdback:
         self.received += len(plain)
         return plain
 
+    def skip(self, size: int) -> None:
+        """So many bytes of a body with no encoding went out while none was held."""
+        self.received += size
+        self.sent += size
+
     def count_sendable(self, sound_bytes: int) -> int:
         """Those that are sound, or all if the rest are too large to hold, as a burst is that ends inside an event."""
         count = self._count_within(sound_bytes)

@@ -14,7 +14,14 @@ from inferenceguard_filters.contract import jsontext
 from inferenceguard_filters.contract.errors import Code, Fault
 from inferenceguard_filters.contract.policy.responses import Action
 from inferenceguard_filters.detectors import DETECTORS
-from inferenceguard_filters.detectors.base import STRIDE_PIECES, TINY_BUDGET_TOKENS, Detector, Slip, Suspicion
+from inferenceguard_filters.detectors.base import (
+    STRIDE_PIECES,
+    TINY_BUDGET_TOKENS,
+    Detector,
+    Slip,
+    Suspicion,
+    next_look,
+)
 from inferenceguard_filters.detectors.token_loop import could_be_loop, is_nan_unit
 from inferenceguard_filters.dialects.answer import Answer, Prose, TooManyPartsError
 from inferenceguard_filters.dialects.base import Dialect, read_error
@@ -67,6 +74,7 @@ class Judge:
         self._detectors, self._enforced_promises = detectors, enforced_promises
         self._found: set[Code] = set()
         self._next_look = STRIDE_PIECES
+        self._last_update: Update | None = None
         self._skipped = False
         self._waits_for_loops = checks.get(Code.TOKEN_LOOP) is Action.ENFORCE
 
@@ -78,6 +86,22 @@ class Judge:
     def in_parts(self) -> bool:
         """The body is one document that goes out in parts, so no error event can follow them."""
         return self._framer.in_parts
+
+    @property
+    def may_skim(self) -> int:
+        """How many events like the last can come before the detectors' next look, if it held only a piece of output."""
+        is_plain = self.begun and self._last_update and self._last_update.is_only(self.answer.last_piece)
+        return self._next_look - self.answer.pieces - 1 if is_plain else 0
+
+    def catch_up(self, chunks: Sequence[bytes], pieces: Sequence[str]) -> None:
+        """Takes those events, and the piece of each. Only the last is read, which brings the rest up to date."""
+        earlier = b"".join(chunks[:-1])
+        if self.tally:
+            self.tally.feed(earlier)
+        self._framer.skip(len(earlier))
+        self.events += len(chunks) - 1
+        self.answer.go_on(pieces[:-1])
+        self.feed(chunks[-1])
 
     def feed(self, chunk: bytes, end: bool = False) -> None:
         if self.tally:
@@ -109,14 +133,14 @@ class Judge:
         if data and (update := self._read_error(data) if is_error else self._read(data, final)):
             self.events += bool(update.deltas)
             if answer.apply(update) or answer.pieces >= self._next_look:
-                self._next_look = answer.pieces + STRIDE_PIECES
+                self._next_look = next_look(answer, self._facts) if self.begun else answer.pieces + STRIDE_PIECES
                 self._run(at_end=False)
         if (final or answer.marked_end) and not self.done:
             self._conclude()
         if not self.fault:
             self.good_bytes, self.good_chars = end, answer.chars
             if update:
-                self.first_event, self.last_event = self.first_event or data, data
+                self.first_event, self.last_event, self._last_update = self.first_event or data, data, update
             self.begun = self.begun or self._has_begun()
 
     def _conclude(self) -> None:

@@ -21,6 +21,7 @@ from inferenceguard_filters.answers.framing import Framer
 from inferenceguard_filters.answers.holdback import MAX_HELD_BYTES, Holdback
 from inferenceguard_filters.answers.judge import Judge
 from inferenceguard_filters.answers.silence import Silence
+from inferenceguard_filters.answers.skimming import Skimmer
 from inferenceguard_filters.answers.tally import Tally
 from inferenceguard_filters.contract import jsontext, wire
 from inferenceguard_filters.contract.errors import HANG_UP_MESSAGE, Code, Fault
@@ -72,6 +73,9 @@ class AnswerMachine:
         self._on_stall = rules.checks.get(Code.STALLED, Action.OFF)
         self._held = Holdback(encoding.Identity())
         self._silence = Silence(rules)
+        self._skimmer = Skimmer()
+        self.skims = self._skimmer.takes
+        """Asked of a chunk that is not the last, in place of `handle`. If so, it goes out, and ends the silence."""
         self._metered = metered
         self._pings_pass = False
         self._is_pinging = False
@@ -88,11 +92,18 @@ class AnswerMachine:
         return [s.SetTimer(s.Timer.PINGS, HOLD_PINGS_SECONDS), *self._restart_silence(had_output=False)]
 
     def handle(self, event: s.Event) -> Actions:
+        self.catch_up()
         handler = _HANDLERS[self.phase].get(type(event))
         actions = handler(self, event) if handler else []
         if event.end:
             self.phase = Phase.ENDED
         return actions
+
+    def catch_up(self) -> None:
+        """Gives the judge the chunks that were skimmed. No finding can come of them."""
+        if (skimmed := self._skimmer.stop()) and self.judge:
+            self._held.skip(sum(map(len, skimmed[0])))
+            self.judge.catch_up(*skimmed)
 
     # What each event does.
 
@@ -123,7 +134,14 @@ class AnswerMachine:
 
     def _on_chunk(self, chunk: s.Chunk) -> Actions:
         assert self.judge, "a body comes after its head"
-        return self._read(self.judge, self._held.add(chunk.data), chunk.end)
+        judge, held = self.judge, self._held
+        began_an_event, events = judge.good_bytes == held.received, judge.events
+        actions = self._read(judge, held.add(chunk.data), chunk.end)
+        if self._skimmer.is_worth_trying and self.phase is Phase.RELEASED and type(held.decoder) is encoding.Identity:
+            was_one_event = began_an_event and judge.events == events + 1 and judge.good_bytes == held.received
+            if was_one_event and (count := judge.may_skim):
+                self._skimmer.expect(chunk.data, judge.answer.last_piece, count)
+        return actions
 
     def _on_trailers(self, _: s.Trailers) -> Actions:
         assert self.judge, "trailers come after the head"

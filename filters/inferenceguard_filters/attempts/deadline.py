@@ -21,6 +21,10 @@ class Deadline:
         if self._handle is None or self._due < self._wakes_at:
             self._arm()
 
+    def restart(self) -> None:
+        """If it is running, it waits its whole time again."""
+        self._due = self._loop.time() + self.seconds
+
     def clear(self) -> None:
         """Cheaper than `cancel`, for a timer that may soon be set again."""
         self._due = math.inf

@@ -20,6 +20,8 @@ from inferenceguard_filters.contract.errors import Fault
 
 _OTHER_GATEWAYS_BUFFER_BYTES = 256 << 10
 """Another gateway may buffer as little as 32 KiB, and the sockets hold some more."""
+_MAX_SKIMMING_SECONDS = 1
+"""The books hear nothing of a chunk that is skimmed, and must not take its replica for silent."""
 
 
 class Transport(Protocol):
@@ -58,6 +60,7 @@ class AnswerDriver:
         )
         self._state, self._ledger, self._transport = state, ledger, transport
         self._timers = {timer: Deadline(functools.partial(self._ring, timer)) for timer in s.Timer}
+        self._silence_timer = self._timers[s.Timer.SILENCE]
         self._probes: set[asyncio.Task[None]] = set()
 
     def start(self) -> None:
@@ -78,6 +81,17 @@ class AnswerDriver:
         content = headers.get("content-type", ""), headers.get("content-encoding", "")
         self.handle(s.Head(status, *content, end, from_engine))
 
+    def skims(self, data: bytes) -> bool:
+        """The short way for a chunk that is not the last. If so, the transport sends it on and says no more of it."""
+        ledger, now = self._ledger, time.monotonic()
+        may_skim = now - ledger.heard_at < _MAX_SKIMMING_SECONDS and not self._state.load.is_shedding
+        if not (may_skim and self.machine.skims(data)):
+            return False
+        ledger.extent.received += len(data)
+        self._pulse.output_at = now
+        self._silence_timer.restart()
+        return True
+
     def chunk(self, data: bytes, end: bool) -> None:
         ledger = self._ledger
         ledger.extent.received += len(data)
@@ -96,6 +110,7 @@ class AnswerDriver:
 
     def stop(self) -> None:
         """Nothing more is read from the replica."""
+        self.machine.catch_up()
         self._state.load.streams -= 1
         self._ledger.give_up = lambda: None
         for timer in self._timers.values():

@@ -47,6 +47,10 @@ class Load:
         """Streams should be judged in larger pieces."""
         return self.streams > _FEW_STREAMS and self.level >= _FILLING_LEVEL
 
+    @property
+    def is_shedding(self) -> bool:
+        return self._to_shed > 0
+
     def arrived(self, queue_seconds: float) -> None:
         self._queue_seconds = queue_seconds
         self._arrivals += 1

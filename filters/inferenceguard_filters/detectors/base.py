@@ -11,6 +11,8 @@ from inferenceguard_filters.dialects.facts import Facts
 TINY_BUDGET_TOKENS = 16
 """Markup that the engine strips, such as a think tag or a Harmony header, can use up a budget this small."""
 STRIDE_PIECES = 8
+_LONG_STRIDE_PIECES = 32
+_TOKEN_CHARS = 16
 _ABOUT_TOKENS = ("<|", "<｜", "_of_turn>", "ġ", "▁", "token", "template", "chatml", "bpe", "gpt-2", "токен", "分词")
 _CODE = re.compile(r"```.*?(?:```|\Z)|`[^`\n]*`", re.DOTALL)
 
@@ -35,8 +37,20 @@ class Detector:
     default: Action = Action.OBSERVE
     """What a guard does unless `responses.checks` says otherwise. Enforce needs a measured rate of false alarms."""
     during: Check | None = None
-    """Runs on an error, a finish or a prompt count, and every STRIDE_PIECES. Its cost must not grow with the answer."""
+    """Runs on an error, a finish or a prompt count, and at `next_look`. Its cost must not grow with the answer."""
     at_end: Check | None = None
+
+
+def next_look(answer: Answer, facts: Facts) -> int:
+    """At how many pieces the detectors see the answer again.
+
+    While it flows in single tokens that differ, they wait longer. A run of NaN that starts meanwhile is still too short
+    to be a fault at the next look, and from there it is followed closely.
+    """
+    flows = [choice.latest.streak for choice in answer.choices.values()] == [1]
+    if flows and facts.tokens_per_chunk == 1 and STRIDE_PIECES <= answer.pieces > answer.chars / _TOKEN_CHARS:
+        return answer.pieces + _LONG_STRIDE_PIECES - answer.pieces % _LONG_STRIDE_PIECES
+    return answer.pieces + STRIDE_PIECES
 
 
 def fault_of_all(by_choice: Iterable[Iterable[Fault]]) -> Fault | None:

@@ -156,6 +156,8 @@ class Answer:
     """Pieces of output. Engines stream about one token a piece."""
     endings: int = 0
     """How many finish reasons have come. Some engines give every choice of a batch the same index."""
+    last_piece: str = ""
+    _last_place: tuple[Choice, Prose] | None = None
     _calls: int = 0
 
     def apply(self, update: Update) -> bool:
@@ -186,6 +188,13 @@ class Answer:
                 if (value := getattr(update.usage, name)) is not None:
                     setattr(self.usage, name, value)
         return notable
+
+    def go_on(self, pieces: Sequence[str]) -> None:
+        """Adds pieces where the last one went."""
+        assert self._last_place, "a piece has come"
+        choice, prose = self._last_place
+        for piece in pieces:
+            self._add(choice, prose, piece)
 
     @property
     def usable(self) -> bool:
@@ -239,6 +248,7 @@ class Answer:
     def _add(self, choice: Choice, prose: Prose, piece: str) -> None:
         self.chars += len(piece)
         self.pieces += 1
+        self.last_piece, self._last_place = piece, (choice, prose)
         prose.add(piece, keep=self.chars <= MAX_KEPT_CHARS)
         # Templates put a little white space between the parts of an answer, and that starts no new part.
         if choice.writing is not prose and (prose.chars > HEAD_CHARS or not piece.isspace() or not choice.writing):

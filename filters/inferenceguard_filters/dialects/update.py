@@ -73,3 +73,12 @@ class Update:
     """How many of its tokens have a log probability that is null or NaN."""
     last: bool = False
     """The dialect's own end mark: clients read nothing after it."""
+
+    def is_only(self, piece: str) -> bool:
+        """Whether the event adds this piece of output, and says nothing else."""
+        if len(self.deltas) != 1 or self != Update(self.deltas):
+            return False
+        delta = self.deltas[0]
+        if delta.tool_calls:
+            return delta == Delta(delta.index, tool_calls=[ToolCall(delta.tool_calls[0].index, arguments=piece)])
+        return delta == (Delta(delta.index, text=piece) if delta.text else Delta(delta.index, reasoning=piece))

@@ -21,11 +21,12 @@ class Link:
     def __init__(self, context: Any) -> None:
         self.may_ask_for_time = True
         self._context = context
-        self._writing = asyncio.Lock()
+        self._is_writing = False
         self._unsent: deque[Reply] = deque()
         self._first: Sequence[asyncio.Future[None]] = ()
         self._alarms: list[Deadline] = []
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._writer: asyncio.Task[None] | None = None
+        """It sends the replies that no message asked for."""
         self._more_time = self.alarm(lambda: [messages.MORE_TIME])
 
     def alarm(self, ring: Callable[[], Sequence[Reply]]) -> Deadline:
@@ -48,25 +49,36 @@ class Link:
 
     async def send(self, replies: Sequence[Reply]) -> None:
         self._unsent += replies
-        async with self._writing:
-            if self._first:
-                first, self._first = self._first, ()
-                await asyncio.wait(first, timeout=_MAX_WAIT_SECONDS)
-            while self._unsent:
-                await self._context.write(self._unsent.popleft())
+        while self._writer:  # gRPC takes one write at a time.
+            await asyncio.wait([self._writer])
+        await self._write()
 
     def send_later(self, replies: Sequence[Reply]) -> None:
         """They take their place in line now. Envoy fails the stream if the reply to a later chunk overtakes them."""
-        if replies:
-            self._unsent += replies
-            self._tasks.add(task := asyncio.create_task(self._send_if_open()))
-            task.add_done_callback(self._tasks.discard)
+        self._unsent += replies
+        if replies and not (self._is_writing or self._writer):
+            self._writer = asyncio.create_task(self._write_if_open())
 
     def close(self) -> None:
         for alarm in self._alarms:
             alarm.cancel()
         self._alarms.clear()
 
-    async def _send_if_open(self) -> None:
-        with contextlib.suppress(grpc.aio.BaseError, asyncio.InvalidStateError):
-            await self.send(())
+    async def _write(self) -> None:
+        self._is_writing = True
+        try:
+            while self._first or self._unsent:
+                if self._first:
+                    first, self._first = self._first, ()
+                    await asyncio.wait(first, timeout=_MAX_WAIT_SECONDS)
+                else:
+                    await self._context.write(self._unsent.popleft())
+        finally:
+            self._is_writing = False
+
+    async def _write_if_open(self) -> None:
+        try:
+            with contextlib.suppress(grpc.aio.BaseError, asyncio.InvalidStateError):
+                await self._write()
+        finally:
+            self._writer = None

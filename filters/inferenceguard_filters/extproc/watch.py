@@ -42,17 +42,21 @@ class AnswerWatch:
 
     @property
     def finished(self) -> bool:
-        phase = self._machine.phase
+        if (phase := self._machine.phase) is Phase.RELEASED:
+            return self._was_cut
         is_let_go = phase is Phase.LET_GO and self._can_leave and not self._machine.is_counting
         return self._was_cut or phase is Phase.ENDED or is_let_go
 
     def handle(self, phase: str, message: Message) -> Sequence[Reply]:
         if phase == "response_body":
-            data, end = message.response_body.body, message.response_body.end_of_stream
+            body = message.response_body
+            data, end = body.body, body.end_of_stream
             self._body.arrived(data, end)
             if self._unread_bytes is not None:
                 self._unread_bytes -= len(data)
                 end = end or self._unread_bytes == 0
+            if not end and self._driver.skims(data):
+                return self._body.release(1)
             self._driver.chunk(data, end)
             if (judge := self._machine.judge) and judge.unjudged == "overload":
                 self._leave_shed(judge)

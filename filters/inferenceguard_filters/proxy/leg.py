@@ -108,9 +108,13 @@ class Leg:
         elif not self.fault:
             self._caller.takes_comments = bool(self.machine.judge and self.machine.judge.sse)
         while not self.fault and self.machine.phase is not Phase.ENDED:
-            self._waiting.append(data := await _next_bytes(response.content))
-            self.driver.chunk(data, not data)
-            await self._send()
+            data = await _next_bytes(response.content)
+            if self.driver.skims(data):
+                await self._caller.write(self.splice.feed(data) if self.splice else data)
+            else:
+                self._waiting.append(data)
+                self.driver.chunk(data, not data)
+                await self._send()
             if self._state.load.is_filling and len(data) < _LARGE_PIECE_BYTES:
                 await self._let_tokens_gather(response)
 

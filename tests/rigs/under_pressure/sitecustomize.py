@@ -10,5 +10,6 @@ if "processor" in sys.orig_argv:
 
     _folder = Path(os.environ["INFERENCEGUARD_TEST_PRESSURE"])
     Load.is_filling = property(lambda _: (_folder / "filling").exists())
-    Load.sheds = lambda _, metered: (_folder / "shedding").exists()
+    Load.is_shedding = property(lambda _: (_folder / "shedding").exists())
+    Load.sheds = lambda load, metered: load.is_shedding
     batching.MAX_WAIT_SECONDS = float(os.environ.get("INFERENCEGUARD_TEST_WAIT_SECONDS", batching.MAX_WAIT_SECONDS))
