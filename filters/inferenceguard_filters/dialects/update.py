@@ -68,7 +68,7 @@ class Update:
     flaw: str | None = None
     """How the event breaks its API's contract, in words of ours."""
     block: str | None = None
-    """The type of the content block that it starts."""
+    """The type of the content block that it starts, or the id of a response's first item."""
     null_logprobs: int = 0
     """How many of its tokens have a log probability that is null or NaN."""
     last: bool = False
