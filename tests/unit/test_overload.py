@@ -24,6 +24,8 @@ from inferenceguard_filters.telemetry.metrics import Telemetry
 MIB = 1 << 20
 # How long a tick lasted, its CPU time, and how long the last request had queued.
 IDLE, BUSY, FULL, LATE, QUEUED = (0.05, 0, 0), (0.05, 0.04, 0), (0.05, 0.05, 0), (0.2, 0.01, 0), (0.05, 0.01, 1)
+GRACE = [LATE] * 5
+"""A second of being behind, which uses up the grace."""
 
 
 def shed_after(ticks, streams=100, metered=False):
@@ -39,14 +41,17 @@ def shed_after(ticks, streams=100, metered=False):
     ("ticks", "options", "shed"),
     [
         pytest.param([BUSY] * 100, {}, 0, id="busy-but-keeping-up"),
-        pytest.param([FULL] * 20, {}, 15, id="out-of-cpu"),
-        pytest.param([LATE] * 4, {}, 15, id="a-late-event-loop"),
-        pytest.param([QUEUED] * 4, {}, 15, id="admission-is-queueing"),
+        pytest.param([FULL] * 35, {}, 15, id="out-of-cpu"),
+        pytest.param([LATE] * 9, {}, 15, id="a-late-event-loop"),
+        pytest.param([QUEUED] * 24, {}, 15, id="admission-is-queueing"),
+        pytest.param([QUEUED] * 20, {}, 0, id="a-passing-squeeze"),
+        pytest.param([*GRACE, *[IDLE] * 10, *[QUEUED] * 6], {}, 15, id="overload-that-comes-back-at-once"),
+        pytest.param([*GRACE, *[IDLE] * 110, *[QUEUED] * 20], {}, 0, id="another-squeeze-much-later"),
         pytest.param([(5, 5, 0), *[IDLE] * 9] * 5, {}, 0, id="a-pause-is-not-overload"),
         pytest.param([*[LATE] * 9, IDLE], {}, 0, id="it-stops-once-it-keeps-up"),
         pytest.param([LATE] * 20, {"streams": 20}, 0, id="a-few-streams-are-not-the-cause"),
-        pytest.param([LATE] * 4, {"metered": True}, 0, id="streams-under-a-quota-wait"),
-        pytest.param([LATE] * 8, {"metered": True}, 15, id="but-not-for-ever"),
+        pytest.param([LATE] * 9, {"metered": True}, 0, id="streams-under-a-quota-wait"),
+        pytest.param([LATE] * 13, {"metered": True}, 15, id="but-not-for-ever"),
     ],
 )
 def test_how_many_streams_are_shed(ticks, options, shed):

@@ -20,6 +20,9 @@ _FULL_QUEUE_SECONDS = 0.1
 
 _FILLING_LEVEL = 0.25
 """It is low, because an engine can be asked for larger chunks only before a stream begins."""
+_GRACE_SECONDS = 1.0
+_GRACE_EARNED = 0.2
+"""For each second of keeping up. So a passing squeeze sheds nothing, and lasting overload is met promptly."""
 _PATIENCE_TICKS = 4
 _SHED_SHARE = 0.15
 _FEW_STREAMS = 32
@@ -34,6 +37,7 @@ class Load:
         """How many answers are being watched."""
         self._queue_seconds = 0.0
         self._arrivals = 0
+        self._grace_seconds = _GRACE_SECONDS
         self._behind_ticks = 0
         self._to_shed = 0
 
@@ -62,7 +66,9 @@ class Load:
         now = max(cpu_seconds / seconds / _FULL_CPU, lag / _FULL_LAG_SECONDS, self._queue_seconds / _FULL_QUEUE_SECONDS)
         self.level += _SMOOTHING * (min(now, _MAX_LEVEL) - self.level)
         is_behind = self.level >= 1 and self.streams > _FEW_STREAMS
-        self._behind_ticks = self._behind_ticks + 1 if is_behind else 0
+        grace = self._grace_seconds + (-seconds if is_behind else seconds * _GRACE_EARNED)
+        self._grace_seconds = min(max(grace, 0), _GRACE_SECONDS)
+        self._behind_ticks = self._behind_ticks + 1 if is_behind and grace <= 0 else 0
         must_shed = now >= 1 and self._behind_ticks >= _PATIENCE_TICKS
         self._to_shed = math.ceil(self.streams * _SHED_SHARE) if must_shed else 0
 

@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import gc
 import signal
 import socket
 import sys
@@ -88,6 +89,7 @@ def _serve(listen: Address, arguments: argparse.Namespace) -> None:
         attached_tls_folder=arguments.attached_tls_folder,
     )
     allocator.keep_some_memory()
+    gc.freeze()  # A full collection stops every stream, and would spend most of that time on the imported code.
     uvloop.run(program.serve(settings))
 
 
