@@ -14,7 +14,7 @@ from load import DEFERRED, WHOLE, ask
 from rigs.client import CHAT, question
 
 WRONG = "wrong"
-CAPACITY_STREAMS = 60
+_STREAMS_FOR_3000 = 60
 """At 50 tokens a second each, they are what one processor can watch."""
 _PROMPT_TOKENS, _ASKED_TOKENS = 35, 65
 _SMALL = question(user="loud", max_tokens=_ASKED_TOKENS, prompt_tokens=_PROMPT_TOKENS)
@@ -93,7 +93,7 @@ async def good_tokens_that_end_in_a_loop(session: ClientSession) -> Counter[str]
     return Counter({"caught": 1, WRONG: int(before - await left(_SMALL) < 3000)})
 
 
-async def streams_at_capacity(session: ClientSession, times: int = 1) -> Counter[str]:
+async def streams_at_3000_a_second(session: ClientSession, times: int = 1) -> Counter[str]:
     tally, numbers, until = Counter[str](), itertools.count(), time.monotonic() + 12
 
     async def client() -> None:
@@ -102,16 +102,16 @@ async def streams_at_capacity(session: ClientSession, times: int = 1) -> Counter
             request = question(user=str(next(numbers)), max_tokens=200, stream=True)
             tally[await _as("loud", session, request)] += 1
 
-    await asyncio.gather(*(client() for _ in range(CAPACITY_STREAMS * times)))
+    await asyncio.gather(*(client() for _ in range(_STREAMS_FOR_3000 * times)))
     return tally
 
 
-async def streams_at_twice_capacity(session: ClientSession) -> Counter[str]:
-    return await streams_at_capacity(session, 2)
+async def streams_at_6000_a_second(session: ClientSession) -> Counter[str]:
+    return await streams_at_3000_a_second(session, 2)
 
 
-async def streams_at_five_times_capacity(session: ClientSession) -> Counter[str]:
-    return await streams_at_capacity(session, 5)
+async def streams_at_15000_a_second(session: ClientSession) -> Counter[str]:
+    return await streams_at_3000_a_second(session, 5)
 
 
 def _dna() -> Iterable[dict]:
@@ -141,8 +141,8 @@ BURSTS = (
     images_of_16_mib,
     four_hundred_streams,
     good_tokens_that_end_in_a_loop,
-    streams_at_capacity,
-    streams_at_twice_capacity,
-    streams_at_five_times_capacity,
+    streams_at_3000_a_second,
+    streams_at_6000_a_second,
+    streams_at_15000_a_second,
     new_keys_past_a_full_store,
 )

@@ -125,7 +125,7 @@ operator:
 
 gateway:
   replicas: 2
-  # Processors in each pod. Each carries up to 3,000 streamed tokens a second, on 1.4 cores with Envoy's share.
+  # Processors in each pod. Each carries up to 6,000 streamed tokens a second, on 1.6 cores with Envoy's share.
   # Envoy's threads, the resources and the autoscaler follow it. Empty means 4, or 1 if you set processor.resources.
   workers: null
   drainSeconds: 600  # The longest that open requests get when a pod stops or their guard is deleted.
