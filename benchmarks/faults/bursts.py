@@ -15,7 +15,7 @@ from rigs.client import CHAT, question
 
 WRONG = "wrong"
 _STREAMS_FOR_3000 = 60
-"""At 50 tokens a second each, they are what one processor can watch."""
+"""They have 50 tokens a second each."""
 _PROMPT_TOKENS, _ASKED_TOKENS = 35, 65
 _SMALL = question(user="loud", max_tokens=_ASKED_TOKENS, prompt_tokens=_PROMPT_TOKENS)
 _ROOM = 10
