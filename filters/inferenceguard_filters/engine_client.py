@@ -5,6 +5,7 @@ each answer is bounded in size and time, and nothing that the engine says can se
 """
 
 import contextlib
+import errno
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -28,6 +29,10 @@ class NoAnswer(Exception):
 
 class TimedOut(NoAnswer):
     """The answer was not whole within the client's `timeout_seconds`."""
+
+
+class NoRoute(NoAnswer):
+    """The network says that the replica's host is not there."""
 
 
 class Untrusted(NoAnswer):
@@ -128,5 +133,6 @@ def _as_no_answer() -> Iterator[None]:
         raise TimedOut from None
     except aiohttp.ClientConnectorCertificateError as error:
         raise Untrusted(getattr(error.certificate_error, "verify_message", "").rstrip(".")) from None
-    except (aiohttp.ClientError, OSError, ValueError):  # A key that cannot go in a header raises ValueError.
-        raise NoAnswer from None
+    except (aiohttp.ClientError, OSError, ValueError) as error:  # A key that cannot go in a header raises ValueError.
+        is_lost = isinstance(error, OSError) and error.errno in (errno.EHOSTUNREACH, errno.ENETUNREACH)
+        raise (NoRoute if is_lost else NoAnswer) from None

@@ -34,6 +34,11 @@ class Engine:
     def __init__(self, has_counters):
         self.is_stuck, self.tokens, self.has_counters = False, 0, has_counters
         self.answers_pages = True
+        self.refusal = None
+        """The error that a new connection meets. Those that are open go on."""
+        self.takes_requests = True
+        self.keys = []
+        """The `authorization` of each request."""
         self.without_threads = 0
         """As in llama.cpp, each new connection gets a thread for one of these requests, and waits in its place."""
         self.stops_at = lambda request, piece: False
@@ -58,14 +63,15 @@ class Groups:
     """A group's name is a letter, which is also its leader's name and address. Its worker's name has a 1 added."""
 
     def __init__(self, names="ab", *, counters=True, gated=False, ranks=1, engine=None, adds_threads=False, **health):
-        self._policy = _POLICY.model_copy(update={"model": ModelPolicy(names=("demo",), engine=engine)})
+        model = ModelPolicy(names=("demo",), engine=engine)
+        self._policy = _POLICY.model_copy(update={"model": model, "api_key": "secret"})
         self._ranks, self._offer = ranks, Offer(adds_threads=adds_threads)
         self._loop, self._health = VirtualLoop(), Health.model_validate({"agreement": "Off"} | health)
         self.engines, self.pods = {name: Engine(counters) for name in names}, {}
         self.events, self.restarts, self._meters = [], [], Meters(self._loop.time)
         for name in names:
             self.pods |= {name: pod(name, gated), f"{name}1": pod(f"{name}1")}
-        self._leading, self._lost_nodes = None, ()
+        self._leading, self._lost_nodes, self._unlisted = None, (), ()
         self.new_operator()
         self._loop.create_task(self._report())
         self.wait(30)
@@ -91,6 +97,11 @@ class Groups:
 
     def remove(self, name):
         del self.pods[name]
+        return self._tell()
+
+    def unlist(self, *names):
+        """The Service stops selecting these leaders."""
+        self._unlisted = names
         return self._tell()
 
     def lose_nodes(self, *names):
@@ -155,7 +166,7 @@ class Groups:
     def _tell(self, saved=None):
         """The Service selects only the leaders."""
         pods = list(map(read_pod, self.pods.values()))
-        leaders = [one for one in pods if one.takes_requests and not one.is_ending]
+        leaders = [one for one in pods if one.takes_requests and not (one.is_ending or one.name in self._unlisted)]
         listed = [Replica(one.name, one, one.is_ready, one.is_ready, one.has_gate, self._ranks) for one in leaders]
         groups, uids = Members(pods).groups(leaders, listed), {one.uid for one in pods if not one.is_ending}
         groups = [replace(group, offer=self._offer) for group in groups]
@@ -181,6 +192,9 @@ class Groups:
     async def _request(self, method, url, *, headers, timeout, **options):
         """In place of aiohttp's."""
         engine, path = self.engines[urlsplit(url).hostname], urlsplit(url).path
+        engine.keys.append(headers.get("authorization"))
+        if engine.refusal:
+            raise engine.refusal
         deadline = self._loop.time() + timeout.total
         is_in_line, engine.without_threads = engine.without_threads > 0, engine.without_threads - 1
         async with asyncio.timeout_at(deadline):
@@ -189,6 +203,8 @@ class Groups:
         if method == "GET":
             pieces, status, kind = [b"vllm:generation_tokens_total %d\n" % engine.tokens], 200, "text/plain"
             status = 200 if engine.has_counters and path == "/metrics" else 404
+        elif not engine.takes_requests:
+            pieces, status, kind = [], 503, "text/plain"
         else:
             request = Received(method, path, headers, json.dumps(options["json"]).encode())
             reply = replicas.healthy(request)

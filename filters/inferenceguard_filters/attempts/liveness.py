@@ -25,7 +25,7 @@ from inferenceguard_filters.dialects import DIALECTS
 from inferenceguard_filters.dialects.answer import Answer
 from inferenceguard_filters.dialects.facts import Facts
 from inferenceguard_filters.dialects.update import Finish
-from inferenceguard_filters.engine_client import MAX_ANSWER_BYTES, EngineClient, NoAnswer, TimedOut
+from inferenceguard_filters.engine_client import MAX_ANSWER_BYTES, EngineClient, NoAnswer, NoRoute, TimedOut
 from inferenceguard_filters.engines import Profile, profile_for
 
 USER_AGENT = "inferenceguard-probe"
@@ -129,7 +129,7 @@ async def _ignores(client: EngineClient, route: str) -> bool:
         async with client.ask(route):
             return False
     except NoAnswer as failure:
-        return isinstance(failure, TimedOut)
+        return isinstance(failure, TimedOut | NoRoute)
 
 
 async def says_it_works(client: EngineClient, policy: Policy) -> bool:

@@ -102,6 +102,11 @@ class _Watched:
     def all(self) -> list["_Watched"]:
         return [self, *self.others.values()]
 
+    def policy_for(self, member: Member) -> Policy:
+        """The API key goes to no address that may have become another's."""
+        is_stranger = member in self.pool.departed.values() and not self.pool.losses.has_its_address(member)
+        return self.policy.model_copy(update={"api_key": None}) if is_stranger else self.policy
+
     def joined_view(self) -> View:
         return roles.joined(status.view(self.pool), {role: status.view(one.pool) for role, one in self.others.items()})
 
@@ -181,8 +186,11 @@ class Monitor(Collector):
             for watched in guards[outcome.guard].all if outcome.guard in guards else ():
                 watched.pool.note_outcome(outcome, now)
         for traffic in report.traffic:
-            for watched in guards[traffic.guard].all if traffic.guard in guards else ():
-                watched.pool.note_traffic(report.node, traffic, now)
+            pools = [watched.pool for watched in guards[traffic.guard].all] if traffic.guard in guards else []
+            for pool in pools:
+                pool.note_traffic(report.node, traffic, now)
+            if pools and traffic.replica and not any(pool.serves_at(traffic.replica) for pool in pools):
+                pools[0].departures.note_traffic(traffic, now)
 
     def collect(self) -> Iterator[Metric]:
         others = {name: [one.pool for one in watched.others.values()] for name, watched in self._guards.items()}
@@ -211,6 +219,7 @@ class Monitor(Collector):
                 watched.checking.clear()
                 watched.is_scoring = False
                 watched.looking.clear()
+                watched.pool.departed.clear()
 
     def _tick(self, tasks: asyncio.TaskGroup) -> None:
         now = self._clock()
@@ -319,7 +328,7 @@ class Monitor(Collector):
         return CanaryRun(canary, result, sent_at, self._clock())
 
     def _asker(self, watched: _Watched, member: Member) -> Asker:
-        return Asker(watched.policy, watched.pool, member, self._clock)
+        return Asker(watched.policy_for(member), watched.pool, member, self._clock)
 
     def _other_role(self, watched: _Watched, member: Member) -> list[Member]:
         """The decode workers for a prefill worker, and the reverse."""
@@ -344,10 +353,16 @@ class Monitor(Collector):
         for watched in active:
             for member, canary in watched.pool.hangs.take_canaries_alongside():
                 tasks.create_task(self._run_canary(watched, member, canary))
+            for member, canary in watched.pool.departures.take_due_canaries(now):
+                tasks.create_task(self._ask_departed(watched, member, canary))
+
+    async def _ask_departed(self, watched: _Watched, member: Member, canary: Canary) -> None:
+        sent_at, result = self._clock(), await self._asker(watched, member).alone(canary)
+        watched.pool.departures.note_answer(member, CanaryRun(canary, result, sent_at, self._clock()))
 
     async def _look(self, watched: _Watched, member: Member) -> None:
         try:
-            await look(watched.policy, watched.pool, member, self._clock)
+            await look(watched.policy_for(member), watched.pool, member, self._clock)
         finally:
             watched.looking.discard(member)
 

@@ -21,6 +21,7 @@ from inferenceguard_operator.health.evidence.agreement import AgreementEvidence
 from inferenceguard_operator.health.evidence.base import Evidence, Findings
 from inferenceguard_operator.health.evidence.canaries import CanaryEvidence
 from inferenceguard_operator.health.evidence.contract import ContractEvidence
+from inferenceguard_operator.health.evidence.departed import DepartedEvidence
 from inferenceguard_operator.health.evidence.hangs import HangEvidence, Inactivity, is_silent
 from inferenceguard_operator.health.evidence.live_traffic import LiveTrafficEvidence
 from inferenceguard_operator.health.evidence.losses import LossEvidence
@@ -49,6 +50,7 @@ class Pool(Roster):
         self.hangs, self.agreement = HangEvidence(self, self.canaries), AgreementEvidence(self, self.canaries)
         self.adapters, self.losses = AdapterEvidence(self), LossEvidence(self, self.hangs)
         self.contract, self.incidents = ContractEvidence(self), Incidents(self, self.canaries)
+        self.departures = DepartedEvidence(self, self.hangs)
         self.spot_checks = SpotCheckEvidence(self, self.canaries)
         self.topology, self._rank_counts = Topology(self), ranks.RankCounts()
         self._live_traffic = LiveTrafficEvidence(self)
@@ -56,6 +58,7 @@ class Pool(Roster):
             self.canaries,
             self.hangs,
             self.losses,
+            self.departures,
             self.contract,
             self._live_traffic,
             self.spot_checks,
@@ -119,6 +122,9 @@ class Pool(Roster):
             for address in member.group.addresses:
                 self._by_address.setdefault(address, []).append(member)
 
+    def serves_at(self, address: str) -> bool:
+        return address in self._by_address
+
     def on_its_port(self, member: Member) -> list[Member]:
         """The member, and the ranks that share its port, in their order."""
         sharing = self._by_address.get(member.group.addresses[0], []) if member.group.shares_port else []
@@ -133,6 +139,7 @@ class Pool(Roster):
         self.agreement.safety.call_off()
         self.spot_checks.restore(saved.scorers or Scorers())
         self.losses.forget()
+        self.departures.forget()
         self.canaries.proven, self.canaries.all_fail = list(saved.proven), set(saved.all_fail)
         self.revisions, self._restarts.times = Revisions(saved.revisions, saved.acceptances), list(saved.restarts)
         self._has_lost_replica = bool(saved.has_lost_replica)
@@ -296,7 +303,7 @@ class Pool(Roster):
     def _hung_addresses(self) -> tuple[str, ...]:
         hung = self._hung()
         wholly = (address for address, members in self._by_address.items() if hung.issuperset(members))
-        return tuple(sorted(self.losses.dead_addresses.union(wholly)))
+        return tuple(sorted(self.losses.dead_addresses.union(wholly, self.departures.hung_addresses)))
 
     def _hung(self) -> set[Member]:
         """Where requests wait in vain. The last group's are given up only when it has both lost a Pod and stalled."""
@@ -314,7 +321,7 @@ class Pool(Roster):
         """Who gets requests, and whose are given up, can change with time alone, and with no change of standing."""
         troubled = (one for one in self.serving if one.conviction or one.standing.loss)
         signs = [(one, is_silent(one), self.losses.is_down(one), one.file(Inactivity).has_stalled) for one in troubled]
-        before, self._shunned = self._shunned, (signs, self.losses.dead_addresses)
+        before, self._shunned = self._shunned, (signs, self.losses.dead_addresses | self.departures.hung_addresses)
         self.has_news |= self._shunned != before
 
     def _note_absences(self, now: float) -> None:

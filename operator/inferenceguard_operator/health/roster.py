@@ -75,6 +75,8 @@ class Roster:
     """Those again, by the UID of the whole group. A group without data-parallel ranks is one member."""
     unlisted: dict[str, Member] = field(default_factory=dict)
     """The groups that still exist, though the Service has stopped listing them. They keep their standing."""
+    departed: dict[str, Member] = field(default_factory=dict)
+    """By address, a stand-in for each replica that is no longer among `serving`, but may still have requests open."""
     pod_uids: Container[str] = ()
     """Of the Pods that exist, whether or not the Service lists them."""
     revisions: Revisions = field(default_factory=Revisions)
@@ -84,6 +86,11 @@ class Roster:
     def acts(self) -> bool:
         """Whether findings may change where traffic goes."""
         return self.enforce and self.health.action is not HealthAction.REPORT
+
+    @property
+    def followed(self) -> list[Member]:
+        """Those on which a caller may be waiting."""
+        return [*self.serving, *self.departed.values()]
 
     @property
     def has_unlisted_peers(self) -> bool:

@@ -31,8 +31,8 @@ from inferenceguard_operator.health.results import PASSED, TOO_SLOW, CanaryRun, 
 from inferenceguard_operator.health.roster import Member, Roster
 
 LOOK_SECONDS = 5
-_ASK_SECONDS = 10
-_ASK_AGAIN_SECONDS = 20
+ASK_SECONDS = 10
+ASK_AGAIN_SECONDS = 20
 _STALL_SECONDS = 15
 _STALL_PROOF_SECONDS = 4
 """For a stall, counters must have stood still this long, and a short canary must have waited as long."""
@@ -84,6 +84,8 @@ class Inactivity:
     needs_short_canary: bool = False
     """A slow one is in the way, so the next is to be sent alongside it."""
     has_stalled: bool = False
+    turns_us_away: bool = False
+    """It has left the pool and takes no canary. Some engines' counters move only as an answer ends."""
 
     @property
     def is_suspect(self) -> bool:
@@ -100,7 +102,7 @@ class Inactivity:
     @property
     def would_show_work(self) -> bool:
         """If it were working, its counters would move, or its server would at least answer."""
-        return bool(self.counters) or self.is_frozen
+        return (bool(self.counters) and not self.turns_us_away) or self.is_frozen
 
     @property
     def still_seconds(self) -> float:
@@ -179,7 +181,7 @@ class HangEvidence(Evidence):
 
     @property
     def can_ask(self) -> bool:
-        return bool(self._short_canaries())
+        return bool(self.short_canaries())
 
     def note_work(self, member: Member, at: float) -> None:
         member.files[Inactivity] = member.file(Inactivity).afresh(at, worked=True)
@@ -188,7 +190,7 @@ class HangEvidence(Evidence):
         """Any canary starts the clock. Only a short one can convict."""
         quiet = member.file(Inactivity)
         since = quiet.canaries[canary.key].since if canary.key in quiet.canaries else now
-        quiet.canaries[canary.key] = _Debt(since, canary in self._short_canaries())
+        quiet.canaries[canary.key] = _Debt(since, canary in self.short_canaries())
         quiet.since = min(quiet.since, now)
 
     def note_excused(self, member: Member, canary: Canary) -> None:
@@ -204,7 +206,7 @@ class HangEvidence(Evidence):
 
     def note_unplaced(self, traffic: Traffic) -> None:
         """Another gateway names a request's replica only when the answer begins. Until then it may be on any group."""
-        for quiet in (member.file(Inactivity) for member in self._roster.serving):
+        for quiet in (member.file(Inactivity) for member in self._roster.followed):
             quiet.unseen_seconds = max(quiet.unseen_seconds, traffic.unseen_seconds)
 
     def forget(self, member: Member) -> None:
@@ -212,7 +214,7 @@ class HangEvidence(Evidence):
 
     def due_looks(self, now: float) -> Iterator[Member]:
         """The groups whose counters are to be read. The caller sets `looked_at`."""
-        for member in self._roster.serving:
+        for member in self._roster.followed:
             quiet = member.file(Inactivity)
             if now - max(quiet.owes_since, quiet.looked_at) >= LOOK_SECONDS:
                 yield member
@@ -221,7 +223,7 @@ class HangEvidence(Evidence):
         for member in self._roster.serving:
             if (quiet := member.file(Inactivity)).needs_short_canary:
                 quiet.needs_short_canary = False
-                yield from ((member, canary) for canary in self._short_canaries()[:1])
+                yield from ((member, canary) for canary in self.short_canaries()[:1])
 
     def ask_now(self, member: Member) -> None:
         """Sees to it that the group has a short canary to answer."""
@@ -230,7 +232,7 @@ class HangEvidence(Evidence):
         if in_flight and not any(debt.is_short for debt in in_flight):
             quiet.needs_short_canary = True
         else:
-            for canary in self._short_canaries()[:1]:
+            for canary in self.short_canaries()[:1]:
                 member.file(Streaks)[canary.key].due_at = -math.inf
 
     def on_traffic(self, member: Member, node: str, traffic: Traffic, now: float) -> Findings:
@@ -251,7 +253,7 @@ class HangEvidence(Evidence):
         debt = quiet.canaries.pop(canary.key, None)
         since = debt.since if debt else max(sent_at, quiet.worked_at)
         if result.unanswered or (result == TOO_SLOW and now - since >= LOOK_SECONDS):
-            if short := self._short_canaries():
+            if short := self.short_canaries():
                 quiet.canaries[canary.key] = _Debt(since, canary in short, is_open=False)
                 quiet.since = min(quiet.since, since)
         elif result.verdict is not Verdict.REFUSED:
@@ -259,18 +261,22 @@ class HangEvidence(Evidence):
         return ()
 
     def on_tick(self, now: float) -> Findings:
-        short = self._short_canaries()
+        short = self.short_canaries()
         for member in self._roster.serving:
             quiet = member.file(Inactivity)
             if not short and quiet.callers_since <= quiet.callers_until < now - _CALLERS_GONE_SECONDS:
                 quiet = member.files[Inactivity] = quiet.afresh(now, worked=False)  # Nothing else would stop the clock.
             for key in quiet.canaries.keys() - self._canaries.keys if quiet.canaries else ():
                 del quiet.canaries[key]  # Its result will not be heard.
-            if now - quiet.owes_since >= _ASK_SECONDS:
+            if now - quiet.owes_since >= ASK_SECONDS:
                 quiet.has_stalled = quiet.has_stalled or quiet.is_stalled(now, can_ask=bool(short))
                 yield from () if member.conviction else self._judge(member, quiet, now)
             if member.standing.stage is Stage.SILENT and not quiet.has_stalled and (quiet.is_known or not short):
                 yield member, Spoke()
+
+    def is_hung(self, quiet: Inactivity, now: float, *, alone: bool) -> bool:
+        is_too_long = quiet.is_too_long(now, max(self._longest_waits.values(), default=0), alone=alone)
+        return is_too_long and not quiet.is_explained(now)
 
     def _judge(self, member: Member, quiet: Inactivity, now: float) -> Findings:
         """Where it cannot yet tell, it asks for the canaries that would."""
@@ -281,25 +287,24 @@ class HangEvidence(Evidence):
         peers_quiet_seconds = now - peers[0].file(Inactivity).worked_at if peers else math.inf
         # The ranks of a mixture of experts hang together, and are then no peers of one another.
         alone = len(self._roster.ranks_of) == 1 and all(one.file(Inactivity).has_stalled for one in peers)
-        is_too_long = quiet.is_too_long(now, max(self._longest_waits.values(), default=0), alone=alone)
-        is_hung = is_too_long and not quiet.is_explained(now)
+        is_hung = self.is_hung(quiet, now, alone=alone)
         if is_hung and (peers_quiet_seconds <= _WITNESS_SECONDS or (alone and member.has_passed)):
             quiet.has_stalled = True
-            name = next((canary.name for canary in self._short_canaries()), None)
+            name = next((canary.name for canary in self.short_canaries()), None)
             yield member, Guilty(Reason.UNRESPONSIVE, quiet.evidence(now), name)
             return
         is_serving = member.standing.stage is Stage.SERVING
-        if is_serving and quiet.has_stalled and peers_quiet_seconds <= _ASK_SECONDS:
+        if is_serving and quiet.has_stalled and peers_quiet_seconds <= ASK_SECONDS:
             yield member, FellSilent()
-        if now - quiet.asked_at >= _ASK_AGAIN_SECONDS and now - quiet.owes_since >= _ASK_SECONDS * (1 + alone):
+        if now - quiet.asked_at >= ASK_AGAIN_SECONDS and now - quiet.owes_since >= ASK_SECONDS * (1 + alone):
             quiet.asked_at = now
             self.ask_now(member)
         needs_witness = (is_serving or is_hung) and peers_quiet_seconds > LOOK_SECONDS
-        if needs_witness and now - quiet.asked_peers_at >= _ASK_AGAIN_SECONDS:
+        if needs_witness and now - quiet.asked_peers_at >= ASK_AGAIN_SECONDS:
             quiet.asked_peers_at = now
             for peer in peers[:_WITNESSES]:
                 self.ask_now(peer)
 
-    def _short_canaries(self) -> list[Canary]:
+    def short_canaries(self) -> list[Canary]:
         slow = (Like.LONG, Like.UNSTREAMED)
         return [one for one in self._canaries.in_use if self._canaries.counts(one) and one.like not in slow]

@@ -74,6 +74,12 @@ class LossEvidence(Evidence):
     def forget(self) -> None:
         self._lineups.clear()
 
+    def has_its_address(self, member: Member) -> bool:
+        """Once its Pod has ended, the address may be given to anyone's."""
+        pods = (self._presences.get(uid) for uid in member.group.pods)
+        names = {endpoint.pod for endpoint in member.group.endpoints}
+        return any(pod and pod.pod in names and pod.state in _MAY_HOLD_REQUESTS for pod in pods)
+
     def is_down(self, member: Member) -> bool:
         """It has lost a Pod, and is not just thought to have."""
         if not (loss := member.standing.loss):
