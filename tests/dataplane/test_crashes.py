@@ -2,6 +2,7 @@
 
 import contextlib
 import gzip
+import itertools
 import json
 import socket
 import threading
@@ -9,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from inferenceguard_filters.attempts.culprits import DEAD_SECONDS
 from rigs.attached import attached_processor
 from rigs.client import ask, question
 from rigs.engine import GOOD_TOKENS, Engine, chat_stream, healthy, json_reply
@@ -196,6 +198,43 @@ def test_requests_that_were_sent_with_it_cost_no_third_replica(processor, pool):
         engines[0].release.set()
         assert {one.result().status for one in others} == {200}
     assert sum(engine.is_dead for engine in engines) == 2
+
+
+def test_a_replica_gets_requests_as_soon_as_it_is_back(processor, pool):
+    url, engines = pool(LikeVllm, {"responses": {"retries": 0}}, size=2)
+    engines[0].release.set()
+    ask(url, POISON)
+    deaths_known(processor, engines)
+    (dead,) = (engine for engine in engines if engine.is_dead)
+    for number in range(20):
+        ask(url, question(f"Why {number}?"))
+    assert len(dead.received) <= 2  # Each of the processor's workers may meet it once.
+    dead.play(healthy)
+    dead.pages["/health"] = json_reply({})
+    numbers = itertools.count()
+    wait_until(lambda: ask(url, question(f"{next(numbers)}?")) and dead.received, "its return", DEAD_SECONDS / 2)
+
+
+def test_callers_are_served_by_the_replicas_that_are_back_when_the_others_die(processor, pool):
+    url, engines = pool(size=4)
+    engines[0].release.set()
+    ask(url, POISON)
+    deaths_known(processor, engines)
+    with contextlib.ExitStack() as stack:
+        for engine in engines:
+            if engine.is_dead:
+                stack.enter_context(Engine(address=engine.server_address))
+        for engine in engines:
+            engine.__exit__()
+        threading.Event().wait(0.5)  # A dead replica is not asked again at once.
+        assert {ask(url, question(f"{number}?")).status for number in range(12)} == {200}
+
+
+def test_a_retry_is_not_spent_on_a_replica_that_died_unseen(processor):
+    with contextlib.ExitStack() as stack:
+        dead = [stack.enter_context(refusing_address()) for _ in range(5)]
+        urls = stack.enter_context(serving(processor, plan("one-left", [*dead, stack.enter_context(Engine())])))
+        assert {ask(urls["one-left"], question(f"{number}?")).status for number in range(6)} == {200}
 
 
 def test_replicas_that_were_dead_already_or_that_only_hang_up_accuse_nobody(processor):

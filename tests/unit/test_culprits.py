@@ -73,6 +73,12 @@ def test_a_suspect_keeps_to_one_replica_until_that_dies_or_fails_it():
     assert trial_replica(own, own, "a") is None
 
 
+@pytest.mark.parametrize(("back_at", "trial"), [(-20, None), (-5, "b"), (5, None)])
+def test_it_may_be_one_that_was_back_before_the_suspects_crash(back_at, trial):
+    own = fates("x", (A, 1))
+    assert trial_replica(own, own + fates("", (("b", -10), 0), (("b", back_at), None)), "ab") == trial
+
+
 @pytest.mark.parametrize("prompt", ["Why?", "\ud83d"], ids=["text", "half-a-surrogate-pair"])
 def test_only_what_the_engine_computes_makes_a_new_request(prompt):
     body = {"prompt": prompt, "seed": 1}

@@ -3,6 +3,8 @@
 When an attempt breaks off, its replica is asked whether it is alive. If it is not, the request is a suspect. Suspects
 are sent again one at a time, so that the next death points at one of them, and the culprit is then refused. All copies
 of a suspect go to one replica. Each processor tells the control plane what it has seen, and hears what the others have.
+
+Requests go round a replica that has died. While it is in rotation they also have it asked again, until it is back.
 """
 
 import asyncio
@@ -30,6 +32,9 @@ REFUSAL = Fault(
 _CHECK_SECONDS = 0.5
 _CHECK_GAP_SECONDS = 0.1
 _CONNECT_SECONDS = 0.1
+_RECHECK_SECONDS = 5
+"""SGLang's /health generates a token."""
+_RECHECK_GAP_SECONDS = 0.25
 _NEWS_SECONDS = 0.3
 """By this long after a death, every processor should have heard which requests were open."""
 _FRESH_SECONDS = 5
@@ -61,18 +66,20 @@ class Crashes:
         """By request. Each is done once every processor knows whether the replica of its last attempt died."""
         self._heard = asyncio.Event()
         self._dead_since: dict[str, float] = {}
+        self._rechecks: dict[str, asyncio.Task[None]] = {}
+        """By replica. Each is done when it has been asked whether it is back, and is kept for a moment more."""
         self._taken_until: dict[str, float] = {}
 
     @property
     def dead(self) -> Collection[str]:
-        """The replicas that we have just seen die, and that have answered nobody since."""
+        """The replicas that we have just seen die, and that are not known to be back."""
         if self._dead_since:
             since = time.time() - culprits.DEAD_SECONDS
             self._dead_since = {one: at for one, at in self._dead_since.items() if at > since}
         return self._dead_since
 
     def reported_dead(self, arrival: Arrival) -> set[str]:
-        """By any processor, and lately. They may be back."""
+        """By any processor, and lately, and not known to be back."""
         deaths = self._last_deaths.get(arrival.first_guard, {})
         return {one for one, at in deaths.items() if time.time() - at < culprits.DEAD_SECONDS}
 
@@ -113,17 +120,31 @@ class Crashes:
 
     async def catch_up(self, arrival: Arrival) -> None:
         """Envoy retries some hang-ups, and each refused connection, before we can have heard of the death behind it."""
-        guard, replica = arrival.first_guard, "".join(arrival.chosen_before[-1:])
+        replica = "".join(arrival.chosen_before[-1:])
         if replica not in arrival.policy.replicas:
             return
+        await self.finds_dead(arrival, replica)
+        if (age := self._seconds_dead(arrival, replica)) < _NEWS_SECONDS:
+            await asyncio.sleep(_NEWS_SECONDS - max(age, 0))
 
-        def age() -> float:
-            return time.time() - self._last_deaths.get(guard, {}).get(replica, 0)
-
-        if age() > _FRESH_SECONDS and await _refuses_connections(replica) and age() > _FRESH_SECONDS:
+    async def finds_dead(self, arrival: Arrival, replica: str) -> bool:
+        """Whether it refuses connections, though that was not known a moment ago."""
+        if self._seconds_dead(arrival, replica) <= _FRESH_SECONDS or not await _refuses_connections(replica):
+            return False
+        if self._seconds_dead(arrival, replica) > _FRESH_SECONDS:
+            guard = arrival.first_guard
             self._note([Fate(guard=guard, request="", replica=replica, at=time.time(), died_after_seconds=0)])
-        if age() < _NEWS_SECONDS:
-            await asyncio.sleep(_NEWS_SECONDS - max(age(), 0))
+        return True
+
+    async def look_for_returns(self, arrival: Arrival) -> None:
+        """A dead replica gets no request by which it could show that it is back. Only a retry waits for the answers."""
+        if not (dead := self.reported_dead(arrival).union(self.dead)):
+            return
+        listed = dead.intersection(arrival.policy.replicas)
+        for replica in listed - self._rechecks.keys():
+            self._rechecks[replica] = asyncio.create_task(self._recheck(arrival, replica))
+        if listed and arrival.is_retry:
+            await asyncio.wait([self._rechecks[replica] for replica in listed], timeout=_NEWS_SECONDS)
 
     async def is_culprit(self, arrival: Arrival) -> bool:
         if unchecked := self._unchecked.get(arrival.digest):
@@ -158,9 +179,13 @@ class Crashes:
     def _learn(self, guard: str, fates: Iterable[Fate]) -> None:
         self._fates[guard] = reports.latest_fates([*self._fates.get(guard, ()), *fates], time.time())
         self._crashes[guard] = culprits.crashes_by_request(self._fates[guard])
-        self._last_deaths[guard] = {
-            fate.replica: fate.at for fate in self._fates[guard] if fate.died_after_seconds is not None
-        }
+        self._last_deaths[guard] = culprits.deaths_of(self._fates[guard])
+        for fate in self._fates[guard]:
+            if fate.is_return and self._dead_since.get(fate.replica, fate.at) < fate.at:
+                del self._dead_since[fate.replica]
+
+    def _seconds_dead(self, arrival: Arrival, replica: str) -> float:
+        return time.time() - self._last_deaths.get(arrival.first_guard, {}).get(replica, 0)
 
     def _crashes_of(self, arrival: Arrival) -> culprits.Crashes:
         return self._crashes.get(arrival.first_guard, {}).get(arrival.digest, ())
@@ -180,6 +205,15 @@ class Crashes:
                     unchecked.set_result(None)
             await asyncio.sleep(_CHECK_GAP_SECONDS)
         del self._checks[replica]
+
+    async def _recheck(self, arrival: Arrival, replica: str) -> None:
+        client, asked_at = EngineClient(replica, arrival.policy.access, _RECHECK_SECONDS, USER_AGENT), time.time()
+        try:
+            with contextlib.suppress(NoAnswer):
+                if not await _says_it_is_dead(client):
+                    self._note([Fate(guard=arrival.first_guard, request="", replica=replica, at=asked_at)])
+        finally:
+            asyncio.get_running_loop().call_later(_RECHECK_GAP_SECONDS, self._rechecks.pop, replica)
 
     async def _pass_over(self, arrival: Arrival, replica: str) -> None:
         await asyncio.sleep(_NEWS_SECONDS)  # If a copy has killed it, that must be known before any goes on.
@@ -212,9 +246,13 @@ async def _refuses_connections(replica: str) -> bool:
 
 
 async def _is_dead(client: EngineClient) -> bool:
-    """vLLM goes on listening for a few seconds after its engine has died, and its /health says so."""
     try:
-        async with client.ask("/health") as response:
-            return response.status >= 500
+        return await _says_it_is_dead(client)
     except NoAnswer as error:
         return not isinstance(error, TimedOut | Untrusted)
+
+
+async def _says_it_is_dead(client: EngineClient) -> bool:
+    """vLLM goes on listening for a few seconds after its engine has died, and its /health says so."""
+    async with client.ask("/health") as response:
+        return response.status >= 500

@@ -6,6 +6,7 @@ so they are sent again some time apart.
 """
 
 import hashlib
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -13,7 +14,7 @@ from inferenceguard_filters.contract.reports import Fate
 
 _SAME_CRASH_SECONDS = 5
 DEAD_SECONDS = 30
-"""A replica that was found dead is taken to be so for this long."""
+"""A replica that was found dead is taken to be so for this long, unless it is found to be back."""
 _NOISE_SECONDS = 0.5
 _MAX_MISMATCH = 0.7
 _CLEAR_LEAD = 0.1
@@ -44,17 +45,27 @@ def crashes_by_request(fates: Iterable[Fate]) -> dict[str, Crashes]:
     return {request: crashes_of(own) for request, own in by_request.items() if request}
 
 
-def trial_replica(crashes: Crashes, fates: Iterable[Fate], replicas: Iterable[str]) -> str | None:
+def deaths_of(fates: Iterable[Fate], returns_until: float = math.inf) -> dict[str, float]:
+    """When each replica last died, unless it has been found to be back since."""
+    deaths: dict[str, float] = {}
+    for fate in sorted(fates, key=lambda fate: fate.at):
+        if fate.died_after_seconds is not None:
+            deaths[fate.replica] = fate.at
+        elif fate.is_return and fate.at <= returns_until:
+            deaths.pop(fate.replica, None)
+    return deaths
+
+
+def trial_replica(crashes: Crashes, fates: Sequence[Fate], replicas: Iterable[str]) -> str | None:
     """The one replica for all copies of a suspect. It rests only on what all processors are told, so they agree.
 
     It is none that has died since shortly before the suspect's last crash, and none on which the suspect has failed.
+    A return after that crash changes nothing, or it would part the copies.
     """
     last = crashes[-1]
-    unfit = {
-        fate.replica
-        for fate in fates
-        if fate.at > last.at - DEAD_SECONDS and (fate.died_after_seconds is not None or fate.request == last.request)
-    }
+    since = last.at - DEAD_SECONDS
+    unfit = {replica for replica, at in deaths_of(fates, last.at).items() if at > since}
+    unfit |= {fate.replica for fate in fates if fate.at > since and fate.request == last.request}
     fit = (replica for replica in replicas if replica not in unfit)
     return min(fit, key=lambda replica: _lot(last.request, replica), default=None)
 

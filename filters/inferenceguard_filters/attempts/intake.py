@@ -156,14 +156,25 @@ class Intake:
         arrival, known = self._arrival, self._state.crashes
         if self._policy.enforce and arrival.is_retry:
             await known.catch_up(arrival)
+        if self._policy.enforce and arrival.can_retry:
+            await known.look_for_returns(arrival)
         is_culprit = await known.is_culprit(arrival)
         if self._policy.enforce and not is_culprit:
-            replica = self._best_replica(facts)
+            replica = await self._live_replica(facts)
             if await known.wait_if_suspect(arrival, replica):  # A copy may have killed that replica meanwhile.
-                is_culprit, replica = await known.is_culprit(arrival), self._best_replica(facts)
+                is_culprit, replica = await known.is_culprit(arrival), await self._live_replica(facts)
             self._arrival = replace(arrival, replica=replica)
         if is_culprit:
             self._refuse(crashes.REFUSAL, facts.api)
+
+    async def _live_replica(self, facts: Facts) -> str:
+        """A retry may be the last, so it is not spent on a replica whose death nobody has met yet."""
+        arrival, replica = self._arrival, self._best_replica(facts)
+        for _ in self._policy.replicas if arrival.is_retry and arrival.can_retry and not arrival.searches else ():
+            if not await self._state.crashes.finds_dead(arrival, replica):
+                break
+            replica = self._best_replica(facts)
+        return replica
 
     def _best_replica(self, facts: Facts) -> str:
         arrival, known = self._arrival, self._state.crashes

@@ -81,19 +81,23 @@ def replica_for(arrival: Arrival, model: str, dead: Container[str], doubted: Con
     Envoy's bound on load can leave it no choice but the replica that has just failed: one that fails at once has no
     load. Another worker may have handled the earlier attempts, so each of their places is worked out again here.
 
-    A retry may be the last, so it also goes round the `doubted` replicas while there are others.
+    A retry may be the last, so it also goes round the `doubted` replicas while there are others. An earlier attempt
+    may have been sent before its replica died, so the place that it would get today is only the last choice.
     """
     candidates = arrival.policy.replicas_for(model)
     if not candidates:
         return arrival.replica
     tried: list[str] = []
+    surely_tried: set[str] = set()
     for chosen in (*arrival.chosen_before, arrival.replica):
+        is_guess = chosen in dead or chosen in doubted
         lacks_model = model in arrival.policy.holders and chosen not in candidates
         if chosen in tried or chosen in dead or lacks_model or (tried and chosen in doubted):
             start = arrival.spread % len(candidates)
             others = [*candidates[start:], *candidates[:start]]
             if tried:
-                others.sort(key=lambda one: one in doubted)
-            chosen = next((one for one in others if one not in tried and one not in dead), chosen)
+                others.sort(key=lambda one: (one in doubted, one in tried))
+            chosen = next((one for one in others if one not in surely_tried and one not in dead), chosen)
         tried.append(chosen)
+        surely_tried.update(() if is_guess else [chosen])
     return tried[-1]

@@ -103,12 +103,16 @@ class Fate(Frozen):
 
     guard: str
     request: str
-    """A digest of what it asks for. Empty for a replica that was found dead."""
+    """A digest of what it asks for. Empty for a replica that was found dead, or found to be back."""
     at: float
     replica: str = ""
     """Empty if it was answered."""
     died_after_seconds: float | None = None
     """From when the request was sent. None if no replica died."""
+
+    @property
+    def is_return(self) -> bool:
+        return not self.request and self.died_after_seconds is None
 
 
 class Fates(Frozen):
