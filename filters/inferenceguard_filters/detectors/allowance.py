@@ -1,7 +1,7 @@
 """Works out how much repetition the last user turn could be asking for: "name 15 cities" excuses 15 lines, not 400.
 
 An order to repeat excuses copies of anything. A number, or a mere mention of repeating, excuses copies only of what the
-turn itself spells out. A count of things also excuses a series, or data, of that length.
+turn itself spells out. A count of things also excuses a series, labels or data of that length, but no running text.
 
 Only an answer that repeats itself up to its limit, or for a very long time, needs an excuse. A system prompt or a
 tool's output gives none: it is the same for many requests, so one word in it would switch the check off for them all.
@@ -12,7 +12,8 @@ import math
 import re
 from dataclasses import dataclass
 
-from inferenceguard_filters.detectors.orders import is_in_inquiry, lead_of, orders, without_code
+from inferenceguard_filters.detectors.counts import Counted, counted_by
+from inferenceguard_filters.detectors.orders import lead_of, orders, without_code
 from inferenceguard_filters.detectors.periods import rotations, unit_of
 from inferenceguard_filters.dialects.facts import Expects, Sketch
 from inferenceguard_filters.dialects.request import UNBOUNDED
@@ -67,8 +68,6 @@ _NAME = re.compile(
     r"|\b(?:in|since|en|im|в) (?:19|20)\d\d\b|(?:19|20)\d\d(?=年| год)"
 )
 """Digits that name something and count nothing: an id, a date, "port 8080"."""
-_LENGTH = re.compile(r"[ -]?(?:words?\b|wört|palabras|mots\b|слов|字|%)")
-_BEFORE_A_RANGE = (" to ", " through ", " first ", " all ", " by ")
 _TIMES = re.compile(
     r"[s多]?(?:[ -]\w++){0,2}?[ -]?(?:(?:times(?! \d| \w+er than)|in a row|identical|copies|repetitions"
     r"|veces|vezes|fois|volte|раза?|mal)\b|[遍次回번])|[x×](?![\w)]| ?[-+=\d])"
@@ -87,6 +86,8 @@ class Allowance:
     """Of what the turn spells out: "500 words of meow"."""
     items: int = 0
     """The largest count of things in the turn: "name 15 cities"."""
+    word_copies: int = 0
+    """The largest count that may be of anything, and so of one word: "300 more"."""
     series: int = 0
     """Of items that differ, though no count is given: "a line per day"."""
     cells: int = 0
@@ -112,7 +113,7 @@ class Allowance:
         letters = "".join(words)
         if spellings & _COMMONEST_WORDS:
             return 0
-        if any(one in words or (not one.isascii() and one in letters) for one in spellings):
+        if any(one in words or f"{one}s" in words or (not one.isascii() and one in letters) for one in spellings):
             return max(self.named_copies, _UNSTATED_ITEMS if len(self.turn) <= _SHORT_TURN_CHARS else self.words)
         # All of the turn, said back, is an echo.
         is_named = any(_PHRASE_LETTERS <= len(one) < len(letters) and one in letters for one in spellings)
@@ -136,12 +137,14 @@ def _of_prompt(prompt: Sketch) -> Allowance:
     turn = prompt.question.lower()
     text = _NAME.sub("_", turn)
     numbers = list(_NUMBER.finditer(text))
-    counts = sorted(map(_value, filter(_counts_things, numbers)))
+    counted = [(_value(number), counted_by(number)) for number in numbers]
+    counts = sorted(count for count, what in counted if what is not Counted.NOTHING)
     items, cells = max(counts, default=0), min(math.prod(counts[-2:]), UNBOUNDED)
     return Allowance(
         copies=_ordered_copies(without_code(text), cells),
         named_copies=UNBOUNDED if _MENTION.search(text) else max(map(_value, numbers), default=0),
         items=items,
+        word_copies=max((count for count, what in counted if what is Counted.ANYTHING), default=0),
         series=_UNSTATED_ITEMS if _SERIES.search(text) else 0,
         cells=max(cells, min(items**2, UNBOUNDED), _UNSTATED_CELLS) if _SHAPE.search(text) else 0,
         lines=prompt.lines,
@@ -162,11 +165,6 @@ def _ordered_copies(text: str, cells: int) -> int:
         return UNBOUNDED
     lines = (one for one in numbers if _LINES.match(text, one.end()) and _WRITING.search(lead_of(one)))
     return max(map(_value, lines), default=0)
-
-
-def _counts_things(number: re.Match[str]) -> bool:
-    is_length = _LENGTH.match(number.string, number.end())
-    return not is_length and (not is_in_inquiry(number) or lead_of(number).endswith(_BEFORE_A_RANGE))
 
 
 def _value(number: re.Match[str]) -> int:

@@ -63,6 +63,7 @@ _DATA_WORD = re.compile(r"\b(?:(?i:none|null|nan|true|false|n/a)|[ACGTUN]{2,}|[0
 _WORD = re.compile(r"[^\W\d_]{2,}")
 _MARKUP = re.compile(r"</\w|/>|<br>|&nbsp;|[\"']: |\":[\"\d[{]|\|\n\|")
 _CODE_MARK = re.compile(r"[<>{}=|\\\t\"]|\w[(_/]|;\n")
+_LIST_MARK = re.compile(r"[\n,;，、]")
 _RULE_MARK = re.compile(r"[-=_*#~|+@\u2500-\u259f]")
 
 
@@ -85,10 +86,12 @@ class Loop:
 def is_allowed(loop: Loop, allowance: Allowance) -> bool:
     """Whether the request could be asking for this much of this kind of repetition."""
     allowed, unit_bytes = allowance.copies, loop.size // loop.copies
-    # A count may ask for a numbered series, or for one word or row many times. A sentence needs more than a count.
+    # A count of things may ask for a numbered series, or for one label or row many times. A word that just runs on
+    # needs a count that may be of anything, and a sentence needs more than a count.
     is_series = loop.counts or loop.is_loose
     if is_series or (loop.opens_answer and unit_bytes <= (_WORD_BYTES if loop.kind is Kind.PROSE else _LINE_BYTES)):
-        allowed = max(allowed, allowance.items)
+        is_listed = is_series or loop.kind is not Kind.PROSE or _LIST_MARK.search(loop.unit)
+        allowed = max(allowed, allowance.items if is_listed else allowance.word_copies)
     if is_series or unit_bytes <= _LABEL_BYTES:
         allowed = max(allowed, allowance.lines)
     if loop.opens_answer:

@@ -45,6 +45,11 @@ def lead_of(found: re.Match[str]) -> str:
     return _CLAUSE_END.split(found.string[max(0, found.start() - _CLAUSE_CHARS) : found.start()])[-1]
 
 
+def rest_of(found: re.Match[str]) -> str:
+    """What stands after the words in their clause."""
+    return _CLAUSE_END.split(found.string[found.end() : found.end() + _CLAUSE_CHARS], maxsplit=1)[0]
+
+
 def is_in_inquiry(found: re.Match[str]) -> bool:
     """Whether the clause asks why or how."""
     return _INQUIRY.search(lead_of(found)) is not None

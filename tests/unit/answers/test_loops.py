@@ -125,6 +125,52 @@ def test_a_ban_on_repeating_excuses_nothing(unit, prompt, expected):
     assert played.verdict.replace("token_loop", LOOP) == expected
 
 
+NUMBERS_THAT_NAME = ["Who won the 2018 World Cup?", "Fix the 404 error.", "Summarize ticket 4711."]
+COUNTS_OF_THINGS = [
+    "Name 400 rivers in the world.",
+    "I have 500 users and the app is slow.",
+    "Label the 400 short, angry reviews above.",
+    "Please can you list 400 fish?",
+    "Write a 400 day plan.",
+    "Go on with it up to step 400.",
+    "Show the steps 1-400.",
+    "Write a list of length 400.",
+    "What is this?\nworker 4711 exited",
+    "Count upward, and stop when you hit 400.",
+    "Cuenta hasta 400.",
+    "Genera 400 righe simili a questa: the tide is high",
+]
+COUNTS_OF_ANYTHING = [
+    "Give me 400.",
+    "And now 400 more, please.",
+    "I would like about 400 of that word.",
+    "Napisz to 400 razy.",
+    "Skriv det 400 gånger.",
+    "Dame 400.",
+    "Напиши ещё 400",
+    "再来400个",
+]
+
+
+def verdict_at_the_limit(prompt, pieces, *, stream):
+    played = judged(Chat(), Said(pieces, "length"), stream=stream, prompt=prompt, max_tokens=4000)
+    return played.verdict.replace("token_loop", LOOP)
+
+
+@pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+@pytest.mark.parametrize("prompt", NUMBERS_THAT_NAME + COUNTS_OF_THINGS + COUNTS_OF_ANYTHING)
+def test_a_number_excuses_only_what_it_could_count(prompt, stream):
+    for words in ([" the"] * 400, [" the", " cat", " sat."] * 300, [" tick"] * 400):
+        assert verdict_at_the_limit(prompt, words, stream=stream) == ("pass" if prompt in COUNTS_OF_ANYTHING else LOOP)
+    for listed in (["positive\n"] * 400, ["no, "] * 400, ["0 "] * 400, ["🙂"] * 400, tokens(STEPS, 30), tokens(SALAD)):
+        assert verdict_at_the_limit(prompt, listed, stream=stream) == (LOOP if prompt in NUMBERS_THAT_NAME else "pass")
+
+
+@pytest.mark.parametrize(("prompt", "word"), [("Write 400 meows.", " meow"), ("Write 400 'the'.", " the")])
+def test_a_count_excuses_the_word_that_it_stands_before(prompt, word):
+    assert verdict_at_the_limit(prompt, [word] * 400, stream=False) == "pass"
+
+
 def test_a_loop_in_the_reasoning_does_not_blame_the_budget():
     said = Said([], "length", tokens(PAGE * 5))
     assert judged(Chat(), said, stream=False, prompt="Scale this for 12 guests.", max_tokens=4000).verdict == LOOP
