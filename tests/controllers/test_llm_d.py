@@ -2,6 +2,7 @@
 
 import signal
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -111,6 +112,26 @@ def test_no_caller_fails_when_it_freezes_or_its_node_is_lost(pool):
 
         lose_packets_to(at)
         assert failed(call(running.url, 16)) == 0
+
+
+@pytest.mark.parametrize("has_peer", [False, True])
+def test_requests_that_it_holds_when_it_freezes_are_let_go_once_it_is_marked_down(pool, has_peer):
+    """They would otherwise wait for an hour. Each second's calls go to one picker, so they are spread over several."""
+    pickers, process = [pool.picker, *([pool.start()] if has_peer else [])], pool.picker.program.process
+    flags = [word for one in pickers for word in ("--picker", one.url)]
+    with gateway(*pool.replicas, spec={"responses": {"pickerTimeout": "1h"}}, flags=flags) as running:
+
+        def logged(words):
+            return sum(words in line["message"] for line in running.log_lines())
+
+        assert SERVED in running.ask(question()).headers
+        process.send_signal(signal.SIGSTOP)
+        with ThreadPoolExecutor(40) as threads:
+            calls = [time.sleep(0.25) or threads.submit(running.ask, question()) for _ in range(40)]
+        assert failed(one.result() for one in calls) == 0
+        process.send_signal(signal.SIGCONT)
+        wait_until(lambda: SERVED in running.ask(question()).headers, "the picker to be asked again")
+        assert has_peer or (logged("down or frozen"), logged("works again")) == (1, 1)
 
 
 def reading(picker, name):

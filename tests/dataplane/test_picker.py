@@ -234,6 +234,7 @@ def test_while_it_is_down_the_pools_failure_mode_holds(stage, body):
     seen = ask(stage.urls["closed"], body)
     assert (seen.status, seen.code, counts(stage)) == (503, "guard_unavailable", [0] * 4)
     assert "endpoint picker" in seen.json["error"]["message"]
+    assert seen.headers["x-request-id"]
     assert ask(stage.urls["stranded"], body).headers[wire.FALLBACK] == "big"
     stage.a.play(empty)
     for guard in ("open", "hung") * 2:
@@ -295,6 +296,25 @@ def test_when_it_never_chooses_the_pools_failure_mode_holds(stage):
     seen = ask(stage.urls["hasty-closed"], question())
     assert (seen.status, seen.code, sum(counts(stage)), len(stage.picker.asked)) == (503, "guard_unavailable", 1, 2)
     wait_until(lambda: not any(one.is_open for one in stage.picker.asked), "both to leave its queue")
+
+
+def test_its_trouble_is_logged_once_when_it_starts_and_once_when_it_ends(stage):
+    def logged_after(choice):
+        before = len(stage.processor.program.output())
+        stage.picker.play(choice)
+        with ThreadPoolExecutor(3) as callers:
+            list(callers.map(lambda _: ask(stage.urls["hasty-closed"], question()), range(3)))
+        return [line for line in stage.processor.program.output()[before:].splitlines() if "picker" in line]
+
+    logged_after(Choice([stage.a]))
+    assert logged_after(Choice(status=503, body=b"timed out in the queue")) == []
+    for choice, words in (
+        (Choice(silent_from="request_body"), "has made no choice"),
+        (Choice(status=503, body=b"failed to find endpoint candidates"), "same IP and port"),
+        (Choice([stage.a]), "works again"),
+    ):
+        (line,) = logged_after(choice)
+        assert (words in line, json.loads(line)["guard"]) == (True, "default/hasty-closed")
 
 
 def test_a_request_may_wait_in_its_queue_and_leaves_it_with_its_caller(stage):

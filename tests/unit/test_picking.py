@@ -1,10 +1,13 @@
 """The processor's rules for an endpoint picker: how long to wait for it, and the model's name in an answer."""
 
+import asyncio
 import contextlib
 import json
 
 import pytest
 
+from inferenceguard_filters.extproc import picker_watch
+from inferenceguard_filters.extproc.picker_call import PickerLostError
 from inferenceguard_filters.extproc.picker_silence import BRIEF_SECONDS, PickerSilence
 from inferenceguard_filters.extproc.renaming import Renaming, models_in, renaming_between
 
@@ -33,6 +36,38 @@ def test_one_that_keeps_a_request_but_answers_others_has_not_stopped():
             pass
         raise TimeoutError
     assert waits_of_two_at_once(silence) == (65, 65)
+
+
+@pytest.mark.parametrize(
+    ("answers", "is_lost", "most_probes"),
+    [
+        pytest.param([True], False, 99, id="it-queues"),
+        pytest.param([False], False, 99, id="it-is-shutting-down-and-serves-its-queue"),
+        pytest.param([None, None, None, True], True, 7, id="frozen-and-another-takes-over"),
+        pytest.param([True, True, None], True, 9, id="it-freezes-with-the-request-in-its-queue"),
+        pytest.param([None, False], True, 2, id="frozen-and-marked-down"),
+    ],
+)
+async def test_only_a_frozen_picker_loses_its_time(answers, is_lost, most_probes, monkeypatch):
+    """The last answer is repeated, and None is silence. The picker chooses at the twelfth probe."""
+    monkeypatch.setattr(picker_watch, "_STEP_SECONDS", 0.01)
+    keys, chosen = [], asyncio.Event()
+
+    async def probe(key):
+        answer = answers[min(len(keys), len(answers) - 1)]
+        keys.append(key)
+        if len(keys) == 12:
+            chosen.set()
+        return await asyncio.Future() if answer is None else answer
+
+    watch = picker_watch.PickerWatch()
+    batch = watch.batch(probe)
+    assert watch.batch(probe) is batch
+    with pytest.raises(PickerLostError) if is_lost else contextlib.nullcontext():
+        async with batch.waiting(65):
+            await chosen.wait()
+    assert (set(keys), len(keys) <= most_probes) == ({batch.key}, True)
+    await asyncio.gather(*watch._tasks)
 
 
 @pytest.mark.parametrize(

@@ -33,10 +33,23 @@ class PickerLostError(Exception):
     """The picker cannot be reached, has broken off, or has broken the protocol."""
 
 
+def _addressed(cluster: str, key: str) -> tuple[tuple[str, str], ...]:
+    return (wire.PICKER, cluster), (wire.PICKER_KEY, key)
+
+
 class Channel:
     def __init__(self, socket_name: str) -> None:
         self._channel = grpc.aio.insecure_channel(f"unix-abstract:{socket_name}", _OPTIONS)
         self.process: Any = self._channel.stream_stream(_METHOD, response_deserializer=ProcessingResponse.FromString)
+        self._probe: Any = self._channel.unary_unary(wire.PICKER_PROBE)
+
+    async def probe(self, cluster: str, key: str) -> bool:
+        """Whether it reached a picker."""
+        try:
+            await self._probe(b"", metadata=_addressed(cluster, key))
+        except grpc.aio.AioRpcError as error:
+            return error.code() is not grpc.StatusCode.UNAVAILABLE
+        return True
 
     @property
     def reaches_envoy(self) -> bool:
@@ -44,9 +57,9 @@ class Channel:
 
 
 class PickerCall:
-    def __init__(self, channel: Channel, cluster: str, is_busy: Callable[[], bool]) -> None:
+    def __init__(self, channel: Channel, cluster: str, key: str, is_busy: Callable[[], bool]) -> None:
         """While `is_busy`, the pieces of an answer are gathered into fewer messages."""
-        self._call, self._is_busy = channel.process(metadata=((wire.PICKER, cluster),)), is_busy
+        self._call, self._is_busy = channel.process(metadata=_addressed(cluster, key)), is_busy
         self._unsent: deque[bytes | Callable[[], None]] = deque()
         self._answer: bytearray | None = None
         """What has come since the last message. None if nothing has."""

@@ -15,20 +15,20 @@ BRIEF_SECONDS = 2
 class PickerSilence:
     def __init__(self) -> None:
         self._answers = 0
-        self._has_stopped = False
+        self.has_stopped = False
         self._waiting_in_full = 0
 
     @contextlib.contextmanager
     def waiting(self, timeout_seconds: float) -> Iterator[float]:
         """Yields how long to wait. The block ends with the picker's answer, or raises."""
-        answers, in_full = self._answers, not (self._has_stopped and self._waiting_in_full)
+        answers, in_full = self._answers, not (self.has_stopped and self._waiting_in_full)
         self._waiting_in_full += in_full
         try:
             yield timeout_seconds if in_full else min(timeout_seconds, BRIEF_SECONDS)
         except TimeoutError:
-            self._has_stopped |= answers == self._answers
+            self.has_stopped |= answers == self._answers
             raise
         else:
-            self._answers, self._has_stopped = self._answers + 1, False
+            self._answers, self.has_stopped = self._answers + 1, False
         finally:
             self._waiting_in_full -= in_full

@@ -23,7 +23,9 @@ from inferenceguard_filters.extproc.exchange import Exchange
 from inferenceguard_filters.extproc.link import Link
 from inferenceguard_filters.extproc.messages import Message, Reply
 from inferenceguard_filters.extproc.picker_call import Channel, PickerCall, PickerLostError
+from inferenceguard_filters.extproc.picker_log import PickerLog, Trouble
 from inferenceguard_filters.extproc.picker_silence import BRIEF_SECONDS, PickerSilence
+from inferenceguard_filters.extproc.picker_watch import Batch, PickerWatch
 from inferenceguard_filters.extproc.renaming import Renaming, models_in, renaming_between
 
 _NO_CHOICE = {wire.DESTINATION: "none"}
@@ -46,6 +48,8 @@ class Pickers:
     def __init__(self) -> None:
         self.channel = functools.cache(Channel)
         self.silences: defaultdict[str, PickerSilence] = defaultdict(PickerSilence)
+        self.watches: defaultdict[str, PickerWatch] = defaultdict(PickerWatch)
+        self.log = PickerLog()
         self.tasks: set[asyncio.Task[None]] = set()
 
 
@@ -105,11 +109,13 @@ class Picking(Exchange):
 
     def _ask(self, message: Message) -> None:
         channel, load = self._pickers.channel(self._route[wire.PICKER_SOCKET]), self._state.load
-        self._call = call = PickerCall(channel, self._route[wire.PICKER], lambda: load.is_filling or self._is_behind())
+        cluster = self._route[wire.PICKER]
+        batch = self._pickers.watches[self._guard].batch(functools.partial(channel.probe, cluster))
+        self._call = call = PickerCall(channel, cluster, batch.key, lambda: load.is_filling or self._is_behind())
         call.ask(self._request_head, message, self._leave_the_queue)
         self._request_head, self._holds_request = None, True
         self._link.owes_reply(True)
-        self._task = asyncio.create_task(self._listen(channel, call, models_in(message.request_body.body)))
+        self._task = asyncio.create_task(self._listen(channel, batch, call, models_in(message.request_body.body)))
         self._pickers.tasks.add(self._task)
         self._task.add_done_callback(self._pickers.tasks.discard)
         self._task.add_done_callback(lambda _: self._hang_up(call))
@@ -124,10 +130,11 @@ class Picking(Exchange):
         self._reply_to_request(messages.request_body(None))  # With no mark on it, so Envoy asks for itself.
         self._link.send_later(self._released_head())
 
-    async def _listen(self, channel: Channel, call: PickerCall, models: set[str]) -> None:
+    async def _listen(self, channel: Channel, batch: Batch, call: PickerCall, models: set[str]) -> None:
+        silence = self._pickers.silences[self._guard]
         try:
-            with self._pickers.silences[self._guard].waiting(float(self._route[wire.PICKER_TIMEOUT])) as seconds:
-                async with asyncio.timeout(seconds):
+            with silence.waiting(float(self._route[wire.PICKER_TIMEOUT])) as seconds:
+                async with batch.waiting(seconds):
                     self._reply_to_request(await self._choice(call, models))
             while self._has_chosen and (reply := await call.read()):
                 if reply.HasField("response_headers"):
@@ -140,6 +147,8 @@ class Picking(Exchange):
             reason = "timeout" if isinstance(error, TimeoutError) else "lost"
             self._state.telemetry.picker_gaps.labels(self._guard, reason).inc()
             if reason == "timeout" or channel.reaches_envoy:  # One that is shutting down takes no new connection.
+                if self._holds_request and (reason == "lost" or silence.has_stopped):
+                    self._pickers.log.note(self._guard, Trouble.DOWN if reason == "lost" else Trouble.SILENT)
                 self._reply_to_request(_FAILED.SerializeToString())
         except Exception as bug:
             self._state.telemetry.bug(self._guard, "", bug)
@@ -157,6 +166,7 @@ class Picking(Exchange):
         changes = joined.request_body.response
         while (reply := await call.read()) and (room := room - reply.ByteSize()) >= 0:
             if reply.HasField("immediate_response"):
+                self._pickers.log.note(self._guard, _trouble_in(reply.immediate_response))
                 return _refusal(reply)
             joined.dynamic_metadata.MergeFrom(reply.dynamic_metadata)
             _take_headers(reply.request_headers.response, changes)
@@ -165,6 +175,7 @@ class Picking(Exchange):
             if piece.end_of_stream:
                 self._renaming = renaming_between(models, models_in(whole := bytes(body)))
                 self._has_chosen = True
+                self._pickers.log.note(self._guard, None)
                 return bytes(joined.SerializeToString()) + messages.request_body(whole)
         raise PickerLostError
 
@@ -213,6 +224,11 @@ def _take_headers(theirs: Message, ours: Message) -> None:
     given, taken = theirs.header_mutation, ours.header_mutation
     taken.set_headers.extend(one for one in given.set_headers if one.header.key.lower() != "content-length")
     taken.remove_headers.extend(given.remove_headers)
+
+
+def _trouble_in(refusal: Message) -> Trouble | None:
+    """llm-d's says "failed to find endpoint candidates". Its other refusals are about the request, or the load."""
+    return Trouble.NO_ENDPOINTS if refusal.status.code == 503 and b"candidate" in refusal.body else None
 
 
 def _refusal(reply: Message) -> Reply:

@@ -33,7 +33,8 @@ def socket_name(public: Address) -> str:
 def listener(public: Address) -> Json:
     """It leads to no other cluster than a picker's."""
     match = {"prefix": "/", "headers": [{"name": wire.PICKER, "string_match": {"prefix": _CLUSTER_PREFIX}}]}
-    route = {"match": match, "route": {"cluster_header": wire.PICKER, "timeout": "0s"}}
+    by_key = [{"header": {"header_name": wire.PICKER_KEY}}]
+    route = {"match": match, "route": {"cluster_header": wire.PICKER, "timeout": "0s", "hash_policy": by_key}}
     manager = extension(
         "envoy.filters.network.http_connection_manager",
         "filters.network.http_connection_manager.v3.HttpConnectionManager",
@@ -75,6 +76,8 @@ def cluster(guard: str, picker: Picker) -> Json:
         "type": "EDS",
         "eds_cluster_config": {"eds_config": clusters.ADS},
         "connect_timeout": "2s",
+        "lb_policy": "MAGLEV",
+        "maglev_lb_config": {"table_size": 1009},  # A prime. The default is sized for hundreds of hosts.
         "transport_socket_matches": [
             {"name": f"tls/{name}", "match": {"tls": name}, "transport_socket": transport}
             for name, transport in transports.items()
@@ -99,14 +102,10 @@ def _noticing_a_lost_node() -> Json:
 
 
 def _health_check() -> Json:
-    """It keeps new requests from a picker that hangs.
-
-    Pickers serve gRPC's own health check on another port. But any gRPC server answers a call to a method that it lacks,
-    with the HTTP status 200.
-    """
+    """It keeps new requests from a picker that hangs. extproc/picker_watch.py frees those that it already has."""
     call = {
         "host": wire.PICKER_AUTHORITY,
-        "path": "/inferenceguard.Probe/IsAlive",
+        "path": wire.PICKER_PROBE,
         "method": "POST",
         "codec_client_type": "HTTP2",
         "request_headers_to_add": [set_header("content-type", "application/grpc"), set_header("te", "trailers")],
