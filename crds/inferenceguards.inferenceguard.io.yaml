@@ -275,7 +275,7 @@ spec:
                 - Observe
                 type: string
                 default: Enforce
-                description: Observe counts and logs, and changes no traffic.
+                description: Observe counts and logs, and changes no traffic. An InferencePool's own `failureMode` still holds.
               failurePolicy:
                 enum:
                 - FailOpen
@@ -283,7 +283,8 @@ spec:
                 type: string
                 default: FailOpen
                 description: 'What happens when the processor is down or cannot judge: traffic passes unchecked, or gets a
-                  503.'
+                  503. Under `inferenceguard run` it also stands in for a pool''s `failureMode`, while the endpoint picker
+                  makes no choice.'
               routing:
                 enum:
                 - Affinity
@@ -399,7 +400,7 @@ spec:
                       rule: duration(self) > duration('0s')
                     - message: must be at most 1h
                       rule: duration(self) <= duration('1h')
-                    description: How long an endpoint picker may take to choose. Keep it above the picker's `defaultRequestTTL`.
+                    description: How long an endpoint picker may take to choose. At most 1h. Keep it above the picker's `defaultRequestTTL`.
                       Left out, 65s.
                   checks:
                     description: Enforce, Observe or "Off", by error code. A code that is left out keeps its default. Left

@@ -13,7 +13,7 @@ from inferenceguard_filters.contract.policy.quotas import QuotaPolicy, override_
 from inferenceguard_filters.contract.policy.responses import Action, ResponsePolicy, Watch
 from inferenceguard_filters.detectors import DEFAULT_CHECKS, WITH_SLIPS
 from inferenceguard_filters.programs.addresses import Address
-from inferenceguard_operator.spec import FailurePolicy, Guard, Mode, Routing, Spec
+from inferenceguard_operator.spec import Guard, Mode, Routing, Spec
 from inferenceguard_operator.spec.base import seconds
 from inferenceguard_operator.spec.model import Model
 from inferenceguard_operator.spec.quotas import OnMissingKey, Quota
@@ -67,11 +67,10 @@ class Plan:
 def plan_for(guard: Guard, learned: ModelPolicy, replicas: Sequence[str], api_key: str | None = None) -> Plan:
     """What the spec says wins over what was `learned` from the engine."""
     spec = guard.spec
-    enforce = spec.mode is Mode.ENFORCE
     policy = Policy(
         name=guard.key,
-        enforce=enforce,
-        fail_closed=enforce and spec.failure_policy is FailurePolicy.FAIL_CLOSED,
+        enforce=spec.mode is Mode.ENFORCE,
+        fail_closed=spec.fails_closed,
         model=_model(spec.model, learned),
         budget=BudgetPolicy(**spec.budget.model_dump()),
         responses=_responses(spec),

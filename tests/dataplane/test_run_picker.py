@@ -1,5 +1,6 @@
 """`inferenceguard run --picker`, with a stand-in for the picker."""
 
+import json
 import signal
 import subprocess
 import threading
@@ -11,7 +12,7 @@ from rigs import replicas
 from rigs.certificates import Authority
 from rigs.client import question
 from rigs.engine import GOOD_TOKENS, Engine, chat_stream
-from rigs.gateway import COMMAND, gateway
+from rigs.gateway import COMMAND, gateway, guard_document
 from rigs.picker import Choice, Picker
 from rigs.processes import wait_until
 
@@ -93,6 +94,25 @@ def test_the_wrong_scheme_is_named_and_the_guards_failure_policy_decides(tls):
         assert running.metric("envoy_cluster_upstream_rq_retry_total", envoy_cluster_name="picking") == 1
         running.configure({"failurePolicy": "FailClosed"})
         assert running.ask(question()).code == "guard_unavailable"
+        running.configure({"failurePolicy": "FailClosed", "mode": "Observe"})
+        assert running.ask(question()).status == 200
+
+
+@pytest.mark.thorough
+def test_a_secret_that_cannot_be_read_is_noted(tls, tmp_path):
+    spec = {"backend": {"pickerTls": {"caSecretRef": {"name": "ca"}}}}
+    with Engine() as engine, Picker(tls=tls) as picker:
+        flags = ("--picker", f"https://localhost:{picker.port}", "--ca-file", str(tmp_path / "ca.crt"))
+        with gateway(engine, spec=spec, flags=flags) as running:
+            assert "backend.pickerTls.caSecretRef has no effect" in running.program.output()
+            assert (running.ask(question()).status, len(picker.asked)) == (200, 1)
+
+
+def test_a_picker_cannot_be_both_verified_and_waived(tmp_path):
+    (file := tmp_path / "guard.json").write_text(json.dumps(guard_document({"backend": {"pickerTls": {}}})))
+    command = [*COMMAND, "run", "-f", file, "--upstream", "http://127.0.0.1:1", "--picker", "https://127.0.0.1:1"]
+    result = subprocess.run([*command, "--self-signed-picker"], capture_output=True, text=True, timeout=120)
+    assert (result.returncode, "Remove one of them" in result.stderr) == (1, True), result.stderr
 
 
 @pytest.mark.thorough

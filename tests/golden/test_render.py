@@ -67,6 +67,16 @@ def test_render_shows_a_pools_picker_and_says_what_it_assumed(tmp_path, capsys):
     assert "a/llama: No InferencePool is read, so its picker is a placeholder" in remarks
 
 
+@pytest.mark.parametrize(
+    ("backend", "is_idle"), [({"service": {"name": "s", "port": 80}}, True), ({"inferencePool": {"name": "p"}}, False)]
+)
+def test_render_notes_a_pickers_settings_where_there_is_none(backend, is_idle, tmp_path, capsys):
+    spec = {"backend": backend | {"pickerTls": {}}, "responses": {"pickerTimeout": "7s"}}
+    _, remarks = rendered(guard("a", "llama") | {"spec": spec}, tmp_path, capsys)
+    for name in ("backend.pickerTls", "responses.pickerTimeout"):
+        assert (f"a/llama: {name} has no effect" in remarks) is is_idle
+
+
 @pytest.mark.parametrize(("engine", "is_idle"), [("Ollama", True), ("vLLM", False)])
 def test_render_notes_a_setting_that_can_have_no_effect(engine, is_idle, tmp_path, capsys):
     _, remarks = rendered(guard("a", "llama", model={"engine": engine}, responses={"resume": True}), tmp_path, capsys)

@@ -70,7 +70,7 @@ def _guarded(guard: Guard, replicas: Sequence[str]) -> Guarded:
     plan = plan_for(guard, learned.model if learned else ModelPolicy(), replicas)
     plan = plan.with_policy(tls=_tls(guard.spec.backend.tls, usual_server_name(guard)))
     plan = plan.with_picker(_picker(guard), guard.spec)
-    return Guarded(resource, notes=tuple(idle_settings.notes(guard.spec, plan.policy.model)), plan=plan)
+    return Guarded(resource, notes=tuple(idle_settings.notes(guard.spec, plan)), plan=plan)
 
 
 def _picker(guard: Guard) -> Picker | None:

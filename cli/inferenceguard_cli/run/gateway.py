@@ -36,7 +36,7 @@ _REFRESH_SECONDS = 15
 _SCHEME_ADVICE = "Check its port and scheme: llm-d's needs https://, unless it has --secure-serving=false."
 _PICKER_TRUST_ADVICE = (
     f"Its certificate may have been refused. {TRUST_ADVICE} If it makes its own, as llm-d's does without --cert-path, "
-    "give --self-signed-picker."
+    "give --self-signed-picker, and leave out backend.pickerTls."
 )
 
 _Source = tuple[str | None, str | None]

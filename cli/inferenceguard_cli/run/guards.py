@@ -67,6 +67,12 @@ def local_guards(options: Options, content: bytes | None) -> list[Guard]:
             raise UserError(f"The guard {guard.metadata.name} has {cause}, so all its upstreams must be https://.")
         if guard.spec.backend.picker_tls and not all(url.is_tls for url in pickers_of(guard, options)):
             raise UserError(f"The guard {guard.metadata.name} has backend.pickerTls, so its picker must be https://.")
+    picked = [guard for guard in guards if pickers_of(guard, options)]
+    if options.self_signed_picker and picked and all(guard.spec.backend.picker_tls for guard in picked):
+        raise UserError(
+            f"The guard {picked[0].metadata.name} has backend.pickerTls, which verifies its picker's certificate, "
+            "and --self-signed-picker says not to. Remove one of them."
+        )
     if (options.tokenizer or options.context_length) and len({upstreams_of(one, options) for one in guards}) > 1:
         raise UserError("--tokenizer and --context-length are for one model. Set each guard's spec.model in a file.")
     return guards
@@ -105,6 +111,9 @@ def gaps(guard: Guard, guarded: Guarded, *, is_alone: bool) -> Iterator[str]:
         yield "`run` attaches to no other gateway, so targetRefs have no effect."
     if guard.spec.backend.inference_pool and guarded.plan and not guarded.plan.picker:
         yield "`run` reads no InferencePool, so the guard balances by itself. Give the pool's picker in --picker."
+    for name, tls in (("tls", guard.spec.backend.tls), ("pickerTls", guard.spec.backend.picker_tls)):
+        if tls and tls.ca_secret_ref:
+            yield f"`run` reads no Secret, so backend.{name}.caSecretRef has no effect. --ca-file takes its place."
     if guard.spec.health.action is HealthAction.RESTART:
         yield "`run` cannot restart a server, so health.action Restart only quarantines."
 

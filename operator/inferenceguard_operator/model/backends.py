@@ -15,7 +15,7 @@ from inferenceguard_operator.model.secrets import secret_value
 from inferenceguard_operator.model.tls import resolve_picker_tls
 from inferenceguard_operator.plan import Picker, PickerServer
 from inferenceguard_operator.settings import Settings
-from inferenceguard_operator.spec import FailurePolicy, Guard, Mode
+from inferenceguard_operator.spec import Guard, Mode
 from inferenceguard_operator.workloads.endpoints import Role
 from inferenceguard_operator.workloads.groups import Group, Members, Replica
 from inferenceguard_operator.workloads.pods import Pod
@@ -67,7 +67,7 @@ class Backends:
         """One that cannot be found counts as down, so that the pool's `failureMode` decides."""
         namespace, backend, objects = guard.metadata.namespace, guard.spec.backend, self._objects
         if guard.key in objects.pickers:
-            return Picker(objects.pickers[guard.key], guard.spec.failure_policy is FailurePolicy.FAIL_OPEN), None
+            return Picker(objects.pickers[guard.key], not guard.spec.fails_closed), None
         pool = objects.pools.get(namespace, backend.name) if backend.inference_pool else None
         if not (pool and (wanted := pool.picker) and objects.settings.has_gateway):
             return None, None

@@ -6,10 +6,19 @@ from inferenceguard_filters.contract.errors import Code
 from inferenceguard_filters.contract.policy.model import Engine, ModelPolicy
 from inferenceguard_filters.contract.policy.responses import Action, Watch
 from inferenceguard_filters.engines import profile_for
+from inferenceguard_operator.plan import Plan
 from inferenceguard_operator.spec import Spec
 
 
-def notes(spec: Spec, model: ModelPolicy) -> Iterator[str]:
+def notes(spec: Spec, plan: Plan) -> Iterator[str]:
+    model = plan.policy.model
+    of_a_picker = {
+        "backend.pickerTls": spec.backend.picker_tls,
+        "responses.pickerTimeout": spec.responses.picker_timeout,
+    }
+    for name, value in of_a_picker.items():
+        if value and not plan.picker:
+            yield f"{name} has no effect, because the guard asks no endpoint picker."
     if spec.responses.resume:
         yield from _against_resuming(spec)
     if model.engine:  # Until a replica has answered, nothing is known to be impossible.

@@ -72,7 +72,7 @@ def resolve(resource: Resource, objects: Objects, backends: Backends) -> Guarded
     offering = [_with_its_offer(group, learned, guard) for group in fleet.groups]
     groups = tuple(_with_their_names(offering, plan.policy.model.names, bool(guard.spec.model.names)))
     health = _possible(guard.spec.health, settings)
-    idle = tuple(idle_settings.notes(guard.spec, plan.policy.model))
+    idle = tuple(idle_settings.notes(guard.spec, plan))
     guarded = Guarded(resource, tuple(problems), idle, fleet.replicas, groups, learned, plan, health)
     if settings.is_local:  # The rest is about what a cluster's admin allows, and how to put things right there.
         return guarded

@@ -49,9 +49,10 @@ class Spec(Part):
     model: Model = Model()
     """What the engine serves. Whatever is left out is asked of the engine."""
     mode: Mode = Mode.ENFORCE
-    """Observe counts and logs, and changes no traffic."""
+    """Observe counts and logs, and changes no traffic. An InferencePool's own `failureMode` still holds."""
     failure_policy: FailurePolicy = FailurePolicy.FAIL_OPEN
-    """What happens when the processor is down or cannot judge: traffic passes unchecked, or gets a 503."""
+    """What happens when the processor is down or cannot judge: traffic passes unchecked, or gets a 503. Under
+    `inferenceguard run` it also stands in for a pool's `failureMode`, while the endpoint picker makes no choice."""
     routing: Routing = Routing.AFFINITY
     """Affinity keeps a conversation on the replica that has it cached, until that one is too busy. RoundRobin takes
     the replicas in turn."""
@@ -66,6 +67,11 @@ class Spec(Part):
     """How a replica that has gone bad is found, and what is done with it."""
     quotas: Quotas = []
     """Token budgets per caller."""
+
+    @property
+    def fails_closed(self) -> bool:
+        """Never under Observe, which changes no traffic."""
+        return self.mode is Mode.ENFORCE and self.failure_policy is FailurePolicy.FAIL_CLOSED
 
 
 _ONE_GATEWAY = Rule(

@@ -52,7 +52,8 @@ class Responses(Part):
     timeout: Duration = "3600s"
     """How long an answer that is not streamed may take."""
     picker_timeout: _HoldTime | None = None
-    """How long an endpoint picker may take to choose. Keep it above the picker's `defaultRequestTTL`. Left out, 65s."""
+    """How long an endpoint picker may take to choose. At most 1h. Keep it above the picker's `defaultRequestTTL`. Left
+    out, 65s."""
     checks: Annotated[dict[str, Action], Field(max_length=32), _KNOWN_CHECKS] = {}
     """Enforce, Observe or "Off", by error code. A code that is left out keeps its default. Left out,
     `invalid_json`, `invalid_tool_call` and `prompt_truncated` enforce what the API promises, and observe the rest."""
