@@ -24,8 +24,8 @@ async def _tokenize(http: web.Request) -> web.Response:
 
 async def _score(http: web.Request) -> web.Response:
     request = await http.json()
-    if "prompt_logprobs" not in request:
-        raise web.HTTPNotFound
+    if "prompt_logprobs" not in request:  # A scorer is first asked for one token, to show that it works.
+        return web.json_response({"choices": [{"text": ANSWER.split()[0], "finish_reason": "length"}]})
     return web.json_response({"choices": [{"prompt_logprobs": [None, *map(_odds, request["prompt"][1:])]}]})
 
 
