@@ -25,7 +25,8 @@ def test_a_sound_llama_server_raises_no_alarm():
         found = audit(url, *SLOW)
     assert (found.status, found.failed) == (0, set()), found.checks
     passed = {check["name"] for check in found.checks if check["result"] == "passed"}
-    assert passed == {"answer", "stream", "json_schema", "window", "overflow", "truncation"}
+    # The cache's codes are random, and so small a model can say only some of them back.
+    assert passed - {"cache"} == {"answer", "stream", "json_schema", "window", "overflow", "truncation"}
 
 
 @pytest.mark.parametrize(

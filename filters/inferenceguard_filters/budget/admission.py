@@ -236,7 +236,7 @@ def _without_counting(guard: _Guard, request: Request, shape: Shape | None) -> A
         return text_bound(prompt, expansion)
 
     counts = assessment.bounded(request, budget, bound)
-    return replace(assessment.assess(request, budget, counts), counted=False) if counts else None
+    return assessment.assess(request, budget, counts, are_bounds=True) if counts else None
 
 
 def _counts_anyway(guard: _Guard, admission: Admission, count_above: int | None) -> bool:

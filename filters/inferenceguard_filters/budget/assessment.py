@@ -104,8 +104,15 @@ def unreadable(api: str, raw: bytes) -> Admission:
     return replace(unread(len(raw), "unreadable"), may_be_background=may_be_background)
 
 
-def assess(request: Request, budget: Budget, counts: Sequence[Count], doubted_tokens: int | None = None) -> Admission:
-    """`budget` is this request's own, and `counts` has one for each prompt."""
+def assess(
+    request: Request,
+    budget: Budget,
+    counts: Sequence[Count],
+    doubted_tokens: int | None = None,
+    *,
+    are_bounds: bool = False,
+) -> Admission:
+    """`budget` is this request's own, and `counts` has one for each prompt. `bounded` gives bounds."""
     exact, profile = all(count.exact for count in counts), budget.profile
     guess = max((count.guess for count in counts if count.guess is not None), default=None)
     doubt = next((count.doubt for count in counts if count.doubt), "")
@@ -124,6 +131,7 @@ def assess(request: Request, budget: Budget, counts: Sequence[Count], doubted_to
         prompt_tokens=longest.low if comparable and exact else None,
         prompt_at_least=max(longest.low, request.expects.prompt.words) or None if comparable and not exact else None,
         doubted_prompt_tokens=doubted_tokens if comparable else None,
+        surely_fits=are_bounds and comparable and budget.window is not None,
         context_length=request.own_window or budget.context_length,
         engine_cuts_prompts=profile.cuts_prompts,
         cutting_is_allowed=budget.serves_overflow,
@@ -142,6 +150,7 @@ def assess(request: Request, budget: Budget, counts: Sequence[Count], doubted_to
         work_digest=work_digest(request.body),
         comparable=comparable,
         settled=exact or budget.surely_fits(longest.high),
+        counted=not are_bounds,
     )
 
 

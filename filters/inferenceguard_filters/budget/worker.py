@@ -97,7 +97,7 @@ class Worker:
         counts = assessment.bounded(request, budget, partial(text_bound, expansion=self._counter.expansion))
         if counts is None or (job.count_above is not None and sum(count.high for count in counts) > job.count_above):
             return None
-        return replace(assessment.assess(request, budget, counts), counted=False)
+        return assessment.assess(request, budget, counts, are_bounds=True)
 
     def _count_text(self, text: bytes) -> int | None:
         if self._counter is None:

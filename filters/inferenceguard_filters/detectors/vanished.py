@@ -46,7 +46,8 @@ def _may_be_healthy(choice: Choice, answer: Answer, facts: Facts) -> bool:
     if _silent_tokens(choice, answer, facts) > TINY_BUDGET_TOKENS:
         return False  # The silence came after the answer had begun, and reasoning comes before it.
     # Without the engine's count we rely on the budget, which a prompt of unknown length may have cut down.
-    knows_tokens = answer.usage.completion_tokens is not None or (facts.prompt_tokens and facts.context_length)
+    knows_budget = facts.surely_fits or (facts.prompt_tokens and facts.context_length)
+    knows_tokens = answer.usage.completion_tokens is not None or knows_budget
     return not knows_tokens or _may_be_reasoning(choice, answer, facts)
 
 

@@ -93,6 +93,8 @@ class Facts(Frozen):
     """A lower bound, where there is no exact count."""
     doubted_prompt_tokens: int | None = None
     """Our count while the guard does not trust its counts. No detector reads it."""
+    surely_fits: bool = False
+    """Its prompt was not counted, because a proven bound on it leaves room for all of `max_tokens`."""
     context_length: int | None = None
     """The window that applies to this request."""
     engine_cuts_prompts: bool = False

@@ -77,6 +77,7 @@ def without_usage(said):
     ("text", "max_tokens", "facts", "expected"),
     {
         "the-budget-tells": (list('{"city":"'), 30, {"prompt_tokens": 40}, CUT),
+        "so-does-a-bound-on-the-prompt": (list('{"city":"'), 30, {"surely_fits": True}, CUT),
         "the-prompt-may-fill-the-window": (list('{"city":"'), 30, {}, "suspicion"),
         "the-prompt-does-fill-it": (list('{"city":"'), 30, {"prompt_tokens": 8192 - 20}, "pass"),
         "the-server-has-a-lower-cap": (list(str(7**75)), 4096, {"prompt_tokens": 9}, "pass"),

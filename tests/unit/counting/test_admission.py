@@ -69,6 +69,15 @@ async def test_what_fits_is_counted_now_and_then_or_on_demand(using):
     assert await counted(sampled, count_above=0) == 100
 
 
+async def test_whether_or_not_it_is_counted_the_checks_know_that_a_prompt_leaves_room(using):
+    guard = policy("roomy")
+    admitter = await using(guard)
+    known = [(await admit(admitter, guard, question(max_tokens=30))).facts for _ in range(100)]
+    assert {(facts.prompt_tokens, facts.surely_fits) for facts in known} == {(35, False), (None, True)}
+    with_image = question([IMAGE], max_tokens=30)
+    assert not (await admit(admitter, guard, with_image)).facts.surely_fits
+
+
 async def test_the_truncation_check_gets_a_count_whenever_it_could_fire(using):
     guard = policy("strict", checks={"prompt_truncated": "Enforce"})
     admitter = await using(guard)
