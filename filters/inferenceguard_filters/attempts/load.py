@@ -55,6 +55,10 @@ class Load:
     def is_shedding(self) -> bool:
         return self._to_shed > 0
 
+    def is_behind_with(self, streams: int) -> bool:
+        """Whether it is behind, and so many streams could be the reason."""
+        return self.level >= 1 and streams > _FEW_STREAMS
+
     def arrived(self, queue_seconds: float) -> None:
         self._queue_seconds = queue_seconds
         self._arrivals += 1
@@ -65,7 +69,7 @@ class Load:
         lag = seconds - _TICK_SECONDS
         now = max(cpu_seconds / seconds / _FULL_CPU, lag / _FULL_LAG_SECONDS, self._queue_seconds / _FULL_QUEUE_SECONDS)
         self.level += _SMOOTHING * (min(now, _MAX_LEVEL) - self.level)
-        is_behind = self.level >= 1 and self.streams > _FEW_STREAMS
+        is_behind = self.is_behind_with(self.streams)
         grace = self._grace_seconds + (-seconds if is_behind else seconds * _GRACE_EARNED)
         self._grace_seconds = min(max(grace, 0), _GRACE_SECONDS)
         self._behind_ticks = self._behind_ticks + 1 if is_behind and grace <= 0 else 0

@@ -26,13 +26,14 @@ def doubt(profile: Profile, api: str, body: Json) -> str:
         return f"a {profile.engine} engine is not known to continue a text on this API"
     if max(as_count(body.get("n")) or 1, as_count(body.get("best_of")) or 1) > 1:
         return "the request asks for several answers"
-    if has_grammar(in_chat_form(api, body).body):
+    chat = in_chat_form(api, body).body
+    if has_grammar(chat):
         return "a grammar would start again from its beginning"
     if name := next((name for name in _ABOUT_THE_PROMPT if body.get(name)), None):
         return f"the request sets {name}"
     if api == "completions":
         return _completion_doubt(body)
-    return (api == "responses" and _responses_doubt(body)) or _chat_doubt(in_chat_form(api, body).body)
+    return (api == "responses" and _responses_doubt(body)) or _chat_doubt(chat)
 
 
 def needs_rendered_prompt(profile: Profile, api: str, reasoning: str, text: str) -> bool:

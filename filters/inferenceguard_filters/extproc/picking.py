@@ -38,8 +38,6 @@ _WITHOUT_THE_BODY = {"response_header_mode": "SEND", "response_body_mode": "NONE
 """Envoy keeps the stream open for trailers, so we still learn when the answer ends."""
 _STILL_OPEN_SECONDS = 30
 """llm-d's picker forgets a request of which it has heard nothing for five minutes."""
-_FEW_CALLS = 32
-"""So few are never the reason for falling behind."""
 
 
 class Pickers:
@@ -121,7 +119,7 @@ class Picking(Exchange):
         self._task.add_done_callback(lambda _: self._hang_up(call))
 
     def _is_behind(self) -> bool:
-        return self._state.load.level >= 1 and len(self._pickers.tasks) > _FEW_CALLS
+        return self._state.load.is_behind_with(len(self._pickers.tasks))
 
     def _hang_up(self, call: PickerCall) -> None:
         call.cancel()

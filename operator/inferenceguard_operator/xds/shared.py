@@ -68,9 +68,8 @@ def frontends(tenants: Sequence[Tenant], listen: Address, *, is_local: bool = Fa
             *(listeners.public_listener(Address(listen.host, tenant.port), name) for name, tenant in own.items()),
         ],
         protos.ROUTES: [
-            picking.route_table(
-                list(plans.values()), listen
-            ),  # First, so that no route leads to it before it is ready.
+            # First, so that no route leads to it before it is ready.
+            picking.route_table(list(plans.values()), listen),
             _shared_table(tenants, is_local),
             *(
                 routes.route_config(name, [routes.virtual_host(name, (), routes.guard_routes(tenant.plan))])
